@@ -1,0 +1,1 @@
+"""Evaluate language models, with bounds that hold."""

@@ -1,0 +1,104 @@
+"""What is asked of a model, and what comes back."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from evalsure.core.record import Record, Text
+
+
+class Tool(Record):
+    """A function that the model may call. `parameters` is a JSON Schema."""
+
+    name: str
+    description: Text = ""
+    parameters: dict[str, JsonValue] = {"type": "object", "properties": {}}  # noqa: RUF012
+
+
+class ToolCall(Record):
+    """`arguments` is the model's own text, which need not be valid JSON."""
+
+    id: Text
+    name: Text
+    arguments: Text
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Text
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: Text | None = None
+
+
+# Text is continued as it stands; messages go through the model's chat template.
+Prompt = Text | tuple[Message, ...]
+
+
+class Sampling(Record):
+    """With no `temperature`, decoding is greedy wherever the model allows it."""
+
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_tokens: int = Field(default=512, ge=1)
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    seed: int | None = None
+
+
+class Generate(Record):
+    """Ask for text. Needs the `text` or the `chat` capability, by the type of `prompt`."""
+
+    kind: Literal["generate"] = "generate"
+    prompt: Prompt
+    sampling: Sampling = Field(default_factory=Sampling)
+    tools: tuple[Tool, ...] = ()
+
+
+class Likelihood(Record):
+    """Ask for the log-probability of each continuation of `prompt`."""
+
+    kind: Literal["likelihood"] = "likelihood"
+    prompt: Prompt
+    continuations: tuple[Text, ...] = Field(min_length=1)
+
+
+Request = Generate | Likelihood
+StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
+
+
+class Usage(Record):
+    input_tokens: int
+    output_tokens: int
+
+
+class Reply(Record):
+    """An answer. A call that gives none raises `CallFailed` instead."""
+
+    text: Text = ""
+    reasoning: Text = ""  # where the service returns it apart from the text
+    tool_calls: tuple[ToolCall, ...] = ()
+    logprobs: tuple[float, ...] = ()  # one for each continuation, in nats
+    greedy: tuple[bool, ...] = ()  # whether greedy decoding gives that continuation
+    stop_reason: StopReason = "stop"
+    usage: Usage | None = None
+    latency: float | None = None  # seconds
+    served_by: Text | None = None  # the snapshot or build that a server names
+
+
+def as_messages(prompt: Prompt) -> tuple[Message, ...]:
+    return (Message(role="user", content=prompt),) if isinstance(prompt, str) else prompt
+
+
+def as_text(prompt: Prompt) -> str:
+    """A prompt for a reader, or for a model with no chat template."""
+    if isinstance(prompt, str):
+        return prompt
+    if len(prompt) == 1:
+        return prompt[0].content
+    return "\n\n".join(f"{message.role.title()}: {message.content}" for message in prompt)
+
+
+def cut_at_stop(text: str, stop: Sequence[str]) -> tuple[str, bool]:
+    """The text before the earliest stop string, and whether there was one."""
+    found = [at for string in stop if (at := text.find(string)) >= 0]
+    return (text[: min(found)], True) if found else (text, False)

@@ -1,0 +1,37 @@
+"""Failures that are not bugs. Each message names the place, the cause and the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EvalsureError(Exception):
+    """Base of the errors that are shown to the user without a traceback."""
+
+
+class InputError(EvalsureError, ValueError):
+    """A file, an option or an argument cannot be used as it is."""
+
+
+class RunStopped(EvalsureError):
+    """The run cannot go on (a bad key, no quota, a full disk), but can be resumed."""
+
+
+class CallFailed(EvalsureError):
+    """One model call gave no answer. Its trial is unscored, and the run goes on.
+
+    `transient` says whether the same call might succeed later.
+    """
+
+    def __init__(self, code: str, message: str, *, transient: bool = True) -> None:
+        super().__init__(message)
+        self.code = code
+        self.transient = transient
+
+
+def suggestion(name: str, known: Iterable[str], most: int = 30) -> str:
+    """The sentence that follows "unknown name": the closest known one, or a list of them."""
+    names = list(known)
+    if close := get_close_matches(name, names, n=1, cutoff=0.7):
+        return f'Did you mean "{close[0]}"?'
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"Choose from: {', '.join(names[:most])}{more}."

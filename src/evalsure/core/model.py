@@ -1,0 +1,75 @@
+"""What the runner needs of a model, whether local, served or a function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, runtime_checkable
+
+from pydantic import Field, JsonValue
+
+from evalsure.core.calls import Message, Reply, Request
+from evalsure.core.record import Record
+
+Capability = Literal["chat", "text", "likelihood", "tools"]
+Fingerprint = dict[str, JsonValue]
+
+UNKNOWN = "unknown"
+_ALWAYS_STATED = ("weights", "tokenizer", "chat_template", "dtype", "quantisation", "stack")
+
+
+def model_fingerprint(backend: str, model: str, **known: JsonValue) -> Fingerprint:
+    """A model's identity. What the backend could not find out is recorded as unknown."""
+    stated = {key: value for key, value in known.items() if value is not None}
+    return {"backend": backend, "model": model, **dict.fromkeys(_ALWAYS_STATED, UNKNOWN), **stated}
+
+
+class ModelOptions(Record):
+    """How to reach or load a model. None leaves the choice to the backend."""
+
+    model_version: str | None = None
+    # True offers tasks the chat interface alone; False, plain text alone.
+    chat: bool | None = None
+    concurrency: int | None = Field(default=None, ge=1, le=4096)
+    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    base_url: str | None = None
+    retries: int | None = Field(default=None, ge=0, le=100)
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    device: str | None = None
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+
+@runtime_checkable
+class Model(Protocol):
+    name: str  # the system's name in reports
+    concurrency: int  # how many calls are worth having in flight
+    changes_unseen: bool  # its replies can change while its fingerprint does not
+
+    async def open(self) -> Fingerprint:
+        """Connect or locate the files, without generating anything.
+
+        The fingerprint keys the journal: it holds everything known that can change a reply, and
+        nothing that varies between two openings of the same model.
+        """
+
+    async def supports(self, capability: Capability) -> bool: ...
+
+    async def __call__(self, request: Request) -> Reply:
+        """Raises `CallFailed` if this call has no answer, `RunStopped` if no call will."""
+
+    def observed(self) -> dict[str, JsonValue]:
+        """What was learnt only by running it, such as a setting that the server refused."""
+
+    async def close(self) -> None:
+        """Safe at any point, also after a failed `open` or with calls in flight."""
+
+
+class Caller(Protocol):
+    """A model as one trial sees it: seeded, journalled and recorded."""
+
+    async def __call__(self, request: Request) -> Reply: ...
+
+    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
+        """Shorthand for a `Generate` request with a question or a conversation."""
+
+
+# By role. The system under test is "target".
+Models = Mapping[str, Caller]

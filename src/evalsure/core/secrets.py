@@ -1,0 +1,23 @@
+"""Keeps keys out of messages and stored runs."""
+
+import os
+import re
+
+_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
+# Local servers take placeholders such as "x" or "EMPTY", which would match ordinary text.
+_SHORTEST_KEY = 8
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
+_URL_QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s'\"]+")
+
+
+def without_keys(text: str) -> str:
+    for variable in _KEY_VARIABLES:
+        key = os.environ.get(variable, "").strip()
+        if len(key) >= _SHORTEST_KEY:
+            text = text.replace(key, f"[{variable}]")
+    return text
+
+
+def without_secrets(message: str) -> str:
+    """For our own messages: also drops the login and the query of any URL."""
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", without_keys(message)))

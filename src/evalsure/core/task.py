@@ -1,0 +1,80 @@
+"""What is measured: items, how each is played, and how the result is scored."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from evalsure.core.calls import Reply
+from evalsure.core.item import Item
+from evalsure.core.model import Capability, Models
+from evalsure.core.record import Record
+from evalsure.core.trial import Output, Score
+
+
+class Measure(Record):
+    """A quantity with a range declared beforehand, which is what makes its bounds hold."""
+
+    name: str
+    higher_is_better: bool = True
+    low: float = Field(default=0.0, allow_inf_nan=False)
+    high: float = Field(default=1.0, allow_inf_nan=False)
+    acceptable: float | None = Field(default=None, gt=0, lt=1)  # a failure rate
+
+    @model_validator(mode="after")
+    def _has_width(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        return self
+
+    @property
+    def is_rate(self) -> bool:
+        return (self.low, self.high) == (0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer:
+    """Turns a play's output into one measure."""
+
+    name: str
+    measure: Measure
+    score: Callable[[Item, Output, Models], Awaitable[Score]]
+    # Raises InputError for an item that cannot be scored. Runs before any model call.
+    check: Callable[[Item], None] | None = None
+    # Set by slow, repeatable scorers: their scores are stored under this key and reused.
+    cache_key: str | None = None
+
+
+# A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.
+ScorerLike = Scorer | str | Callable[..., Any]
+Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """Versioned items, a way to play them, and scorers, the primary one first."""
+
+    name: str
+    # A function is called for each pass over the items, so that they need not fit in memory.
+    items: Sequence[Item] | Callable[[], Iterable[Item]]
+    play: Play | None = None  # None asks each item's input as a question
+    scorers: Sequence[ScorerLike] = ()
+    version: str = "1"
+    needs: Sequence[Capability] = ()
+    # The task as it runs on a model that lacks one of `needs`.
+    fallback: "Task | None" = None
+    # How the reply is graded or the prompt is put, where that differs between models.
+    protocol: str = ""
+    # Settings that shape the prompts (data source, subset, shots), for the fingerprint.
+    details: dict[str, JsonValue] = field(default_factory=dict)
+    # A published benchmark's score keeps its rows as published, duplicates included.
+    published: bool = False
+    # The largest cluster in the population, if larger ones exist than the items show.
+    max_cluster_size: int | None = None
+    # Caveats about the items that belong in every report, by warning code.
+    warnings: dict[str, str] = field(default_factory=dict)
+
+    def iter_items(self) -> Iterator[Item]:
+        return iter(self.items() if callable(self.items) else self.items)

@@ -1,0 +1,61 @@
+"""One play of one item: the record that every task and importer produces."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from evalsure.core.calls import Reply, Request, StopReason
+from evalsure.core.item import Item
+from evalsure.core.record import Record, Text
+
+
+class Output(Record):
+    """The final state of a play, which is all that scorers see of it."""
+
+    text: Text = ""
+    logprobs: tuple[float, ...] = ()
+    greedy: tuple[bool, ...] = ()
+    stop_reason: StopReason = "stop"
+    state: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Output":
+        return cls(
+            text=reply.text,
+            logprobs=reply.logprobs,
+            greedy=reply.greedy,
+            stop_reason=reply.stop_reason,
+        )
+
+
+class Score(Record):
+    """A `value` of None is unscored: neither a pass nor a fail."""
+
+    value: float | None
+    reason: Text = ""  # why it was scored so, as a sentence
+    answer: Text | None = None  # what was read from the reply
+    unparseable: bool = False  # the reply committed to no answer
+
+
+class Failure(Record):
+    code: str
+    message: Text
+    transient: bool = True
+
+
+class Call(Record):
+    role: str
+    request: Annotated[Request, Field(discriminator="kind")]
+    reply: Reply | None = None  # None if the call failed
+
+
+class Trial(Record):
+    """`failed` means that a call or the play broke; `pending`, that it has not run yet."""
+
+    item: Item
+    repeat: int = 0
+    status: Literal["done", "failed", "pending"] = "done"
+    calls: tuple[Call, ...] = ()
+    output: Output | None = None
+    scores: dict[str, Score] = Field(default_factory=dict)  # by measure
+    failure: Failure | None = None

@@ -1,0 +1,54 @@
+"""Loading and blaming the user's own Python: model functions, tasks and scorers."""
+
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import ValidationError
+
+from evalsure.core.errors import InputError
+from evalsure.core.hashing import digest, file_sha256
+from evalsure.core.record import describe_invalid
+from evalsure.core.secrets import without_secrets
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def load_module(path: Path) -> ModuleType:
+    """Run a file as `python FILE` would find its neighbours, once for each of its versions."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file. Check the path.")
+    resolved = path.resolve()
+    name = f"_evalsure_user_{digest(str(resolved), file_sha256(resolved))}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if str(resolved.parent) not in sys.path:
+        sys.path.insert(0, str(resolved.parent))
+    module = ModuleType(name)
+    module.__file__ = str(resolved)
+    sys.modules[name] = module
+    try:
+        # Compiled afresh: cached bytecode misses an edit made within the same second.
+        source = importlib.util.decode_source(resolved.read_bytes())
+        exec(compile(source, resolved, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path} could not be loaded: {describe_exception(error)}") from None
+    return module
+
+
+def describe_exception(error: BaseException) -> str:
+    """One line: the exception, and the last line of the user's code that it passed through."""
+    if isinstance(error, ValidationError):
+        cause = f"{error.title}: {describe_invalid(error)}"
+    else:
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    library = (_PACKAGE, sys.prefix, sys.base_prefix, "<frozen")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(library)]
+    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    return without_secrets(cause)[:2000] + place

@@ -1,0 +1,16 @@
+"""What the user can say about a task when naming it."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from evalsure.core.record import Record
+
+
+class TaskOptions(Record):
+    data: Path | None = None
+    subset: tuple[str, ...] = ()
+    shots: int | None = Field(default=None, ge=0)
+    seed: int = 0
+    # The runner applies the limit. A generated task reads it to know how many items to make.
+    limit: int | None = Field(default=None, ge=1)

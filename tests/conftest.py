@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data, which a plain clone lacks."""
+    default = Path(__file__).parents[2] / "shared"
+    folder = Path(os.environ.get("EVALSURE_SHARED", default)).resolve()
+    if not (folder / "data").is_dir():
+        reason = f"no reference data at {folder}; set EVALSURE_SHARED"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return folder
