@@ -1,0 +1,108 @@
+"""The Gaffke bound on the mean of units scored from 0 to 1.
+
+Add one unit of score 1, which stands for the bad unit not yet seen, and take a quantile of the
+average under flat Dirichlet weights (Gaffke 2005; Learned-Miller and Thomas, arXiv:1905.06208).
+A cluster smaller than the largest is padded with the mean under test, so that items weigh equally.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import betaincc, betainccinv, ndtri
+
+from evalsure.stats import tails
+from evalsure.stats.arguments import Floats, Ints
+from evalsure.stats.units import Units
+
+EXACT_UP_TO = 2000  # units
+SADDLEPOINT_ALLOWANCE = 0.96  # dividing by it covers the approximation's error
+ROUNDING = 1e-12  # the relative margin by which computed limits move outward
+
+
+def tail(units: Units, t: float) -> float:
+    """The p-value against "the mean is at least t"."""
+    if (two_point := _two_point(units)) is not None:
+        least, a, b = two_point
+        if t <= least:
+            return 1.0
+        return float(betaincc(a, b, (t - least) / (1 - least)))
+    return _tail(_with_unseen(units), t)
+
+
+def upper(units: Units, alpha: float) -> float:
+    """The t at which `tail` falls to alpha."""
+    if (two_point := _two_point(units)) is not None:
+        least, a, b = two_point
+        limit = least + (1 - least) * float(betainccinv(a, b, alpha)) if b else 1.0
+    else:
+        padded = _with_unseen(units)
+        if padded.mean > 1 - ROUNDING:
+            return 1.0
+        limit = _solve(lambda t: _tail(padded, t), alpha, *_first_guess(padded, alpha))
+    return min(limit * (1 + ROUNDING), 1.0)
+
+
+def _two_point(units: Units) -> tuple[float, int, int] | None:
+    """If all units are full-sized and score either c or 1: c, and the shapes of a Beta."""
+    below = units.means < 1
+    if not below.any():
+        return 1.0, units.number + 1, 0
+    if np.count_nonzero(below) > 1 or units.weights.min() < 1:
+        return None
+    b = int(units.counts[below][0])
+    return float(units.means[below][0]), units.number - b + 1, b
+
+
+def _with_unseen(units: Units) -> Units:
+    counts: Ints = np.append(units.counts, 1)
+    return Units(np.append(units.means, 1.0), np.append(units.weights, 1.0), counts)
+
+
+def _offsets(padded: Units, t: float) -> Floats:
+    return padded.weights * (padded.means - t)
+
+
+def _tail(padded: Units, t: float) -> float:
+    if padded.number - 1 <= EXACT_UP_TO:
+        return min(tails.exact(_offsets(padded, t), padded.counts), 1.0)
+    return min(tails.saddlepoint(_offsets(padded, t), padded.counts) / SADDLEPOINT_ALLOWANCE, 1.0)
+
+
+def _first_guess(padded: Units, alpha: float) -> tuple[float, float]:
+    """The quantile of a Beta with the same mean and variance, and that standard deviation."""
+    mean, least = padded.mean, float(padded.means.min())
+    total = float(padded.counts @ padded.weights)
+    variance = float(padded.counts @ _offsets(padded, mean) ** 2) / (total * (total + 1))
+    share = (mean - least) / (1 - least)
+    size = (mean - least) * (1 - mean) / variance - 1
+    quantile = float(betainccinv(share * size, (1 - share) * size, alpha))
+    return least + (1 - least) * quantile, math.sqrt(variance)
+
+
+def _solve(falling: Callable[[float], float], alpha: float, t: float, spread: float) -> float:
+    """A t just past the root, at which `falling` was seen to be at most alpha.
+
+    Tails are nearly straight on the probit scale, so a few secant steps do. Bisection takes over
+    when a step leaves the bracket or progress is slow.
+    """
+    low, high = 0.0, 1.0
+    tolerance = 1e-10 * spread + 1e-15
+    slope, previous = -1 / spread, None
+    steps = 0
+    while high - low > 2 * tolerance:
+        steps += 1
+        if not low < t < high or steps > 15:
+            t = (low + high) / 2
+        p = falling(t)
+        low, high = (low, t) if p <= alpha else (t, high)
+        gap = float(ndtri(p) - ndtri(alpha))
+        if not math.isfinite(gap):
+            continue
+        if previous and (secant := (gap - previous[1]) / (t - previous[0])) < 0:
+            slope = secant
+        if p <= alpha and gap / slope <= 2 * tolerance:
+            break
+        previous = t, gap
+        t += tolerance - gap / slope
+    return high

@@ -1,0 +1,145 @@
+"""Intervals, one-sided bounds and p-values for the mean of bounded scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.stats import approximate, arguments, gaffke
+from evalsure.stats.units import Labels, Sample, Units
+
+Method = Literal["guaranteed", "wilson", "normal"]
+Alternative = Literal["two-sided", "less", "greater"]
+
+_SMALLEST_P = 1e-300  # a tail that underflows is not zero
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its two-sided limits. `value` is None where the data give none."""
+
+    value: float | None
+    low: float
+    high: float
+    confidence: float
+    method: str
+    units: int
+
+
+class _Procedure(NamedTuple):
+    """The upper side of a method. The lower side is the same on mirrored scores."""
+
+    upper: Callable[[Units, float], float]
+    tail: Callable[[Units, float], float]
+
+
+_PROCEDURES = {
+    "guaranteed": _Procedure(gaffke.upper, gaffke.tail),
+    "wilson": _Procedure(approximate.wilson_upper, approximate.wilson_tail),
+    "normal": _Procedure(approximate.normal_upper, approximate.normal_tail),
+}
+
+
+def interval(
+    scores: ArrayLike,
+    *,
+    clusters: Labels | None = None,
+    range: tuple[float, float] = (0, 1),
+    confidence: float = 0.95,
+    method: str = "guaranteed",
+    max_cluster_size: int | None = None,
+) -> Interval:
+    """A two-sided interval for the mean score, with items weighing equally.
+
+    `scores` has one score for each item, its repeats already averaged, within a `range` that was
+    fixed before the data were seen. `clusters` has one label for each item; items that share a
+    label are one independent unit. With no units the interval is the whole range.
+
+    - `guaranteed` is the Gaffke bound, which is Clopper-Pearson on independent 0/1 scores. It
+      assumes that no cluster in the population is larger than `max_cluster_size`, by default
+      the largest one given.
+    - `wilson` is approximate. It takes the mean as a proportion, whether or not the scores are
+      0/1, and each unit as one trial. Unequal clusters count as (Σ size)² / Σ size² trials.
+    - `normal` is approximate: the mean ± z cluster-robust standard errors, cut to the range. It
+      has no width on constant scores, and is the whole range with one unit.
+    """
+    return interval_of(Sample.of(scores, clusters, range, max_cluster_size), confidence, method)
+
+
+def upper_bound(
+    scores: ArrayLike,
+    *,
+    clusters: Labels | None = None,
+    range: tuple[float, float] = (0, 1),
+    confidence: float = 0.95,
+    max_cluster_size: int | None = None,
+) -> float:
+    """The guaranteed one-sided upper bound on the mean. The arguments are those of `interval`."""
+    sample = Sample.of(scores, clusters, range, max_cluster_size)
+    return sample.at(gaffke.upper(sample.units, arguments.error_rate(confidence)))
+
+
+def lower_bound(
+    scores: ArrayLike,
+    *,
+    clusters: Labels | None = None,
+    range: tuple[float, float] = (0, 1),
+    confidence: float = 0.95,
+    max_cluster_size: int | None = None,
+) -> float:
+    """The guaranteed one-sided lower bound on the mean. The arguments are those of `interval`."""
+    sample = Sample.of(scores, clusters, range, max_cluster_size)
+    return sample.at(1 - gaffke.upper(sample.units.mirrored(), arguments.error_rate(confidence)))
+
+
+def p_value(
+    scores: ArrayLike,
+    null: float,
+    *,
+    alternative: Alternative = "two-sided",
+    clusters: Labels | None = None,
+    range: tuple[float, float] = (0, 1),
+    method: str = "guaranteed",
+    max_cluster_size: int | None = None,
+) -> float:
+    """The p-value against a mean of `null`. The other arguments are those of `interval`.
+
+    It is below 1 − confidence just when `interval` excludes `null` ("two-sided"), `upper_bound`
+    is below it ("less"), or `lower_bound` is above it ("greater").
+    """
+    sample = Sample.of(scores, clusters, range, max_cluster_size)
+    return p_value_of(sample, null, alternative, method)
+
+
+def interval_of(sample: Sample, confidence: float, method: str) -> Interval:
+    upper, alpha = _procedure(method).upper, arguments.error_rate(confidence) / 2
+    low = sample.at(1 - upper(sample.units.mirrored(), alpha))
+    high = sample.at(upper(sample.units, alpha))
+    if sample.value is not None:  # rounding must not put the estimate outside a narrow interval
+        low, high = min(low, sample.value), max(high, sample.value)
+    return Interval(sample.value, low, high, float(confidence), method, sample.units.number)
+
+
+def p_value_of(sample: Sample, null: float, alternative: Alternative, method: str) -> float:
+    tail = _procedure(method).tail
+    if not sample.low <= arguments.number(null, "null") <= sample.high:
+        raise InputError(f"null is {null}. Give a value from {sample.low:g} to {sample.high:g}.")
+    t = sample.share(float(null))
+    match alternative:
+        case "less":
+            p = tail(sample.units, t)
+        case "greater":
+            p = tail(sample.units.mirrored(), 1 - t)
+        case "two-sided":
+            p = 2 * min(tail(sample.units, t), tail(sample.units.mirrored(), 1 - t))
+        case _:
+            raise InputError(f'alternative is "{alternative}". Use two-sided, less or greater.')
+    return min(max(p, _SMALLEST_P), 1.0)
+
+
+def _procedure(method: str) -> _Procedure:
+    if not isinstance(method, str) or method not in _PROCEDURES:
+        raise InputError(f'Unknown method "{method}". {suggestion(str(method), _PROCEDURES)}')
+    return _PROCEDURES[method]
