@@ -1,0 +1,107 @@
+"""A user's function as a scorer."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, SupportsFloat, overload
+
+from evalsure.core.errors import InputError
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.record import validated
+from evalsure.core.task import Measure, Scorer
+from evalsure.core.trial import Output, Score
+
+Function = Callable[..., Any]
+
+
+@overload
+def scorer(
+    function: Function,
+    *,
+    name: str | None = None,
+    higher_is_better: bool = True,
+    low: float = 0,
+    high: float = 1,
+    acceptable: float | None = None,
+) -> Scorer: ...
+
+
+@overload
+def scorer(
+    function: None = None,
+    *,
+    name: str | None = None,
+    higher_is_better: bool = True,
+    low: float = 0,
+    high: float = 1,
+    acceptable: float | None = None,
+) -> Callable[[Function], Scorer]: ...
+
+
+def scorer(
+    function: Function | None = None,
+    *,
+    name: str | None = None,
+    higher_is_better: bool = True,
+    low: float = 0,
+    high: float = 1,
+    acceptable: float | None = None,
+) -> Scorer | Callable[[Function], Scorer]:
+    """Make a scorer of `function(item, output)` or `function(item, output, models)`.
+
+    The function, sync or async, returns a bool, a number from `low` to `high`, a `Score`, or None
+    to leave the trial unscored. Also works as a decorator, with or without arguments.
+    """
+
+    def wrap(function: Function) -> Scorer:
+        if not callable(function):
+            raise InputError(f"{function!r:.80} is not a scorer. Give a function.")
+        label = name or _name_of(function)
+        declared = {"higher_is_better": higher_is_better, "low": low, "high": high}
+        measure = validated(
+            Measure, {"name": label, "acceptable": acceptable, **declared}, f'Scorer "{label}"'
+        )
+        count = _argument_count(function, label)
+
+        async def score(item: Item, output: Output, models: Models) -> Score:
+            result = function(*(item, output, models)[:count])
+            return _as_score(await result if inspect.isawaitable(result) else result, label)
+
+        return Scorer(name=label, measure=measure, score=score)
+
+    return wrap if function is None else wrap(function)
+
+
+def _name_of(function: Function) -> str:
+    inner = getattr(function, "func", function)  # of a functools.partial
+    name: str = getattr(inner, "__name__", type(inner).__name__)
+    return "score" if name == "<lambda>" else name
+
+
+def _argument_count(function: Function, name: str) -> int:
+    signature = inspect.signature(function)
+    # A third parameter with a default is the user's own option, unless it is named for the models.
+    for count in (3, 2) if "models" in signature.parameters else (2, 3):
+        try:
+            signature.bind(*[None] * count)
+        except TypeError:
+            continue
+        return count
+    raise InputError(
+        f'Scorer "{name}" takes {signature}. Make it take (item, output) or (item, output, models).'
+    )
+
+
+def _as_score(result: object, name: str) -> Score:
+    if isinstance(result, Score):
+        return result if result.reason else _explained(result, name)
+    if result is not None and (isinstance(result, str) or not isinstance(result, SupportsFloat)):
+        raise TypeError(
+            f"{name} returned {result!r:.80}. Return a bool, a number, None or a Score."
+        )
+    value = None if result is None else float(result)
+    return Score(value=value, reason=f"{name} returned {result}.")
+
+
+def _explained(score: Score, name: str) -> Score:
+    return score.model_copy(update={"reason": f"{name} returned {score.value}."})

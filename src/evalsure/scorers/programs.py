@@ -1,0 +1,147 @@
+"""The `code` scorer: from a reply to a program, and from its tests to a score."""
+
+import ast
+import platform
+import re
+import textwrap
+import warnings
+from dataclasses import asdict
+
+from evalsure.core.errors import InputError
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.task import Measure, Scorer
+from evalsure.core.trial import Output, Score
+from evalsure.scorers.replies import answer_text, clipped
+from evalsure.scorers.sandbox import Sandbox
+
+# Raise this when a change could alter a verdict, so that stored scores are not reused.
+_RULES_VERSION = 1
+
+_FENCE = re.compile(r"( *)(?:`{3,}+|~{3,}+) *+([\w+-]*+)[^`]*")
+_PYTHON_TAGS = ("python", "python3", "py")
+_STARTS_AS_CODE = re.compile(r"\n*+(?:(?: {2,}+|\t++)[^`~\s]|(?:def|class|import|from) )")
+_FUNCTION = re.compile(r"^(?:async )?def (\w+)", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
+_FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
+_INERT = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def code_scorer(sandbox: Sandbox) -> Scorer:
+    async def score(item: Item, output: Output, models: Models) -> Score:
+        text = answer_text(output)
+        if isinstance(text, Score):
+            return text
+        prefix = _setting(item, "prefix")
+        name = _setting(item, "entry_point") or "".join(_FUNCTION.findall(prefix)[-1:])
+        code = read_code(text, name)
+        if not code.strip():
+            return Score(value=0, reason="Found no Python code.", unparseable=True)
+        failure = await sandbox.failure(_programs(prefix, code, name), _tests(item))
+        reason = f"{' '.join(failure.split())}." if failure else "Passed its tests."
+        return Score(value=not failure, reason=reason, answer=clipped(code, 4000))
+
+    key = digest("code", _RULES_VERSION, platform.python_version(), asdict(sandbox.limits))
+    key += "" if sandbox.wrapper else "-unsandboxed"
+    measure = Measure(name="pass@1")
+    return Scorer(name="code", measure=measure, score=score, check=_check, cache_key=key)
+
+
+def read_code(reply: str, name: str) -> str:
+    """The code in a reply, without examples of its use. `name` is the function asked for."""
+    reply = reply.replace("\r\n", "\n")
+    if _STARTS_AS_CODE.match(reply):
+        return reply.partition("\n```")[0]
+    fenced = _fenced_blocks(reply)
+    if not fenced:
+        return reply
+    blocks = [code for tag, code in fenced if tag in _PYTHON_TAGS]
+    blocks = blocks or [code for tag, code in fenced if not tag]
+    if answers := [code for code in blocks if name in _DEFINITION.findall(code)]:
+        helpers = [code for code in blocks if _only_prepares(code) and name not in code]
+        return "\n".join((*helpers, answers[-1]))
+    if any(_DEFINITION.search(code) for code in blocks):
+        return "\n".join(filter(_only_prepares, blocks))
+    return "".join(blocks[:1])
+
+
+def _only_prepares(code: str) -> bool:
+    imports = (line.startswith(("import ", "from ")) for line in code.split("\n") if line)
+    return bool(_DEFINITION.search(code)) or all(imports)
+
+
+def _fenced_blocks(reply: str) -> list[tuple[str, str]]:
+    """Each block's language and code. The last block may be unclosed."""
+    blocks: list[tuple[str, list[str]]] = []
+    margin = None  # the open fence's indentation
+    for line in reply.split("\n"):
+        fence = _FENCE.fullmatch(line)
+        if margin is None:
+            if fence:
+                margin = fence[1]
+                blocks.append((fence[2].lower(), []))
+        elif fence and not fence[2] and len(fence[1]) < len(margin) + 4:
+            margin = None
+        else:
+            blocks[-1][1].append(line.removeprefix(margin))
+    return [(tag, "\n".join(lines)) for tag, lines in blocks]
+
+
+def _programs(prefix: str, code: str, name: str) -> list[str]:
+    """The ways to join code to its prefix, the most literal first. One that compiles is run."""
+    if not prefix:
+        return [code, code.lstrip()]
+    if code.lstrip("\n").startswith(("  ", "\t")):
+        return [prefix + code, f"{prefix.rstrip()}\n{code}"]
+    head = prefix.rstrip()
+    if name in _DEFINITION.findall(code.lstrip()):
+        # The whole function replaces the prefix's, whose imports and helpers remain.
+        head = "".join(_FUTURE.findall(code)) + head
+        code = _FUTURE.sub("", code.lstrip())
+        return [f"{head}\n{code}", f"{head}\n    pass\n{code}", code]
+    # A body may have lost all its indentation, or that of its first line.
+    return [prefix + code, f"{head}\n{textwrap.indent(code, '    ')}", f"{head}\n    {code}"]
+
+
+def _setting(item: Item, key: str) -> str:
+    value = item.metadata.get(key)
+    if not isinstance(value, str | None):
+        raise InputError(f'{item.place}: "{key}" is {value!r:.60}. Give it as text.')
+    return value or ""
+
+
+def _tests(item: Item) -> str:
+    tests = _setting(item, "test") or "\n".join(item.targets)
+    entry_point = _setting(item, "entry_point")
+    return f"{tests}\ncheck({entry_point})" if entry_point else tests
+
+
+def _check(item: Item) -> None:
+    """Refuse tests that every program would pass, or that none could."""
+    _setting(item, "prefix")
+    entry_point = _setting(item, "entry_point")
+    if entry_point and not all(part.isidentifier() for part in entry_point.split(".")):
+        raise InputError(f'{item.place}: entry_point is "{entry_point}". Give a function\'s name.')
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(_tests(item)).body
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise InputError(f"{item.place}: the tests are not Python ({error}). Fix them.") from None
+    if entry_point and not any(getattr(it, "name", None) == "check" for it in statements):
+        raise InputError(
+            f"{item.place}: with an entry_point, the tests must define check(candidate). "
+            "Define it, or remove entry_point."
+        )
+    run = [node for it in statements if not isinstance(it, _INERT) for node in ast.walk(it)]
+    calls = {ast.unparse(node.func) for node in run if isinstance(node, ast.Call)}
+    if runners := calls & {"unittest.main", "pytest.main"}:
+        raise InputError(
+            f"{item.place}: the tests call {min(runners)}, whose verdict is not read. "
+            "Write them as assert statements."
+        )
+    if not calls and not any(isinstance(node, ast.Assert | ast.Raise) for node in run):
+        raise InputError(
+            f"{item.place}: there are no tests that run, so any code would pass. "
+            'Put assert statements in "test" or in the target, and call any test functions.'
+        )

@@ -1,0 +1,81 @@
+"""The rule that all text scorers share: which part of a reply is its answer, if any."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from evalsure.core.errors import InputError
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.task import Measure, Scorer
+from evalsure.core.trial import Output, Score
+
+Grade = Callable[[Item, str], Score]
+
+ACCURACY = Measure(name="accuracy")
+
+_THINK_TAG = re.compile(r"<(/?)think>", re.IGNORECASE)
+_TRUNCATED = Score(value=None, reason="Truncated: the token limit came before any answer.")
+_WITHHELD = Score(value=None, reason="The provider refused the request, so there is no answer.")
+_EMPTY = Score(value=0, reason="The reply holds no answer.", unparseable=True)
+
+
+def visible_text(text: str) -> str:
+    """A reply without its reasoning. Indentation is kept, since code depends on it."""
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in _THINK_TAG.finditer(text):
+        closes = bool(tag[1])
+        if not thinking and closes:
+            kept.clear()  # the chat template opened the block, in the prompt
+        elif not thinking:
+            kept.append(text[start : tag.start()])
+        start, thinking = tag.end(), not closes
+    if not thinking:
+        kept.append(text[start:])
+    return "".join(kept)
+
+
+def answer_text(
+    output: Output, *, withheld: Score = _WITHHELD, empty: Score = _EMPTY
+) -> str | Score:
+    """The text to grade, or the score of a reply that has none."""
+    if output.stop_reason == "refusal":
+        return withheld
+    text = visible_text(output.text)
+    if text.strip():
+        return text
+    return _TRUNCATED if output.stop_reason == "length" else empty
+
+
+def text_scorer(
+    name: str, measure: Measure | str, grade: Grade, check: Callable[[Item], None] | None = None
+) -> Scorer:
+    """A scorer of a reply's text. `grade` sees only visible text that is not blank."""
+
+    async def score(item: Item, output: Output, models: Models) -> Score:
+        text = answer_text(output)
+        return text if isinstance(text, Score) else grade(item, text)
+
+    declared = Measure(name=measure) if isinstance(measure, str) else measure
+    return Scorer(name=name, measure=declared, score=score, check=check)
+
+
+def require_target(item: Item) -> None:
+    if not item.targets or not all(target.strip() for target in item.targets):
+        raise InputError(
+            f"{item.place}: the target is missing or blank, so a reply cannot be scored. "
+            "Add one, or choose a scorer that needs none."
+        )
+
+
+def clipped(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def quoted(text: str) -> str:
+    """Text as it stands in a reason: short, and on one line."""
+    return '"' + " ".join(clipped(text.strip(), 60).split()) + '"'
+
+
+def any_quoted(texts: Iterable[str]) -> str:
+    return clipped(" or ".join(map(quoted, dict.fromkeys(texts))))
