@@ -1,6 +1,54 @@
-"""Evalsure's statistical methods, on plain arrays and counts. See docs/methods.md."""
+"""Evalsure's statistical methods, on plain arrays and counts. The submodules are internal."""
 
-from evalsure.stats.attempts import pass_at_k
+from evalsure.stats.agreement import cohens_kappa
+from evalsure.stats.attempts import pass_at_k, retry_interval, risk_under_retries
+from evalsure.stats.binomial import (
+    binomial_interval,
+    binomial_lower_bound,
+    binomial_upper_bound,
+    chance_of_no_failure,
+    effective_n,
+)
+from evalsure.stats.comparisons import Difference, difference, holm
+from evalsure.stats.groups import macro_average
 from evalsure.stats.intervals import Interval, interval, lower_bound, p_value, upper_bound
+from evalsure.stats.judges import corrected_rate, detector_bound
+from evalsure.stats.planning import (
+    detectable_difference,
+    units_for_half_width,
+    units_to_certify,
+    units_to_decide,
+    units_to_detect,
+)
+from evalsure.stats.stopping import Decision, StoppingRule, sequential_test
 
-__all__ = ["Interval", "interval", "lower_bound", "p_value", "pass_at_k", "upper_bound"]
+__all__ = [
+    "Decision",
+    "Difference",
+    "Interval",
+    "StoppingRule",
+    "binomial_interval",
+    "binomial_lower_bound",
+    "binomial_upper_bound",
+    "chance_of_no_failure",
+    "cohens_kappa",
+    "corrected_rate",
+    "detectable_difference",
+    "detector_bound",
+    "difference",
+    "effective_n",
+    "holm",
+    "interval",
+    "lower_bound",
+    "macro_average",
+    "p_value",
+    "pass_at_k",
+    "retry_interval",
+    "risk_under_retries",
+    "sequential_test",
+    "units_for_half_width",
+    "units_to_certify",
+    "units_to_decide",
+    "units_to_detect",
+    "upper_bound",
+]

@@ -1,6 +1,7 @@
 """What several attempts at one item amount to."""
 
 import math
+from dataclasses import replace
 from typing import overload
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
 from evalsure.stats.arguments import Floats
+from evalsure.stats.intervals import Interval, interval
+from evalsure.stats.units import Labels
 
 
 @overload
@@ -42,6 +45,53 @@ def pass_at_k(samples: ArrayLike, passes: ArrayLike, k: int) -> float | Floats:
     distinct, index = np.unique(keys, return_inverse=True)
     values = np.array([_pass_at_k(*divmod(key, base), k) for key in distinct.tolist()])
     return values[index].reshape(keys.shape)
+
+
+def risk_under_retries(rate: float, attempts: int) -> float:
+    """The chance of at least one failure in independent attempts that each fail at `rate`."""
+    rate, attempts = arguments.probability(rate, "rate"), arguments.count(attempts, "attempts")
+    return _at_least_once(rate, attempts)
+
+
+def retry_interval(
+    samples: ArrayLike,
+    failures: ArrayLike,
+    attempts: int,
+    *,
+    clusters: Labels | None = None,
+    confidence: float = 0.95,
+    max_cluster_size: int | None = None,
+) -> Interval:
+    """The chance that a fresh prompt fails at least once in `attempts` independent tries.
+
+    `samples` and `failures` are counts for each prompt. If any prompt has fewer samples than
+    `attempts`, there is no unbiased estimate, so `value` is None, and the upper limit is
+    extrapolated by Jensen's inequality. An attacker who adapts or picks prompts is not covered.
+    """
+    attempts = arguments.count(attempts, "attempts", least=1)
+    n, failed = arguments.counts(samples, "samples"), arguments.counts(failures, "failures")
+    if failed.ndim != 1 or n.shape not in ((), failed.shape):
+        raise InputError("samples and failures do not line up. Give one count for each prompt.")
+    if (failed > n).any():
+        raise InputError("failures is more than samples. Check both counts.")
+    seen = int(n.min(initial=attempts))
+    if not seen:
+        raise InputError("samples is 0 for a prompt. Leave out prompts with no samples.")
+    found = interval(
+        pass_at_k(n, failed, seen),
+        clusters=clusters,
+        confidence=confidence,
+        max_cluster_size=max_cluster_size,
+    )
+    if seen == attempts:
+        return found
+    return replace(found, value=None, high=_at_least_once(found.high, attempts / seen))
+
+
+def _at_least_once(rate: float, attempts: float) -> float:
+    if rate == 1 or not attempts:
+        return float(attempts > 0)
+    return -math.expm1(attempts * math.log1p(-rate))
 
 
 def _pass_at_k(n: int, c: int, k: int) -> float:

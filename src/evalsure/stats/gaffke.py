@@ -6,13 +6,12 @@ A cluster smaller than the largest is padded with the mean under test, so that i
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
-from scipy.special import betaincc, betainccinv, ndtri
+from scipy.special import betaincc, betainccinv
 
-from evalsure.stats import tails
-from evalsure.stats.arguments import Floats, Ints
+from evalsure.stats import search, tails
+from evalsure.stats.arguments import Floats
 from evalsure.stats.units import Units
 
 EXACT_UP_TO = 2000  # units
@@ -39,7 +38,7 @@ def upper(units: Units, alpha: float) -> float:
         padded = _with_unseen(units)
         if padded.mean > 1 - ROUNDING:
             return 1.0
-        limit = _solve(lambda t: _tail(padded, t), alpha, *_first_guess(padded, alpha))
+        limit = search.crossing(lambda t: _tail(padded, t), alpha, *_first_guess(padded, alpha))
     return min(limit * (1 + ROUNDING), 1.0)
 
 
@@ -55,8 +54,7 @@ def _two_point(units: Units) -> tuple[float, int, int] | None:
 
 
 def _with_unseen(units: Units) -> Units:
-    counts: Ints = np.append(units.counts, 1)
-    return Units(np.append(units.means, 1.0), np.append(units.weights, 1.0), counts)
+    return Units(np.append(units.means, 1), np.append(units.weights, 1), np.append(units.counts, 1))
 
 
 def _offsets(padded: Units, t: float) -> Floats:
@@ -78,31 +76,3 @@ def _first_guess(padded: Units, alpha: float) -> tuple[float, float]:
     size = (mean - least) * (1 - mean) / variance - 1
     quantile = float(betainccinv(share * size, (1 - share) * size, alpha))
     return least + (1 - least) * quantile, math.sqrt(variance)
-
-
-def _solve(falling: Callable[[float], float], alpha: float, t: float, spread: float) -> float:
-    """A t just past the root, at which `falling` was seen to be at most alpha.
-
-    Tails are nearly straight on the probit scale, so a few secant steps do. Bisection takes over
-    when a step leaves the bracket or progress is slow.
-    """
-    low, high = 0.0, 1.0
-    tolerance = 1e-10 * spread + 1e-15
-    slope, previous = -1 / spread, None
-    steps = 0
-    while high - low > 2 * tolerance:
-        steps += 1
-        if not low < t < high or steps > 15:
-            t = (low + high) / 2
-        p = falling(t)
-        low, high = (low, t) if p <= alpha else (t, high)
-        gap = float(ndtri(p) - ndtri(alpha))
-        if not math.isfinite(gap):
-            continue
-        if previous and (secant := (gap - previous[1]) / (t - previous[0])) < 0:
-            slope = secant
-        if p <= alpha and gap / slope <= 2 * tolerance:
-            break
-        previous = t, gap
-        t += tolerance - gap / slope
-    return high

@@ -31,6 +31,11 @@ class Units:
         shares = self.weights * self.counts
         return float((shares * self.means).sum() / shares.sum())
 
+    @property
+    def relative_size(self) -> float:
+        """The mean size of a unit, as a share of the largest."""
+        return float(self.counts @ self.weights) / self.number
+
     def mirrored(self) -> "Units":
         return Units(1 - self.means, self.weights, self.counts)
 
@@ -57,6 +62,14 @@ class Sample:
         means, weights = per_unit((values - low) / (high - low), clusters, max_cluster_size)
         value = min(max(float(values.mean()), low), high) if values.size else None
         return cls(_collapsed(means, weights), value, low, high)
+
+    @classmethod
+    def of_counts(cls, events: int, units: int) -> "Sample":
+        k, n = arguments.part_of(events, units, "events", "units")
+        counts = np.array([n - k, k])
+        seen = counts > 0
+        binary = Units(np.array([0.0, 1.0])[seen], np.ones(2)[seen], counts[seen])
+        return cls(binary, k / n if n else None, 0.0, 1.0)
 
     def share(self, value: float) -> float:
         return (value - self.low) / (self.high - self.low)
