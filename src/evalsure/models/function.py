@@ -1,0 +1,211 @@
+"""A Python function as a model, so that a whole application can be evaluated."""
+
+import asyncio
+import functools
+import inspect
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from pydantic import JsonValue
+
+from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
+from evalsure.core.errors import CallFailed, InputError, suggestion
+from evalsure.core.hashing import digest, file_sha256
+from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
+from evalsure.core.usercode import describe_exception, load_module
+from evalsure.models.threads import Outcome, Threads
+
+_ASYNC_CONCURRENCY = 16
+_TIMEOUT = 600.0
+
+Function = Callable[..., Any]
+
+
+class FunctionModel:
+    changes_unseen = True
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        fingerprint: Fingerprint,
+        options: ModelOptions,
+        threads: Threads,
+    ) -> None:
+        _check_signature(name, function)
+        self.name = name
+        self._function = function
+        self._fingerprint = fingerprint
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        # Applications are often not thread-safe.
+        self.concurrency = options.concurrency or (_ASYNC_CONCURRENCY if self._is_async else 1)
+        self._timeout = options.timeout or _TIMEOUT
+        self._threads = threads
+        self._on_loop_thread = False
+
+    async def open(self) -> Fingerprint:
+        self._slots = asyncio.Semaphore(self.concurrency)
+        return self._fingerprint
+
+    async def supports(self, capability: Capability) -> bool:
+        return capability == "chat"
+
+    async def __call__(self, request: Request) -> Reply:
+        if not isinstance(request, Generate) or request.tools:
+            message = f"{self.name} only replies to messages. Use a local or a served model."
+            raise CallFailed("unsupported", message, transient=False)
+        async with self._slots:
+            started = time.perf_counter()
+            value = await self._guarded(request)
+            latency = time.perf_counter() - started
+        if not isinstance(value, str):
+            what = "None" if value is None else f"a value of type {type(value).__name__}"
+            raise CallFailed("not_text", f"{self.name} returned {what}. Return the reply's text.")
+        return Reply(text=cut_at_stop(value, request.sampling.stop)[0], latency=latency)
+
+    def observed(self) -> dict[str, JsonValue]:
+        notes: dict[str, JsonValue] = {
+            "sampling": "Temperature, top-p, seed and the token limit do not reach a function."
+        }
+        if self._on_loop_thread:
+            notes["timeout"] = "Not enforced: the function has to run on the calling thread."
+        return notes
+
+    async def close(self) -> None:
+        """Nothing to release: a thread cannot be stopped, and idle ones end with the model."""
+
+    async def _guarded(self, request: Generate) -> object:
+        deadline = asyncio.timeout(self._timeout)
+        try:
+            async with deadline:
+                value = await self._start(request)
+                return await value if inspect.isawaitable(value) else value
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            task = asyncio.current_task()
+            if isinstance(error, GeneratorExit) or (task and task.cancelling()):
+                raise  # the run is ending, which is not the function's failure
+            if deadline.expired():
+                message = f"{self.name} gave no reply in {self._timeout:g} s. Raise --timeout."
+                raise CallFailed("timeout", message) from None
+            message = f"{self.name} raised {describe_exception(error)}"
+            raise CallFailed("exception", message) from None
+
+    async def _start(self, request: Generate) -> object:
+        def call() -> object:
+            messages = as_messages(request.prompt)
+            return self._function([{"role": m.role, "content": m.content} for m in messages])
+
+        if self._is_async:
+            return call()
+        if not self._on_loop_thread:
+            outcome = await asyncio.wrap_future(self._threads.submit(call))
+            # sqlite3 names the only thread that may use a connection. It is this one if the
+            # user's script connected and then passed us the function.
+            if f"created in thread id {threading.get_ident()} " not in str(outcome.error):
+                return outcome.unwrap()
+            self._on_loop_thread = True
+        return (await _between_tasks(call)).unwrap()
+
+
+def _between_tasks(call: Callable[[], object]) -> asyncio.Future[Outcome]:
+    """Block the event loop on `call`, hiding the loop so that `call` may run one of its own."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Outcome] = loop.create_future()
+
+    def run() -> None:
+        if not future.cancelled():
+            asyncio._set_running_loop(None)
+            outcome = Outcome.of(call)
+            asyncio._set_running_loop(loop)
+            if not future.cancelled():
+                future.set_result(outcome)
+
+    loop.call_soon(run)
+    return future
+
+
+def from_callable(function: Function, options: ModelOptions) -> FunctionModel:
+    inner, bound = function, []
+    if isinstance(function, functools.partial):
+        inner = function.func
+        arguments = [*enumerate(function.args), *sorted(function.keywords.items())]
+        bound = [pair for pair in arguments if isinstance(pair[1], str | int | float)]
+    if not inspect.isroutine(inner) and not inspect.isclass(inner):
+        inner = getattr(inner, "__wrapped__", type(inner))
+    name = getattr(inner, "__name__", "function").strip("<>")
+    fingerprint = model_fingerprint(
+        "function", name, source=digest(_source(inner), bound), model_version=options.model_version
+    )
+    return FunctionModel(name, function, fingerprint, options, Threads())
+
+
+def from_file(spec: str, path: Path, name: str, options: ModelOptions) -> FunctionModel:
+    threads = _threads_for(path.resolve())
+    module = _load(path, name, threads)
+    function = getattr(module, name, None)
+    if not callable(function):
+        known = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        fix = suggestion(name, known) if known else f"Add: def {name}(messages): ..."
+        raise InputError(f'{path} has no function "{name}". {fix}')
+    fingerprint = model_fingerprint(
+        "function",
+        f"{path.name}:{name}",
+        source=file_sha256(path),
+        model_version=options.model_version,
+    )
+    return FunctionModel(spec, function, fingerprint, options, threads)
+
+
+@functools.cache
+def _threads_for(path: Path) -> Threads:
+    """A file is loaded once in a process, so later runs need the thread that loaded it."""
+    return Threads()
+
+
+def _load(path: Path, name: str, threads: Threads) -> ModuleType:
+    """Run the file on the thread that will call the function."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    if not re.search(rb"^async def %b\b" % name.encode(), source, re.MULTILINE):
+        outcome = threads.submit(lambda: load_module(path)).result()
+        if "only works in main thread" not in str(outcome.error):  # it sets a signal handler
+            module: ModuleType = outcome.unwrap()
+            return module
+    return load_module(path)
+
+
+def _source(function: object) -> object:
+    try:
+        return inspect.getsource(function)  # type: ignore[arg-type]
+    except (OSError, TypeError):  # typed at a prompt, or built in
+        return _bytecode(getattr(function, "__code__", None))
+
+
+def _bytecode(part: object) -> object:
+    """Code and its constants, without the addresses and set orders that vary between processes."""
+    if isinstance(part, CodeType):
+        return [part.co_code.hex(), part.co_names, [_bytecode(one) for one in part.co_consts]]
+    return sorted(map(repr, part)) if isinstance(part, frozenset) else repr(part)
+
+
+def _check_signature(name: str, function: Function) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # a built-in that does not say
+        return
+    try:
+        signature.bind([])
+    except TypeError:
+        raise InputError(
+            f"{name} takes ({', '.join(signature.parameters)}). "
+            'It must take one argument, a list of {"role", "content"} dicts.'
+        ) from None

@@ -1,0 +1,1 @@
+"""Models behind an HTTP API. Two wire formats share one transport and one retry policy."""

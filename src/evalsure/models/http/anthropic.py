@@ -1,0 +1,144 @@
+"""Anthropic's Messages API."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+
+from evalsure.core.calls import (
+    Generate,
+    Message,
+    Reply,
+    Request,
+    StopReason,
+    ToolCall,
+    Usage,
+    as_messages,
+)
+from evalsure.core.errors import CallFailed
+from evalsure.core.model import Capability, ModelOptions
+from evalsure.models.http.endpoint import Service, find_endpoint
+from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
+from evalsure.models.http.transport import Json
+
+ANTHROPIC = Service(
+    "anthropic",
+    "https://api.anthropic.com",
+    "x-api-key",
+    headers=(("anthropic-version", "2023-06-01"),),
+)
+
+_STOP_REASONS: dict[str | None, StopReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": "refusal",
+}
+_CACHED_INPUT = ("cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class AnthropicModel(ServedModel):
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        endpoint = find_endpoint(ANTHROPIC, options.base_url)
+        # Anthropic's own clients take the URL without "/v1". Either form works here.
+        address = f"{endpoint.address.removesuffix('/v1')}/v1"
+        super().__init__(model, replace(endpoint, address=address), options)
+
+    async def supports(self, capability: Capability) -> bool:
+        return capability == "chat" or (capability == "tools" and self._stack.tools)
+
+    async def _answer(self, request: Request) -> Reply:
+        if not isinstance(request, Generate):
+            message = f"{self.name} cannot score continuations. Use a local model or vLLM."
+            raise CallFailed("unsupported", message, transient=False)
+        if request.sampling.seed is not None:
+            self._notes["seed"] = "This API takes no seed, so samples cannot be drawn again."
+        if request.sampling.temperature and not self._endpoint.official:
+            self._notes["sampling"] = "Defaults of the server's own, such as top-k, may apply."
+        return await self._generate("messages", _body(self._model, request), request, _read)
+
+
+def _body(model: str, request: Generate) -> Json:
+    messages, sampling = as_messages(request.prompt), request.sampling
+    optional = {
+        "system": "\n\n".join(m.content for m in messages if m.role == "system"),
+        # It rejects those made of white space alone. All are applied to the reply anyway.
+        "stop_sequences": [stop for stop in sampling.stop if stop.strip()],
+        "tools": [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ],
+    }
+    return {
+        "model": model,
+        "messages": _turns(messages),
+        "max_tokens": sampling.max_tokens,
+        **sampling_fields(sampling),
+        **{field: value for field, value in optional.items() if value},
+    }
+
+
+def _turns(messages: tuple[Message, ...]) -> list[Json]:
+    """Tool results are the user's, and all those of one step have to be in one turn."""
+    turns: list[Json] = []
+    for message in messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if message.role == "system" or not (blocks := _blocks(message)):
+            continue
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    return turns
+
+
+def _blocks(message: Message) -> list[Json]:
+    if message.role == "tool":
+        result = {"tool_use_id": message.tool_call_id, "content": message.content}
+        return [{"type": "tool_result", **result}]
+    # It rejects a text block that is blank.
+    text: list[Json] = [{"type": "text", "text": message.content}]
+    return (text if message.content.strip() else []) + [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)}
+        for call in message.tool_calls
+    ]
+
+
+def _input(call: ToolCall) -> Json:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    return {"arguments": call.arguments}
+
+
+def _read(payload: Json) -> Json:
+    blocks, model = payload["content"], payload.get("model")
+    stop_reason = _STOP_REASONS.get(payload.get("stop_reason"), "unknown")
+    if not isinstance(blocks, list) or (not blocks and stop_reason in ("unknown", "tool_calls")):
+        raise ValueError("the content is missing")
+    return {
+        "text": "".join(block["text"] for block in blocks if block["type"] == "text"),
+        "reasoning": "".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
+        "tool_calls": tuple(
+            ToolCall(
+                id=block["id"],
+                name=block["name"],
+                arguments=json.dumps(block["input"], ensure_ascii=False),
+            )
+            for block in blocks
+            if block["type"] == "tool_use"
+        ),
+        "stop_reason": stop_reason,
+        "usage": _usage(payload.get("usage")),
+        "served_by": model if isinstance(model, str) else None,
+    }
+
+
+def _usage(usage: object) -> Usage | None:
+    if not isinstance(usage, dict):
+        return None
+    read = usage.get("input_tokens")
+    if isinstance(read, int):  # it leaves out what went into or came from the cache
+        read += sum(usage.get(key) or 0 for key in _CACHED_INPUT)
+    return usage_of(read, usage.get("output_tokens"))

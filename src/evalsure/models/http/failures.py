@@ -1,0 +1,162 @@
+"""What a server's error means: try again, give up the call, or stop the run."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from evalsure.core.errors import CallFailed, EvalsureError, RunStopped
+from evalsure.models.http.endpoint import Endpoint
+
+
+def _pattern(*alternatives: str) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives), re.IGNORECASE)
+
+
+# Not the bare word "quota", which some services use for a limit per minute.
+_NO_QUOTA = _pattern("insufficient_quota", "credit.balance", "billing_(error|hard_limit)")
+_BAD_KEY = _pattern("invalid_api_key", "authentication_error", "api key not valid")
+_FILTERED = _pattern("content.(filter|policy|management)", "invalid_prompt", "was flagged")
+_TOO_LONG = _pattern(
+    "context.(length|size|window|limit)",
+    "(prompt|input) is too long",
+    "maximum model length",
+    "string_above_max_length",
+)
+_NO_MODEL = _pattern(
+    "model_not_found",
+    "(invalid|unknown) model",
+    r"model \S+ (is |was )?(not found|does not exist)",
+    "not a valid model",
+    "server is pinned to",
+)
+# Validation errors go on to quote the request, whose words must not be taken for the cause.
+_QUOTED_REQUEST = re.compile(r"""['"]input['"]:|input_value=""")
+
+
+class Retry(CallFailed):
+    """This attempt failed, and another may not. `wait` is what the server asked for."""
+
+    def __init__(self, code: str, message: str, wait: float | None = None) -> None:
+        super().__init__(code, message)
+        self.wait = wait
+
+
+class Rejected(CallFailed):
+    """The server will not take the request as it is. `reason` may name the field to blame."""
+
+    def __init__(self, message: str, reason: str, param: str) -> None:
+        super().__init__("rejected", message, transient=False)
+        self.reason = reason
+        self.param = param
+
+    def blames(self, field: str) -> bool:
+        return re.search(rf"\b{field}\b", self.param or self.reason) is not None
+
+
+class NoRoute(RunStopped):
+    """The URL or the model does not exist there."""
+
+
+class BadKey(RunStopped):
+    """The server does not know the key."""
+
+
+def filtered(detail: str) -> CallFailed:
+    message = f"The provider's content filter blocked this call ({detail})."
+    return CallFailed("content_filter", message, transient=False)
+
+
+def too_long(detail: str) -> CallFailed:
+    message = (
+        f"The prompt does not fit the model's window ({detail}). "
+        "Use fewer --shots or a lower --max-tokens, or give the server a larger window."
+    )
+    return CallFailed("prompt_too_long", message, transient=False)
+
+
+def interpret(
+    endpoint: Endpoint, status: int, headers: Mapping[str, str], raw: bytes
+) -> EvalsureError:
+    """The exception for a response that reports an error."""
+    error = _error_fields(raw)
+    if status == 200:  # gateways pass an upstream error on like this
+        status = error["code"] if error.get("code") in range(400, 600) else 502
+    text = _QUOTED_REQUEST.split(str(error.get("message") or ""), maxsplit=1)[0]
+    reason = f"{error.get('type') or ''} {error.get('code') or ''} {text}"
+    shown = " ".join(endpoint.redact(text or reason).split())[:400].rstrip(".")
+    said = f"HTTP {status}: {shown}".removesuffix(": ")
+    where, key = endpoint.address, endpoint.service.key_variable
+    if status == 402 or (status < 500 and _NO_QUOTA.search(reason)):
+        return RunStopped(f"{where}: the quota is used up ({said}). Add credit.")
+    if status == 429:
+        message = f"Rate limited ({said}). Lower --concurrency."
+        return Retry("rate_limited", message, retry_after(headers))
+    if status in (408, 409, 425) or (status >= 500 and status != 501):
+        code = "unavailable" if status in (502, 503, 504) else "server_error"
+        return Retry(code, f"The server failed ({said}).", retry_after(headers))
+    if _FILTERED.search(reason):
+        return filtered(said)
+    if status in (401, 403) or _BAD_KEY.search(reason):
+        kind = BadKey if _BAD_KEY.search(reason) else RunStopped
+        fix = f"Check the key in {key}" if endpoint.key else f"Set {key} to your key"
+        return kind(f"{where} refused access ({said}). {fix}.")
+    if status == 407:
+        return RunStopped(f"The proxy refused access ({said}). Check the login in its URL.")
+    if status < 400:
+        target = endpoint.redact(headers.get("Location", "another address")).partition("?")[0]
+        return NoRoute(
+            f"{where} redirects to {target[:200]}, which is not followed so as to protect the "
+            "key. Give the final address as --base-url."
+        )
+    if status in (404, 405, 410, 501) or _NO_MODEL.search(reason):
+        return NoRoute(
+            f"{where} has no such model or route ({said}). "
+            "Check the model's name and --base-url, which usually ends in /v1."
+        )
+    if status == 413 or _TOO_LONG.search(reason):
+        return too_long(said)
+    message = f"The server rejected the request ({said})."
+    return Rejected(message, reason, str(error.get("param") or ""))
+
+
+def _error_fields(raw: bytes) -> dict[str, Any]:
+    """The error as OpenAI lays it out, from the layouts that servers use."""
+    try:
+        body = json.loads(raw)
+    except (ValueError, RecursionError):
+        body = None
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return {"message": re.sub(r"<[^<>]*>", " ", raw[:20_000].decode(errors="replace"))}
+    error = body.get("error") or body.get("detail") or body
+    return error if isinstance(error, dict) else {"message": str(error)}
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait, if it says so legibly."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        try:
+            seconds = float(headers.get(name, "")) * unit
+        except ValueError:
+            continue
+        if not math.isnan(seconds):
+            return max(seconds, 0.0)
+    until = _timestamp(headers.get("retry-after", ""))
+    if until is None:
+        return None
+    # By the server's own clock where possible, since ours may differ.
+    return max(until - (_timestamp(headers.get("date", "")) or time.time()), 0.0)
+
+
+def _timestamp(date: str) -> float | None:
+    try:
+        moment = parsedate_to_datetime(date)
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

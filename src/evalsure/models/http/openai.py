@@ -1,0 +1,205 @@
+"""OpenAI's chat and completion routes, which vLLM, llama.cpp, Ollama and others also serve."""
+
+import json
+
+from evalsure.core.calls import (
+    Generate,
+    Likelihood,
+    Message,
+    Reply,
+    Request,
+    Sampling,
+    StopReason,
+    ToolCall,
+    Usage,
+    as_messages,
+    as_text,
+)
+from evalsure.core.errors import CallFailed
+from evalsure.core.model import Capability, ModelOptions
+from evalsure.models.http import likelihood
+from evalsure.models.http.endpoint import Service, find_endpoint
+from evalsure.models.http.failures import Retry, filtered, too_long
+from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
+from evalsure.models.http.transport import WRONG_SHAPE, Json
+
+OPENAI = Service("openai", "https://api.openai.com/v1", "Authorization", "Bearer ")
+
+_STOP_REASONS: dict[str | None, StopReason] = {"stop": "stop", "eos": "stop", "length": "length"}
+_PROBE_TIMEOUT = 30.0
+_LONG_PROMPT = 1000  # words; fewer fit the smallest default window
+_WINDOWS = {2**power - spare for power in range(11, 21) for spare in (0, 1)}
+
+
+class OpenAIModel(ServedModel):
+    def __init__(self, model: str, options: ModelOptions) -> None:
+        super().__init__(model, find_endpoint(OPENAI, options.base_url), options)
+        self._scores: bool | None = None
+
+    async def supports(self, capability: Capability) -> bool:
+        if capability == "likelihood":
+            if self._scores is None:
+                worth_asking = self._stack.may_score and not self._options.chat
+                self._scores = worth_asking and await self._probe()
+            return self._scores
+        if self._options.chat is False:
+            return capability == "text"
+        return capability == "chat" or (capability == "tools" and self._stack.tools)
+
+    async def _answer(self, request: Request) -> Reply:
+        if isinstance(request, Likelihood):
+            return await self._transport.post(
+                "completions",
+                self._scoring_body(request),
+                lambda payload, latency: _read_scores(payload, request, latency),
+            )
+        body = {"model": self._model, **self._sampling(request.sampling)}
+        if self._options.chat is False:
+            body |= {"prompt": as_text(request.prompt), "max_tokens": request.sampling.max_tokens}
+            reply = await self._generate("completions", body, request, _read_text)
+        else:
+            body |= self._chat_fields(request)
+            reply = await self._generate("chat/completions", body, request, _read_chat)
+        if self._stack.may_cut_prompts and reply.usage:
+            self._check_whole_prompt_read(request, reply.usage.input_tokens)
+        return reply
+
+    def _chat_fields(self, request: Generate) -> Json:
+        # OpenAI's newer models reject the old name, and other servers ignore the new one.
+        limit = "max_completion_tokens" if self._endpoint.official else "max_tokens"
+        fields: Json = {
+            "messages": [_message(message) for message in as_messages(request.prompt)],
+            limit: request.sampling.max_tokens,
+        }
+        if request.tools:
+            fields["tools"] = [
+                {"type": "function", "function": tool.model_dump()} for tool in request.tools
+            ]
+        return fields
+
+    def _sampling(self, sampling: Sampling) -> Json:
+        stack = self._stack
+        neutral = stack.always | stack.when_sampling if sampling.temperature else stack.always
+        # Ollama's repeat penalty changes greedy replies too.
+        if stack.caveat and (sampling.temperature or stack.name):
+            self._notes["sampling"] = stack.caveat
+        fields = neutral | sampling_fields(sampling)
+        if sampling.stop:
+            fields["stop"] = sampling.stop
+        if sampling.seed is not None:
+            fields["seed"] = sampling.seed
+        return fields
+
+    def _check_whole_prompt_read(self, request: Generate, tokens: int) -> None:
+        """Ollama cuts a prompt that overflows and still answers. Only the count shows it."""
+        words = sum(len(message.content.split()) for message in as_messages(request.prompt))
+        too_few = words >= _LONG_PROMPT and 0 < tokens < 0.9 * words  # a word is a token or more
+        if too_few or (self._stack.name == "ollama" and tokens in _WINDOWS):
+            raise too_long(
+                f"the server read {tokens} tokens of {words} words, so it seems to have cut "
+                "the prompt; Ollama's window is set by OLLAMA_CONTEXT_LENGTH"
+            )
+
+    def _scoring_body(self, request: Likelihood) -> Json:
+        body = {"model": self._model, **likelihood.request_fields(request)}
+        if self._stack.name == "vllm":  # parts of different characters decode to the same text
+            body["return_tokens_as_token_ids"] = True
+        return body
+
+    async def _probe(self) -> bool:
+        """Many servers ignore `echo` and answer 200, so only real scores count as a yes."""
+        body = self._scoring_body(likelihood.PROBE)
+        timeout = self._options.timeout or _PROBE_TIMEOUT
+        try:
+            payload = await self._transport.ask("completions", body, timeout)
+            return all(value < 0 for value in likelihood.read(payload, likelihood.PROBE)[0])
+        except (CallFailed, *WRONG_SHAPE):
+            return False
+
+
+def _message(message: Message) -> Json:
+    fields: Json = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        fields["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for call in message.tool_calls
+        ]
+    if message.tool_call_id is not None:
+        fields["tool_call_id"] = message.tool_call_id
+    return fields
+
+
+def _read_text(payload: Json) -> Json:
+    choice = payload["choices"][0]
+    return _fields(payload, choice, {"content": choice.get("text")})
+
+
+def _read_chat(payload: Json) -> Json:
+    choice = payload["choices"][0]
+    return _fields(payload, choice, choice.get("message") or {})
+
+
+def _fields(payload: Json, choice: Json, message: Json) -> Json:
+    finish, text = choice.get("finish_reason"), message.get("content")
+    if finish == "content_filter":
+        raise filtered("the reply was withheld")
+    if finish in ("error", "abort"):
+        raise Retry("server_error", f'The server broke off the reply ("{finish}").')
+    if isinstance(text, list) and text:
+        text = "".join(part["text"] for part in text if part["type"] == "text")
+    calls = tuple(_tool_call(*pair) for pair in enumerate(message.get("tool_calls") or ()))
+    stop_reason = _STOP_REASONS.get(finish, "unknown")
+    if message.get("refusal"):
+        text, stop_reason = message["refusal"], "refusal"
+    elif calls or finish == "length":
+        text, stop_reason = text or "", "length" if finish == "length" else "tool_calls"
+    elif finish == "tool_calls" and not text:
+        raise ValueError("the tool calls are missing")
+    if not isinstance(text, str):
+        raise TypeError("the content is not text")
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return {
+        "text": text,
+        "reasoning": reasoning if isinstance(reasoning, str) else "",
+        "tool_calls": calls,
+        "stop_reason": stop_reason,
+        "usage": _usage(payload),
+        "served_by": _served_by(payload),
+    }
+
+
+def _tool_call(index: int, call: Json) -> ToolCall:
+    function = call["function"]
+    arguments = function.get("arguments", "{}")
+    return ToolCall(
+        id=call.get("id") or f"call_{index}",
+        name=function["name"],
+        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
+    )
+
+
+def _read_scores(payload: Json, request: Likelihood, latency: float) -> Reply:
+    logprobs, greedy = likelihood.read(payload, request)
+    return Reply(
+        logprobs=logprobs,
+        greedy=greedy,
+        usage=_usage(payload),
+        latency=latency,
+        served_by=_served_by(payload),
+    )
+
+
+def _usage(payload: Json) -> Usage | None:
+    usage = payload.get("usage")
+    if not isinstance(usage, dict):
+        return None
+    return usage_of(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+
+
+def _served_by(payload: Json) -> str | None:
+    names = (payload.get("model"), payload.get("system_fingerprint"))
+    return " ".join(name for name in names if name and isinstance(name, str)) or None

@@ -1,0 +1,107 @@
+"""From what the user typed to a model. Each backend is imported only when it is named."""
+
+import os
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.model import Model, ModelOptions
+from evalsure.core.secrets import without_secrets
+
+ModelSpec = str | Callable[..., Any] | Model
+
+_PREFIXES = ("openai", "anthropic", "py", "hf")
+_PREFIXED = re.compile(r"([A-Za-z][\w.-]+):(.*)", re.DOTALL)  # one letter is a Windows drive
+_SERVER_HINT = "For an OpenAI-compatible server, use --model openai:NAME --base-url URL."
+
+_FUNCTION_OPTIONS = {"model_version", "chat", "concurrency", "timeout"}
+_SERVER_OPTIONS = _FUNCTION_OPTIONS | {"base_url", "retries"}
+_LOCAL_OPTIONS = {"model_version", "chat", "concurrency"} | (
+    ModelOptions.model_fields.keys() - _SERVER_OPTIONS
+)
+
+
+def create_model(spec: ModelSpec, options: ModelOptions) -> Model:
+    """The model that `spec` names, not yet opened. Read its `concurrency` after opening it."""
+    if isinstance(spec, str):
+        return _named(spec, options)
+    if isinstance(spec, Model):
+        _refuse_others(options, (), f"{spec.name} is already set up")
+        return spec
+    if callable(spec):
+        from evalsure.models.function import from_callable
+
+        _check_function(options, "The model")
+        return from_callable(spec, options)
+    raise InputError(
+        f"The model is of type {type(spec).__name__}. "
+        'Give a name such as "openai:NAME", or a function that takes a list of messages.'
+    )
+
+
+def _named(spec: str, options: ModelOptions) -> Model:
+    prefix, name = _split(spec)
+    if prefix == "py":
+        from evalsure.models.function import from_file
+
+        file, _, function = name.rpartition(":")
+        if not file or not function.isidentifier():
+            raise InputError(f'Model "{spec}" names no function. Write it as py:FILE:FUNCTION.')
+        _check_function(options, spec)
+        return from_file(spec, Path(file).expanduser(), function, options)
+    if prefix == "hf":
+        _refuse_others(options, _LOCAL_OPTIONS, f"{spec} is a local model")
+        from evalsure.models.local import LocalModel
+
+        model: Model = LocalModel(name, options)
+        model.name = spec
+        return model
+    _refuse_others(options, _SERVER_OPTIONS, f"{spec} is a served model")
+    if prefix == "openai":
+        from evalsure.models.http.openai import OpenAIModel
+
+        return OpenAIModel(name, options)
+    from evalsure.models.http.anthropic import AnthropicModel
+
+    _require_chat(options, spec)
+    return AnthropicModel(name, options)
+
+
+def _split(spec: str) -> tuple[str, str]:
+    match = _PREFIXED.fullmatch(spec)
+    prefix, name = (match[1], match[2]) if match else ("hf", spec)
+    if prefix not in _PREFIXES:
+        if os.path.isdir(spec):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
+            return "hf", spec
+        if prefix.endswith(".py"):
+            raise InputError(f'Model "{spec}" has no prefix. Did you mean "py:{spec}"?')
+        raise InputError(
+            f'Model "{without_secrets(spec)}": unknown prefix "{prefix}". '
+            f"{suggestion(prefix.lower(), _PREFIXES)} {_SERVER_HINT}"
+        )
+    if not name.strip():
+        raise InputError(
+            f'Model "{spec}" has no name. '
+            "Give a Hub id, a folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION."
+        )
+    return prefix, name
+
+
+def _check_function(options: ModelOptions, name: str) -> None:
+    _refuse_others(options, _FUNCTION_OPTIONS, f"{name} is a Python function")
+    _require_chat(options, name)
+
+
+def _require_chat(options: ModelOptions, name: str) -> None:
+    if options.chat is False:
+        raise InputError(f"{name} takes only messages, so --no-chat does not apply. Remove it.")
+
+
+def _refuse_others(options: ModelOptions, honoured: Collection[str], because: str) -> None:
+    for option in options.identity():
+        if option not in honoured:
+            hint = f" {_SERVER_HINT}" if option == "base_url" else ""
+            flag = option.replace("_", "-")
+            raise InputError(f"{because}, so --{flag} does not apply. Remove it.{hint}")

@@ -1,0 +1,246 @@
+"""A scriptable loopback server that speaks the OpenAI and the Anthropic API.
+
+    with serve(lambda request: "4" if "2 + 2" in request.prompt else failure(500)) as server:
+        ...  # give server.url as the base URL, then look at server.requests
+
+The reply function returns text, an `Answer`, or a `Raw` response such as `failure(...)`. It runs
+on the connection's own thread, so it may block.
+"""
+
+import json
+import re
+import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ANTHROPIC_STOPS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: dict  # with lower-case names
+    body: dict
+    attempt: int = 1  # how often this prompt has been sent, this time included
+
+    @property
+    def prompt(self):
+        """All the text of the prompt or conversation."""
+        if "messages" not in self.body:
+            return str(self.body.get("prompt", ""))
+        parts = [self.body.get("system"), *(m.get("content") for m in self.body["messages"])]
+        return "\n".join(_text(part) for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Rendered for whichever API was called. `finish` takes OpenAI's names, or "refusal"."""
+
+    text: str | None = ""
+    finish: str = "stop"
+    tool_calls: tuple = ()  # of (name, arguments as a dict)
+    reasoning: str | None = None
+    prompt_tokens: int | None = None  # by default, the number of words
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Sent as it stands. `body` is bytes or JSON; with `cut_off`, only half of it arrives."""
+
+    body: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    cut_off: bool = False
+
+
+def failure(status, code="server_error", message=None, *, param=None, headers=None):
+    error = {"type": code, "code": code, "message": message or code, "param": param}
+    return Raw({"type": "error", "error": error}, status, headers or {})
+
+
+def add(request):
+    """The default reply: the last "A + B" in the prompt worked out, or "ok"."""
+    sums = re.findall(r"(-?\d+) \+ (-?\d+)", request.prompt)
+    return str(int(sums[-1][0]) + int(sums[-1][1])) if sums else "ok"
+
+
+@contextmanager
+def serve(reply=add, *, pages=None, score=None):
+    """Yields a `Server`.
+
+    `pages` maps GET paths to JSON, a `Raw`, or a function of the request that returns either.
+    `score` makes it score prompts as vLLM does: it turns a text into a list of
+    (token, log-probability, best log-probability). `word_scores` builds one.
+    """
+    with Server(reply, pages or {}, score) as server:
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def word_scores(logprob):
+    """A `score` whose tokens are words with their leading space, priced by `logprob(token)`."""
+    return lambda text: [(token, logprob(token), -0.5) for token in re.findall(r"\s?\S+|\s", text)]
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, reply, pages, score):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.reply = reply  # may be replaced while serving
+        self.pages = {"/v1/models": {"data": [{"id": "test", "object": "model"}]}, **pages}
+        self.score = score
+        self.requests = []  # those that asked for generated text
+        self.log = []  # all of them, with GETs and requests for likelihoods
+        self._attempts = Counter()
+        self._lock = threading.Lock()
+
+    def respond(self, request):
+        self.log.append(request)
+        if request.method == "GET":
+            page = self.pages.get(request.path, failure(404, "not_found"))
+            page = page(request) if callable(page) else page
+            return page if isinstance(page, Raw) else Raw(page)
+        if request.path not in _RENDERERS:
+            return failure(404, "not_found")
+        if request.body.get("echo") and self.score:
+            return Raw(_scored(request, self.score))
+        if request.body.get("echo"):  # silently ignored, as by most servers
+            return Raw(_completion(request, Answer("ok")))
+        with self._lock:
+            self._attempts[request.prompt] += 1
+            request = Request(**{**vars(request), "attempt": self._attempts[request.prompt]})
+            self.requests.append(request)
+        answer = self.reply(request)
+        if isinstance(answer, Raw):
+            return answer
+        answer = answer if isinstance(answer, Answer) else Answer(answer)
+        return Raw(_RENDERERS[request.path](request, answer))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        length = int(self.headers.get("Content-Length", 0))
+        sent = self.rfile.read(length)
+        if len(sent) < length:
+            raise ConnectionResetError
+        path, _, query = self.path.partition("?")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        raw = self.server.respond(
+            Request(self.command, path, query, headers, json.loads(sent or "{}"))
+        )
+        data = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
+        self.send_response(raw.status)
+        usual = {"Content-Type": "application/json", "Content-Length": len(data)}
+        for name, value in {**usual, **raw.headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data[: len(data) // 2] if raw.cut_off else data)
+        self.close_connection |= raw.cut_off
+
+    do_GET = do_POST
+
+
+def _text(content):
+    if isinstance(content, str):
+        return content
+    return "\n".join(block.get("text") or block.get("content") or "" for block in content)
+
+
+def _tokens(request, answer):
+    given = answer.prompt_tokens
+    return len(request.prompt.split()) if given is None else given, len((answer.text or "").split())
+
+
+def _openai(request, answer, choice):
+    read, written = _tokens(request, answer)
+    finish = "tool_calls" if answer.tool_calls else answer.finish.replace("refusal", "stop")
+    return {
+        "model": f"{request.body['model']}-snapshot",
+        "choices": [{"index": 0, "finish_reason": finish, "logprobs": None, **choice}],
+        "usage": {"prompt_tokens": read, "completion_tokens": written},
+    }
+
+
+def _completion(request, answer):
+    return _openai(request, answer, {"text": answer.text})
+
+
+def _chat(request, answer):
+    message = {"role": "assistant", "content": answer.text, "refusal": None}
+    if answer.finish == "refusal":
+        message |= {"content": None, "refusal": answer.text}
+    if answer.reasoning:
+        message["reasoning_content"] = answer.reasoning
+    if answer.tool_calls:
+        message["content"] = answer.text or None
+        message["tool_calls"] = [
+            {
+                "id": f"call_{index}",
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(arguments)},
+            }
+            for index, (name, arguments) in enumerate(answer.tool_calls)
+        ]
+    return _openai(request, answer, {"message": message})
+
+
+def _anthropic(request, answer):
+    blocks = [{"type": "thinking", "thinking": answer.reasoning}] if answer.reasoning else []
+    if answer.text != "":
+        blocks.append({"type": "text", "text": answer.text})
+    for index, (name, arguments) in enumerate(answer.tool_calls):
+        blocks.append({"type": "tool_use", "id": f"call_{index}", "name": name, "input": arguments})
+    read, written = _tokens(request, answer)
+    finish = "tool_calls" if answer.tool_calls else answer.finish
+    return {
+        "type": "message",
+        "role": "assistant",
+        "model": f"{request.body['model']}-snapshot",
+        "content": blocks,
+        "stop_reason": ANTHROPIC_STOPS.get(finish, finish),
+        "usage": {"input_tokens": read, "output_tokens": written},
+    }
+
+
+def _scored(request, score):
+    choices = []
+    for index, text in enumerate(request.body["prompt"]):
+        first, *rest = score(text)
+        logprobs = {
+            "tokens": [token for token, _, _ in (first, *rest)],
+            "token_logprobs": [None, *(value for _, value, _ in rest)],
+            "top_logprobs": [None, *({"best": best, token: value} for token, value, best in rest)],
+        }
+        choices.append({"index": index, "text": text, "logprobs": logprobs})
+    read = sum(len(choice["logprobs"]["tokens"]) for choice in choices)
+    return {
+        "model": f"{request.body['model']}-snapshot",
+        "choices": choices,
+        "usage": {"prompt_tokens": read, "completion_tokens": 0},
+    }
+
+
+_RENDERERS = {
+    "/v1/chat/completions": _chat,
+    "/v1/completions": _completion,
+    "/v1/messages": _anthropic,
+}
