@@ -1,0 +1,185 @@
+"""A model's files, and what they say of it without torch."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from evalsure.core.errors import InputError
+from evalsure.core.hashing import file_sha256
+from evalsure.core.model import ModelOptions
+
+# In the order that transformers prefers them. Each may be split into shards with an index.
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken")
+_TOKENIZER = (*_VOCABULARIES, "tokeniz*", "merges.txt", "*_tokens.json", "special_tokens_map.json")
+_SETTINGS = ("generation_config.json", "chat_template.*", "additional_chat_templates/*.jinja")
+_ADAPTER = ("adapter_config.json", "adapter_model.*")
+_NOT_CAUSAL = re.compile(r"For(MaskedLM|\w+Classification|QuestionAnswering)$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    name: str  # as the user gave it
+    folder: Path
+    revision: str | None  # the Hub commit; None for a folder
+    config: dict[str, Any]
+    weights: tuple[str, ...]  # file names, like the next two
+    tokenizer: tuple[str, ...]
+    code: tuple[str, ...]
+    templates: dict[str, str]  # by name: "default", and sometimes "tool_use"
+    end_tokens: tuple[int, ...]
+
+    def hashes(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: _sha256(self.folder / name) for name in names}
+
+    def stamps(self) -> list[tuple[int, int]]:
+        """Sizes and times, to tell cheaply whether the files are still the ones hashed."""
+        names = ("config.json", *self.weights, *self.tokenizer, *self.code)
+        stats = [(self.folder / name).stat() for name in names]
+        return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+
+def locate(name: str, options: ModelOptions) -> Checkpoint:
+    """Find a folder, or else download a Hub model."""
+    folder, revision = Path(name).expanduser(), None
+    code = ("*.py",) if options.trust_remote_code else ()
+    if folder.is_file():
+        raise InputError(
+            f"{name}: this is a file. Give the folder that holds config.json. A GGUF file needs "
+            "a server such as llama.cpp, and then openai:NAME with --base-url."
+        )
+    if not folder.is_dir():
+        if folder.is_absolute() or name.startswith((".", "~")):
+            raise InputError(f"{name}: no such folder. Check the path.")
+        from evalsure.models.local.hub import download
+
+        folder = download(name, options.revision, lambda names: _needed(names, code))
+        revision = folder.name
+    elif options.revision is not None:
+        raise InputError(f"{name}: a folder has no revisions. Leave the revision out.")
+
+    folder = folder.resolve()
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{name}: there is no config.json. Give a folder from save_pretrained().")
+    config = _read_json(folder / "config.json")
+    _check_causal(name, config)
+    names = sorted(path.name for path in folder.iterdir() if path.is_file())
+    weights = _weights(name, folder, config)
+    # transformers would make up an empty tokenizer.
+    if not _matching(names, _VOCABULARIES):
+        raise InputError(f"{name}: there is no tokenizer. Add it with tokenizer.save_pretrained().")
+    return Checkpoint(
+        name=name,
+        folder=folder,
+        revision=revision,
+        config=config,
+        weights=(*weights, *_matching(names, _ADAPTER)),
+        tokenizer=_matching(names, _TOKENIZER),
+        code=_matching(names, code),
+        templates=_templates(folder),
+        end_tokens=_end_tokens(config, _read_json(folder / "generation_config.json")),
+    )
+
+
+def _matching(names: Iterable[str], patterns: Sequence[str]) -> tuple[str, ...]:
+    """The names that fit a pattern. A star stays within one folder."""
+    return tuple(
+        name
+        for name in names
+        if any(fnmatch(name, glob) and name.count("/") == glob.count("/") for glob in patterns)
+    )
+
+
+def _needed(names: list[str], code: Sequence[str]) -> tuple[str, ...]:
+    """Of a repository's files, the small ones and the weights in one format."""
+    layouts = [
+        layout
+        for whole in _WEIGHTS
+        for layout in ([whole], [f"{whole}.index.json", "*-of-*" + Path(whole).suffix])
+    ]
+    weights = next((layout for layout in layouts if layout[0] in names), [])
+    return _matching(names, (*_SETTINGS, *_TOKENIZER, *code)) + _matching(names, weights)
+
+
+def _weights(name: str, folder: Path, config: dict[str, Any]) -> list[str]:
+    usual = [whole + ending for whole in _WEIGHTS for ending in ("", ".index.json")]
+    named = config.get("transformers_weights")
+    found = next((file for file in ([named] if named else usual) if (folder / file).exists()), None)
+    if found is None:
+        raise InputError(
+            f"{name}: there are no weights ({' or '.join(_WEIGHTS)}). Add them, or if a download "
+            "was cut short, run again while online."
+        )
+    if not found.endswith(".json"):
+        return [found]
+    shards = sorted(set(_read_json(folder / found).get("weight_map", {}).values()))
+    for shard in shards:
+        if not (folder / shard).is_file():
+            raise InputError(f"{name}: {found} lists {shard}, which is missing. Fetch it again.")
+    return [found, *shards]
+
+
+def _check_causal(name: str, config: dict[str, Any]) -> None:
+    kind = (config.get("architectures") or [config.get("model_type", "this model")])[0]
+    if config.get("is_encoder_decoder") or _NOT_CAUSAL.search(kind):
+        raise not_causal(name, kind)
+
+
+def not_causal(name: str, kind: str) -> InputError:
+    return InputError(
+        f"{name}: {kind} is not a causal language model. Give one that predicts the next token, "
+        "or wrap this one in a function and give py:FILE:FUNCTION."
+    )
+
+
+def _templates(folder: Path) -> dict[str, str]:
+    """As in transformers, template files take the place of the tokenizer's setting."""
+    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    if (folder / "chat_template.jinja").is_file():
+        files["default"] = folder / "chat_template.jinja"
+    if files:
+        return {key: path.read_text("utf-8", "replace") for key, path in files.items()}
+    for file in ("tokenizer_config.json", "chat_template.json"):
+        if stated := _read_json(folder / file).get("chat_template"):
+            if isinstance(stated, list):
+                return {entry["name"]: entry["template"] for entry in stated}
+            return stated if isinstance(stated, dict) else {"default": stated}
+    return {}
+
+
+def _end_tokens(config: dict[str, Any], generation: dict[str, Any]) -> tuple[int, ...]:
+    ends: set[int] = set()
+    for settings in (generation, config, config.get("text_config") or {}):
+        stated = settings.get("eos_token_id")
+        if stated is not None:
+            ends.update(stated if isinstance(stated, list) else [stated])
+    return tuple(sorted(ends))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """A file of settings; an absent one has none."""
+    if not path.exists():
+        return {}
+    try:
+        settings = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}). Restore the file.") from None
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: not a JSON object. Restore the file.")
+    return settings
+
+
+def _sha256(path: Path) -> str:
+    """The Hub cache names a large file's blob for its SHA-256, which saves reading it.
+
+    Only one link is followed: a second may lead to a shared store named by another hash.
+    """
+    if path.is_symlink():
+        blob = path.readlink()
+        if blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name):
+            return blob.name
+    return file_sha256(path)

@@ -1,0 +1,60 @@
+"""Fetches the files that a model needs from the Hugging Face Hub, or finds them in its cache."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from huggingface_hub import errors, hf_hub_download, list_repo_files
+
+from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.secrets import without_secrets
+
+
+def download(repo: str, revision: str | None, choose: Callable[[list[str]], Iterable[str]]) -> Path:
+    """The snapshot folder, named for its commit, with the files that `choose` picks."""
+    try:
+        # This settles the commit, from the cache if the Hub is out of reach.
+        folder = Path(hf_hub_download(repo, "config.json", revision=revision)).parent
+        for name in choose(_listing(repo, folder)):
+            if not (folder / name).exists():
+                hf_hub_download(repo, name, revision=folder.name)
+    except InputError:
+        raise
+    except Exception as error:  # the client's transport errors have no base class of its own
+        raise _explained(error, repo, revision) from None
+    return folder
+
+
+def _listing(repo: str, snapshot: Path) -> list[str]:
+    try:
+        return list_repo_files(repo, revision=snapshot.name)
+    except Exception:  # offline, for whatever reason: what is cached has to do
+        return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
+
+
+def _explained(error: Exception, repo: str, revision: str | None) -> InputError | RunStopped:
+    match error:
+        case errors.GatedRepoError():
+            return InputError(
+                f"{repo}: this model is gated. Accept its terms on its Hub page, then run "
+                "`hf auth login` or set HF_TOKEN."
+            )
+        case errors.RevisionNotFoundError():
+            return InputError(
+                f'{repo}: there is no revision "{revision}". Give a branch, a tag or a commit.'
+            )
+        case errors.RepositoryNotFoundError() | errors.HFValidationError():
+            return InputError(
+                f"{repo}: no such folder, and no such model on the Hub. Check the spelling. For a "
+                "private model set HF_TOKEN; for a served one write openai:NAME or anthropic:NAME."
+            )
+        case errors.EntryNotFoundError() if not isinstance(error, errors.LocalEntryNotFoundError):
+            return InputError(
+                f"{repo}: the Hub has no config.json under this name. Check the spelling, and "
+                "give a model in the transformers format."
+            )
+    cause = without_secrets(" ".join(str(error.__cause__ or error).split()))
+    return RunStopped(
+        f"{repo}: no such folder, no whole copy in the cache, and the download failed "
+        f"({cause:.200}). Check the name, the connection, HF_HUB_OFFLINE and the free disk space, "
+        "then run again."
+    )

@@ -1,0 +1,88 @@
+"""A transformers model from a Hub id or a folder, behind the `Model` protocol."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from pydantic import JsonValue
+
+from evalsure.core.calls import Reply, Request
+from evalsure.core.errors import RunStopped
+from evalsure.core.model import Capability, Fingerprint, ModelOptions
+from evalsure.models.local.jobs import Engine
+from evalsure.models.local.setup import Setup, set_up
+from evalsure.models.local.translator import Translator
+from evalsure.models.local.worker import Worker, in_background
+
+# Enough waiting requests to sort into batches with little padding.
+_CONCURRENCY = 256
+
+
+class LocalModel:
+    """`open` finds and hashes the files. Torch and the weights load on the first call."""
+
+    changes_unseen = False
+
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        self.name = name.removeprefix("hf:")
+        self.concurrency = options.concurrency or _CONCURRENCY
+        self._options = options
+        self._setup: Setup | None = None
+        self._worker: Worker | None = None
+        self._observed: dict[str, JsonValue] = {}
+        self._engine_observed: Callable[[], dict[str, JsonValue]] = dict
+
+    async def open(self) -> Fingerprint:
+        await self.close()
+        setup = await asyncio.wrap_future(in_background(partial(set_up, self.name, self._options)))
+        self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
+        return setup.fingerprint
+
+    async def supports(self, capability: Capability) -> bool:
+        if capability in ("text", "likelihood"):
+            return self._options.chat is not True
+        if self._setup is None:
+            raise self._not_open()
+        templates = self._setup.checkpoint.templates
+        if self._options.chat is False or "default" not in templates:
+            return False
+        if capability == "chat":
+            return True
+        if not any("tools" in source for source in templates.values()):
+            return False
+        return await asyncio.wrap_future(in_background(partial(_renders_tools, self._setup)))
+
+    async def __call__(self, request: Request) -> Reply:
+        if self._worker is None:
+            raise self._not_open()
+        return await self._worker(request)
+
+    def observed(self) -> dict[str, JsonValue]:
+        return self._observed | self._engine_observed()
+
+    async def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            await worker.close()
+        # Keep the findings, and let go of the weights.
+        self._observed, self._engine_observed = self.observed(), dict
+
+    def _load(self, setup: Setup) -> tuple[Translator, Engine]:
+        from evalsure.models.local.loading import load
+        from evalsure.models.local.plain import PlainEngine
+
+        translator, network = load(setup)
+        engine = PlainEngine(network)
+        self._observed = {"adds_bos": bool(translator.tokenizer.bos), "window": translator.window}
+        self._engine_observed = engine.observed
+        return translator, engine
+
+    def _not_open(self) -> RunStopped:
+        return RunStopped(f"{self.name}: the model is not open. Call open() first.")
+
+
+def _renders_tools(setup: Setup) -> bool:
+    from evalsure.models.local.chat import ChatTemplate
+    from evalsure.models.local.loading import load_tokenizer
+
+    return ChatTemplate(load_tokenizer(setup), setup.checkpoint.templates).renders_tools

@@ -1,0 +1,179 @@
+"""Batched forward passes of a transformers module.
+
+Architectures differ in what they allow, and several accept an argument only to ignore it. So each
+shortcut is first tried on a few tokens against a bare forward pass.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from evalsure.models.local.jobs import Tokens
+
+# "padded": prompts of any length share a cache. "unpadded": only prompts of one length do.
+# "uncached": every step reads the whole text again.
+Decoding = Literal["padded", "unpadded", "uncached"]
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has an exception for it.
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )
+
+
+class Network:
+    def __init__(self, module: Any, window: int | None) -> None:
+        self.module = module
+        self.window = window
+        self.device: torch.device = module.device
+        self.vocabulary: int = module.get_input_embeddings().weight.shape[0]
+        self._accepts = inspect.signature(module.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepts), None)
+        # In half precision, rounding alone moves a log-probability by tenths.
+        self._tolerance = 1e-3 if module.dtype == torch.float32 else 0.5
+
+        self._sample = tuple((11 + 37 * at) % self.vocabulary for at in range(9))
+        self._narrows = False
+        self._expected = self.read([self._sample], [range(9)])  # [9, vocabulary]
+        self._narrows = True
+        self._narrows = self._agrees(lambda: self.read([self._sample], [[2, 8]]), [2, 8])
+        # LongRoPE rescales every row once the batch's longest passes a threshold.
+        rope = str(getattr(module.config.get_text_config(), "rope_parameters", ""))
+        self.pads = "longrope" not in rope and self._agrees(
+            lambda: self.read([self._sample[:3], self._sample], [[2], [8]]), [2, 8]
+        )
+
+    def is_causal(self) -> bool:
+        """Whether predictions ignore the tokens after them."""
+        other = (*self._sample[:2], *self._sample[:1:-1][1:], 0)
+        return self._agrees(lambda: self.read([other], [[0, 1]]), [0, 1])
+
+    @cached_property
+    def decoding(self) -> Decoding:
+        # Padding would flow into a recurrent state. Without position ids it may shift positions,
+        # by less than half precision lets the trial see.
+        may_pad = (
+            self.pads
+            and not getattr(self.module, "_is_stateful", False)
+            and ("position_ids" in self._accepts or self.module.dtype == torch.float32)
+        )
+        if may_pad and self._agrees(lambda: self._try_decoding("padded", 2), [5, 1, 6, 2, 3]):
+            return "padded"
+        if self._agrees(lambda: self._try_decoding("unpadded", 6), [5, 5, 6, 6, 7]):
+            return "unpadded"
+        return "uncached"
+
+    def read(self, rows: Sequence[Tokens], positions: Sequence[Sequence[int]]) -> Tensor:
+        """Log-probabilities [all positions, vocabulary] of the token after each position.
+
+        Rows are padded on the right, where a causal model cannot see it.
+        """
+        ids, mask = self.pad(rows, left=False)
+        return self.forward(ids, positions, attention_mask=mask, use_cache=False)[0]
+
+    def pad(self, rows: Sequence[Tokens], *, left: bool) -> tuple[Tensor, Tensor | None]:
+        """Ids [rows, width], and a mask if they need one. It comes from lengths, never from ids."""
+        width = max(map(len, rows))
+        ids = torch.zeros(len(rows), width, dtype=torch.long)
+        mask = torch.zeros_like(ids)
+        for at, row in enumerate(rows):
+            span = slice(width - len(row), width) if left else slice(len(row))
+            ids[at, span], mask[at, span] = torch.tensor(row), 1
+        return ids.to(self.device), None if mask.all() else mask.to(self.device)
+
+    @torch.inference_mode()
+    def forward(
+        self, ids: Tensor, positions: Sequence[Sequence[int]], cache: Any = None, **inputs: Any
+    ) -> tuple[Tensor, Any]:
+        """Log-probabilities [all positions, vocabulary] in float32, and the new cache."""
+        rows = [row for row, read in enumerate(positions) for _ in read]
+        columns = [column for read in positions for column in read]
+        if "position_ids" not in self._accepts:
+            inputs.pop("position_ids", None)
+        if cache is not None and self._cache_name:
+            inputs[self._cache_name] = cache
+        with ExitStack() as hooks:
+            if self._narrows:
+                # Narrowing the head's input keeps what follows the head, such as soft-capping.
+                head = self.module.get_output_embeddings()
+                hook = head.register_forward_pre_hook(lambda _, args: args[0][rows, columns][None])
+                hooks.callback(hook.remove)
+            output = self.module(input_ids=ids, **inputs)
+        logits = output.logits[0] if self._narrows else output.logits[rows, columns]
+        return logits.float().log_softmax(-1), getattr(output, self._cache_name or "", None)
+
+    def _agrees(self, attempt: Callable[[], Tensor], positions: list[int]) -> bool:
+        try:
+            found, expected = attempt(), self._expected[positions]
+        except Exception as error:  # an architecture may refuse a shortcut in any way
+            if is_out_of_memory(error):
+                raise
+            return False
+        return found.shape == expected.shape and torch.allclose(
+            found, expected, rtol=0, atol=self._tolerance, equal_nan=True
+        )
+
+    def _try_decoding(self, decoding: Decoding, length: int) -> Tensor:
+        """Start two rows, advance both, drop the first, and advance the other."""
+        sample = self._sample
+        batch = DecodingBatch(self, [sample[:6], sample[:length]], decoding)
+        list(batch.prefill(tokens_a_pass=6))
+        seen = [batch.logprobs]
+        batch.advance([0, 1], [sample[6], sample[length]])
+        seen.append(batch.logprobs)
+        batch.advance([1], [sample[length + 1]])
+        return torch.cat([*seen, batch.logprobs])
+
+
+class DecodingBatch:
+    """Sequences that grow a token at a time."""
+
+    logprobs: Tensor  # [rows, vocabulary], of each row's next token
+
+    def __init__(self, network: Network, prompts: Sequence[Tokens], decoding: Decoding) -> None:
+        self._network = network
+        self._decoding = decoding
+        self._ids, self._mask = network.pad(prompts, left=True)
+        self._cache: Any = None
+        self._fed = 0  # the columns that the cache holds
+
+    def prefill(self, tokens_a_pass: int) -> Iterator[None]:
+        """Read the prompts, pausing after each forward pass."""
+        rows, width = self._ids.shape
+        # Not every recurrent layer can take several tokens on top of a state.
+        stride = max(1, tokens_a_pass // rows) if self._decoding == "padded" else width
+        for start in range(0, width, stride):
+            self._feed(min(start + stride, width))
+            yield
+
+    @torch.inference_mode()
+    def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
+        """Keep only `rows`, and add a token to each."""
+        kept = self._ids.new_tensor(rows)
+        if self._cache is not None and len(rows) < len(self._ids):
+            self._cache.reorder_cache(kept)
+        column = self._ids.new_tensor(tokens)[:, None]
+        self._ids = torch.cat([self._ids[kept], column], dim=1)
+        if self._mask is not None:
+            self._mask = torch.cat([self._mask[kept], torch.ones_like(column)], dim=1)
+        self._feed(self._ids.shape[1])
+
+    def _feed(self, end: int) -> None:
+        ids = self._ids[:, self._fed : end]
+        inputs: dict[str, Any] = {"use_cache": self._decoding != "uncached"}
+        if self._mask is not None:
+            mask = inputs["attention_mask"] = self._mask[:, :end]
+            inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, self._fed :]
+        last = [[ids.shape[1] - 1]] * len(ids)
+        self.logprobs, cache = self._network.forward(ids, last, self._cache, **inputs)
+        if self._decoding != "uncached":
+            self._cache, self._fed = cache, end

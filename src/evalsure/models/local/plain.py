@@ -1,0 +1,219 @@
+"""The plain engine: padded batches of whole sequences, for any causal architecture."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import TypeVar
+
+from pydantic import JsonValue
+
+from evalsure.core.errors import CallFailed
+from evalsure.models.local.jobs import (
+    Finished,
+    Generated,
+    GenerateJob,
+    Job,
+    Scored,
+    ScoreJob,
+    Tokens,
+    not_a_number,
+)
+from evalsure.models.local.network import DecodingBatch, Network, is_out_of_memory
+from evalsure.models.local.sampling import draw
+
+# Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
+_CPU_BUDGET, _GPU_BUDGET = 1024, 8192
+# A decoding batch may cache this many budgets of tokens.
+_CACHED_BUDGETS = 16
+
+
+@dataclass
+class _Tally:
+    """A scoring job's results so far, by continuation."""
+
+    scores: dict[Tokens, tuple[float, bool]] = field(default_factory=dict)
+    started: float = math.inf
+
+
+@dataclass(frozen=True)
+class _ScoreRow:
+    """One sequence, which scores all the continuations that differ only in their last token."""
+
+    job: ScoreJob
+    tokens: Tokens
+    continuations: tuple[Tokens, ...]
+    tally: _Tally
+
+
+@dataclass(frozen=True)
+class _GenerateRow:
+    job: GenerateJob
+    tokens: Tokens
+
+
+Row = TypeVar("Row", _ScoreRow, _GenerateRow)
+
+
+class PlainEngine:
+    """Works in rounds: all that is waiting is sorted by length and done, so nothing starves."""
+
+    def __init__(self, network: Network, budget: int | None = None) -> None:
+        self._network = network
+        self._budget = budget or (_CPU_BUDGET if network.device.type == "cpu" else _GPU_BUDGET)
+        self._live: dict[Job, None] = {}  # an ordered set
+        self._round: Iterator[Finished] = iter(())
+        self._findings: dict[str, JsonValue] = {"engine": "plain"}
+
+    def add(self, job: Job) -> None:
+        self._live[job] = None
+
+    def cancel(self, job: Job) -> None:
+        del self._live[job]
+
+    def step(self) -> Finished:
+        finished = next(self._round, None)
+        if finished is None:
+            self._round = self._work(list(self._live))
+            return []
+        for job, _ in finished:
+            del self._live[job]
+        return finished
+
+    def observed(self) -> dict[str, JsonValue]:
+        return self._findings | {"token_budget": self._budget}
+
+    def _work(self, jobs: Sequence[Job]) -> Iterator[Finished]:
+        # A job's rows stay together, so that its result comes as early as it can.
+        scoring = [job for job in jobs if isinstance(job, ScoreJob)]
+        scoring.sort(key=lambda job: -len(job.context) - max(map(len, job.continuations)))
+        rows = [row for job in scoring for row in _score_rows(job)]
+        yield from self._in_batches(rows, self._fits_scoring, self._score)
+
+        prompts = [_GenerateRow(job, job.prompt) for job in jobs if isinstance(job, GenerateJob)]
+        if prompts:
+            self._findings["decoding"] = self._network.decoding
+        prompts.sort(key=lambda row: -len(row.tokens))
+        yield from self._in_batches(prompts, self._fits_decoding, self._generate)
+
+    def _in_batches(
+        self,
+        rows: Sequence[Row],
+        fits: Callable[[list[Row]], bool],
+        run: Callable[[list[Row]], Iterator[Finished]],
+    ) -> Iterator[Finished]:
+        queue = deque(rows)
+        while queue:
+            batch: list[Row] = []
+            while queue and (not batch or fits([*batch, queue[0]])):
+                if (row := queue.popleft()).job in self._live:
+                    batch.append(row)
+            try:
+                if batch:
+                    yield from run(batch)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            else:
+                continue
+            # Out here, the traceback no longer holds the failed pass's tensors.
+            if len(batch) > 1:
+                self._budget = max(1, self._budget // 2)
+                queue.extendleft(reversed(batch))
+                yield []
+            else:
+                yield [(batch[0].job, _out_of_memory(len(batch[0].tokens)))]
+
+    def _fits_scoring(self, rows: list[_ScoreRow]) -> bool:
+        lengths = [len(row.tokens) for row in rows]
+        if not self._network.pads and min(lengths) < max(lengths):
+            return False
+        return len(rows) * max(lengths) <= self._budget
+
+    def _fits_decoding(self, rows: list[_GenerateRow]) -> bool:
+        width = len(rows[0].tokens)
+        final = width + max(row.job.max_tokens for row in rows)
+        if len(rows) * final > _CACHED_BUDGETS * self._budget:
+            return False
+        if self._network.decoding != "padded":
+            return len(rows[-1].tokens) == width and len(rows) * width <= self._budget
+        # Some architectures count padding against the window.
+        return final <= (self._network.window or final) and 2 * len(rows[-1].tokens) >= width
+
+    def _score(self, rows: list[_ScoreRow]) -> Iterator[Finished]:
+        started = perf_counter()
+        positions = [range(len(row.job.context) - 1, len(row.tokens)) for row in rows]
+        logprobs = self._network.read([row.tokens for row in rows], positions)
+        finished: Finished = []
+        for row, read in zip(rows, logprobs.split([len(at) for at in positions]), strict=True):
+            best = tuple(read.argmax(-1).tolist())
+            row.tally.started = min(row.tally.started, started)
+            for tokens in row.continuations:
+                logprob = sum(read[range(len(tokens)), list(tokens)].tolist())
+                row.tally.scores[tokens] = (logprob, tokens == best)
+            if row.tally.scores.keys() == set(row.job.continuations):
+                finished.append((row.job, _scored(row.job, row.tally)))
+        del logprobs, read  # or they would be kept through the pause
+        yield finished
+
+    def _generate(self, rows: list[_GenerateRow]) -> Iterator[Finished]:
+        started = perf_counter()
+        batch = DecodingBatch(self._network, [row.tokens for row in rows], self._network.decoding)
+        replies: dict[GenerateJob, list[int]] = {row.job: [] for row in rows}
+        for _ in batch.prefill(self._budget):
+            yield []
+            if not any(job in self._live for job in replies):
+                return
+        while True:
+            yield self._extend(replies, batch, started)
+            kept = [at for at, job in enumerate(replies) if job in self._live]
+            replies = {job: reply for job, reply in replies.items() if job in self._live}
+            if not replies:
+                return
+            batch.advance(kept, [reply[-1] for reply in replies.values()])
+
+    def _extend(
+        self, replies: dict[GenerateJob, list[int]], batch: DecodingBatch, started: float
+    ) -> Finished:
+        """Add a token to each reply, and give those that it ends."""
+        highest, best = (column.tolist() for column in batch.logprobs.max(-1))
+        finished: Finished = []
+        for at, (job, reply) in enumerate(replies.items()):
+            if job not in self._live:
+                continue
+            if math.isnan(highest[at]):
+                finished.append((job, not_a_number()))
+                continue
+            if job.temperature:
+                best[at] = draw(batch.logprobs[at].cpu().numpy(), job, len(reply))
+            reply.append(best[at])
+            complete = job.is_complete(reply)
+            if complete or len(reply) == job.max_tokens:
+                seconds = perf_counter() - started
+                result = Generated(tokens=tuple(reply), complete=complete, seconds=seconds)
+                finished.append((job, result))
+        return finished
+
+
+def _score_rows(job: ScoreJob) -> list[_ScoreRow]:
+    by_stem: dict[Tokens, list[Tokens]] = {}
+    for tokens in sorted(job.continuations, key=len, reverse=True):
+        by_stem.setdefault(tokens[:-1], []).append(tokens)
+    tally = _Tally()
+    return [_ScoreRow(job, job.context + stem, (*ends,), tally) for stem, ends in by_stem.items()]
+
+
+def _scored(job: ScoreJob, tally: _Tally) -> Scored | CallFailed:
+    logprobs, greedy = zip(*(tally.scores[tokens] for tokens in job.continuations), strict=True)
+    if any(map(math.isnan, logprobs)):
+        return not_a_number()
+    return Scored(logprobs=logprobs, greedy=greedy, seconds=perf_counter() - tally.started)
+
+
+def _out_of_memory(tokens: int) -> CallFailed:
+    return CallFailed(
+        "out_of_memory",
+        f"A prompt of {tokens} tokens does not fit in memory even alone. Use --dtype bfloat16, "
+        "fewer shots or a device with more memory.",
+    )

@@ -1,0 +1,129 @@
+"""Turns a request into a job for the engine, and the job's result into a reply."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evalsure.core.calls import (
+    Generate,
+    Likelihood,
+    Reply,
+    Request,
+    StopReason,
+    Usage,
+    cut_at_stop,
+)
+from evalsure.core.errors import CallFailed
+from evalsure.models.local.chat import ChatTemplate, opened_reasoning, take_tool_calls
+from evalsure.models.local.jobs import Generated, GenerateJob, Job, Scored, ScoreJob, Tokens
+from evalsure.models.local.tokens import Tokenizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translator:
+    tokenizer: Tokenizer
+    template: ChatTemplate
+    end_tokens: frozenset[int]
+    window: int | None  # None for a model with no limit
+    vocabulary: int  # how many tokens the weights know
+
+    def job(self, request: Request) -> Job:
+        if isinstance(request, Likelihood):
+            return self._score_job(request)
+        return self._generate_job(request)
+
+    def reply(self, request: Request, job: Job, result: Scored | Generated) -> Reply:
+        if isinstance(job, ScoreJob) and isinstance(result, Scored):
+            tokens = len(job.context) + sum(map(len, job.continuations))
+            return Reply(
+                logprobs=result.logprobs,
+                greedy=result.greedy,
+                usage=Usage(input_tokens=tokens, output_tokens=0),
+                latency=result.seconds,
+            )
+        assert isinstance(request, Generate)
+        assert isinstance(job, GenerateJob)
+        assert isinstance(result, Generated)
+        return self._generated(request, job, result)
+
+    def _text(self, request: Request) -> str:
+        tools = request.tools if isinstance(request, Generate) else ()
+        if not isinstance(request.prompt, str):
+            return self.template.render(request.prompt, tools)
+        if tools:
+            message = "Tools need a conversation. Send messages, not plain text."
+            raise CallFailed("tools_unsupported", message, transient=False)
+        return request.prompt
+
+    def _score_job(self, request: Likelihood) -> ScoreJob:
+        # The line break that ends a template's header is not part of the answer.
+        context, continuations = self.tokenizer.split(
+            self._text(request), request.continuations, move_space=isinstance(request.prompt, str)
+        )
+        # The last token is predicted, not fed.
+        length = len(context) + max(map(len, continuations))
+        if self.window is not None and length - 1 > self.window:
+            raise self._too_long(f"The prompt and its continuation have {length} tokens")
+        self._check_known(context, *continuations)
+        return ScoreJob(context=context, continuations=continuations)
+
+    def _generate_job(self, request: Generate) -> GenerateJob:
+        prompt, sampling = self.tokenizer.prompt(self._text(request)), request.sampling
+        room = sampling.max_tokens if self.window is None else self.window - len(prompt)
+        if room < 1:
+            raise self._too_long(f"The prompt has {len(prompt)} tokens")
+        self._check_known(prompt)
+
+        def is_complete(tokens: Sequence[int]) -> bool:
+            return tokens[-1] in self.end_tokens or self.tokenizer.has_stop(
+                tokens, sampling.stop, continuing=isinstance(request.prompt, str)
+            )
+
+        return GenerateJob(
+            prompt=prompt,
+            max_tokens=min(sampling.max_tokens, room),
+            is_complete=is_complete,
+            temperature=sampling.temperature or 0.0,
+            top_p=sampling.top_p or 1.0,
+            seed=secrets.randbits(63) if sampling.seed is None else sampling.seed,
+        )
+
+    def _generated(self, request: Generate, job: GenerateJob, result: Generated) -> Reply:
+        if not result.complete and job.max_tokens < request.sampling.max_tokens:
+            raise self._too_long(
+                f"The prompt has {len(job.prompt)} tokens and the reply had not ended after "
+                f"{len(result.tokens)} more"
+            )
+        is_text = isinstance(request.prompt, str)
+        tokens = result.tokens[:-1] if result.tokens[-1] in self.end_tokens else result.tokens
+        text = self.tokenizer.decode(tokens, continuing=is_text)
+        text, _ = cut_at_stop(text, request.sampling.stop)
+        if not is_text:
+            text = opened_reasoning(self.tokenizer.decode(job.prompt[-16:], continuing=True)) + text
+        text, calls = take_tool_calls(text, len(request.prompt)) if request.tools else (text, ())
+        ended: StopReason = "tool_calls" if calls else "stop"
+        return Reply(
+            text=text,
+            tool_calls=calls,
+            stop_reason=ended if result.complete else "length",
+            usage=Usage(input_tokens=len(job.prompt), output_tokens=len(result.tokens)),
+            latency=result.seconds,
+        )
+
+    def _check_known(self, *sequences: Tokens) -> None:
+        # The lookup would fail for the whole batch, and on CUDA for the whole process.
+        if (token := max(map(max, sequences))) >= self.vocabulary:
+            raise CallFailed(
+                "unknown_token",
+                f"The tokenizer gave token {token}, but the weights know only {self.vocabulary}. "
+                "Use the tokenizer that the model was trained with.",
+                transient=False,
+            )
+
+    def _too_long(self, cause: str) -> CallFailed:
+        return CallFailed(
+            "prompt_too_long",
+            f"{cause}, and the model's window is {self.window}. Use fewer shots, a shorter "
+            "input or a model with a longer window.",
+            transient=False,
+        )

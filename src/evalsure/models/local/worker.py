@@ -1,0 +1,131 @@
+"""The bridge from async callers to a synchronous engine: a queue and one thread."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from threading import Condition, Thread
+from typing import TypeVar
+
+from evalsure.core.calls import Reply, Request
+from evalsure.core.errors import CallFailed, EvalsureError, RunStopped
+from evalsure.models.local.jobs import Engine, Job
+from evalsure.models.local.translator import Translator
+
+T = TypeVar("T")
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike `asyncio.to_thread`, does not hold up the process's exit after Ctrl-C."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="evalsure-local", daemon=True).start()
+    return future
+
+
+@dataclass(frozen=True)
+class _Call:
+    request: Request
+    future: Future[Reply]
+
+    def settle(self, outcome: Reply | EvalsureError) -> None:
+        with suppress(InvalidStateError):  # the caller has given up
+            if isinstance(outcome, Reply):
+                self.future.set_result(outcome)
+            else:
+                self.future.set_exception(outcome)
+
+
+class Worker:
+    """Runs `load` on the first call. Between forward passes it takes whatever is waiting."""
+
+    def __init__(self, name: str, load: Callable[[], tuple[Translator, Engine]]) -> None:
+        self._name = name
+        self._load = load
+        self._changed = Condition()
+        self._waiting: deque[_Call] = deque()
+        self._running: dict[Job, _Call] = {}
+        self._thread: Future[None] | None = None
+        self._stopped: EvalsureError | None = None
+
+    async def __call__(self, request: Request) -> Reply:
+        call = _Call(request, Future())
+        with self._changed:
+            if self._stopped is not None:
+                raise self._stopped
+            self._waiting.append(call)
+            self._thread = self._thread or in_background(self._run)
+            self._changed.notify()
+        return await asyncio.wrap_future(call.future)
+
+    async def close(self) -> None:
+        self._stop(RunStopped(f"{self._name}: the model was closed before it answered."))
+        if self._thread is not None:
+            # A process that exits while a thread is inside torch may abort.
+            await asyncio.wrap_future(self._thread)
+
+    def _stop(self, reason: EvalsureError) -> None:
+        with self._changed:
+            self._stopped = self._stopped or reason
+            self._changed.notify()
+
+    def _run(self) -> None:
+        try:
+            self._serve(*self._load())
+        except EvalsureError as error:
+            self._stop(error)
+        except BaseException as error:
+            crash = RunStopped(
+                f"{self._name}: the model crashed ({type(error).__name__}: {str(error):.300}). "
+                "Run the same command to resume."
+            )
+            crash.__cause__ = error
+            self._stop(crash)
+        assert self._stopped is not None
+        for call in (*self._running.values(), *self._waiting):
+            call.settle(self._stopped)
+
+    def _serve(self, translator: Translator, engine: Engine) -> None:
+        while self._wait_for_work():
+            self._admit(translator, engine)
+            for job in [job for job, call in self._running.items() if call.future.cancelled()]:
+                engine.cancel(job)
+                del self._running[job]
+            if not self._running or self._stopped:
+                continue
+            for job, result in engine.step():
+                call = self._running[job]
+                try:
+                    if isinstance(result, CallFailed):
+                        raise result
+                    call.settle(translator.reply(call.request, job, result))
+                except CallFailed as failure:
+                    call.settle(failure)
+                del self._running[job]
+
+    def _wait_for_work(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._running or self._stopped)
+            return self._stopped is None
+
+    def _admit(self, translator: Translator, engine: Engine) -> None:
+        # A call leaves one list only once it is on the other, so a crash reaches it.
+        while self._waiting and not self._stopped:
+            call = self._waiting[0]
+            try:
+                job = translator.job(call.request)
+            except CallFailed as failure:
+                call.settle(failure)
+            else:
+                self._running[job] = call
+                engine.add(job)
+            self._waiting.popleft()
