@@ -25,6 +25,9 @@ _WRITTEN = {
     )
     for mark, other in (".,", ",.")
 }
+_PLAIN = re.compile(
+    r"-?(0\.\d+|\d{1,20}(\.\d\d?|\.\d{4,})?)", re.ASCII
+)  # the common case, for speed
 _REMEMBERED = 10_000
 
 
@@ -74,12 +77,12 @@ def readings(text: str) -> dict[str, str]:
     return found
 
 
-def number_speller(table: Table, column: str) -> Callable[[str, Row], str | None]:
-    """A function that respells a cell of `column` as a plain number, or gives None for a word."""
+def number_speller(table: Table, column: str) -> Callable[[str, str], str | None]:
+    """A function of a cell of `column` and its place: the plain spelling, or None for a word."""
 
     @cache
     def decimal_mark(written_with: str) -> str | None:
-        marks = set()
+        marks: set[str] = set()
         for cell in {cell for row in table if isinstance(cell := row.values[column], str)}:
             if len(found := readings(cell)) == 1:
                 marks.update(found)
@@ -91,7 +94,7 @@ def number_speller(table: Table, column: str) -> Callable[[str, Row], str | None
             return "."
         return None
 
-    def spell(text: str, row: Row) -> str | None:
+    def spell(text: str, place: str) -> str | None:
         found = readings(text)
         if len(set(found.values())) < 2:
             return next(iter(found.values()), None)
@@ -99,7 +102,7 @@ def number_speller(table: Table, column: str) -> Callable[[str, Row], str | None
             return found[mark]
         small, large = sorted(found.values(), key=len, reverse=True)
         raise InputError(
-            f'{row.place}: "{text.strip()}" in column "{column}" could be {small} or {large}, and '
+            f'{place}: "{text.strip()}" in column "{column}" could be {small} or {large}, and '
             f"the rest of the column does not settle it. Write {large}, or {small}0."
         )
 
@@ -119,7 +122,7 @@ def number_reader(table: Table, column: str) -> Callable[[Row], float | None]:
             return None
         if (boolean := to_boolean(cell)) is not None:
             return float(boolean)
-        plain = spell(cell, row) if isinstance(cell, str) else to_text(cell)
+        plain = spell(cell, row.place) if isinstance(cell, str) else to_text(cell)
         try:
             number = _to_float(plain or "")
         except ValueError:
@@ -137,7 +140,7 @@ def number_reader(table: Table, column: str) -> Callable[[Row], float | None]:
             return cell if isinstance(cell, float) and math.isfinite(cell) else convert(cell, row)
         if cell in known:
             return known[cell]
-        number = convert(cell, row)
+        number = float(cell) if _PLAIN.fullmatch(cell) else convert(cell, row)
         if len(known) < _REMEMBERED:
             known[cell] = number
         return number

@@ -15,6 +15,7 @@ from evalsure.datasets.files import MAX_DEPTH, MAX_RECORD, text_file, too_deep
 MAX_ALIASED = 4 * MAX_RECORD  # how much a YAML file's aliases may add to it, in characters
 # The line of each value of a document, by the keys and indexes that lead to it.
 Lines = dict[tuple[str | int, ...], int]
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_json(path: Path) -> Any:
@@ -38,6 +39,9 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
         raise too_deep(_place(name, line)) from None
     if text.count("[") + text.count("{") > MAX_DEPTH and nests_too_deep(value):
         raise too_deep(_place(name, line))
+    if _SURROGATE.search(text):  # half of a pair could never be printed or stored
+        spelt = json.dumps(value, ensure_ascii=False)
+        return json.loads(spelt.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     return value
 
 
@@ -98,7 +102,7 @@ def read_yaml_with_lines(path: Path) -> tuple[Any, Lines]:
 
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
+_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{0,30}[1-9])?")
 
 
 def _bare_scalar(text: str) -> object:

@@ -64,7 +64,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             what = "a folder" if path.is_dir() else "a pipe or device, which cannot be read twice"
             raise InputError(f"{path}: this is {what}. Name a file.")
         with path.open("rb") as file:
-            yield cast(IO[bytes], gzip.open(file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if packed else file
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{path.name}: the gzip is cut off or damaged. Copy it again.") from None
     except OSError as error:

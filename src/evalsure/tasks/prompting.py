@@ -105,7 +105,7 @@ def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
         usable = (
             example
             for key, example in distinct.items()
-            if key != own and (item.cluster is None or example.cluster != item.cluster)
+            if key != own and not _related(item, example)
         )
         chosen = list(islice(usable, shots))
         if len(chosen) < shots:
@@ -116,6 +116,11 @@ def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
         return chosen
 
     return examples
+
+
+def _related(item: Item, example: Item) -> bool:
+    variants = example.id == item.id and example.variant != item.variant
+    return variants or (item.cluster is not None and example.cluster == item.cluster)
 
 
 # Stand-ins for the examples that are the item itself or share its cluster.

@@ -1,0 +1,131 @@
+"""Tasks that need no code: a table on its own, or a YAML file that says how to ask one."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from evalsure.core.calls import Sampling
+from evalsure.core.errors import InputError
+from evalsure.core.task import Task
+from evalsure.datasets.documents import Lines, read_yaml_with_lines
+from evalsure.datasets.objects import object_table
+from evalsure.datasets.table import Table, read_table
+from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.own.columns import KNOWN_NAMES, assign_roles
+from evalsure.tasks.own.items import Items, has_choices, numbered, with_letters
+from evalsure.tasks.own.questions import Asking, ask
+from evalsure.tasks.own.scripted import relative_to
+from evalsure.tasks.own.spec import Spec, parse_spec, place_of
+from evalsure.tasks.own.tabular import table_items, table_warnings, with_decimal_points
+from evalsure.tasks.own.template import compile_template, variables
+
+
+@dataclass(frozen=True)
+class _Declared:
+    path: Path
+    spec: Spec
+    lines: Lines = field(default_factory=dict)
+
+    def place(self, key: str) -> str:
+        return place_of(self.path, self.lines, key)
+
+    def read(self, file: Path) -> Table:
+        named = [name for name in self.spec.columns.values() if isinstance(name, str)]
+        used = variables(self.spec.prompt or "", self.place("prompt"))
+        return read_table(file, expect=[*KNOWN_NAMES, *named, *used])
+
+    def beside(self, key: str, name: str) -> Path:
+        file = self.path.parent / Path(name).expanduser()
+        if not file.exists():
+            raise InputError(
+                f"{self.place(key)}: there is no file {file}. Give its path from the task's folder."
+            )
+        return file
+
+
+def table_task(path: Path, options: TaskOptions) -> Task:
+    declared = _Declared(path, Spec())
+    return _task(declared, declared.read(path), options)
+
+
+def yaml_task(path: Path, options: TaskOptions) -> Task:
+    document, lines = read_yaml_with_lines(path)
+    if isinstance(document, list):  # nothing but items
+        document, lines = {"items": document}, {("items", *at): n for at, n in lines.items()}
+    spec = parse_spec(document, path, lines)
+    declared = _Declared(path, spec, lines)
+    if options.data:
+        table = declared.read(options.data)
+    elif spec.data:
+        table = declared.read(declared.beside("data", spec.data))
+    elif spec.items is not None:
+        rows = [(lines.get(("items", n), lines["items",]), row) for n, row in enumerate(spec.items)]
+        table = object_table(path, f"{path.name}:", lambda: rows)
+    else:
+        raise InputError(f'{path.name}: there are no items. Add "data" or "items", or pass --data.')
+    return _task(declared, table, options)
+
+
+def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
+    spec, path = declared.spec, declared.path
+    items, warnings = _items(declared, table)
+    details: dict[str, JsonValue] = {"data": table.path.name}
+    if spec.prompt:
+        details["prompt"] = spec.prompt
+    shots = spec.shots if options.shots is None else options.shots
+    examples = None
+    if spec.examples and shots:
+        examples = _examples(declared, declared.beside("examples", spec.examples), items)
+        details["examples"] = Path(spec.examples).name
+    elif spec.examples and options.shots is None and "shots" not in spec.model_fields_set:
+        raise InputError(f'{declared.place("examples")}: add "shots", the number to show.')
+    task = Task(
+        name=spec.name or Path(path.name.removesuffix(".gz")).stem,
+        version=spec.version,
+        items=items,
+        scorers=[relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers],
+        details=details,
+        max_cluster_size=spec.max_cluster_size,
+        warnings=warnings,
+    )
+    sampling = spec.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+    asking = Asking(
+        system=spec.system,
+        sampling=Sampling(**sampling),
+        shots=shots,
+        examples=examples,
+        subset=options.subset,
+        verbatim=spec.prompt is not None,
+    )
+    return ask(task, items, asking)
+
+
+def _items(declared: _Declared, table: Table) -> tuple[Items, dict[str, str]]:
+    spec = declared.spec
+    template = (
+        compile_template(spec.prompt, table, declared.place("prompt")) if spec.prompt else None
+    )
+    columns = assign_roles(table, spec.columns, template.columns if template else None)
+    items = numbered(table_items(table, columns, template), table.path.name)
+    items = with_letters(items, spec.target_format)
+    warnings = table_warnings(table, columns, templated=template is not None)
+    if spec.target_format and not has_choices(items):
+        raise InputError(
+            f"{declared.place('target_format')}: target_format is for multiple choice, and "
+            f'{table.path.name} has no choices. Name them under "columns", or remove it.'
+        )
+    if "target" in columns.roles and "number" in (spec.scorer or spec.scorers or ["number"]):
+        items, respelt = with_decimal_points(items, table, columns.roles["target"])
+        warnings |= respelt
+    return items, warnings
+
+
+def _examples(declared: _Declared, file: Path, items: Items) -> Items:
+    examples, _ = _items(declared, declared.read(file))
+    if not next(examples()).targets or has_choices(examples) != has_choices(items):
+        raise InputError(
+            f"{file.name}: examples need targets, and choices only if the items have them. "
+            "Give it the same columns as the items."
+        )
+    return examples

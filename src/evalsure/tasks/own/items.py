@@ -1,0 +1,88 @@
+"""Checks and finishing touches for a stream of items, from a table or from Python."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.item import LETTERS, Item
+from evalsure.datasets.cells import readings
+from evalsure.tasks.own.choices import TargetFormat, letters, target_format
+
+Items = Callable[[], Iterator[Item]]
+
+_ZERO_PADDED = re.compile(r"\s*[-+]?0\d")
+
+
+def numbered(items: Items, source: str) -> Items:
+    """Give an item with no id its ordinal, and check that there are items and no id recurs."""
+
+    def filled() -> Iterator[Item]:
+        for ordinal, item in enumerate(items(), 1):
+            yield item if item.id else item.model_copy(update={"id": str(ordinal)})
+
+    seen: dict[tuple[str, str | None], str] = {}
+    for ordinal, item in enumerate(filled(), 1):
+        place = item.origin or f"{source}, item {ordinal}"
+        if earlier := seen.get((item.id, item.variant)):
+            raise InputError(
+                f'{place}: the id "{item.id:.60}" is already that of {earlier}. Give each item '
+                "its own id, or a variant if they are versions of one item."
+            )
+        seen[item.id, item.variant] = place
+    if not seen:
+        raise InputError(f"{source}: there are no items. Add some.")
+    return filled
+
+
+def with_targets(items: Items, targets: Callable[[Item], Sequence[str] | None]) -> Items:
+    def changed() -> Iterator[Item]:
+        for item in items():
+            found = tuple(targets(item) or ())
+            yield item.model_copy(update={"target": found[0] if len(found) == 1 else found or None})
+
+    return changed
+
+
+def has_choices(items: Items) -> bool:
+    return bool(next(items()).choices)
+
+
+def with_letters(items: Items, stated: TargetFormat | None = None) -> Items:
+    """Check the items' choices, and turn each target into the letter of one."""
+    if not any(item.choices for item in items()):
+        return items
+    for item in items():
+        if len(item.choices) < 2:
+            raise InputError(
+                f"{item.place}: a multiple-choice item needs at least two choices. Add them, or "
+                "keep free-text items in a task of their own."
+            )
+        for letter, choice in zip(LETTERS, item.choices, strict=False):
+            if not choice.strip():
+                raise InputError(f"{item.place}: choice {letter} is empty. Fill it in.")
+    form = target_format(items(), stated)
+    return with_targets(items, lambda item: letters(item, form))
+
+
+def in_subset(items: Items, subset: Sequence[str], source: str) -> Items:
+    if not subset:
+        return items
+    known = {item.category for item in items() if item.category}
+    if not known:
+        raise InputError(f"{source}: --subset picks categories, and the items have none.")
+    for name in subset:
+        if name not in known:
+            raise InputError(f'{source}: no category "{name}". {suggestion(name, sorted(known))}')
+    return lambda: (item for item in items() if item.category in subset)
+
+
+def is_number(target: str) -> bool:
+    """007 is a code, which 7 would not answer."""
+    return bool(readings(target)) and not _ZERO_PADDED.match(target)
+
+
+def default_scorer(items: Items) -> str:
+    if has_choices(items):
+        return "choice"
+    numbers = all(item.targets and all(map(is_number, item.targets)) for item in items())
+    return "number" if numbers else "exact"

@@ -1,0 +1,70 @@
+"""The keys of a YAML task file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.item import Label
+from evalsure.core.record import Record, describe_invalid
+from evalsure.datasets.documents import Lines
+from evalsure.tasks.own.choices import TargetFormat
+from evalsure.tasks.own.columns import SYNONYMS
+
+Name = Annotated[Label, Field(min_length=1)]
+OneOrMore = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+
+
+class Spec(Record):
+    name: Name | None = None
+    version: Name = "1"
+    data: Name | None = None
+    items: list[Any] | None = None
+    columns: dict[str, Name | tuple[Name, ...] | None] = Field(default_factory=dict)
+    target_format: TargetFormat | None = None
+    prompt: Name | None = None
+    system: Label = ""
+    shots: int = Field(default=0, ge=0)
+    examples: Name | None = None
+    scorer: OneOrMore = ()
+    scorers: OneOrMore = ()
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    stop: OneOrMore = ()
+    max_cluster_size: int | None = Field(default=None, ge=1)
+
+
+def place_of(path: Path, lines: Lines, *keys: str | int) -> str:
+    """The file and line of the deepest of `keys` that the file has."""
+    while keys and keys not in lines:
+        keys = keys[:-1]
+    return f"{path.name}:{lines[keys]}" if keys else path.name
+
+
+def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
+    if not isinstance(document, dict):
+        raise InputError(
+            f'{path.name}: this is not a task. Start with a line such as "data: items.csv".'
+        )
+    try:
+        spec = Spec.model_validate({key: v for key, v in document.items() if v is not None})
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        place = place_of(path, lines, *problem["loc"])
+        raise InputError(f"{place}: {describe_invalid(error, Spec)}") from None
+    for role, name in spec.columns.items():
+        place = place_of(path, lines, "columns", role)
+        if role not in SYNONYMS:
+            raise InputError(f'{place}: unknown role "{role}". {suggestion(role, SYNONYMS)}')
+        if isinstance(name, tuple) and role != "choices":
+            raise InputError(f"{place}: the {role} is one column, not a list. Name one.")
+    given = spec.model_fields_set | {f"columns.{role}" for role in spec.columns}
+    for one, other in ("data", "items"), ("scorer", "scorers"), ("columns.input", "prompt"):
+        if {one, other} <= given:
+            place = place_of(path, lines, other)
+            raise InputError(f'{place}: "{one}" and "{other}" do the same job. Keep one.')
+    return spec
