@@ -1,1 +1,58 @@
-"""Evaluate language models, with bounds that hold."""
+"""Evaluate language models, with bounds that hold.
+
+The names here and in `evalsure.stats` are the public API; every other module is internal.
+They load on first use, so that the command line starts quickly.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from evalsure.core.version import __version__ as __version__
+
+if _TYPE_CHECKING:
+    from evalsure.analysis.estimates import Estimate as Estimate
+    from evalsure.api.reporting import Report as Report
+    from evalsure.api.reporting import report as report
+    from evalsure.api.running import run as run
+    from evalsure.core.calls import Generate as Generate
+    from evalsure.core.calls import Likelihood as Likelihood
+    from evalsure.core.calls import Message as Message
+    from evalsure.core.calls import Reply as Reply
+    from evalsure.core.calls import Sampling as Sampling
+    from evalsure.core.calls import Tool as Tool
+    from evalsure.core.errors import CallFailed as CallFailed
+    from evalsure.core.errors import EvalsureError as EvalsureError
+    from evalsure.core.errors import InputError as InputError
+    from evalsure.core.errors import RunStopped as RunStopped
+    from evalsure.core.item import Item as Item
+    from evalsure.core.task import Task as Task
+    from evalsure.core.trial import Output as Output
+    from evalsure.core.trial import Score as Score
+    from evalsure.core.trial import Trial as Trial
+    from evalsure.scorers import scorer as scorer
+
+_EXPORTS = {
+    "analysis.estimates": ("Estimate",),
+    "api.reporting": ("Report", "report"),
+    "api.running": ("run",),
+    "core.calls": ("Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),
+    "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
+    "core.item": ("Item",),
+    "core.task": ("Task",),
+    "core.trial": ("Output", "Score", "Trial"),
+    "scorers": ("scorer",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name == "stats":
+        return _import_module("evalsure.stats")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evalsure' has no attribute {name!r}")
+    return getattr(_import_module(f"evalsure.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "stats", "__version__"]

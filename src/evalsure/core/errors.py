@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class EvalsureError(Exception):
@@ -14,6 +15,8 @@ class InputError(EvalsureError, ValueError):
 
 class RunStopped(EvalsureError):
     """The run cannot go on (a bad key, no quota, a full disk), but can be resumed."""
+
+    folder: Path | None = None  # holds what was finished, if the run got that far
 
 
 class CallFailed(EvalsureError):

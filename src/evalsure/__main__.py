@@ -1,0 +1,3 @@
+from evalsure.cli import main
+
+main()

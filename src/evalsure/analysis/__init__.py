@@ -1,0 +1,1 @@
+"""Turns trials into estimates and verdicts. The arithmetic itself is in `evalsure.stats`."""

@@ -1,0 +1,140 @@
+"""What happened in an evaluation apart from its scores: failures, tokens, time and cost."""
+
+from array import array
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+
+from evalsure.core.calls import Generate, Sampling
+from evalsure.core.evaluation import Prices, Setup
+from evalsure.core.record import Record
+from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
+
+Outcome = Literal["unscored", "fail", "pass"]
+
+_TRANSCRIPTS_KEPT: dict[Outcome, int] = {"unscored": 50, "fail": 200, "pass": 100}
+_MOST_BUILDS = 10
+
+
+class Counts(Record):
+    """Tokens, latency and cost cover the answered calls; None where no call reported them."""
+
+    trials: int  # all that were planned
+    pending: int
+    failed: dict[str, int]  # by cause
+    ungraded: int  # answered, but with a measure that could not be scored
+    truncated: int
+    unparseable: int
+    calls: int
+    calls_without_usage: int
+    input_tokens: int | None
+    output_tokens: int | None
+    latency_p50: float | None
+    latency_p95: float | None
+    cost: float | None
+
+
+def outcome_of(trial: Trial, measure: Measure) -> Outcome:
+    """Anything short of the best possible score is worth reading as a failure."""
+    score = trial.scores.get(measure.name)
+    if score is None or score.value is None:
+        return "unscored"
+    best = measure.high if measure.higher_is_better else measure.low
+    return "pass" if score.value == best else "fail"
+
+
+class Tally:
+    """Sees each trial once, and keeps a bounded sample of them to read."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._primary = setup.measures[0]
+        self._counts: Counter[str] = Counter()
+        self._failed: Counter[str] = Counter()
+        self._latencies = array("f")
+        self._first_reply: tuple[str, str | None] | None = None
+        self.transcripts: dict[Outcome, list[Trial]] = {kind: [] for kind in _TRANSCRIPTS_KEPT}
+        self.first_failures: dict[str, str] = {}
+        self.first_ungraded = ""
+        self.retryable = 0
+        self.served_by: set[str] = set()
+        self.sampling: Sampling | None = None
+        self.repeats = 0
+        self.varied_repeats = 0
+
+    def add(self, trial: Trial) -> None:
+        self._counts["trials"] += 1
+        self._counts["pending"] += trial.status == "pending"
+        if failure := trial.failure:
+            self._failed[failure.code] += 1
+            self.first_failures.setdefault(failure.code, failure.message)
+            self.retryable += failure.transient
+        ungraded = [score for score in trial.scores.values() if score.value is None]
+        if ungraded:
+            self._counts["ungraded"] += 1
+            self.first_ungraded = self.first_ungraded or ungraded[0].reason
+        primary = trial.scores.get(self._primary.name)
+        self._counts["unparseable"] += bool(primary and primary.unparseable)
+        self._counts["truncated"] += _was_truncated(trial)
+        self._add_calls(trial)
+        self._compare_repeats(trial)
+        outcome = outcome_of(trial, self._primary)
+        kept = self.transcripts[outcome]
+        if trial.status != "pending" and len(kept) < _TRANSCRIPTS_KEPT[outcome]:
+            kept.append(trial)
+
+    def _add_calls(self, trial: Trial) -> None:
+        for call in trial.calls:
+            if not self.sampling and isinstance(call.request, Generate):
+                self.sampling = call.request.sampling.model_copy(update={"seed": None})
+            if not (reply := call.reply):
+                continue
+            self._counts["calls"] += 1
+            if reply.usage:
+                self._counts["metered"] += 1
+                self._counts["input"] += reply.usage.input_tokens
+                self._counts["output"] += reply.usage.output_tokens
+            if reply.latency is not None:
+                self._latencies.append(reply.latency)
+            if reply.served_by and call.role == "target" and len(self.served_by) < _MOST_BUILDS:
+                self.served_by.add(reply.served_by)
+
+    def _compare_repeats(self, trial: Trial) -> None:
+        if not trial.output:
+            return
+        reply = (trial.item.id, trial.output.text)
+        if not trial.repeat or not self._first_reply or self._first_reply[0] != trial.item.id:
+            self._first_reply = reply
+        else:
+            self.repeats += 1
+            self.varied_repeats += reply != self._first_reply
+
+    def counts(self, prices: Prices | None) -> Counts:
+        seen = self._counts
+        metered = seen["metered"] > 0
+        p50, p95 = np.percentile(self._latencies, (50, 95)) if self._latencies else (None, None)
+        cost = None
+        if prices and metered:
+            cost = (seen["input"] * prices.input + seen["output"] * prices.output) / 1e6
+        return Counts(
+            trials=seen["trials"],
+            pending=seen["pending"],
+            failed=dict(self._failed.most_common()),
+            ungraded=seen["ungraded"],
+            truncated=seen["truncated"],
+            unparseable=seen["unparseable"],
+            calls=seen["calls"],
+            calls_without_usage=seen["calls"] - seen["metered"],
+            input_tokens=seen["input"] if metered else None,
+            output_tokens=seen["output"] if metered else None,
+            latency_p50=p50,
+            latency_p95=p95,
+            cost=cost,
+        )
+
+
+def _was_truncated(trial: Trial) -> bool:
+    if trial.failure:
+        return trial.failure.code == "truncated"
+    return trial.output is not None and trial.output.stop_reason == "length"

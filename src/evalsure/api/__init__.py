@@ -1,0 +1,1 @@
+"""The operations behind both the command line and the names that `evalsure` exports."""

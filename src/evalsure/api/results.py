@@ -1,0 +1,68 @@
+"""What an operation returns: figures for a program, and documents for a reader."""
+
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from evalsure.core.errors import InputError
+from evalsure.core.files import write_whole
+from evalsure.render import terminal
+from evalsure.render.blocks import Block
+from evalsure.render.markdown import to_markdown
+from evalsure.render.spreadsheet import to_csv
+
+FORMATS = (".html", ".md", ".json", ".csv")
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"{path}: unknown format. End the name with one of {', '.join(FORMATS)}.")
+
+
+class Result(ABC):
+    _title: str
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+
+    @abstractmethod
+    def _blocks(self) -> Iterator[Block]: ...
+
+    @abstractmethod
+    def _rows(self) -> list[dict[str, Any]]:
+        """For a spreadsheet."""
+
+    def _page_blocks(self) -> Iterator[Block]:
+        return self._blocks()
+
+    def save(self, path: str | Path) -> None:
+        """Write a .html, .md, .json or .csv file, by the name's ending."""
+        path = Path(path)
+        check_format(path)
+        match path.suffix.lower():
+            case ".html":
+                from evalsure.render.html import to_html
+
+                text = to_html(self._title, self._page_blocks())
+            case ".md":
+                text = to_markdown(self._blocks())
+            case ".json":
+                text = json.dumps(self.to_dict(), indent=2) + "\n"
+            case _:
+                text = to_csv(self._rows())
+        write_whole(path, [text])
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        terminal.draw(self._blocks(), Console(file=text, color_system=None, force_jupyter=False))
+        return text.getvalue().lstrip("\n")
+
+    def _repr_markdown_(self) -> str:
+        """How a notebook shows it."""
+        return to_markdown(self._blocks())

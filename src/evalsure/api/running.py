@@ -1,0 +1,126 @@
+"""Running tasks on a model, and reporting on the result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalsure.analysis.findings import analyse
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.api.options import Options
+from evalsure.api.reporting import Report
+from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.evaluation import Notice
+from evalsure.core.model import Model, ModelOptions
+from evalsure.core.task import ScorerLike, Task
+from evalsure.core.wording import counted
+from evalsure.models import create_model
+from evalsure.render.progress import progress_bars
+from evalsure.runner.blocking import run_blocking
+from evalsure.runner.folder import REPORT_NAME
+from evalsure.runner.session import Session
+from evalsure.runner.settings import RunSettings
+from evalsure.store.reader import read_run
+from evalsure.tasks.catalogue import find_task
+from evalsure.tasks.options import TaskOptions
+
+TaskLike = str | Path | Task
+ModelLike = str | Path | Callable[..., Any] | Model
+Scorers = ScorerLike | Sequence[ScorerLike] | None
+
+
+def run(
+    task: TaskLike | Sequence[TaskLike],
+    model: ModelLike,
+    *,
+    scorer: Scorers = None,
+    progress: bool = True,
+    **options: Any,
+) -> Report:
+    """Run or resume one task or several, and write the run's report.
+
+    `options` are the flags of `evalsure run`, with underscores: `limit=100`, `base_url=...`.
+    Raises `InputError` for bad input, and `RunStopped` if the run ends early but can resume.
+    """
+    report, stop = run_until_stopped(task, model, scorer, options, progress=progress)
+    if stop:
+        raise stop
+    return report
+
+
+def run_until_stopped(
+    task: TaskLike | Sequence[TaskLike],
+    model: ModelLike,
+    scorer: Scorers,
+    options: Mapping[str, Any],
+    *,
+    progress: bool,
+    command: str | None = None,
+) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
+    """The report of what was done, and what stopped the run early, if anything did."""
+    given = Options("run", options, RunSettings, TaskOptions, ModelOptions, AnalysisOptions)
+    settings, analysis = given.pick(RunSettings), given.pick(AnalysisOptions)
+    tasks = _load_tasks(_listed(task), given.pick(TaskOptions), _listed(scorer))
+    system = create_model(
+        str(model) if isinstance(model, Path) else model, given.pick(ModelOptions)
+    )
+
+    stop: RunStopped | KeyboardInterrupt | None = None
+    with progress_bars(shown=progress) as bars:
+        session = Session(tasks, system, settings, bars, command)
+        try:
+            run_blocking(session.run())
+        except (RunStopped, KeyboardInterrupt) as error:
+            if session.folder is None:
+                raise
+            stop = error
+    assert session.folder is not None
+    return _report(session, session.folder, analysis, stop), stop
+
+
+def _report(
+    session: Session, folder: Path, analysis: AnalysisOptions, stop: BaseException | None
+) -> Report:
+    """The folder's page covers all that it holds; the result, only the tasks just run."""
+    stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
+    ran = [analyse(stored.pop((session.model.name, task.name)), analysis) for task in session.tasks]
+    others = [analyse(each, analysis) for each in stored.values()]
+    notices = list(session.notices)
+    try:
+        Report(folder, [*ran, *others], notices).save(folder / REPORT_NAME)
+    except InputError as error:  # the results are stored, and must still be shown
+        notices.append(Notice(code="no_report_file", message=str(error)))
+    if stop:
+        cause = str(stop) or "Interrupted."
+        message = f"{cause} Finished calls are kept in {folder}; the same command resumes."
+        notices.append(Notice(code="stopped", message=message))
+        if isinstance(stop, RunStopped):
+            stop.args, stop.folder = (message,), folder
+    elif retryable := sum(found.retryable for found in ran):
+        failed = counted(retryable, "failed trial")
+        message = f"To retry only the {failed}, run again with --out {folder}."
+        notices.append(Notice(code="retry_failed", message=message))
+    return Report(folder, ran, notices)
+
+
+def _load_tasks(sources: list[TaskLike], options: TaskOptions, scorers: list[Any]) -> list[Task]:
+    if not sources:
+        raise InputError("Name at least one task.")
+    if len(sources) > 1 and options.data:
+        raise InputError("--data serves one task. Run the tasks one by one, with the same --out.")
+    tasks = [find_task(source, options) for source in sources]
+    names = [task.name for task in tasks]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f'Two of the tasks are named "{twice}". Rename one, or run them apart.')
+    return [_with_scorers(task, scorers) for task in tasks] if scorers else tasks
+
+
+def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
+    fallback = task.fallback and _with_scorers(task.fallback, scorers)
+    return replace(task, scorers=scorers, fallback=fallback)
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,31 @@
+"""Picking trials out of a source, to read or to export."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from evalsure.analysis.tally import Outcome, outcome_of
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.trial import Trial
+
+
+def select_trials(
+    evaluations: Sequence[Evaluation], item: str | None = None, outcomes: Sequence[Outcome] = ()
+) -> Iterator[tuple[Setup, Trial]]:
+    first, found = None, item is None
+    for evaluation in evaluations:
+        primary = evaluation.setup.measures[0]
+        for trial in evaluation.trials():
+            first = first or trial.item.id
+            if item in (None, trial.item.id):
+                found = True
+                if not outcomes or outcome_of(trial, primary) in outcomes:
+                    yield evaluation.setup, trial
+    if not found:
+        raise InputError(f'There is no item "{item}". The ids look like "{first}".')
+
+
+def exported(setup: Setup, trial: Trial) -> dict[str, Any]:
+    record = trial.model_dump(mode="json")
+    record["item"]["hash"] = trial.item.content_hash
+    return {"system": setup.system, "task": setup.task, **record}

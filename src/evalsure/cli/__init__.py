@@ -1,0 +1,33 @@
+"""The command line. Commands import their work when they run, so that help is instant."""
+
+import io
+import signal
+import sys
+
+import click
+
+from evalsure.cli.reading import export, report, show
+from evalsure.cli.run import run
+from evalsure.core.version import __version__
+
+
+@click.group(
+    commands=[run, report, show, export],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done, 2 bad input or usage, 4 run incomplete.",
+)
+@click.version_option(__version__, prog_name="evalsure")
+def evalsure() -> None:
+    """Evaluate language models, with bounds that hold."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # An ASCII locale is an accident of the environment, not a wish to lose text.
+            ascii_only = stream.encoding.lower() in ("ascii", "ansi_x3.4-1968", "us-ascii")
+            stream.reconfigure(encoding="utf-8" if ascii_only else None, errors="backslashreplace")
+    # A scheduler's request to end gets the same tidy stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    evalsure(prog_name="evalsure")

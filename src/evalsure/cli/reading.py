@@ -1,0 +1,114 @@
+"""`evalsure report`, `show` and `export`."""
+
+import json
+import sys
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalsure.cli.command import (
+    PATH,
+    Command,
+    Exit,
+    analysis_flags,
+    given,
+    json_flag,
+    print_blocks,
+    print_json,
+    print_result,
+)
+from evalsure.render.visible import visible
+
+if TYPE_CHECKING:
+    from evalsure.analysis.tally import Outcome
+
+_TRIALS_SHOWN = 20
+_LONGEST_TEXT = 1500
+
+
+@click.command(cls=Command)
+@click.argument("source", type=PATH)
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="Write .html, .md, .json or .csv.")
+@analysis_flags
+@json_flag
+def report(source: Path, output: Path | None, as_json: bool, **options: Any) -> Exit:
+    """Estimate every measure, with its interval."""
+    from evalsure.api import reporting, results
+
+    if output:
+        results.check_format(output)
+    result = reporting.report(source, **given(options))
+    print_result(result, as_json=as_json)
+    if output:
+        result.save(output)
+        click.echo(f"\nReport: {visible(str(output))}", err=as_json)
+    return Exit.DONE if result.complete else Exit.INCOMPLETE
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="RUN", type=PATH)
+@click.argument("item", required=False)
+@click.option("--failures", is_flag=True, help="Only trials short of the best score.")
+@click.option("--unscored", is_flag=True, help="Only trials with no score.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help=f"The most trials to print.  [{_TRIALS_SHOWN}; all with --json]",
+)
+@json_flag
+def show(
+    source: Path, item: str | None, failures: bool, unscored: bool, limit: int | None, as_json: bool
+) -> None:
+    """Read transcripts, and why each was scored so.
+
+    Long texts are shortened, unless ITEM names one item by its id.
+    """
+    from evalsure.api.sources import open_source
+    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.render.blocks import Heading, Paragraph, Transcripts
+    from evalsure.render.transcripts import transcript_of
+
+    wanted: dict[Outcome, bool] = {"fail": failures, "unscored": unscored}
+    trials = select_trials(open_source(source), item, [kind for kind in wanted if wanted[kind]])
+    shown = list(islice(trials, limit or (None if as_json else _TRIALS_SHOWN)))
+    total = len(shown) + sum(1 for _ in trials)
+    if as_json:
+        print_json({"trials": [exported(*each) for each in shown], "total": total})
+        return
+    most = None if item else _LONGEST_TEXT
+    for setup, group in groupby(shown, key=lambda each: each[0]):
+        transcripts = [transcript_of(trial, setup.measures[0], most) for _, trial in group]
+        print_blocks([Heading(f"{setup.system} on {setup.task}"), Transcripts(transcripts)])
+    if not total:
+        print_blocks([Paragraph("No trial matches.")])
+    elif total > len(shown):
+        more = f"\nShowing {len(shown):,} of {total:,} trials. Raise --limit for more."
+        print_blocks([Paragraph(more, "note")])
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="RUN", type=PATH)
+@click.option("-o", "--output", metavar="FILE", type=PATH, help="Write here, not to the terminal.")
+@json_flag
+def export(source: Path, output: Path | None, as_json: bool) -> None:
+    """Write every trial as JSON Lines."""
+    from evalsure.api.sources import open_source
+    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.core.errors import InputError
+    from evalsure.core.files import write_whole
+    from evalsure.store.database import FILE_NAME
+
+    if output and output.name.startswith(FILE_NAME):
+        raise InputError(f"{output} would overwrite a run. Choose a name such as trials.jsonl.")
+    records = (exported(*each) for each in select_trials(open_source(source)))
+    lines = (json.dumps(record) + "\n" for record in records)
+    if output:
+        write_whole(output, lines)
+    if as_json:
+        print_json({"output": str(output)} if output else {"trials": list(records)})
+    elif not output:
+        sys.stdout.writelines(lines)
+        sys.stdout.flush()

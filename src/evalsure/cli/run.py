@@ -1,0 +1,106 @@
+"""`evalsure run`."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from evalsure.cli.command import (
+    PATH,
+    Command,
+    Exit,
+    analysis_flags,
+    flags,
+    given,
+    json_flag,
+    print_result,
+)
+from evalsure.core.secrets import without_secrets
+from evalsure.render.visible import visible
+
+_COUNT = click.IntRange(min=1)
+_AMOUNT = click.FloatRange(min=0)
+
+task_flags = flags(
+    click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
+    click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
+    click.option("--limit", metavar="N", type=_COUNT, help="Run only the first N items."),
+    click.option("--shuffle", is_flag=True, help="Take the items in an order drawn from the seed."),
+    click.option("--shots", metavar="N", type=click.IntRange(min=0), help="Solved examples shown."),
+    click.option("--samples", metavar="N", type=_COUNT, help="Trials of each item.  [1]"),
+    click.option("--pass-at", metavar="K", type=_COUNT, multiple=True, help="A k for pass@k."),
+    click.option(
+        "--scorer",
+        metavar="NAME",
+        multiple=True,
+        help="exact, includes, number, choice, regex, f1, refusal, code or py:FILE:FUNCTION.",
+    ),
+    click.option(
+        "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."
+    ),
+)
+sampling_flags = flags(
+    click.option("--seed", metavar="N", type=int, help="Seeds sampling and generated items.  [0]"),
+    click.option("--temperature", metavar="T", type=_AMOUNT, help="Greedy unless given."),
+    click.option("--top-p", metavar="P", type=float, help="Nucleus sampling."),
+    click.option("--max-tokens", metavar="N", type=_COUNT, help="The longest reply."),
+    click.option("--stop", metavar="TEXT", multiple=True, help="End a reply at this text."),
+)
+model_flags = flags(
+    click.option("--model-version", metavar="TEXT", help="Your label for the model's version."),
+    click.option(
+        "--chat/--no-chat", default=None, help="Use only the chat interface, or only plain text."
+    ),
+    click.option("--base-url", metavar="URL", help="The server's address, such as http://HOST/v1."),
+    click.option("--concurrency", metavar="N", type=_COUNT, help="Calls in flight at once."),
+    click.option("--timeout", metavar="SECONDS", type=float, help="The longest wait for a call."),
+    click.option("--retries", metavar="N", type=int, help="Further tries of a failed call."),
+    click.option("--price-input", metavar="X", type=_AMOUNT, help="Price of 1M input tokens."),
+    click.option("--price-output", metavar="X", type=_AMOUNT, help="Price of 1M output tokens."),
+    click.option(
+        "--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For a local model."
+    ),
+    click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps.  [the best found]"),
+    click.option("--revision", metavar="REV", help="A Hub model's branch, tag or commit."),
+    click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
+)
+output_flags = flags(
+    click.option("--out", metavar="DIR", type=PATH, help="The run's folder.  [under runs/]"),
+    click.option("--fresh", is_flag=True, help="Reuse no stored reply."),
+    json_flag,
+)
+
+
+@click.command(cls=Command)
+@click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
+@click.option(
+    "--model",
+    metavar="MODEL",
+    required=True,
+    help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
+)
+@flags(task_flags, sampling_flags, model_flags, analysis_flags, output_flags)
+def run(
+    tasks: tuple[str, ...], model: str, scorer: tuple[str, ...], as_json: bool, **options: Any
+) -> Exit:
+    """Run tasks on a model, or resume them.
+
+    TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
+    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval.
+    """
+    from evalsure.api.running import run_until_stopped
+    from evalsure.runner.folder import REPORT_NAME
+
+    command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
+    with redirect_stdout(sys.stderr):  # the user's own code may print
+        report, stop = run_until_stopped(
+            tasks, model, scorer, given(options), progress=True, command=command
+        )
+    print_result(report, as_json=as_json)
+    if stop and as_json:
+        click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)
+    if (page := report.source / REPORT_NAME).exists():
+        click.echo(f"\nReport: {visible(str(page))}", err=as_json)
+    return Exit.DONE if report.complete and not stop else Exit.INCOMPLETE

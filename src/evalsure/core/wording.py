@@ -1,0 +1,30 @@
+"""Numbers in sentences. Bounds are rounded outward, and nothing reads as 0% or 100% by rounding."""
+
+import math
+from collections.abc import Callable
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def percent(rate: float, rounding: Callable[[float], int] = round) -> str:
+    """One decimal, or as many as give two digits of the distance to 0 or 100.
+
+    Zero is "0", never "0%": in a report that would read as a finding.
+    """
+    if rate in (0, 1):
+        return "100%" if rate else "0"
+    distance = 100 * min(abs(rate), abs(1 - rate))
+    decimals = min(10, max(1, 1 - math.floor(math.log10(distance))))
+    return f"{rounded(100 * rate, decimals, rounding)}%"
+
+
+def rounded(value: float, decimals: int, rounding: Callable[[float], int] = round) -> str:
+    # The inner rounding keeps 0.6 * 100 = 60.00000000000001 from going up to 60.1.
+    return f"{rounding(round(value * 10**decimals, 9)) / 10**decimals:.{decimals}f}"
+
+
+def exact_percent(rate: float) -> str:
+    """For a rate that the user chose, such as a confidence level."""
+    return f"{100 * rate:.10f}".rstrip("0").rstrip(".") + "%"

@@ -1,0 +1,71 @@
+"""The parts of a document. All text in them is plain, and each renderer escapes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Tone = Literal["plain", "note", "warning", "good", "bad"]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: Literal[1, 2] = 1
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Span:
+    """An interval to plot beside a row, as fractions of the axis."""
+
+    value: float | None
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1  # the leading ones; the rest hold figures
+    spans: Sequence[Span] = ()  # one for each row, or none
+    axis: tuple[str, str] = ("", "")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled texts, whose line breaks are kept."""
+
+    pairs: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Details:
+    """For look-up: folded in a page, and left out of the terminal."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    title: str
+    verdict: str
+    tone: Tone
+    preview: str
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    """Searchable in a page, and left out of Markdown."""
+
+    transcripts: Sequence[Transcript]
+
+
+Block = Heading | Paragraph | Table | Facts | Details | Transcripts

@@ -1,0 +1,37 @@
+"""Blocks as one self-contained page, which makes no request and runs only its own script."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from evalsure.core.version import __version__
+from evalsure.render.blocks import Block
+from evalsure.render.visible import visible
+
+
+def to_html(title: str, blocks: Iterable[Block]) -> str:
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    script = _asset("page.js")
+    return environment.from_string(_asset("page.html")).render(
+        title=title,
+        blocks=blocks,
+        version=__version__,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return files("evalsure.render").joinpath("templates", name).read_text(encoding="utf-8")

@@ -1,0 +1,48 @@
+"""Blocks as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import assert_never
+
+from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
+from evalsure.render.visible import visible
+
+# An underscore inside a word is inert. "://" and "www." would become links.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\n": " "})
+
+
+def to_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(_parts(blocks)) + "\n"
+
+
+def _parts(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in blocks:
+        match block:
+            case Heading():
+                yield f"{'#' * (block.level + 1)} {_escaped(block.text)}"
+            case Paragraph():
+                mark = "> **Warning:** " if block.tone == "warning" else ""
+                yield mark + _escaped(block.text)
+            case Table():
+                yield _table(block)
+            case Facts():
+                yield "\n".join(f"- **{_escaped(k)}:** {_escaped(v)}" for k, v in block.pairs)
+            case Details():
+                yield f"<details><summary>{visible(block.title).translate(_ENTITIES)}</summary>"
+                yield from _parts(block.blocks)
+                yield "</details>"
+            case Transcripts():
+                pass
+            case _:
+                assert_never(block)
+
+
+def _table(table: Table) -> str:
+    rule = [":--" if i < table.text_columns else "--:" for i in range(len(table.columns))]
+    header, *rows = ([*map(_escaped, row)] for row in (table.columns, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", visible(text)).translate(_ENTITIES)

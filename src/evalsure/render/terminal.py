@@ -1,0 +1,80 @@
+"""Blocks in a terminal. Text is passed as `Text`, so that it is never read as markup."""
+
+from collections.abc import Iterable
+from typing import assert_never
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.segment import Segments
+from rich.table import Table as Grid
+from rich.text import Text
+
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Paragraph,
+    Table,
+    Tone,
+    Transcripts,
+)
+from evalsure.render.visible import visible
+
+_WIDEST_CELL = 48
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "note": "dim",
+    "warning": "yellow",
+    "good": "green",
+    "bad": "red",
+}
+
+
+def draw(blocks: Iterable[Block], console: Console) -> None:
+    for block in blocks:
+        match block:
+            case Heading():
+                console.print()
+                console.print(_text(block.text, "bold"), soft_wrap=True)
+            case Paragraph():
+                mark = "! " if block.tone == "warning" else ""
+                console.print(_text(mark + block.text, _STYLES[block.tone]), soft_wrap=True)
+            case Table():
+                _table(block, console)
+            case Facts():
+                _facts(block, console)
+            case Transcripts():
+                for transcript in block.transcripts:
+                    verdict = _text(transcript.verdict, _STYLES[transcript.tone])
+                    console.print()
+                    console.print(_text(f"{transcript.title}: ", "bold") + verdict, soft_wrap=True)
+                    _facts(transcript.facts, console)
+            case Details():
+                pass
+            case _:
+                assert_never(block)
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(visible(text), style=style)
+
+
+def _table(table: Table, console: Console) -> None:
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, header_style="")
+    for index, column in enumerate(table.columns):
+        justify: JustifyMethod = "left" if index < table.text_columns else "right"
+        grid.add_column(_text(column), justify=justify, overflow="fold", max_width=_WIDEST_CELL)
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    # At its natural width: a narrow terminal may wrap a row, but must never cut a figure short.
+    options = console.options.update_width(10_000)
+    console.print(Segments(console.render(grid, options)), crop=False)
+
+
+def _facts(facts: Facts, console: Console) -> None:
+    width = max((len(label) for label, _ in facts.pairs), default=0)
+    for label, value in facts.pairs:
+        body = value.replace("\n", "\n" + " " * (width + 4))
+        line = Text.assemble(_text(f"  {label:<{width}}  ", "dim"), _text(body))
+        console.print(line, soft_wrap=True)

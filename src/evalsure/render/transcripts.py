@@ -1,0 +1,90 @@
+"""A trial as a reader needs it: what was asked, what came back, and why it scored so."""
+
+from collections.abc import Iterator
+
+from evalsure.analysis.tally import Outcome, outcome_of
+from evalsure.core.calls import Likelihood, Prompt, Reply, as_text
+from evalsure.core.item import LETTERS, Item
+from evalsure.core.task import Measure
+from evalsure.core.trial import Call, Score, Trial
+from evalsure.render.blocks import Facts, Tone, Transcript
+from evalsure.render.visible import shortened
+
+Pairs = Iterator[tuple[str, str]]
+
+_TONES: dict[Outcome, Tone] = {"pass": "good", "fail": "bad", "unscored": "warning"}
+
+
+def transcript_of(trial: Trial, primary: Measure, most: int | None) -> Transcript:
+    """`most` limits each text to that many characters."""
+    item = trial.item
+    outcome = outcome_of(trial, primary)
+    value = trial.scores[primary.name].value if outcome == "fail" else None
+    partial_credit = value is not None and value not in (primary.low, primary.high)
+    labels = (item.variant, item.category, f"sample {trial.repeat + 1}" if trial.repeat else None)
+    return Transcript(
+        title=" · ".join(filter(None, (f"item {item.id}", *labels))),
+        verdict=f"{value:.3g}" if partial_credit else outcome,
+        tone=_TONES[outcome],
+        preview=" ".join(as_text(item.input)[:400].split())[:160],
+        facts=Facts([(k, shortened(v, most) if most else v) for k, v in _facts(trial)]),
+    )
+
+
+def _facts(trial: Trial) -> Pairs:
+    for call in trial.calls:
+        prefix = "" if call.role == "target" else f"{call.role} "
+        yield from ((prefix + label, text) for label, text in _call(call))
+    if not trial.calls:
+        if trial.item.input:
+            yield from _prompt(trial.item.input)
+        if trial.output:
+            yield "reply", trial.output.text
+    if trial.item.targets:
+        yield "target", " | ".join(_spelt_out(target, trial.item) for target in trial.item.targets)
+    if trial.failure:
+        yield "no answer", f"{trial.failure.code}: {trial.failure.message}"
+    if trial.status == "pending":
+        yield "no answer", "This trial has not run yet."
+    for name, score in trial.scores.items():
+        yield name, _score(score)
+
+
+def _call(call: Call) -> Pairs:
+    yield from _prompt(call.request.prompt)
+    if not (reply := call.reply):
+        return
+    if isinstance(call.request, Likelihood):
+        scored = zip(reply.logprobs, call.request.continuations, strict=False)
+        yield "log-probs", "\n".join(f"{value:9.3f} {text}" for value, text in scored)
+    else:
+        yield from _reply(reply)
+
+
+def _prompt(prompt: Prompt) -> Pairs:
+    if isinstance(prompt, str):
+        yield "prompt", prompt
+        return
+    for message in prompt:
+        calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
+        yield message.role, "\n".join(filter(None, (message.content, *calls)))
+
+
+def _reply(reply: Reply) -> Pairs:
+    if reply.reasoning:
+        yield "reasoning", reply.reasoning
+    yield "reply", reply.text
+    for call in reply.tool_calls:
+        yield "tool call", f"{call.name}({call.arguments})"
+    if reply.stop_reason == "length":
+        yield "stopped", "Cut off by the token limit."
+
+
+def _spelt_out(target: str, item: Item) -> str:
+    choices = dict(zip(LETTERS, item.choices, strict=False))
+    return f"{target}. {choices[target]}" if target in choices else target
+
+
+def _score(score: Score) -> str:
+    value = "Unscored" if score.value is None else f"{score.value:.4g}"
+    return f"{value}. {score.reason}" if score.reason else value

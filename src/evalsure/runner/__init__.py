@@ -1,0 +1,1 @@
+"""Plays a task's items against a model, journalling every call."""

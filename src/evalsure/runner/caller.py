@@ -1,0 +1,69 @@
+"""A model as one trial sees it: seeded, journalled and recorded."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from evalsure.core.calls import Generate, Message, Reply, Request
+from evalsure.core.hashing import digest, seed_from
+from evalsure.core.model import Model
+from evalsure.core.secrets import without_keys
+from evalsure.core.trial import Call
+from evalsure.store.writer import RunWriter
+
+
+@dataclass
+class Role:
+    """An opened model in its part, such as "target"."""
+
+    name: str
+    model: Model
+    fingerprint_hash: str
+    sampling: Mapping[str, object]  # overrides what the task asks for
+    reused: int = 0  # replies that came from the journal
+
+
+@dataclass
+class JournalledCaller:
+    role: Role
+    trial: str  # the trial's identity
+    journal: RunWriter
+    transcript: list[Call]  # shared by the trial's roles
+    _asked: Counter[str] = field(default_factory=Counter)
+
+    async def __call__(self, request: Request) -> Reply:
+        if isinstance(request, Generate) and self.role.sampling:
+            request = _with_sampling(request, self.role.sampling)
+        asked = digest(request)
+        self._asked[asked] += 1
+        occasion = (self.trial, self.role.name, asked, self._asked[asked])
+        if isinstance(request, Generate):
+            sampling = request.sampling
+            if sampling.temperature and sampling.seed is None:
+                request = _with_sampling(request, {"seed": seed_from(*occasion)})
+
+        # Entered before it is made, so that a failed call shows and concurrent ones keep order.
+        place = len(self.transcript)
+        self.transcript.append(Call(role=self.role.name, request=request))
+        reply = await self._reply(request, digest(self.role.fingerprint_hash, *occasion))
+        self.transcript[place] = Call(role=self.role.name, request=request, reply=reply)
+        return reply
+
+    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
+
+    async def _reply(self, request: Request, key: str) -> Reply:
+        if stored := self.journal.recall(key):
+            self.role.reused += 1
+            return Reply.model_validate_json(stored)
+        reply = await self.role.model(request)
+        reply = reply.model_copy(
+            update={"text": without_keys(reply.text), "reasoning": without_keys(reply.reasoning)}
+        )
+        self.journal.remember(key, reply.model_dump_json(exclude_defaults=True))
+        return reply
+
+
+def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:
+    return request.model_copy(update={"sampling": request.sampling.model_copy(update=changes)})

@@ -1,0 +1,56 @@
+"""Which folder a run goes to, and so whether it resumes."""
+
+import re
+from collections.abc import Sequence
+from itertools import count, takewhile
+from pathlib import Path
+
+from evalsure.core.errors import InputError
+from evalsure.core.model import Model
+from evalsure.core.task import Task
+from evalsure.runner.settings import RunSettings
+from evalsure.store.database import is_run
+from evalsure.store.reader import StoredEvaluation, read_run
+
+REPORT_NAME = "report.html"
+_RUNS = Path("runs")
+
+
+def choose_folder(
+    tasks: Sequence[Task], recipes: Sequence[str], model: Model, settings: RunSettings
+) -> Path:
+    """`--out`, or else the latest run with these recipes if it may be reused, or a new folder."""
+    if out := settings.out:
+        if (out / REPORT_NAME).exists() and not is_run(out):
+            raise InputError(
+                f"{out} is not a run, and its {REPORT_NAME} would be overwritten. "
+                "Use another --out."
+            )
+        return out
+
+    name = _name(tasks, model.name)
+    numbered = (_RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    existing = list(takewhile(Path.exists, numbered))
+    for folder in () if settings.fresh else reversed(existing):
+        stored = _readable(folder)
+        if stored and {each.recipe for each in stored} == set(recipes):
+            if model.changes_unseen and all(each.finished for each in stored):
+                break
+            return folder
+    return _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
+
+
+def _readable(folder: Path) -> list[StoredEvaluation]:
+    try:
+        return read_run(folder) if is_run(folder) else []
+    except InputError:  # damaged, or from a newer release: leave it alone
+        return []
+
+
+def _name(tasks: Sequence[Task], model: str) -> str:
+    system = re.split(r"[/\\]", model.rstrip("/\\"))[-1].removeprefix("py:").replace(".py:", "-")
+    return f"{_slug('+'.join(task.name for task in tasks))}_{_slug(system)}"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", text).encode()[:80].decode(errors="ignore").strip("-.")

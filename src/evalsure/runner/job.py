@@ -1,0 +1,113 @@
+"""Getting a task ready for a model. Everything that can be refused is, before the first trial."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from evalsure.core.errors import EvalsureError, InputError
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.model import Capability, Fingerprint, Model
+from evalsure.core.task import Play, Scorer, Task
+from evalsure.core.usercode import describe_exception
+from evalsure.core.version import __version__
+from evalsure.runner.settings import RunSettings
+from evalsure.scorers import resolve_scorers
+from evalsure.store.plan import Plan
+
+_REMEDIES: dict[Capability, str] = {
+    "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",
+    "text": "plain-text completion. Use a local model without --chat, or a server with --no-chat",
+    "likelihood": "log-likelihoods. Use a local model without --chat, or a vLLM server",
+    "tools": "tool calls. Use a model that supports them",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    setup: Setup
+    recipe: str
+    play: Play
+    scorers: tuple[Scorer, ...]
+    plan: Plan
+
+
+def recipe_of(task: Task, model: Fingerprint, settings: RunSettings) -> str:
+    """A hash of what shapes the replies: the items, their number and the scorers do not."""
+    return digest(model, task.name, task.version, task.details, settings.sampling, settings.seed)
+
+
+async def fit_to_model(task: Task, model: Model, known: dict[Capability, bool]) -> Task:
+    """The task, or its first fallback, that the model can run. Adds what it asks to `known`."""
+    missing: list[Capability] = []
+    form: Task | None = task
+    while form:
+        for need in form.needs:
+            if need not in known:
+                known[need] = await model.supports(need)
+        lacks = [need for need in form.needs if not known[need]]
+        if not lacks:
+            return form
+        missing += lacks
+        form = form.fallback
+    raise InputError(f"{model.name} cannot run {task.name}, which needs {_REMEDIES[missing[0]]}.")
+
+
+def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, recipe: str) -> Job:
+    assert task.play is not None, "loading a task gives it a play"
+    scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
+    shuffle_seed = settings.seed if settings.shuffle else None
+    plan = Plan(_checked_items(task, scorers), settings.limit, shuffle_seed)
+    if not plan.size:
+        raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
+
+    warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
+    if plan.size < plan.available and not settings.shuffle:
+        message = (
+            f"Only the first {plan.size:,} items ran, and they may be unlike the rest. "
+            "Add --shuffle for a random sample."
+        )
+        warnings.append(Notice(code="first_items_only", message=message))
+    recorded = {"samples", "seed", "limit", "shuffle", *settings.sampling}
+    setup = Setup(
+        system=system,
+        task=task.name,
+        measures=tuple(scorer.measure for scorer in scorers),
+        protocol=task.protocol,
+        published=task.published,
+        max_cluster_size=task.max_cluster_size,
+        pass_at=settings.pass_at,
+        prices=settings.prices,
+        warnings=tuple(warnings),
+        fingerprint={
+            "model": model,
+            "task": {
+                **task.details,
+                "name": task.name,
+                "version": task.version,
+                "protocol": task.protocol,
+                "scorers": [scorer.name for scorer in scorers],
+                "items": plan.size,
+                "items_hash": plan.items_hash(),
+            },
+            "settings": settings.model_dump(mode="json", include=recorded),
+            "software": {"evalsure": __version__, "python": platform.python_version()},
+        },
+    )
+    return Job(setup, recipe, task.play, scorers, plan)
+
+
+def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:
+    checks = [scorer.check for scorer in scorers if scorer.check]
+    try:
+        for item in task.iter_items():
+            for check in checks:
+                check(item)
+            yield item
+    except EvalsureError:
+        raise
+    except Exception as error:  # a Python task makes its items with the user's code
+        raise InputError(
+            f"The items of {task.name} could not be read: {describe_exception(error)}"
+        ) from error

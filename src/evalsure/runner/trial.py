@@ -1,0 +1,86 @@
+"""Playing and scoring one trial. Whatever goes wrong in it is recorded, and scores nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from evalsure.core.calls import Reply
+from evalsure.core.errors import CallFailed, EvalsureError
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.secrets import without_secrets
+from evalsure.core.task import Play, Scorer
+from evalsure.core.trial import Call, Failure, Output, Score, Trial
+from evalsure.core.usercode import describe_exception
+from evalsure.runner.caller import JournalledCaller, Role
+from evalsure.store.writer import RunWriter
+
+
+@dataclass(frozen=True)
+class Player:
+    play: Play
+    scorers: Sequence[Scorer]
+    roles: Sequence[Role]
+    journal: RunWriter
+
+    async def trial(self, item: Item, repeat: int, identity: str) -> Trial:
+        calls: list[Call] = []
+        models = {
+            role.name: JournalledCaller(role, identity, self.journal, calls) for role in self.roles
+        }
+        try:
+            output = _as_output(await self.play(item, models, Random(identity)))
+        except (Exception, SystemExit) as error:
+            failure = _failure(error, "play_error")
+            return Trial(
+                item=item, repeat=repeat, status="failed", calls=tuple(calls), failure=failure
+            )
+        scores = {
+            scorer.measure.name: await self._score(scorer, item, output, models)
+            for scorer in self.scorers
+        }
+        return Trial(item=item, repeat=repeat, calls=tuple(calls), output=output, scores=scores)
+
+    async def _score(self, scorer: Scorer, item: Item, output: Output, models: Models) -> Score:
+        key = scorer.cache_key and digest(
+            "score", scorer.cache_key, item.content_hash, item.metadata, output
+        )
+        if key and (stored := self.journal.recall(key)):
+            return Score.model_validate_json(stored)
+        try:
+            score = await scorer.score(item, output, models)
+        except (Exception, SystemExit) as error:
+            cause = _failure(error, "scorer_error").message
+            return Score(value=None, reason=f"The scorer {scorer.name} failed: {cause}")
+        if score.value is None:
+            return score
+        low, high = scorer.measure.low, scorer.measure.high
+        if not low <= score.value <= high:  # also true of NaN
+            reason = f"The scorer {scorer.name} gave {score.value}, outside {low:g} to {high:g}."
+            return Score(value=None, reason=reason)
+        if key:
+            self.journal.remember(key, score.model_dump_json())
+        return score
+
+
+def _as_output(result: object) -> Output:
+    if isinstance(result, Output):
+        return result
+    if isinstance(result, Reply):
+        return Output.of(result)
+    if isinstance(result, str):
+        return Output(text=result)
+    raise TypeError(f"play must return an Output, a Reply or text, not {type(result).__name__}")
+
+
+def _failure(error: BaseException, code: str) -> Failure:
+    """Describe an error that ends one trial, or raise again one that ends the run."""
+    if isinstance(error, BaseExceptionGroup):  # a play that makes calls in a TaskGroup
+        return [_failure(each, code) for each in error.exceptions][0]  # noqa: RUF015
+    if isinstance(error, CallFailed):
+        message = without_secrets(str(error))
+        return Failure(code=error.code, message=message, transient=error.transient)
+    if isinstance(error, EvalsureError):
+        raise error
+    return Failure(code=code, message=describe_exception(error), transient=False)

@@ -1,0 +1,1 @@
+"""A run on disk: a folder with one SQLite file, written by one process."""

@@ -1,0 +1,135 @@
+"""The file of a run: its schema, its format number, and opening it safely."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evalsure.core.errors import InputError, RunStopped
+
+FILE_NAME = "run.sqlite"
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"evsr")
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE evaluations (
+    id INTEGER PRIMARY KEY,
+    system TEXT NOT NULL,
+    task TEXT NOT NULL,
+    recipe TEXT NOT NULL,       -- hash of everything that shapes the replies
+    samples INTEGER NOT NULL,
+    finished INTEGER NOT NULL,
+    setup TEXT NOT NULL,        -- Setup, as JSON
+    observed TEXT NOT NULL,     -- what was learnt of the model by running it, as JSON
+    UNIQUE (system, task)
+);
+CREATE TABLE items (
+    evaluation INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    identity TEXT NOT NULL,     -- the prompt's hash, and its number among identical prompts
+    key TEXT NOT NULL,          -- the identity, and a hash of the rest of the item
+    item TEXT NOT NULL,         -- Item, as JSON
+    PRIMARY KEY (evaluation, position)
+);
+CREATE TABLE trials (
+    evaluation INTEGER NOT NULL,
+    item TEXT NOT NULL,         -- items.key
+    repeat INTEGER NOT NULL,
+    trial TEXT NOT NULL,        -- Trial without its item, as JSON
+    PRIMARY KEY (evaluation, item, repeat)
+);
+CREATE TABLE journal (
+    key TEXT PRIMARY KEY,       -- hash of what was asked
+    value TEXT NOT NULL         -- a Reply, a slow Score or a probed capability, as JSON
+);
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
+
+
+def open_for_reading(folder: Path) -> sqlite3.Connection | None:
+    """None if the run was cut off before it had stored anything."""
+    address = (folder / FILE_NAME).resolve().as_uri()
+    with explained(folder):
+        try:
+            return _checked(sqlite3.connect(f"{address}?mode=ro", uri=True), folder)
+        except sqlite3.OperationalError:
+            # A read-only or full disk has no room for SQLite's index of the write-ahead log.
+            log = folder / f"{FILE_NAME}-wal"
+            if log.exists() and log.stat().st_size:
+                raise
+            return _checked(sqlite3.connect(f"{address}?immutable=1", uri=True), folder)
+
+
+def open_for_writing(folder: Path) -> sqlite3.Connection:
+    # Checked read-only first, so that a file from a newer release is left untouched.
+    existing = open_for_reading(folder) if is_run(folder) else None
+    if existing:
+        existing.close()
+    with explained(folder):
+        connection = sqlite3.connect(folder / FILE_NAME, isolation_level=None, timeout=30)
+        connection.execute("PRAGMA journal_mode = WAL")
+        # Each commit survives a killed process; a power cut can cost the last few.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        if not existing:
+            connection.executescript(_SCHEMA)
+    return connection
+
+
+def look_up(connection: sqlite3.Connection, folder: Path, key: str) -> str | None:
+    with explained(folder):
+        row = connection.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
+    return row[0] if row else None
+
+
+def _checked(connection: sqlite3.Connection, folder: Path) -> sqlite3.Connection | None:
+    try:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != APPLICATION_ID:
+            raise InputError(f"{folder / FILE_NAME} is not an evalsure run. Use another folder.")
+        if version > FORMAT:
+            raise InputError(
+                f"{folder} is a run of format {version}, from a newer evalsure; this one reads "
+                f"up to format {FORMAT}. Upgrade evalsure. The run was not changed."
+            )
+    except BaseException:
+        connection.close()
+        raise
+    if not tables:
+        connection.close()
+        return None
+    return connection
+
+
+@contextmanager
+def explained(folder: Path | str) -> Iterator[None]:
+    """Turn the failures of a disk or a file into messages."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise RunStopped(
+                f"{folder}: the disk is full or failing ({error}). Free some space."
+            ) from None
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
+            raise InputError(
+                f"{folder}: {error}. Check the folder's permissions and free space, and that no "
+                "other program has the run open."
+            ) from None
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise InputError(
+                f"{folder}: {FILE_NAME} is damaged ({error}). Restore the whole folder from a "
+                "copy, or run again with another --out."
+            ) from None
+        raise

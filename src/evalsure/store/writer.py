@@ -1,0 +1,143 @@
+"""Writing a run. Every call and trial is committed as it finishes."""
+
+import errno
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import JsonValue
+
+from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.evaluation import Setup
+from evalsure.core.item import Item
+from evalsure.core.trial import Trial
+from evalsure.store.database import FILE_NAME, explained, look_up, open_for_writing
+from evalsure.store.plan import Plan
+
+_PAGE = 256
+
+
+class RunWriter:
+    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+        self.folder = folder
+        self._db = connection
+
+    def recall(self, key: str) -> str | None:
+        return look_up(self._db, self.folder, key)
+
+    def remember(self, key: str, value: str) -> None:
+        with explained(self.folder):
+            self._db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, value))
+
+    def begin(self, setup: Setup, recipe: str, samples: int, plan: Plan, *, reset: bool) -> int:
+        """Record what is about to run, in place of any earlier plan for that system and task.
+
+        Earlier trials stand until they are replayed, unless `reset` drops them.
+        """
+        with self._transaction():
+            (evaluation,) = self._db.execute(
+                "INSERT INTO evaluations VALUES (NULL, ?, ?, ?, ?, 0, ?, '{}') "
+                "ON CONFLICT (system, task) DO UPDATE SET recipe = excluded.recipe, finished = 0, "
+                "observed = iif(recipe = excluded.recipe, observed, '{}'), "
+                "samples = excluded.samples, setup = excluded.setup RETURNING id",
+                (setup.system, setup.task, recipe, samples, setup.model_dump_json()),
+            ).fetchone()
+            self._db.execute("DELETE FROM items WHERE evaluation = ?", (evaluation,))
+            if reset:
+                self._db.execute("DELETE FROM trials WHERE evaluation = ?", (evaluation,))
+            self._db.executemany(
+                "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)",
+                ((evaluation, position, *row) for position, row in enumerate(plan.rows())),
+            )
+        return int(evaluation)
+
+    def items(self, evaluation: int) -> Iterator[tuple[str, str, Item]]:
+        """Each item's identity, key and record.
+
+        Read in pages: a cursor left open would hold back every commit's checkpoint.
+        """
+        for start in count(0, _PAGE):
+            with explained(self.folder):
+                page = self._db.execute(
+                    "SELECT identity, key, item FROM items "
+                    "WHERE evaluation = ? AND position >= ? ORDER BY position LIMIT ?",
+                    (evaluation, start, _PAGE),
+                ).fetchall()
+            if not page:
+                return
+            for identity, key, item in page:
+                yield identity, key, Item.model_validate_json(item)
+
+    def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
+        record = trial.model_dump_json(exclude={"item"})
+        with explained(self.folder):
+            self._db.execute(
+                "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)",
+                (evaluation, item_key, trial.repeat, record),
+            )
+
+    def end(self, evaluation: int, observed: dict[str, JsonValue], *, finished: bool) -> None:
+        """`observed` adds to what earlier sessions saw: a pure replay sees nothing."""
+        with explained(self.folder):
+            self._db.execute(
+                "UPDATE evaluations SET finished = ?, observed = json_patch(observed, ?) "
+                "WHERE id = ?",
+                (finished, json.dumps(observed), evaluation),
+            )
+
+    def keep_copy(self) -> Path:
+        """Copy the run as it stands to `earlier/N`, which is a run folder of its own."""
+        folders = (self.folder / "earlier" / str(number) for number in count(1))
+        copy = next(folder for folder in folders if not (folder / FILE_NAME).exists())
+        draft = copy / f"{FILE_NAME}.tmp"
+        with _writable(copy), explained(copy):
+            copy.mkdir(parents=True, exist_ok=True)
+            draft.unlink(missing_ok=True)
+            self._db.execute("VACUUM INTO ?", (str(draft.resolve()),))
+            draft.rename(copy / FILE_NAME)
+        return copy
+
+    def clear(self) -> None:
+        with self._transaction():
+            for table in ("evaluations", "items", "trials", "journal"):
+                self._db.execute(f"DELETE FROM {table}")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with explained(self.folder), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+
+@contextmanager
+def write_run(folder: Path) -> Iterator[RunWriter]:
+    """Create or reopen a run as its only writer. The lock dies with the process."""
+    with ExitStack() as stack:
+        with _writable(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(folder / ".lock", blocking=False))
+            except Timeout:
+                raise InputError(
+                    f"{folder} is being written by another evalsure process. Wait for it to "
+                    "end, or use another --out."
+                ) from None
+        connection = open_for_writing(folder)
+        stack.callback(connection.close)
+        yield RunWriter(folder, connection)
+
+
+@contextmanager
+def _writable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RunStopped(f"{folder}: the disk is full. Free some space.") from None
+        raise InputError(
+            f"{folder} cannot hold a run: {error.strerror}. Use another --out."
+        ) from None

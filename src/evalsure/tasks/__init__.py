@@ -1,0 +1,1 @@
+"""Everything that can be run: built-in tasks and the user's own."""

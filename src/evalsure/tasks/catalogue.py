@@ -1,0 +1,32 @@
+"""From what the user names to a task."""
+
+from importlib import import_module
+from pathlib import Path
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.task import Task
+from evalsure.tasks.options import TaskOptions
+
+_BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
+# Each module has `build(options) -> Task`, and is imported only when it is asked for.
+BUILT_IN = {
+    "fresh": "evalsure.tasks.fresh",
+    **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
+}
+
+
+def find_task(source: str | Path | Task, options: TaskOptions) -> Task:
+    if isinstance(source, str) and source in BUILT_IN:
+        task: Task = import_module(BUILT_IN[source]).build(options)
+        return task
+    if not isinstance(source, str | Path | Task):
+        raise InputError(
+            f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."
+        )
+    if isinstance(source, str) and source.isidentifier() and not Path(source).is_file():
+        raise InputError(
+            f'"{source}" is neither a file nor a built-in task. {suggestion(source, BUILT_IN)}'
+        )
+    from evalsure.tasks.own import load_task
+
+    return load_task(source if isinstance(source, Task) else Path(source), options)
