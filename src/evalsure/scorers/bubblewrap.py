@@ -39,7 +39,7 @@ def _python_mounts() -> list[str]:
     # Beside the standard library lie libpython and, with conda, what its extensions link to.
     libraries = Path(sys.base_prefix, "lib").resolve()
     mounts = []
-    for path in dict.fromkeys(map(Path, (*_SYSTEM_LIBRARIES, libraries, stdlib, PYTHON))):
+    for path in dict.fromkeys((*map(Path, _SYSTEM_LIBRARIES), libraries, stdlib, PYTHON)):
         # Folders that bubblewrap makes by itself are closed to other users.
         mounts += ["--dir", str(path.parent), "--ro-bind-try", str(path), str(path)]
     if (packages := stdlib / "site-packages").is_dir() and not packages.is_symlink():

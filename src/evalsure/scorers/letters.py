@@ -12,10 +12,10 @@ _MARKUP = re.compile(r"\\(?:text|math)[a-z]{0,4}|\\[()\[\]]|[*_`$]")
 _SPACES = re.compile(r"[^\S\n]+")
 _BRACKETS = str.maketrans("（）：．[]{}", "():.()()")
 _MARKER = re.compile(
-    r"""(?P<marker> \\boxed | 答案[是为]?
+    r"""(?P<marker> \\boxed | <answer> | 答案[是为]?
         | \b(?:answer|(?:correct|right|best|my)[ ](?:choice|option|letter))
           (?: (?:[ ]to[ ]th[a-z]{1,2}[ ]question|[ ]here)?[ ](?:is|(?:would|should|must)[ ]be)\b
-            | "?[ ]?[:=] | > )
+            | "?[ ]?[:=] )
         | \bI(?:['’](?:d|ll)|[ ]would|[ ]will)?[ ](?:pick|choose|select|say|go[ ]with)\b )
     (?: [\s:"'“] | (?:option|choice|letter|clearly|probably|likely|therefore|either)\b ){0,12}+""",
     re.VERBOSE | re.IGNORECASE,
@@ -33,7 +33,8 @@ _ALSO = re.compile(
 _LABEL = re.compile(rf"^ ?(?:- )?\(?([A-Za-z]){_ALONE}(?:[.):,]| -| ?$)", re.MULTILINE)
 _MENTION = re.compile(
     rf"""(?: (?i:\b(?:option|choice|is|be|it['’]s|so|or|and|think)[ ]) \(? | \( ) ([A-Z]){_ALONE}\)?
-    | (?<![^\s]) ([A-Z]) (?= \) | [ ](?:or|and)[ ]\(?[A-Z]\b | [ ]is[ ](?:the[ ])?(?:correct|right|best|answer)\b )
+    | (?<![^\s]) ([A-Z]) (?= \) | [ ](?:or|and)[ ]\(?[A-Z]\b
+                         | [ ]is[ ](?:the[ ])?(?:correct|right|best|answer)\b )
     """,
     re.VERBOSE,
 )
@@ -75,12 +76,14 @@ def _plain(text: str) -> str:
 def _marked(text: str, options: dict[str, str]) -> Pick | None:
     reach = 2 * max(map(len, options.values())) + 40
     for marker in reversed(list(_MARKER.finditer(text))[-_MOST_MARKERS:]):
-        line = phrase(text[marker.end() : marker.end() + reach].partition("\n")[0])
+        written = text[marker.end() : marker.end() + reach].partition("\n")[0]
+        line = phrase(written)
         sentence = line.partition(". ")[0]
         letters = _letters_at(text, marker.end(), options)
         # In "The answer is B cells", B is no label.
         spelled = {it for it in options if len(options[it]) > 1 and options[it] in (line, sentence)}
-        if found := spelled or letters or _named(sentence, options):
+        found = spelled or letters or _mentioned(written, options) or _named(sentence, options)
+        if found:
             return Pick(frozenset(found), f"after {quoted(marker['marker'])}")
     return None
 

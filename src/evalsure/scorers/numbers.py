@@ -13,14 +13,16 @@ from evalsure.scorers.replies import ACCURACY, clipped, quoted, require_target, 
 # A marker, and the little that may stand between it and its number.
 _MARKER = re.compile(
     rf"""(?P<marker> \\boxed | \#\#\#\#(?![ *]{{0,4}}\d{{1,3}}[.)][ *]{{1,4}}[a-z])  # not a heading
-        | (?-i:^[ ]?A:) | \banswer(?:[ ](?:is|would[ ]be|should[ ]be)\b|[*_]{{0,2}}[ ]?[:=]|>) )
+        | (?-i:^[ ]?A:) | <answer>
+        | \banswer(?:[ ](?:is|would[ ]be|should[ ]be)\b|[*_"]{{0,2}}[ ]?[:=]) )
     (?: [\s*_`:=≈~"'(\[{{+] | {CURRENCY} | \\[(\[] | \b[a-z][ ]?=
         | about | approximately | exactly | therefore ){{0,16}}+""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 # The rest of a sum, up to its result: "+ 3 apples = " in "5 apples + 3 apples = 8".
 _WORKING = re.compile(
-    rf"""(?: \)?(?:[ ][a-z]{{1,20}})? [ ]?(?:[-+*×x÷/^]|\\div)[ ]?[({{]?{CURRENCY}?\d[\d.,]{{0,30}}%?[)}}]?
+    rf"""(?: \)?(?:[ ][a-z]{{1,20}})? [ ]?(?:[-+*×x÷/^]|\\div)[ ]?
+             [({{]?{CURRENCY}?\d[\d.,]{{0,30}}%?[)}}]?
          ){{0,20}}+ (?:[ ][a-z]{{1,20}}(?<=[a-z]{{2}}))?? [ ]?= (?:[ *]|{CURRENCY}){{0,5}}+""",
     re.VERBOSE,
 )

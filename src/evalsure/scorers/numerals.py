@@ -35,7 +35,9 @@ _CHARACTERS = str.maketrans(
     {
         **dict.fromkeys("−–‐‑－", "-"),
         **dict.fromkeys("\u00a0\u2009\u202f", " "),
-        **{"⁄": "/", "％": "%", "．": "."},
+        "⁄": "/",
+        "％": "%",
+        "．": ".",
         **{chr(ord("０") + digit): str(digit) for digit in range(10)},
         **{
             fraction: " " + unicodedata.normalize("NFKC", fraction).replace("⁄", "/")

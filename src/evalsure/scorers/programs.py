@@ -59,7 +59,8 @@ def read_code(reply: str, name: str) -> str:
     blocks = [code for tag, code in fenced if tag in _PYTHON_TAGS]
     blocks = blocks or [code for tag, code in fenced if not tag]
     if answers := [code for code in blocks if name in _DEFINITION.findall(code)]:
-        helpers = [code for code in blocks if _only_prepares(code) and name not in code]
+        uses = re.compile(rf"\b{re.escape(name)}\b").search
+        helpers = [code for code in blocks if _only_prepares(code) and not uses(code)]
         return "\n".join((*helpers, answers[-1]))
     if any(_DEFINITION.search(code) for code in blocks):
         return "\n".join(filter(_only_prepares, blocks))

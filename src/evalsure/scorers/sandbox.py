@@ -149,7 +149,7 @@ def find_sandbox(*, allow_unsandboxed: bool = False, limits: Limits | None = Non
     cause = f"it could not start ({problems[0]})" if problems else "bwrap is not installed"
     raise InputError(
         f"The code scorer needs a sandbox, but {cause}. Install bubblewrap 0.8 or later and allow "
-        "user namespaces, or pass --allow-unsandboxed to give generated code your files and network."
+        "user namespaces, or pass --allow-unsandboxed to run it with no isolation."
     )
 
 
