@@ -6,7 +6,7 @@ from evalsure.core.item import Item
 from evalsure.core.trial import Score
 from evalsure.scorers import grade_number, text_scorer
 
-_MARKUP = str.maketrans("", "", '*_`"“”{}')
+_MARKUP = str.maketrans("{}", "  ", '*_`"“”')
 _MARKER = re.compile(r"\banswer(?: is\b| ?:)|\\boxed")
 _LIST_LINK = re.compile(r"(?:,? (?:or|and)(?: maybe)? |, ?| ?/ ?)")
 # "Not red" and "taller than Dalomir" name something other than the answer.
