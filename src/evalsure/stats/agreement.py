@@ -14,8 +14,7 @@ _HIGHEST_CONFIDENCE = 0.999  # leaves ten draws beyond each limit
 
 
 def cohens_kappa(table: ArrayLike, *, confidence: float = 0.95) -> Interval:
-    """Cohen's kappa, where `table[i][j]` counts independent items labelled i by one rater and j by
-    the other.
+    """Cohen's kappa. `table[i][j]` counts independent items that the raters labelled i and j.
 
     The interval is approximate, and the same on every call. If both raters only ever gave one and
     the same label, kappa is undefined: `value` is None and the interval is −1 to 1.

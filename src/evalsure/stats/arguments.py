@@ -1,6 +1,7 @@
 """Checks on what callers pass in. Each returns the value in the form that the methods use."""
 
 import math
+from contextlib import suppress
 from numbers import Real
 
 import numpy as np
@@ -17,9 +18,11 @@ _SLACK = 1e-12  # averaging can leave a score this share of the range outside it
 
 def number(value: object, name: str) -> float:
     # The exact types come first because the abstract check is slow.
-    if not isinstance(value, (float, int, np.bool_, Real)) or not -1e300 < float(value) < 1e300:
-        raise InputError(f"{name} is {value!r:.40}. Give a finite number.")
-    return float(value)
+    if isinstance(value, (float, int, np.bool_, Real)):
+        with suppress(OverflowError):
+            if abs(float(value)) < 1e300:
+                return float(value)
+    raise InputError(f"{name} is {value!r:.40}. Give a finite number.")
 
 
 def count(value: object, name: str, least: int = 0) -> int:

@@ -15,7 +15,7 @@ from evalsure.stats.units import Labels
 
 
 @overload
-def pass_at_k(samples: int, passes: int, k: int) -> float: ...  # type: ignore[overload-overlap]
+def pass_at_k(samples: int, passes: int, k: int) -> float: ...
 @overload
 def pass_at_k(samples: ArrayLike, passes: ArrayLike, k: int) -> Floats: ...
 def pass_at_k(samples: ArrayLike, passes: ArrayLike, k: int) -> float | Floats:
@@ -43,7 +43,7 @@ def pass_at_k(samples: ArrayLike, passes: ArrayLike, k: int) -> float | Floats:
     base = int(n.max(initial=0)) + 1
     keys = n * base + c
     distinct, index = np.unique(keys, return_inverse=True)
-    values = np.array([_pass_at_k(*divmod(key, base), k) for key in distinct.tolist()])
+    values = np.array([_pass_at_k(key // base, key % base, k) for key in distinct.tolist()])
     return values[index].reshape(keys.shape)
 
 

@@ -15,8 +15,6 @@ from evalsure.stats.arguments import Floats
 from evalsure.stats.units import Units
 
 EXACT_UP_TO = 2000  # units
-SADDLEPOINT_ALLOWANCE = 0.96  # dividing by it covers the approximation's error
-ROUNDING = 1e-12  # the relative margin by which computed limits move outward
 
 
 def tail(units: Units, t: float) -> float:
@@ -33,13 +31,12 @@ def upper(units: Units, alpha: float) -> float:
     """The t at which `tail` falls to alpha."""
     if (two_point := _two_point(units)) is not None:
         least, a, b = two_point
-        limit = least + (1 - least) * float(betainccinv(a, b, alpha)) if b else 1.0
-    else:
-        padded = _with_unseen(units)
-        if padded.mean > 1 - ROUNDING:
-            return 1.0
-        limit = search.crossing(lambda t: _tail(padded, t), alpha, *_first_guess(padded, alpha))
-    return min(limit * (1 + ROUNDING), 1.0)
+        return min(least + (1 - least) * search.beta_upper(a, b, alpha), 1.0)
+    padded = _with_unseen(units)
+    if padded.mean > 1 - search.ROUNDING:
+        return 1.0
+    limit = search.crossing(lambda t: _tail(padded, t), alpha, *_first_guess(padded, alpha))
+    return min(limit * (1 + search.ROUNDING), 1.0)
 
 
 def _two_point(units: Units) -> tuple[float, int, int] | None:
@@ -64,7 +61,10 @@ def _offsets(padded: Units, t: float) -> Floats:
 def _tail(padded: Units, t: float) -> float:
     if padded.number - 1 <= EXACT_UP_TO:
         return min(tails.exact(_offsets(padded, t), padded.counts), 1.0)
-    return min(tails.saddlepoint(_offsets(padded, t), padded.counts) / SADDLEPOINT_ALLOWANCE, 1.0)
+    p = tails.saddlepoint(_offsets(padded, t), padded.counts)
+    # On skewed scores the exact tail is up to 4% larger at levels of 2.5% and more, and over 6%
+    # larger further out. The divisor slides between the two so that the tail stays monotone.
+    return min(p / float(np.interp(p, (0.012, 0.024), (0.90, 0.96))), 1.0)
 
 
 def _first_guess(padded: Units, alpha: float) -> tuple[float, float]:

@@ -1,12 +1,12 @@
 """Failure rates seen through a detector or a judge that makes mistakes."""
 
 from numpy.typing import ArrayLike
-from scipy.special import betainccinv
 
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
 from evalsure.stats.binomial import binomial_lower_bound
 from evalsure.stats.intervals import Interval, upper_bound
+from evalsure.stats.search import beta_upper
 from evalsure.stats.units import Labels
 
 
@@ -92,4 +92,4 @@ def _upper(
     if not variance or mean >= 1:
         return 1.0
     size = mean * (1 - mean) / variance - 1
-    return float(betainccinv(mean * size, (1 - mean) * size, alpha))
+    return beta_upper(mean * size, (1 - mean) * size, alpha)

@@ -2,12 +2,11 @@
 
 import math
 
-from scipy.special import betainc, betaincc, betainccinv, betaincinv, ndtri
+from scipy.special import betainc, betaincc, ndtri
 
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
-from evalsure.stats.gaffke import ROUNDING
-from evalsure.stats.search import smallest
+from evalsure.stats.search import beta_upper, smallest
 
 
 def units_to_certify(
@@ -21,9 +20,8 @@ def units_to_certify(
     """
     acceptable = arguments.strict_probability(acceptable, "acceptable")
     alpha, failures = arguments.error_rate(confidence), _not_negative(failures, "failures")
-    # The bound's own margin, so that a run of this size does certify.
     full_sized = smallest(
-        lambda n: _upper(failures, n, alpha) * (1 + ROUNDING) <= acceptable, int(failures) + 1
+        lambda n: beta_upper(failures + 1, n - failures, alpha) <= acceptable, int(failures) + 1
     )
     return math.ceil(full_sized / _relative_size(relative_size))
 
@@ -67,7 +65,7 @@ def units_for_half_width(
 
     def width(n: int) -> float:
         k = n * rate
-        return _upper(k, n, alpha) - (float(betaincinv(k, n - k + 1, alpha)) if k else 0)
+        return beta_upper(k + 1, n - k, alpha) + beta_upper(n - k + 1, k, alpha) - 1
 
     return smallest(lambda n: width(n) <= 2 * half_width)
 
@@ -119,7 +117,9 @@ def _units_to_separate(low: float, low_error: float, high: float, high_error: fl
     """The least n with a cut-off k that the count passes at rate `high` but not at rate `low`."""
 
     def fewest(k: int, start: int = 1) -> int:
-        return smallest(lambda n: betaincc(k + 1, n - k, high) <= high_error, max(start, k + 1))
+        return smallest(
+            lambda n: float(betaincc(k + 1, n - k, high)) <= high_error, max(start, k + 1)
+        )
 
     def stays_within(k: int, n: int) -> bool:
         return n <= k or bool(betainc(k + 1, n - k, low) <= low_error)
@@ -131,11 +131,6 @@ def _units_to_separate(low: float, low_error: float, high: float, high_error: fl
         k += 1
         n = fewest(k, n)
     return n
-
-
-def _upper(k: float, n: int, alpha: float) -> float:
-    """Clopper-Pearson, for a count that need not be whole."""
-    return float(betainccinv(k + 1, n - k, alpha)) if k < n else 1.0
 
 
 def _not_negative(value: float, name: str) -> float:

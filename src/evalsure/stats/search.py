@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 
-from scipy.special import ndtri
+from scipy.special import betaincc, betainccinv, ndtri
 
 from evalsure.core.errors import InputError
 from evalsure.stats.arguments import MOST
+
+ROUNDING = 1e-12  # the relative margin by which computed limits move outward
 
 
 def crossing(p_value: Callable[[float], float], alpha: float, t: float, spread: float) -> float:
@@ -33,6 +35,21 @@ def crossing(p_value: Callable[[float], float], alpha: float, t: float, spread: 
         previous, secants = (t, gap), secants + 1
         t += tolerance - gap / slope
     return high
+
+
+def beta_upper(a: float, b: float, alpha: float) -> float:
+    """The point that Beta(a, b) exceeds with chance alpha, rounded up. With b = 0 it is 1."""
+    if not b:
+        return 1.0
+
+    def tail(t: float) -> float:
+        return float(betaincc(a, b, t))
+
+    # scipy's inverse can be far out, as at a = 1000 with b = 10⁹, so check it.
+    t = min(float(betainccinv(a, b, alpha)) * (1 + ROUNDING), 1.0)
+    if tail(t) <= alpha < tail(t * (1 - 100 * ROUNDING)):
+        return t
+    return crossing(tail, alpha, a / (a + b), math.sqrt(a * b / (a + b + 1)) / (a + b))
 
 
 def smallest(enough: Callable[[int], bool], start: int = 1) -> int:

@@ -151,13 +151,15 @@ def _check_order(worst: Floats, best: Floats) -> None:
 
 def _gains_below(scores: Floats, weights: Floats | float, rate: float) -> Floats:
     """The log of each bet's factor (rows) for each unit, with x = rate + weight·(score − rate)."""
+    returns: Floats = (1 - _LOWER_RATES) * (weights * (rate - scores) / (1 - rate))
     with np.errstate(divide="ignore"):  # one failure ruins the bet on a rate of 0
-        return np.log1p((1 - _LOWER_RATES) * (weights * (rate - scores) / (1 - rate)))
+        return np.log1p(returns)
 
 
 def _gains_above(scores: Floats, weights: Floats | float, rate: float) -> Floats:
     stakes = (_HIGHER_ODDS - 1) / (1 + (_HIGHER_ODDS - 1) * rate)
-    return np.log1p(stakes * (weights * (scores - rate)))
+    returns: Floats = stakes * (weights * (scores - rate))
+    return np.log1p(returns)
 
 
 def _running(gains: Floats) -> Floats:
@@ -179,7 +181,7 @@ def _bound(log_wealth: Callable[[float], Floats], first_look: int, alpha: float)
     def p_value(rate: float) -> float:
         return float(_p_values(log_wealth(rate)[:, first_look:]).min())
 
-    return search.crossing(p_value, alpha, 0.5, 0.01)
+    return search.crossing(p_value, alpha, 0.5, 0.1)
 
 
 def _verdict(p_less: float, p_greater: float, alpha: float) -> Verdict:
