@@ -55,7 +55,7 @@ def _named(spec: str, options: ModelOptions) -> Model:
         _refuse_others(options, _LOCAL_OPTIONS, f"{spec} is a local model")
         from evalsure.models.local import LocalModel
 
-        model: Model = LocalModel(name, options)
+        model = LocalModel(name, options)
         model.name = spec
         return model
     _refuse_others(options, _SERVER_OPTIONS, f"{spec} is a served model")

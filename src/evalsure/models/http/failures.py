@@ -59,7 +59,7 @@ class Rejected(CallFailed):
 
 
 class NoRoute(RunStopped):
-    """The URL or the model does not exist there."""
+    """The URL or the model does not exist there, or is closed to this key."""
 
 
 class BadKey(RunStopped):
@@ -102,7 +102,7 @@ def interpret(
     if _FILTERED.search(reason):
         return filtered(said)
     if status in (401, 403) or _BAD_KEY.search(reason):
-        kind = BadKey if _BAD_KEY.search(reason) else RunStopped
+        kind = NoRoute if status == 403 else BadKey
         fix = f"Check the key in {key}" if endpoint.key else f"Set {key} to your key"
         return kind(f"{where} refused access ({said}). {fix}.")
     if status == 407:

@@ -1,8 +1,9 @@
 """Log-likelihoods from a completion route that echoes the prompt's log-probabilities.
 
-The prompt is sent alone and with each continuation, and a continuation is scored from the first
-token at which the two differ. That needs no character offsets, which special tokens and split
-characters throw off, and a token that spans the boundary is scored whole.
+The prompt is sent alone and with each continuation, and all are scored from the first token at
+which any of them differs from the prompt. That needs no character offsets, which special tokens
+and split characters throw off. A token that spans the boundary is scored whole, and the scores
+stay comparable, being conditioned on the same tokens.
 """
 
 from evalsure.core.calls import Likelihood, as_text
@@ -16,8 +17,8 @@ _ROUNDING = 1e-6
 
 def request_fields(request: Likelihood) -> Json:
     texts = _texts(request)
-    if not texts[0]:
-        raise _unscorable("the prompt is empty")
+    if not texts[0] or not all(request.continuations):
+        raise _unscorable("the prompt or a continuation is empty")
     return {"prompt": texts, "echo": True, "logprobs": 1, "max_tokens": 0, "temperature": 0}
 
 
@@ -27,7 +28,8 @@ def read(payload: Json, request: Likelihood) -> tuple[tuple[float, ...], tuple[b
     if [choice["text"] for choice in choices] != _texts(request):
         raise ValueError("the prompts were not echoed as they were sent")
     context, *wholes = (choice["logprobs"] for choice in choices)
-    scores = [_score(context["tokens"], whole) for whole in wholes]
+    start = min(_shared_length(context["tokens"], whole["tokens"]) for whole in wholes)
+    scores = [_score(whole, start) for whole in wholes]
     return tuple(total for total, _ in scores), tuple(greedy for _, greedy in scores)
 
 
@@ -37,12 +39,17 @@ def _texts(request: Likelihood) -> list[str]:
     return [prompt.rstrip(), *(prompt + continuation for continuation in request.continuations)]
 
 
-def _score(context: list[str], whole: Json) -> tuple[float, bool]:
+def _shared_length(first: list[str], second: list[str]) -> int:
+    if not first or not second:
+        raise ValueError("the tokens are missing")
+    most = min(len(first), len(second))
+    return next((at for at in range(most) if first[at] != second[at]), most)
+
+
+def _score(whole: Json, start: int) -> tuple[float, bool]:
     tokens, values, tops = whole["tokens"], whole["token_logprobs"], whole["top_logprobs"]
-    if not context or not len(tokens) == len(values) == len(tops):
+    if not len(tokens) == len(values) == len(tops):
         raise ValueError("the lists do not match")
-    shared = min(len(context), len(tokens))
-    start = next((at for at in range(shared) if context[at] != tokens[at]), shared)
     if start == len(tokens):
         raise _unscorable("a continuation adds no token")
     if start == 0:

@@ -15,6 +15,8 @@ from evalsure.models.http.transport import WRONG_SHAPE, Json, Transport
 
 PAGE_TIMEOUT = 6.0
 _IDENTIFYING = ("/props", "/version", "/api/version", "/api/tags", "/openapi.json")
+# Elsewhere a 401 may come from a gateway that closes the path to every key.
+_BEHIND_THE_KEY = ("models", "/props")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Pages:
     def needed(self, path: str) -> Json:
         """Going on without a page that failed for now would give another fingerprint."""
         answer = self.answers[path]
-        if isinstance(answer, BadKey):
+        if isinstance(answer, BadKey) and path in _BEHIND_THE_KEY:
             raise answer
         if isinstance(answer, Retry):
             raise RunStopped(f"{self.address} could not say what it serves. {answer} Try again.")
@@ -69,8 +71,6 @@ class Pages:
 async def reach(transport: Transport) -> Pages:
     """Ask for the list of models. There need be none, but something has to answer."""
     address, answer = transport.endpoint.address, await _page(transport, "models")
-    if isinstance(answer, BadKey):
-        raise answer
     if isinstance(answer, Retry) and answer.code in ("connection", "timeout", "unavailable"):
         raise RunStopped(
             f"Cannot reach {address}. {answer} "
@@ -109,7 +109,6 @@ def _llama_cpp(pages: Pages, model: str) -> Stack | None:
     # With one model loaded, it answers to any name.
     entry = pages.models[0] if len(pages.models) == 1 else _entry(pages.models, "id", model)
     meta, template = entry.get("meta") or {}, props.get("chat_template")
-    slots = props.get("total_slots")
     return Stack(
         name="llama.cpp",
         facts={
@@ -132,7 +131,7 @@ def _llama_cpp(pages: Pages, model: str) -> Stack | None:
         },
         when_sampling={"top_k": 0, "top_p": 1.0, "min_p": 0.0, "top_n_sigma": -1.0},
         # More calls than slots would only queue there, and count as latency.
-        concurrency=slots if slots in range(1, 4097) else Stack.concurrency,
+        concurrency=min(max(int(props.get("total_slots") or Stack.concurrency), 1), 256),
         # It drops tools in silence if the template has no place for them.
         tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
         may_score=False,
@@ -162,10 +161,11 @@ def _vllm(pages: Pages, model: str) -> Stack | None:
 
 
 def _ollama(pages: Pages, model: str) -> Stack | None:
-    tagged = any("digest" in tag for tag in _objects(pages.seen("/api/tags").get("models")))
-    if not (tagged or pages.owned_by("library") or "version" in pages.seen("/api/version")):
+    if pages.owned_by("library") or "version" in pages.seen("/api/version"):
+        pages.needed("/api/tags")
+    tags = _objects(pages.seen("/api/tags").get("models"))
+    if not (pages.owned_by("library") or any("digest" in tag for tag in tags)):
         return None
-    tags = _objects(pages.needed("/api/tags").get("models"))
     entry = _entry(tags, "name", model) or _entry(tags, "name", f"{model}:latest")
     return Stack(
         name="ollama",

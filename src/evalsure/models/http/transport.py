@@ -69,7 +69,7 @@ class Transport:
         """Make a call. `read` gets the response and its latency; a wrong shape is tried again."""
         answers = self._answers
         try:
-            value = await self._retrying(path, body, read, self._retries, self._timeout)
+            value: T = await self._retrying(path, body, read, self._retries, self._timeout)
         except RunStopped as error:
             self._stop(str(error))
             raise
@@ -93,11 +93,12 @@ class Transport:
         Raises `Retry` if the server kept failing, which unlike a lost call counts for nothing.
         """
         try:
-            return await self._retrying(path, body, None, LOOKUP_RETRIES, timeout)
+            found: Json = await self._retrying(path, body, None, LOOKUP_RETRIES, timeout)
         except Retry:
             raise
         except (NoRoute, CallFailed):
             return {}
+        return found
 
     def rejected(self, error: Rejected) -> NoReturn:
         """Give up a call. If none was ever answered, the fault is probably in all of them."""
@@ -124,8 +125,10 @@ class Transport:
                 return await self._attempt(path, data, read, timeout)
             except Retry as error:
                 self._check_running()
+                if read is None and (error.code == "timeout" or (error.wait or 0) > timeout):
+                    raise  # someone is waiting for the run to start
                 self._check_wait(error)
-                if attempt == retries or (read is None and error.code == "timeout"):
+                if attempt == retries:
                     raise
                 wait = self._backoff(error, attempt)
             with suppress(TimeoutError):
