@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,12 +16,14 @@ _BOOLEANS = {
     **dict.fromkeys(("false", "no", "n", "f", "fail", "failed", "falsch", "faux"), False),
 }
 _SPACES = "' ’\u00a0\u202f\u2009"
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－％", "0123456789.-%")
 # How a number is written, by its decimal mark. Digits may be grouped in threes.
 _WRITTEN = {
     mark: re.compile(
         rf"(?P<sign>[-+−]?)(?=[{mark}]?\d)"
         rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<gap>[{other}{_SPACES}])\d{{3}}(?:(?P=gap)\d{{3}})*)"
-        rf"(?:[{mark}](?P<fraction>\d+))?(?P<exponent>[eE][-+]?\d{{1,3}})?(?P<percent>\s?%)?",
+        rf"(?:[{mark}](?P<fraction>\d+))?(?P<exponent>[eE][-+]?\d{{1,3}})?"
+        r"(?P<percent>[ \u00a0\u202f]?%)?",
         re.ASCII,
     )
     for mark, other in (".,", ",.")
@@ -28,6 +31,7 @@ _WRITTEN = {
 _PLAIN = re.compile(
     r"-?(0\.\d+|\d{1,20}(\.\d\d?|\.\d{4,})?)", re.ASCII
 )  # the common case, for speed
+_LONGEST_NUMBER = 400
 _REMEMBERED = 10_000
 
 
@@ -49,6 +53,11 @@ def to_text(cell: object) -> str:
     return json.dumps(cell, ensure_ascii=False)
 
 
+def to_label(cell: object) -> str:
+    """An id or a group's name. Padding, and how an accent is stored, must not split a group."""
+    return unicodedata.normalize("NFC", to_text(cell).strip())
+
+
 def to_boolean(cell: object) -> bool | None:
     """true/false, yes/no or pass/fail in any case. None for anything else, numbers included."""
     if isinstance(cell, str):
@@ -61,10 +70,12 @@ def readings(text: str) -> dict[str, str]:
 
     "0,5" gives {",": "0.5"}; "1,234" gives {".": "1234", ",": "1.234"}; a word gives {}.
     """
-    found = {}
-    text = text.strip().replace("\u00a0%", "%").replace("\u202f%", "%")
+    found: dict[str, str] = {}
+    if len(text) > _LONGEST_NUMBER:
+        return found
+    text = text.translate(_FULL_WIDTH).strip()
     for mark, pattern in _WRITTEN.items():
-        if len(text) < 400 and (match := pattern.fullmatch(text)):
+        if match := pattern.fullmatch(text):
             found[mark] = "".join(
                 (
                     "-" if match["sign"] in ("-", "−") else "",

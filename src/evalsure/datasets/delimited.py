@@ -3,12 +3,13 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from evalsure.core.errors import InputError
 from evalsure.datasets.files import MAX_RECORD, TextFile, too_long
-from evalsure.datasets.grid import Numbered, find_header, grid_table, sample
+from evalsure.datasets.grid import Cells, Numbered, find_header, grid_table, sample
 from evalsure.datasets.rows import Table, count_expected
 
 _SEPARATORS = ",\t;|"
@@ -43,6 +44,15 @@ class _Dialect:
             except csv.Error as error:
                 raise _explain(error, f"{self.file.path.name}:{line}") from None
 
+    def first_rows(self) -> list[Cells]:
+        """Read leniently, up to any fault. Only the dialect that wins gets to report one."""
+
+        def lenient() -> Iterator[Numbered]:
+            with suppress(InputError):
+                yield from replace(self, strict=False).read()
+
+        return [cells for _, cells in sample(lenient())]
+
 
 def read_delimited(file: TextFile, header: bool, expect: Collection[str]) -> Table:
     file.check_lines()
@@ -52,8 +62,7 @@ def read_delimited(file: TextFile, header: bool, expect: Collection[str]) -> Tab
         dialect = _Dialect(file, declared[1], skipped_lines=1)
     else:
         dialect = _best_dialect(file, header, expect)
-    start = [cells for _, cells in sample(replace(dialect, strict=False).read())]
-    if start:
+    if start := dialect.first_rows():
         names = start[find_header(start, expect) if header else 0][1:]
         spaced = any(names) and all(name.startswith(" ") for name in names if name)
         dialect = replace(dialect, spaced=spaced)
@@ -78,10 +87,7 @@ def _fit(
     dialect: _Dialect, header: bool, expect: Collection[str]
 ) -> tuple[int, bool, float, int, int]:
     """How well a separator explains the first rows. The greater the better."""
-    try:
-        rows = [cells for _, cells in sample(replace(dialect, strict=False).read())]
-    except InputError:  # a quote, misread for want of the right separator, never closes
-        rows = []
+    rows = dialect.first_rows()
     if not rows:
         return 0, False, 0, 0, 0
     at = find_header(rows, expect) if header else 0

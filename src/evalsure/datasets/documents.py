@@ -27,11 +27,9 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
     try:
         value = _decode(text)
     except json.JSONDecodeError as error:
-        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        fix = "It seems cut off: complete or remove it." if cut else "Correct it."
         raise InputError(
             f"{name}:{line or error.lineno}: not valid JSON at column {error.colno} "
-            f"({error.msg.removesuffix(' at').removesuffix(' starting')}). {fix}"
+            f"({error.msg.removesuffix(' at').removesuffix(' starting')}). {_fix(error)}"
         ) from None
     except ValueError as error:  # a repeated key, or an integer of thousands of digits
         raise InputError(f"{_place(name, line)}: {str(error).partition('; use')[0]}") from None
@@ -43,6 +41,17 @@ def parse_json(text: str, name: str, line: int | None = None) -> Any:
         spelt = json.dumps(value, ensure_ascii=False)
         return json.loads(spelt.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     return value
+
+
+def _fix(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
+    if not after or error.msg.startswith("Unterminated"):
+        return "It seems cut off: complete or remove it."
+    if after == "," or (before.endswith(",") and after[0] in "]}"):
+        return "Remove the last comma."
+    if after[0] in "/#":
+        return "Remove the comment."
+    return "Use double quotes." if after[0] in "'“" else "Correct it."
 
 
 def nests_too_deep(value: object) -> bool:

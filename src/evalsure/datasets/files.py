@@ -30,7 +30,9 @@ _BOMS = (
 )
 # Western text has few accents in a row, and no symbols or capitals from 0x80-0x9F inside words.
 # Cyrillic, East Asian, DOS and Macintosh text does, when it is taken for Windows-1252.
-_NOT_WESTERN = re.compile(r"[À-ÿ]{4}|[^\x00-\x7f]{6}|[a-z][ƒ†‡ˆ‰ŠŒŽŸ]|[a-z][‚„][a-z]|[‚ƒ][^ -~]")
+_NOT_WESTERN = re.compile(
+    r"[À-ÿ]{4}|[^\x00-\x7f]{6}|[a-z][ƒ†‡ˆ‰ŠŒŽŸ]|[a-z][‚„][a-z]|[‚ƒ][^ -~]|[ŒŽŠ‹‰ˆ†‡]{2}"
+)
 _UTF8_AS_WESTERN = re.compile(r"[ÂÃ][\xa0-\xbf]|â€")
 
 

@@ -14,6 +14,7 @@ Numbered = tuple[int, Cells]  # with the line on which the row starts
 
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 30
+_RULE = re.compile(r"\s*:?-{3,}:?\s*")
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,]+%?\s*")
 
 
@@ -71,14 +72,16 @@ def grid_table(
         least = Counter(len(cells) for _, cells in start).most_common(1)[0][0]
         names = [""] * least
     source, width = f"{path.name}:", len(names)
+    skipped = _end_of_header(start, header_line)
+    # The header recurs, perhaps with a byte-order mark, where files were joined end to end.
+    repeats = (heading, ["\ufeff" + heading[0], *heading[1:]]) if heading and least > 1 else ()
 
     def body() -> Iterator[Numbered]:
         for row in read():
             line, cells = row
-            # The header recurs where files were joined end to end.
-            if line <= header_line or cells == heading:
+            if line <= skipped or not (cells and (cells[0].strip() or "".join(cells).strip())):
                 continue
-            if not (cells and (cells[0].strip() or "".join(cells).strip())):
+            if cells in repeats:
                 continue
             if len(cells) != width:
                 if not least <= len(cells) < width:
@@ -98,6 +101,13 @@ def grid_table(
             yield Row(source, line, dict(zip(columns, cells if whole else compress(cells, used))))  # noqa: B905
 
     return Table(path, columns, rows, separator, warnings)
+
+
+def _end_of_header(start: Sequence[Numbered], header_line: int) -> int:
+    """Markdown and database shells draw a rule under the header."""
+    line, cells = next((row for row in start if row[0] > header_line), (0, []))
+    filled = [cell for cell in cells if cell.strip()]
+    return line if len(filled) > 1 and all(map(_RULE.fullmatch, filled)) else header_line
 
 
 def _padding(rows: Sequence[Cells], width: int) -> int:

@@ -36,7 +36,7 @@ def read_parquet(path: Path) -> Table:
     def rows() -> Iterator[Row]:
         line = unpacked = 0
         with _open(path) as file:
-            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            for batch in _batches(file):
                 for array in batch.columns:
                     unpacked += _unpacked_size(array, f"{source}{line + 1} onwards")
                 check_unpacked(path, unpacked)
@@ -59,13 +59,19 @@ def _open(path: Path) -> Iterator[Any]:
             leaves = [metadata.schema.column(n) for n in range(metadata.num_columns)]
             if any(leaf.path.count(".") > MAX_DEPTH for leaf in leaves):
                 raise too_deep(path.name)
-            flat = [leaf.path for leaf in leaves if leaf.path == leaf.name]
-            yield pq.ParquetFile(source, metadata=metadata, read_dictionary=flat)
+            paths = [leaf.path for leaf in leaves]
+            yield pq.ParquetFile(source, metadata=metadata, read_dictionary=paths)
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
         raise InputError(
             f"{path.name}: this Parquet file is cut off or damaged ({str(error).strip():.100}). "
             "Copy it again."
         ) from None
+
+
+def _batches(file: Any) -> Iterator[Any]:
+    # Each row group has dictionaries of its own, which one batch of nested values cannot mix.
+    for group in range(file.num_row_groups):
+        yield from file.iter_batches(_BATCH_ROWS, row_groups=[group], use_threads=False)
 
 
 def _check_declared(path: Path, metadata: Any) -> None:
@@ -76,6 +82,10 @@ def _check_declared(path: Path, metadata: Any) -> None:
 
 
 def _unpacked_size(array: Any, place: str) -> int:
+    if pa.types.is_struct(array.type):
+        return sum(_unpacked_size(field, place) for field in array.flatten())
+    if pa.types.is_nested(array.type):
+        return _unpacked_size(array.values, place)
     if not pa.types.is_dictionary(array.type):
         return int(array.nbytes)
     lengths = pc.binary_length(array.dictionary).take(array.indices)

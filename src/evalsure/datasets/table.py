@@ -21,6 +21,7 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the data (run git lfs pull)",
     b"<!DOCTYPE": "a web page",
     b"<?xml": "XML",
+    b"```": "inside a Markdown code fence (remove the ``` lines)",
 }
 # A CSV can start with a bracket too, as in "[draft] Items" or "{{x}}".
 _JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""")

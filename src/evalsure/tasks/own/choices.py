@@ -13,7 +13,7 @@ from typing import Literal
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS, Item
-from evalsure.datasets.cells import is_empty, to_text
+from evalsure.datasets.cells import is_empty, to_label, to_text
 
 TargetFormat = Literal["letter", "text", "index_from_0", "index_from_1"]
 
@@ -84,8 +84,9 @@ def _by_letter(target: str, choices: Sequence[str]) -> list[int]:
 
 
 def _by_text(target: str, choices: Sequence[str]) -> list[int]:
-    same = [n for n, choice in enumerate(choices) if choice.strip() == target]
-    alike = [n for n, choice in enumerate(choices) if choice.casefold() == target.casefold()]
+    target, texts = to_label(target), list(map(to_label, choices))
+    same = [n for n, text in enumerate(texts) if text == target]
+    alike = [n for n, text in enumerate(texts) if text.casefold() == target.casefold()]
     return same or (alike if len(alike) == 1 else [])
 
 

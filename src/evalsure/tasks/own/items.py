@@ -1,11 +1,13 @@
 """Checks and finishing touches for a stream of items, from a table or from Python."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
 from evalsure.datasets.cells import readings
+from evalsure.datasets.rows import name_key
 from evalsure.tasks.own.choices import TargetFormat, letters, target_format
 
 Items = Callable[[], Iterator[Item]]
@@ -81,8 +83,47 @@ def is_number(target: str) -> bool:
     return bool(readings(target)) and not _ZERO_PADDED.match(target)
 
 
-def default_scorer(items: Items) -> str:
+def default_scorer(items: Items) -> tuple[str, dict[str, str]]:
+    """The scorer's name, and a warning if a few stray targets decided it."""
     if has_choices(items):
-        return "choice"
-    numbers = all(item.targets and all(map(is_number, item.targets)) for item in items())
-    return "number" if numbers else "exact"
+        return "choice", {}
+    numbers = others = 0
+    stray = None
+    for item in items():
+        if item.targets and all(map(is_number, item.targets)):
+            numbers += 1
+        else:
+            others += 1
+            stray = stray or item
+    if stray is None:
+        return "number", {}
+    if numbers <= 2 * others or not stray.targets:
+        return "exact", {}
+    return "exact", {
+        "targets_mostly_numbers": f'{stray.place}: the target "{stray.targets[0]:.60}" is not a '
+        "plain number, though most are, so all replies are compared as exact text. "
+        "Correct it, or choose with --scorer."
+    }
+
+
+def label_warnings(items: Items) -> dict[str, str]:
+    """Labels that are grouped in a way their author may not have meant."""
+    labels = {
+        (role, label): None
+        for item in items()
+        for role in ("category", "cluster", "split")
+        if (label := getattr(item, role))
+    }
+    warnings = {}
+    if len(splits := [label for role, label in labels if role == "split"]) > 1:
+        warnings["splits_pooled"] = (
+            f'Items come from several splits ("{splits[0]}", "{splits[1]}"), and all are scored.'
+        )
+    first: dict[tuple[str, str], str] = {}
+    for role, label in labels:
+        folded = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
+        if (other := first.setdefault((role, folded), label)) != label:
+            warnings["labels_alike"] = (
+                f'The {role} "{label}" differs from "{other}". If they are one, respell it.'
+            )
+    return warnings

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from evalsure.core.calls import Message, Prompt, Sampling, as_messages, as_text
 from evalsure.core.errors import InputError
@@ -9,7 +10,7 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Capability
 from evalsure.core.task import Play, ScorerLike, Task
 from evalsure.tasks import prompting
-from evalsure.tasks.own.items import Items, default_scorer, has_choices, in_subset
+from evalsure.tasks.own.items import Items, default_scorer, has_choices, in_subset, label_warnings
 from evalsure.tasks.prompting import Examples, Layout
 
 
@@ -28,21 +29,23 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     """`task` as a chain of fallbacks that ask `items`, whose targets are already letters."""
     asked = in_subset(items, asking.subset, task.name)
     examples = _examples(asking.examples or items, asked, asking.shots, task.name)
-    scorers = tuple(task.scorers) or (default_scorer(items),)
     choosing = has_choices(items)
-    if choosing and not task.scorers:
-        scorers += ("choice_norm",)
+    scorers, warnings = tuple(task.scorers), task.warnings | label_warnings(asked)
+    if not scorers:
+        default, doubts = default_scorer(items)
+        scorers = (default, "choice_norm") if choosing else (default,)
+        warnings |= doubts
     # Code is continued, not answered.
     verbatim = asking.verbatim or "code" in map(_name, scorers) or "test" in next(items()).metadata
     layouts = _Layouts(asking.system, examples, verbatim)
-    shaping = {
+    shaping: dict[str, Any] = {
         "system": asking.system,
         "shots": asking.shots,
         "subset": sorted(set(asking.subset)),
         "sampling": asking.sampling.identity(),
     }
     details = {**task.details, **{key: value for key, value in shaping.items() if value}}
-    base = replace(task, items=asked, details=details)  # type: ignore[arg-type]
+    base = replace(task, items=asked, details=details, warnings=warnings)
 
     def way(need: Capability, protocol: str, play: Play, using: Sequence[ScorerLike]) -> Task:
         return replace(base, needs=(need,), protocol=protocol, play=play, scorers=tuple(using))

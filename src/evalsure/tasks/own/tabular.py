@@ -9,7 +9,7 @@ from typing import Any
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.record import validated
-from evalsure.datasets.cells import is_empty, number_speller, readings, to_text
+from evalsure.datasets.cells import is_empty, number_speller, readings, to_label, to_text
 from evalsure.datasets.rows import Row, Table, name_key
 from evalsure.tasks.own.choices import read_choices, written_list
 from evalsure.tasks.own.columns import Columns
@@ -36,7 +36,7 @@ def table_items(table: Table, columns: Columns, template: Template | None) -> It
         for row in table:
             cells = {role: row.values[column] for role, column in roles.items()}
             fields: dict[str, Any] = {
-                role: text for role in _LABELS if (text := to_text(cells.get(role)).strip())
+                role: text for role in _LABELS if (text := to_label(cells.get(role)))
             }
             if arm := to_text(cells.get("arm")).strip():
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
