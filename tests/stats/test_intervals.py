@@ -155,6 +155,16 @@ def test_the_saddlepoint_is_no_narrower_than_the_exact_tail(
     assert 0.8 < stats.p_value(scores, bound, alternative="less") / (1 - confidence) <= 1
 
 
+def test_the_saddlepoint_is_no_narrower_when_a_few_units_hold_all_the_spread(monkeypatch):
+    scores = np.repeat([0, 0.55, 0.563], [10, 2000, 3])
+    clusters = np.arange(len(scores))
+    for options in {}, {"clusters": np.maximum(clusters, 9)}:
+        with monkeypatch.context() as patch:
+            bound = stats.upper_bound(scores, confidence=0.975, **options)
+            patch.setattr(gaffke, "EXACT_UP_TO", 10**6)
+            assert 0.02 < stats.p_value(scores, bound, alternative="less", **options) <= 0.025
+
+
 def test_the_saddlepoint_is_smooth_through_its_singularity():
     points, counts = np.array([0, 0.3, 1]), np.array([3000, 4, 1])
     centre = points @ counts / counts.sum()

@@ -62,9 +62,9 @@ def _tail(padded: Units, t: float) -> float:
     if padded.number - 1 <= EXACT_UP_TO:
         return min(tails.exact(_offsets(padded, t), padded.counts), 1.0)
     p = tails.saddlepoint(_offsets(padded, t), padded.counts)
-    # On skewed scores the exact tail is up to 4% larger at levels of 2.5% and more, and over 6%
+    # On skewed scores the exact tail was up to 5.2% larger at levels of 2.5% and more, and 6.7%
     # larger further out. The divisor slides between the two so that the tail stays monotone.
-    return min(p / float(np.interp(p, (0.012, 0.024), (0.90, 0.96))), 1.0)
+    return min(p / float(np.interp(p, (0.001, 0.02), (0.90, 0.94))), 1.0)
 
 
 def _first_guess(padded: Units, alpha: float) -> tuple[float, float]:

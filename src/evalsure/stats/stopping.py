@@ -102,19 +102,16 @@ def sequential_test(
     alpha = arguments.error_rate(confidence)
     worst, best, weights = _units(scores, best_case, clusters, max_cluster_size)
 
-    def below(rate: float) -> Floats:
-        return _running(_gains_below(worst, weights, rate))
-
-    def above(rate: float) -> Floats:
-        return _running(_gains_above(best, weights, rate))
-
     for first_look in (0, worst.size):
-        upper = _bound(below, first_look, alpha)
-        lower = 1 - _bound(lambda rate: above(1 - rate), first_look, alpha)
+        upper = _bound(_gains_below, worst, weights, first_look > 0, alpha)
+        lower = 1 - _bound(
+            lambda x, w, t: _gains_above(x, w, 1 - t), best, weights, first_look > 0, alpha
+        )
         if lower <= upper:
             break
-    wealth = below(acceptable)
-    less, greater = (_p_values(logs[:, first_look:]) for logs in (wealth, above(acceptable)))
+    wealth = _running(_gains_below(worst, weights, acceptable))
+    less = _p_values(wealth)[first_look:]
+    greater = _p_values(_running(_gains_above(best, weights, acceptable)))[first_look:]
     p_less, p_greater = float(less.min()), float(greater.min())
     verdict = _verdict(p_less, p_greater, alpha)
     decided = np.flatnonzero(np.minimum(less, greater) <= alpha)
@@ -175,11 +172,22 @@ def _p_values(log_wealth: Floats) -> Floats:
     return 1 / np.maximum(wealth, 1)
 
 
-def _bound(log_wealth: Callable[[float], Floats], first_look: int, alpha: float) -> float:
+def _bound(
+    gains: Callable[[Floats, Floats, float], Floats],
+    scores: Floats,
+    weights: Floats,
+    last_only: bool,
+    alpha: float,
+) -> float:
     """The smallest rate against which the gambler has reached 1/α."""
+    # Wealth is convex along a streak of like units, so only the ends of streaks need a look.
+    starts = np.flatnonzero(np.diff(scores + 1j * weights, prepend=-1))
+    lengths = np.diff(starts, append=scores.size)
+    scores, weights = scores[starts], weights[starts]
 
     def p_value(rate: float) -> float:
-        return float(_p_values(log_wealth(rate)[:, first_look:]).min())
+        looks = _p_values(_running(gains(scores, weights, rate) * lengths))
+        return float(looks[-1] if last_only else looks.min())
 
     return search.crossing(p_value, alpha, 0.5, 0.1)
 
