@@ -70,6 +70,8 @@ def readings(text: str) -> dict[str, str]:
 
     "0,5" gives {",": "0.5"}; "1,234" gives {".": "1234", ",": "1.234"}; a word gives {}.
     """
+    if text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER:
+        return dict.fromkeys(_WRITTEN, text)
     found: dict[str, str] = {}
     if len(text) > _LONGEST_NUMBER:
         return found

@@ -108,7 +108,8 @@ def _items(declared: _Declared, table: Table) -> tuple[Items, dict[str, str]]:
     )
     columns = assign_roles(table, spec.columns, template.columns if template else None)
     items = numbered(table_items(table, columns, template), table.path.name)
-    items = with_letters(items, spec.target_format)
+    if columns.choices or "choices" in columns.roles:
+        items = with_letters(items, spec.target_format)
     warnings = table_warnings(table, columns, templated=template is not None)
     if spec.target_format and not has_choices(items):
         raise InputError(

@@ -20,6 +20,7 @@ _LABELS = ("id", "category", "cluster", "variant", "split")
 # The code scorer looks for these spellings.
 _METADATA_KEYS = {"test": "test", "entrypoint": "entry_point"}
 _MEANT_FOR_THE_MODEL = ("context", "passage", "document", "instruction", "question", "prompt")
+_UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
 _MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content)"')
 
 
@@ -106,6 +107,9 @@ def _metadata(row: Row, extra: dict[str, str]) -> dict[str, Any]:
 
 def with_decimal_points(items: Items, table: Table, column: str) -> tuple[Items, dict[str, str]]:
     """Respell a column of numbers such as 2,5 and 1.234,5, which scorers would misread."""
+    # Rows are much quicker to pass over than items.
+    if all(_UNMISTAKABLE.fullmatch(to_text(row.values[column])) for row in table):
+        return items, {}
     if not all(is_number(target) for item in items() for target in item.targets):
         return items, {}
     spell = number_speller(table, column)
