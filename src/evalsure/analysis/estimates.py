@@ -52,7 +52,7 @@ def estimate_all(setup: Setup, sheet: Sheet, options: AnalysisOptions) -> list[E
         build = partial(estimate, setup, options, group)
         for measure in setup.measures:
             yield build(measure, mean_scores(sheet, measure, rows))
-        for k in ks:
+        for k in (k for k in ks if k <= _fewest_samples(sheet, rows)):
             scores = pass_scores(sheet, setup.measures[0], rows, k)
             yield build(Measure(name=f"pass@{k}"), scores)
 
@@ -106,12 +106,16 @@ def largest_cluster(setup: Setup, scores: ItemScores) -> int | None:
 
 
 def _pass_ks(setup: Setup, sheet: Sheet) -> list[int]:
-    """pass@k is for a pass-or-fail primary measure, and no k beyond the fewest samples."""
+    """pass@k is for a pass-or-fail primary measure."""
     primary, rows = setup.measures[0], sheet.rows()
     if not (len(rows) and is_pass_or_fail(sheet, primary)):
         return []
-    samples = np.bincount(sheet.item[rows])
-    fewest = int(samples[samples > 0].min())
+    fewest = _fewest_samples(sheet, rows)
     wanted = setup.pass_at or ((*_USUAL_K, fewest) if fewest > 1 else ())
     taken = {measure.name for measure in setup.measures}
-    return [k for k in sorted(set(wanted)) if k <= fewest and f"pass@{k}" not in taken]
+    return [k for k in sorted(set(wanted)) if f"pass@{k}" not in taken]
+
+
+def _fewest_samples(sheet: Sheet, rows: Codes) -> int:
+    """No pass@k beyond this can be estimated."""
+    return int(np.unique(sheet.item[rows], return_counts=True)[1].min())

@@ -61,7 +61,7 @@ class Result(ABC):
     def __str__(self) -> str:
         text = io.StringIO()
         terminal.draw(self._blocks(), Console(file=text, color_system=None, force_jupyter=False))
-        return text.getvalue().lstrip("\n")
+        return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").split("\n"))
 
     def _repr_markdown_(self) -> str:
         """How a notebook shows it."""

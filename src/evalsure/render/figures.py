@@ -19,7 +19,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
         for name, e in named
     ]
     if any(estimate.unscored for estimate in estimates):
-        columns.append("Value could be")
+        columns.append("With unscored")
         for row, e in zip(rows, estimates, strict=True):
             row.append(_between(e, *e.unscored_range) if e.unscored_range else "")
     axis = ("min", "max")

@@ -1,7 +1,7 @@
 """One evaluation's findings as blocks."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
@@ -21,7 +21,7 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     protocol = f" ({setup.protocol})" if setup.protocol else ""
     yield Heading(f"{setup.system} on {setup.task}{protocol}")
     yield estimate_table("Measure", [(_label(estimate), estimate) for estimate in overall])
-    yield Paragraph(_method(overall[0]), "note")
+    yield Paragraph(_method(overall), "note")
     for warning in findings.warnings:
         yield Paragraph(warning.message, "warning")
     for measure in overall:
@@ -59,14 +59,16 @@ def _label(estimate: Estimate) -> str:
     return estimate.name if estimate.higher_is_better else f"{estimate.name} (lower is better)"
 
 
-def _method(estimate: Estimate) -> str:
-    if estimate.method != "guaranteed":
-        return f"Method: {estimate.method} (approximate)."
-    conditions = "units are drawn independently"
-    if estimate.max_cluster_size:
-        conditions += f" and no cluster exceeds {estimate.max_cluster_size} items"
-    unscored = ", whatever the unscored trials would have been" if estimate.unscored else ""
-    return f"Method: guaranteed. Each interval holds if {conditions}{unscored}."
+def _method(estimates: Sequence[Estimate]) -> str:
+    first = estimates[0]
+    text = f"Method: {first.method} (approximate)."
+    if first.method == "guaranteed":
+        size = first.max_cluster_size
+        condition = f" and no cluster exceeds {size} items" if size else ""
+        text = f"Method: guaranteed, if units are drawn independently{condition}."
+    if any(estimate.unscored for estimate in estimates):
+        text += ' "With unscored" is the value if those trials all failed, or all passed.'
+    return text
 
 
 def _usage(counts: Counts) -> Iterator[tuple[str, str]]:
