@@ -129,3 +129,16 @@ def test_a_local_model_reuses_its_run_until_its_weights_change(tmp_path):
     source, replies = run()
     assert source != first[0]
     assert replies[0].logprobs != first[1][0].logprobs
+
+
+def test_another_scorer_picks_a_form_of_the_task_that_it_can_read(tmp_path):
+    from evalsure.tasks.catalogue import find_task
+    from evalsure.tasks.options import TaskOptions
+
+    (tmp_path / "anatomy_test.csv").write_text("Which?,w,x,y,z,A\n")
+    own = Task(name="mc", items=[Item(input="Which?", choices=["w", "x"], target="A")])
+    for source, options in ((own, {}), ("mmlu", {"data": "anatomy_test.csv", "shots": 0})):
+        assert find_task(source, TaskOptions(**options)).needs == ("likelihood",)
+        assert find_task(source, TaskOptions(**options, scorer=["exact"])).needs == ("chat",)
+        with pytest.raises(evalsure.InputError, match="needs log-likelihoods"):
+            evalsure.run(source, parrot, scorer="choice_norm", **options)

@@ -6,6 +6,8 @@ from typing import Any, get_args, get_origin
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.record import R, Record, validated
 
+_SEVERAL = (list, tuple, set, range)
+
 
 class Options:
     """The command line's flags, with underscores. None means that one was not given."""
@@ -23,7 +25,7 @@ class Options:
         for name, field in record.model_fields.items():
             if name in self._given:
                 value = self._given[name]
-                single = isinstance(value, str | int) and _is_tuple(field.annotation)
+                single = _is_tuple(field.annotation) and not isinstance(value, _SEVERAL)
                 values[name] = (value,) if single else value
         return validated(record, values, self._place)
 

@@ -12,7 +12,7 @@ from evalsure.api.reporting import Report
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Notice
 from evalsure.core.model import Model, ModelOptions
-from evalsure.core.task import ScorerLike, Task
+from evalsure.core.task import Task
 from evalsure.core.wording import counted
 from evalsure.models import create_model
 from evalsure.render.progress import progress_bars
@@ -26,14 +26,12 @@ from evalsure.tasks.options import TaskOptions
 
 TaskLike = str | Path | Task
 ModelLike = str | Path | Callable[..., Any] | Model
-Scorers = ScorerLike | Sequence[ScorerLike] | None
 
 
 def run(
     task: TaskLike | Sequence[TaskLike],
     model: ModelLike,
     *,
-    scorer: Scorers = None,
     progress: bool = True,
     **options: Any,
 ) -> Report:
@@ -42,7 +40,7 @@ def run(
     `options` are the flags of `evalsure run`, with underscores: `limit=100`, `base_url=...`.
     Raises `InputError` for bad input, and `RunStopped` if the run ends early but can resume.
     """
-    report, stop = run_until_stopped(task, model, scorer, options, progress=progress)
+    report, stop = run_until_stopped(task, model, options, progress=progress)
     if stop:
         raise stop
     return report
@@ -51,7 +49,6 @@ def run(
 def run_until_stopped(
     task: TaskLike | Sequence[TaskLike],
     model: ModelLike,
-    scorer: Scorers,
     options: Mapping[str, Any],
     *,
     progress: bool,
@@ -60,7 +57,7 @@ def run_until_stopped(
     """The report of what was done, and what stopped the run early, if anything did."""
     given = Options("run", options, RunSettings, TaskOptions, ModelOptions, AnalysisOptions)
     settings, analysis = given.pick(RunSettings), given.pick(AnalysisOptions)
-    tasks = _load_tasks(_listed(task), given.pick(TaskOptions), _listed(scorer))
+    tasks = _load_tasks(_listed(task), given.pick(TaskOptions))
     system = create_model(
         str(model) if isinstance(model, Path) else model, given.pick(ModelOptions)
     )
@@ -103,7 +100,7 @@ def _report(
     return Report(folder, ran, notices)
 
 
-def _load_tasks(sources: list[TaskLike], options: TaskOptions, scorers: list[Any]) -> list[Task]:
+def _load_tasks(sources: list[TaskLike], options: TaskOptions) -> list[Task]:
     if not sources:
         raise InputError("Name at least one task.")
     if len(sources) > 1 and options.data:
@@ -112,12 +109,7 @@ def _load_tasks(sources: list[TaskLike], options: TaskOptions, scorers: list[Any
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'Two of the tasks are named "{twice}". Rename one, or run them apart.')
-    return [_with_scorers(task, scorers) for task in tasks] if scorers else tasks
-
-
-def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
-    fallback = task.fallback and _with_scorers(task.fallback, scorers)
-    return replace(task, scorers=scorers, fallback=fallback)
+    return tasks
 
 
 def _listed(value: Any) -> list[Any]:

@@ -82,9 +82,7 @@ output_flags = flags(
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
 @flags(task_flags, sampling_flags, model_flags, analysis_flags, output_flags)
-def run(
-    tasks: tuple[str, ...], model: str, scorer: tuple[str, ...], as_json: bool, **options: Any
-) -> Exit:
+def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
@@ -96,7 +94,7 @@ def run(
     command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
     with redirect_stdout(sys.stderr):  # the user's own code may print
         report, stop = run_until_stopped(
-            tasks, model, scorer, given(options), progress=True, command=command
+            tasks, model, given(options), progress=True, command=command
         )
     print_result(report, as_json=as_json)
     if stop and as_json:

@@ -1,10 +1,12 @@
 """From what the user names to a task."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.task import Task
+from evalsure.core.task import ScorerLike, Task
 from evalsure.tasks.options import TaskOptions
 
 _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
@@ -18,7 +20,7 @@ BUILT_IN = {
 def find_task(source: str | Path | Task, options: TaskOptions) -> Task:
     if isinstance(source, str) and source in BUILT_IN:
         task: Task = import_module(BUILT_IN[source]).build(options)
-        return task
+        return _with_scorers(task, options.scorer) if options.scorer else task
     if not isinstance(source, str | Path | Task):
         raise InputError(
             f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."
@@ -30,3 +32,20 @@ def find_task(source: str | Path | Task, options: TaskOptions) -> Task:
     from evalsure.tasks.own import load_task
 
     return load_task(source if isinstance(source, Task) else Path(source), options)
+
+
+def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
+    """Keep the forms of the task whose output the scorers can read."""
+    usable: list[Task] = []
+    form: Task | None = task
+    while form:
+        ranked = "likelihood" in form.needs
+        if all(s in ("choice", "choice_norm") if ranked else s != "choice_norm" for s in scorers):
+            usable.append(form)
+        form = form.fallback
+    if not usable:
+        raise InputError(f"{task.name} cannot be graded by these scorers. Leave out --scorer.")
+    for each in reversed(usable):
+        form = replace(each, scorers=scorers, fallback=form)
+    assert form is not None
+    return form

@@ -1,6 +1,7 @@
 """What the user can say about a task when naming it."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -12,5 +13,6 @@ class TaskOptions(Record):
     subset: tuple[str, ...] = ()
     shots: int | None = Field(default=None, ge=0)
     seed: int = 0
+    scorer: tuple[Any, ...] = ()  # in place of the task's own
     # The runner applies the limit. A generated task reads it to know how many items to make.
     limit: int | None = Field(default=None, ge=1)

@@ -1,5 +1,6 @@
 """Tasks that need no code: a table on its own, or a YAML file that says how to ask one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
-from evalsure.core.task import Task
+from evalsure.core.task import ScorerLike, Task
 from evalsure.datasets.documents import Lines, read_yaml_with_lines
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
@@ -69,14 +70,16 @@ def yaml_task(path: Path, options: TaskOptions) -> Task:
 
 def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
     spec, path = declared.spec, declared.path
-    items, warnings = _items(declared, table)
+    own_scorers = [relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers]
+    scorers = options.scorer or own_scorers
+    items, warnings = _items(declared, table, scorers)
     details: dict[str, JsonValue] = {"data": table.path.name}
     if spec.prompt:
         details["prompt"] = spec.prompt
     shots = spec.shots if options.shots is None else options.shots
     examples = None
     if spec.examples and shots:
-        examples = _examples(declared, declared.beside("examples", spec.examples), items)
+        examples = _examples(declared, declared.beside("examples", spec.examples), items, scorers)
         details["examples"] = Path(spec.examples).name
     elif spec.examples and options.shots is None and "shots" not in spec.model_fields_set:
         raise InputError(f'{declared.place("examples")}: add "shots", the number to show.')
@@ -84,7 +87,7 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
         name=spec.name or Path(path.name.removesuffix(".gz")).stem,
         version=spec.version,
         items=items,
-        scorers=[relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers],
+        scorers=scorers,
         details=details,
         max_cluster_size=spec.max_cluster_size,
         warnings=warnings,
@@ -101,7 +104,9 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
     return ask(task, items, asking)
 
 
-def _items(declared: _Declared, table: Table) -> tuple[Items, dict[str, str]]:
+def _items(
+    declared: _Declared, table: Table, scorers: Sequence[ScorerLike]
+) -> tuple[Items, dict[str, str]]:
     spec = declared.spec
     template = (
         compile_template(spec.prompt, table, declared.place("prompt")) if spec.prompt else None
@@ -116,14 +121,16 @@ def _items(declared: _Declared, table: Table) -> tuple[Items, dict[str, str]]:
             f"{declared.place('target_format')}: target_format is for multiple choice, and "
             f'{table.path.name} has no choices. Name them under "columns", or remove it.'
         )
-    if "target" in columns.roles and "number" in (spec.scorer or spec.scorers or ["number"]):
+    if "target" in columns.roles and "number" in (scorers or ["number"]):
         items, respelt = with_decimal_points(items, table, columns.roles["target"])
         warnings |= respelt
     return items, warnings
 
 
-def _examples(declared: _Declared, file: Path, items: Items) -> Items:
-    examples, _ = _items(declared, declared.read(file))
+def _examples(
+    declared: _Declared, file: Path, items: Items, scorers: Sequence[ScorerLike]
+) -> Items:
+    examples, _ = _items(declared, declared.read(file), scorers)
     if not next(examples()).targets or has_choices(examples) != has_choices(items):
         raise InputError(
             f"{file.name}: examples need targets, and choices only if the items have them. "

@@ -52,7 +52,8 @@ def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
         raise InputError(f"{task.name}: a task with a fallback needs a play. Add one.")
     given: Any = task.scorers
     scorers = given if isinstance(given, list | tuple) else [given]
-    task = replace(task, scorers=tuple(relative_to(folder, scorer) for scorer in scorers))
+    own_scorers = tuple(relative_to(folder, scorer) for scorer in scorers)
+    task = replace(task, scorers=options.scorer or own_scorers)
     items = numbered(_checked_items(task), task.name)
     if not task.play:
         # An Item's target is a letter by definition, so that reading comes first.
