@@ -91,7 +91,7 @@ class ChatTemplate:
         except Exception as error:  # a template is a program, and may raise anything
             raise CallFailed(
                 "chat_template_error",
-                f"The model's chat template refused the conversation ({str(error):.300}). "
+                f"The model's chat template refused the conversation ({error!s:.300}). "
                 "Change the messages to suit it.",
                 transient=False,
             ) from None

@@ -45,24 +45,36 @@ class Checkpoint:
 
 def locate(name: str, options: ModelOptions) -> Checkpoint:
     """Find a folder, or else download a Hub model."""
-    folder, revision = Path(name).expanduser(), None
     code = ("*.py",) if options.trust_remote_code else ()
+    folder, commit = _find(name, options.revision, code)
+    try:
+        return _read(name, folder.resolve(), commit, code)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{name}: a setting in its JSON files has the wrong form ({error}). Restore the file."
+        ) from error
+
+
+def _find(name: str, revision: str | None, code: Sequence[str]) -> tuple[Path, str | None]:
+    folder = Path(name).expanduser()
     if folder.is_file():
         raise InputError(
             f"{name}: this is a file. Give the folder that holds config.json. A GGUF file needs "
             "a server such as llama.cpp, and then openai:NAME with --base-url."
         )
-    if not folder.is_dir():
-        if folder.is_absolute() or name.startswith((".", "~")):
-            raise InputError(f"{name}: no such folder. Check the path.")
-        from evalsure.models.local.hub import download
+    if folder.is_dir():
+        if revision is not None:
+            raise InputError(f"{name}: a folder has no revisions. Leave out --revision.")
+        return folder, None
+    if folder.is_absolute() or name.startswith((".", "~")):
+        raise InputError(f"{name}: no such folder. Check the path.")
+    from evalsure.models.local.hub import download
 
-        folder = download(name, options.revision, lambda names: _needed(names, code))
-        revision = folder.name
-    elif options.revision is not None:
-        raise InputError(f"{name}: a folder has no revisions. Leave the revision out.")
+    snapshot = download(name, revision, lambda names: _needed(names, code))
+    return snapshot, snapshot.name
 
-    folder = folder.resolve()
+
+def _read(name: str, folder: Path, revision: str | None, code: Sequence[str]) -> Checkpoint:
     if not (folder / "config.json").is_file():
         raise InputError(f"{name}: there is no config.json. Give a folder from save_pretrained().")
     config = _read_json(folder / "config.json")

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download, list_repo_files
+from huggingface_hub import errors, hf_hub_download, model_info
 
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.secrets import without_secrets
+
+_LISTING_SECONDS = 20
 
 
 def download(repo: str, revision: str | None, choose: Callable[[list[str]], Iterable[str]]) -> Path:
@@ -17,8 +19,6 @@ def download(repo: str, revision: str | None, choose: Callable[[list[str]], Iter
         for name in choose(_listing(repo, folder)):
             if not (folder / name).exists():
                 hf_hub_download(repo, name, revision=folder.name)
-    except InputError:
-        raise
     except Exception as error:  # the client's transport errors have no base class of its own
         raise _explained(error, repo, revision) from None
     return folder
@@ -26,7 +26,9 @@ def download(repo: str, revision: str | None, choose: Callable[[list[str]], Iter
 
 def _listing(repo: str, snapshot: Path) -> list[str]:
     try:
-        return list_repo_files(repo, revision=snapshot.name)
+        # Offline, this fails at once, whereas list_repo_files retries for half a minute.
+        files = model_info(repo, revision=snapshot.name, timeout=_LISTING_SECONDS).siblings
+        return [file.rfilename for file in files or ()]
     except Exception:  # offline, for whatever reason: what is cached has to do
         return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
 
@@ -53,6 +55,7 @@ def _explained(error: Exception, repo: str, revision: str | None) -> InputError 
                 "give a model in the transformers format."
             )
     cause = without_secrets(" ".join(str(error.__cause__ or error).split()))
+    cause = cause.partition(" For more information")[0]
     return RunStopped(
         f"{repo}: no such folder, no whole copy in the cache, and the download failed "
         f"({cause:.200}). Check the name, the connection, HF_HUB_OFFLINE and the free disk space, "

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar, cast
 
 from pydantic import JsonValue
 
@@ -12,10 +13,13 @@ from evalsure.core.model import Capability, Fingerprint, ModelOptions
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.setup import Setup, set_up
 from evalsure.models.local.translator import Translator
-from evalsure.models.local.worker import Worker, in_background
+from evalsure.models.local.worker import Worker
+from evalsure.models.threads import Threads
 
 # Enough waiting requests to sort into batches with little padding.
 _CONCURRENCY = 256
+
+T = TypeVar("T")
 
 
 class LocalModel:
@@ -34,7 +38,7 @@ class LocalModel:
 
     async def open(self) -> Fingerprint:
         await self.close()
-        setup = await asyncio.wrap_future(in_background(partial(set_up, self.name, self._options)))
+        setup = await _in_background(partial(set_up, self.name, self._options))
         self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
         return setup.fingerprint
 
@@ -50,7 +54,7 @@ class LocalModel:
             return True
         if not any("tools" in source for source in templates.values()):
             return False
-        return await asyncio.wrap_future(in_background(partial(_renders_tools, self._setup)))
+        return await _in_background(partial(_renders_tools, self._setup))
 
     async def __call__(self, request: Request) -> Reply:
         if self._worker is None:
@@ -79,6 +83,12 @@ class LocalModel:
 
     def _not_open(self) -> RunStopped:
         return RunStopped(f"{self.name}: the model is not open. Call open() first.")
+
+
+async def _in_background(work: Callable[[], T]) -> T:
+    """With `asyncio.to_thread`, Ctrl-C would wait for a download to finish."""
+    outcome = await asyncio.wrap_future(Threads().submit(work))
+    return cast(T, outcome.unwrap())
 
 
 def _renders_tools(setup: Setup) -> bool:

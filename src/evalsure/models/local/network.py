@@ -30,6 +30,12 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
+def _rounding(logits: Tensor, dtype: torch.dtype) -> float:
+    """How far rounding alone may move a log-probability. Pythia's logits exceed 1,000."""
+    size = logits.amax(-1).nan_to_num(posinf=0, neginf=0).abs().max().item()
+    return 1e-3 + 1e-5 * size if dtype == torch.float32 else 0.5 + 2 * torch.finfo(dtype).eps * size
+
+
 class Network:
     def __init__(self, module: Any, window: int | None) -> None:
         self.module = module
@@ -38,24 +44,28 @@ class Network:
         self.vocabulary: int = module.get_input_embeddings().weight.shape[0]
         self._accepts = inspect.signature(module.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepts), None)
-        # In half precision, rounding alone moves a log-probability by tenths.
-        self._tolerance = 1e-3 if module.dtype == torch.float32 else 0.5
 
-        self._sample = tuple((11 + 37 * at) % self.vocabulary for at in range(9))
-        self._narrows = False
-        self._expected = self.read([self._sample], [range(9)])  # [9, vocabulary]
-        self._narrows = True
+        config = module.config.get_text_config()
+        # The sample holds the padding token, which some architectures treat apart even in text.
+        sample = (11, 48, 85, getattr(config, "pad_token_id", None) or 0, 159, 196, 233, 270, 307)
+        self._sample = tuple(token % self.vocabulary for token in sample)
+        with torch.inference_mode():
+            ids = torch.tensor([self._sample], device=self.device)
+            logits = module(input_ids=ids, use_cache=False).logits[0].float()
+        self._expected = logits.log_softmax(-1)  # [9, vocabulary]
+        self._tolerance = _rounding(logits, module.dtype)
+        self._narrows = True  # for the trial, which then decides
         self._narrows = self._agrees(lambda: self.read([self._sample], [[2, 8]]), [2, 8])
         # LongRoPE rescales every row once the batch's longest passes a threshold.
-        rope = str(getattr(module.config.get_text_config(), "rope_parameters", ""))
+        rope = str(getattr(config, "rope_parameters", ""))
         self.pads = "longrope" not in rope and self._agrees(
             lambda: self.read([self._sample[:3], self._sample], [[2], [8]]), [2, 8]
         )
 
     def is_causal(self) -> bool:
         """Whether predictions ignore the tokens after them."""
-        other = (*self._sample[:2], *self._sample[:1:-1][1:], 0)
-        return self._agrees(lambda: self.read([other], [[0, 1]]), [0, 1])
+        other = (*self._sample[:2], *[self._sample[0]] * 7)
+        return self._agrees(lambda: self.read([other], [range(9)])[:2], [0, 1])
 
     @cached_property
     def decoding(self) -> Decoding:

@@ -53,7 +53,7 @@ class _GenerateRow:
     tokens: Tokens
 
 
-Row = TypeVar("Row", _ScoreRow, _GenerateRow)
+Row = TypeVar("Row", bound=_ScoreRow | _GenerateRow)
 
 
 class PlainEngine:
@@ -146,7 +146,9 @@ class PlainEngine:
         positions = [range(len(row.job.context) - 1, len(row.tokens)) for row in rows]
         logprobs = self._network.read([row.tokens for row in rows], positions)
         finished: Finished = []
-        for row, read in zip(rows, logprobs.split([len(at) for at in positions]), strict=True):
+        end = 0
+        for row, count in zip(rows, map(len, positions), strict=True):
+            read, end = logprobs[end : end + count], end + count
             best = tuple(read.argmax(-1).tolist())
             row.tally.started = min(row.tally.started, started)
             for tokens in row.continuations:

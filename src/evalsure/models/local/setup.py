@@ -27,18 +27,14 @@ class Setup:
 
 
 def set_up(name: str, options: ModelOptions) -> Setup:
-    if options.base_url is not None:
-        raise InputError(
-            f"{name}: a local model has no base URL. For a server, give openai:{name}."
-        )
     stack = _stack(name)
     device = _device(options.device)
     try:
         checkpoint = locate(name, options)
         if options.chat and "default" not in checkpoint.templates:
             raise InputError(
-                f"{name}: chat was asked for, but this model has no chat template. Use its "
-                "instruction-tuned version, or plain-text prompts."
+                f"{name}: this model has no chat template. Leave out --chat, or use its "
+                "instruction-tuned version."
             )
         dtype = options.dtype or _default_dtype(checkpoint, device)
         return Setup(

@@ -6,30 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from threading import Condition, Thread
-from typing import TypeVar
+from threading import Condition
 
 from evalsure.core.calls import Reply, Request
 from evalsure.core.errors import CallFailed, EvalsureError, RunStopped
 from evalsure.models.local.jobs import Engine, Job
 from evalsure.models.local.translator import Translator
-
-T = TypeVar("T")
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike `asyncio.to_thread`, does not hold up the process's exit after Ctrl-C."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=run, name="evalsure-local", daemon=True).start()
-    return future
+from evalsure.models.threads import Outcome, Threads
 
 
 @dataclass(frozen=True)
@@ -54,7 +37,7 @@ class Worker:
         self._changed = Condition()
         self._waiting: deque[_Call] = deque()
         self._running: dict[Job, _Call] = {}
-        self._thread: Future[None] | None = None
+        self._thread: Future[Outcome] | None = None
         self._stopped: EvalsureError | None = None
 
     async def __call__(self, request: Request) -> Reply:
@@ -63,7 +46,7 @@ class Worker:
             if self._stopped is not None:
                 raise self._stopped
             self._waiting.append(call)
-            self._thread = self._thread or in_background(self._run)
+            self._thread = self._thread or Threads().submit(self._run)
             self._changed.notify()
         return await asyncio.wrap_future(call.future)
 
@@ -85,7 +68,7 @@ class Worker:
             self._stop(error)
         except BaseException as error:
             crash = RunStopped(
-                f"{self._name}: the model crashed ({type(error).__name__}: {str(error):.300}). "
+                f"{self._name}: the model crashed ({type(error).__name__}: {error!s:.300}). "
                 "Run the same command to resume."
             )
             crash.__cause__ = error
