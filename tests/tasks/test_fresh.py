@@ -26,6 +26,7 @@ def test_the_text_of_a_puzzle_allows_its_target_and_nothing_else(category):
     for item in drawn:
         answers = getattr(puzzle_solvers, category)(item.input)
         assert set(map(str, answers)) == {item.target}, item.input
+        assert f'"{item.target}"' not in item.input
     assert {item.metadata["level"] for item in drawn} == {1, 2, 3, 4, 5}
     # No fixed reply does well.
     assert Counter(item.target for item in drawn).most_common(1)[0][1] < 60

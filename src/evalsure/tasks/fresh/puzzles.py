@@ -136,6 +136,8 @@ def strings(rng: Random, level: int) -> Puzzle:
             case _:
                 letters[one], letters[other] = letters[other], letters[one]
                 story.append(f"Then {name} swaps its letters number {one + 1} and {other + 1}.")
+    if "".join(letters) == start:  # repeating the question must not pass
+        return strings(rng, level)
     story.append("The first letter is number 1. What is the string now?")
     return Puzzle(" ".join(story), "".join(letters), "string", f"[{start}]{{{length}}}")
 
