@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 score = st.one_of(st.sampled_from([0, 1, 0.5, 1e-15, 1 - 1e-15, 5e-324]), st.floats(0, 1))
 items = st.lists(st.tuples(score, st.integers(0, 7)), min_size=1, max_size=25)
 confidences = st.sampled_from([0.5, 0.8, 0.95, 1 - 0.05 / 500, 1 - 1e-12])
-methods = st.sampled_from(["guaranteed", "wilson", "normal"])
+methods = st.sampled_from(["guaranteed", "anytime", "wilson", "normal"])
 
 
 def limits(found):
@@ -234,7 +234,7 @@ def test_one_sided_bounds_are_the_limits_at_twice_the_error():
     assert bounds == pytest.approx(limits(stats.interval(scores, range=(1, 5), confidence=0.9)))
 
 
-@pytest.mark.parametrize("method", ["guaranteed", "wilson", "normal"])
+@pytest.mark.parametrize("method", ["guaranteed", "anytime", "wilson", "normal"])
 def test_no_units_give_the_whole_range(method):
     empty = stats.Interval(None, 1, 5, 0.95, method, 0)
     assert stats.interval([], clusters=[], range=(1, 5), method=method) == empty
@@ -258,3 +258,17 @@ def test_importing_loads_nothing_slow():
     code = "import sys, evalsure.stats as s; s.interval([0.2, 0.7]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert not {b"scipy.stats", b"scipy.optimize", b"pydantic"} & set(loaded.split())
+
+
+def test_clean_runs_and_single_items_need_no_scipy():
+    code = """
+import sys, evalsure.stats as s
+for k in 0, 520:
+    s.binomial_interval(k, 520), s.binomial_lower_bound(k, 520), s.interval([k > 0] * 520)
+    s.effective_n(k / 520, s.binomial_upper_bound(k, 520), units=520, trials=5200)
+s.interval([0.3]), s.p_value([0] * 9, 0.1), s.effective_n(0.1, 0.2, units=50, trials=50)
+s.units_to_certify(0.001), s.chance_of_no_failure(0.001, 520), s.sequential_test([0, 1], 0.1)
+print(*sys.modules)
+"""
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert b"scipy" not in loaded.split()

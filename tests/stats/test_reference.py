@@ -39,6 +39,11 @@ def effective_n(prompts_by_failure_count, generations, level):
     )
 
 
+def clean_units_to_stop(epsilon, level):
+    rule = stats.StoppingRule(epsilon, confidence=level)
+    return next(n for n in range(1, 5000) if rule.add(0) == "supported")
+
+
 KINDS = {
     "wilson": lambda k, n, level: limits(
         stats.binomial_interval(k, n, confidence=level, method="wilson")
@@ -70,9 +75,7 @@ KINDS = {
     "detector_upper": lambda flagged, n, level, **known: stats.detector_bound(
         np.arange(n) < flagged, confidence=level, **known
     ),
-    "sequential_clean_run": lambda epsilon, level: (
-        stats.sequential_test(np.zeros(5000), epsilon, confidence=level).stopped_at
-    ),
+    "sequential_clean_run": clean_units_to_stop,
     "judge_interval": lambda flagged, judged, k1, n1, k0, n0, level: limits(
         stats.corrected_rate(
             flagged, judged, among_flagged=(k1, n1), among_unflagged=(k0, n0), confidence=level

@@ -13,7 +13,7 @@ from evalsure import stats
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def by_definition(units, rate, largest):
+def by_definition(units, rate, largest, first_look=1):
     """The verdict and stopping point for (worst, best, size) units, in exact fractions."""
     lower = {rate * i / 4: 1 for i in range(4)}
     odds = [rate / (1 - rate) * times for times in (Fraction(3, 2), 2, 4, 10)]
@@ -23,7 +23,7 @@ def by_definition(units, rate, largest):
             x = rate + (Fraction(score) - rate) * size / largest
             for r in wealth:
                 wealth[r] *= x * r / rate + (1 - x) * (1 - r) / (1 - rate)
-            if sum(wealth.values()) / 4 >= 20:
+            if n >= first_look and sum(wealth.values()) / 4 >= 20:
                 return verdict, n
     return "undecided", None
 
@@ -48,7 +48,6 @@ def test_both_forms_follow_the_definition(seed, truth, largest):
         worst, 0.25, best_case=best, clusters=labels, max_cluster_size=largest
     )
     assert (found.verdict, found.units, found.more_units) == (verdict, rule.units, rule.more_units)
-    assert found.stopped_at == stop
     assert (found.upper_bound <= 0.25) == (found.p_less <= 0.05) == (verdict == "supported")
     assert (found.lower_bound >= 0.25) == (found.p_greater <= 0.05) == (verdict == "refuted")
 
@@ -58,7 +57,7 @@ def test_the_bounds_are_the_rates_at_which_the_verdict_turns():
     found = stats.sequential_test(scores, 0.2)
 
     def verdict(rate):
-        return by_definition([(x, x, 1) for x in scores], Fraction(rate, 10**6), 1)[0]
+        return by_definition([(x, x, 1) for x in scores], Fraction(rate, 10**6), 1, 150)[0]
 
     upper, lower = math.ceil(found.upper_bound * 1e6), math.floor(found.lower_bound * 1e6)
     assert [verdict(upper), verdict(upper - 1)] == ["supported", "undecided"]
@@ -68,7 +67,8 @@ def test_the_bounds_are_the_rates_at_which_the_verdict_turns():
 @pytest.mark.parametrize("start", [[], [0] * 100, [0, 1, 0, 0.5]])
 def test_the_clean_units_asked_for_are_just_enough(start):
     more = stats.sequential_test(start, 0.01).more_units
-    assert stats.sequential_test(start + [0] * (more + 9), 0.01).stopped_at == len(start) + more
+    verdicts = [stats.sequential_test(start + [0] * n, 0.01).verdict for n in (more - 1, more)]
+    assert verdicts == ["undecided", "supported"]
     assert start or more == 392
 
 
@@ -81,6 +81,15 @@ def test_a_clean_start_does_not_certify_a_run_that_goes_on_to_fail():
     found = stats.sequential_test([0] * 400 + [1] * 500, 0.01)
     assert found.verdict == "refuted"
     assert found.lower_bound < 5 / 9 < found.upper_bound
+
+
+def test_sorting_the_units_changes_nothing():
+    scores = np.repeat([0, 0.5, 1], [980, 20, 10])
+    shuffled = stats.sequential_test(np.random.default_rng(0).permutation(scores), 0.02)
+    assert shuffled.verdict == "undecided"
+    assert stats.sequential_test(scores[:980], 0.02).verdict == "supported"
+    assert stats.sequential_test(scores, 0.02) == shuffled
+    assert stats.sequential_test(scores[::-1], 0.02) == shuffled
 
 
 def test_a_rule_keeps_its_first_verdict():

@@ -2,8 +2,7 @@
 
 import math
 
-from scipy.special import ndtr, ndtri
-
+from evalsure.stats.distributions import normal_below, normal_quantile
 from evalsure.stats.units import Units
 
 
@@ -19,7 +18,7 @@ def standard_error(units: Units) -> float:
 def normal_upper(units: Units, alpha: float) -> float:
     if units.number < 2:
         return 1.0
-    return min(units.mean - float(ndtri(alpha)) * standard_error(units), 1.0)
+    return min(units.mean - normal_quantile(alpha) * standard_error(units), 1.0)
 
 
 def normal_tail(units: Units, t: float) -> float:
@@ -31,7 +30,7 @@ def normal_tail(units: Units, t: float) -> float:
 def wilson_upper(units: Units, alpha: float) -> float:
     if not units.number or units.mean == 1:
         return 1.0
-    rate, k = units.mean, float(ndtri(alpha)) ** 2 / _kish_size(units)
+    rate, k = units.mean, normal_quantile(alpha) ** 2 / _kish_size(units)
     return min((rate + k / 2 + math.sqrt(k * rate * (1 - rate) + k * k / 4)) / (1 + k), 1.0)
 
 
@@ -49,4 +48,4 @@ def _normal_chance(excess: float, error: float) -> float:
     # Constant scores leave only rounding in both numbers, and their ratio would be noise.
     if error < 1e-15:
         return float(excess > -1e-15)
-    return float(ndtr(excess / error))
+    return normal_below(excess / error)

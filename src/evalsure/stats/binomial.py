@@ -2,9 +2,8 @@
 
 import math
 
-from scipy.special import betaincc
-
 from evalsure.stats import arguments, gaffke
+from evalsure.stats.distributions import beta_above
 from evalsure.stats.intervals import Interval, interval_of
 from evalsure.stats.units import Sample
 
@@ -45,9 +44,9 @@ def effective_n(
     alpha = arguments.error_rate(confidence)
 
     def reaches(n: float) -> bool:
-        return n > 0 and bool(betaincc(n * rate + 1, n * (1 - rate), bound) <= alpha)
+        return n > 0 and beta_above(n * rate + 1, n * (1 - rate), bound) <= alpha
 
-    if bound == 1 or rate == 1 or reaches(low):
+    if low == high or bound == 1 or rate == 1 or reaches(low):
         return low
     if not reaches(high):
         return high

@@ -20,7 +20,7 @@ class Difference(Interval):
     p_less: float  # small if the difference is below the null
     p_greater: float  # small if it is above
     sd: float | None  # of a unit's difference: the cluster-robust standard error × √units
-    detectable: float | None  # roughly what the guaranteed test finds with 80% power
+    detectable: float | None  # roughly what `guaranteed` finds with 80% power; None if `anytime`
 
 
 def difference(
@@ -49,6 +49,7 @@ def difference(
     sd = detectable = None
     if found.units > 1:
         sd = approximate.standard_error(units) * math.sqrt(found.units) * 2 * (high - low)
+    if sd is not None and method != "anytime":
         detectable = detectable_difference(
             found.units, sd, confidence=confidence, range=range, relative_size=units.relative_size
         )

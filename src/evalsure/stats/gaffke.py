@@ -8,10 +8,10 @@ A cluster smaller than the largest is padded with the mean under test, so that i
 import math
 
 import numpy as np
-from scipy.special import betaincc, betainccinv
 
 from evalsure.stats import search, tails
 from evalsure.stats.arguments import Floats
+from evalsure.stats.distributions import beta_above, beta_above_inverse
 from evalsure.stats.units import Units
 
 EXACT_UP_TO = 2000  # units
@@ -23,7 +23,7 @@ def tail(units: Units, t: float) -> float:
         least, a, b = two_point
         if t <= least:
             return 1.0
-        return float(betaincc(a, b, (t - least) / (1 - least)))
+        return beta_above(a, b, (t - least) / (1 - least))
     return _tail(_with_unseen(units), t)
 
 
@@ -74,5 +74,5 @@ def _first_guess(padded: Units, alpha: float) -> tuple[float, float]:
     variance = float(padded.counts @ _offsets(padded, mean) ** 2) / (total * (total + 1))
     share = (mean - least) / (1 - least)
     size = (mean - least) * (1 - mean) / variance - 1
-    quantile = float(betainccinv(share * size, (1 - share) * size, alpha))
+    quantile = beta_above_inverse(share * size, (1 - share) * size, alpha)
     return least + (1 - least) * quantile, math.sqrt(variance)

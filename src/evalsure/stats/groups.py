@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from evalsure.stats import approximate, arguments
+from evalsure.stats.distributions import normal_quantile
 from evalsure.stats.intervals import Interval, interval, interval_of
 from evalsure.stats.units import Labels, Sample, numbered
 
@@ -23,8 +23,8 @@ def macro_average(
 ) -> Interval:
     """The mean of the groups' means. The other arguments are those of `interval`.
 
-    `guaranteed` and `wilson` average limits that hold for all groups at once, which is wide when
-    groups are many. `normal` adds the groups' variances, so no cluster should span two of them.
+    `normal` adds the groups' variances, so no cluster should span two of them. The other methods
+    average limits that hold for all groups at once, which is wide when groups are many.
     """
     low, high = arguments.ends(range)
     values = arguments.bounded(scores, "scores", low, high)
@@ -40,7 +40,7 @@ def macro_average(
     alpha = arguments.error_rate(confidence)
     if method == "normal":
         errors = [approximate.standard_error(sample.units) for sample in samples]
-        reach = -float(ndtri(alpha / 2)) * (high - low) * math.hypot(*errors) / len(samples)
+        reach = -normal_quantile(alpha / 2) * (high - low) * math.hypot(*errors) / len(samples)
         least, most = value - reach, value + reach
     else:
         each = [interval_of(sample, 1 - alpha / len(samples), method) for sample in samples]

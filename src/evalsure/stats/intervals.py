@@ -7,10 +7,9 @@ from typing import Literal, NamedTuple
 from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.stats import approximate, arguments, gaffke
+from evalsure.stats import anytime, approximate, arguments, gaffke
 from evalsure.stats.units import Labels, Sample, Units
 
-Method = Literal["guaranteed", "wilson", "normal"]
 Alternative = Literal["two-sided", "less", "greater"]
 
 _SMALLEST_P = 1e-300  # a tail that underflows is not zero
@@ -37,6 +36,7 @@ class _Procedure(NamedTuple):
 
 _PROCEDURES = {
     "guaranteed": _Procedure(gaffke.upper, gaffke.tail),
+    "anytime": _Procedure(anytime.upper, anytime.tail),
     "wilson": _Procedure(approximate.wilson_upper, approximate.wilson_tail),
     "normal": _Procedure(approximate.normal_upper, approximate.normal_tail),
 }
@@ -60,6 +60,9 @@ def interval(
     - `guaranteed` is the Gaffke bound, which is Clopper-Pearson on independent 0/1 scores. It
       assumes that no cluster in the population is larger than `max_cluster_size`, by default
       the largest one given.
+    - `anytime` is wider, but holds even if the run was stopped or extended because of what it
+      showed. Units must have run in a random order, and `max_cluster_size` should be that of the
+      whole task.
     - `wilson` is approximate. It takes the mean as a proportion, whether or not the scores are
       0/1, and each unit as one trial. Unequal clusters count as (Σ size)² / Σ size² trials.
     - `normal` is approximate: the mean ± z cluster-robust standard errors, cut to the range. It

@@ -24,6 +24,9 @@ def detector_bound(
     `flags` has the share of each item's trials that the detector flagged. It `caught` so many of
     `known_failures` independent failures, which must be typical of this system's. False alarms
     are never subtracted.
+
+    It is an upper bound on the flagged rate over `binomial_lower_bound(caught, known_failures)`,
+    each at a confidence of 1 − α/2, and at most 1. Any valid upper bound can be divided so.
     """
     arguments.part_of(caught, known_failures, "caught", "known_failures")
     each = 1 - arguments.error_rate(confidence) / 2

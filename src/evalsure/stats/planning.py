@@ -2,10 +2,9 @@
 
 import math
 
-from scipy.special import betainc, betaincc, ndtri
-
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
+from evalsure.stats.distributions import normal_quantile
 from evalsure.stats.search import beta_upper, smallest
 
 
@@ -58,7 +57,7 @@ def units_for_half_width(
     half_width = arguments.strict_probability(half_width, "half_width")
     rate, alpha = arguments.probability(rate, "rate"), arguments.error_rate(confidence) / 2
     if method == "normal":
-        reach = -float(ndtri(alpha)) * math.sqrt(rate * (1 - rate))
+        reach = -normal_quantile(alpha) * math.sqrt(rate * (1 - rate))
         return smallest(lambda n: reach <= half_width * math.sqrt(n))
     if method != "guaranteed":
         raise InputError(f'method is "{method}". Use guaranteed or normal.')
@@ -86,7 +85,7 @@ def detectable_difference(
     """
     units, sd = arguments.count(units, "units", least=1), _not_negative(sd, "sd")
     low, high = arguments.ends(range)
-    z = float(ndtri(_power(power)) - ndtri(arguments.error_rate(confidence) / 2))
+    z = normal_quantile(_power(power)) - normal_quantile(arguments.error_rate(confidence) / 2)
     unseen = (high - low) / (units * _relative_size(relative_size))  # the pull of the added unit
     return z * math.hypot(sd / math.sqrt(units), unseen) + 2 * unseen
 
@@ -115,6 +114,7 @@ def units_to_detect(
 
 def _units_to_separate(low: float, low_error: float, high: float, high_error: float) -> int:
     """The least n with a cut-off k that the count passes at rate `high` but not at rate `low`."""
+    from scipy.special import betainc, betaincc
 
     def fewest(k: int, start: int = 1) -> int:
         return smallest(

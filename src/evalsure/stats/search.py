@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable
 
-from scipy.special import betaincc, betainccinv, ndtri
-
 from evalsure.core.errors import InputError
 from evalsure.stats.arguments import MOST
+from evalsure.stats.distributions import beta_above, beta_above_inverse, normal_quantile
 
 ROUNDING = 1e-12  # the relative margin by which computed limits move outward
 
@@ -25,7 +24,7 @@ def crossing(p_value: Callable[[float], float], alpha: float, t: float, spread: 
             t = (low + high) / 2
         p = p_value(t)
         low, high = (low, t) if p <= alpha else (t, high)
-        gap = float(ndtri(p) - ndtri(alpha))
+        gap = normal_quantile(p) - normal_quantile(alpha)
         if not math.isfinite(gap):
             continue
         if previous and (secant := (gap - previous[1]) / (t - previous[0])) < 0:
@@ -43,10 +42,10 @@ def beta_upper(a: float, b: float, alpha: float) -> float:
         return 1.0
 
     def tail(t: float) -> float:
-        return float(betaincc(a, b, t))
+        return beta_above(a, b, t)
 
     # scipy's inverse can be far out, as at a = 1000 with b = 10⁹, so check it.
-    t = min(float(betainccinv(a, b, alpha)) * (1 + ROUNDING), 1.0)
+    t = min(beta_above_inverse(a, b, alpha) * (1 + ROUNDING), 1.0)
     if tail(t) <= alpha < tail(t * (1 - 100 * ROUNDING)):
         return t
     return crossing(tail, alpha, a / (a + b), math.sqrt(a * b / (a + b + 1)) / (a + b))

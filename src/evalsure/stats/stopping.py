@@ -5,7 +5,6 @@ rates r, and a unit of score x multiplies that part by x·r/ε + (1 − x)(1 −
 inequality, a gambler who is wrong ever reaches 1/α with chance at most α.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError
-from evalsure.stats import arguments, search
+from evalsure.stats import anytime, arguments, search
 from evalsure.stats.arguments import Floats
-from evalsure.stats.units import Labels, numbered, per_unit
+from evalsure.stats.units import Labels, Sample, Units, numbered
 
 Verdict = Literal["supported", "refuted", "undecided"]
 
-_LOWER_RATES = np.array([[0], [1 / 4], [1 / 2], [3 / 4]])  # as shares of ε
-_HIGHER_ODDS = np.array([[1.5], [2], [4], [10]])  # as multiples of the odds of ε
+_STAKES = (1, 3 / 4, 1 / 2, 1 / 4)  # 1 − r/ε, for the rates below ε
+_HIGHER_ODDS = (1.5, 2, 4, 10)  # as multiples of the odds of ε
 
 
 class StoppingRule:
@@ -35,7 +34,7 @@ class StoppingRule:
         self._acceptable = arguments.strict_probability(acceptable, "acceptable")
         self._alpha = arguments.error_rate(confidence)
         self._largest = arguments.count(max_cluster_size, "max_cluster_size", least=1)
-        self._below, self._above = np.zeros((2, len(_LOWER_RATES), 1))
+        self._below, self._above = np.zeros(len(_STAKES)), np.zeros(len(_HIGHER_ODDS))
         self._items = 0
         self.units = 0
         self.verdict: Verdict = "undecided"
@@ -50,12 +49,13 @@ class StoppingRule:
         _check_order(scores[:1], scores[-1:])
         size = arguments.count(size, "size", least=1)
         arguments.part_of(size, self._largest, "size", "max_cluster_size")
-        self._below += _gains_below(scores[:1], size / self._largest, self._acceptable)
-        self._above += _gains_above(scores[-1:], size / self._largest, self._acceptable)
+        weight = size / self._largest
+        self._below += _bet_below(_one_unit(scores[0], weight), self._acceptable)
+        self._above += _bet_above(_one_unit(scores[-1], weight), self._acceptable)
         self._items += size
         self.units += 1
         if self.verdict == "undecided":
-            p_less, p_greater = _p_values(self._below)[0], _p_values(self._above)[0]
+            p_less, p_greater = anytime.p_value(self._below), anytime.p_value(self._above)
             self.verdict = _verdict(p_less, p_greater, self._alpha)
         return self.verdict
 
@@ -71,7 +71,6 @@ class Decision:
     """A verdict, with one-sided bounds and p-values that hold wherever the run was stopped."""
 
     verdict: Verdict
-    stopped_at: int | None  # the number of units that decided it
     units: int
     lower_bound: float
     upper_bound: float
@@ -90,55 +89,49 @@ def sequential_test(
     confidence: float = 0.95,
     max_cluster_size: int | None = None,
 ) -> Decision:
-    """Apply `StoppingRule` to items' failure scores. A cluster's turn is where it first appears.
+    """Read the rule of `StoppingRule` after the last of these items' failure scores.
 
     `scores` counts unscored trials as failed and `best_case` counts them as passed. Give the
     `max_cluster_size` of the whole task, as the part that has run may lack its largest cluster.
 
-    The bounds use every unit given, also those after `stopped_at`. Should early and late units
-    contradict each other, so that the bounds would cross, the rule is read at the last unit only.
+    Their order does not matter: a file sorted with its easy items first must not certify on them.
     """
     acceptable = arguments.strict_probability(acceptable, "acceptable")
     alpha = arguments.error_rate(confidence)
-    worst, best, weights = _units(scores, best_case, clusters, max_cluster_size)
-
-    for first_look in (0, worst.size):
-        upper = _bound(_gains_below, worst, weights, first_look > 0, alpha)
-        lower = 1 - _bound(
-            lambda x, w, t: _gains_above(x, w, 1 - t), best, weights, first_look > 0, alpha
-        )
-        if lower <= upper:
-            break
-    wealth = _running(_gains_below(worst, weights, acceptable))
-    less = _p_values(wealth)[first_look:]
-    greater = _p_values(_running(_gains_above(best, weights, acceptable)))[first_look:]
-    p_less, p_greater = float(less.min()), float(greater.min())
+    worst, best = _units(scores, best_case, clusters, max_cluster_size)
+    below = _bet_below(worst, acceptable)
+    p_less, p_greater = anytime.p_value(below), anytime.p_value(_bet_above(best, acceptable))
     verdict = _verdict(p_less, p_greater, alpha)
-    decided = np.flatnonzero(np.minimum(less, greater) <= alpha)
-    weight = float(weights.mean()) if weights.size else 1.0
+    upper = search.crossing(lambda t: anytime.p_value(_bet_below(worst, t)), alpha, 0.5, 0.1)
+    lower = 1 - search.crossing(lambda t: anytime.p_value(_bet_above(best, 1 - t)), alpha, 0.5, 0.1)
+    weight = worst.relative_size if worst.number else 1.0
     return Decision(
         verdict=verdict,
-        stopped_at=first_look + int(decided[0]) if decided.size else None,
-        units=worst.size,
+        units=worst.number,
         # The search lands just outside each limit, which must not contradict the verdict.
         lower_bound=max(lower, acceptable) if verdict == "refuted" else lower,
         upper_bound=min(upper, acceptable) if verdict == "supported" else upper,
         confidence=float(confidence),
         p_less=p_less,
         p_greater=p_greater,
-        more_units=_more_units(verdict, wealth[:, -1:], weight, acceptable, alpha),
+        more_units=_more_units(verdict, below, weight, acceptable, alpha),
     )
 
 
 def _units(
     scores: ArrayLike, best_case: ArrayLike | None, clusters: Labels | None, largest: int | None
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Units, Units]:
     worst = arguments.bounded(scores, "scores", 0, 1)
     best = worst if best_case is None else arguments.bounded(best_case, "best_case", 0, 1)
     arguments.same_length("best_case", best.size, "scores", worst.size)
     _check_order(worst, best)
     index = None if clusters is None else numbered(clusters, "clusters", worst.size)
-    return per_unit(worst, index, largest)[0], *per_unit(best, index, largest)
+    units = Sample.of(worst, index, (0, 1), largest).units
+    return units, units if best is worst else Sample.of(best, index, (0, 1), largest).units
+
+
+def _one_unit(score: float, weight: float) -> Units:
+    return Units(np.array([score]), np.array([weight]), np.array([1]))
 
 
 def _check_order(worst: Floats, best: Floats) -> None:
@@ -146,50 +139,13 @@ def _check_order(worst: Floats, best: Floats) -> None:
         raise InputError("best_case is above its score. Scores count failures, so lower is better.")
 
 
-def _gains_below(scores: Floats, weights: Floats | float, rate: float) -> Floats:
-    """The log of each bet's factor (rows) for each unit, with x = rate + weight·(score − rate)."""
-    returns: Floats = (1 - _LOWER_RATES) * (weights * (rate - scores) / (1 - rate))
-    with np.errstate(divide="ignore"):  # one failure ruins the bet on a rate of 0
-        return np.log1p(returns)
+def _bet_below(units: Units, rate: float) -> Floats:
+    return anytime.bet_below(units, rate, _STAKES)
 
 
-def _gains_above(scores: Floats, weights: Floats | float, rate: float) -> Floats:
-    stakes = (_HIGHER_ODDS - 1) / (1 + (_HIGHER_ODDS - 1) * rate)
-    returns: Floats = stakes * (weights * (scores - rate))
-    return np.log1p(returns)
-
-
-def _running(gains: Floats) -> Floats:
-    """Log wealth after 0, 1, 2... units."""
-    logs = np.zeros((len(gains), gains.shape[1] + 1))
-    gains.cumsum(axis=1, out=logs[:, 1:])
-    return logs
-
-
-def _p_values(log_wealth: Floats) -> Floats:
-    """One over the mean wealth, at most 1 and never quite 0."""
-    wealth: Floats = np.exp(np.clip(log_wealth, -690, 690)).mean(axis=0)
-    return 1 / np.maximum(wealth, 1)
-
-
-def _bound(
-    gains: Callable[[Floats, Floats, float], Floats],
-    scores: Floats,
-    weights: Floats,
-    last_only: bool,
-    alpha: float,
-) -> float:
-    """The smallest rate against which the gambler has reached 1/α."""
-    # Wealth is convex along a streak of like units, so only the ends of streaks need a look.
-    starts = np.flatnonzero(np.diff(scores + 1j * weights, prepend=-1))
-    lengths = np.diff(starts, append=scores.size)
-    scores, weights = scores[starts], weights[starts]
-
-    def p_value(rate: float) -> float:
-        looks = _p_values(_running(gains(scores, weights, rate) * lengths))
-        return float(looks[-1] if last_only else looks.min())
-
-    return search.crossing(p_value, alpha, 0.5, 0.1)
+def _bet_above(units: Units, rate: float) -> Floats:
+    stakes = [(times - 1) / (1 + (times - 1) * rate) for times in _HIGHER_ODDS]
+    return anytime.log_wealth(units, units.means - rate, stakes)
 
 
 def _verdict(p_less: float, p_greater: float, alpha: float) -> Verdict:
@@ -204,5 +160,5 @@ def _more_units(
     if verdict != "undecided":
         return 0 if verdict == "supported" else None
     # The log is concave, so clusters of mean `weight` gain at least this much however they vary.
-    gain = weight * _gains_below(np.zeros(1), 1, acceptable)
-    return search.smallest(lambda n: _p_values(log_wealth + n * gain)[0] <= alpha)
+    gain = weight * _bet_below(_one_unit(0, 1), acceptable)
+    return search.smallest(lambda n: anytime.p_value(log_wealth + n * gain) <= alpha)

@@ -7,9 +7,9 @@ chance that a Dirichlet average of z exceeds t. `counts` says how often each off
 import math
 
 import numpy as np
-from scipy.special import erfcx, ndtr
 
 from evalsure.stats.arguments import Floats, Ints
+from evalsure.stats.distributions import normal_below
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _SHORT_DIAGONAL = 50  # below this mean length, numpy's overhead outweighs its speed
@@ -55,6 +55,8 @@ def _by_diagonals(gains: Floats, losses: Floats) -> float:
 
 def saddlepoint(offsets: Floats, counts: Ints) -> float:
     """The Lugannani-Rice approximation, with K(s) = −Σ ln(1 − s·dᵢ)."""
+    from scipy.special import erfcx
+
     least, most = float(offsets.min()), float(offsets.max())
     if least >= 0 or most <= 0:
         return 0.0 if least < 0 else 1.0
@@ -73,7 +75,7 @@ def saddlepoint(offsets: Floats, counts: Ints) -> float:
     u = math.copysign(math.sqrt(times @ np.square(tilts / (1 - tilts))), s)
     density = math.exp(-r * r / 2) / _ROOT_TWO_PI
     if r < 0:
-        return float(ndtr(-r)) + density * (1 / u - 1 / r)
+        return normal_below(-r) + density * (1 / u - 1 / r)
     mills_ratio = float(erfcx(r / math.sqrt(2))) * _ROOT_TWO_PI / 2
     return density * (mills_ratio + 1 / u - 1 / r)
 

@@ -59,7 +59,7 @@ class Sample:
     ) -> "Sample":
         low, high = arguments.ends(span)
         values = arguments.bounded(scores, "scores", low, high)
-        means, weights = per_unit((values - low) / (high - low), clusters, max_cluster_size)
+        means, weights = _per_unit((values - low) / (high - low), clusters, max_cluster_size)
         value = min(max(float(values.mean()), low), high) if values.size else None
         return cls(_collapsed(means, weights), value, low, high)
 
@@ -80,7 +80,7 @@ class Sample:
         return min(self.low + max(share, 0) * (self.high - self.low), self.high)
 
 
-def per_unit(
+def _per_unit(
     scores: Floats, clusters: Labels | None, max_cluster_size: int | None
 ) -> tuple[Floats, Floats]:
     """Each unit's mean and weight, in order of first appearance."""
