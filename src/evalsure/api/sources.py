@@ -5,19 +5,31 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation
+from evalsure.core.selection import Selection
+from evalsure.importers.selecting import select
+from evalsure.importers.table import read_scores
 from evalsure.store.database import FILE_NAME, is_run
 from evalsure.store.reader import read_run
 
 
-def open_source(source: str | Path) -> Sequence[Evaluation]:
-    path = Path(source)
+def open_source(source: str | Path, selection: Selection | None = None) -> Sequence[Evaluation]:
+    """One evaluation for each system and task in a run, another tool's log or a table."""
+    path, selection = Path(source), selection or Selection()
+    return select(_read(path, selection), selection, str(path))
+
+
+def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
     folder = path.parent if path.name == FILE_NAME else path
-    if not is_run(folder):
-        inside = sorted(run.parent for run in path.glob(f"*/{FILE_NAME}"))
-        fix = f"Name one inside it, such as {inside[0]}." if inside else "Name a run's folder."
-        raise InputError(f"{path} is not a run: it holds no {FILE_NAME}. {fix}")
-    if evaluations := read_run(folder):
-        return evaluations
-    raise InputError(f"{folder} was cut off before its first trial. Run the same command again.")
+    if is_run(folder):
+        if evaluations := read_run(folder):
+            return evaluations
+        raise InputError(
+            f"{folder} was cut off before its first trial. Run the same command again."
+        )
+    if not path.is_dir():
+        return read_scores(path, selection)
+    inside = sorted(run.parent for run in path.glob(f"*/{FILE_NAME}"))
+    fix = f"Name one inside it, such as {inside[0]}." if inside else "Name a run's folder."
+    raise InputError(f"{path} is not a run: it holds no {FILE_NAME}. {fix}")

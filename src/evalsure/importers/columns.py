@@ -1,0 +1,185 @@
+"""Which column of a table of results holds what."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
+from evalsure.datasets.cells import is_empty, readings, to_boolean, to_label, to_text
+from evalsure.datasets.rows import Table, name_key
+from evalsure.importers import names
+
+# In order of preference. Beside a `prompt_id`, a plain `id` usually numbers the rows.
+_USUAL = {
+    "item": (
+        *("item", "item_id", "question_id", "prompt_id", "task_id", "problem_id", "instance_id"),
+        *("example_id", "case_id", "test_id", "doc_id", "qid", "id", "sample_id"),
+    ),
+    "input": ("input", "prompt", "question", "query", "messages"),
+    "choices": ("choices",),
+    "target": ("target", "expected", "reference", "gold"),
+    "cluster": ("cluster", "cluster_id"),
+    "group": ("category",),
+    "output": ("output", "response", "reply", "completion", "prediction"),
+    "arm": ("arm",),
+    "error": ("error", "error_message", "exception"),
+    "status": ("status",),
+}
+_SYSTEM = ("system", "system_name", "model", "model_name", "model_id")
+_TASK = ("task", "task_name", "benchmark")
+EXPECTED = (*(name for usual in _USUAL.values() for name in usual), *_SYSTEM, *_TASK)
+EXPECTED += (*names.GOOD, *names.BAD)
+
+FAILURE_WORDS = {"error", "errored", "timeout", "timed out"}
+NO_SCORE = {"", "nan", "null", "none", "n/a", "na", "#n/a", "<na>", *FAILURE_WORDS}
+VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
+
+_REPEATS = re.compile(
+    r"(repeat|repetition|rep|epoch|sample|seed|run|trial|attempt|generation|rollout)"
+    r"(id|idx|index|no|num|number)?"
+)
+_SAMPLED_ROWS = 2000
+_LONGEST_NAME = 100  # a longer `system` is a system prompt
+
+Sample = dict[str, list[str]]  # the first cells of each column, as lower-case text
+
+
+@dataclass(frozen=True)
+class Layout:
+    roles: dict[str, str]  # the column for each key of _USUAL that the table has
+    system: tuple[str, ...]
+    task: tuple[str, ...]
+    measures: tuple[Measure, ...]  # each named for its column
+    groupings: tuple[str, ...]  # unused columns that look as if they tie rows together
+    warnings: tuple[Notice, ...]
+
+
+def find_layout(table: Table, selection: Selection) -> Layout:
+    rows = [row.values for row in islice(table, _SAMPLED_ROWS)]
+    if not rows:
+        raise InputError(f"{table.path.name}: there are no rows under the header. Add some.")
+    sample = {name: [to_label(row[name]).lower() for row in rows] for name in table.columns}
+    picked = selection.score or selection.failure
+    named = {"item": selection.item, "cluster": selection.cluster, "group": selection.by}
+    roles = {role: table.column(name) for role, name in named.items() if name}
+    scored = table.column(picked) if picked else None
+    for role, usual in _USUAL.items():
+        if role not in roles and (found := table.find(*usual)) and found != scored:
+            roles[role] = found
+    claimed = {scored, roles.get("item"), roles.get("cluster")}
+    system, task = (_splitting(table, usual, sample, claimed) for usual in (_SYSTEM, _TASK))
+    used = {*system, *task, *(column for role, column in roles.items() if role != "status")}
+    free = {column: cells for column, cells in sample.items() if column not in used}
+    if scored:
+        directions, warnings = {scored: not selection.failure}, list[Notice]()
+    else:
+        directions, warnings = _find_scores(table, free)
+    low, high = selection.range or (0, 1)
+    measures = tuple(
+        Measure(name=column, higher_is_better=good, low=low, high=high)
+        for column, good in directions.items()
+    )
+    groupings = (c for c, cells in free.items() if c not in directions and _ties_rows(c, cells))
+    return Layout(roles, system, task, measures, tuple(groupings), tuple(warnings))
+
+
+def _splitting(
+    table: Table, usual: Sequence[str], sample: Sample, claimed: set[str | None]
+) -> tuple[str, ...]:
+    found = (column for name in usual if (column := table.find(name)) and column not in claimed)
+    return tuple(
+        column
+        for column in found
+        if any(sample[column])
+        and (name_key(column) != "system" or max(map(len, sample[column])) <= _LONGEST_NAME)
+    )
+
+
+def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Notice]]:
+    """Each score column with whether higher is better, and what was passed over."""
+    filled = {column: set(cells) - NO_SCORE for column, cells in free.items()}
+    verdicts = [c for c, cells in filled.items() if cells and cells <= VERDICTS.keys()]
+    numeric = [c for c, cells in filled.items() if any(map(_is_score, cells))]
+    usual = [c for c in free if names.usual_direction(c) is not None]
+    # A column called "correct" can hold the correct answers.
+    usual = [c for c in usual if c in numeric or not filled[c]] or ([] if verdicts else usual)
+    columns = sorted(dict.fromkeys([*usual, *verdicts]), key=lambda column: not filled[column])
+    binary = [c for c in numeric if c not in columns and all(map(_is_binary, filled[c]))]
+    binary = [c for c in binary if not _REPEATS.fullmatch(name_key(c))]
+    if not columns:
+        raise _which_score(table, binary or [c for c in numeric if all(map(_is_score, filled[c]))])
+    attacks = [c for c in table.columns if c not in columns and names.suggests_attack(c)]
+    for column in columns:
+        if attacks and column not in verdicts and names.is_two_sided(column):
+            raise InputError(
+                f'{table.path.name}: beside "{attacks[0]}", a high "{column}" could be good or '
+                f"bad. {_flags(column)}"
+            )
+    warnings = []
+    if binary:
+        message = (
+            f"Left out, since the name does not say whether 1 is good or bad: {_quoted(binary)}. "
+            "Pick one with --score or --failure."
+        )
+        warnings.append(Notice(code="measures_left_out", message=message))
+    return {c: names.usual_direction(c) is not False for c in columns}, warnings
+
+
+def _which_score(table: Table, candidates: Sequence[str]) -> InputError:
+    name = table.path.name
+    if len(candidates) == 1:
+        return InputError(
+            f'{name}: "{candidates[0]}" looks like the score, but its name does not say whether '
+            f"higher is better. {_flags(candidates[0])}"
+        )
+    found = (
+        f"the score could be any of {_quoted(candidates)}"
+        if candidates
+        else f"none of the columns ({_quoted(table.columns)}) holds scores such as 1/0 or pass/fail"
+    )
+    return InputError(
+        f"{name}: {found}. Name one with --score COLUMN if higher is better, or --failure COLUMN "
+        "if higher is worse."
+    )
+
+
+def _flags(column: str) -> str:
+    return f'Use --score "{column}" if higher is better, or --failure "{column}" if it is worse.'
+
+
+def _quoted(columns: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(f'"{column:.60}"' for column in columns[:most])
+    return f"{shown} and {len(columns) - most} more" if len(columns) > most else shown
+
+
+def _is_score(cell: str) -> bool:
+    return to_boolean(cell) is not None or bool(readings(cell))
+
+
+def _is_binary(cell: str) -> bool:
+    return cell in ("0", "1", "0.0", "1.0") or to_boolean(cell) is not None
+
+
+def _ties_rows(column: str, cells: Sequence[str]) -> bool:
+    labels = set(cells) - NO_SCORE
+    if _REPEATS.fullmatch(name_key(column)):
+        return len(labels) > 1 or len(cells) == _SAMPLED_ROWS
+    is_label = name_key(column).endswith("id") or not any(map(_is_score, labels))
+    return is_label and 3 <= len(labels) <= sum(cell in labels for cell in cells) / 3
+
+
+def failure_in(error: object, status: object) -> str:
+    """What a row's `error` and `status` cells say went wrong, or ""."""
+    if not is_empty(error) and error not in ([], {}):
+        text = to_text(error).strip()
+        word = text.lower()
+        if word in FAILURE_WORDS or not (
+            word in (*NO_SCORE, "0", "-") or to_boolean(word) is False
+        ):
+            return text
+    word = to_text(status).strip().lower()
+    return word if word in FAILURE_WORDS else ""

@@ -1,0 +1,146 @@
+"""Applying a `Selection` to the evaluations of any source."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import Evaluation, Notice
+from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
+from evalsure.datasets.rows import name_key
+
+# What naming the measure settles.
+_SETTLED = ("direction_assumed", "measures_left_out")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported(Evaluation):
+    """An evaluation from a log, whose measures have no declared range."""
+
+    origin: str  # tells this run from another of the same system and task
+    extremes: dict[str, tuple[float, float]]  # the lowest and highest score of each measure
+    spellings: dict[str, str] = field(default_factory=dict)  # measures by the tool's own names
+    undirected: frozenset[str] = frozenset()  # usable only once their direction is given
+
+
+def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) -> list[Evaluation]:
+    kept = _named(evaluations, "system", selection.system, place)
+    kept = _named(kept, "task", selection.task, place)
+    if wanted := selection.score or selection.failure:
+        found = [(each, name) for each in kept if (name := _measure_name(each, wanted))]
+        if not found:
+            known = dict.fromkeys(m.name for each in kept for m in each.setup.measures)
+            raise InputError(
+                f'{place}: there is no measure "{wanted}". {suggestion(wanted, known)}'
+            )
+        kept = [_with_measure(each, name, not selection.failure) for each, name in found]
+    ranged = [_with_range(each, selection.range, place) for each in kept]
+    usable = [each for each in ranged if each.setup.measures]
+    excuses = [
+        Notice(code="task_left_out", message=f"{each.setup.task}: {_why_unusable(each)}")
+        for each in ranged
+        if not each.setup.measures
+    ]
+    if not usable:
+        raise InputError(f"{place}: {excuses[0].message}")
+    return [with_warnings(usable[0], *excuses), *usable[1:]]
+
+
+def with_warnings(evaluation: Evaluation, *notices: Notice) -> Evaluation:
+    setup = evaluation.setup.model_copy(update={"warnings": (*evaluation.setup.warnings, *notices)})
+    return replace(evaluation, setup=setup)
+
+
+def _named(
+    evaluations: Sequence[Evaluation], kind: str, wanted: str | None, place: str
+) -> list[Evaluation]:
+    if wanted is None:
+        return list(evaluations)
+    names = [getattr(each.setup, kind) for each in evaluations]
+    # Repeated runs of one system are "name (this run)" and "name (that run)".
+    matches = {wanted} & {*names} or {name for name in names if name.startswith(f"{wanted} (")}
+    if not matches:
+        hint = suggestion(wanted, dict.fromkeys(names))
+        raise InputError(f'{place}: there is no {kind} "{wanted}". {hint}')
+    return [each for each, name in zip(evaluations, names, strict=True) if name in matches]
+
+
+def _measure_name(evaluation: Evaluation, wanted: str) -> str | None:
+    own = {measure.name: measure.name for measure in evaluation.setup.measures}
+    known = {**evaluation.spellings, **own} if isinstance(evaluation, Imported) else own
+    loose = {name_key(spelt): name for spelt, name in known.items()}
+    found = known.get(wanted) or loose.get(name_key(wanted))
+    return found if found in own else None
+
+
+def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> Evaluation:
+    measure = next(each for each in evaluation.setup.measures if each.name == name)
+    if measure.higher_is_better != higher_is_better:
+        # An acceptable rate was set for the other direction.
+        update = {"higher_is_better": higher_is_better, "acceptable": None}
+        measure = measure.model_copy(update=update)
+    if isinstance(evaluation, Imported):
+        evaluation = replace(evaluation, undirected=frozenset())
+    warnings = [each for each in evaluation.setup.warnings if each.code not in _SETTLED]
+    return _keeping(evaluation, [measure], warnings)
+
+
+def _with_range(
+    evaluation: Evaluation, limits: tuple[float, float] | None, place: str
+) -> Evaluation:
+    setup = evaluation.setup
+    measures, warnings = [], list(setup.warnings)
+    for measure in setup.measures:
+        low, high = limits or (measure.low, measure.high)
+        if not isinstance(evaluation, Imported):
+            if (low, high) != (measure.low, measure.high):
+                raise InputError(
+                    f"{place}: {measure.name} was declared to run from {measure.low:g} to "
+                    f"{measure.high:g}, which cannot be changed afterwards. Remove --range."
+                )
+        elif problem := _unusable(evaluation, measure.name, low, high):
+            warnings.append(Notice(code="measures_left_out", message=problem))
+            continue
+        measures.append(measure.model_copy(update={"low": low, "high": high}))
+    return _keeping(evaluation, measures, warnings)
+
+
+def _unusable(evaluation: Imported, name: str, low: float, high: float) -> str:
+    least, most = evaluation.extremes.get(name, (low, high))
+    if least < low or most > high:
+        return (
+            f'"{name}" is left out, since it has a score of {most if most > high else least:g}, '
+            f"outside {low:g} to {high:g}. Pick it with --score or --failure, and give the lowest "
+            "and highest possible scores with --range LOW HIGH."
+        )
+    if name in evaluation.undirected:
+        return (
+            f'"{name}" is left out, since the file does not say which way it runs. Pick it with '
+            "--score if higher is better, or --failure if higher is worse."
+        )
+    return ""
+
+
+def _why_unusable(evaluation: Evaluation) -> str:
+    reasons = [each.message for each in evaluation.setup.warnings if each.code == _SETTLED[1]]
+    return " ".join(["No measure can be used.", *reasons])
+
+
+def _keeping(
+    evaluation: Evaluation, measures: Sequence[Measure], warnings: Sequence[Notice]
+) -> Evaluation:
+    """A table's `rows` need no change: its reader has already picked the columns."""
+    names = {measure.name for measure in measures}
+    reported = tuple(figure for figure in evaluation.setup.reported if figure.name in names)
+    update = {"measures": tuple(measures), "warnings": tuple(warnings), "reported": reported}
+    setup = evaluation.setup.model_copy(update=update)
+    if len(measures) == len(evaluation.setup.measures):
+        return replace(evaluation, setup=setup)
+
+    def trials() -> Iterator[Trial]:
+        for trial in evaluation.trials():
+            scores = {name: score for name, score in trial.scores.items() if name in names}
+            yield trial.model_copy(update={"scores": scores})
+
+    return replace(evaluation, setup=setup, trials=trials)
