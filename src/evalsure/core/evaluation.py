@@ -1,10 +1,12 @@
 """One system on one task: what a run stores, an importer reads and the analysis takes."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
+from evalsure.core.item import Arm
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -24,6 +26,16 @@ class Prices(Record):
     output: float = Field(ge=0, allow_inf_nan=False)
 
 
+class ReportedFigure(Record):
+    """A figure as another tool's log states it."""
+
+    name: Text  # the measure that it corresponds to, such as "accuracy"
+    label: Text  # as the tool calls it
+    value: float
+    group: Text | None = None
+    difference: Text = ""  # why evalsure's estimate is not this figure, if it is not
+
+
 class Setup(Record):
     """Everything about an evaluation that is fixed before its first trial."""
 
@@ -39,6 +51,21 @@ class Setup(Record):
     # By section: "model", "task", "settings", "software", and "observed" once it has run.
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None
+    tool: Text | None = None  # what wrote an imported log, with its version
+    reported: tuple[ReportedFigure, ...] = ()
+    ids_are_positions: bool = False  # the source gave its items no ids
+
+
+class ScoreRow(NamedTuple):
+    """All that the statistics need of a trial."""
+
+    item: str
+    prompt: Hashable | None  # None where the source does not give it
+    target: Hashable
+    cluster: str | None
+    arm: Arm
+    group: str | None
+    values: Sequence[float]  # one for each measure; NaN is unscored
 
 
 @dataclass(frozen=True)
@@ -46,3 +73,6 @@ class Evaluation:
     setup: Setup
     # Streams every planned trial, in the planned order, with those not yet run as pending.
     trials: Callable[[], Iterator[Trial]]
+    # The same trials with a `Selection` already applied, from a source that holds only scores.
+    # A million of these cost a fraction of as many records.
+    rows: Callable[[], Iterator[ScoreRow]] | None = field(default=None, kw_only=True)
