@@ -109,6 +109,15 @@ def test_text_and_stop_reason(spec, answer, text, stop_reason):
     assert (reply.text, reply.stop_reason) == (text, stop_reason)
 
 
+@pytest.mark.parametrize(
+    ("finish", "stop_reason"),
+    [("model_context_window_exceeded", "length"), ("pause_turn", "unknown")],
+)
+def test_an_unfinished_anthropic_reply_is_not_taken_for_a_whole_one(finish, stop_reason):
+    reply, _ = exchange("anthropic:m", chat(), Answer("So far", finish))
+    assert (reply.text, reply.stop_reason) == ("So far", stop_reason)
+
+
 @both_apis
 def test_tool_calls_reasoning_and_usage_come_back(spec):
     calls = (("read", {"id": 0}), ("read", {"id": 1}))
