@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from evalsure.stats import search
+from evalsure.stats import approximate, search
 from evalsure.stats.arguments import Floats
 from evalsure.stats.units import Units
 
@@ -27,8 +27,11 @@ def tail(units: Units, t: float) -> float:
 
 
 def upper(units: Units, alpha: float) -> float:
-    """The t at which `tail` falls to alpha."""
-    return search.crossing(lambda t: tail(units, t), alpha, 0.5, 0.1)
+    """The t at which `tail` falls to alpha, which is usually about three standard errors out."""
+    if not units.number:
+        return 1.0
+    spread = min(approximate.standard_error(units) + 1 / units.number, 1.0)
+    return search.crossing(lambda t: tail(units, t), alpha, units.mean + 3 * spread, spread)
 
 
 def bet_below(units: Units, t: float, stakes: Iterable[float]) -> Floats:
