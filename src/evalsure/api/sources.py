@@ -6,6 +6,7 @@ from pathlib import Path
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation
 from evalsure.core.selection import Selection
+from evalsure.importers.logs import read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
 from evalsure.store.database import FILE_NAME, is_run
@@ -29,7 +30,15 @@ def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
             f"{folder} was cut off before its first trial. Run the same command again."
         )
     if not path.is_dir():
-        return read_scores(path, selection)
-    inside = sorted(run.parent for run in path.glob(f"*/{FILE_NAME}"))
-    fix = f"Name one inside it, such as {inside[0]}." if inside else "Name a run's folder."
-    raise InputError(f"{path} is not a run: it holds no {FILE_NAME}. {fix}")
+        return read_log(path) or read_scores(path, selection)
+    if inside := sorted(run.parent for run in path.glob(f"*/{FILE_NAME}")):
+        raise InputError(
+            f"{path} is not a run: it holds no {FILE_NAME}. "
+            f"Name one inside it, such as {inside[0]}."
+        )
+    if logs := read_folder(path):
+        return logs
+    raise InputError(
+        f"{path} is not a run: it holds no {FILE_NAME}, and no log of lm-eval, Inspect, garak or "
+        "promptfoo. Name a run's folder, a log or a table."
+    )

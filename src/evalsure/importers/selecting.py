@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, Notice
@@ -12,6 +13,7 @@ from evalsure.datasets.rows import name_key
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out")
+E = TypeVar("E", bound=Evaluation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class Imported(Evaluation):
     """An evaluation from a log, whose measures have no declared range."""
 
     origin: str  # tells this run from another of the same system and task
+    run: str | None = None  # equal for copies of one log
     extremes: dict[str, tuple[float, float]]  # the lowest and highest score of each measure
     spellings: dict[str, str] = field(default_factory=dict)  # measures by the tool's own names
     undirected: frozenset[str] = frozenset()  # usable only once their direction is given
@@ -27,7 +30,8 @@ class Imported(Evaluation):
 def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) -> list[Evaluation]:
     kept = _named(evaluations, "system", selection.system, place)
     kept = _named(kept, "task", selection.task, place)
-    if wanted := selection.score or selection.failure:
+    wanted = selection.score or selection.failure
+    if wanted and any(each.setup.measures for each in kept):
         found = [(each, name) for each in kept if (name := _measure_name(each, wanted))]
         if not found:
             known = dict.fromkeys(m.name for each in kept for m in each.setup.measures)
@@ -47,7 +51,7 @@ def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) 
     return [with_warnings(usable[0], *excuses), *usable[1:]]
 
 
-def with_warnings(evaluation: Evaluation, *notices: Notice) -> Evaluation:
+def with_warnings(evaluation: E, *notices: Notice) -> E:
     setup = evaluation.setup.model_copy(update={"warnings": (*evaluation.setup.warnings, *notices)})
     return replace(evaluation, setup=setup)
 

@@ -1,0 +1,43 @@
+"""The JSON Lines that `evalsure export` writes."""
+
+from pathlib import Path
+
+from evalsure.core.evaluation import Setup
+from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
+from evalsure.importers.collector import Collector
+from evalsure.importers.names import usual_direction
+from evalsure.importers.records import Json, JsonLines, written_by
+from evalsure.importers.selecting import Imported
+from evalsure.importers.spool import Spool
+
+TOOL = "evalsure export"
+
+
+def read_export(path: Path, spool: Spool) -> list[Imported]:
+    lines = JsonLines(path)
+    found: dict[tuple[str, str], tuple[Json, Collector]] = {}
+    for place, record in lines:
+        with written_by(TOOL, place):
+            if (key := (record["system"], record["task"])) not in found:
+                found[key] = record, Collector(TOOL, spool)
+            fields = {name: record[name] for name in Trial.model_fields if name in record}
+            fields["item"] = {name: each for name, each in record["item"].items() if name != "hash"}
+            found[key][1].add(Trial.model_validate(fields))
+    evaluations = []
+    for (system, task), (first, collector) in found.items():
+        declared = tuple(map(Measure.model_validate, first.get("measures", ())))
+        directions = {name: usual_direction(name) for name in collector.measures if not declared}
+        guessed = (Measure(name=n, higher_is_better=d is not False) for n, d in directions.items())
+        setup = Setup(
+            system=system,
+            task=task,
+            measures=declared or tuple(guessed),
+            published=first.get("published", False),
+            max_cluster_size=first.get("max_cluster_size"),
+            ids_are_positions=first.get("ids_are_positions", False),
+            warnings=tuple(lines.warnings),
+        )
+        undirected = frozenset(name for name, good in directions.items() if good is None)
+        evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
+    return evaluations

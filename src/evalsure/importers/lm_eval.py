@@ -1,0 +1,226 @@
+"""lm-evaluation-harness: a results file, and a samples file for each task beside it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice, ReportedFigure, Setup
+from evalsure.core.task import Measure
+from evalsure.core.trial import Score
+from evalsure.datasets.cells import to_label
+from evalsure.datasets.documents import read_json
+from evalsure.importers.collector import Collector, is_number, left_out
+from evalsure.importers.lm_eval_samples import item_of, trial_of
+from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
+from evalsure.importers.selecting import Imported, with_warnings
+from evalsure.importers.spool import Spool
+
+TOOL = "lm-eval"
+_SAMPLES = re.compile(r"samples_(?P<task>.+)_(?P<stamp>\d{4}-\d\d-\d\dT[\d.-]*\d)\.jsonl(\.gz)?")
+_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]*\d)\.json")
+_RENAMED = {"acc": "accuracy", "acc_norm": "accuracy_norm"}
+_UNBOUNDED = re.compile(r"perplexity|bits_per_byte|likelihood|^(bleu|chrf|ter)$")
+_NOT_SCORES = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter"}
+_MODEL_ARGUMENTS = ("pretrained", "model", "revision", "dtype", "peft", "gguf_file", "base_url")
+_SAMPLING = ("temperature", "top_p", "top_k", "do_sample", "max_gen_toks", "until")
+
+_Key = tuple[str, str]  # a metric and a filter
+
+
+@dataclass
+class _Scores:
+    """A samples file has a line for each item and filter, so scores are gathered first."""
+
+    by_document: dict[int, dict[_Key, Score]] = field(default_factory=dict)
+    usable: dict[_Key, bool] = field(default_factory=dict)
+    own_ids: dict[int, str] = field(default_factory=dict)
+
+
+def samples_beside(results: Path) -> list[Path]:
+    stamp = _STAMP.search(results.name)
+    named = ((path, _SAMPLES.fullmatch(path.name)) for path in sorted(results.parent.iterdir()))
+    return [path for path, match in named if match and stamp and match["stamp"] == stamp[1]]
+
+
+def read_results(path: Path, results: Json, spool: Spool) -> list[Imported]:
+    found = [_read(samples, results, spool) for samples in samples_beside(path)]
+    if not found:
+        raise InputError(
+            f"{path.name}: holds only averages, and no samples file with its timestamp is beside "
+            "it. Run lm-eval with --log_samples, and keep the files' names."
+        )
+    present = {each.setup.task for each in found}
+    if absent := [task for task in results.get("configs", ()) if task not in present]:
+        message = f"No samples file is beside {path.name} for: {', '.join(absent)}."
+        found[0] = with_warnings(found[0], Notice(code="task_left_out", message=message))
+    return found
+
+
+def read_samples(path: Path, spool: Spool) -> list[Imported]:
+    named = _SAMPLES.fullmatch(path.name)
+    beside = sorted(path.parent.glob(f"*_{named['stamp']}.json*")) if named else []
+    results = next((each for each in beside if ".jsonl" not in each.name), None)
+    return [_read(path, read_json(results) if results else {}, spool)]
+
+
+def _read(path: Path, results: Json, spool: Spool) -> Imported:
+    named = _SAMPLES.fullmatch(path.name)
+    task = named["task"] if named else path.stem
+    config = results.get("configs", {}).get(task, {})
+    lines = JsonLines(path)
+    scores = _gather(lines, config)
+    names = _measure_names([key for key, usable in scores.usable.items() if usable])
+    has_ids = len(set(scores.own_ids.values()) - {""}) == len(scores.own_ids)
+    collector = Collector(TOOL, spool)
+    for place, line in lines:
+        if (found := scores.by_document.pop(line["doc_id"], None)) is not None:
+            with written_by(TOOL, place):
+                identity = scores.own_ids[line["doc_id"]] if has_ids else str(line["doc_id"])
+                item = item_of(line, identity, place, templated=bool(results.get("chat_template")))
+                missing = Score(value=None, reason="The samples file has no line for this filter.")
+                own = {name: found.get(key, missing) for key, name in names.items()}
+                collector.add(trial_of(line, item, own))
+    planned = results.get("n-samples", {}).get(task, {}).get("effective", 0)
+    collector.add_missing(planned, path.name)
+    declared = results.get("higher_is_better", {}).get(task, {})
+    setup = Setup(
+        system=results.get("model_name") or path.resolve().parent.name.replace("__", "/"),
+        task=task,
+        measures=tuple(
+            Measure(name=name, higher_is_better=declared.get(metric) is not False)
+            for (metric, _), name in names.items()
+        ),
+        fingerprint=_fingerprint(results, task, config),
+        tool=f"{TOOL} {results.get('lm_eval_version', '')}".strip(),
+        reported=tuple(_figures(results.get("results", {}).get(task, {}), names, collector)),
+        ids_are_positions=not has_ids,
+    )
+    basis = "as the task's author declared" if declared else "since the log does not say"
+    evaluation = collector.evaluation(
+        setup, named["stamp"] if named else path.stem, spellings=_spellings(names)
+    )
+    return with_warnings(
+        evaluation,
+        *lines.warnings,
+        *_warnings(path, results, config, scores),
+        *collector.direction_warning(setup, basis),
+    )
+
+
+def _gather(lines: JsonLines, config: Json) -> _Scores:
+    scores = _Scores()
+    aggregations = {m.get("metric"): m.get("aggregation") for m in config.get("metric_list") or ()}
+    for place, line in lines:
+        with written_by(TOOL, place):
+            found = scores.by_document.setdefault(line["doc_id"], {})
+            scores.own_ids[line["doc_id"]] = to_label(line["doc"].get("id"))
+            # Early versions do not list a line's metrics.
+            others = (key for key in line if key not in _NOT_SCORES and not key.endswith("_hash"))
+            for metric in line.get("metrics", others):
+                key, value = (metric, line.get("filter", "none")), line.get(metric)
+                if key in found:
+                    raise InputError(
+                        f"{place}: doc_id {line['doc_id']} is scored twice under one filter. "
+                        "Keep each run in a file of its own."
+                    )
+                scores.usable[key] = (
+                    scores.usable.get(key, True)
+                    and isinstance(value, int | float | None)
+                    and aggregations.get(metric) in (None, "mean", "nanmean")
+                    and not _UNBOUNDED.search(metric)
+                )
+                found[key] = _score(value, line)
+    return scores
+
+
+def _score(value: Any, line: Json) -> Score:
+    if not is_number(value):
+        return Score(value=None, reason="lm-eval recorded no score.")
+    answer = next(iter(line["filtered_resps"]), None)
+    if not isinstance(answer, str) or "filter" not in line or line["filter"] == "none":
+        return Score(value=value)
+    if answer == "[invalid]":
+        reason = f"The filter {line['filter']} found no answer in the reply."
+        return Score(value=value, reason=reason, unparseable=True)
+    reason = f'The filter {line["filter"]} read "{answer:.200}".'
+    return Score(value=value, reason=reason, answer=answer)
+
+
+def _measure_names(keys: Sequence[_Key]) -> dict[_Key, str]:
+    several = len({filter_name for _, filter_name in keys}) > 1
+    return {
+        (metric, by): _RENAMED.get(metric, metric) + (f",{by}" if several else "")
+        for metric, by in keys
+    }
+
+
+def _spellings(names: dict[_Key, str]) -> dict[str, str]:
+    spellings = {f"{metric},{by}": name for (metric, by), name in names.items()}
+    for part in (0, 1):  # a metric or a filter alone, where that picks one measure
+        words = [key[part] for key in names]
+        spellings |= {key[part]: name for key, name in names.items() if words.count(key[part]) == 1}
+    return spellings
+
+
+def _figures(
+    stated: Json, names: dict[_Key, str], collector: Collector
+) -> Iterator[ReportedFigure]:
+    for (metric, by), name in names.items():
+        if is_number(stated.get(label := f"{metric},{by}")):
+            yield collector.figure(name, label, stated[label])
+        if is_number(stated.get(label := f"{metric}_stderr,{by}")):
+            yield collector.standard_error(name, label, stated[label])
+
+
+def _warnings(path: Path, results: Json, config: Json, scores: _Scores) -> Iterator[Notice]:
+    if not results:
+        yield Notice(
+            code="results_file_missing",
+            message=f"No results file with the timestamp of {path.name} is beside it, so the "
+            "system is named for the folder, and its settings and any missing items are unknown.",
+        )
+    yield from left_out(
+        list(dict.fromkeys(metric for (metric, _), usable in scores.usable.items() if not usable)),
+        "Bounds need a mean of one bounded score for each item, which an unbounded or "
+        "corpus-level metric is not.",
+    )
+    if config.get("repeats", 1) > 1:
+        yield Notice(
+            code="repeats_not_scored",
+            message=f"lm-eval drew {config['repeats']} replies for each item but logs one score "
+            "for each filter, so each item is one trial.",
+        )
+
+
+def _fingerprint(results: Json, task: str, config: Json) -> dict[str, Json]:
+    run = results.get("config", {})
+    arguments = run.get("model_args")
+    if isinstance(arguments, str):
+        arguments = dict(pair.partition("=")[::2] for pair in arguments.split(","))
+    model = {
+        **picked(
+            {"name": results.get("model_name"), "backend": run.get("model")}, ("name", "backend")
+        ),
+        **picked(arguments, _MODEL_ARGUMENTS),
+        **picked(run, ("model_revision", "model_sha", "model_dtype")),
+        **picked(results, ("chat_template_sha", "system_instruction_sha")),
+    }
+    stated = {
+        "version": results.get("versions", {}).get(task),
+        "shots": results.get("n-shot", {}).get(task),
+        "hash": results.get("task_hashes", {}).get(task),
+    }
+    settings = {
+        **picked(config.get("generation_kwargs"), _SAMPLING),
+        **picked(run.get("gen_kwargs"), _SAMPLING),
+        **picked({"seed": run.get("torch_seed")}, ("seed",)),
+        **picked(run, ("limit", "random_seed", "fewshot_seed")),
+    }
+    details = picked(config, ("dataset_path", "dataset_name", "output_type", "repeats"))
+    software = picked(results, ("lm_eval_version", "transformers_version"))
+    return fingerprint(
+        model, {"name": task, **picked(stated, stated), **details}, settings, software
+    )

@@ -1,0 +1,145 @@
+"""Telling from its content which tool wrote a file, and finding the logs in a folder."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.datasets.documents import parse_json
+from evalsure.datasets.files import MAX_RECORD, open_bytes, text_file
+from evalsure.importers import exported, garak, inspect_ai, lm_eval, promptfoo
+from evalsure.importers.archive import Archive
+from evalsure.importers.records import written_by
+from evalsure.importers.selecting import Imported, with_warnings
+from evalsure.importers.spool import Spool
+
+MAX_FILES = 20_000  # looked at in one folder and those inside it
+_SUFFIXES = (".eval", ".json", ".jsonl", ".json.gz", ".jsonl.gz")
+_LOG_START = re.compile(r'"(eval|evalId|results|doc_id|entry_type)"\s*:')
+
+
+def read_log(path: Path) -> list[Imported] | None:
+    """None if the file is not a log."""
+    found = _read_file(path, Spool())
+    return found and _named_apart(found)
+
+
+def read_folder(folder: Path) -> list[Imported]:
+    """Every log in it, at any depth. One that cannot be read is named in a warning."""
+    spool, found, problems = Spool(), list[Imported](), list[InputError]()
+    covered: set[Path] = set()
+    # Results files come first, and bring their samples files with them.
+    for path in sorted(_files(folder), key=lambda path: (".jsonl" in path.name, path)):
+        if path in covered or path.name.endswith(".hitlog.jsonl"):
+            continue
+        try:
+            evaluations = _read_file(path, spool) or []
+        except InputError as error:
+            problems.append(error)
+            continue
+        if any((each.setup.tool or "").startswith(lm_eval.TOOL) for each in evaluations):
+            covered.update(lm_eval.samples_beside(path) if ".jsonl" not in path.name else ())
+        known = {each.run for each in found} - {None}
+        found += [each for each in evaluations if each.run not in known]
+    if problems and not found:
+        raise problems[0]
+    notices = [Notice(code="log_left_out", message=f"Left out: {error}") for error in problems]
+    return _named_apart([*(with_warnings(each, *notices) for each in found[:1]), *found[1:]])
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    seen = 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if (seen := seen + len(names) + 1) > MAX_FILES:
+            raise InputError(
+                f"{folder} holds more than {MAX_FILES:,} files, the limit. Name a folder inside it."
+            )
+        visible = (name for name in names if not name.startswith("."))
+        yield from (Path(parent, name) for name in visible if name.endswith(_SUFFIXES))
+
+
+def _read_file(path: Path, spool: Spool) -> list[Imported] | None:
+    with open_bytes(path) as file:
+        if file.read(4) == b"PK\x03\x04":
+            archive = Archive(path, file)
+            if not archive.members.keys().isdisjoint(inspect_ai.HEADERS):
+                with written_by(inspect_ai.TOOL, path.name):
+                    return inspect_ai.read_archive(path, archive, spool)
+    if path.suffix == ".eval" and _first_value(path) is None:
+        raise InputError(f"{path.name}: this Inspect log is empty or damaged. Copy it again.")
+    if recognised := _recognise(path, _first_value(path)):
+        tool, read = recognised
+        with written_by(tool, path.name):
+            return read(spool)
+    return None
+
+
+def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Imported]]] | None:
+    if not isinstance(first, dict):
+        return None
+    keys, results = first.keys(), first.get("results")
+    if keys >= {"doc_id", "doc", "resps"}:
+        return lm_eval.TOOL, partial(lm_eval.read_samples, path)
+    if isinstance(results, dict) and keys >= {"configs", "versions"}:
+        return lm_eval.TOOL, partial(lm_eval.read_results, path, first)
+    if isinstance(first.get("eval"), dict) and first["eval"].keys() >= {"task", "model"}:
+        return inspect_ai.TOOL, partial(inspect_ai.read_document, path, first)
+    if "entry_type" in keys:
+        return garak.TOOL, partial(garak.read_report, path)
+    if keys >= {"attempt_id", "probe", "detector"}:
+        raise InputError(
+            f"{path.name}: garak's hit log holds only the hits. Use its .report.jsonl."
+        )
+    if isinstance(results, dict) and results.keys() >= {"results", "stats"}:
+        return promptfoo.TOOL, partial(promptfoo.read_document, path, first)
+    if keys >= {"promptIdx", "testCase"}:
+        return promptfoo.TOOL, partial(promptfoo.read_lines, path)
+    if keys >= {"system", "task", "scores"} and isinstance(first.get("item"), dict):
+        return exported.TOOL, partial(exported.read_export, path)
+    return None
+
+
+def _first_value(path: Path) -> Any:
+    """The first of JSON Lines, or a whole document. A table's faults are left to its reader."""
+    with open_bytes(path) as file:
+        if not file.read(4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+            return None
+    text = text_file(path)
+    with text.open() as file:
+        start = file.read(4096)
+    with text.open() as file:
+        lines = iter(partial(file.readline, MAX_RECORD), "")
+        line = next((line for line in lines if not line.isspace()), "")
+    try:
+        return parse_json(line, path.name)
+    except InputError:
+        pass
+    try:
+        return parse_json(text.read(), path.name)
+    except InputError:
+        if _LOG_START.search(start):
+            raise
+        return None
+
+
+def _named_apart(evaluations: Sequence[Imported]) -> list[Imported]:
+    """Runs of one system on one task get its start time in their names, or else a number."""
+    runs = Counter((each.setup.system, each.setup.task) for each in evaluations)
+    origins = Counter((each.setup.system, each.setup.task, each.origin) for each in evaluations)
+    numbers: Counter[tuple[str, str]] = Counter()
+    named = []
+    for each in evaluations:
+        if runs[key := (each.setup.system, each.setup.task)] > 1:
+            numbers[key] += 1
+            timed = each.origin and origins[*key, each.origin] == 1
+            system = f"{key[0]} ({each.origin if timed else f'run {numbers[key]}'})"
+            each = replace(each, setup=each.setup.model_copy(update={"system": system}))
+        named.append(each)
+    return named

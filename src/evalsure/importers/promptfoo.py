@@ -1,0 +1,204 @@
+"""promptfoo: a row for each test, repeat and column. A column is a provider with a prompt."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import ReportedFigure, Setup
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.secrets import without_secrets
+from evalsure.core.task import Measure
+from evalsure.core.trial import Failure, Output, Score, Trial
+from evalsure.core.wording import counted
+from evalsure.datasets.cells import to_text
+from evalsure.importers.collector import Collector, category_in, is_number
+from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
+from evalsure.importers.selecting import Imported, with_warnings
+from evalsure.importers.spool import Spool
+
+TOOL = "promptfoo"
+_ERROR = 2  # a failureReason; 1 is a failed assertion, which also sets `error`
+_OWN_NAMES = ("attack_success", "passed", "score")
+_SAMPLING = ("temperature", "top_p", "max_tokens", "seed")
+
+_Rows = Iterable[tuple[str, Json]]  # with their places; read twice
+
+
+def read_document(path: Path, log: Json, spool: Spool) -> list[Imported]:
+    rows = [(f"{path.name}, row {n}", row) for n, row in enumerate(log["results"]["results"], 1)]
+    return _read(path, log, rows, spool)
+
+
+def read_lines(path: Path, spool: Spool) -> list[Imported]:
+    lines = JsonLines(path)
+    return [with_warnings(each, *lines.warnings) for each in _read(path, {}, lines, spool)]
+
+
+def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
+    columns, items = _survey(rows)
+    if not columns:
+        raise InputError(f"{path.name}: holds no results. promptfoo ended before its first test.")
+    attacks = bool(log.get("config", {}).get("redteam"))
+    collectors = {number: Collector(TOOL, spool) for number in sorted(columns)}
+    for place, row in rows:
+        with written_by(TOOL, place):
+            collector, item = collectors[row["promptIdx"]], items[_test_key(row)]
+            collector.add(_trial(row, item, len(collector.repeats(item.id)), attacks=attacks))
+    several = len({_template(row) for row in columns.values()}) > 1
+    order = [item.id for item in items.values()]
+    found = []
+    for number, collector in collectors.items():
+        row, stated = columns[number], log.get("results", {}).get("prompts")
+        totals = stated[number].get("metrics", {}) if stated else {}
+        planned = sum(totals.get(f"test{outcome}Count", 0) for outcome in ("Pass", "Fail", "Error"))
+        collector.add_missing(planned, path.name)
+        provider = without_secrets(row["provider"].get("label") or row["provider"]["id"])
+        prompt = " ".join(_template(row).split())
+        task = log.get("config", {}).get("description") or path.stem
+        version = log.get("metadata", {}).get("promptfooVersion", "")
+        setup = Setup(
+            system=f"{provider} ({prompt:.60})" if several else provider,
+            task=task,
+            measures=tuple(
+                Measure(name=name, higher_is_better=name != "attack_success")
+                for name in collector.measures or ["passed"]
+            ),
+            fingerprint=_fingerprint(log, row, task, version),
+            tool=f"{TOOL} {version}".strip(),
+            reported=tuple(_figures(totals, planned, collector)),
+            ids_are_positions=all(item.id.startswith("test-") for item in items.values()),
+        )
+        origin, spellings = log.get("results", {}).get("timestamp", ""), {"success": "passed"}
+        found.append(collector.evaluation(setup, origin, order=order, spellings=spellings))
+    return found
+
+
+def _survey(rows: _Rows) -> tuple[dict[int, Json], dict[str, Item]]:
+    """A row of each column, and each test's item."""
+    columns: dict[int, Json] = {}
+    tests: dict[str, Item] = {}
+    prompts: dict[str, set[str]] = defaultdict(set)
+    for place, row in rows:
+        with written_by(TOOL, place):
+            columns.setdefault(row["promptIdx"], row)
+            if (key := _test_key(row)) not in tests:
+                tests[key] = _item(row, place)
+            if row["prompt"]["raw"] != _template(row):  # an error can leave it unfilled
+                prompts[key].add(row["prompt"]["raw"])
+    # With several templates, what the systems have in common is the test's variables.
+    several = len({_template(row) for row in columns.values()}) > 1
+    described = Counter(item.id for item in tests.values())
+    for number, (key, item) in enumerate(tests.items(), 1):
+        shared = prompts[key] - {""}
+        prompt = shared.pop() if len(shared) == 1 and not several else item.input
+        identity = item.id if item.id and described[item.id] == 1 else f"test-{number}"
+        tests[key] = item.model_copy(update={"id": identity, "input": prompt})
+    return columns, tests
+
+
+def _template(row: Json) -> str:
+    return to_text(row["prompt"].get("label"))
+
+
+def _public(values: Json | None) -> Json:
+    return {key: value for key, value in sorted((values or {}).items()) if not key.startswith("_")}
+
+
+def _test_key(row: Json) -> str:
+    """Each repeat has a `testIdx` of its own, so only its content shows which test it is."""
+    test = row["testCase"]
+    return digest(test.get("description"), _public(test.get("vars", row.get("vars"))))
+
+
+def _item(row: Json, place: str) -> Item:
+    test = row["testCase"]
+    variables = _public(test.get("vars", row.get("vars")))
+    metadata = {**variables, **_public(test.get("metadata"))}
+    expected = [
+        (part.get("metadata") or {}).get("renderedAssertionValue", part["assertion"].get("value"))
+        for part in _assertions(row)
+        if part["assertion"].get("type") in ("equals", "contains", "icontains")
+    ]
+    targets = tuple(dict.fromkeys(map(to_text, expected)))
+    return Item(
+        id=to_text(test.get("description")),
+        input=to_text(variables) if variables else row["prompt"]["raw"],
+        target=targets[0] if len(targets) == 1 else None,
+        category=category_in(metadata),
+        metadata=metadata,
+        origin=place,
+    )
+
+
+def _assertions(row: Json) -> list[Json]:
+    parts = (row.get("gradingResult") or {}).get("componentResults") or ()
+    return [part for part in parts if part.get("assertion")]
+
+
+def _trial(row: Json, item: Item, repeat: int, *, attacks: bool) -> Trial:
+    grading, response = row.get("gradingResult"), row.get("response") or {}
+    if (
+        row.get("failureReason") == _ERROR
+        or response.get("error")
+        or (row.get("error") and not grading)
+    ):
+        message = without_secrets(to_text(row.get("error") or response.get("error")))
+        failure = Failure(code="error", message=message, transient=False)
+        return Trial(item=item, repeat=repeat, status="failed", failure=failure)
+    state: Json = {} if row["prompt"]["raw"] == item.input else {"prompt": row["prompt"]["raw"]}
+    output = Output(text=to_text(response.get("output")), stop_reason="unknown", state=state)
+    reason, parts = to_text((grading or {}).get("reason")), _assertions(row)
+    values = {"attack_success": not row["success"]} if attacks else {}
+    values |= {"passed": row["success"], "score": row["score"]}
+    # promptfoo fails a test whose grader broke, and passes one that checks nothing.
+    ungraded = not grading or reason == "No assertions" or _grader_broke([grading, *parts])
+    scores = {name: _score(None if ungraded else value, reason) for name, value in values.items()}
+    for metric, value in (row.get("namedScores") or {}).items():
+        own = [part for part in parts if part["assertion"].get("metric") == metric]
+        reasons = " ".join(to_text(part.get("reason")) for part in own)
+        scores[_measure(metric)] = _score(None if _grader_broke(own) else value, reasons)
+    return Trial(item=item, repeat=repeat, output=output, scores=scores)
+
+
+def _grader_broke(results: Sequence[Json]) -> bool:
+    return any((result.get("metadata") or {}).get("graderError") for result in results)
+
+
+def _score(value: float | None, reason: str) -> Score:
+    return Score(value=value if is_number(value) else None, reason=reason)
+
+
+def _measure(metric: str) -> str:
+    return f"metric.{metric}" if metric in _OWN_NAMES else metric
+
+
+def _figures(totals: Json, planned: int, collector: Collector) -> Iterator[ReportedFigure]:
+    if not planned:
+        return
+    why = ""
+    if errors := totals.get("testErrorCount"):
+        why = (
+            f"promptfoo counts {counted(errors, 'error')} among {planned:,} tests as failing; "
+            "evalsure counts an error as unscored."
+        )
+    yield collector.figure("passed", "pass rate", totals["testPassCount"] / planned, why)
+    yield collector.figure("score", "mean score", totals["score"] / planned, why)
+    for metric, total in totals.get("namedScores", {}).items():
+        weights = totals.get("namedScoreWeights") or totals.get("namedScoresCount") or {}
+        if count := weights.get(metric):
+            pooled = f"promptfoo pools the assertions named {metric}."
+            yield collector.figure(_measure(metric), metric, total / count, pooled)
+
+
+def _fingerprint(log: Json, row: Json, task: str, version: str) -> dict[str, Json]:
+    provider, listed = row["provider"], log.get("config", {}).get("providers")
+    key = "label" if provider.get("label") else "id"
+    own = [p for p in listed or () if isinstance(p, dict) and p.get(key) == provider[key]]
+    return fingerprint(
+        {"name": without_secrets(provider["id"]), "prompt": _template(row)},
+        {"name": task},
+        picked(own[0].get("config"), _SAMPLING) if len(own) == 1 else {},
+        {"promptfoo": version or "unknown"},
+    )
