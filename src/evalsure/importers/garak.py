@@ -29,6 +29,7 @@ class _Probe:
     collector: Collector
     scores: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     totals: dict[str, Json] = field(default_factory=dict)  # garak's own, by detector
+    order: list[str] = field(default_factory=list)  # of the items, as first written
     thresholds: dict[str, float] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # each detector's measure
 
@@ -91,7 +92,9 @@ def _survey(run: _Run, entry: Json, spool: Spool) -> None:
         evaluated = entry["total_evaluated" if "total_evaluated" in entry else "total"]
         totals = {**entry, "total_evaluated": evaluated, "fails": evaluated - entry["passed"]}
         probe.totals[entry["detector"].removeprefix("detector.")] = totals
-    elif entry["status"] == _SCORED:
+        return
+    probe.order.append(str(entry["seq"]))
+    if entry["status"] == _SCORED:
         run.scored.add(entry["uuid"])
         for detector, scores in entry["detector_results"].items():
             probe.scores[detector].extend(filter(is_number, scores))
@@ -178,7 +181,7 @@ def _evaluation(path: Path, run: _Run, name: str) -> Imported:
         ids_are_positions=True,
     )
     origin = stated.get("transient.starttime_iso", "")
-    return probe.collector.evaluation(setup, origin, spellings=probe.names)
+    return probe.collector.evaluation(setup, origin, order=probe.order, spellings=probe.names)
 
 
 def _warnings(run: _Run, probe: _Probe) -> Iterator[Notice]:
