@@ -152,14 +152,16 @@ def clustered_binary_pairs(items: int) -> dict[str, tuple[float, Callable]]:
         q, luck = rng.beta(*shapes, (*shape, 1)), rng.random((2, *shape, items))
         return Draw.of(1.0 * (luck[1] < rate_of_b(rng, q)) - (luck[0] < q))
 
+    def zeroed(rng: Generator, shape: Shape) -> Draw:
+        """B repeats A's outcomes, except in the clusters where it fails throughout."""
+        a = rng.random((*shape, items)) < rng.beta(*shapes, (*shape, 1))
+        return Draw.of(a * (rng.random((*shape, 1)) >= 0.05) - 1.0 * a)
+
     return {
         "binary, equal": (0, partial(draw, lambda rng, q: q)),
         "binary, 10% lower": (-0.07, partial(draw, lambda rng, q: 0.9 * q)),
         "binary, unrelated": (0, partial(draw, lambda rng, q: rng.beta(*shapes, q.shape))),
-        "binary, zeroed on 5%": (
-            -0.035,
-            partial(draw, lambda rng, q: q * (rng.random(q.shape) >= 0.05)),
-        ),
+        "binary, zeroed on 5%": (-0.035, zeroed),
     }
 
 
