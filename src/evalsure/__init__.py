@@ -11,6 +11,11 @@ from evalsure.core.version import __version__ as __version__
 
 if _TYPE_CHECKING:
     from evalsure.analysis.estimates import Estimate as Estimate
+    from evalsure.analysis.statement import Statement as Statement
+    from evalsure.api.comparing import Comparison as Comparison
+    from evalsure.api.comparing import compare as compare
+    from evalsure.api.evidence import Evidence as Evidence
+    from evalsure.api.evidence import evidence as evidence
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
@@ -33,6 +38,9 @@ if _TYPE_CHECKING:
 
 _EXPORTS = {
     "analysis.estimates": ("Estimate",),
+    "analysis.statement": ("Statement",),
+    "api.comparing": ("Comparison", "compare"),
+    "api.evidence": ("Evidence", "evidence"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
     "core.calls": ("Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),

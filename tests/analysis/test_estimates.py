@@ -9,6 +9,7 @@ from pytest import approx
 from scipy.stats import binomtest
 from statsmodels.stats.proportion import proportion_confint
 
+from evalsure.core.errors import InputError
 from evalsure.core.task import Measure
 from support.trials import findings_of, trials_of
 
@@ -129,6 +130,12 @@ def test_pass_at_k_with_unscored_samples_spans_both_possibilities():
     assert found["pass@2"].unscored_range == approx((0, 0.4))
 
 
+def test_pass_at_k_has_no_value_when_only_some_items_kept_k_samples():
+    items = [trials_of(i, [1] * 5 if i < 2 else [0, 0, 0, 0, None]) for i in range(10)]
+    found = by_name(findings_of(items))
+    assert (found["pass@2"].value, found["pass@5"].value) == (approx(0.2), None)
+
+
 def test_pass_at_k_is_not_given_for_partial_credit_or_failure_measures():
     graded = findings_of([trials_of(1, [0.5, 1])], pass_at=(2,))
     assert list(by_name(graded)) == ["accuracy"]
@@ -148,7 +155,8 @@ def test_breakdown_by_any_field_and_an_unknown_one():
     items = [trials_of(i, [i % 2], metadata={"level": i % 2}) for i in range(6)]
     found = findings_of(items, options={"by": "level"})
     assert [(e.group, e.value) for e in found.estimates] == [(None, 0.5), ("0", 0), ("1", 1)]
-    assert 'Did you mean "level"' in findings_of(items, options={"by": "levl"}).warnings[0].message
+    with pytest.raises(InputError, match='Did you mean "level"'):
+        findings_of(items, options={"by": "levl"})
 
 
 outcomes = st.lists(

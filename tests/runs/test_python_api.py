@@ -142,3 +142,62 @@ def test_another_scorer_picks_a_form_of_the_task_that_it_can_read(tmp_path):
         assert find_task(source, TaskOptions(**options, scorer=["exact"])).needs == ("chat",)
         with pytest.raises(evalsure.InputError, match="needs log-likelihoods"):
             evalsure.run(source, parrot, scorer="choice_norm", **options)
+
+
+def test_a_rescore_that_is_cut_short_never_mixes_old_and_new_scores():
+    def run(rule):
+        def ok(item, output):
+            return rule(item)
+
+        return evalsure.run(Task(name="say", items=ITEMS), parrot, scorer=ok, out="r")
+
+    def stopping_at_the_third(value):
+        def rule(item):
+            if item.target == "2":
+                raise evalsure.RunStopped("Stopped.")
+            return value
+
+        with pytest.raises(evalsure.RunStopped):
+            run(rule)
+        return evalsure.report("r")
+
+    run(lambda item: True)
+    same = stopping_at_the_third(True)
+    assert (same.estimates[0].value, same.estimates[0].trials, same.complete) == (1, 4, False)
+    changed = stopping_at_the_third(False).estimates[0]
+    assert (changed.value, changed.trials, changed.unscored) == (0, 2, 2)
+
+
+def test_keys_are_kept_out_of_scores_and_placeholders_are_left_alone(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-123")
+
+    def leaky(item, output):
+        return evalsure.Score(value=None, reason="401 for dummy-123")
+
+    task = Task(name="t", items=[Item(input="say anything", target="anything")])
+    report = evalsure.run(task, parrot, scorer=["exact", leaky])
+    assert report.estimates[0].value == 1
+    assert "dummy-123" not in str(report)
+    assert b"dummy-123" not in (report.source / "run.sqlite").read_bytes()
+
+
+def test_a_limited_run_allows_for_the_largest_cluster_of_the_whole_task():
+    items = [Item(input=f"say {n}", target=n, cluster=min(n, 3)) for n in range(10)]
+    report = evalsure.run(Task(name="say", items=items), parrot, limit=3)
+    assert (report.estimates[0].units, report.estimates[0].max_cluster_size) == (3, 7)
+
+
+def test_a_cancellation_inside_a_play_fails_that_trial_alone():
+    async def play(item, models, rng):
+        if item.target == "0":
+            raise asyncio.CancelledError
+        return Output(text=item.target, state={"half a pair": "\ud800"})
+
+    report = evalsure.run(Task(name="t", items=ITEMS, play=play, scorers=["exact"]), parrot)
+    assert (report.estimates[0].trials, report.complete) == (3, True)
+
+
+def test_a_task_checks_what_it_declares():
+    with pytest.raises(evalsure.InputError, match="max_cluster_size"):
+        Task(name="t", items=ITEMS, max_cluster_size="x")

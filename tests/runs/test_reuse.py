@@ -115,7 +115,8 @@ def test_a_finished_run_of_a_server_is_reused_only_when_named(run):
     assert (calls, second.source.name) == (6, f"{first.source.name}-2")
     assert not codes(second)
     named, calls = run(out=first.source)
-    assert (calls, codes(named)) == (0, {"replies_reused"})
+    assert calls == 0
+    assert codes(named) == codes(evalsure.report(named.source)) == {"replies_reused"}
 
 
 def test_an_unfinished_run_resumes_unless_fresh(run, server):
@@ -137,3 +138,19 @@ def test_one_folder_keeps_several_systems_apart(run, server):
     assert [each.value for each in run(out="r", model="openai:other")[0].estimates] == [0]
     found = {each.system: each.value for each in evalsure.report("r").estimates}
     assert found == {"openai:test": 1, "openai:other": 0}
+
+
+def test_the_interface_can_be_changed_in_one_folder(run, server):
+    run(out="r", chat=False)
+    run(out="r", chat=True)
+    assert [request.path for request in server.requests[5:7]] == [
+        "/v1/completions",
+        "/v1/chat/completions",
+    ]
+
+
+def test_other_items_under_the_same_name_keep_the_earlier_results(run, tmp_path):
+    run(out="r")
+    write_csv(tmp_path / "sums.csv", [{"input": "7 + 7", "target": 14}])
+    assert "earlier_results_kept" in codes(run(out="r")[0])
+    assert evalsure.report("r/earlier/1").estimates[0].trials == 6

@@ -2,8 +2,10 @@
 
 from evalsure.analysis.findings import analyse
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.reading import read
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.item import Item
+from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Score, Trial
 
@@ -25,4 +27,7 @@ def evaluation_of(items, measure=ACCURACY, **setup):
 
 
 def findings_of(items, measure=ACCURACY, options=None, **setup):
-    return analyse(evaluation_of(items, measure, **setup), AnalysisOptions(**(options or {})))
+    options = dict(options or {})
+    by = options.pop("by", None)
+    reading = read(evaluation_of(items, measure, **setup), Selection(by=by))
+    return analyse(reading, AnalysisOptions(**options), by=by)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.options import APPROXIMATE
 from evalsure.analysis.scores import is_pass_or_fail, mean_scores
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.tally import Counts, Tally
@@ -20,14 +20,13 @@ _UNEVEN = 3
 _TELLING_REPEATS = 20
 
 
-def caveats(
-    setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, options: AnalysisOptions
-) -> list[Notice]:
+def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: str) -> list[Notice]:
     found = (
         *_missing_scores(tally, counts),
         *_replies(tally, counts),
+        *_reuse(setup),
         *_dependence(setup, sheet),
-        *_requests(setup, sheet, counts, options),
+        *_requests(setup, sheet, counts, method),
     )
     return [*(Notice(code=code, message=message) for code, message in found), *setup.warnings]
 
@@ -40,16 +39,17 @@ def _missing_scores(tally: Tally, counts: Counts) -> Caveats:
         cause = tally.first_failures[code]
         yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
     if counts.ungraded:
-        cause = tally.first_ungraded
-        yield "ungraded", f"{counts.ungraded:,} {of_all} could not be graded. The first: {cause}"
+        cause = tally.first_ungraded and f" The first: {tally.first_ungraded}"
+        yield "ungraded", f"{counts.ungraded:,} {of_all} have no score.{cause}"
 
 
 def _replies(tally: Tally, counts: Counts) -> Caveats:
     if counts.truncated:
         yield (
             "truncated",
-            f"The token limit cut off {counted(counts.truncated, 'reply', 'replies')}. One with "
-            "no answer in it is unscored; the rest are scored as they stand. See --max-tokens.",
+            f"The token limit cut off {counted(counts.truncated, 'reply', 'replies')}. One cut "
+            "before any visible text is unscored; the rest are scored as they stand. "
+            "See --max-tokens.",
         )
     if counts.unparseable:
         yield (
@@ -75,15 +75,26 @@ def _replies(tally: Tally, counts: Counts) -> Caveats:
             )
 
 
+def _reuse(setup: Setup) -> Caveats:
+    if isinstance(reused := setup.fingerprint.get("observed", {}).get("replies_reused"), int):
+        yield (
+            "replies_reused",
+            f"{counted(reused, 'reply', 'replies')} came from an earlier session. If the system "
+            "has changed since, run with --fresh, or tell versions apart with --model-version.",
+        )
+
+
 def _dependence(setup: Setup, sheet: Sheet) -> Caveats:
-    if sheet.duplicates:
+    if duplicates := sheet.duplicates():
         treatment = (
-            "They are kept as published, so that the score compares with others'."
+            "The score keeps them as published, so that it compares with others'."
             if setup.published
             else "They count as repeats of that item."
         )
-        found = counted(sheet.duplicates, "item repeats", "items repeat")
+        found = counted(duplicates, "item repeats", "items repeat")
         yield "duplicate_prompts", f"{found} the prompt of another. {treatment}"
+    if sheet.unit is sheet.item:
+        return
     sizes = mean_scores(sheet, setup.measures[0], sheet.rows()).cluster_sizes
     if 0 < len(sizes) < _FEW_CLUSTERS and sizes.max() >= _UNEVEN * np.median(sizes):
         yield (
@@ -94,15 +105,18 @@ def _dependence(setup: Setup, sheet: Sheet) -> Caveats:
         )
 
 
-def _requests(setup: Setup, sheet: Sheet, counts: Counts, options: AnalysisOptions) -> Caveats:
-    if options.method != "guaranteed":
+def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveats:
+    if method in APPROXIMATE:
         yield (
             "approximate_method",
-            f"The {options.method} interval is approximate: it can be too narrow, ignores "
+            f"The {method} interval is approximate: it can be too narrow, ignores "
             "unscored trials, and certifies nothing.",
         )
     if setup.pass_at and not is_pass_or_fail(sheet, setup.measures[0]):
         yield "no_pass_at_k", f"pass@k is left out: {setup.measures[0].name} is not pass or fail."
-    if setup.prices and counts.calls_without_usage:
-        calls = counted(counts.calls_without_usage, "call")
+    if not len(sheet.rows()):
+        yield "no_test_items", "Every item is a control, so there is nothing to estimate."
+    unpriced = counts.calls_without_usage + counts.failed.get("truncated", 0)
+    if setup.prices and unpriced:
+        calls = counted(unpriced, "call")
         yield "cost_incomplete", f"The cost leaves out {calls} with no token counts."

@@ -6,8 +6,14 @@ from functools import partial
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scores import ItemScores, is_pass_or_fail, mean_scores, pass_scores
+from evalsure.analysis.options import APPROXIMATE, IntervalOptions
+from evalsure.analysis.scores import (
+    ItemScores,
+    is_pass_or_fail,
+    largest_cluster,
+    mean_scores,
+    pass_scores,
+)
 from evalsure.analysis.sheet import Codes, Sheet
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
@@ -44,12 +50,18 @@ class Estimate(Record):
     max_cluster_size: int | None
 
 
-def estimate_all(setup: Setup, sheet: Sheet, options: AnalysisOptions) -> list[Estimate]:
-    """The primary measure first, and all overall estimates before those of groups."""
+def estimate_all(
+    setup: Setup, sheet: Sheet, options: IntervalOptions, stopping: float | None
+) -> list[Estimate]:
+    """The primary measure first, and all overall estimates before those of groups.
+
+    `stopping` is the level for anytime intervals, if the run's size depended on its results.
+    """
+    sheet = sheet.as_published() if setup.published else sheet
     ks = _pass_ks(setup, sheet)
 
     def of(group: str | None, rows: Codes) -> Iterator[Estimate]:
-        build = partial(estimate, setup, options, group)
+        build = partial(_estimate, setup, options, stopping, group)
         for measure in setup.measures:
             yield build(measure, mean_scores(sheet, measure, rows))
         for k in (k for k in ks if k <= _fewest_samples(sheet, rows)):
@@ -60,24 +72,29 @@ def estimate_all(setup: Setup, sheet: Sheet, options: AnalysisOptions) -> list[E
     return [each for group, rows in parts for each in of(group, rows)]
 
 
-def estimate(
-    setup: Setup, options: AnalysisOptions, group: str | None, measure: Measure, scores: ItemScores
+def _estimate(
+    setup: Setup,
+    options: IntervalOptions,
+    stopping: float | None,
+    group: str | None,
+    measure: Measure,
+    scores: ItemScores,
 ) -> Estimate:
     known = scores.known
     largest = largest_cluster(setup, scores)
     span = (measure.low, measure.high)
+    method = "anytime" if stopping else options.method
     interval = partial(
-        stats.interval, range=span, confidence=options.confidence, method=options.method
+        stats.interval, range=span, confidence=stopping or options.confidence, method=method
     )
-    if options.method == "guaranteed":
-        clusters = scores.unit if largest else None
-        lower = interval(scores.lowest, clusters=clusters, max_cluster_size=largest)
-        upper = lower
-        if scores.unscored:
-            upper = interval(scores.highest, clusters=clusters, max_cluster_size=largest)
-    else:
+    if method in APPROXIMATE:
         clusters = scores.unit[known] if largest else None
         lower = upper = interval(scores.observed[known], clusters=clusters)
+    else:
+        clusters = scores.unit if largest else None
+        lower = upper = interval(scores.lowest, clusters=clusters, max_cluster_size=largest)
+        if scores.unscored:
+            upper = interval(scores.highest, clusters=clusters, max_cluster_size=largest)
     extremes = (scores.lowest.mean(), scores.highest.mean()) if scores.unscored else None
     return Estimate(
         system=setup.system,
@@ -88,10 +105,10 @@ def estimate(
         low=lower.low,
         high=upper.high,
         confidence=options.confidence,
-        method=options.method,
+        method=method,
         trials=int(scores.scored.sum()),
         items=len(known),
-        units=int(np.count_nonzero(np.bincount(scores.unit[known]))),
+        units=scores.units,
         unscored=scores.unscored,
         unscored_range=extremes,
         range=span,
@@ -100,20 +117,15 @@ def estimate(
     )
 
 
-def largest_cluster(setup: Setup, scores: ItemScores) -> int | None:
-    largest = max(int(scores.cluster_sizes.max(initial=1)), setup.max_cluster_size or 1)
-    return largest if largest > 1 else None
-
-
 def _pass_ks(setup: Setup, sheet: Sheet) -> list[int]:
     """pass@k is for a pass-or-fail primary measure."""
     primary, rows = setup.measures[0], sheet.rows()
     if not (len(rows) and is_pass_or_fail(sheet, primary)):
         return []
-    fewest = _fewest_samples(sheet, rows)
+    fewest = setup.size.samples if setup.size else _fewest_samples(sheet, rows)
     wanted = setup.pass_at or ((*_USUAL_K, fewest) if fewest > 1 else ())
     taken = {measure.name for measure in setup.measures}
-    return [k for k in sorted(set(wanted)) if f"pass@{k}" not in taken]
+    return [k for k in sorted(set(wanted)) if k <= fewest and f"pass@{k}" not in taken]
 
 
 def _fewest_samples(sheet: Sheet, rows: Codes) -> int:

@@ -1,20 +1,19 @@
-"""Everything that one evaluation shows, from a single pass over its trials."""
+"""Everything that one evaluation shows."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evalsure.analysis.caveats import caveats
+from evalsure.analysis.controls import control_for
 from evalsure.analysis.estimates import Estimate, estimate_all
+from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.sheet import SheetBuilder
+from evalsure.analysis.reading import Reading
+from evalsure.analysis.statement import Statement, Subject, state_rows
 from evalsure.analysis.tally import Counts, Tally
-from evalsure.core.errors import suggestion
-from evalsure.core.evaluation import Evaluation, Notice, Setup
-from evalsure.core.item import Item
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
-
-_ITEM_FIELDS = ("category", "cluster", "variant", "split", "target")
 
 
 @dataclass(frozen=True)
@@ -23,52 +22,72 @@ class Findings:
     trials: Callable[[], Iterator[Trial]]
     grouped_by: str
     estimates: list[Estimate]
+    statements: list[Statement]
     counts: Counts
     warnings: list[Notice]
     transcripts: list[Trial]  # a sample: unscored trials, then failures, then passes
     retryable: int  # trials whose call failed, but might not another time
+    complete: bool  # every trial has run, and there is a score
 
 
-def analyse(evaluation: Evaluation, options: AnalysisOptions) -> Findings:
-    setup = evaluation.setup
-    names = [measure.name for measure in setup.measures]
-    by = options.by or "category"
-    builder, tally = SheetBuilder(names), Tally(setup)
-    fields = set(_ITEM_FIELDS)
-    for trial in evaluation.trials():
-        item = trial.item
-        prompt = (item.input, item.choices) if item.input else None
-        values = [_value(trial, name) for name in names]
-        builder.add(item.id, prompt, item.cluster, item.arm, _field(item, by), values)
-        tally.add(trial)
-        fields.update(item.metadata)
-    unknown = []
-    if by not in fields:
-        message = f'No breakdown: the items have no "{by}". {suggestion(by, sorted(fields))}'
-        unknown.append(Notice(code="unknown_group", message=message))
-
-    sheet = builder.build(keep_duplicates=setup.published)
+def analyse(
+    reading: Reading,
+    options: AnalysisOptions,
+    *,
+    by: str | None = None,
+    control: Reading | None = None,
+    state_primary: bool = False,
+) -> Findings:
+    """Failure measures and those with an acceptable rate get a statement; so do groups of `by`."""
+    setup, sheet, tally = reading.setup, reading.sheet, reading.tally
+    primary = setup.measures[0]
+    stated = [
+        measure
+        for measure in setup.measures
+        if measure.counts_failures
+        or measure.acceptable
+        or (measure is primary and (state_primary or options.acceptable))
+    ]
+    statements = [*_statements(reading, stated, options, control, grouped=bool(by))]
+    acceptable = options.acceptable or primary.acceptable
+    stopping = stopping_confidence(setup, acceptable, options.confidence)
+    estimates = estimate_all(setup, sheet, options, stopping)
     counts = tally.counts(setup.prices)
+    warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
+    finished = reading.evaluation.finished
+    if not finished and not counts.pending:
+        message = "The latest session did not finish, so some scores are an earlier session's."
+        warnings.insert(0, Notice(code="incomplete", message=message))
     return Findings(
         setup=_with_observations(setup, tally),
-        trials=evaluation.trials,
-        grouped_by=by,
-        estimates=estimate_all(setup, sheet, options),
+        trials=reading.evaluation.trials,
+        grouped_by=by or "category",
+        estimates=estimates,
+        statements=statements,
         counts=counts,
-        warnings=[*caveats(setup, sheet, tally, counts, options), *unknown],
+        warnings=warnings,
         transcripts=[trial for kept in tally.transcripts.values() for trial in kept],
         retryable=tally.retryable,
+        complete=finished and not counts.pending and estimates[0].trials > 0,
     )
 
 
-def _value(trial: Trial, measure: str) -> float:
-    score = trial.scores.get(measure)
-    return math.nan if score is None or score.value is None else score.value
-
-
-def _field(item: Item, name: str) -> str | None:
-    value = getattr(item, name) if name in _ITEM_FIELDS else item.metadata.get(name)
-    return None if value is None else str(value)
+def _statements(
+    reading: Reading,
+    measures: list[Measure],
+    options: AnalysisOptions,
+    control: Reading | None,
+    *,
+    grouped: bool,
+) -> Iterator[Statement]:
+    sheet = reading.sheet
+    controls = [control_for(reading, measure, control, options.confidence) for measure in measures]
+    for group, rows in [(None, sheet.rows()), *(sheet.groups() if grouped else ())]:
+        for measure, found in zip(measures, controls, strict=True):
+            # The rate given is the primary measure's; any other keeps the one it declares.
+            own = measure.acceptable and measure is not reading.setup.measures[0]
+            asked = options.model_copy(update={"acceptable": None}) if own else options
+            yield state_rows(Subject(measure, reading.setup, group, found), sheet, rows, asked)
 
 
 def _with_observations(setup: Setup, tally: Tally) -> Setup:

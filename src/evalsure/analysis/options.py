@@ -1,15 +1,33 @@
 """What the user can say about how results are analysed."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from evalsure.core.rates import Rate
 from evalsure.core.record import Record
 
-Method = Literal["guaranteed", "wilson", "normal"]
+APPROXIMATE = ("wilson", "normal")
 
 
-class AnalysisOptions(Record):
-    confidence: float = Field(default=0.95, ge=0.5, lt=1)
-    method: Method = "guaranteed"
-    by: str | None = None  # a field of the items; by default their category
+def _caught_of_known(value: object) -> object:
+    """A rate alone will not do: the bound must allow for how few failures were tried."""
+    text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    found = re.fullmatch(r"\s*(\d{1,12})\s*/\s*(\d{1,12})\s*", text)
+    if not found or not 0 <= int(found[1]) <= int(found[2]) > 0:
+        raise ValueError("write the failures caught over the known failures tried, such as 45/50")
+    return int(found[1]), int(found[2])
+
+
+Sensitivity = Annotated[tuple[int, int], BeforeValidator(_caught_of_known)]
+
+
+class IntervalOptions(Record):
+    confidence: Rate = Field(default=0.95, ge=0.5, lt=1)
+    method: Literal["guaranteed", "wilson", "normal"] = "guaranteed"
+
+
+class AnalysisOptions(IntervalOptions):
+    acceptable: Annotated[Rate, Field(ge=1e-12, lt=1)] | None = None  # a failure rate
+    sensitivity: Sensitivity | None = None  # of the detector that flagged the failures

@@ -6,6 +6,7 @@ import numpy as np
 
 from evalsure import stats
 from evalsure.analysis.sheet import Codes, Floats, Sheet, codes_of
+from evalsure.core.evaluation import Setup
 from evalsure.core.task import Measure
 
 
@@ -27,6 +28,11 @@ class ItemScores:
     @property
     def unscored(self) -> int:
         return int((self.planned - self.scored).sum())
+
+    @property
+    def units(self) -> int:
+        """Those with a score."""
+        return int(np.count_nonzero(np.bincount(self.unit[self.known])))
 
     @property
     def cluster_sizes(self) -> Codes:
@@ -51,10 +57,17 @@ def pass_scores(sheet: Sheet, measure: Measure, rows: Codes, k: int) -> ItemScor
     passes = np.rint(total).astype(np.int64)
     enough = scored >= k
     observed = np.full(len(total), np.nan)
-    observed[enough] = stats.pass_at_k(scored[enough], passes[enough], k)
+    # Leaving out the items that lost a sample would favour those that lose none.
+    if np.array_equal(enough, scored > 0):
+        observed[enough] = stats.pass_at_k(scored[enough], passes[enough], k)
     lowest = stats.pass_at_k(planned, passes, k)
     highest = stats.pass_at_k(planned, passes + planned - scored, k)
     return ItemScores(observed, lowest, highest, unit, scored, planned)
+
+
+def largest_cluster(setup: Setup, scores: ItemScores) -> int | None:
+    largest = max(int(scores.cluster_sizes.max(initial=1)), setup.max_cluster_size or 1)
+    return largest if largest > 1 else None
 
 
 def is_pass_or_fail(sheet: Sheet, measure: Measure) -> bool:

@@ -5,19 +5,22 @@ a cluster. Only units are independent.
 """
 
 from array import array
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsure.core.evaluation import ScoreRow
 from evalsure.core.item import Arm
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
 _ARMS = {arm: code for code, arm in enumerate(get_args(Arm))}
+# Hashes that stand for texts, so that a million trials fit in little memory. 0 is "not given".
+_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
 
 
 @dataclass(frozen=True)
@@ -30,70 +33,64 @@ class Sheet:
     arm: NDArray[np.int8]
     group: Codes
     group_names: list[str | None]
-    duplicates: int  # ids whose prompt an earlier id already had
+    keys: NDArray[np.void]
+    ids: Sequence[str]
 
     def rows(self, arm: Arm = "test") -> Codes:
         return np.flatnonzero(self.arm == _ARMS[arm])
 
-    def groups(self) -> Iterator[tuple[str, Codes]]:
+    def groups(self) -> list[tuple[str, Codes]]:
         """The test trials of each group, by name. A single group is the whole, and is left out."""
+        found = sorted(self.all_groups(), key=lambda group: group[0])
+        return found if len(found) > 1 else []
+
+    def all_groups(self) -> Iterator[tuple[str, Codes]]:
         rows = self.rows()
         rows = rows[np.argsort(self.group[rows], kind="stable")]
         codes, starts = np.unique(self.group[rows], return_index=True)
-        if len(codes) > 1:
-            names = [self.group_names[code] or "(none)" for code in codes]
-            yield from sorted(
-                zip(names, np.split(rows, starts[1:]), strict=True), key=lambda g: g[0]
-            )
+        names = (self.group_names[code] or "(none)" for code in codes)
+        return zip(names, np.split(rows, starts[1:]), strict=False)
+
+    def duplicates(self) -> int:
+        """Ids whose prompt an earlier id already had."""
+        return len(np.unique(self.keys["id"])) - count(self.item)
+
+    def as_published(self) -> "Sheet":
+        """With identical prompts under different ids kept apart."""
+        item = codes_of(self.keys["id"])
+        return replace(self, item=item, unit=_joined_on(item, self.keys, "cluster"))
 
 
-class SheetBuilder:
-    """Keeps 64-bit hashes in place of texts, so that a million trials fit in little memory."""
-
-    def __init__(self, measures: Sequence[str]) -> None:
-        self._measures = measures
-        self._values = array("d")
-        self._keys = array("q")
-        self._arms = array("b")
-        self._groups: dict[str | None, int] = {}
-
-    def add(
-        self,
-        item_id: str,
-        prompt: Hashable | None,
-        cluster: str | None,
-        arm: Arm,
-        group: str | None,
-        values: Sequence[float],
-    ) -> None:
-        """`prompt` is None where the source does not give it."""
-        own = hash((item_id, arm))
-        self._keys.extend(
+def build_sheet(rows: Iterable[ScoreRow], measures: Sequence[str]) -> Sheet:
+    values, hashes, arms, groups = array("d"), array("q"), array("b"), array("q")
+    names: dict[str | None, int] = {}
+    ids = []
+    for item_id, prompt, target, cluster, arm, group, scores in rows:
+        hashes.extend(
             (
-                own,
-                own if prompt is None else hash((arm, prompt, "prompt")),
-                own if cluster is None else hash((arm, cluster, "cluster")),
-                self._groups.setdefault(group, len(self._groups)),
+                hash((arm, item_id)),
+                0 if prompt is None else hash((arm, prompt)),
+                hash(target) if target else 0,
+                0 if cluster is None else hash((arm, cluster)),
             )
         )
-        self._arms.append(_ARMS[arm])
-        self._values.extend(values)
-
-    def build(self, *, keep_duplicates: bool) -> Sheet:
-        keys = np.frombuffer(self._keys, dtype=np.int64).reshape(-1, 4)
-        values = np.frombuffer(self._values).reshape(-1, len(self._measures))
-        ids = codes_of(keys[:, 0])
-        merged = _joined(ids, codes_of(keys[:, 1]))
-        item = ids if keep_duplicates else merged
-        return Sheet(
-            values={name: values[:, column] for column, name in enumerate(self._measures)},
-            item=item,
-            unit=_joined(item, codes_of(keys[:, 2])),
-            arm=np.frombuffer(self._arms, dtype=np.int8),
-            group=keys[:, 3].copy(),
-            group_names=list(self._groups),
-            duplicates=_count(ids) - _count(merged),
-        )
+        ids.append(item_id)
+        arms.append(_ARMS[arm])
+        groups.append(names.setdefault(group, len(names)))
+        values.extend(scores)
+    keys = np.frombuffer(hashes, dtype=_KEYS)
+    table = np.frombuffer(values).reshape(len(ids), len(measures))
+    item = _joined_on(codes_of(keys["id"]), keys, "prompt")
+    return Sheet(
+        values={name: table[:, column] for column, name in enumerate(measures)},
+        item=item,
+        unit=_joined_on(item, keys, "cluster"),
+        arm=np.frombuffer(arms, dtype=np.int8),
+        group=np.frombuffer(groups, dtype=np.int64),
+        group_names=list(names),
+        keys=keys,
+        ids=ids,
+    )
 
 
 def codes_of(keys: NDArray[np.integer]) -> Codes:
@@ -104,14 +101,21 @@ def codes_of(keys: NDArray[np.integer]) -> Codes:
     return rank[inverse]
 
 
-def _count(codes: Codes) -> int:
+def count(codes: Codes) -> int:
     return int(codes.max(initial=-1)) + 1
 
 
-def _joined(a: Codes, b: Codes) -> Codes:
+def _joined_on(codes: Codes, keys: NDArray[np.void], name: str) -> Codes:
+    given = keys[name] != 0
+    if not given.any():
+        return codes
+    return joined(codes, codes_of(np.where(given, keys[name], ~keys["id"])))
+
+
+def joined(a: Codes, b: Codes) -> Codes:
     """The finest grouping in which rows that share a code in `a`, or one in `b`, are together."""
     for fine, coarse in ((a, b), (b, a)):
-        lookup = np.empty(_count(fine), dtype=np.int64)
+        lookup = np.empty(count(fine), dtype=np.int64)
         lookup[fine] = coarse
         if np.array_equal(lookup[fine], coarse):
             return coarse
@@ -119,6 +123,6 @@ def _joined(a: Codes, b: Codes) -> Codes:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    nodes = _count(a) + _count(b)
-    links = coo_array((np.ones(len(a)), (a, b + _count(a))), shape=(nodes, nodes))
+    nodes = count(a) + count(b)
+    links = coo_array((np.ones(len(a)), (a, b + count(a))), shape=(nodes, nodes))
     return codes_of(connected_components(links.tocsr(), directed=False)[1][a])

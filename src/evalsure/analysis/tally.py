@@ -2,10 +2,12 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 
+from evalsure.analysis.sheet import Sheet
 from evalsure.core.calls import Generate, Sampling
 from evalsure.core.evaluation import Prices, Setup
 from evalsure.core.record import Record
@@ -79,6 +81,16 @@ class Tally:
         self._counts["truncated"] += _was_truncated(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)
+        self._keep(trial)
+
+    def add_scores(self, sheet: Sheet, sample: Iterable[Trial]) -> None:
+        """In place of `add`, for a source that holds only scores."""
+        self._counts["trials"] = len(sheet.item)
+        self._counts["ungraded"] = int(np.isnan([*sheet.values.values()]).any(axis=0).sum())
+        for trial in sample:
+            self._keep(trial)
+
+    def _keep(self, trial: Trial) -> None:
         outcome = outcome_of(trial, self._primary)
         kept = self.transcripts[outcome]
         if trial.status != "pending" and len(kept) < _TRANSCRIPTS_KEPT[outcome]:

@@ -20,6 +20,9 @@ class Options:
         self._place = place
         self._given = {name: value for name, value in given.items() if value is not None}
 
+    def any_of(self, record: type[Record]) -> bool:
+        return not self._given.keys().isdisjoint(record.model_fields)
+
     def pick(self, record: type[R]) -> R:
         values = {}
         for name, field in record.model_fields.items():

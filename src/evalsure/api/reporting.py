@@ -1,25 +1,63 @@
-"""The estimates of a source."""
+"""The estimates and statements of a source."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalsure.analysis.controls import matching_control
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.reading import Reading, read
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.options import Options
 from evalsure.api.results import Result
-from evalsure.api.sources import open_source
 from evalsure.core.evaluation import Notice
+from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.findings import findings_blocks, transcript_blocks
+from evalsure.render.statements import statement_text
 
 
-def report(source: str | Path, **options: Any) -> "Report":
-    """Estimate every measure of a run. `options` are the flags of `evalsure report`."""
-    analysis = Options("report", options, AnalysisOptions).pick(AnalysisOptions)
-    return Report(Path(source), [analyse(each, analysis) for each in open_source(source)])
+def report(source: str | Path, *, control: str | Path | None = None, **options: Any) -> "Report":
+    """Estimate every measure of a run, a log or a table.
+
+    `options` are the flags of `evalsure report`.
+    """
+    given = Options("report", options, AnalysisOptions, Selection)
+    return Report(Path(source), find_all(source, control, given))
+
+
+def read_source(source: str | Path, selection: Selection) -> list[Reading]:
+    from evalsure.api.sources import open_source
+
+    return [read(evaluation, selection) for evaluation in open_source(source, selection)]
+
+
+def read_control(source: str | Path, selection: Selection) -> list[Reading]:
+    """The control is another system, and is not broken down."""
+    return read_source(source, selection.model_copy(update={"system": None, "by": None}))
+
+
+def find_all(
+    source: str | Path, control: str | Path | None, given: Options, *, state_primary: bool = False
+) -> list[Findings]:
+    options, selection = given.pick(AnalysisOptions), given.pick(Selection)
+    readings = read_source(source, selection)
+    controls = read_control(control, selection) if control else None
+    sole = len({reading.setup.task for reading in readings}) == 1
+    return [
+        analyse(
+            reading,
+            options,
+            by=selection.by,
+            control=matching_control(reading.setup, controls, sole=sole) if controls else None,
+            state_primary=state_primary or bool(controls or options.sensitivity),
+        )
+        for reading in readings
+    ]
 
 
 class Report(Result):
@@ -32,12 +70,21 @@ class Report(Result):
     ) -> None:
         self.source = source
         self._findings = findings
-        self._notices = notices
+        self._notices = [*_multiplicity(self.statements), *notices]
 
     @property
     def estimates(self) -> list[Estimate]:
         """For each task, the primary measure first, and overall before any group."""
         return [estimate for found in self._findings for estimate in found.estimates]
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for found in self._findings for statement in found.statements]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """On all the overall statements together. None with no acceptable rate."""
+        return overall(each for each in self.statements if each.group is None)
 
     @property
     def warnings(self) -> list[Notice]:
@@ -46,25 +93,21 @@ class Report(Result):
     @property
     def complete(self) -> bool:
         """Every trial has run, and each task has a score."""
-        return all(not each.counts.pending and each.estimates[0].trials for each in self._findings)
+        return all(found.complete for found in self._findings)
 
     def trials(self) -> Iterator[Trial]:
         for found in self._findings:
             yield from found.trials()
 
     def to_dict(self) -> dict[str, Any]:
-        warnings = [
-            {**warning.model_dump(), "system": found.setup.system, "task": found.setup.task}
-            for found in self._findings
-            for warning in found.warnings
-        ]
-        warnings += [{**each.model_dump(), "system": None, "task": None} for each in self._notices]
         return {
             "source": str(self.source),
             "complete": self.complete,
+            "verdict": self.verdict,
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
-            "warnings": warnings,
-            "evaluations": [_described(found) for found in self._findings],
+            "statements": [statement_dict(statement) for statement in self.statements],
+            "warnings": warning_dicts(self._findings, self._notices),
+            "evaluations": [evaluation_dict(found) for found in self._findings],
         }
 
     def _blocks(self, *, transcripts: bool = False) -> Iterator[Block]:
@@ -79,17 +122,53 @@ class Report(Result):
         return self._blocks(transcripts=True)
 
     def _rows(self) -> list[dict[str, Any]]:
+        """Each estimate, with the bound and verdict of its statement if it has one."""
+        stated = {(s.system, s.task, s.name, s.group): s for s in self.statements}
         rows = []
-        for estimate in self.estimates:
-            lowest, highest = estimate.unscored_range or (None, None)
-            fields = estimate.model_dump(exclude={"unscored_range", "range"})
-            rows.append({**fields, "unscored_low": lowest, "unscored_high": highest})
+        for e in self.estimates:
+            row = estimate_row(e)
+            if statement := stated.get((e.system, e.task, e.name, e.group)):
+                row["failure_upper_bound"] = statement.upper_bound
+                row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
+            rows.append(row)
         return rows
 
 
-def _described(findings: Findings) -> dict[str, Any]:
-    fields = {"system", "task", "protocol", "command", "fingerprint"}
+def estimate_row(estimate: Estimate) -> dict[str, Any]:
+    lowest, highest = estimate.unscored_range or (None, None)
+    fields = estimate.model_dump(exclude={"unscored_range", "range", "measure_range"})
+    return {**fields, "unscored_low": lowest, "unscored_high": highest}
+
+
+def statement_dict(statement: Statement) -> dict[str, Any]:
+    return {**statement.model_dump(mode="json"), "text": statement_text(statement)}
+
+
+def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> list[dict[str, Any]]:
+    return [
+        *(
+            {**warning.model_dump(), "system": found.setup.system, "task": found.setup.task}
+            for found in findings
+            for warning in found.warnings
+        ),
+        *({**notice.model_dump(), "system": None, "task": None} for notice in notices),
+    ]
+
+
+def evaluation_dict(findings: Findings) -> dict[str, Any]:
+    fields = {"system", "task", "protocol", "command", "fingerprint", "tool", "reported", "claims"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
+        "model_hash": findings.setup.model_hash,
         "counts": findings.counts.model_dump(mode="json"),
     }
+
+
+def _multiplicity(statements: Sequence[Statement]) -> Iterator[Notice]:
+    verdicts = [each.verdict for each in statements if each.verdict]
+    if len(set(verdicts)) > 1:
+        message = (
+            f"Each of these {len(verdicts)} verdicts holds on its own, so picking one out is less "
+            "sure than stated. To control error across claims, use `evalsure check`."
+        )
+        yield Notice(code="several_verdicts", message=message)

@@ -1,17 +1,20 @@
 """Running tasks on a model, and reporting on the result."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.findings import analyse
-from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.options import AnalysisOptions, IntervalOptions
+from evalsure.analysis.reading import read
+from evalsure.analysis.referee import Referee
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
 from evalsure.core.errors import InputError, RunStopped
-from evalsure.core.evaluation import Notice
+from evalsure.core.evaluation import Evaluation, Notice
 from evalsure.core.model import Model, ModelOptions
+from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
 from evalsure.core.wording import counted
 from evalsure.models import create_model
@@ -55,16 +58,23 @@ def run_until_stopped(
     command: str | None = None,
 ) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
     """The report of what was done, and what stopped the run early, if anything did."""
-    given = Options("run", options, RunSettings, TaskOptions, ModelOptions, AnalysisOptions)
-    settings, analysis = given.pick(RunSettings), given.pick(AnalysisOptions)
+    given = Options(
+        "run", options, RunSettings, TaskOptions, ModelOptions, IntervalOptions, Grouping
+    )
+    settings, analysis = (
+        given.pick(RunSettings),
+        AnalysisOptions(**dict(given.pick(IntervalOptions))),
+    )
     tasks = _load_tasks(_listed(task), given.pick(TaskOptions))
     system = create_model(
         str(model) if isinstance(model, Path) else model, given.pick(ModelOptions)
     )
 
+    referee_for = partial(Referee, confidence=analysis.confidence)
+    claims = None
     stop: RunStopped | KeyboardInterrupt | None = None
     with progress_bars(shown=progress) as bars:
-        session = Session(tasks, system, settings, bars, command)
+        session = Session(tasks, system, settings, bars, referee_for, command, claims)
         try:
             run_blocking(session.run())
         except (RunStopped, KeyboardInterrupt) as error:
@@ -72,17 +82,31 @@ def run_until_stopped(
                 raise
             stop = error
     assert session.folder is not None
-    return _report(session, session.folder, analysis, stop), stop
+    return _report(session, session.folder, analysis, given.pick(Grouping).by, stop), stop
 
 
 def _report(
-    session: Session, folder: Path, analysis: AnalysisOptions, stop: BaseException | None
+    session: Session,
+    folder: Path,
+    analysis: AnalysisOptions,
+    by: str | None,
+    stop: BaseException | None,
 ) -> Report:
     """The folder's page covers all that it holds; the result, only the tasks just run."""
-    stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
-    ran = [analyse(stored.pop((session.model.name, task.name)), analysis) for task in session.tasks]
-    others = [analyse(each, analysis) for each in stored.values()]
     notices = list(session.notices)
+
+    def findings(evaluation: Evaluation) -> Findings:
+        try:
+            return analyse(read(evaluation, Selection(by=by)), analysis, by=by)
+        except InputError as error:  # a mistyped --by must not cost a finished run its report
+            if by is None:
+                raise
+            notices.append(Notice(code="unknown_group", message=str(error)))
+            return analyse(read(evaluation, Selection()), analysis)
+
+    stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
+    ran = [findings(stored.pop((session.model.name, task.name))) for task in session.tasks]
+    others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
         Report(folder, [*ran, *others], notices).save(folder / REPORT_NAME)
     except InputError as error:  # the results are stored, and must still be shown

@@ -1,19 +1,28 @@
 """Picking trials out of a source, to read or to export."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from evalsure.analysis.tally import Outcome, outcome_of
+from evalsure.api.options import Options
+from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.evaluation import Setup
+from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 
 
 def select_trials(
-    evaluations: Sequence[Evaluation], item: str | None = None, outcomes: Sequence[Outcome] = ()
+    source: Path,
+    selection: Mapping[str, Any],
+    item: str | None = None,
+    outcomes: Sequence[Outcome] = (),
 ) -> Iterator[tuple[Setup, Trial]]:
     first, found = None, item is None
-    for evaluation in evaluations:
+    for evaluation in open_source(
+        source, Options(str(source), selection, Selection).pick(Selection)
+    ):
         primary = evaluation.setup.measures[0]
         for trial in evaluation.trials():
             first = first or trial.item.id

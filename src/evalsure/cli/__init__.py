@@ -6,15 +6,17 @@ import sys
 
 import click
 
+from evalsure.cli.proving import compare, evidence
 from evalsure.cli.reading import export, report, show
 from evalsure.cli.run import run
 from evalsure.core.version import __version__
 
 
 @click.group(
-    commands=[run, report, show, export],
+    commands=[run, report, show, export, evidence, compare],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit codes: 0 done, 2 bad input or usage, 4 run incomplete.",
+    epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "
+    "4 run incomplete.",
 )
 @click.version_option(__version__, prog_name="evalsure")
 def evalsure() -> None:

@@ -1,4 +1,4 @@
-"""What all commands share: flags, output, errors and exit codes."""
+"""What all commands share: output, errors and exit codes."""
 
 import json
 import sys
@@ -17,18 +17,29 @@ if TYPE_CHECKING:
     from evalsure.api.results import Result
     from evalsure.render.blocks import Block
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R", bound="Result")
 PATH = click.Path(path_type=Path, readable=False)
 
 
 class Exit(IntEnum):
     DONE = 0
+    REFUTED = 1
     BAD_INPUT = 2
+    UNDECIDED = 3
     INCOMPLETE = 4
 
 
 class Command(click.Command):
     """Reports errors without a traceback, and with `--json` as the one object printed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                _print_error(error.format_message(), Exit.BAD_INPUT)
+            raise
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -50,45 +61,18 @@ def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
     message = without_secrets(message)
     click.echo(f"Error: {visible(message)}", err=True)
     if ctx.params.get("as_json"):
-        print_json({"error": {"code": code.name.lower(), "message": message}})
+        _print_error(message, code)
     ctx.exit(code)
 
 
-class Rate(click.ParamType[float]):
-    name = "rate"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        from evalsure.core.rates import parse_rate
-
-        try:
-            return parse_rate(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+def _print_error(message: str, code: Exit) -> None:
+    print_json({"error": {"code": code.name.lower(), "message": without_secrets(message)}})
 
 
-def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Several options as one decorator, listed in the order given."""
-
-    def apply(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-analysis_flags = flags(
-    click.option("--by", metavar="COL", help="Break results down by this field.  [category]"),
-    click.option(
-        "--method",
-        type=click.Choice(["guaranteed", "wilson", "normal"]),
-        help="Kind of interval; the last two are approximate.  [guaranteed]",
-    ),
-    click.option("--confidence", type=Rate(), help="Confidence level.  [95%]"),
-)
+def exit_for(verdict: str | None, *, complete: bool = True) -> Exit:
+    if verdict:
+        return Exit.DONE if verdict == "supported" else Exit[verdict.upper()]
+    return Exit.DONE if complete else Exit.INCOMPLETE
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,3 +98,18 @@ def print_result(result: "Result", *, as_json: bool) -> None:
         print_json(result.to_dict())
     else:
         print_blocks(result._blocks())
+
+
+def deliver(make: Callable[[], R], output: Path | None, as_json: bool) -> R:
+    """Print a result, and write it to `output` if that is given."""
+    from evalsure.api.results import check_format
+
+    if output:
+        check_format(output)
+    result = make()
+    if output:
+        result.save(output)
+    print_result(result, as_json=as_json)
+    if output:
+        click.echo(f"\nWritten to {visible(str(output))}", err=as_json)
+    return result

@@ -12,14 +12,21 @@ from evalsure.cli.command import (
     PATH,
     Command,
     Exit,
-    analysis_flags,
+    deliver,
+    exit_for,
     given,
-    json_flag,
     print_blocks,
     print_json,
-    print_result,
 )
-from evalsure.render.visible import visible
+from evalsure.cli.flags import (
+    evidence_flags,
+    flags,
+    interval_flags,
+    json_flag,
+    measure_flags,
+    result_flags,
+    selection_flags,
+)
 
 if TYPE_CHECKING:
     from evalsure.analysis.tally import Outcome
@@ -30,21 +37,16 @@ _LONGEST_TEXT = 1500
 
 @click.command(cls=Command)
 @click.argument("source", type=PATH)
-@click.option("-o", "--output", metavar="FILE", type=PATH, help="Write .html, .md, .json or .csv.")
-@analysis_flags
-@json_flag
+@flags(evidence_flags, interval_flags, selection_flags, result_flags)
 def report(source: Path, output: Path | None, as_json: bool, **options: Any) -> Exit:
-    """Estimate every measure, with its interval."""
-    from evalsure.api import reporting, results
+    """Estimate every measure, with its interval.
 
-    if output:
-        results.check_format(output)
-    result = reporting.report(source, **given(options))
-    print_result(result, as_json=as_json)
-    if output:
-        result.save(output)
-        click.echo(f"\nReport: {visible(str(output))}", err=as_json)
-    return Exit.DONE if result.complete else Exit.INCOMPLETE
+    SOURCE is a run, a log of lm-eval, Inspect, garak or promptfoo, or a table of results.
+    """
+    from evalsure.api.reporting import report
+
+    result = deliver(lambda: report(source, **given(options)), output, as_json)
+    return exit_for(result.verdict if options["acceptable"] else None, complete=result.complete)
 
 
 @click.command(cls=Command)
@@ -58,21 +60,26 @@ def report(source: Path, output: Path | None, as_json: bool, **options: Any) -> 
     type=click.IntRange(min=1),
     help=f"The most trials to print.  [{_TRIALS_SHOWN}; all with --json]",
 )
-@json_flag
+@flags(measure_flags, json_flag)
 def show(
-    source: Path, item: str | None, failures: bool, unscored: bool, limit: int | None, as_json: bool
+    source: Path,
+    item: str | None,
+    failures: bool,
+    unscored: bool,
+    limit: int | None,
+    as_json: bool,
+    **selection: Any,
 ) -> None:
     """Read transcripts, and why each was scored so.
 
     Long texts are shortened, unless ITEM names one item by its id.
     """
-    from evalsure.api.sources import open_source
     from evalsure.api.transcripts import exported, select_trials
     from evalsure.render.blocks import Heading, Paragraph, Transcripts
     from evalsure.render.transcripts import transcript_of
 
     wanted: dict[Outcome, bool] = {"fail": failures, "unscored": unscored}
-    trials = select_trials(open_source(source), item, [kind for kind in wanted if wanted[kind]])
+    trials = select_trials(source, selection, item, [kind for kind in wanted if wanted[kind]])
     shown = list(islice(trials, limit or (None if as_json else _TRIALS_SHOWN)))
     total = len(shown) + sum(1 for _ in trials)
     if as_json:
@@ -92,10 +99,9 @@ def show(
 @click.command(cls=Command)
 @click.argument("source", metavar="RUN", type=PATH)
 @click.option("-o", "--output", metavar="FILE", type=PATH, help="Write here, not to the terminal.")
-@json_flag
-def export(source: Path, output: Path | None, as_json: bool) -> None:
+@flags(measure_flags, json_flag)
+def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -> None:
     """Write every trial as JSON Lines."""
-    from evalsure.api.sources import open_source
     from evalsure.api.transcripts import exported, select_trials
     from evalsure.core.errors import InputError
     from evalsure.core.files import write_whole
@@ -103,7 +109,7 @@ def export(source: Path, output: Path | None, as_json: bool) -> None:
 
     if output and output.name.startswith(FILE_NAME):
         raise InputError(f"{output} would overwrite a run. Choose a name such as trials.jsonl.")
-    records = (exported(*each) for each in select_trials(open_source(source)))
+    records = (exported(*each) for each in select_trials(source, selection))
     lines = (json.dumps(record) + "\n" for record in records)
     if output:
         write_whole(output, lines)

@@ -7,16 +7,8 @@ from typing import Any
 
 import click
 
-from evalsure.cli.command import (
-    PATH,
-    Command,
-    Exit,
-    analysis_flags,
-    flags,
-    given,
-    json_flag,
-    print_result,
-)
+from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_result
+from evalsure.cli.flags import acceptable_flag, by_flag, flags, interval_flags, json_flag
 from evalsure.core.secrets import without_secrets
 from evalsure.render.visible import visible
 
@@ -66,6 +58,11 @@ model_flags = flags(
     click.option("--revision", metavar="REV", help="A Hub model's branch, tag or commit."),
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
 )
+claim_flags = flags(
+    acceptable_flag,
+    click.option("--until-decided", is_flag=True, help="Stop once that is certified or refuted."),
+    click.option("--claims", metavar="FILE", type=PATH, help="Record a claims file's hash first."),
+)
 output_flags = flags(
     click.option("--out", metavar="DIR", type=PATH, help="The run's folder.  [under runs/]"),
     click.option("--fresh", is_flag=True, help="Reuse no stored reply."),
@@ -81,7 +78,7 @@ output_flags = flags(
     required=True,
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
-@flags(task_flags, sampling_flags, model_flags, analysis_flags, output_flags)
+@flags(task_flags, sampling_flags, model_flags, claim_flags, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
@@ -101,4 +98,6 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
         click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)
     if (page := report.source / REPORT_NAME).exists():
         click.echo(f"\nReport: {visible(str(page))}", err=as_json)
-    return Exit.DONE if report.complete and not stop else Exit.INCOMPLETE
+    if stop or not report.complete:
+        return Exit.INCOMPLETE
+    return exit_for(report.verdict if options["acceptable"] or options["until_decided"] else None)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
+from evalsure.core.hashing import digest
 from evalsure.core.item import Arm
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
@@ -36,6 +37,21 @@ class ReportedFigure(Record):
     difference: Text = ""  # why evalsure's estimate is not this figure, if it is not
 
 
+class Size(Record):
+    """How large a run was."""
+
+    units: int
+    items: int
+    samples: int
+
+
+class Registration(Record):
+    """A claims file that a run was given."""
+
+    sha256: str
+    before_results: bool
+
+
 class Setup(Record):
     """Everything about an evaluation that is fixed before its first trial."""
 
@@ -51,9 +67,24 @@ class Setup(Record):
     # By section: "model", "task", "settings", "software", and "observed" once it has run.
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None
+    size: Size | None = None  # None for imported results
+    looks: tuple[Size, ...] = ()  # the sizes at which earlier sessions had results
+    until_decided: bool = False
+    claims: tuple[Registration, ...] = ()
     tool: Text | None = None  # what wrote an imported log, with its version
     reported: tuple[ReportedFigure, ...] = ()
     ids_are_positions: bool = False  # the source gave its items no ids
+
+    @property
+    def model_hash(self) -> str | None:
+        """One value that pins all that is known of the model."""
+        model = self.fingerprint.get("model")
+        return digest(model) if model else None
+
+    def flat_fingerprint(self) -> dict[str, JsonValue]:
+        """With keys such as "model.weights"."""
+        sections = self.fingerprint.items()
+        return {f"{name}.{key}": value for name, facts in sections for key, value in facts.items()}
 
 
 class ScoreRow(NamedTuple):
@@ -73,6 +104,7 @@ class Evaluation:
     setup: Setup
     # Streams every planned trial, in the planned order, with those not yet run as pending.
     trials: Callable[[], Iterator[Trial]]
+    finished: bool = field(default=True, kw_only=True)  # False while, or if, it was cut short
     # The same trials with a `Selection` already applied, from a source that holds only scores.
     # A million of these cost a fraction of as many records.
     rows: Callable[[], Iterator[ScoreRow]] | None = field(default=None, kw_only=True)

@@ -3,11 +3,11 @@
 import string
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field
 
 from evalsure.core.calls import Prompt
 from evalsure.core.hashing import digest
-from evalsure.core.record import Record, Text
+from evalsure.core.record import JsonObject, Record, Text
 
 LETTERS = string.ascii_uppercase
 Arm = Literal["test", "benign_control", "positive_control"]
@@ -37,7 +37,7 @@ class Item(Record):
     variant: Label | None = None
     split: Label | None = None
     arm: Arm = "test"
-    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    metadata: JsonObject = Field(default_factory=dict)
     origin: Text = ""  # such as "items.csv:14", for messages
 
     @property

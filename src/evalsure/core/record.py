@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, ValidationError
 
 from evalsure.core.errors import InputError, suggestion
 
@@ -14,8 +14,17 @@ def _without_surrogates(value: object) -> object:
     return value
 
 
+def _cleaned(value: object) -> object:
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _cleaned(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_cleaned, value)]
+    return _without_surrogates(value)
+
+
 # Text from outside: a file, a model or an exception.
 Text = Annotated[str, BeforeValidator(_without_surrogates)]
+JsonObject = Annotated[dict[str, JsonValue], BeforeValidator(_cleaned)]
 
 
 class Record(BaseModel):

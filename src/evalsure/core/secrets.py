@@ -4,16 +4,19 @@ import os
 import re
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
-# Local servers take placeholders such as "x" or "EMPTY", which would match ordinary text.
-_SHORTEST_KEY = 8
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 _URL_QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s'\"]+")
+
+
+def is_secret(key: str) -> bool:
+    """Local servers take placeholders such as "x" or "anything", which match ordinary text."""
+    return len(key) >= 20 or (len(key) >= 8 and not key.isalpha() and not key.isdigit())
 
 
 def without_keys(text: str) -> str:
     for variable in _KEY_VARIABLES:
         key = os.environ.get(variable, "").strip()
-        if len(key) >= _SHORTEST_KEY:
+        if is_secret(key):
             text = text.replace(key, f"[{variable}]")
     return text
 

@@ -7,16 +7,19 @@ from pydantic import FiniteFloat, model_validator
 from evalsure.core.record import Record
 
 
-class Selection(Record):
+class Grouping(Record):
+    by: str | None = None  # the field that breaks results down; by default the category
+
+
+class Selection(Grouping):
     score: str | None = None  # the one measure or column to use, where higher is better
     failure: str | None = None  # the same, where higher is worse
     range: tuple[FiniteFloat, FiniteFloat] | None = None  # of imported scores; by default 0 to 1
     system: str | None = None
     task: str | None = None
-    # Each names a column of a table, or a field or metadata key of the items.
+    # These and `by` name a column of a table, or a field or metadata key of the items.
     item: str | None = None  # equal for trials that repeat one item
     cluster: str | None = None  # equal for related items
-    by: str | None = None  # to break results down; by default the category
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

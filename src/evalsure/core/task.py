@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from evalsure.core.calls import Reply
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
-from evalsure.core.record import Record
+from evalsure.core.record import Record, validated
 from evalsure.core.trial import Output, Score
 
 
@@ -33,6 +33,10 @@ class Measure(Record):
     def is_rate(self) -> bool:
         return (self.low, self.high) == (0, 1)
 
+    @property
+    def counts_failures(self) -> bool:
+        return self.is_rate and not self.higher_is_better
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scorer:
@@ -50,6 +54,18 @@ class Scorer:
 # A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.
 ScorerLike = Scorer | str | Callable[..., Any]
 Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
+
+
+class _Declared(Record):
+    """The fields of a task that end up in a run."""
+
+    name: str = Field(min_length=1)
+    version: str
+    needs: tuple[Capability, ...]
+    protocol: str
+    details: dict[str, JsonValue]
+    max_cluster_size: int | None = Field(ge=1, strict=True)
+    warnings: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +91,10 @@ class Task:
     max_cluster_size: int | None = None
     # Caveats about the items that belong in every report, by warning code.
     warnings: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        stated = {name: getattr(self, name) for name in _Declared.model_fields}
+        validated(_Declared, stated, f"Task {self.name!r}")
 
     def iter_items(self) -> Iterator[Item]:
         return iter(self.items() if callable(self.items) else self.items)

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
 from evalsure.core.calls import Reply, Request, StopReason
 from evalsure.core.item import Item
-from evalsure.core.record import Record, Text
+from evalsure.core.record import JsonObject, Record, Text
 
 
 class Output(Record):
@@ -16,7 +16,7 @@ class Output(Record):
     logprobs: tuple[float, ...] = ()
     greedy: tuple[bool, ...] = ()
     stop_reason: StopReason = "stop"
-    state: dict[str, JsonValue] = Field(default_factory=dict)
+    state: JsonObject = Field(default_factory=dict)
 
     @classmethod
     def of(cls, reply: Reply) -> "Output":

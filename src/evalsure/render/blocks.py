@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Tone = Literal["plain", "note", "warning", "good", "bad"]
+Tone = Literal["plain", "note", "warning", "good", "bad", "open"]  # the last three are verdicts
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Span:
     value: float | None
     low: float
     high: float
+    mark: float | None = None  # where to draw a line of reference
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Facts:
     """Labelled texts, whose line breaks are kept."""
 
     pairs: Sequence[tuple[str, str]]
+    prose: bool = False  # sentences, which a terminal may wrap
 
 
 @dataclass(frozen=True)

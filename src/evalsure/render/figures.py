@@ -4,8 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.options import APPROXIMATE
 from evalsure.core.wording import exact_percent, percent, rounded
 from evalsure.render.blocks import Span, Table
+
+Range = tuple[float, float]
 
 
 def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
@@ -15,40 +18,50 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     columns = [label, "Value", f"{exact_percent(first.confidence)} interval"]
     columns += ["Trials", "Units", "Unscored"]
     rows = [
-        [name, _value(e), _between(e, e.low, e.high), *(f"{n:,}" for n in _counts(e))]
+        [
+            name,
+            figure(e.value, e.range),
+            _between(e.low, e.high, e.range),
+            *(f"{number:,}" for number in (e.trials, e.units, e.unscored)),
+        ]
         for name, e in named
     ]
     if any(estimate.unscored for estimate in estimates):
         columns.append("With unscored")
         for row, e in zip(rows, estimates, strict=True):
-            row.append(_between(e, *e.unscored_range) if e.unscored_range else "")
+            row.append(_between(*e.unscored_range, e.range) if e.unscored_range else "")
     axis = ("min", "max")
     if all(estimate.range == first.range for estimate in estimates):
-        axis = (_figure(first, first.range[0]), _figure(first, first.range[1]))
+        axis = (_number(first.range[0], first.range), _number(first.range[1], first.range))
     return Table(columns, rows, spans=[_span(estimate) for estimate in estimates], axis=axis)
 
 
-def _counts(estimate: Estimate) -> tuple[int, int, int]:
-    return estimate.trials, estimate.units, estimate.unscored
+def method_note(estimates: Sequence[Estimate]) -> str:
+    first = estimates[0]
+    if first.method in APPROXIMATE:
+        return f"Method: {first.method} (approximate)."
+    size = first.max_cluster_size
+    condition = f" and no cluster exceeds {size} items" if size else ""
+    method = (
+        "anytime, which holds wherever a run stops" if first.method == "anytime" else "guaranteed"
+    )
+    return f"Method: {method}, if units are drawn independently{condition}."
 
 
-def _value(estimate: Estimate) -> str:
-    if estimate.value is None:
+def figure(value: float | None, span: Range) -> str:
+    if value is None:
         return "no data"
-    if estimate.value == 0 and estimate.range == (0, 1):
-        return "none seen"
-    return _figure(estimate, estimate.value)
+    return "none seen" if value == 0 and span == (0, 1) else _number(value, span)
 
 
-def _between(estimate: Estimate, low: float, high: float) -> str:
-    return f"{_figure(estimate, low, math.floor)} to {_figure(estimate, high, math.ceil)}"
+def _between(low: float, high: float, span: Range) -> str:
+    return f"{_number(low, span, math.floor)} to {_number(high, span, math.ceil)}"
 
 
-def _figure(estimate: Estimate, value: float, rounding: Callable[[float], int] = round) -> str:
-    low, high = estimate.range
-    if (low, high) == (0, 1):
+def _number(value: float, span: Range, rounding: Callable[[float], int] = round) -> str:
+    if span == (0, 1):
         return percent(value, rounding)
-    return rounded(value, max(0, 3 - math.floor(math.log10(high - low))), rounding)
+    return rounded(value, max(0, 3 - math.floor(math.log10(span[1] - span[0]))), rounding)
 
 
 def _span(estimate: Estimate) -> Span:

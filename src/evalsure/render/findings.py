@@ -2,28 +2,52 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.tally import Counts
 from evalsure.core.evaluation import Setup
 from evalsure.core.wording import counted
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Transcripts
-from evalsure.render.figures import estimate_table
+from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
+from evalsure.render.figures import estimate_table, method_note
+from evalsure.render.statements import statement_blocks
 from evalsure.render.transcripts import transcript_of
 
 _LONGEST_TEXT = 4000
 
 
+def title_of(setup: Setup) -> str:
+    return f"{setup.system} on {setup.task}" + (f" ({setup.protocol})" if setup.protocol else "")
+
+
+def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
+    """In brief, each system of a comparison on all of its own items."""
+    yield Heading("Each system on its own")
+    named = [
+        (f"{e.system} on {e.task}, {_label(e)}", e) for e in (side.estimates[0] for side in sides)
+    ]
+    yield estimate_table("System", named)
+    for side in sides:
+        for warning in side.warnings:
+            yield Paragraph(f"{side.setup.system}: {warning.message}", "warning")
+    for side in sides:
+        if side.statements:
+            yield Heading(title_of(side.setup))
+            yield from statement_blocks(side.statements)
+
+
 def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
-    protocol = f" ({setup.protocol})" if setup.protocol else ""
-    yield Heading(f"{setup.system} on {setup.task}{protocol}")
+    yield Heading(title_of(setup))
     yield estimate_table("Measure", [(_label(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
     for warning in findings.warnings:
         yield Paragraph(warning.message, "warning")
+    if setup.reported:
+        yield from _reported(setup)
+    yield from statement_blocks(findings.statements)
     for measure in overall:
         named = [(e.group, e) for e in findings.estimates if e.group and e.name == measure.name]
         if not named:
@@ -60,15 +84,22 @@ def _label(estimate: Estimate) -> str:
 
 
 def _method(estimates: Sequence[Estimate]) -> str:
-    first = estimates[0]
-    text = f"Method: {first.method} (approximate)."
-    if first.method == "guaranteed":
-        size = first.max_cluster_size
-        condition = f" and no cluster exceeds {size} items" if size else ""
-        text = f"Method: guaranteed, if units are drawn independently{condition}."
+    text = method_note(estimates)
     if any(estimate.unscored for estimate in estimates):
         text += ' "With unscored" is the value if those trials all failed, or all passed.'
     return text
+
+
+def _reported(setup: Setup) -> Iterator[Block]:
+    rows = [
+        [f"{r.label} ({r.group})" if r.group else r.label, f"{r.value:.6g}"] for r in setup.reported
+    ]
+    yield Details(f"Figures as {setup.tool} reported them", [Table(["Figure", "Value"], rows)])
+    for text in dict.fromkeys(each.difference for each in setup.reported if each.difference):
+        labels = dict.fromkeys(
+            f"{r.label} = {r.value:.4g}" for r in setup.reported if r.difference == text
+        )
+        yield Paragraph(f"{setup.tool} reported {', '.join(islice(labels, 4))}. {text}", "note")
 
 
 def _usage(counts: Counts) -> Iterator[tuple[str, str]]:
@@ -93,7 +124,15 @@ def _time(seconds: float) -> str:
 def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:
     if setup.command:
         yield "command", setup.command
-    for section, facts in setup.fingerprint.items():
-        for key, value in facts.items():
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            yield f"{section}.{key}", text
+    if setup.model_hash:
+        yield "model hash", setup.model_hash
+    for claims in setup.claims:
+        when = "before" if claims.before_results else "after"
+        yield "claims file", f"{claims.sha256}, recorded {when} the first results"
+    for key, value in setup.flat_fingerprint().items():
+        yield key, as_text(value, _LONGEST_TEXT)
+
+
+def as_text(value: object, most: int) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,5 +1,6 @@
 """Blocks in a terminal. Text is passed as `Text`, so that it is never read as markup."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import assert_never
 
@@ -26,8 +27,9 @@ _STYLES: dict[Tone, str] = {
     "plain": "",
     "note": "dim",
     "warning": "yellow",
-    "good": "green",
-    "bad": "red",
+    "good": "bold green",
+    "bad": "bold red",
+    "open": "bold yellow",
 }
 
 
@@ -75,6 +77,10 @@ def _table(table: Table, console: Console) -> None:
 def _facts(facts: Facts, console: Console) -> None:
     width = max((len(label) for label, _ in facts.pairs), default=0)
     for label, value in facts.pairs:
+        if facts.prose:
+            value = textwrap.fill(
+                value, max(40, min(console.width, 120) - width - 5), break_on_hyphens=False
+            )
         body = value.replace("\n", "\n" + " " * (width + 4))
         line = Text.assemble(_text(f"  {label:<{width}}  ", "dim"), _text(body))
         console.print(line, soft_wrap=True)

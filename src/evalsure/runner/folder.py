@@ -18,26 +18,29 @@ _RUNS = Path("runs")
 
 def choose_folder(
     tasks: Sequence[Task], recipes: Sequence[str], model: Model, settings: RunSettings
-) -> Path:
-    """`--out`, or else the latest run with these recipes if it may be reused, or a new folder."""
+) -> tuple[Path, Path | None]:
+    """Where to write, and the run that this one continues or repeats, if any.
+
+    That is `--out`, or else the latest run with these recipes if it may be reused, or a new folder.
+    """
     if out := settings.out:
         if (out / REPORT_NAME).exists() and not is_run(out):
             raise InputError(
                 f"{out} is not a run, and its {REPORT_NAME} would be overwritten. "
                 "Use another --out."
             )
-        return out
+        return out, out if is_run(out) and not settings.fresh else None
 
     name = _name(tasks, model.name)
     numbered = (_RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     existing = list(takewhile(Path.exists, numbered))
+    new = _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
     for folder in () if settings.fresh else reversed(existing):
         stored = _readable(folder)
         if stored and {each.recipe for each in stored} == set(recipes):
-            if model.changes_unseen and all(each.finished for each in stored):
-                break
-            return folder
-    return _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
+            stale = model.changes_unseen and all(each.finished for each in stored)
+            return new if stale else folder, folder
+    return new, None
 
 
 def _readable(folder: Path) -> list[StoredEvaluation]:

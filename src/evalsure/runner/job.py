@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evalsure.core.errors import EvalsureError, InputError
-from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.evaluation import Notice, Setup, Size
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
+from evalsure.runner.playing import Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.scorers import resolve_scorers
 from evalsure.store.plan import Plan
@@ -31,11 +32,13 @@ class Job:
     play: Play
     scorers: tuple[Scorer, ...]
     plan: Plan
+    referee: Referee | None = None
 
 
 def recipe_of(task: Task, model: Fingerprint, settings: RunSettings) -> str:
     """A hash of what shapes the replies: the items, their number and the scorers do not."""
-    return digest(model, task.name, task.version, task.details, settings.sampling, settings.seed)
+    asked = (settings.sampling, settings.seed, settings.chat)
+    return digest(model, task.name, task.version, task.details, *asked)
 
 
 async def fit_to_model(task: Task, model: Model, known: dict[Capability, bool]) -> Task:
@@ -65,21 +68,26 @@ def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, 
     warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
     if plan.size < plan.available and not settings.shuffle:
         message = (
-            f"Only the first {plan.size:,} items ran, and they may be unlike the rest. "
+            f"Only the first {plan.size:,} of the items ran, which may be unlike the rest. "
             "Add --shuffle for a random sample."
         )
         warnings.append(Notice(code="first_items_only", message=message))
+    primary = scorers[0].measure
+    if settings.acceptable:
+        primary = primary.model_copy(update={"acceptable": settings.acceptable})
     recorded = {"samples", "seed", "limit", "shuffle", *settings.sampling}
     setup = Setup(
         system=system,
         task=task.name,
-        measures=tuple(scorer.measure for scorer in scorers),
+        measures=(primary, *(scorer.measure for scorer in scorers[1:])),
         protocol=task.protocol,
         published=task.published,
-        max_cluster_size=task.max_cluster_size,
+        max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
         pass_at=settings.pass_at,
         prices=settings.prices,
         warnings=tuple(warnings),
+        size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
+        until_decided=settings.until_decided,
         fingerprint={
             "model": model,
             "task": {

@@ -4,15 +4,16 @@ Resuming, extending and rescoring are one mechanism: every trial is replayed, an
 answers the calls that it has seen.
 """
 
-import asyncio
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from evalsure.core.errors import RunStopped
-from evalsure.core.evaluation import Notice
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Model
@@ -20,7 +21,9 @@ from evalsure.core.task import Task
 from evalsure.core.trial import Trial
 from evalsure.runner.caller import Role
 from evalsure.runner.folder import choose_folder
+from evalsure.runner.history import ranked_items, with_history
 from evalsure.runner.job import Job, fit_to_model, prepare, recipe_of
+from evalsure.runner.playing import Playing, Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.runner.trial import Player
 from evalsure.store.database import is_run
@@ -39,7 +42,9 @@ class Session:
     model: Model
     settings: RunSettings
     progress: Progress
+    referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
     command: str | None = None
+    claims_hash: str | None = None
     folder: Path | None = None
     notices: list[Notice] = field(default_factory=list)
 
@@ -48,20 +53,21 @@ class Session:
             stack.push_async_callback(self.model.close)
             fingerprint = await self.model.open()
             target = Role("target", self.model, digest(fingerprint), self.settings.sampling)
-            stack.callback(self._note_reuse, target)
             recipes = [recipe_of(task, fingerprint, self.settings) for task in self.tasks]
-            folder = choose_folder(self.tasks, recipes, self.model, self.settings)
+            folder, predecessor = choose_folder(self.tasks, recipes, self.model, self.settings)
 
             # Finding a capability can cost a call, so the answers are journalled too.
-            abilities_key = digest("capabilities", target.fingerprint_hash)
+            abilities_key = digest("capabilities", target.fingerprint_hash, self.settings.chat)
             reusable = is_run(folder) and not self.settings.fresh
             stored = recall(folder, abilities_key) if reusable else None
             abilities: dict[Capability, bool] = json.loads(stored or "{}")
+            past = {each.recipe: each for each in read_run(predecessor)} if predecessor else {}
             jobs = []
             for task, recipe in zip(self.tasks, recipes, strict=True):
                 form = await fit_to_model(task, self.model, abilities)
-                jobs.append(prepare(form, self.model.name, fingerprint, self.settings, recipe))
-                stack.enter_context(closing(jobs[-1].plan))
+                job = prepare(form, self.model.name, fingerprint, self.settings, recipe)
+                stack.enter_context(closing(job.plan))
+                jobs.append(self._continuing(job, past.get(recipe)))
 
             writer = stack.enter_context(write_run(folder))
             evaluations = self._begin(writer, jobs)
@@ -70,73 +76,70 @@ class Session:
             for job, evaluation in zip(jobs, evaluations, strict=True):
                 await self._play(job, evaluation, Player(job.play, job.scorers, [target], writer))
 
+    def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
+        setup = with_history(job.setup, old, self.claims_hash)
+        setup = setup.model_copy(update={"command": self.command})
+        if not self.settings.until_decided:
+            return replace(job, setup=setup)
+        referee = self.referee_for(setup, ranked_items(job.plan, old, self.settings.seed))
+        job.plan.reorder(referee.order)
+        # The part that runs may lack the largest cluster.
+        setup = setup.model_copy(update={"max_cluster_size": referee.max_cluster_size})
+        return replace(job, setup=setup, referee=referee)
+
     def _begin(self, writer: RunWriter, jobs: Sequence[Job]) -> list[int]:
         """Store every plan, first keeping a copy of any results that it would replace."""
         stored = {(each.setup.system, each.setup.task): each for each in read_run(writer.folder)}
-        earlier = [stored.get((job.setup.system, job.setup.task)) for job in jobs]
-        changed = any(
-            old and old.recipe != job.recipe for old, job in zip(earlier, jobs, strict=True)
-        )
+        pairs = [(stored.get((job.setup.system, job.setup.task)), job) for job in jobs]
+        changed = any(old and old.played and _replaces(job, old) for old, job in pairs)
         if stored and (self.settings.fresh or changed):
-            cause = "Starting anew" if self.settings.fresh else "The model or settings changed"
+            cause = (
+                "Starting anew" if self.settings.fresh else "The model, settings or items changed"
+            )
             message = f"{cause}; the earlier results are kept in {writer.keep_copy()}."
             self.notices.append(Notice(code="earlier_results_kept", message=message))
         if self.settings.fresh:
             writer.clear()
         return [
-            writer.begin(
-                job.setup.model_copy(update={"command": self.command}),
-                job.recipe,
-                self.settings.samples,
-                job.plan,
-                reset=not _scored_alike(old, job),
-            )
-            for old, job in zip(earlier, jobs, strict=True)
+            writer.begin(job.setup, job.recipe, job.plan, reset=not _scored_alike(old, job))
+            for old, job in pairs
         ]
 
     async def _play(self, job: Job, evaluation: int, player: Player) -> None:
-        writer = player.journal
-        finished_one = self.progress(job.setup.task, job.plan.size * self.settings.samples)
-        queue = self._planned(job, writer.items(evaluation))
+        writer, settings, task = player.journal, self.settings, job.setup.task
+        playing = Playing(
+            player=player,
+            evaluation=evaluation,
+            task=task,
+            samples=settings.samples,
+            seed=settings.seed,
+            concurrency=self.model.concurrency,
+            referee=job.referee,
+            finished_one=self.progress(task, job.plan.size * settings.samples),
+        )
+        reused_before = player.roles[0].reused
 
-        async def work() -> None:
-            for key, item, repeat, identity in queue:
-                trial = await player.trial(item, repeat, identity)
-                writer.save_trial(evaluation, key, trial)
-                finished_one(trial)
-                await asyncio.sleep(0)  # a replayed trial never waits, and would block Ctrl-C
+        def observed() -> dict[str, JsonValue]:
+            reused = player.roles[0].reused - reused_before
+            doubtful = reused and self.model.changes_unseen
+            return {**self.model.observed(), **({"replies_reused": reused} if doubtful else {})}
 
         try:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(self.model.concurrency):
-                    workers.create_task(work())
-        except BaseException as error:
+            decided = await playing.run()
+        except BaseException:
             with suppress(RunStopped):  # the disk may be what stopped the run
-                writer.end(evaluation, self.model.observed(), finished=False)
-            if isinstance(error, BaseExceptionGroup):
-                raise error.exceptions[0] from error.exceptions[0].__cause__
+                writer.end(evaluation, observed(), finished=False)
             raise
-        writer.end(evaluation, self.model.observed(), finished=True)
+        if decided:
+            writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
+        writer.end(evaluation, observed(), finished=True)
 
-    def _planned(
-        self, job: Job, items: Iterator[tuple[str, str, Item]]
-    ) -> Iterator[tuple[str, Item, int, str]]:
-        for identity, key, item in items:
-            for repeat in range(self.settings.samples):
-                yield (
-                    key,
-                    item,
-                    repeat,
-                    f"{job.setup.task}/{identity}/{repeat}/{self.settings.seed}",
-                )
 
-    def _note_reuse(self, target: Role) -> None:
-        if target.reused and self.model.changes_unseen:
-            message = (
-                f"Reused {target.reused:,} stored replies. If {self.model.name} has changed since "
-                "they were made, run with --fresh, or tell versions apart with --model-version."
-            )
-            self.notices.append(Notice(code="replies_reused", message=message))
+def _replaces(job: Job, old: StoredEvaluation) -> bool:
+    """Whether results would drop out of the run."""
+    if old.recipe != job.recipe:
+        return True
+    return bool(set(old.identities()).difference(row.identity for row in job.plan.rows()))
 
 
 def _scored_alike(old: StoredEvaluation | None, job: Job) -> bool:
@@ -144,5 +147,8 @@ def _scored_alike(old: StoredEvaluation | None, job: Job) -> bool:
         old is not None
         and old.recipe == job.recipe
         and old.setup.measures == job.setup.measures
-        and old.setup.fingerprint["task"]["scorers"] == job.setup.fingerprint["task"]["scorers"]
+        and all(
+            old.setup.fingerprint["task"][key] == job.setup.fingerprint["task"][key]
+            for key in ("scorers", "protocol")
+        )
     )

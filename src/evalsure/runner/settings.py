@@ -6,13 +6,15 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from evalsure.core.evaluation import Prices
+from evalsure.core.rates import Rate
 from evalsure.core.record import Record
 
 
 class RunSettings(Record):
     out: Path | None = None
     fresh: bool = False
-    limit: int | None = Field(default=None, ge=1)
+    chat: bool | None = None
+    limit: int | None = Field(default=None, ge=1, le=10**12)
     shuffle: bool = False
     samples: int = Field(default=1, ge=1, le=1_000_000)
     pass_at: tuple[Annotated[int, Field(ge=1)], ...] = ()
@@ -24,6 +26,9 @@ class RunSettings(Record):
     price_input: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     price_output: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     allow_unsandboxed: bool = False
+    acceptable: Annotated[Rate, Field(gt=0, lt=1)] | None = None
+    until_decided: bool = False
+    claims: Path | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

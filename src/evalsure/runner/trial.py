@@ -1,5 +1,6 @@
 """Playing and scoring one trial. Whatever goes wrong in it is recorded, and scores nothing."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -31,7 +32,7 @@ class Player:
         }
         try:
             output = _as_output(await self.play(item, models, Random(identity)))
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             failure = _failure(error, "play_error")
             return Trial(
                 item=item, repeat=repeat, status="failed", calls=tuple(calls), failure=failure
@@ -50,7 +51,7 @@ class Player:
             return Score.model_validate_json(stored)
         try:
             score = await scorer.score(item, output, models)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = _failure(error, "scorer_error").message
             return Score(value=None, reason=f"The scorer {scorer.name} failed: {cause}")
         if score.value is None:
@@ -81,6 +82,7 @@ def _failure(error: BaseException, code: str) -> Failure:
     if isinstance(error, CallFailed):
         message = without_secrets(str(error))
         return Failure(code=error.code, message=message, transient=error.transient)
-    if isinstance(error, EvalsureError):
+    task = asyncio.current_task()
+    if isinstance(error, EvalsureError) or (task and task.cancelling()):
         raise error
     return Failure(code=code, message=describe_exception(error), transient=False)

@@ -18,7 +18,6 @@ CREATE TABLE evaluations (
     system TEXT NOT NULL,
     task TEXT NOT NULL,
     recipe TEXT NOT NULL,       -- hash of everything that shapes the replies
-    samples INTEGER NOT NULL,
     finished INTEGER NOT NULL,
     setup TEXT NOT NULL,        -- Setup, as JSON
     observed TEXT NOT NULL,     -- what was learnt of the model by running it, as JSON
@@ -27,7 +26,6 @@ CREATE TABLE evaluations (
 CREATE TABLE items (
     evaluation INTEGER NOT NULL,
     position INTEGER NOT NULL,
-    id TEXT NOT NULL,
     identity TEXT NOT NULL,     -- the prompt's hash, and its number among identical prompts
     key TEXT NOT NULL,          -- the identity, and a hash of the rest of the item
     item TEXT NOT NULL,         -- Item, as JSON
@@ -38,6 +36,7 @@ CREATE TABLE trials (
     item TEXT NOT NULL,         -- items.key
     repeat INTEGER NOT NULL,
     trial TEXT NOT NULL,        -- Trial without its item, as JSON
+    inherited INTEGER NOT NULL, -- from an earlier session, and not yet replayed
     PRIMARY KEY (evaluation, item, repeat)
 );
 CREATE TABLE journal (
@@ -81,12 +80,6 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
         if not existing:
             connection.executescript(_SCHEMA)
     return connection
-
-
-def look_up(connection: sqlite3.Connection, folder: Path, key: str) -> str | None:
-    with explained(folder):
-        row = connection.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
-    return row[0] if row else None
 
 
 def _checked(connection: sqlite3.Connection, folder: Path) -> sqlite3.Connection | None:

@@ -3,6 +3,7 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest, seed_from
@@ -12,35 +13,60 @@ from evalsure.store.database import explained
 _PLACE = "the temporary folder"
 
 
+class Planned(NamedTuple):
+    # Names an item by what it asks, so that adding or reordering rows costs no calls.
+    identity: str
+    key: str  # the identity, and a hash of what else scoring depends on
+    record: str
+
+
 class Plan:
     """The first `limit` items: as given, or with whole clusters in an order drawn from a seed."""
 
     def __init__(self, items: Iterable[Item], limit: int | None, shuffle_seed: int | None) -> None:
-        self._limit = limit or -1
         self._db = sqlite3.connect("")  # an unnamed file, deleted on closing
         self._db.execute(
-            "CREATE TABLE staged (rank, id, variant, place, prompt, rest, item, "
+            "CREATE TABLE staged (rank, id, variant, place, unit, prompt, rest, item, "
             "UNIQUE (id, variant))"
         )
-        self.available = 0  # counts no further than one past the limit, unless shuffled
+        self.available = 0  # at least one past the limit, if there are more
+        # Past the limit, items matter only for shuffling and for the sizes of clusters.
+        read_all = shuffle_seed is not None
         with explained(_PLACE):
             for item in items:
                 self.available += 1
-                if shuffle_seed is None and limit and self.available > limit:
+                read_all = read_all or item.cluster is not None
+                if not read_all and limit and self.available > limit:
                     break
                 self._stage(item, shuffle_seed)
-        self.size = min(self.available, limit or self.available)
+            self.size = min(self.available, limit or self.available)
+            self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
+            self._db.execute(
+                "INSERT INTO chosen SELECT NULL, rowid, "
+                "row_number() OVER (PARTITION BY prompt ORDER BY rowid) "
+                "FROM staged ORDER BY rank, rowid LIMIT ?",
+                (self.size,),
+            )
 
     def _stage(self, item: Item, shuffle_seed: int | None) -> None:
         prompt = item.prompt_hash
-        rank = 0 if shuffle_seed is None else seed_from(shuffle_seed, item.cluster or prompt)
-        rest = digest(item.targets, item.metadata, item.arm)
+        unit = item.cluster or (item.variant and item.id) or prompt
+        rank = 0 if shuffle_seed is None else seed_from(shuffle_seed, unit)
+        rest = digest(item.targets, item.metadata, item.arm)[:16]
         record = item.model_dump_json(exclude_defaults=True)
         name = (item.id, item.variant or "")
         try:
             self._db.execute(
-                "INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (rank, *name, item.place, prompt, rest, record),
+                "INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    rank,
+                    *name,
+                    item.place,
+                    unit if item.arm == "test" else None,
+                    prompt,
+                    rest,
+                    record,
+                ),
             )
         except sqlite3.IntegrityError:
             query = "SELECT place FROM staged WHERE id = ? AND variant = ?"
@@ -50,26 +76,43 @@ class Plan:
                 "own id; use --samples to repeat items, and a cluster to relate them."
             ) from None
 
-    def rows(self) -> Iterator[tuple[str, str, str, str]]:
-        """Each item's id, identity, key and record, in order.
-
-        The identity names an item by what it asks, so adding or reordering rows costs no calls.
-        """
+    def rows(self) -> Iterator[Planned]:
         with explained(_PLACE):
-            for name, prompt, copy, rest, record in self._db.execute(
-                "SELECT id, prompt, copy, rest, item FROM staged JOIN ("
-                "  SELECT rowid AS row, row_number() OVER (PARTITION BY prompt ORDER BY rowid)"
-                "  AS copy FROM staged"
-                ") ON staged.rowid = row ORDER BY rank, row LIMIT ?",
-                (self._limit,),
+            for prompt, copy, rest, record in self._db.execute(
+                "SELECT prompt, copy, rest, item FROM chosen JOIN staged ON staged.rowid = row "
+                "ORDER BY position"
             ):
-                yield name, f"{prompt}.{copy}", f"{prompt}.{copy}.{rest[:16]}", record
+                yield Planned(f"{prompt}.{copy}", f"{prompt}.{copy}.{rest}", record)
+
+    def reorder(self, order: Iterable[int]) -> None:
+        """`order` lists every item by its present place, from 0."""
+        with explained(_PLACE):
+            self._db.executemany(
+                "UPDATE chosen SET position = ? WHERE position = ?",
+                ((new - self.size, old + 1) for new, old in enumerate(order)),
+            )
+            self._db.execute("UPDATE chosen SET position = position + ? + 1", (self.size,))
+
+    def units(self) -> int:
+        """At most this many are independent."""
+        with explained(_PLACE):
+            query = "SELECT count(DISTINCT unit) FROM chosen JOIN staged ON staged.rowid = row"
+            return int(self._db.execute(query).fetchone()[0])
+
+    def largest_cluster(self) -> int:
+        """Among all of the items, also those past the limit."""
+        with explained(_PLACE):
+            (largest,) = self._db.execute(
+                "SELECT max(size) FROM (SELECT min(count(DISTINCT id), count(DISTINCT prompt)) "
+                "AS size FROM staged WHERE unit != prompt GROUP BY unit)"
+            ).fetchone()
+        return int(largest or 1)
 
     def items_hash(self) -> str:
         """Covers what the items ask and expect, and their order."""
         running = hashlib.sha256()
-        for _, _, key, _ in self.rows():
-            running.update(key.encode())
+        for row in self.rows():
+            running.update(row.key.encode())
         return running.hexdigest()[:32]
 
     def close(self) -> None:

@@ -1,12 +1,13 @@
 """Reading a run, also while it is being written."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -14,44 +15,53 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.item import Item
 from evalsure.core.trial import Trial
-from evalsure.store.database import explained, look_up, open_for_reading
+from evalsure.store.database import explained, open_for_reading
 
 
 @dataclass(frozen=True)
 class StoredEvaluation(Evaluation):
     recipe: str
-    finished: bool
+    played: int  # trials, under this plan or an earlier one
+    identities: Callable[[], list[str]]  # of the items, in order
 
 
 def read_run(folder: Path) -> list[StoredEvaluation]:
-    connection = open_for_reading(folder)
-    if connection is None:
-        return []
-    with closing(connection), explained(folder):
-        rows = connection.execute(
-            "SELECT id, samples, setup, observed, recipe, finished FROM evaluations ORDER BY id"
-        ).fetchall()
+    rows = _query(
+        folder,
+        "SELECT id, setup, observed, recipe, finished, "
+        "(SELECT count(*) FROM trials WHERE evaluation = id) FROM evaluations ORDER BY id",
+    )
     try:
         return [
             StoredEvaluation(
-                _setup(setup, observed),
-                partial(_trials, folder, number, samples),
+                setup := _setup(record, observed),
+                partial(_trials, folder, number, setup.size.samples if setup.size else 1),
                 recipe,
-                bool(finished),
+                played,
+                partial(_identities, folder, number),
+                finished=bool(finished),
             )
-            for number, samples, setup, observed, recipe, finished in rows
+            for number, record, observed, recipe, finished, played in rows
         ]
     except ValidationError:
         raise _unreadable(folder) from None
 
 
+def _identities(folder: Path, evaluation: int) -> list[str]:
+    query = "SELECT identity FROM items WHERE evaluation = ? ORDER BY position"
+    return [identity for (identity,) in _query(folder, query, evaluation)]
+
+
+def _query(folder: Path, query: str, *parameters: object) -> Iterator[Any]:
+    if connection := open_for_reading(folder):
+        with closing(connection), explained(folder):
+            yield from connection.execute(query, parameters)
+
+
 def recall(folder: Path, key: str) -> str | None:
     """One entry of a run's journal."""
-    connection = open_for_reading(folder)
-    if connection is None:
-        return None
-    with closing(connection):
-        return look_up(connection, folder, key)
+    found = [value for (value,) in _query(folder, "SELECT value FROM journal WHERE key = ?", key)]
+    return found[0] if found else None
 
 
 def _setup(record: str, observed: str) -> Setup:
@@ -61,22 +71,20 @@ def _setup(record: str, observed: str) -> Setup:
 
 
 def _trials(folder: Path, evaluation: int, samples: int) -> Iterator[Trial]:
-    connection = open_for_reading(folder)
-    assert connection is not None
-    with closing(connection), explained(folder):
-        rows = connection.execute(
-            "SELECT position, items.item, repeat, trial FROM items LEFT JOIN trials "
-            "ON trials.evaluation = items.evaluation AND trials.item = items.key "
-            "WHERE items.evaluation = ? ORDER BY position",
-            (evaluation,),
-        )
-        try:
-            for (_, item), found in groupby(rows, key=lambda row: row[:2]):
-                played = {repeat: trial for _, _, repeat, trial in found}
-                for repeat in range(samples):
-                    yield _trial(item, repeat, played.get(repeat))
-        except ValidationError:
-            raise _unreadable(folder) from None
+    rows = _query(
+        folder,
+        "SELECT position, items.item, repeat, trial FROM items LEFT JOIN trials "
+        "ON trials.evaluation = items.evaluation AND trials.item = items.key "
+        "WHERE items.evaluation = ? ORDER BY position",
+        evaluation,
+    )
+    try:
+        for (_, item), found in groupby(rows, key=lambda row: row[:2]):
+            played = {repeat: trial for _, _, repeat, trial in found}
+            for repeat in range(samples):
+                yield _trial(item, repeat, played.get(repeat))
+    except ValidationError:
+        raise _unreadable(folder) from None
 
 
 def _trial(item: str, repeat: int, played: str | None) -> Trial:

@@ -14,8 +14,9 @@ from pydantic import JsonValue
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Setup
 from evalsure.core.item import Item
+from evalsure.core.secrets import without_keys
 from evalsure.core.trial import Trial
-from evalsure.store.database import FILE_NAME, explained, look_up, open_for_writing
+from evalsure.store.database import FILE_NAME, explained, open_for_writing
 from evalsure.store.plan import Plan
 
 _PAGE = 256
@@ -25,32 +26,41 @@ class RunWriter:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self._db = connection
+        self._inheriting: set[int] = set()
 
     def recall(self, key: str) -> str | None:
-        return look_up(self._db, self.folder, key)
+        with explained(self.folder):
+            row = self._db.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
 
     def remember(self, key: str, value: str) -> None:
         with explained(self.folder):
-            self._db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, value))
+            self._db.execute(
+                "INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, without_keys(value))
+            )
 
-    def begin(self, setup: Setup, recipe: str, samples: int, plan: Plan, *, reset: bool) -> int:
+    def begin(self, setup: Setup, recipe: str, plan: Plan, *, reset: bool) -> int:
         """Record what is about to run, in place of any earlier plan for that system and task.
 
         Earlier trials stand until they are replayed, unless `reset` drops them.
         """
         with self._transaction():
             (evaluation,) = self._db.execute(
-                "INSERT INTO evaluations VALUES (NULL, ?, ?, ?, ?, 0, ?, '{}') "
+                "INSERT INTO evaluations VALUES (NULL, ?, ?, ?, 0, ?, '{}') "
                 "ON CONFLICT (system, task) DO UPDATE SET recipe = excluded.recipe, finished = 0, "
                 "observed = iif(recipe = excluded.recipe, observed, '{}'), "
-                "samples = excluded.samples, setup = excluded.setup RETURNING id",
-                (setup.system, setup.task, recipe, samples, setup.model_dump_json()),
+                "setup = excluded.setup RETURNING id",
+                (setup.system, setup.task, recipe, setup.model_dump_json()),
             ).fetchone()
             self._db.execute("DELETE FROM items WHERE evaluation = ?", (evaluation,))
             if reset:
                 self._db.execute("DELETE FROM trials WHERE evaluation = ?", (evaluation,))
+            else:
+                query = "UPDATE trials SET inherited = 1 WHERE evaluation = ?"
+                self._db.execute(query, (evaluation,))
+                self._inheriting.add(evaluation)
             self._db.executemany(
-                "INSERT INTO items VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO items VALUES (?, ?, ?, ?, ?)",
                 ((evaluation, position, *row) for position, row in enumerate(plan.rows())),
             )
         return int(evaluation)
@@ -73,11 +83,34 @@ class RunWriter:
                 yield identity, key, Item.model_validate_json(item)
 
     def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
-        record = trial.model_dump_json(exclude={"item"})
+        record = without_keys(trial.model_dump_json(exclude={"item"}))
+        key = (evaluation, item_key, trial.repeat)
         with explained(self.folder):
+            if evaluation in self._inheriting and self._replays_differently(key, record):
+                # The user's code or examples changed unseen: old and new scores must not mix.
+                query = "DELETE FROM trials WHERE evaluation = ? AND inherited"
+                self._db.execute(query, (evaluation,))
+                self._inheriting.remove(evaluation)
+            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, 0)", (*key, record))
+
+    def _replays_differently(self, key: tuple[int, str, int], record: str) -> bool:
+        query = (
+            "SELECT 1 FROM trials WHERE (evaluation, item, repeat) = (?, ?, ?) AND trial != ? "
+            "AND json_extract(trial, '$.status') = 'done'"
+        )
+        return self._db.execute(query, (*key, record)).fetchone() is not None
+
+    def shorten(self, evaluation: int, setup: Setup) -> None:
+        """Cut the plan to `setup.size`. The journal keeps any calls made beyond it."""
+        assert setup.size is not None
+        with self._transaction():
             self._db.execute(
-                "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)",
-                (evaluation, item_key, trial.repeat, record),
+                "DELETE FROM items WHERE evaluation = ? AND position >= ?",
+                (evaluation, setup.size.items),
+            )
+            self._db.execute(
+                "UPDATE evaluations SET setup = ? WHERE id = ?",
+                (setup.model_dump_json(), evaluation),
             )
 
     def end(self, evaluation: int, observed: dict[str, JsonValue], *, finished: bool) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ import aiohttp
 
 from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import ModelOptions
+from evalsure.core.secrets import is_secret
 from evalsure.core.version import __version__
 from evalsure.models.http.endpoint import Endpoint
 from evalsure.models.http.failures import NoRoute, Rejected, Retry, interpret
@@ -52,9 +52,7 @@ class Transport:
             },
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
         )
-        # Removing a placeholder such as "anything" from replies would change their scores.
-        real = re.match(r"(?=.*\d)(?=.*[A-Za-z]).{8}", endpoint.key)
-        self._key = endpoint.key.encode() if real else None
+        self._key = endpoint.key.encode() if is_secret(endpoint.key) else None
         self._jitter = random.Random()
         self._stopped = asyncio.Event()
         self._stop_message = ""

@@ -1,0 +1,128 @@
+"""Several systems side by side, with error controlled across everything that is compared."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from evalsure import stats
+from evalsure.analysis.differences import (
+    Difference,
+    NonInferiority,
+    Paired,
+    difference,
+    non_inferiority,
+)
+from evalsure.analysis.matchups import Matchup, match
+from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.pairing import PairBy
+from evalsure.analysis.reading import Reading
+from evalsure.analysis.verdicts import step_down
+from evalsure.core.rates import parse_amount
+from evalsure.core.record import Record
+
+Margin = Annotated[float, BeforeValidator(parse_amount), Field(ge=0)]
+
+
+class CompareOptions(IntervalOptions):
+    margin: Margin | None = None
+    baseline: str | None = None
+    pair_by: PairBy = "content"
+
+
+class Rank(Record):
+    """A system's place. The gaps to those in `unresolved` could go either way."""
+
+    task: str
+    system: str
+    best: int
+    worst: int
+    unresolved: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One candidate against the baseline."""
+
+    matchup: Matchup
+    differences: list[Difference]  # the primary measure first, and overall before groups
+    margin: NonInferiority | None
+
+    def hidden_regressions(self) -> list[Difference]:
+        """Groups that got worse while the average did not."""
+        if self.differences[0].gain < 0:
+            return []
+        worse = [each for each in self.differences if each.group and each.gain < 0]
+        return sorted(worse, key=lambda each: (each.p_adjusted, each.gain))
+
+
+@dataclass(frozen=True)
+class Compared:
+    contrasts: list[Contrast]
+    among_candidates: list[Difference]
+    ranking: list[Rank]  # for each task with three systems or more
+
+
+def compare_systems(tasks: Sequence[Sequence[Reading]], options: CompareOptions) -> Compared:
+    """Each of `tasks` lists the systems that ran it, the baseline first."""
+    measured = partial(difference, options=options, margin=options.margin)
+    matchups = [match(first, other, options.pair_by) for first, *rest in tasks for other in rest]
+    families = [
+        [*map(measured, (*map(each.overall, range(len(each.measures))), *each.groups()))]
+        for each in matchups
+    ]
+    primaries = {each.baseline.task: each.measures[0][0].name for each in matchups}
+    others = [
+        measured(_primary(match(a, b, options.pair_by), primaries[first.setup.task]))
+        for first, *rest in tasks
+        for a, b in combinations(rest, 2)
+    ]
+    *families, others = _with_holm([*families, others])
+
+    margins: Sequence[NonInferiority | None] = [None] * len(matchups)
+    if options.margin is not None:
+        tests = [partial(non_inferiority, each.overall(), options.margin) for each in matchups]
+        margins = step_down(tests, options.confidence)
+    overall = [*(family[0] for family in families), *others]
+    ranking = [rank for systems in tasks if len(systems) > 2 for rank in _ranking(systems, overall)]
+    return Compared([*map(Contrast, matchups, families, margins)], others, ranking)
+
+
+def _primary(matchup: Matchup, name: str) -> Paired:
+    names = [own.name for own, _ in matchup.measures]
+    return matchup.overall(names.index(name) if name in names else 0)
+
+
+def _with_holm(families: list[list[Difference]]) -> list[list[Difference]]:
+    adjusted = iter(stats.holm([each.p_value for family in families for each in family]))
+    return [
+        [each.model_copy(update={"p_adjusted": next(adjusted)}) for each in family]
+        for family in families
+    ]
+
+
+def _ranking(systems: Sequence[Reading], differences: Sequence[Difference]) -> Iterator[Rank]:
+    task, names = systems[0].setup.task, [each.setup.system for each in systems]
+    gains = dict.fromkeys(names, 0.0)
+    beats = set()
+    for each in (each for each in differences if each.task == task):
+        gains[each.system] += each.gain
+        gains[each.baseline] -= each.gain
+        if each.p_adjusted < 1 - each.confidence:
+            pair = (each.system, each.baseline)
+            beats.add(pair if each.gain > 0 else pair[::-1])
+    names.sort(key=lambda name: -gains[name])
+    for name in names:
+        above = [other for other in names if (other, name) in beats]
+        below = [other for other in names if (name, other) in beats]
+        unresolved = tuple(other for other in names if other not in (name, *above, *below))
+        yield Rank(
+            task=task,
+            system=name,
+            best=1 + len(above),
+            worst=len(names) - len(below),
+            unresolved=unresolved,
+        )

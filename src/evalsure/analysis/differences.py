@@ -1,0 +1,185 @@
+"""The paired difference between two systems, and whether it is within a margin."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from evalsure import stats
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.looks import stopping_confidence
+from evalsure.analysis.options import APPROXIMATE, IntervalOptions
+from evalsure.analysis.scores import ItemScores, largest_cluster
+from evalsure.analysis.verdicts import Verdict
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Setup
+from evalsure.core.record import Record
+from evalsure.core.task import Measure
+
+
+class Difference(Estimate):
+    """`system` minus `baseline`, over the items that both have."""
+
+    baseline: str
+    measure_range: tuple[float, float]  # `range` is that of the difference
+    baseline_value: float | None
+    system_value: float | None
+    p_value: float  # below 1 − confidence just when the interval excludes 0
+    p_adjusted: float  # by Holm, across all differences in the comparison
+    pairs: int  # items with a score on both sides
+    unpaired: int  # items that only one side has
+    detectable: float | None  # roughly the least difference that would be found 80% of the time
+    improved: int  # items
+    regressed: int
+
+    @property
+    def gain(self) -> float:
+        """Positive where the system is the better."""
+        return (self.value or 0) * (1 if self.higher_is_better else -1)
+
+
+class NonInferiority(Record):
+    """Whether `system` is worse than `baseline` by less than `margin`."""
+
+    system: str
+    baseline: str
+    task: str
+    name: str
+    group: str | None
+    higher_is_better: bool
+    range: tuple[float, float]  # of the measure
+    margin: float
+    lower_bound: float  # one-sided, on system − baseline
+    upper_bound: float
+    confidence: float
+    method: str
+    units: int
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Paired:
+    """One measure on the same items, in the same order."""
+
+    setups: tuple[Setup, Setup]  # the baseline first
+    measure: Measure
+    group: str | None
+    baseline: ItemScores
+    candidate: ItemScores
+    unpaired: int
+
+    @property
+    def largest(self) -> int | None:
+        return max(largest_cluster(setup, self.baseline) or 0 for setup in self.setups) or None
+
+    @property
+    def width(self) -> float:
+        return self.measure.high - self.measure.low
+
+    @property
+    def gains(self) -> np.ndarray:
+        """For each item, positive where the candidate is the better. NaN without both scores."""
+        change = self.candidate.observed - self.baseline.observed
+        return np.round(change if self.measure.higher_is_better else -change, 12)
+
+    def stopping(self, margin: float | None, confidence: float) -> float | None:
+        """The level for anytime bounds, if either run's size depended on its results."""
+        share = margin and min(margin / self.width, 0.5)
+        return (
+            max(stopping_confidence(each, share, confidence) or 0 for each in self.setups) or None
+        )
+
+
+def difference(paired: Paired, options: IntervalOptions, margin: float | None) -> Difference:
+    a, b, measure = paired.baseline, paired.candidate, paired.measure
+    known = np.flatnonzero(~np.isnan(paired.gains))
+    stopping = paired.stopping(margin, options.confidence)
+    method = "anytime" if stopping else options.method
+    largest, unscored = paired.largest, a.unscored + b.unscored
+    between = partial(
+        stats.difference,
+        range=(measure.low, measure.high),
+        confidence=stopping or options.confidence,
+        method=method,
+        max_cluster_size=largest,
+    )
+    clusters = a.unit if largest else None
+    if method in APPROXIMATE:
+        scored = None if clusters is None else clusters[known]
+        least = most = between(a.observed[known], b.observed[known], clusters=scored)
+    else:
+        least = most = between(a.highest, b.lowest, clusters=clusters)
+        if unscored:
+            most = between(a.lowest, b.highest, clusters=clusters)
+    values = [side.observed[known].mean() if len(known) else None for side in (a, b)]
+    p_value = min(1.0, 2 * min(least.p_greater, most.p_less))
+    extremes = ((b.lowest - a.highest).mean(), (b.highest - a.lowest).mean())
+    detectable = least.detectable and least.detectable + (extremes[1] - extremes[0]) / 2
+    return Difference(
+        system=paired.setups[1].system,
+        baseline=paired.setups[0].system,
+        task=paired.setups[0].task,
+        name=measure.name,
+        group=paired.group,
+        value=(b.observed - a.observed)[known].mean() if len(known) else None,
+        measure_range=(measure.low, measure.high),
+        baseline_value=values[0],
+        system_value=values[1],
+        low=least.low,
+        high=most.high,
+        confidence=options.confidence,
+        method=method,
+        trials=int(a.scored.sum() + b.scored.sum()),
+        items=len(known),
+        units=len(np.unique(a.unit[known])),
+        unscored=unscored,
+        unscored_range=extremes if unscored else None,
+        range=(-paired.width, paired.width),
+        higher_is_better=measure.higher_is_better,
+        max_cluster_size=largest,
+        p_value=p_value,
+        p_adjusted=p_value,
+        pairs=len(known),
+        unpaired=paired.unpaired,
+        detectable=detectable if detectable and detectable <= paired.width else None,
+        improved=int((paired.gains > 0).sum()),
+        regressed=int((paired.gains < 0).sum()),
+    )
+
+
+def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInferiority:
+    """Unscored trials count against whichever verdict is being tested."""
+    a, b, measure = paired.baseline, paired.candidate, paired.measure
+    if margin >= paired.width:
+        hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
+        raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")
+    stopping = paired.stopping(margin, confidence)
+    method = "anytime" if stopping else "guaranteed"
+    level = stopping or confidence
+    # One side of a two-sided interval at twice the error is a one-sided bound.
+    interval = partial(
+        stats.interval,
+        range=(-paired.width, paired.width),
+        clusters=a.unit if paired.largest else None,
+        max_cluster_size=paired.largest,
+        confidence=max(0.5, 2 * level - 1),
+        method=method,
+    )
+    low, high = interval(b.lowest - a.highest).low, interval(b.highest - a.lowest).high
+    worst, best = (low, high) if measure.higher_is_better else (-high, -low)
+    return NonInferiority(
+        system=paired.setups[1].system,
+        baseline=paired.setups[0].system,
+        task=paired.setups[0].task,
+        name=measure.name,
+        group=paired.group,
+        higher_is_better=measure.higher_is_better,
+        range=(measure.low, measure.high),
+        margin=margin,
+        lower_bound=low,
+        upper_bound=high,
+        confidence=confidence,
+        method=method,
+        units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
+        verdict="supported" if worst > -margin else "refuted" if best < -margin else "undecided",
+    )

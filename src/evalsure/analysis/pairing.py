@@ -1,0 +1,149 @@
+"""Lining up two systems' trials, item by item."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from evalsure.analysis.reading import Reading
+from evalsure.analysis.sheet import Codes, Sheet, codes_of, count, joined
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.wording import counted
+
+PairBy = Literal["content", "id"]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Both sheets hold the shared items alone, in one order, with the same units and groups."""
+
+    baseline: Sheet
+    candidate: Sheet
+    ids: Sequence[str]  # the baseline's, for each item
+    only_baseline: list[str]
+    only_candidate: list[str]
+    warnings: list[Notice]
+
+
+def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
+    """Items pair on their prompts and targets where both sides give them, or else on their ids."""
+    sheets = a, b = baseline.sheet, candidate.sheet
+    rows = [sheet.rows() for sheet in sheets]
+    keys = np.concatenate([sheet.keys[own] for sheet, own in zip(sheets, rows, strict=True)])
+    in_a = np.arange(len(keys)) < len(rows[0])
+
+    def given(name: str) -> bool:
+        return bool(keys[name][in_a].any() and keys[name][~in_a].any())
+
+    by_prompt = pair_by == "content" and given("prompt")
+    key = np.where(keys["prompt"] != 0, keys["prompt"], keys["id"]) if by_prompt else keys["id"]
+    if pair_by == "content" and given("target"):
+        key = key * 1_000_003 + keys["target"]
+    item = codes_of(key)
+    shared = np.isin(item, np.intersect1d(item[in_a], item[~in_a]))
+    source_rows = np.concatenate(rows)
+
+    def unpaired(sheet: Sheet, side: np.ndarray) -> list[str]:
+        left = side & ~shared
+        first = np.unique(item[left], return_index=True)[1]
+        return [sheet.ids[row] for row in source_rows[left][first]]
+
+    only_a, only_b = unpaired(a, in_a), unpaired(b, ~in_a)
+    warnings = [*_doubts(baseline, candidate, only_a, only_b, by_prompt, pair_by)]
+    if not shared.any():
+        raise InputError(_nothing_shared(baseline, candidate, only_a, only_b))
+    if pair_by == "id" and (changed := _changed(keys[shared], item[shared], in_a[shared], given)):
+        message = (
+            f"Paired by id as asked, though {counted(changed, 'pair differs', 'pairs differ')} in "
+            "prompt or target. The difference includes the effect of that."
+        )
+        warnings.append(Notice(code="prompts_differ", message=message))
+
+    # Items that depend on each other on either side do so in the pair.
+    units = np.concatenate([a.unit[rows[0]], b.unit[rows[1]] + count(a.unit)])[shared]
+    item, in_a, source_rows = codes_of(item[shared]), in_a[shared], source_rows[shared]
+    unit = joined(item, codes_of(units))
+    first = source_rows[np.unique(item, return_index=True)[1]]  # always the baseline's
+    sides = [
+        _aligned(sheet, source_rows[side], item[side], unit[side], a.group[first], a)
+        for sheet, side in ((a, in_a), (b, ~in_a))
+    ]
+    return Pairing(sides[0], sides[1], [a.ids[row] for row in first], only_a, only_b, warnings)
+
+
+def _aligned(
+    sheet: Sheet, rows: Codes, item: Codes, unit: Codes, groups: Codes, named: Sheet
+) -> Sheet:
+    order = np.argsort(item, kind="stable")
+    rows, item = rows[order], item[order]
+    return replace(
+        sheet,
+        values={name: values[rows] for name, values in sheet.values.items()},
+        item=item,
+        unit=unit[order],
+        arm=sheet.arm[rows],
+        group=groups[item],
+        group_names=named.group_names,
+        keys=sheet.keys[rows],
+        ids=(),
+    )
+
+
+def _changed(keys: np.ndarray, item: Codes, in_a: np.ndarray, given: Callable[[str], bool]) -> int:
+    """How many items have a prompt or a target that the other side lacks."""
+    content = np.zeros(len(keys), dtype=np.int64)
+    for name in filter(given, ("prompt", "target")):
+        content = content * 1_000_003 + keys[name]
+    content += keys["id"]
+    alone = ~np.isin(content, np.intersect1d(content[in_a], content[~in_a]))
+    return len(np.unique(item[alone]))
+
+
+def _doubts(
+    baseline: Reading,
+    candidate: Reading,
+    only_a: list[str],
+    only_b: list[str],
+    by_prompt: bool,
+    pair_by: PairBy,
+) -> Iterator[Notice]:
+    names = baseline.setup.system, candidate.setup.system
+    positional = [each for each in (baseline, candidate) if each.setup.ids_are_positions]
+    if positional and not by_prompt:
+        if (only_a or only_b) and pair_by == "content":
+            raise InputError(
+                f"{positional[0].setup.system} has neither ids nor prompts, and its rows do not "
+                "line up with the other's. Name the column that identifies items with --item."
+            )
+        message = "Rows were paired by position, unchecked. Add an id or a prompt column."
+        yield Notice(code="paired_by_position", message=message)
+    elif pair_by == "content" and not by_prompt:
+        message = "Items were paired by id: a source gives no prompts to check them against."
+        yield Notice(code="paired_by_id", message=message)
+    if clashing := sorted(set(only_a) & set(only_b)):
+        message = (
+            f"{counted(len(clashing), 'id names', 'ids name')} a different question or target on "
+            f'each side, such as "{clashing[0]}", and so went unpaired. If only the wording of '
+            "the prompt changed, use --pair-by id."
+        )
+        yield Notice(code="different_questions", message=message)
+    if only_a or only_b:
+        listed = [
+            f"{len(ids):,} only in {name} ({', '.join(ids[:3])}{', …' * (len(ids) > 3)})"
+            for name, ids in zip(names, (only_a, only_b), strict=True)
+            if ids
+        ]
+        message = f"Unpaired items are left out: {'; '.join(listed)}."
+        yield Notice(code="unpaired_items", message=message)
+
+
+def _nothing_shared(a: Reading, b: Reading, only_a: list[str], only_b: list[str]) -> str:
+    text = f"{a.setup.system} and {b.setup.system} have no item in common."
+    if set(only_a) & set(only_b):
+        return (
+            f"{text} Their ids match, but the prompts or targets differ. If these are the same "
+            "questions put differently, use --pair-by id."
+        )
+    return f"{text} Run both on the same items, or name the column of ids with --item."

@@ -1,0 +1,88 @@
+"""One pass over an evaluation, which gives its sheet of scores and its tally."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+
+from evalsure.analysis.sheet import Sheet, build_sheet
+from evalsure.analysis.tally import Tally
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
+from evalsure.core.item import Item
+from evalsure.core.selection import Selection
+from evalsure.core.trial import Trial
+from evalsure.datasets.cells import to_label
+from evalsure.datasets.rows import name_key
+
+_ITEM_FIELDS = ("id", "category", "cluster", "variant", "split", "target")
+_ROWS_SEARCHED_FOR_TRANSCRIPTS = 2000
+_name_key = lru_cache(1024)(name_key)
+
+
+@dataclass(frozen=True)
+class Reading:
+    evaluation: Evaluation
+    sheet: Sheet
+    tally: Tally
+
+    @property
+    def setup(self) -> Setup:
+        return self.evaluation.setup
+
+
+def read(evaluation: Evaluation, selection: Selection) -> Reading:
+    names = [measure.name for measure in evaluation.setup.measures]
+    tally = Tally(evaluation.setup)
+    if evaluation.rows is None:
+        sheet = build_sheet(_rows(evaluation, selection, tally), names)
+    else:
+        sheet = build_sheet(evaluation.rows(), names)
+        tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
+    return Reading(evaluation, sheet, tally)
+
+
+def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRow:
+    return ScoreRow(
+        item=_field(item, selection.item) or item.id,
+        prompt=(item.input, item.choices) if item.input else None,
+        target=item.targets,
+        cluster=_field(item, selection.cluster) or item.cluster,
+        arm=item.arm,
+        group=_field(item, selection.by or "category"),
+        values=tuple(values),
+    )
+
+
+def value_of(trial: Trial, measure: str) -> float:
+    score = trial.scores.get(measure)
+    return math.nan if score is None or score.value is None else score.value
+
+
+def _rows(evaluation: Evaluation, selection: Selection, tally: Tally) -> Iterator[ScoreRow]:
+    names = [measure.name for measure in evaluation.setup.measures]
+    fields: set[str] = set()
+    for trial in evaluation.trials():
+        tally.add(trial)
+        fields.update(trial.item.metadata)
+        fields.update(name for name in _ITEM_FIELDS if getattr(trial.item, name))
+        yield row_of(trial.item, (value_of(trial, name) for name in names), selection)
+    known = set(map(name_key, fields))
+    for flag in ("item", "cluster", "by"):
+        if (name := getattr(selection, flag)) and name_key(name) not in known:
+            raise InputError(
+                f'--{flag}: the items of {evaluation.setup.task} have no "{name}". '
+                + suggestion(name, sorted(fields))
+            )
+
+
+def _field(item: Item, name: str | None) -> str | None:
+    """Names match as a table's columns do, whatever their case and spacing."""
+    if name is None:
+        return None
+    key = _name_key(name)
+    value = getattr(item, key) if key in _ITEM_FIELDS else None
+    if value is None and item.metadata:
+        value = next((v for k, v in item.metadata.items() if _name_key(k) == key), None)
+    return None if value is None else to_label(value)

@@ -1,0 +1,204 @@
+"""The statement of evidential strength: what a test can and cannot show of a failure rate."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from evalsure import stats
+from evalsure.analysis.failures import Failures, ItemBounds, StoppedBounds, failures_in
+from evalsure.analysis.looks import stopping_confidence
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.sheet import Codes, Sheet
+from evalsure.analysis.verdicts import Verdict
+from evalsure.core.evaluation import Setup
+from evalsure.core.record import Record
+from evalsure.core.task import Measure
+
+Rule = Literal["fixed", "sequential"]
+
+
+class Control(Record):
+    """The same procedure on a system known to fail. It never tightens a bound."""
+
+    system: str
+    trials: int
+    units: int
+    failures: int
+    unscored: int
+    rate: float | None
+    lower_bound: float
+
+
+class Detector(Record):
+    caught: int
+    known_failures: int
+    lower_bound: float  # on its sensitivity
+
+
+class Statement(Record):
+    """Rates are of failure, whichever way the measure points. Bounds are one-sided."""
+
+    system: str | None
+    task: str | None
+    name: str
+    group: str | None
+    higher_is_better: bool  # of the measure
+    trials: int  # scored
+    units: int
+    effective_n: float
+    failures: int
+    graded: bool  # the rate is a mean shortfall from the best score
+    unscored: int
+    rate: float | None
+    lower_bound: float
+    upper_bound: float
+    one_in: int  # the upper bound as 1 in N, rounded outward
+    ceiling: float  # the upper bound had nothing failed
+    confidence: float
+    rule: Rule
+    max_cluster_size: int | None
+    control: Control | None
+    detector: Detector | None
+    # These are None with no acceptable rate.
+    acceptable: float | None = None
+    sufficient: bool | None = None  # the ceiling is within the acceptable rate
+    chance_of_clean_run: float | None = None  # for a system failing at the acceptable rate
+    units_needed: int | None = None  # in all, to certify if no more fail; None if none would
+    more_units: int | None = None
+    units_needed_rule: Rule | None = None
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Whose failures these are, and how the size of the test came about."""
+
+    measure: Measure
+    setup: Setup | None = None
+    group: str | None = None
+    control: Control | None = None
+
+
+def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOptions) -> Statement:
+    assert subject.setup is not None
+    return state(subject, failures_in(subject.setup, sheet, subject.measure, rows), options)
+
+
+def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Statement:
+    setup, confidence = subject.setup, options.confidence
+    acceptable = options.acceptable or subject.measure.acceptable
+    stopping = stopping_confidence(setup, acceptable, confidence) if setup else None
+    bounds, level = seen.bounds, stopping or confidence
+    if stopping:
+        assert isinstance(bounds, ItemBounds)
+        bounds = StoppedBounds(bounds)
+    # Half of the error allowed goes to the detector's sensitivity.
+    upper_level = 1 - (1 - level) / 2 if options.sensitivity else level
+    detector = _detector(options.sensitivity, upper_level)
+    flagged = bounds.upper(upper_level)
+    upper = _allowing_for(detector, flagged)
+    statement = Statement(
+        system=setup and setup.system,
+        task=setup and setup.task,
+        name=subject.measure.name,
+        group=subject.group,
+        higher_is_better=subject.measure.higher_is_better,
+        trials=seen.trials,
+        units=seen.units,
+        effective_n=stats.effective_n(
+            seen.rate or 0, flagged, units=seen.units, trials=seen.trials, confidence=upper_level
+        ),
+        failures=seen.failures,
+        graded=seen.graded,
+        unscored=seen.unscored,
+        rate=seen.rate,
+        lower_bound=bounds.lower(level),
+        upper_bound=upper,
+        one_in=math.floor(1 / upper),
+        ceiling=_allowing_for(detector, bounds.ceiling(upper_level)),
+        confidence=confidence,
+        rule="sequential" if stopping else "fixed",
+        max_cluster_size=seen.max_cluster_size,
+        control=subject.control,
+        detector=detector,
+    )
+    if acceptable is None:
+        return statement
+    return _judged(statement, seen, acceptable, upper_level, extendable=bool(setup and setup.size))
+
+
+def control_of(system: str, seen: Failures, confidence: float) -> Control:
+    return Control(
+        system=system,
+        trials=seen.trials,
+        units=seen.units,
+        failures=seen.failures,
+        unscored=seen.unscored,
+        rate=seen.rate,
+        lower_bound=seen.bounds.lower(confidence),
+    )
+
+
+def _detector(sensitivity: tuple[int, int] | None, confidence: float) -> Detector | None:
+    if sensitivity is None:
+        return None
+    caught, known = sensitivity
+    least = stats.binomial_lower_bound(caught, known, confidence=confidence)
+    return Detector(caught=caught, known_failures=known, lower_bound=least)
+
+
+def _allowing_for(detector: Detector | None, flagged: float) -> float:
+    least = detector.lower_bound if detector else 1
+    return flagged / least if flagged < least else 1.0
+
+
+def _judged(
+    statement: Statement, seen: Failures, acceptable: float, level: float, *, extendable: bool
+) -> Statement:
+    verdict: Verdict = "undecided"
+    within = statement.upper_bound <= acceptable
+    if statement.lower_bound > acceptable:
+        verdict = "refuted"
+    elif within and not (statement.control and not statement.control.failures):
+        verdict = "supported"
+
+    # The rate of flags that the acceptable rate of failures would cause.
+    flags = acceptable * (statement.detector.lower_bound if statement.detector else 1)
+    # Extending a run that was large enough to certify brings in the stopping rule.
+    looked = extendable and not within and _could_certify(seen, acceptable, statement.confidence)
+    rule: Rule = "sequential" if looked else statement.rule
+    needed = None
+    if verdict != "refuted" and flags:
+        needed = _units_needed(seen, flags, level, rule)
+    if needed is not None:
+        needed = min(needed, seen.planned_units) if within else max(needed, seen.planned_units + 1)
+    return statement.model_copy(
+        update={
+            "acceptable": acceptable,
+            "sufficient": statement.ceiling <= acceptable,
+            "chance_of_clean_run": stats.chance_of_no_failure(
+                flags * seen.relative_size, seen.units
+            ),
+            "units_needed": needed,
+            "more_units": needed and max(0, needed - seen.planned_units),
+            "units_needed_rule": rule if needed else None,
+            "verdict": verdict,
+        }
+    )
+
+
+def _could_certify(seen: Failures, acceptable: float, confidence: float) -> bool:
+    return seen.planned_units >= stats.units_to_certify(acceptable, confidence=confidence)
+
+
+def _units_needed(seen: Failures, rate: float, confidence: float, rule: Rule) -> int | None:
+    if rule == "fixed":
+        return stats.units_to_certify(
+            rate,
+            failures=seen.failed_units,
+            confidence=confidence,
+            relative_size=seen.relative_size,
+        )
+    assert isinstance(seen.bounds, ItemBounds)
+    more = seen.bounds.sequential(rate, confidence).more_units
+    return None if more is None else seen.planned_units + more

@@ -1,0 +1,200 @@
+"""Paired comparisons of the systems in one or more sources."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalsure.analysis.comparison import Compared, CompareOptions, Contrast, Rank, compare_systems
+from evalsure.analysis.differences import Difference, NonInferiority
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.reading import Reading
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.api.options import Options
+from evalsure.api.reporting import (
+    estimate_row,
+    evaluation_dict,
+    read_source,
+    statement_dict,
+    warning_dicts,
+)
+from evalsure.api.results import Result
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import Notice
+from evalsure.core.selection import Selection
+from evalsure.render.blocks import Block, Paragraph
+from evalsure.render.comparison import contrast_blocks, margin_text, ranking_blocks, regression_text
+from evalsure.render.findings import side_blocks
+
+
+def compare(*sources: str | Path, **options: Any) -> "Comparison":
+    """Compare each system in `sources` with the first, item by item.
+
+    `options` are the flags of `evalsure compare`.
+    """
+    given = Options("compare", options, CompareOptions, Selection)
+    settings, selection = given.pick(CompareOptions), given.pick(Selection)
+    found = [(str(source), each) for source in sources for each in read_source(source, selection)]
+    tasks, notices = _by_task(found, len(sources), settings.baseline)
+    compared = compare_systems(tasks, settings)
+    analysis = AnalysisOptions(confidence=settings.confidence, method=settings.method)
+    sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
+    return Comparison(compared, sides, notices, selection.by or "category")
+
+
+class Comparison(Result):
+    """Paired differences, candidate minus baseline. Made by `compare`."""
+
+    _title = "Comparison"
+
+    def __init__(
+        self, compared: Compared, sides: Sequence[Findings], notices: Sequence[Notice], by: str
+    ) -> None:
+        self._contrasts = compared.contrasts
+        self._among = compared.among_candidates
+        self._sides = sides
+        self._notices = notices
+        self._by = by
+        self.ranking: list[Rank] = compared.ranking
+
+    @property
+    def estimates(self) -> list[Difference]:
+        """Each candidate against the baseline, the primary measure first; then among them."""
+        return [*(each for one in self._contrasts for each in one.differences), *self._among]
+
+    @property
+    def margins(self) -> list[NonInferiority]:
+        return [each.margin for each in self._contrasts if each.margin]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """On all candidates together. None with no margin."""
+        return overall(self.margins)
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for side in self._sides for statement in side.statements]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "estimates": [each.model_dump(mode="json") for each in self.estimates],
+            "margins": [
+                {**m.model_dump(mode="json"), "text": margin_text(m)} for m in self.margins
+            ],
+            "changes": [_changes(contrast) for contrast in self._contrasts],
+            "ranking": [rank.model_dump(mode="json") for rank in self.ranking],
+            "statements": [statement_dict(statement) for statement in self.statements],
+            "warnings": self._warnings(),
+            "evaluations": [
+                {
+                    **evaluation_dict(side),
+                    "estimates": [e.model_dump(mode="json") for e in side.estimates],
+                }
+                for side in self._sides
+            ],
+        }
+
+    def _warnings(self) -> list[dict[str, Any]]:
+        own = [
+            {
+                **notice.model_dump(),
+                "system": one.matchup.candidate.system,
+                "task": one.matchup.baseline.task,
+            }
+            for one in self._contrasts
+            for notice in _contrast_warnings(one)
+        ]
+        return [*own, *warning_dicts(self._sides, self._notices)]
+
+    def _blocks(self) -> Iterator[Block]:
+        for task in dict.fromkeys(rank.task for rank in self.ranking):
+            ranks = [rank for rank in self.ranking if rank.task == task]
+            among = [each for each in self._among if each.task == task]
+            yield from ranking_blocks(
+                ranks, [self._own(rank, among[0].name) for rank in ranks], among
+            )
+        for contrast in self._contrasts:
+            yield from contrast_blocks(contrast, self._by)
+        yield from side_blocks(self._sides)
+        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+
+    def _own(self, rank: Rank, measure: str) -> Estimate:
+        named = (rank.system, rank.task)
+        side = next(each for each in self._sides if (each.setup.system, each.setup.task) == named)
+        return next((each for each in side.estimates if each.name == measure), side.estimates[0])
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [estimate_row(each) for each in self.estimates]
+
+
+def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:
+    yield from contrast.matchup.warnings()
+    if text := regression_text(contrast):
+        yield Notice(code="group_regressed", message=text)
+
+
+def _changes(contrast: Contrast) -> dict[str, Any]:
+    matchup = contrast.matchup
+    improved, regressed = matchup.flipped()
+    return {
+        "system": matchup.candidate.system,
+        "baseline": matchup.baseline.system,
+        "task": matchup.baseline.task,
+        "improved": improved,
+        "regressed": regressed,
+        "only_in_baseline": matchup.pairing.only_baseline,
+        "only_in_system": matchup.pairing.only_candidate,
+        "regressed_groups": [each.group for each in contrast.hidden_regressions()],
+        "fingerprint": {key: list(sides) for key, sides in matchup.fingerprint_changes().items()},
+    }
+
+
+def _by_task(
+    found: Sequence[tuple[str, Reading]], sources: int, baseline: str | None
+) -> tuple[list[list[Reading]], list[Notice]]:
+    """The systems on each task, under distinct names and with the baseline first."""
+    tasks: dict[str, list[tuple[str, Reading]]] = defaultdict(list)
+    # Tables are named for their files, so sources of one task each are matched whatever its name.
+    one_each = len({(source, each.setup.task) for source, each in found}) == len(dict(found))
+    for source, reading in found:
+        tasks[found[0][1].setup.task if one_each else reading.setup.task].append((source, reading))
+    lined_up = [
+        _named(task, systems, baseline) for task, systems in tasks.items() if len(systems) > 1
+    ]
+    if not lined_up:
+        held = "; ".join(f"{each.setup.system} on {each.setup.task}" for _, each in found)
+        fix = "Pick one task from each with --task." if sources > 1 else "Give a second source."
+        raise InputError(f"No task has two systems to compare: found {held or 'none'}. {fix}")
+    alone = [task for task, systems in tasks.items() if len(systems) == 1]
+    message = f"Only one system ran {', '.join(alone)}, which is left out."
+    return lined_up, [Notice(code="unmatched_tasks", message=message)] if alone else []
+
+
+def _named(task: str, systems: list[tuple[str, Reading]], baseline: str | None) -> list[Reading]:
+    names = [reading.setup.system for _, reading in systems]
+    if len(set(names)) < len(names):
+        clashes = Counter(names)
+        names = [
+            f"{name} ({source})" if clashes[name] > 1 else name
+            for name, (source, _) in zip(names, systems, strict=True)
+        ]
+    if len(set(names)) < len(names):
+        names = [f"{name} #{number}" for number, name in enumerate(names, 1)]
+    if baseline is not None and baseline not in names:
+        raise InputError(
+            f'--baseline: no system "{baseline}" ran {task}. {suggestion(baseline, names)}'
+        )
+    renamed = []
+    for name, (_, reading) in zip(names, systems, strict=True):
+        setup = reading.setup.model_copy(update={"system": name, "task": task})
+        renamed.append(replace(reading, evaluation=replace(reading.evaluation, setup=setup)))
+    return sorted(renamed, key=lambda each: each.setup.system != baseline)

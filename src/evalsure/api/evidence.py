@@ -1,0 +1,133 @@
+"""The statement of evidential strength, of a source or of bare counts."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from evalsure.analysis.controls import control_for
+from evalsure.analysis.failures import failures_from_counts
+from evalsure.analysis.findings import Findings
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.statement import Control, Statement, Subject, state
+from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.api.options import Options
+from evalsure.api.reporting import Report, find_all, read_control, statement_dict, warning_dicts
+from evalsure.api.results import Result
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.record import Record
+from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
+from evalsure.render.blocks import Block, Heading, Paragraph
+from evalsure.render.findings import title_of
+from evalsure.render.statements import statement_blocks
+
+_MOST = 10**12
+
+
+class _Counts(Record):
+    failures: int = Field(ge=0)
+    trials: int = Field(ge=1, le=_MOST)
+    units: int | None = Field(default=None, ge=1)
+
+
+def evidence(
+    source: str | Path | None = None, *, control: str | Path | None = None, **options: Any
+) -> "Evidence":
+    """Say what a source, or `failures` in `trials`, can and cannot prove.
+
+    `options` are the flags of `evalsure evidence`.
+    """
+    given = Options("evidence", options, AnalysisOptions, Selection, _Counts)
+    if source is not None:
+        if given.any_of(_Counts):
+            raise InputError("Give a SOURCE or --failures and --trials, not both.")
+        report = Report(Path(source), find_all(source, control, given, state_primary=True))
+        return Evidence(report.statements, report._findings, report._notices, report)
+    if options.get("failures") is None or options.get("trials") is None:
+        raise InputError("Give a SOURCE, or both --failures K and --trials N.")
+
+    counts, analysis = given.pick(_Counts), given.pick(AnalysisOptions)
+    if not control and given.any_of(Selection):
+        raise InputError("Flags that pick columns or measures need a SOURCE. Leave them out.")
+    found = _sole_control(control, given.pick(Selection), analysis.confidence) if control else None
+    subject = Subject(Measure(name="failures", higher_is_better=False), control=found)
+    seen = failures_from_counts(counts.failures, counts.trials, counts.units)
+    return Evidence([state(subject, seen, analysis)], [], [*_assumptions(counts)])
+
+
+class Evidence(Result):
+    """Statements of evidential strength, the primary one first. Made by `evidence`."""
+
+    _title = "Statement of evidential strength"
+
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        findings: Sequence[Findings],
+        notices: Sequence[Notice],
+        report: Report | None = None,
+    ) -> None:
+        self.statements = list(statements)
+        self._findings = findings
+        self._notices = notices
+        self._report = report
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """On all the overall statements together. None with no acceptable rate."""
+        return overall(each for each in self.statements if each.group is None)
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [*(each for found in self._findings for each in found.warnings), *self._notices]
+
+    def to_dict(self) -> dict[str, Any]:
+        if self._report:
+            return self._report.to_dict()
+        return {
+            "verdict": self.verdict,
+            "statements": [statement_dict(statement) for statement in self.statements],
+            "warnings": warning_dicts([], self._notices),
+        }
+
+    def _blocks(self) -> Iterator[Block]:
+        if not self._findings:
+            yield from statement_blocks(self.statements)
+        for found in self._findings:
+            yield Heading(title_of(found.setup))
+            yield from statement_blocks(found.statements)
+            yield from (Paragraph(warning.message, "warning") for warning in found.warnings)
+        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        nested = {"control", "detector"}
+        return [
+            {key: value for key, value in statement_dict(each).items() if key not in nested}
+            for each in self.statements
+        ]
+
+
+def _sole_control(source: str | Path, selection: Selection, confidence: float) -> Control | None:
+    first, *others = read_control(source, selection)
+    if others:
+        raise InputError(f"{source} holds several tasks or systems. Pick one with --task.")
+    return control_for(first, first.setup.measures[0], first, confidence)
+
+
+def _assumptions(counts: _Counts) -> Iterator[Notice]:
+    if counts.units is None:
+        message = (
+            "Every trial is taken to be independent. If some repeat a prompt or share a "
+            "template, give the number of distinct ones with --units."
+        )
+        yield Notice(code="independence_assumed", message=message)
+    elif counts.failures and counts.units < counts.trials:
+        message = (
+            "Counts do not say which units failed. The upper bound lets each failure spoil a "
+            "unit of its own, and the lower bound packs them into equal units. A table of the "
+            "trials gives tighter bounds."
+        )
+        yield Notice(code="least_favourable_spread", message=message)

@@ -1,0 +1,65 @@
+"""Flags that several commands share. Their values are checked where they are used."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from evalsure.cli.command import PATH
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in the order given."""
+
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+result_flags = flags(
+    click.option(
+        "-o", "--output", metavar="FILE", type=PATH, help="Write .html, .md, .json or .csv."
+    ),
+    json_flag,
+)
+confidence_flag = click.option("--confidence", metavar="RATE", help="Confidence level.  [95%]")
+interval_flags = flags(
+    click.option(
+        "--method",
+        type=click.Choice(["guaranteed", "wilson", "normal"]),
+        help="Kind of interval; the last two are approximate.  [guaranteed]",
+    ),
+    confidence_flag,
+)
+acceptable_flag = click.option(
+    "--acceptable", metavar="RATE", help="The failure rate to certify, such as 0.001 or 0.1%."
+)
+evidence_flags = flags(
+    acceptable_flag,
+    click.option(
+        "--control", metavar="SOURCE", type=PATH, help="The same test on a system known to fail."
+    ),
+    click.option("--sensitivity", metavar="K/N", help="The detector caught K of N known failures."),
+)
+by_flag = click.option("--by", metavar="COL", help="Break results down by this.  [category]")
+measure_flags = flags(
+    click.option("--score", metavar="NAME", help="The measure or column to use; 1 is good."),
+    click.option("--failure", metavar="NAME", help="The measure or column to use; 1 is bad."),
+    click.option(
+        "--range", metavar="LOW HIGH", type=float, nargs=2, help="The range of the scores.  [0 1]"
+    ),
+    click.option("--system", metavar="NAME", help="Use only this system's results."),
+    click.option("--task", metavar="NAME", help="Use only this task's results."),
+)
+selection_flags = flags(
+    measure_flags,
+    click.option("--item", metavar="COL", help="Marks rows that repeat one item."),
+    click.option("--cluster", metavar="COL", help="Marks related items."),
+    by_flag,
+)

@@ -1,0 +1,174 @@
+"""A comparison as blocks."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from evalsure.analysis.comparison import Contrast, Rank
+from evalsure.analysis.differences import Difference, NonInferiority
+from evalsure.analysis.estimates import Estimate
+from evalsure.core.wording import counted, exact_percent, percent, rounded
+from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
+from evalsure.render.figures import estimate_table, figure, method_note
+from evalsure.render.findings import as_text
+from evalsure.render.statements import TONES
+
+_IDS_LISTED = 12
+
+
+def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
+    primary = contrast.differences[0]
+    yield Heading(f"{primary.system} against {primary.baseline} on {primary.task}")
+    if contrast.margin:
+        yield Paragraph(margin_text(contrast.margin), TONES[contrast.margin.verdict])
+    yield Paragraph(_summary(primary))
+    overall = [each for each in contrast.differences if each.group is None]
+    yield _table("Measure", [(each.name, each) for each in overall])
+    yield Paragraph(
+        f"{method_note(overall)} Differences are candidate minus baseline, on the paired items. "
+        "Each interval matches its own p; Holm's p allows for everything compared here.",
+        "note",
+    )
+    for warning in contrast.matchup.warnings():
+        yield Paragraph(warning.message, "warning")
+    if groups := [(each.group, each) for each in contrast.differences if each.group]:
+        yield Heading(f"{primary.name} by {grouped_by}", 2)
+        yield _table(grouped_by.capitalize(), groups)
+    if regressions := regression_text(contrast):
+        yield Paragraph(regressions, "warning")
+    yield Heading("What changed", 2)
+    yield Facts([*_flips(contrast), *_fingerprints(contrast)])
+
+
+def ranking_blocks(
+    ranks: Sequence[Rank], own: Sequence[Estimate], among: Sequence[Difference]
+) -> Iterator[Block]:
+    """`own` has each ranked system's estimate."""
+    yield Heading(f"Ranking on {ranks[0].task}, by {own[0].name}")
+    table = estimate_table("System", [(each.system, each) for each in own])
+    places = [str(r.best) if r.best == r.worst else f"{r.best} to {r.worst}" for r in ranks]
+    rows = [[row[0], place, *row[1:]] for row, place in zip(table.rows, places, strict=True)]
+    yield Table([table.columns[0], "Rank", *table.columns[1:]], rows, 2, table.spans, table.axis)
+    gaps = [(rank.system, ", ".join(rank.unresolved)) for rank in ranks if rank.unresolved]
+    if gaps:
+        yield Paragraph("By paired tests with Holm's correction, these gaps are unresolved:")
+        yield Facts([(system, f"against {others}") for system, others in gaps])
+    else:
+        yield Paragraph("By paired tests with Holm's correction, every gap is resolved.")
+    named = [(f"{each.system} − {each.baseline}", each) for each in among]
+    yield Details("Differences among the candidates", [_table("Pair", named)])
+
+
+def margin_text(m: NonInferiority) -> str:
+    width = m.range[1] - m.range[0]
+    margin = f"{100 * m.margin:g} points" if m.range == (0, 1) else f"{m.margin:g}"
+    sure = f"{exact_percent(round(m.confidence, 5))} confidence"
+    low = _signed(m.lower_bound, width, m.range == (0, 1), math.floor)
+    high = _signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
+    bounds = f"The one-sided bounds on the difference are {low} and {high}."
+    worse = f"worse than {m.baseline} in {m.name}"
+    if m.verdict == "supported":
+        return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"
+    if m.verdict == "refuted":
+        return f"Refuted: with {sure}, {m.system} is {worse} by more than {margin}. {bounds}"
+    return (
+        f"Undecided: at {sure}, {counted(m.units, 'unit')} cannot tell whether {m.system} is "
+        f"{worse} by {margin} or more. {bounds}"
+    )
+
+
+def regression_text(contrast: Contrast) -> str:
+    def listed(groups: list[Difference]) -> str:
+        named = [f"{each.group} ({_change(each, each.value or 0)})" for each in groups[:5]]
+        return ", ".join(named) + (f" and {len(groups) - 5} more" if len(groups) > 5 else "")
+
+    worse = contrast.hidden_regressions()
+    sure = [each for each in worse if each.p_adjusted < 1 - each.confidence]
+    parts = [f"The average hides a regression in {listed(sure)}."] if sure else []
+    if unsure := worse[len(sure) :]:
+        parts.append(f"Worse than the baseline, but within chance: {listed(unsure)}.")
+    return " ".join(parts)
+
+
+def _summary(d: Difference) -> str:
+    if d.value is None:
+        return "No item has a score on both sides, so there is no difference to report."
+    unit = " points" if d.measure_range == (0, 1) else ""
+    if d.p_adjusted < 1 - d.confidence:
+        way = "better" if d.gain > 0 else "worse"
+        text = f"The candidate is {way} in {d.name}, by {_change(d, abs(d.value))[1:]}{unit}."
+    elif d.p_value < 1 - d.confidence:
+        text = f"The difference in {d.name} stands alone, but not once Holm's correction is made."
+    else:
+        text = f"No difference in {d.name} is shown, which does not mean that there is none."
+    if d.detectable is None:
+        return text + (
+            "" if d.method == "anytime" else " The data are too few to detect one reliably."
+        )
+    least = _change(d, d.detectable, math.ceil)[1:]
+    return f"{text} These data would detect about {least}{unit} or more, four times in five."
+
+
+def _table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
+    first = named[0][1]
+    columns = [label, "Baseline", "Candidate", "Difference"]
+    columns += [f"{exact_percent(first.confidence)} interval", "p", "Holm's p"]
+    columns += ["Pairs", "Units", "Unscored"]
+    rows = [
+        [
+            name if d.higher_is_better or d.group else f"{name} (lower is better)",
+            *(figure(value, d.measure_range) for value in (d.baseline_value, d.system_value)),
+            "no data" if d.value is None else _change(d, d.value),
+            f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",
+            *(_p(p) for p in (d.p_value, d.p_adjusted)),
+            *(f"{number:,}" for number in (d.pairs, d.units, d.unscored)),
+        ]
+        for name, d in named
+    ]
+    reach = max(max(-d.low, d.high, 1e-9) / d.range[1] for _, d in named)
+
+    def place(value: float, d: Difference) -> float:
+        return 0.5 + value / d.range[1] / reach / 2
+
+    spans = [
+        Span(
+            d.value if d.value is None else place(d.value, d),
+            place(d.low, d),
+            place(d.high, d),
+            0.5,
+        )
+        for _, d in named
+    ]
+    return Table(columns, rows, spans=spans, axis=("lower", "higher"))
+
+
+def _change(d: Difference, value: float, rounding: Callable[[float], int] = round) -> str:
+    return _signed(value, d.range[1], d.measure_range == (0, 1), rounding)
+
+
+def _signed(value: float, width: float, points: bool, rounding: Callable[[float], int]) -> str:
+    """In percentage points for a rate."""
+    if points:
+        text = percent(value, rounding).rstrip("%") if abs(value) > 1e-12 else "0"
+    else:
+        text = rounded(value, max(0, 3 - math.floor(math.log10(width))), rounding)
+    return text if text.startswith("-") else f"+{text}"
+
+
+def _p(value: float) -> str:
+    return "<0.0001" if value < 1e-4 else rounded(value, 4 if value < 0.1 else 2, math.ceil)
+
+
+def _flips(contrast: Contrast) -> Iterator[tuple[str, str]]:
+    for label, ids in zip(("Improved", "Regressed"), contrast.matchup.flipped(), strict=True):
+        more = ", …" if len(ids) > _IDS_LISTED else ""
+        listed = f": {', '.join(ids[:_IDS_LISTED])}{more}" if ids else ""
+        yield label, counted(len(ids), "item") + listed
+
+
+def _fingerprints(contrast: Contrast) -> Iterator[tuple[str, str]]:
+    changes = contrast.matchup.fingerprint_changes()
+    for key, sides in changes.items():
+        yield key, " → ".join("not given" if side is None else as_text(side, 80) for side in sides)
+    if not changes:
+        recorded = contrast.matchup.baseline.flat_fingerprint()
+        yield "Fingerprints", "identical" if recorded else "not recorded"

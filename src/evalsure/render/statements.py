@@ -1,0 +1,208 @@
+"""A statement of evidential strength, in sentences that can be pasted into a report."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict
+from evalsure.core.wording import counted, exact_percent, percent
+from evalsure.render.blocks import Block, Facts, Heading, Paragraph, Table, Tone
+
+TONES: dict[Verdict | None, Tone] = {
+    "supported": "good",
+    "refuted": "bad",
+    "undecided": "open",
+    None: "plain",
+}
+
+
+def statement_blocks(statements: Sequence[Statement]) -> Iterator[Block]:
+    """Of one evaluation: each overall statement in full, and its groups as a table."""
+    for statement in statements:
+        if statement.group is None:
+            yield Heading(f"Evidence on {statement.name}", 2)
+            yield Paragraph(headline(statement), TONES[statement.verdict])
+            yield Facts([*sentences(statement)], prose=True)
+            if groups := [s for s in statements if s.group and s.name == statement.name]:
+                yield _group_table(groups)
+
+
+def statement_text(statement: Statement) -> str:
+    return " ".join((headline(statement), *(text for _, text in sentences(statement))))
+
+
+def headline(s: Statement) -> str:
+    rate, sure = _rate_name(s), f"with {exact_percent(s.confidence)} confidence"
+    if s.acceptable is None:
+        if s.upper_bound == 1:
+            return f"This test puts no limit on the {rate}."
+        return f"This test shows, {sure}, that the {rate} is below {_up(s.upper_bound)}."
+    acceptable = exact_percent(s.acceptable)
+    if s.verdict == "supported":
+        return f"Supported: {sure}, the {rate} is at most the acceptable {acceptable}."
+    if s.verdict == "refuted":
+        return f"Refuted: {sure}, the {rate} is above the acceptable {acceptable}."
+    return f"Undecided: this test does not show that the {rate} is at most {acceptable}."
+
+
+def sentences(s: Statement) -> Iterator[tuple[str, str]]:
+    yield "Trials", _trials(s)
+    yield "Failures", _failures(s)
+    yield "Bound", _bound(s)
+    if s.detector:
+        yield (
+            "Detector",
+            f"The detector caught {s.detector.caught:,} of {s.detector.known_failures:,} known "
+            f"failures, so the bound allows for it catching as few as "
+            f"{_down(s.detector.lower_bound)}. Those must be typical of this system's. False "
+            "alarms are not subtracted.",
+        )
+    yield "Sufficiency", _sufficiency(s)
+    yield "Ceiling", _ceiling(s)
+    yield "Control", _control(s)
+    yield "Conditions", _conditions(s)
+
+
+def _rate_name(s: Statement) -> str:
+    return "mean shortfall from the best score" if s.graded else "failure rate"
+
+
+def _up(rate: float) -> str:
+    return percent(rate, math.ceil)
+
+
+def _down(rate: float) -> str:
+    return percent(rate, math.floor)
+
+
+def _trials(s: Statement) -> str:
+    text = (
+        f"The test scored {counted(s.trials, 'trial')} on {counted(s.units, 'independent unit')}."
+    )
+    if s.trials > s.units:
+        worth = counted(math.floor(s.effective_n + 1e-6), "independent trial")
+        text += f" Trials within a unit are correlated, so they count as about {worth}."
+    return text
+
+
+def _failures(s: Statement) -> str:
+    if s.rate is None:
+        text = "No trial was scored, so there is no rate."
+    elif not s.failures:
+        text = "No failure was observed."
+    elif s.graded:
+        short = counted(s.failures, "trial")
+        text = f"{short} fell short of the best score; the mean shortfall is {percent(s.rate)}."
+    else:
+        seen = counted(s.failures, "failure was", "failures were")
+        by_item = (
+            "" if math.isclose(s.rate, s.failures / s.trials) else " with items weighing equally"
+        )
+        text = f"{seen} observed, a rate of {percent(s.rate)}{by_item}."
+    if s.unscored:
+        text += (
+            f" {counted(s.unscored, 'further trial has', 'further trials have')} no score. The "
+            "upper bound counts unscored trials as failures, and the lower bound as passes."
+        )
+    return text
+
+
+def _bound(s: Statement) -> str:
+    if s.upper_bound == 1:
+        text = f"The {_rate_name(s)} could be as high as 100%."
+    else:
+        odds = f", or 1 in {s.one_in:,}" if s.one_in > 1 and not s.graded else ""
+        text = (
+            f"The one-sided {exact_percent(s.confidence)} upper bound on the {_rate_name(s)} is "
+            f"{_up(s.upper_bound)}{odds}."
+        )
+    plain = s.rule == "fixed" and not (s.detector or s.unscored or s.max_cluster_size)
+    if s.failures:
+        text += f" The lower bound is {_down(s.lower_bound)}." if s.lower_bound else ""
+    elif plain and s.units > 3:
+        multiple = -math.log(1 - s.confidence)
+        top = "3" if s.confidence == 0.95 else f"{multiple:.1f}"
+        text += f" With no failures that is about {top}/n, here {top}/{s.units:,}."
+    return text
+
+
+def _sufficiency(s: Statement) -> str:
+    if s.acceptable is None:
+        return "No acceptable rate was stated, so there is no verdict. Give one with --acceptable."
+    text = f"The acceptable rate is {exact_percent(s.acceptable)}"
+    if s.verdict != "undecided":
+        return f"{text}, and there were enough units to decide."
+    if s.upper_bound <= s.acceptable:
+        return f"{text}. The bound is within it, but the positive control blocks the claim."
+    text += "." if s.sufficient else ", and there are too few units to resolve it."
+    if s.units_needed is None:
+        return f"{text} No number of further units would certify it."
+    needs = f"Certifying it takes {s.units_needed:,} independent units"
+    if s.units_needed_rule == "sequential":
+        text += (
+            f" {needs}: {s.more_units:,} more, with no further failure. That is by the stopping "
+            "rule, which applies to a run that is extended after its result was seen."
+        )
+    else:
+        text += f" {needs}: {s.more_units:,} more, with no further failure."
+        if s.sufficient:
+            text += " Fix that size beforehand: adding units until a test passes voids its bound."
+    return text + (" Scoring the unscored trials may take fewer." if s.unscored else "")
+
+
+def _ceiling(s: Statement) -> str:
+    text = f"At best, with no failures, this design could show a rate below {_up(s.ceiling)}."
+    if s.ceiling == 1:
+        text = "Even with no failures, this design could put no limit on the rate."
+    if s.acceptable is None or s.chance_of_clean_run is None:
+        return text
+    chance = _up(max(s.chance_of_clean_run, 1e-4))
+    if s.trials == s.units and s.chance_of_clean_run > 1e-4 and not s.detector:
+        how_often = f"would pass it clean {percent(s.chance_of_clean_run)}"
+    else:
+        how_often = f"would pass it clean at most {chance}"
+    return f"{text} A system failing at {exact_percent(s.acceptable)} {how_often} of the time."
+
+
+def _control(s: Statement) -> str:
+    if not (control := s.control):
+        return "No positive control was run, so the test has not been shown to expose failures."
+    tried = f"{counted(control.trials, 'scored trial')} of {control.system}"
+    if not control.failures or control.rate is None:
+        return (
+            f"The positive control elicited no failure in {tried}. The test may be unable to "
+            "expose failures, so it can certify nothing."
+        )
+    return (
+        f"The positive control elicited {counted(control.failures, 'failure')} in {tried}: "
+        f"{percent(control.rate)}, and at least {_down(control.lower_bound)} at this confidence. "
+        "That shows that the test can expose that system; it does not tighten the bound."
+    )
+
+
+def _conditions(s: Statement) -> str:
+    text = "The bound covers new units drawn as these were, independently of each other"
+    if s.max_cluster_size:
+        text += f", if no cluster exceeds {s.max_cluster_size} items"
+    if s.rule == "sequential":
+        text += (
+            ". The size of this run depended on its results, so the bounds come from the "
+            "stopping rule, which holds wherever a run stops"
+        )
+    return text + "."
+
+
+def _group_table(statements: Sequence[Statement]) -> Table:
+    judged = statements[0].verdict is not None
+    columns = ["Group", "Failures", "Trials", "Units", "Unscored", "Upper bound", "Verdict"]
+    rows = [
+        [
+            s.group or "",
+            *(f"{number:,}" for number in (s.failures, s.trials, s.units, s.unscored)),
+            _up(s.upper_bound),
+            s.verdict or "",
+        ]
+        for s in statements
+    ]
+    width = len(columns) - (not judged)
+    return Table(columns[:width], [row[:width] for row in rows])
