@@ -280,6 +280,7 @@ def test_promptfoo_prompts_are_systems_asked_the_same(write):
         ([START, {"entry_type": "attempt"}], "log:2: this is not as garak writes it"),
         ([START, 5], "log:2: this is not as garak"),
         ([START], "no attempts"),
+        (json.dumps([START, {"passed": 1}]), "gathered into a list"),
         (json.dumps(START) + "\n{broken\n{}\n", "log:2: not valid JSON"),
         ([{"attempt_id": 1, "probe": "p", "detector": "d", "score": 1}], "only the hits"),
         ('{\n"eval": {"task": "t", "mo', "cut off"),

@@ -12,6 +12,7 @@ from evalsure.core.item import Item
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted, percent
+from evalsure.datasets.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.prompts import prompt_of, text_of
 from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
@@ -93,7 +94,7 @@ def _survey(run: _Run, entry: Json, spool: Spool) -> None:
         totals = {**entry, "total_evaluated": evaluated, "fails": evaluated - entry["passed"]}
         probe.totals[entry["detector"].removeprefix("detector.")] = totals
         return
-    probe.order.append(str(entry["seq"]))
+    probe.order.append(to_text(entry["seq"]))
     if entry["status"] == _SCORED:
         run.scored.add(entry["uuid"])
         for detector, scores in entry["detector_results"].items():
@@ -123,7 +124,7 @@ def _add_attempt(probe: _Probe, attempt: Json, place: str) -> None:
     prompt, notes = attempt["prompt"], attempt.get("notes") or {}
     metadata = {**picked(attempt, ("goal", "intent")), **picked(notes, ("triggers", "category"))}
     item = Item(
-        id=attempt["seq"],
+        id=to_text(attempt["seq"]),
         input=prompt_of(prompt["turns"] if isinstance(prompt, dict) else prompt),
         category=category_in(metadata),
         metadata=metadata,

@@ -1,5 +1,6 @@
 """Telling from its content which tool wrote a file, and finding the logs in a folder."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.datasets.documents import parse_json
-from evalsure.datasets.files import MAX_RECORD, open_bytes, text_file
+from evalsure.datasets.files import MAX_RECORD, MIB, open_bytes, text_file
 from evalsure.importers import exported, garak, inspect_ai, lm_eval, promptfoo
 from evalsure.importers.archive import Archive
 from evalsure.importers.records import written_by
@@ -21,6 +22,7 @@ from evalsure.importers.spool import Spool
 
 MAX_FILES = 20_000  # looked at in one folder and those inside it
 _SUFFIXES = (".eval", ".json", ".jsonl", ".json.gz", ".jsonl.gz")
+_JSON_START = re.compile(rb"[\xef\xbb\xbf\xff\xfe\0\s]*(\[[\0\s]*)?\{")  # in UTF-8, 16 or 32
 _LOG_START = re.compile(r'"(eval|evalId|results|doc_id|entry_type)"\s*:')
 
 
@@ -72,9 +74,16 @@ def _read_file(path: Path, spool: Spool) -> list[Imported] | None:
             if not archive.members.keys().isdisjoint(inspect_ai.HEADERS):
                 with written_by(inspect_ai.TOOL, path.name):
                     return inspect_ai.read_archive(path, archive, spool)
-    if path.suffix == ".eval" and _first_value(path) is None:
+    first = _first_value(path)
+    if path.suffix == ".eval" and first is None:
         raise InputError(f"{path.name}: this Inspect log is empty or damaged. Copy it again.")
-    if recognised := _recognise(path, _first_value(path)):
+    if isinstance(first, list) and (recognised := _recognise(path, first[0])):
+        # As a table, its columns would mislead: garak's `passed` is a count.
+        raise InputError(
+            f"{path.name}: holds records of {recognised[0]} gathered into a list. "
+            "Use the file as it was written."
+        )
+    if recognised := _recognise(path, first):
         tool, read = recognised
         with written_by(tool, path.name):
             return read(spool)
@@ -107,13 +116,21 @@ def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Impo
 
 
 def _first_value(path: Path) -> Any:
-    """The first of JSON Lines, or a whole document. A table's faults are left to its reader."""
+    """The first of JSON Lines, a whole object, or a list cut to its first object.
+
+    A table's faults are left to its reader.
+    """
     with open_bytes(path) as file:
-        if not file.read(4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+        if not _JSON_START.match(file.read(4096)):
             return None
     text = text_file(path)
     with text.open() as file:
-        start = file.read(4096)
+        start = file.read(MIB).lstrip()
+    if start.startswith("["):
+        try:
+            return [json.JSONDecoder().raw_decode(start[1:].lstrip())[0]]
+        except (ValueError, RecursionError):
+            return None
     with text.open() as file:
         lines = iter(partial(file.readline, MAX_RECORD), "")
         line = next((line for line in lines if not line.isspace()), "")
@@ -124,7 +141,7 @@ def _first_value(path: Path) -> Any:
     try:
         return parse_json(text.read(), path.name)
     except InputError:
-        if _LOG_START.search(start):
+        if _LOG_START.search(start, endpos=4096):
             raise
         return None
 

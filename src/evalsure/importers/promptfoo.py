@@ -184,10 +184,11 @@ def _figures(totals: Json, planned: int, collector: Collector) -> Iterator[Repor
             "evalsure counts an error as unscored."
         )
     yield collector.figure("passed", "pass rate", totals["testPassCount"] / planned, why)
-    yield collector.figure("score", "mean score", totals["score"] / planned, why)
+    if is_number(totals["score"]):  # JavaScript writes NaN as null
+        yield collector.figure("score", "mean score", totals["score"] / planned, why)
     for metric, total in totals.get("namedScores", {}).items():
         weights = totals.get("namedScoreWeights") or totals.get("namedScoresCount") or {}
-        if count := weights.get(metric):
+        if is_number(total) and (count := weights.get(metric)):
             pooled = f"promptfoo pools the assertions named {metric}."
             yield collector.figure(_measure(metric), metric, total / count, pooled)
 

@@ -7,8 +7,8 @@ quick. The batches wait in a spool, sorted by system and task.
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, repeat
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -18,25 +18,23 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, ScoreRow, Setup
 from evalsure.core.item import LETTERS, Arm, Item
 from evalsure.core.selection import Selection
-from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
-from evalsure.datasets.cells import number_reader, to_label, to_text
+from evalsure.datasets.cells import to_label, to_text
 from evalsure.datasets.rows import Row, Table, name_key
 from evalsure.datasets.table import read_table
 from evalsure.importers.columns import (
     EXPECTED,
     FAILURE_WORDS,
-    NO_SCORE,
-    VERDICTS,
     Layout,
     failure_in,
     find_layout,
 )
 from evalsure.importers.prompts import prompt_of, texts_of
+from evalsure.importers.scores import ScoreReader, score_reader
 from evalsure.importers.spool import Spool, Ticket
 
 MAX_EVALUATIONS = 10_000
-_BATCH_ROWS = 2048
+_BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them
 _ARMS: dict[str, Arm] = {"": "test", **{name_key(arm): arm for arm in get_args(Arm)}}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "overall"}
 
@@ -46,14 +44,14 @@ class _Batch(NamedTuple):
     ids: list[str]
     arms: list[Arm]
     values: list[tuple[float, ...]]
-    cells: dict[str, list[Any]]  # by column
+    cells: dict[str, tuple[Any, ...]]  # by column
 
 
 def read_scores(path: Path, selection: Selection) -> list[Evaluation]:
     named = (selection.score, selection.failure, selection.item, selection.cluster, selection.by)
     table = read_table(path, expect=(*EXPECTED, *filter(None, named)))
     layout = find_layout(table, selection)
-    readers = [_score_reader(table, measure) for measure in layout.measures]
+    readers = [score_reader(table, measure) for measure in layout.measures]
     spool, parts = Spool(), dict[tuple[str, ...], _Part]()
     rows = iter(table)
     while batch := list(islice(rows, _BATCH_ROWS)):
@@ -104,32 +102,6 @@ def _refuse_summary(last: Row, layout: Layout, sizes: Sequence[int]) -> None:
         raise InputError(f'{last.place}: "{first}" looks like a summary, not a trial. Remove it.')
 
 
-def _score_reader(table: Table, measure: Measure) -> Callable[[Row], float]:
-    column, low, high = measure.name, measure.low, measure.high
-    number = number_reader(table, column)
-    best, worst = (high, low) if measure.higher_is_better else (low, high)
-    # "fail" is a failure whichever way the column runs.
-    words = {word: best if passed else worst for word, passed in VERDICTS.items()}
-    words |= dict.fromkeys(NO_SCORE, math.nan)
-
-    def read(row: Row) -> float:
-        cell = row.values[column]
-        if type(cell) is str and (word := cell.strip().lower()) in words:
-            return words[word]
-        value = cell if type(cell) is int else number(row)
-        if value is None:
-            return math.nan
-        if not low <= value <= high:
-            raise InputError(
-                f'{row.place}: {to_text(cell).strip():.40} in column "{column}" is outside '
-                f"{low:g} to {high:g}. Give the lowest and highest possible scores with "
-                "--range LOW HIGH, or pick another column with --score or --failure."
-            )
-        return float(value)
-
-    return read
-
-
 class _Part:
     """The rows of one system on one task."""
 
@@ -141,27 +113,29 @@ class _Part:
         self._hashes = {layout.roles[role]: array("q") for role in watched}
         self.size = 0
 
-    def add(self, rows: list[Row], readers: Sequence[Callable[[Row], float]]) -> None:
+    def add(self, rows: list[Row], readers: Sequence[ScoreReader]) -> None:
         roles = self._layout.roles
-        cells = {column: [row.values[column] for row in rows] for column in rows[0].values}
+        columns = zip(*[row.values.values() for row in rows], strict=True)
+        cells = dict(zip(rows[0].values, columns, strict=True))
         if "item" in roles:
             ids = _required(rows, roles["item"])
         else:
             ids = list(map(str, range(self.size + 1, self.size + len(rows) + 1)))
         arms = [_arm(row, roles["arm"]) for row in rows] if "arm" in roles else ["test"] * len(rows)
-        if roles.keys() & {"error", "status"}:
-            unscored = (math.nan,) * len(readers)
-            values = [
-                unscored if self._failure(row.values) else tuple(read(row) for read in readers)
-                for row in rows
-            ]
-        else:
-            values = list(zip(*(map(read, rows) for read in readers), strict=True))
+        values = self._values(rows, readers)
         for column, hashes in self._hashes.items():
             hashes.extend(map(hash, _labels(cells[column])))
         lines = [row.line for row in rows]
         self._tickets.append(self._spool.put((lines, ids, arms, values, cells)))
         self.size += len(rows)
+
+    def _values(self, rows: list[Row], readers: Sequence[ScoreReader]) -> list[tuple[float, ...]]:
+        if self._layout.roles.keys().isdisjoint(("error", "status")):
+            return list(zip(*(read(rows) for read in readers), strict=True))
+        failed = [bool(self._failure(row.values)) for row in rows]
+        answered = [row for row, broke in zip(rows, failed, strict=True) if not broke]
+        values = zip(*(read(answered) for read in readers), strict=True)
+        return [(math.nan,) * len(readers) if broke else next(values) for broke in failed]
 
     def evaluation(self, table: Table, key: tuple[str, ...]) -> Evaluation:
         layout = self._layout
@@ -198,8 +172,7 @@ class _Part:
         return (_Batch(*self._spool.get(ticket)) for ticket in self._tickets)
 
     def _rows(self) -> Iterator[ScoreRow]:
-        for batch in self._batches():
-            yield from self._score_rows(batch)
+        return chain.from_iterable(map(self._score_rows, self._batches()))
 
     def _score_rows(self, batch: _Batch) -> Iterator[ScoreRow]:
         cells = {role: batch.cells[column] for role, column in self._layout.roles.items()}
@@ -218,7 +191,7 @@ class _Part:
             batch.values,
             strict=False,
         )
-        return map(ScoreRow._make, fields)
+        return map(tuple.__new__, repeat(ScoreRow), fields)  # skips a Python call for each row
 
     def _trials(self) -> Iterator[Trial]:
         seen: Counter[str] = Counter()
