@@ -1,5 +1,6 @@
 """Lining up two systems' trials, item by item."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -29,7 +30,10 @@ class Pairing:
 
 def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     """Items pair on their prompts and targets where both sides give them, or else on their ids."""
-    sheets = a, b = baseline.sheet, candidate.sheet
+    published = baseline.setup.published and candidate.setup.published
+    sheets = a, b = [
+        side.sheet.as_published() if published else side.sheet for side in (baseline, candidate)
+    ]
     rows = [sheet.rows() for sheet in sheets]
     keys = np.concatenate([sheet.keys[own] for sheet, own in zip(sheets, rows, strict=True)])
     in_a = np.arange(len(keys)) < len(rows[0])
@@ -41,6 +45,9 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     key = np.where(keys["prompt"] != 0, keys["prompt"], keys["id"]) if by_prompt else keys["id"]
     if pair_by == "content" and given("target"):
         key = key * 1_000_003 + keys["target"]
+    if published:  # duplicates stay apart, so that the difference is that of the two scores
+        copies = [_copy_numbers(key[side], keys["id"][side]) for side in (in_a, ~in_a)]
+        key = key * 1_000_003 + np.concatenate(copies)
     item = codes_of(key)
     shared = np.isin(item, np.intersect1d(item[in_a], item[~in_a]))
     source_rows = np.concatenate(rows)
@@ -71,6 +78,16 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
         for sheet, side in ((a, in_a), (b, ~in_a))
     ]
     return Pairing(sides[0], sides[1], [a.ids[row] for row in first], only_a, only_b, warnings)
+
+
+def _copy_numbers(key: Codes, ids: Codes) -> Codes:
+    """For each trial, how many earlier ids have its key."""
+    seen: dict[int, dict[int, int]] = defaultdict(dict)
+    numbers = (
+        seen[each].setdefault(name, len(seen[each]))
+        for each, name in zip(key.tolist(), ids.tolist(), strict=True)
+    )
+    return np.fromiter(numbers, np.int64)
 
 
 def _aligned(

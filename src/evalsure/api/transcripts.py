@@ -11,6 +11,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
+from evalsure.importers.exported import SETUP_FIELDS
 
 
 def select_trials(
@@ -37,4 +38,4 @@ def select_trials(
 def exported(setup: Setup, trial: Trial) -> dict[str, Any]:
     record = trial.model_dump(mode="json")
     record["item"]["hash"] = trial.item.content_hash
-    return {"system": setup.system, "task": setup.task, **record}
+    return {**setup.model_dump(mode="json", include=SETUP_FIELDS), **record}

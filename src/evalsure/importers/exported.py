@@ -12,6 +12,11 @@ from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool
 
 TOOL = "evalsure export"
+# On every line, so that an export gives the estimates and verdicts of its run.
+SETUP_FIELDS = {
+    *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
+    *("size", "looks", "until_decided"),
+}
 
 
 def read_export(path: Path, spool: Spool) -> list[Imported]:
@@ -25,19 +30,14 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
             fields["item"] = {name: each for name, each in record["item"].items() if name != "hash"}
             found[key][1].add(Trial.model_validate(fields))
     evaluations = []
-    for (system, task), (first, collector) in found.items():
+    for first, collector in found.values():
         declared = tuple(map(Measure.model_validate, first.get("measures", ())))
         directions = {name: usual_direction(name) for name in collector.measures if not declared}
         guessed = (Measure(name=n, higher_is_better=d is not False) for n, d in directions.items())
-        setup = Setup(
-            system=system,
-            task=task,
-            measures=declared or tuple(guessed),
-            published=first.get("published", False),
-            max_cluster_size=first.get("max_cluster_size"),
-            ids_are_positions=first.get("ids_are_positions", False),
-            warnings=tuple(lines.warnings),
-        )
+        stated = {name: first[name] for name in SETUP_FIELDS if name in first}
+        stated |= {"measures": declared or tuple(guessed), "warnings": tuple(lines.warnings)}
+        with written_by(TOOL, path.name):
+            setup = Setup.model_validate(stated)
         undirected = frozenset(name for name, good in directions.items() if good is None)
         evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
     return evaluations

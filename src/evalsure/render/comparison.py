@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from evalsure.analysis.comparison import Contrast, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
-from evalsure.core.wording import counted, exact_percent, percent, rounded
+from evalsure.core.wording import counted, exact_percent, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, method_note
-from evalsure.render.findings import as_text
+from evalsure.render.findings import as_text, on_task
 from evalsure.render.statements import TONES
 
 _IDS_LISTED = 12
@@ -17,7 +17,8 @@ _IDS_LISTED = 12
 
 def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
     primary = contrast.differences[0]
-    yield Heading(f"{primary.system} against {primary.baseline} on {primary.task}")
+    task = on_task(primary.task, primary.system, primary.baseline)
+    yield Heading(f"{primary.system} against {primary.baseline}{task}")
     if contrast.margin:
         yield Paragraph(margin_text(contrast.margin), TONES[contrast.margin.verdict])
     yield Paragraph(_summary(primary))
@@ -43,7 +44,7 @@ def ranking_blocks(
     ranks: Sequence[Rank], own: Sequence[Estimate], among: Sequence[Difference]
 ) -> Iterator[Block]:
     """`own` has each ranked system's estimate."""
-    yield Heading(f"Ranking on {ranks[0].task}, by {own[0].name}")
+    yield Heading(f"Ranking by {own[0].name}{on_task(ranks[0].task, *(r.system for r in ranks))}")
     table = estimate_table("System", [(each.system, each) for each in own])
     places = [str(r.best) if r.best == r.worst else f"{r.best} to {r.worst}" for r in ranks]
     rows = [[row[0], place, *row[1:]] for row, place in zip(table.rows, places, strict=True)]
@@ -147,10 +148,11 @@ def _change(d: Difference, value: float, rounding: Callable[[float], int] = roun
 
 def _signed(value: float, width: float, points: bool, rounding: Callable[[float], int]) -> str:
     """In percentage points for a rate."""
+    decimals = max(0, 3 - math.floor(math.log10(width)))
     if points:
-        text = percent(value, rounding).rstrip("%") if abs(value) > 1e-12 else "0"
-    else:
-        text = rounded(value, max(0, 3 - math.floor(math.log10(width))), rounding)
+        value = round(100 * value, 9)
+        decimals = 2 if 0 < abs(value) < 1 else 1
+    text = rounded(value, decimals, rounding)
     return text if text.startswith("-") else f"+{text}"
 
 

@@ -18,14 +18,22 @@ _LONGEST_TEXT = 4000
 
 
 def title_of(setup: Setup) -> str:
-    return f"{setup.system} on {setup.task}" + (f" ({setup.protocol})" if setup.protocol else "")
+    protocol = f" ({setup.protocol})" if setup.protocol else ""
+    return setup.system + on_task(setup.task, setup.system) + protocol
+
+
+def on_task(task: str, *systems: str) -> str:
+    """A table of results lends its file's name to both its system and its task."""
+    return "" if task in systems else f" on {task}"
 
 
 def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
     """In brief, each system of a comparison on all of its own items."""
     yield Heading("Each system on its own")
+    systems = [side.setup.system for side in sides]
     named = [
-        (f"{e.system} on {e.task}, {_label(e)}", e) for e in (side.estimates[0] for side in sides)
+        (f"{e.system}{on_task(e.task, *systems)}: {_label(e)}", e)
+        for e in (side.estimates[0] for side in sides)
     ]
     yield estimate_table("System", named)
     for side in sides:
@@ -33,7 +41,7 @@ def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
             yield Paragraph(f"{side.setup.system}: {warning.message}", "warning")
     for side in sides:
         if side.statements:
-            yield Heading(title_of(side.setup))
+            yield Heading(side.setup.system + on_task(side.setup.task, *systems))
             yield from statement_blocks(side.statements)
 
 

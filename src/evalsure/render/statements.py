@@ -141,7 +141,7 @@ def _sufficiency(s: Statement) -> str:
     if s.units_needed_rule == "sequential":
         text += (
             f" {needs}: {s.more_units:,} more, with no further failure. That is by the stopping "
-            "rule, which applies to a run that is extended after its result was seen."
+            "rule, which applies once a run's size depends on its results."
         )
     else:
         text += f" {needs}: {s.more_units:,} more, with no further failure."
