@@ -16,6 +16,8 @@ if _TYPE_CHECKING:
     from evalsure.api.comparing import compare as compare
     from evalsure.api.evidence import Evidence as Evidence
     from evalsure.api.evidence import evidence as evidence
+    from evalsure.api.planning import Plan as Plan
+    from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
@@ -41,6 +43,7 @@ _EXPORTS = {
     "analysis.statement": ("Statement",),
     "api.comparing": ("Comparison", "compare"),
     "api.evidence": ("Evidence", "evidence"),
+    "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
     "core.calls": ("Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),

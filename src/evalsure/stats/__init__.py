@@ -15,6 +15,7 @@ from evalsure.stats.intervals import Interval, interval, lower_bound, p_value, u
 from evalsure.stats.judges import corrected_rate, detector_bound
 from evalsure.stats.planning import (
     detectable_difference,
+    expected_half_width,
     units_for_half_width,
     units_to_certify,
     units_to_decide,
@@ -37,6 +38,7 @@ __all__ = [
     "detector_bound",
     "difference",
     "effective_n",
+    "expected_half_width",
     "holm",
     "interval",
     "lower_bound",

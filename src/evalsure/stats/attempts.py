@@ -60,6 +60,7 @@ def retry_interval(
     *,
     clusters: Labels | None = None,
     confidence: float = 0.95,
+    method: str = "guaranteed",
     max_cluster_size: int | None = None,
 ) -> Interval:
     """The chance that a fresh prompt fails at least once in `attempts` independent tries.
@@ -81,6 +82,7 @@ def retry_interval(
         pass_at_k(n, failed, seen),
         clusters=clusters,
         confidence=confidence,
+        method=method,
         max_cluster_size=max_cluster_size,
     )
     if seen == attempts:

@@ -47,26 +47,53 @@ def units_to_decide(
     return _units_to_separate(*min(rates), *max(rates))
 
 
-def units_for_half_width(
-    half_width: float, *, rate: float = 0.5, confidence: float = 0.95, method: str = "guaranteed"
-) -> int:
-    """The 0/1 units at which the interval round an observed `rate` is 2 × `half_width` wide.
+def expected_half_width(
+    units: int,
+    *,
+    rate: float = 0.5,
+    sd: float | None = None,
+    confidence: float = 0.95,
+    method: str = "guaranteed",
+    relative_size: float = 1,
+) -> float:
+    """Half the width of the interval round an observed mean of `rate`, for scores from 0 to 1.
 
-    `normal` gives the textbook z²·p(1 − p) / h².
+    `sd` is the standard deviation of the units' scores, by default that of 0/1 units. The answer
+    is exact for those and for constant scores, and a little wide in between. `normal` gives the
+    textbook z·sd / √units.
     """
-    half_width = arguments.strict_probability(half_width, "half_width")
-    rate, alpha = arguments.probability(rate, "rate"), arguments.error_rate(confidence) / 2
+    units, rate = arguments.count(units, "units", least=1), arguments.probability(rate, "rate")
+    alpha, size = arguments.error_rate(confidence) / 2, _relative_size(relative_size)
+    most = rate * (1 - rate)
+    variance = None if sd is None else _not_negative(sd, "sd") ** 2
     if method == "normal":
-        reach = -normal_quantile(alpha) * math.sqrt(rate * (1 - rate))
-        return smallest(lambda n: reach <= half_width * math.sqrt(n))
+        return -normal_quantile(alpha) * math.sqrt((most if variance is None else variance) / units)
     if method != "guaranteed":
         raise InputError(f'method is "{method}". Use guaranteed or normal.')
+    # Unequal clusters are taken as fewer full-sized ones with the same standard error.
+    variance = most if variance is None else min(variance * size, most)
+    limits = (_upper_limit(units * size, mean, variance, alpha) for mean in (rate, 1 - rate))
+    return (sum(limits) - 1) / 2
 
-    def width(n: int) -> float:
-        k = n * rate
-        return beta_upper(k + 1, n - k, alpha) + beta_upper(n - k + 1, k, alpha) - 1
 
-    return smallest(lambda n: width(n) <= 2 * half_width)
+def units_for_half_width(
+    half_width: float,
+    *,
+    rate: float = 0.5,
+    sd: float | None = None,
+    confidence: float = 0.95,
+    method: str = "guaranteed",
+    relative_size: float = 1,
+) -> int:
+    """The inverse of `expected_half_width`. `normal` gives the textbook z²·p(1 − p) / h²."""
+    half_width = arguments.strict_probability(half_width, "half_width")
+
+    def expected(n: int) -> float:
+        return expected_half_width(
+            n, rate=rate, sd=sd, confidence=confidence, method=method, relative_size=relative_size
+        )
+
+    return smallest(lambda n: expected(n) <= half_width)
 
 
 def detectable_difference(
@@ -110,6 +137,15 @@ def units_to_detect(
         )
 
     return smallest(lambda n: detectable(n) <= size)
+
+
+def _upper_limit(units: float, mean: float, variance: float, alpha: float) -> float:
+    """The Gaffke bound on units with this mean and variance that score either one value or 1."""
+    if mean == 1:
+        return 1.0
+    least = max(mean - variance / (1 - mean), 0)
+    ones = units * (mean - least) / (1 - least)
+    return least + (1 - least) * beta_upper(ones + 1, units - ones, alpha)
 
 
 def _units_to_separate(low: float, low_error: float, high: float, high_error: float) -> int:
