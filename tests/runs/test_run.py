@@ -177,7 +177,7 @@ def test_text_is_kept_literally_under_an_ascii_locale(tmp_path):
         (["sums.csv", "--confidence", 95], "write 95%"),
         (["sums.csv", "sums.csv"], 'named "sums"'),
         (["sums.csv", "--out", "app.py"], "Use another --out"),
-        (["twice.csv"], 'twice.csv:3: the id "a" is already'),
+        (["twice.csv"], 'twice.csv:3: the id "a" is already used by twice.csv:2'),
         (["mmmlu"], 'Did you mean "mmlu"'),
         (["missing.csv"], "missing.csv"),
     ],

@@ -57,7 +57,6 @@ def test_another_benchmarks_file(tmp_path, name):
     [
         ("mmlu", "test/astronomy_test.csv", "Io,B", "Io,E", r'csv:1: the answer "E" .* Use A-D'),
         ("hellaswag", "hellaswag_val.jsonl", '"label": 0', '"label": 4', r'jsonl:2: "label" is 4'),
-        ("hellaswag", "hellaswag_val.jsonl", "activitynet~v_1", "wikihow~1", "is also that of"),
         ("arc", "ARC-Easy/ARC-Easy-Test.jsonl", 'Key": "2"', 'Key": "B"', r":1: .* Use 1, 2, 3"),
         ("truthfulqa", "TruthfulQA.csv", "It is rock,", ",", r'csv:2: "Best Answer"'),
         ("truthfulqa", "TruthfulQA.csv", "It is rock,", "Yes,", r"csv:2: .* true and false"),

@@ -163,7 +163,6 @@ def test_choices_are_ranked_or_else_graded_from_text(load):
         ("input,target\n", "no items"),
         ("input,target\na,1\n ,2\n", "t.csv:3: the input is empty"),
         ("input,target\na,1\nb,\n", "t.csv:3: the target .* is empty"),
-        ("id,input\n1,a\n1,b\n", 't.csv:3: the id "1" is already that of t.csv:2'),
         ("input,arm\na,B\n", 't.csv:2: "arm"'),
         ("input;target\na;1,234\n", "could be 1.234 or 1234"),
         (jsonl({"input": {"stem": "x"}}), "neither text nor"),

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when they run, so that help is instant."""
 
+import gc
 import io
 import signal
 import sys
@@ -33,4 +34,6 @@ def main() -> None:
     # A scheduler's request to end gets the same tidy stop as Ctrl-C.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Records are many, short-lived and rarely cyclic, so frequent collection only costs time.
+    gc.set_threshold(20_000)
     evalsure(prog_name="evalsure")

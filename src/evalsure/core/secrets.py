@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
@@ -13,14 +14,19 @@ def is_secret(key: str) -> bool:
     return len(key) >= 20 or (len(key) >= 8 and not key.isalpha() and not key.isdigit())
 
 
-def without_keys(text: str) -> str:
-    for variable in _KEY_VARIABLES:
-        key = os.environ.get(variable, "").strip()
-        if is_secret(key):
-            text = text.replace(key, f"[{variable}]")
-    return text
+def key_remover() -> Callable[[str], str]:
+    """For the keys that are in the environment now."""
+    keys = {variable: os.environ.get(variable, "").strip() for variable in _KEY_VARIABLES}
+    secrets = [(key, f"[{variable}]") for variable, key in keys.items() if is_secret(key)]
+
+    def without_keys(text: str) -> str:
+        for key, name in secrets:
+            text = text.replace(key, name)
+        return text
+
+    return without_keys
 
 
 def without_secrets(message: str) -> str:
     """For our own messages: also drops the login and the query of any URL."""
-    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", without_keys(message)))
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", key_remover()(message)))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.hashing import digest, seed_from
 from evalsure.core.model import Model
-from evalsure.core.secrets import without_keys
 from evalsure.core.trial import Call
 from evalsure.store.writer import RunWriter
 
@@ -57,12 +56,11 @@ class JournalledCaller:
         if stored := self.journal.recall(key):
             self.role.reused += 1
             return Reply.model_validate_json(stored)
+        self.journal.commit()  # so that a kill can cost only the calls in flight
         reply = await self.role.model(request)
-        reply = reply.model_copy(
-            update={"text": without_keys(reply.text), "reasoning": without_keys(reply.reasoning)}
-        )
-        self.journal.remember(key, reply.model_dump_json(exclude_defaults=True))
-        return reply
+        record = reply.model_dump_json(exclude_defaults=True)
+        stored = self.journal.remember(key, record)
+        return reply if stored == record else Reply.model_validate_json(stored)
 
 
 def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:

@@ -71,7 +71,9 @@ class Playing:
             self.finished_one(trial)
             if self.referee and (size := self.referee.add(turn.position, trial)):
                 raise _Decided(size)
-            await asyncio.sleep(0)  # a replayed trial never waits, and would block Ctrl-C
+            # Lets Ctrl-C through, and other finished trials join this commit.
+            await asyncio.sleep(0)
+            self.player.journal.commit()
 
     def _turns(self) -> Iterator[_Turn]:
         for position, (name, key, item) in enumerate(self.player.journal.items(self.evaluation)):

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from dataclasses import dataclass
+from fractions import Fraction
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
@@ -35,6 +36,7 @@ _LINKED_AFTER = re.compile(rf"(?:{_LINK}|[ ]to[ ]{CURRENCY}?)-?\d|[ ]?(?:\\sqrt|
 _DENIED = re.compile(rf"(?:\bnot|n['’]t)[ ](?:\*|{CURRENCY}){{0,3}}\Z", re.IGNORECASE)
 _BOLD = re.compile(rf"\*\*{CURRENCY}?(?=[-\d])([^*\n]{{1,40}})\*\*")
 _TARGET_DRESS = re.compile(rf"\A\+?(?:{CURRENCY}[ ]?)?|(?:[ ]?{CURRENCY})?\.?\Z")
+_WHOLE = re.compile(r"-?[0-9]{1,30}")  # the common case, for speed
 _NEAR = 40  # characters of context that are searched before a number
 
 
@@ -47,12 +49,16 @@ class Reading:
 
 def parse_number(text: str) -> Number | None:
     """The value of text that is one number and nothing else, as a target is."""
+    if _WHOLE.fullmatch(text):
+        return Number(Fraction(int(text)))
     numeral = NUMERAL.fullmatch(_TARGET_DRESS.sub("", plain(text).strip()))
     return value_of(numeral) if numeral else None
 
 
 def read_number(reply: str) -> Reading | None:
     """The number after the last answer marker, or else the last number."""
+    if _WHOLE.fullmatch(reply):
+        return Reading(reply, "as the last number", parse_number(reply))
     text = plain(reply)
     return _marked(text) or _last(text)
 

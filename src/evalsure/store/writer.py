@@ -1,4 +1,4 @@
-"""Writing a run. Every call and trial is committed as it finishes."""
+"""Writing a run. Its writer commits before it waits for anything."""
 
 import errno
 import json
@@ -14,7 +14,7 @@ from pydantic import JsonValue
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Setup
 from evalsure.core.item import Item
-from evalsure.core.secrets import without_keys
+from evalsure.core.secrets import key_remover
 from evalsure.core.trial import Trial
 from evalsure.store.database import FILE_NAME, explained, open_for_writing
 from evalsure.store.plan import Plan
@@ -26,6 +26,7 @@ class RunWriter:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self._db = connection
+        self._without_keys = key_remover()
         self._inheriting: set[int] = set()
 
     def recall(self, key: str) -> str | None:
@@ -33,11 +34,23 @@ class RunWriter:
             row = self._db.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
-    def remember(self, key: str, value: str) -> None:
+    def remember(self, key: str, value: str) -> str:
+        """Gives the value as stored, which is without any API key."""
+        value = self._without_keys(value)
+        self._write("INSERT OR REPLACE INTO journal VALUES (?, ?)", key, value)
+        return value
+
+    def commit(self) -> None:
+        """Writes wait for this, so that calls which finish together share one commit."""
+        if self._db.in_transaction:
+            with explained(self.folder):
+                self._db.commit()
+
+    def _write(self, statement: str, *parameters: object) -> None:
         with explained(self.folder):
-            self._db.execute(
-                "INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, without_keys(value))
-            )
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(statement, parameters)
 
     def begin(self, setup: Setup, recipe: str, plan: Plan, *, reset: bool) -> int:
         """Record what is about to run, in place of any earlier plan for that system and task.
@@ -83,22 +96,21 @@ class RunWriter:
                 yield identity, key, Item.model_validate_json(item)
 
     def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
-        record = without_keys(trial.model_dump_json(exclude={"item"}))
+        record = self._without_keys(trial.model_dump_json(exclude={"item"}))
         key = (evaluation, item_key, trial.repeat)
-        with explained(self.folder):
-            if evaluation in self._inheriting and self._replays_differently(key, record):
-                # The user's code or examples changed unseen: old and new scores must not mix.
-                query = "DELETE FROM trials WHERE evaluation = ? AND inherited"
-                self._db.execute(query, (evaluation,))
-                self._inheriting.remove(evaluation)
-            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, 0)", (*key, record))
+        if evaluation in self._inheriting and self._replays_differently(key, record):
+            # The user's code or examples changed unseen: old and new scores must not mix.
+            self._write("DELETE FROM trials WHERE evaluation = ? AND inherited", evaluation)
+            self._inheriting.remove(evaluation)
+        self._write("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, 0)", *key, record)
 
     def _replays_differently(self, key: tuple[int, str, int], record: str) -> bool:
         query = (
             "SELECT 1 FROM trials WHERE (evaluation, item, repeat) = (?, ?, ?) AND trial != ? "
             "AND json_extract(trial, '$.status') = 'done'"
         )
-        return self._db.execute(query, (*key, record)).fetchone() is not None
+        with explained(self.folder):
+            return self._db.execute(query, (*key, record)).fetchone() is not None
 
     def shorten(self, evaluation: int, setup: Setup) -> None:
         """Cut the plan to `setup.size`. The journal keeps any calls made beyond it."""
@@ -115,7 +127,7 @@ class RunWriter:
 
     def end(self, evaluation: int, observed: dict[str, JsonValue], *, finished: bool) -> None:
         """`observed` adds to what earlier sessions saw: a pure replay sees nothing."""
-        with explained(self.folder):
+        with self._transaction():
             self._db.execute(
                 "UPDATE evaluations SET finished = ?, observed = json_patch(observed, ?) "
                 "WHERE id = ?",
@@ -141,6 +153,7 @@ class RunWriter:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        self.commit()
         with explained(self.folder), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield

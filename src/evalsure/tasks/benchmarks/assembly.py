@@ -47,12 +47,6 @@ def benchmark(
     """The task in its first mode, falling back to each of the others in turn."""
     if not items:
         raise InputError(f"{details['data']}: there are no {name} items in it. Check --data.")
-    seen: dict[str, Item] = {}
-    for item in items:
-        if (first := seen.setdefault(item.id, item)) is not item:
-            raise InputError(
-                f'{item.place}: the id "{item.id}" is also that of {first.place}. Remove one.'
-            )
     common = Task(
         name=name,
         version=version,

@@ -16,22 +16,13 @@ _ZERO_PADDED = re.compile(r"\s*[-+]?0\d")
 
 
 def numbered(items: Items, source: str) -> Items:
-    """Give an item with no id its ordinal, and check that there are items and no id recurs."""
+    """Give an item with no id its ordinal, and check that there are items."""
 
     def filled() -> Iterator[Item]:
         for ordinal, item in enumerate(items(), 1):
             yield item if item.id else item.model_copy(update={"id": str(ordinal)})
 
-    seen: dict[tuple[str, str | None], str] = {}
-    for ordinal, item in enumerate(filled(), 1):
-        place = item.origin or f"{source}, item {ordinal}"
-        if earlier := seen.get((item.id, item.variant)):
-            raise InputError(
-                f'{place}: the id "{item.id:.60}" is already that of {earlier}. Give each item '
-                "its own id, or a variant if they are versions of one item."
-            )
-        seen[item.id, item.variant] = place
-    if not seen:
+    if next(items(), None) is None:
         raise InputError(f"{source}: there are no items. Add some.")
     return filled
 
