@@ -12,6 +12,8 @@ from evalsure.core.version import __version__ as __version__
 if _TYPE_CHECKING:
     from evalsure.analysis.estimates import Estimate as Estimate
     from evalsure.analysis.statement import Statement as Statement
+    from evalsure.api.checking import Check as Check
+    from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
     from evalsure.api.comparing import compare as compare
     from evalsure.api.evidence import Evidence as Evidence
@@ -41,6 +43,7 @@ if _TYPE_CHECKING:
 _EXPORTS = {
     "analysis.estimates": ("Estimate",),
     "analysis.statement": ("Statement",),
+    "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
     "api.evidence": ("Evidence", "evidence"),
     "api.planning": ("Plan", "plan"),

@@ -19,9 +19,9 @@ from evalsure.render.spreadsheet import to_csv
 FORMATS = (".html", ".md", ".json", ".csv")
 
 
-def check_format(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path}: unknown format. End the name with one of {', '.join(FORMATS)}.")
+def check_format(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
+    if path.suffix.lower() not in formats:
+        raise InputError(f"{path}: unknown format. End the name with one of {', '.join(formats)}.")
 
 
 class Result(ABC):

@@ -9,6 +9,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.referee import Referee
+from evalsure.api.claims_file import read_claims
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
 from evalsure.core.errors import InputError, RunStopped
@@ -65,13 +66,13 @@ def run_until_stopped(
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
+    claims = read_claims(settings.claims).sha256 if settings.claims else None
     tasks = _load_tasks(_listed(task), given.pick(TaskOptions))
     system = create_model(
         str(model) if isinstance(model, Path) else model, given.pick(ModelOptions)
     )
 
     referee_for = partial(Referee, confidence=analysis.confidence)
-    claims = None
     stop: RunStopped | KeyboardInterrupt | None = None
     with progress_bars(shown=progress) as bars:
         session = Session(tasks, system, settings, bars, referee_for, command, claims)

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from evalsure.cli.check import check
 from evalsure.cli.plan import plan
 from evalsure.cli.proving import compare, evidence
 from evalsure.cli.reading import export, report, show
@@ -15,7 +16,7 @@ from evalsure.core.version import __version__
 
 
 @click.group(
-    commands=[run, report, show, export, evidence, compare, plan],
+    commands=[run, report, show, export, evidence, compare, plan, check],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "
     "4 run incomplete.",

@@ -1,0 +1,150 @@
+"""Verdicts on the claims in a file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from evalsure.analysis.claims_testing import Recorded, Ruling, judge
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.api.claims_file import ClaimsFile, read_claims
+from evalsure.api.claims_sources import Sources
+from evalsure.api.options import Options
+from evalsure.api.reporting import statement_dict
+from evalsure.api.results import FORMATS, Result, check_format
+from evalsure.core.evaluation import Notice
+from evalsure.core.files import write_whole
+from evalsure.core.record import Record
+from evalsure.render.blocks import Block
+from evalsure.render.claims import check_blocks, claim_text, overruled_text, recorded_text
+from evalsure.render.junit import Outcome, to_junit
+
+CHECK_FORMATS = (*FORMATS, ".xml")
+
+
+class _CheckOptions(Record):
+    require_recorded: bool = False
+
+
+class ClaimVerdict(Record):
+    name: str
+    verdict: Verdict
+    primary: bool
+    decides: bool  # whether it counts towards the overall verdict
+    recorded: Recorded
+    reasons: tuple[str, ...]  # why no figures could support it
+    text: str
+    # One-sided: on the failure rate, or on system − baseline. None if it could not be tested.
+    lower_bound: float | None
+    upper_bound: float | None
+    confidence: float | None  # after Holm's correction
+
+
+def check(path: str | Path, **options: Any) -> "Check":
+    """Judge each claim in a YAML file against the source that it names.
+
+    `options` are the flags of `evalsure check`.
+    """
+    asked = Options("check", options, _CheckOptions).pick(_CheckOptions)
+    file = read_claims(Path(path))
+    sources, required = Sources(file), asked.require_recorded or file.require_recorded
+    cases = [sources.case(claim, require_recorded=required) for claim in file.claims]
+    return Check(file, judge(cases, file.confidence))
+
+
+class Check(Result):
+    """Verdicts on claims, in the file's order. Made by `check`."""
+
+    _title = "Claims"
+
+    def __init__(self, file: ClaimsFile, rulings: Sequence[Ruling]) -> None:
+        self._file = file
+        self._rulings = rulings
+        self._primary_first = sorted(rulings, key=lambda each: not each.case.claim.primary)
+        self.claims_sha256 = file.sha256
+        has_primary = any(claim.primary for claim in file.claims)
+        self.claims = [_verdict_on(each, has_primary=has_primary) for each in rulings]
+
+    @property
+    def verdict(self) -> Verdict:
+        """That of the primary claim, or else on all of them together."""
+        return overall(each for each in self.claims if each.decides) or "undecided"
+
+    @property
+    def statements(self) -> list[Statement]:
+        """One that says "supported" of a claim that is not, is left out."""
+        bounds = (each.bounds for each in self._primary_first if not each.withheld)
+        return [each for each in bounds if isinstance(each, Statement)]
+
+    @property
+    def estimates(self) -> list[Estimate]:
+        """For each claim that could be tested: its measure, or the paired difference in it."""
+        return [grounds.estimate for each in self._primary_first if (grounds := each.case.grounds)]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "claims_sha256": self.claims_sha256,
+            "confidence": self._file.confidence,
+            "claims": [each.model_dump(mode="json") for each in self.claims],
+            "statements": [statement_dict(each) for each in self.statements],
+            "estimates": [each.model_dump(mode="json") for each in self.estimates],
+            "warnings": self._warnings(),
+        }
+
+    def save(self, path: str | Path) -> None:
+        """Write a .html, .md, .json, .csv or JUnit .xml file, by the name's ending."""
+        path = Path(path)
+        check_format(path, CHECK_FORMATS)
+        if path.suffix.lower() != ".xml":
+            return super().save(path)
+        outcomes = [
+            Outcome(c.name, c.verdict, c.decides, f"{c.text} {recorded_text(c.recorded)}")
+            for c in self.claims
+        ]
+        properties = {"claims_sha256": self.claims_sha256}
+        return write_whole(path, [to_junit(self._file.path.name, outcomes, properties)])
+
+    def _warnings(self) -> list[dict[str, Any]]:
+        found: list[tuple[Notice, str | None, str | None]] = []
+        if text := overruled_text(self._rulings):
+            found.append((Notice(code="secondary_refuted", message=text), None, None))
+        for grounds in filter(None, (each.case.grounds for each in self._rulings)):
+            own = grounds.sides[0].setup
+            found += [(each, own.system, own.task) for each in grounds.warnings]
+            for side in grounds.sides:
+                found += [(each, side.setup.system, side.setup.task) for each in side.warnings]
+        return [
+            {**notice.model_dump(), "system": system, "task": task}
+            for notice, system, task in dict.fromkeys(found)
+        ]
+
+    def _blocks(self) -> Iterator[Block]:
+        file = self._file
+        caveats = [f"{w['system']}: {w['message']}" for w in self._warnings() if w["system"]]
+        name = f"{file.path.name} (SHA-256 {file.sha256[:12]})"
+        return check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{**each.model_dump(), "reasons": " ".join(each.reasons)} for each in self.claims]
+
+
+def _verdict_on(ruling: Ruling, *, has_primary: bool) -> ClaimVerdict:
+    case, bounds = ruling.case, ruling.bounds
+    return ClaimVerdict(
+        name=case.claim.name,
+        verdict=ruling.verdict,
+        primary=case.claim.primary,
+        decides=case.claim.primary or not has_primary,
+        recorded=case.recorded,
+        reasons=tuple(case.reasons),
+        text=claim_text(ruling),
+        lower_bound=bounds.lower_bound if bounds else None,
+        upper_bound=bounds.upper_bound if bounds else None,
+        confidence=bounds.confidence if bounds else None,
+    )

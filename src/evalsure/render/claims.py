@@ -1,0 +1,162 @@
+"""Verdicts on claims as blocks: one table that fits a pull request, and then each in full."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from evalsure.analysis.claims import Claim
+from evalsure.analysis.claims_testing import Recorded, Ruling
+from evalsure.analysis.differences import NonInferiority
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict
+from evalsure.core.wording import counted, exact_percent
+from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
+from evalsure.render.comparison import _signed, margin_text
+from evalsure.render.figures import _between, figure
+from evalsure.render.statements import TONES, headline, sentences
+
+_RECORDED: dict[Recorded, tuple[str, str]] = {
+    "before": ("before results", "This file was recorded before the run's first results."),
+    "after": ("after results", "This file was recorded only after the run had results."),
+    "changed": ("changed since", "The run recorded other claims: this file has changed since."),
+    "never": ("never", "The source has no record of this file, so it may postdate the results."),
+}
+
+
+def check_blocks(
+    file: str, verdict: Verdict, rulings: Sequence[Ruling], confidence: float, caveats: list[str]
+) -> Iterator[Block]:
+    yield Heading(f"Claims: {verdict}")
+    columns = ["Claim", "Verdict", "Requires", "Recorded", "Seen", "Bounds"]
+    yield Table(columns, [_row(each) for each in rulings], text_columns=4)
+    yield Paragraph(_summary(verdict, rulings), TONES[verdict])
+    if text := overruled_text(rulings):
+        yield Paragraph(text, "warning")
+    yield Paragraph(f"From {file}. {_method(rulings, confidence)}", "note")
+    yield from (Paragraph(caveat, "warning") for caveat in caveats)
+    for ruling in rulings:
+        yield from _claim_blocks(ruling)
+
+
+def recorded_text(recorded: Recorded) -> str:
+    return _RECORDED[recorded][1]
+
+
+def overruled_text(rulings: Sequence[Ruling]) -> str:
+    """Empty unless a claim is refuted without that deciding anything."""
+    claims = [each.case.claim for each in rulings if each.verdict == "refuted"]
+    names = [f'"{claim.name}"' for claim in claims if not claim.primary]
+    if not (names and any(each.case.claim.primary for each in rulings)):
+        return ""
+    return (
+        f"{counted(len(names), 'secondary claim is', 'secondary claims are')} refuted: "
+        f"{', '.join(names)}. Only the primary claim decides the verdict and the exit code."
+    )
+
+
+def claim_text(ruling: Ruling) -> str:
+    bounds, claim = ruling.bounds, ruling.case.claim
+    if bounds is None:
+        text = "Undecided: the source is not shown to be a run of what is claimed."
+    elif ruling.withheld:
+        text = "Undecided: the figures meet the threshold, but that is not enough."
+    elif isinstance(bounds, NonInferiority):
+        text = margin_text(bounds)
+    elif claim.limit is None:
+        text = headline(bounds)
+    else:
+        sure, goal = f"with {exact_percent(bounds.confidence)} confidence", _limit(ruling)
+        text = {
+            "supported": f"Supported: {sure}, {claim.measure} is {goal}.",
+            "refuted": f"Refuted: {sure}, {claim.measure} is not {goal}.",
+            "undecided": f"Undecided: this test does not show that {claim.measure} is {goal}.",
+        }[ruling.verdict]
+    return " ".join((text, *ruling.case.reasons))
+
+
+def _summary(verdict: Verdict, rulings: Sequence[Ruling]) -> str:
+    if primary := next((each.case.claim for each in rulings if each.case.claim.primary), None):
+        return f'The primary claim, "{primary.name}", is {verdict}.'
+    counts = Counter(each.verdict for each in rulings)
+    listed = ", ".join(f"{number:,} {name}" for name, number in sorted(counts.items()))
+    return f"Of {counted(len(rulings), 'claim')}: {listed}."
+
+
+def _method(rulings: Sequence[Ruling], confidence: float) -> str:
+    level = f"{exact_percent(confidence)} confidence"
+    if len(rulings) == 1:
+        return f"Each bound is one-sided, at {level}."
+    if any(each.case.claim.primary for each in rulings):
+        return (
+            f"Bounds are one-sided. The primary claim is tested at {level} and alone decides; the "
+            "others are secondary, with Holm's correction among them."
+        )
+    return f"Bounds are one-sided, with Holm's correction for {level} across the claims."
+
+
+def _claim_blocks(ruling: Ruling) -> Iterator[Block]:
+    claim, bounds = ruling.case.claim, ruling.bounds
+    yield Heading(_name(claim), 2)
+    yield Paragraph(claim_text(ruling), TONES[ruling.verdict])
+    group = f", group {claim.group}" if claim.group else ""
+    about = f"{claim.measure} of {claim.system} on {claim.task}{group}, in {claim.source}."
+    facts = [("About", about), ("Recorded", recorded_text(ruling.case.recorded))]
+    stated = [*sentences(bounds)] if isinstance(bounds, Statement) and not ruling.withheld else []
+    if ruling.verdict == "undecided":
+        facts += [pair for pair in stated if pair[0] == "Sufficiency"]
+    yield Facts(facts, prose=True)
+    if stated:
+        yield Details("Statement of evidential strength", [Facts(stated, prose=True)])
+
+
+def _name(claim: Claim) -> str:
+    return f"{claim.name} (primary)" if claim.primary else claim.name
+
+
+def _row(ruling: Ruling) -> list[str]:
+    case = ruling.case
+    recorded = _RECORDED[case.recorded][0]
+    return [_name(case.claim), ruling.verdict, _requires(ruling), recorded, *_figures(ruling)]
+
+
+def _requires(ruling: Ruling) -> str:
+    claim, bounds = ruling.case.claim, ruling.bounds
+    if claim.acceptable is not None:
+        return f"failure rate at most {exact_percent(claim.acceptable)}"
+    if claim.margin is None:
+        return f"{claim.measure} {_limit(ruling)}"
+    points = isinstance(bounds, NonInferiority) and bounds.range == (0, 1)
+    margin = f"{100 * claim.margin:g} points" if points else f"{claim.margin:g}"
+    return f"{claim.measure} not worse by {margin}"
+
+
+def _limit(ruling: Ruling) -> str:
+    claim, grounds = ruling.case.claim, ruling.case.grounds
+    assert claim.limit is not None
+    is_rate = grounds and grounds.estimate.range == (0, 1)
+    limit = exact_percent(claim.limit) if is_rate else f"{claim.limit:g}"
+    return f"at least {limit}" if claim.score else f"at most {limit}"
+
+
+def _figures(ruling: Ruling) -> tuple[str, str]:
+    """What was seen and its bounds, in the terms of the claim's threshold."""
+    claim, grounds, b = ruling.case.claim, ruling.case.grounds, ruling.bounds
+    if grounds is None or b is None:
+        return "not tested", ""
+    if isinstance(b, NonInferiority):
+        scale, seen = (b.range[1] - b.range[0], b.range == (0, 1)), grounds.estimate.value
+        low, high = (
+            _signed(b.lower_bound, *scale, math.floor),
+            _signed(b.upper_bound, *scale, math.ceil),
+        )
+        return "no data" if seen is None else _signed(seen, *scale, round), f"{low} to {high}"
+    if claim.limit is None:
+        return figure(b.rate, (0, 1)), _between(b.lower_bound, b.upper_bound, (0, 1))
+    span = grounds.estimate.range
+    best, worst = span[::-1] if b.higher_is_better else span
+
+    def value(rate: float) -> float:
+        return best + rate * (worst - best)
+
+    least, most = sorted((value(b.lower_bound), value(b.upper_bound)))
+    return figure(None if b.rate is None else value(b.rate), span), _between(least, most, span)
