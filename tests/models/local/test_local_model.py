@@ -84,7 +84,7 @@ async def main():
     assert not {{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)
     await model(Generate(prompt="Hi", sampling=Sampling(max_tokens=2)))
     await model.close()
-    assert model.observed()["engine"] == "plain" and model.observed()["adds_bos"]
+    assert model.observed()["engine"] == "prefix" and model.observed()["adds_bos"]
 
 asyncio.run(main())
 """

@@ -71,7 +71,7 @@ def test_a_batch_changes_no_answer(smol):
         (alone,) = ask(smol, request)
         assert batched.logprobs == pytest.approx(alone.logprobs, abs=1e-3)
         assert batched.text == alone.text
-    assert smol.observed()["decoding"] == "padded"
+    assert smol.observed()["engine"] == "prefix"
 
 
 def test_a_chat_reply_ends_with_its_turn(smol):

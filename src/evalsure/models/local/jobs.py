@@ -46,6 +46,20 @@ Job = ScoreJob | GenerateJob
 Finished = list[tuple[Job, Scored | Generated | CallFailed]]
 
 
+@dataclass
+class Counts:
+    tokens_computed: int = 0  # positions put through the layers, padding included
+    tokens_requested: int = 0  # the same for answered jobs, had each sequence run alone
+    positions_read: int = 0  # projections onto the vocabulary
+
+    def add_request(self, job: Job, result: Scored | Generated | CallFailed) -> None:
+        # A sequence's last token is predicted, not fed.
+        if isinstance(job, GenerateJob) and isinstance(result, Generated):
+            self.tokens_requested += len(job.prompt) + len(result.tokens) - 1
+        elif isinstance(job, ScoreJob) and isinstance(result, Scored):
+            self.tokens_requested += sum(len(job.context + end) - 1 for end in job.continuations)
+
+
 class Engine(Protocol):
     """Synchronous, and used by one thread. Jobs come and go between any two steps."""
 
@@ -54,11 +68,29 @@ class Engine(Protocol):
     def cancel(self, job: Job) -> None:
         """Forget a job that has not finished."""
 
+    def refresh(self) -> None:
+        """Forget what was computed from the weights, as after adding or removing a hook."""
+
     def step(self) -> Finished:
         """Run about one forward pass, and give the jobs that it finished."""
 
     def observed(self) -> dict[str, JsonValue]:
         """Which engine this is, and what it has found out about the model."""
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    if second[: len(first)] == first:
+        return len(first)
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), len(second))
+
+
+def out_of_memory(tokens: int) -> CallFailed:
+    return CallFailed(
+        "out_of_memory",
+        f"A prompt of {tokens} tokens does not fit in memory even alone. Use --dtype bfloat16, "
+        "fewer shots or a device with more memory.",
+    )
 
 
 def not_a_number() -> CallFailed:

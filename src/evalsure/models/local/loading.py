@@ -13,10 +13,14 @@ import transformers
 from evalsure.core.errors import EvalsureError, InputError, RunStopped
 from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.checkpoint import not_causal
+from evalsure.models.local.jobs import Engine
 from evalsure.models.local.network import Network, is_out_of_memory
+from evalsure.models.local.plain import PlainEngine
+from evalsure.models.local.prefix import PrefixEngine
 from evalsure.models.local.setup import Setup
 from evalsure.models.local.tokens import Tokenizer
 from evalsure.models.local.translator import Translator
+from evalsure.models.local.tree_network import TreeNetwork
 
 _WINDOW_KEYS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len")
 _NO_LIMIT = 10**9  # a tokenizer with no limit states a huge one
@@ -49,6 +53,11 @@ def load(setup: Setup) -> tuple[Translator, Network]:
         vocabulary=network.vocabulary,
     )
     return translator, network
+
+
+def engine_for(network: Network) -> Engine:
+    tree = TreeNetwork(network)
+    return PrefixEngine(tree) if tree.holds() else PlainEngine(network)
 
 
 def load_tokenizer(setup: Setup) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import TypeVar, cast
 
 from pydantic import JsonValue
@@ -16,7 +17,7 @@ from evalsure.models.local.translator import Translator
 from evalsure.models.local.worker import Worker
 from evalsure.models.threads import Threads
 
-# Enough waiting requests to sort into batches with little padding.
+# Enough waiting requests to fill a pass, and to find the prefixes that they share.
 _CONCURRENCY = 256
 
 T = TypeVar("T")
@@ -72,12 +73,16 @@ class LocalModel:
         self._observed, self._engine_observed = self.observed(), dict
 
     def _load(self, setup: Setup) -> tuple[Translator, Engine]:
-        from evalsure.models.local.loading import load
-        from evalsure.models.local.plain import PlainEngine
+        started = perf_counter()
+        from evalsure.models.local.loading import engine_for, load
 
         translator, network = load(setup)
-        engine = PlainEngine(network)
-        self._observed = {"adds_bos": bool(translator.tokenizer.bos), "window": translator.window}
+        engine = engine_for(network)
+        self._observed = {
+            "adds_bos": bool(translator.tokenizer.bos),
+            "window": translator.window,
+            "load_seconds": perf_counter() - started,
+        }
         self._engine_observed = engine.observed
         return translator, engine
 

@@ -36,6 +36,14 @@ def _rounding(logits: Tensor, dtype: torch.dtype) -> float:
     return 1e-3 + 1e-5 * size if dtype == torch.float32 else 0.5 + 2 * torch.finfo(dtype).eps * size
 
 
+def _token_bytes(config: Any, dtype: torch.dtype) -> int:
+    """An estimate of what a cache takes for each token."""
+    heads = getattr(config, "num_attention_heads", None) or 1
+    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
+    width = size * (getattr(config, "num_key_value_heads", None) or heads)
+    return int(2 * getattr(config, "num_hidden_layers", 32) * width * dtype.itemsize)
+
+
 class Network:
     def __init__(self, module: Any, window: int | None) -> None:
         self.module = module
@@ -46,26 +54,31 @@ class Network:
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepts), None)
 
         config = module.config.get_text_config()
+        self.tokens_fed = self.positions_read = 0
+        self.token_bytes = _token_bytes(config, module.dtype)
         # The sample holds the padding token, which some architectures treat apart even in text.
         sample = (11, 48, 85, getattr(config, "pad_token_id", None) or 0, 159, 196, 233, 270, 307)
-        self._sample = tuple(token % self.vocabulary for token in sample)
+        self.sample = tuple(token % self.vocabulary for token in sample)
         with torch.inference_mode():
-            ids = torch.tensor([self._sample], device=self.device)
+            ids = torch.tensor([self.sample], device=self.device)
             logits = module(input_ids=ids, use_cache=False).logits[0].float()
         self._expected = logits.log_softmax(-1)  # [9, vocabulary]
         self._tolerance = _rounding(logits, module.dtype)
         self._narrows = True  # for the trial, which then decides
-        self._narrows = self._agrees(lambda: self.read([self._sample], [[2, 8]]), [2, 8])
+        self._narrows = self.agrees(lambda: self.read([self.sample], [[2, 8]]), [2, 8])
+
+    @cached_property
+    def pads(self) -> bool:
         # LongRoPE rescales every row once the batch's longest passes a threshold.
-        rope = str(getattr(config, "rope_parameters", ""))
-        self.pads = "longrope" not in rope and self._agrees(
-            lambda: self.read([self._sample[:3], self._sample], [[2], [8]]), [2, 8]
+        rope = str(getattr(self.module.config.get_text_config(), "rope_parameters", ""))
+        return "longrope" not in rope and self.agrees(
+            lambda: self.read([self.sample[:3], self.sample], [[2], [8]]), [2, 8]
         )
 
     def is_causal(self) -> bool:
         """Whether predictions ignore the tokens after them."""
-        other = (*self._sample[:2], *[self._sample[0]] * 7)
-        return self._agrees(lambda: self.read([other], [range(9)])[:2], [0, 1])
+        other = (*self.sample[:2], *[self.sample[0]] * 7)
+        return self.agrees(lambda: self.read([other], [range(9)])[:2], [0, 1])
 
     @cached_property
     def decoding(self) -> Decoding:
@@ -76,9 +89,9 @@ class Network:
             and not getattr(self.module, "_is_stateful", False)
             and ("position_ids" in self._accepts or self.module.dtype == torch.float32)
         )
-        if may_pad and self._agrees(lambda: self._try_decoding("padded", 2), [5, 1, 6, 2, 3]):
+        if may_pad and self.agrees(lambda: self._try_decoding("padded", 2), [5, 1, 6, 2, 3]):
             return "padded"
-        if self._agrees(lambda: self._try_decoding("unpadded", 6), [5, 5, 6, 6, 7]):
+        if self.agrees(lambda: self._try_decoding("unpadded", 6), [5, 5, 6, 6, 7]):
             return "unpadded"
         return "uncached"
 
@@ -119,9 +132,12 @@ class Network:
                 hooks.callback(hook.remove)
             output = self.module(input_ids=ids, **inputs)
         logits = output.logits[0] if self._narrows else output.logits[rows, columns]
+        self.tokens_fed += ids.numel()
+        self.positions_read += len(rows) if self._narrows else ids.numel()
         return logits.float().log_softmax(-1), getattr(output, self._cache_name or "", None)
 
-    def _agrees(self, attempt: Callable[[], Tensor], positions: list[int]) -> bool:
+    def agrees(self, attempt: Callable[[], Tensor], positions: list[int]) -> bool:
+        """Whether it gives the bare pass's log-probabilities at these positions of `sample`."""
         try:
             found, expected = attempt(), self._expected[positions]
         except Exception as error:  # an architecture may refuse a shortcut in any way
@@ -134,7 +150,7 @@ class Network:
 
     def _try_decoding(self, decoding: Decoding, length: int) -> Tensor:
         """Start two rows, advance both, drop the first, and advance the other."""
-        sample = self._sample
+        sample = self.sample
         batch = DecodingBatch(self, [sample[:6], sample[:length]], decoding)
         list(batch.prefill(tokens_a_pass=6))
         seen = [batch.logprobs]

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.jobs import (
+    Counts,
     Finished,
     Generated,
     GenerateJob,
@@ -19,13 +20,15 @@ from evalsure.models.local.jobs import (
     ScoreJob,
     Tokens,
     not_a_number,
+    out_of_memory,
 )
+from evalsure.models.local.memory import cache_bytes
 from evalsure.models.local.network import DecodingBatch, Network, is_out_of_memory
 from evalsure.models.local.sampling import draw
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
 _CPU_BUDGET, _GPU_BUDGET = 1024, 8192
-# A decoding batch may cache this many budgets of tokens.
+# A decoding batch may cache this many budgets of tokens, if memory allows.
 _CACHED_BUDGETS = 16
 
 
@@ -64,7 +67,9 @@ class PlainEngine:
         self._budget = budget or (_CPU_BUDGET if network.device.type == "cpu" else _GPU_BUDGET)
         self._live: dict[Job, None] = {}  # an ordered set
         self._round: Iterator[Finished] = iter(())
-        self._findings: dict[str, JsonValue] = {"engine": "plain"}
+        self._findings: dict[str, JsonValue] = {"engine": "plain", "packed_weights": False}
+        self._counts = Counts()
+        self._cache_tokens = cache_bytes(network.device) // network.token_bytes
 
     def add(self, job: Job) -> None:
         self._live[job] = None
@@ -72,17 +77,24 @@ class PlainEngine:
     def cancel(self, job: Job) -> None:
         del self._live[job]
 
+    def refresh(self) -> None:
+        """Nothing is kept from one batch to the next."""
+
     def step(self) -> Finished:
+        fed, read = self._network.tokens_fed, self._network.positions_read
         finished = next(self._round, None)
+        self._counts.tokens_computed += self._network.tokens_fed - fed
+        self._counts.positions_read += self._network.positions_read - read
         if finished is None:
             self._round = self._work(list(self._live))
             return []
-        for job, _ in finished:
+        for job, result in finished:
             del self._live[job]
+            self._counts.add_request(job, result)
         return finished
 
     def observed(self) -> dict[str, JsonValue]:
-        return self._findings | {"token_budget": self._budget}
+        return self._findings | {"token_budget": self._budget} | asdict(self._counts)
 
     def _work(self, jobs: Sequence[Job]) -> Iterator[Finished]:
         # A job's rows stay together, so that its result comes as early as it can.
@@ -123,7 +135,7 @@ class PlainEngine:
                 queue.extendleft(reversed(batch))
                 yield []
             else:
-                yield [(batch[0].job, _out_of_memory(len(batch[0].tokens)))]
+                yield [(batch[0].job, out_of_memory(len(batch[0].tokens)))]
 
     def _fits_scoring(self, rows: list[_ScoreRow]) -> bool:
         lengths = [len(row.tokens) for row in rows]
@@ -134,7 +146,7 @@ class PlainEngine:
     def _fits_decoding(self, rows: list[_GenerateRow]) -> bool:
         width = len(rows[0].tokens)
         final = width + max(row.job.max_tokens for row in rows)
-        if len(rows) * final > _CACHED_BUDGETS * self._budget:
+        if len(rows) * final > min(self._cache_tokens, _CACHED_BUDGETS * self._budget):
             return False
         if self._network.decoding != "padded":
             return len(rows[-1].tokens) == width and len(rows) * width <= self._budget
@@ -211,11 +223,3 @@ def _scored(job: ScoreJob, tally: _Tally) -> Scored | CallFailed:
     if any(map(math.isnan, logprobs)):
         return not_a_number()
     return Scored(logprobs=logprobs, greedy=greedy, seconds=perf_counter() - tally.started)
-
-
-def _out_of_memory(tokens: int) -> CallFailed:
-    return CallFailed(
-        "out_of_memory",
-        f"A prompt of {tokens} tokens does not fit in memory even alone. Use --dtype bfloat16, "
-        "fewer shots or a device with more memory.",
-    )

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from evalsure.core.errors import CallFailed
-from evalsure.models.local.jobs import Tokens
+from evalsure.models.local.jobs import Tokens, shared_length
 
 # A continuation is tokenised with the end of its context: from the last word that starts this
 # far from the end, looked for within four times the distance.
@@ -50,7 +50,7 @@ class Tokenizer:
         own = self._encode_prompt(stem)
         wholes = self._joined(stem, own, [context[len(stem) :] + text for text in continuations])
         own, wholes = self._with_bos(own), [self._with_bos(whole) for whole in wholes]
-        cut = min(_shared_length(own, whole) for whole in wholes)
+        cut = min(shared_length(own, whole) for whole in wholes)
         before, endings = own[:cut], tuple(whole[cut:] for whole in wholes)
         if not before:
             before = self._start()
@@ -106,16 +106,9 @@ class Tokenizer:
             # The first token may differ for starting a text. The rest must be the stem's own,
             # and no ending may reach back to their start.
             kept = len(own) - len(alone) + 1
-            if own[kept:] == alone[1:] and all(_shared_length(alone, j) > 2 for j in joined):
+            if own[kept:] == alone[1:] and all(shared_length(alone, j) > 2 for j in joined):
                 return [own[:kept] + tokens[1:] for tokens in joined]
         return [self.plain(stem + ending) for ending in endings]
-
-
-def _shared_length(first: Tokens, second: Tokens) -> int:
-    if second[: len(first)] == first:
-        return len(first)
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), len(second))
 
 
 def _nothing_to_score() -> CallFailed:

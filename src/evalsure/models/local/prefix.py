@@ -1,0 +1,221 @@
+"""The prefix engine: computes each distinct prefix once, and decodes all live replies together."""
+
+from collections import deque
+from dataclasses import asdict, dataclass, field
+from time import perf_counter
+
+import numpy as np
+from pydantic import JsonValue
+from torch import Tensor
+
+from evalsure.models.local.attention import Slots
+from evalsure.models.local.jobs import (
+    Counts,
+    Finished,
+    Job,
+    ScoreJob,
+    Tokens,
+    out_of_memory,
+    shared_length,
+)
+from evalsure.models.local.memory import cache_bytes
+from evalsure.models.local.network import is_out_of_memory
+from evalsure.models.local.progress import Branch, Generating, Place, Prediction, Progress, Scoring
+from evalsure.models.local.tree import Node, Tree
+from evalsure.models.local.tree_network import Row, TreeNetwork
+
+# Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
+_CPU_BUDGET, _GPU_BUDGET = 512, 4096
+_LOGITS = 2**25  # in one pass
+_MOST_SLOTS = 2**20
+
+
+@dataclass(eq=False)
+class _Active:
+    """A job with its nodes in the tree."""
+
+    progress: Progress
+    held: list[Node] = field(default_factory=list)  # parents first
+    ahead: deque[tuple[Node, Slots]] = field(default_factory=deque)  # with their paths
+
+
+class PrefixEngine:
+    """Admits jobs in rounds, each sorted by prompt, and serves the oldest first: none starves.
+
+    A job is admitted once there are slots for all that it may need, so none waits for memory later.
+    """
+
+    def __init__(
+        self, network: TreeNetwork, budget: int | None = None, slots: int | None = None
+    ) -> None:
+        self._network = network
+        device = network.network.device
+        self._budget = budget or (_CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET)
+        self._slots = slots or max(1, min(_MOST_SLOTS, cache_bytes(device) // network.slot_bytes))
+        self._limits = self._budget, self._slots
+        self._most_reads = max(1, _LOGITS // network.network.vocabulary)
+        self._arrived: dict[Job, Progress] = {}
+        self._round: dict[Job, Progress] = {}
+        self._active: dict[Job, _Active] = {}
+        self._readers: dict[Node, dict[Job, list[Place]]] = {}
+        self._counts = Counts()
+        self._restart(self._slots)
+
+    def add(self, job: Job) -> None:
+        self._arrived[job] = Scoring(job) if isinstance(job, ScoreJob) else Generating(job)
+
+    def cancel(self, job: Job) -> None:
+        self._arrived.pop(job, None)
+        self._round.pop(job, None)
+        if active := self._active.pop(job, None):
+            for node, _ in active.ahead:
+                if (readers := self._readers.get(node)) is not None:
+                    readers.pop(job, None)
+                    if not readers:
+                        del self._readers[node]
+            self._tree.release(active.held)
+
+    def refresh(self) -> None:
+        """Forget all that was computed from the weights, as after adding or removing a hook."""
+        self._restart(self._slots)
+        self._network.copy_weights()
+
+    def step(self) -> Finished:
+        if self._network.is_stale():
+            self.refresh()
+        self._admit()
+        rows = self._next_rows()
+        if not rows:
+            return []
+        try:
+            logits = self._network.run(list(rows.values()))
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        else:
+            return self._deliver(rows, logits)
+        # Out here, the traceback no longer holds the failed pass's tensors.
+        return self._shrink()
+
+    def observed(self) -> dict[str, JsonValue]:
+        layouts = self._network.layouts
+        return {
+            "engine": "prefix",
+            "packed_weights": "packed" in (layouts.few_rows, layouts.many_rows),
+            "weight_layouts": asdict(layouts),
+            "token_budget": self._budget,
+            "cache_tokens": self._slots,
+            **asdict(self._counts),
+        }
+
+    def _restart(self, slots: int) -> None:
+        """Empty the tree. Jobs go back to the head of the queue, with their replies so far."""
+        self._round = {job: active.progress for job, active in self._active.items()} | self._round
+        self._active, self._readers = {}, {}
+        self._tree = Tree(slots)
+        self._network.clear(slots)
+
+    def _shrink(self) -> Finished:
+        finished: Finished = []
+        if self._budget > 1:
+            self._budget, self._slots = self._budget // 2, max(1, self._slots // 2)
+        elif len(self._active) > 1 or self._slots > 1:
+            self._slots = 1
+        else:
+            ((job, active),) = self._active.items()
+            self.cancel(job)
+            finished.append((job, out_of_memory(len(active.progress.prompt))))
+            self._budget, self._slots = self._limits  # it was the job's fault
+        self._restart(self._slots)
+        return finished
+
+    def _admit(self) -> None:
+        """Take enough jobs to fill a pass, and all those with the same prompt as the last."""
+        due = {node for active in self._active.values() for node, _ in active.ahead}
+        promised = sum(active.progress.growth for active in self._active.values())
+        previous: Tokens = ()
+        while self._round or self._arrived:
+            if not self._round:
+                self._round = dict(sorted(self._arrived.items(), key=lambda item: item[1].prompt))
+                self._arrived = {}
+            job, progress = next(iter(self._round.items()))
+            if len(due) >= self._budget and progress.prompt != previous:
+                return
+            branches = progress.begin()
+            need = self._tree.cost(branch.tokens for branch in branches) + progress.growth
+            room = min(self._slots, self._tree.capacity) - self._tree.held - promised
+            if self._active and need > room:
+                return
+            if need > self._tree.capacity:  # alone, a job may exceed the budget
+                self._restart(need)
+            del self._round[job]
+            active = self._active[job] = self._plant(progress, branches)
+            due.update(node for node, _ in active.ahead)
+            promised, previous = promised + progress.growth, progress.prompt
+
+    def _plant(self, progress: Progress, branches: list[Branch]) -> _Active:
+        active = _Active(progress)
+        nodes: list[Node] = []  # of the last branch
+        tokens: Tokens = ()
+        for number, branch in sorted(enumerate(branches), key=lambda pair: pair[1].tokens):
+            kept, tokens = shared_length(tokens, branch.tokens), branch.tokens
+            del nodes[kept:]
+            for token in tokens[kept:]:
+                nodes.append(self._tree.hold(nodes[-1] if nodes else self._tree.root, token))
+            path = np.array([node.slot for node in nodes])
+            active.held += nodes[kept:]
+            active.ahead += [
+                (nodes[at], path[: at + 1])
+                for at in range(kept, len(nodes))
+                if not nodes[at].computed or at >= branch.first_read
+            ]
+            for at in range(branch.first_read, len(nodes)):
+                self._read_by(nodes[at], progress.job).append((number, at))
+        return active
+
+    def _read_by(self, node: Node, job: Job) -> list[Place]:
+        return self._readers.setdefault(node, {}).setdefault(job, [])
+
+    def _next_rows(self) -> dict[Node, Row]:
+        """Logits are not kept, so a computed node runs again if a later job has to read it."""
+        rows: dict[Node, Row] = {}
+        reads, now = 0, perf_counter()
+        for active in self._active.values():
+            active.progress.started = min(active.progress.started, now)
+            for node, path in active.ahead:
+                is_read = node in self._readers
+                if node in rows or (node.computed and not is_read):
+                    continue
+                if len(rows) == self._budget or reads == self._most_reads:
+                    return rows
+                rows[node] = Row(node.token, path, is_read)
+                reads += is_read
+        return rows
+
+    def _deliver(self, rows: dict[Node, Row], logits: Tensor) -> Finished:
+        highest, best = (column.tolist() for column in logits.max(-1))
+        read = [node for node, row in rows.items() if row.is_read]
+        self._counts.tokens_computed += len(rows)
+        self._counts.positions_read += len(read)
+        for node in rows:
+            node.computed = True
+        finished: Finished = []
+        growing = []
+        for node, prediction in zip(read, map(Prediction, logits, best, highest), strict=True):
+            for job, places in self._readers.pop(node, {}).items():
+                progress = self._active[job].progress
+                if (result := progress.take(places, prediction)) is not None:
+                    self.cancel(job)
+                    self._counts.add_request(job, result)
+                    finished.append((job, result))
+                elif isinstance(progress, Generating):
+                    growing.append((job, node, progress.reply[-1]))
+        for job, node, token in growing:
+            child = self._tree.hold(node, token)
+            self._active[job].held.append(child)
+            self._active[job].ahead = deque([(child, np.append(rows[node].path, child.slot))])
+            self._read_by(child, job).append((0, len(rows[node].path)))
+        for active in self._active.values():
+            while active.ahead[0][0].computed and active.ahead[0][0] not in self._readers:
+                active.ahead.popleft()
+        return finished

@@ -1,0 +1,136 @@
+"""Faster matrix products for a CPU's linear layers, from copies of the weights laid out anew.
+
+Which layout wins depends on the processor and on the number of rows, so they are timed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from time import thread_time
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+from transformers.pytorch_utils import Conv1D
+
+from evalsure.models.local.memory import available_bytes
+
+Product = Callable[[Tensor], Tensor]
+Layout = Callable[[Tensor, Tensor | None], Product]  # of a weight [out, in] and a bias
+
+_FEW_ROWS = 40
+_TRIAL_ROWS = (8, 192)
+_TRIAL_WEIGHTS = 6_000_000  # a smaller model is not worth timing
+_WORTHWHILE = 0.97  # of the time taken without a copy
+
+
+def _stored(weight: Tensor, bias: Tensor | None) -> Product:
+    return partial(linear, weight=weight.float(), bias=bias)
+
+
+def _transposed(weight: Tensor, bias: Tensor | None) -> Product:
+    return partial(linear, weight=weight.T.contiguous().float().T, bias=bias)
+
+
+def _packed(weight: Tensor, bias: Tensor | None) -> Product:
+    """For oneDNN, through calls that are private to torch."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.float().contiguous(), 256)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda rows: multiply(rows, packed, bias, "none", [], "")
+
+
+LAYOUTS: dict[str, Layout] = {"stored": _stored, "transposed": _transposed, "packed": _packed}
+
+
+@dataclass(frozen=True)
+class Layouts:
+    few_rows: str = "stored"
+    many_rows: str = "stored"
+    widened: bool = False  # whether half-precision weights are multiplied in float32
+
+
+def linear_layers(module: Any) -> list[Any]:
+    """Those that do nothing else: not subclasses, quantised layers or wrapped ones."""
+    return [
+        layer
+        for layer in module.modules()
+        if type(layer) in (torch.nn.Linear, Conv1D)
+        and type(layer.weight) is torch.nn.Parameter
+        and "forward" not in vars(layer)
+    ]
+
+
+def choose_layouts(layers: Sequence[Any]) -> Layouts:
+    if not layers or not layers[0].weight.is_cpu:
+        return Layouts()
+    weights = [_weight(layer) for layer in layers]
+    sizes = [weight.numel() for weight in weights]
+    copies = available_bytes(weights[0].device) // 2 // (4 * sum(sizes))
+    is_half = weights[0].dtype != torch.float32
+    if not copies or (is_half and _is_native(weights[0].dtype)):
+        return Layouts()
+    if sum(sizes) < _TRIAL_WEIGHTS:
+        return Layouts(widened=is_half)
+    sample: list[Tensor] = []
+    for weight in weights:
+        if (room := _TRIAL_WEIGHTS - sum(map(torch.numel, sample))) > 0:
+            sample.append(weight[: max(256, room // weight.shape[1])].float())
+    few, many = _fastest(sample)
+    return Layouts(few if copies > 1 else many, many, is_half)
+
+
+def product(layer: Any, layouts: Layouts) -> Product:
+    """What stands in for the layer's `forward`, until its weights change."""
+    if layouts == Layouts():
+        return partial(type(layer).forward, layer)
+    weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach().float()
+    made = {name: LAYOUTS[name](weight, bias) for name in {layouts.few_rows, layouts.many_rows}}
+    few, many = made[layouts.few_rows], made[layouts.many_rows]
+    limit = _FEW_ROWS * weight.shape[1]
+
+    def multiply(rows: Tensor) -> Tensor:
+        chosen = few if rows.numel() <= limit else many
+        return chosen(rows) if rows.dtype == torch.float32 else chosen(rows.float()).to(rows.dtype)
+
+    return multiply
+
+
+def _weight(layer: Any) -> Tensor:
+    weight: Tensor = layer.weight.detach()
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def _is_native(dtype: torch.dtype) -> bool:
+    check = "_is_avx512_bf16_supported" if dtype == torch.bfloat16 else "_is_amx_fp16_supported"
+    return bool(getattr(torch.cpu, check, bool)())
+
+
+def _fastest(weights: list[Tensor]) -> list[str]:
+    """The best layout for each number of rows. Turns alternate, so that noise hits all alike."""
+    usable = {name: made for name in LAYOUTS if (made := _checked(LAYOUTS[name], weights))}
+    best = []
+    for count in _TRIAL_ROWS:
+        inputs = [torch.ones(1, count, weight.shape[1]) for weight in weights]
+        seconds = dict.fromkeys(usable, float("inf"))
+        for name in 3 * list(usable):
+            started = thread_time()
+            for multiply, rows in zip(usable[name], inputs, strict=True):
+                multiply(rows)
+            handicap = _WORTHWHILE if name == "stored" else 1
+            seconds[name] = min(seconds[name], handicap * (thread_time() - started))
+        best.append(min(seconds, key=seconds.__getitem__, default="stored"))
+    return best
+
+
+def _checked(layout: Layout, weights: list[Tensor]) -> list[Product]:
+    """The products, or none if this build of torch lacks the layout or gets it wrong."""
+    weight, bias = weights[0], weights[0][:, 0].clone()
+    rows = torch.randn(1, 5, weight.shape[1], generator=torch.Generator().manual_seed(0))
+    expected = linear(rows, weight, bias)
+    try:
+        error = (layout(weight, bias)(rows) - expected).abs().max()
+        is_right = error <= 1e-5 * expected.abs().max()
+        return [layout(weight, None) for weight in weights] if is_right else []
+    except (AttributeError, RuntimeError, TypeError):
+        return []

@@ -1,0 +1,105 @@
+"""How far a job has got: the sequences that it needs computed, and what it makes of the logits."""
+
+import math
+from dataclasses import dataclass
+from time import perf_counter
+
+from torch import Tensor
+
+from evalsure.core.errors import CallFailed
+from evalsure.models.local.jobs import (
+    Generated,
+    GenerateJob,
+    Scored,
+    ScoreJob,
+    Tokens,
+    not_a_number,
+)
+from evalsure.models.local.sampling import draw
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Of the token after one position."""
+
+    logits: Tensor  # [vocabulary]
+    best: int
+    highest: float
+
+    def logprobs(self, tokens: list[int]) -> list[float]:
+        found: list[float] = self.logits.float().log_softmax(-1)[tokens].tolist()
+        return found
+
+
+@dataclass(frozen=True)
+class Branch:
+    tokens: Tokens
+    first_read: int  # the job needs the prediction at this position and at each after it
+
+
+Place = tuple[int, int]  # a branch's number, and a position in it
+
+
+class Scoring:
+    growth = 0
+
+    def __init__(self, job: ScoreJob) -> None:
+        self.job = job
+        self.prompt = job.context
+        self.started = math.inf
+
+    def begin(self) -> list[Branch]:
+        """The sequences to compute. It is asked again if the tree has been emptied."""
+        continuations = self.job.continuations
+        self._logprobs = [0.0] * len(continuations)
+        self._greedy = [True] * len(continuations)
+        self._unread = sum(map(len, continuations))
+        return [Branch(self.prompt + end[:-1], len(self.prompt) - 1) for end in continuations]
+
+    def take(self, places: list[Place], prediction: Prediction) -> Scored | CallFailed | None:
+        first = len(self.prompt) - 1
+        tokens = [self.job.continuations[number][at - first] for number, at in places]
+        logprobs = prediction.logprobs(tokens)
+        for (number, _), token, logprob in zip(places, tokens, logprobs, strict=True):
+            if math.isnan(logprob):
+                return not_a_number()
+            self._logprobs[number] += logprob
+            self._greedy[number] &= token == prediction.best
+        self._unread -= len(places)
+        if self._unread:
+            return None
+        seconds = perf_counter() - self.started
+        return Scored(logprobs=tuple(self._logprobs), greedy=tuple(self._greedy), seconds=seconds)
+
+
+class Generating:
+    def __init__(self, job: GenerateJob) -> None:
+        self.job = job
+        self.prompt = job.prompt
+        self.started = math.inf
+        self.reply: Tokens = ()
+
+    @property
+    def growth(self) -> int:
+        """How many more tokens it may feed. The last one is predicted, not fed."""
+        return self.job.max_tokens - len(self.reply) - 1
+
+    def begin(self) -> list[Branch]:
+        tokens = self.prompt + self.reply
+        return [Branch(tokens, len(tokens) - 1)]
+
+    def take(self, places: list[Place], prediction: Prediction) -> Generated | CallFailed | None:
+        if not math.isfinite(prediction.highest):
+            return not_a_number()
+        token = prediction.best
+        if self.job.temperature:
+            token = draw(prediction.logits.float().cpu().numpy(), self.job, len(self.reply))
+        self.reply += (token,)
+        complete = self.job.is_complete(self.reply)
+        if not complete and len(self.reply) < self.job.max_tokens:
+            return None
+        seconds = perf_counter() - self.started
+        return Generated(tokens=self.reply, complete=complete, seconds=seconds)
+
+
+Progress = Scoring | Generating
