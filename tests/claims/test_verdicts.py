@@ -123,3 +123,10 @@ def test_controls_and_detectors(table, check):
     [blocked] = check(**shared, control="inert.csv").claims
     assert (blocked.verdict, "control" in blocked.reasons[0]) == ("undecided", True)
     assert check(**shared, sensitivity="25/50").verdict == "undecided"
+
+
+def test_one_prompt_under_two_ids_is_one_item(tmp_path, check):
+    rows = "".join(f"{n},prompt {n // 2},1\n" for n in range(40))
+    (tmp_path / "r.csv").write_text(f"id,input,correct\n{rows}")
+    shared = {"source": "r.csv", "system": "r", "task": "r", "score": "correct", "acceptable": 0.5}
+    assert verdicts(check({"items": 20}, {"items": 40}, **shared)) == ["supported", "undecided"]

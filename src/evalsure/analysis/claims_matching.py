@@ -18,13 +18,14 @@ def mismatches(claim: Claim, reading: Reading, scorer: Any) -> Iterator[str]:
     """One sentence for each difference. `scorer` is what the source records of the measure's."""
     task = reading.setup.fingerprint.get("task", {})
     stated = claim.model_dump(include={"items", "items_hash", "scorer"}, exclude_none=True)
-    ids = reading.sheet.keys["id"][reading.sheet.rows()]
-    repeats = np.unique(ids, return_counts=True)[1]
-    yield from _differences(stated, {"items": len(repeats), **task, "scorer": scorer})
-    if claim.group and claim.group not in (groups := [*dict(reading.sheet.all_groups())]):
+    sheet, rows = reading.sheet, reading.sheet.rows()
+    distinct = len(np.unique(sheet.item[rows]))
+    yield from _differences(stated, {"items": distinct, **task, "scorer": scorer})
+    if claim.group and claim.group not in (groups := [*dict(sheet.all_groups())]):
         yield not_held("group", claim.group, groups)
 
     unsent = _unsent(reading)
+    repeats = np.unique(sheet.keys["id"][rows], return_counts=True)[1]
     yield from (unsent[name] for name in claim.settings if name in unsent)
     sent = {name: value for name, value in claim.settings.items() if name not in unsent}
     yield from _differences(sent, _settings(reading, np.unique(repeats).tolist()))
