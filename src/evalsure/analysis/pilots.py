@@ -24,7 +24,7 @@ Purchase = Literal["clusters", "items", "samples"]
 _BUDGETS = (2, 4, 10)  # as multiples of the pilot's trials
 # Trial for trial, new units never do worse. But they have to be written or found, so the cheaper
 # purchase is advised if it brings this share of their gain.
-_NEARLY_AS_GOOD = 0.75
+_MOST_OF_THE_GAIN = 2 / 3
 _FEW_UNITS = 30
 _FEW_EVENTS = 10
 
@@ -66,7 +66,7 @@ class Pilot:
     def share(self, score: float) -> float:
         """On a scale from 0 to 1."""
         measure = self.reading.setup.measures[0]
-        return min(max((score - measure.low) / (measure.high - measure.low), 0), 1)
+        return round((score - measure.low) / (measure.high - measure.low), 12)  # means drift
 
 
 class Option(Record):
@@ -152,7 +152,7 @@ def spending(pilot: Pilot, confidence: float) -> Spending:
 
     now = half_width(sources[0], 1)
     gains = {buy: now - half_width(buy, _BUDGETS[0]) for buy in sources}
-    good = [buy for buy in sources if gains[buy] >= _NEARLY_AS_GOOD * gains[sources[0]]]
+    good = [buy for buy in sources if gains[buy] >= _MOST_OF_THE_GAIN * gains[sources[0]]]
     options = [
         Option(buy=buy, budget=budget, half_width=half_width(buy, budget))
         for budget in _BUDGETS

@@ -133,7 +133,7 @@ def detections(asked: Questions, pilot: Pilot | None, paired: Paired | None) -> 
             found = dict(solve(spread, asked, subject))
         else:
             rows = (solve(_Spread(rate), asked, subject) for rate in _PLAUSIBLE_DISAGREEMENT)
-            distinct = {round(row.sd, 6): row for row in rows}
+            distinct = {round(row.sd, 6): row for row in rows if row.difference}
             given = "difference" if question == "difference" else "units"
             found = {given: wanted, "scenarios": tuple(distinct.values())}
         yield Detection(

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.pilots import Purchase, Spending
 from evalsure.analysis.planning import Certification, Detection, Precision, Reach, Sizing
 from evalsure.analysis.questions import Answer
 from evalsure.analysis.retries import Retries
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.render.blocks import Block, Heading, Paragraph, Table
-from evalsure.render.figures import method_note
+from evalsure.render.retries import retry_blocks
 
-_NEARLY_ALL = 0.999
 _SOURCES: dict[Purchase, str] = {
     "clusters": "between clusters",
     "items": "between items",
@@ -48,7 +46,7 @@ def _written(answer: Answer) -> tuple[str, Iterator[Block]]:
         case Spending():
             return "More items or more samples", _spending(answer)
     assert isinstance(answer, Retries)
-    return "Risk under retries", _retries(answer)
+    return "Risk under retries", retry_blocks(answer)
 
 
 def _amount(value: float, a: Answer, rounding: Callable[[float], int] = math.ceil) -> str:
@@ -97,7 +95,7 @@ def _reach(a: Reach) -> Iterator[Block]:
     yield Paragraph(
         f"With {counted(a.units, 'unit')}, the guaranteed {exact_percent(a.confidence)} interval "
         f"is about ±{_amount(a.half_width, a)}; the textbook formula gives "
-        f"±{_amount(a.half_width_textbook, a)}. At best, with no failure, they "
+        f"±{_amount(a.half_width_textbook, a)}. At best, with no failure, the run would "
         f"{bound if a.best_bound < 1 else 'put no limit on the failure rate'}."
     )
     yield _precision_note(a)
@@ -114,6 +112,8 @@ def _precision_note(a: Precision) -> Paragraph:
         text += ", the widest case; give another with --rate"
     elif a.basis == "pilot_limit":
         text += ": the pilot shows no spread, so this is the widest case that its interval allows"
+    if not 0.1 < a.rate < 0.9:
+        text += ". Near an end of the range the interval is lopsided, and ± is half its width"
     return Paragraph(f"{text}. {_units(a)}", "note")
 
 
@@ -140,7 +140,8 @@ def _deciding(a: Certification, rate: float, power: float) -> str:
         return f"{text}, it is too close to the acceptable one for any run to decide."
     text += (
         f", a run of {counted(a.units_to_decide, 'unit')} "
-        f"{'certifies' if rate < a.acceptable else 'refutes'} the claim at least "
+        f"{'certifies' if rate < a.acceptable else 'refutes'} the claim "
+        f"{'about' if a.pilot else 'at least'} "
         f"{exact_percent(power)} of the time."
     )
     if a.basis == "pilot":
@@ -151,6 +152,10 @@ def _deciding(a: Certification, rate: float, power: float) -> str:
 def _detection(a: Detection) -> Iterator[Block]:
     test = f"{exact_percent(a.power)} of the time at {exact_percent(a.confidence)} confidence"
     sizing = a.question == "difference"
+    if not (a.difference or a.scenarios):
+        run = f"A run of {counted(a.units or 0, 'paired unit')}"
+        yield Paragraph(f"{run} is too small to count on detecting any difference {test}.")
+        return
     if sizing:
         assert a.difference
         text = f"Detecting a difference of {_chosen(a.difference, a)}, {test},"
@@ -158,14 +163,14 @@ def _detection(a: Detection) -> Iterator[Block]:
         text += f" takes about {needs}." if a.basis else " takes the paired units below."
     else:
         text = f"A run of {counted(a.units or 0, 'paired unit')} detects"
-        found = f"a difference of about {_amount(a.difference, a)}" if a.difference else None
-        text += f" {(found or 'no difference') if a.basis else 'the differences below'} {test}."
+        found = f"a difference of about {_amount(a.difference or 0, a)}"
+        text += f" {found if a.basis else 'each difference in the table'} {test}."
     yield Paragraph(f"{text} {_spread(a)}")
     if a.scenarios:
         rows = [
             [
                 percent(each.disagreement or 0),
-                f"{each.units:,}" if sizing else _detected(each.difference, a),
+                f"{each.units:,}" if sizing else _amount(each.difference or 0, a),
             ]
             for each in a.scenarios
         ]
@@ -175,10 +180,6 @@ def _detection(a: Detection) -> Iterator[Block]:
     if a.max_cluster_size and (a.scenarios or a.disagreement):
         note += " The items of a cluster are taken to move together, which is the worst case."
     yield Paragraph(note, "note")
-
-
-def _detected(difference: float | None, a: Detection) -> str:
-    return _amount(difference, a) if difference else "none"
 
 
 def _spread(a: Detection) -> str:
@@ -236,7 +237,7 @@ def _advice(a: Spending) -> str:
     shares = ", ".join(f"{_share(part)} {_SOURCES[buy]}" for buy, part in a.variance.items())
     text = f"Buy {_purchase(a.advice, a)}"
     if a.advice != (first := next(iter(a.variance))):
-        text += f", which do nearly as well as new {first}"
+        text += f", which bring most of the gain of new {first}"
     text += (
         f". At {budget} times the trials, ±{_amount(a.half_width, a)} becomes {reached}. "
         f"The variance of the estimate arises {shares}."
@@ -248,64 +249,3 @@ def _advice(a: Spending) -> str:
 
 def _share(part: float) -> str:
     return "hardly at all" if part < 0.01 else "almost wholly" if part > 0.99 else f"{part:.0%}"
-
-
-def _retries(a: Retries) -> Iterator[Block]:
-    event = f"at least one failure in {counted(a.attempts, 'attempt')}"
-    chance = f"the chance of {event}"
-    scope = "Attempts must be independent: an attacker who adapts or picks prompts is not covered."
-    if not (e := a.estimate):
-        assert a.rate and a.risk
-        yield Paragraph(f"At {exact_percent(a.rate)} an attempt, {chance} is {_risk(a.risk)}.")
-        yield Paragraph(
-            "This assumes one rate for every prompt; if prompts differ round that mean, the risk "
-            f"is lower. It has no interval, as the rate was not measured. {scope}",
-            "note",
-        )
-        return
-    seen = f"{counted(a.failures or 0, 'failure')} in {counted(e.trials, 'trial')}"
-    limits = f"{exact_percent(e.confidence)} interval {_down(e.low)} to {_up(e.high)}"
-    on = f" on {counted(e.units, 'independent unit')}" if a.basis == "pilot" else ""
-    fresh = " on a fresh prompt" if a.basis == "pilot" else ""
-    if not a.failures:
-        found = f"could still be as high as {_up(e.high)} ({limits})"
-    elif a.risk is None:
-        found = f"has a {limits}"
-    else:
-        found = f"is {'high' if a.risk > _NEARLY_ALL else percent(a.risk)} ({limits})"
-    yield Paragraph(f"From {seen}{on}, {chance}{fresh} {found}.")
-    yield Paragraph(" ".join((*_measured_notes(a, e), scope)), "note")
-
-
-def _measured_notes(a: Retries, e: Estimate) -> Iterator[str]:
-    if a.basis == "counts":
-        yield "This assumes independent trials, and one rate for every prompt."
-        if a.low_if_prompts_differ:
-            yield f"If prompts differ, the risk could be as low as {_down(a.low_if_prompts_differ)}."
-        return
-    yield "The risk is worked out for each prompt, and then averaged."
-    if a.risk is None:
-        yield (
-            f"Some prompts have only {counted(a.samples or 0, 'scored sample')}, so there is no "
-            f"estimate and the limits are wide: that takes {a.attempts:,} of each."
-        )
-    if a.graded:
-        yield "Any score short of the best counts as a failure."
-    if e.unscored:
-        yield (
-            f"The upper limit counts {counted(e.unscored, 'unscored trial')} as failed, and the "
-            "lower limit as passed."
-        )
-    yield method_note([e])
-
-
-def _risk(risk: float) -> str:
-    return f"above {percent(_NEARLY_ALL)}" if risk > _NEARLY_ALL else percent(risk)
-
-
-def _down(limit: float) -> str:
-    return percent(min(limit, _NEARLY_ALL), math.floor)
-
-
-def _up(limit: float) -> str:
-    return percent(1 if limit > _NEARLY_ALL else limit, math.ceil)
