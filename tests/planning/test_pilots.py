@@ -18,24 +18,30 @@ def draw(rng, chances, samples):
     return rng.random((len(chances), samples)) < np.asarray(chances)[:, None]
 
 
-def options_of(plan, budget):
-    return {each["buy"]: each["half_width"] for each in plan["options"] if each["budget"] == budget}
+def promised(plans, budget):
+    """Averaged over pilots, as one alone is noisy."""
+    options = [each for plan in plans for each in plan["options"] if each["budget"] == budget]
+    return {
+        buy: np.mean([each["half_width"] for each in options if each["buy"] == buy])
+        for buy in plans[0]["variance"]
+    }
 
 
 @pytest.mark.parametrize(("shape", "advice"), [(0.2, "items"), (200, "samples")])
 def test_advice_goes_each_way_and_its_widths_come_true(table, ask, shape, advice):
     rng = np.random.default_rng(1)
     chances = rng.beta(shape, shape, 1200)
-    plan = ask("spending", pilot=table(draw(rng, chances[:300], 4)))
-    assert plan["advice"] == advice
+    plans = [ask("spending", pilot=table(draw(rng, chances[:300], 4))) for _ in range(8)]
+    assert [plan["advice"] for plan in plans].count(advice) >= 7
     within = shape / (2 * (2 * shape + 1)) / 4  # the mean of p(1 − p), over 4 samples
     between = 1 / (4 * (2 * shape + 1))
-    assert plan["variance"]["samples"] == pytest.approx(within / (within + between), abs=0.1)
+    share = np.mean([plan["variance"]["samples"] for plan in plans])
+    assert share == pytest.approx(within / (within + between), abs=0.06)
     real = {
         "items": half_width(draw(rng, chances, 4)),
         "samples": half_width(draw(rng, chances[:300], 16)),
     }
-    assert options_of(plan, 4) == pytest.approx(real, rel=0.12)
+    assert promised(plans, 4) == pytest.approx(real, rel=0.1)
 
 
 @pytest.mark.parametrize(("shape", "advice"), [(0.3, "clusters"), (200, "items")])
@@ -47,12 +53,15 @@ def test_clusters_are_a_third_thing_to_buy(table, ask, shape, advice):
         labels = np.repeat(np.arange(clusters), items)
         return draw(rng, chances[labels], 1), labels
 
-    scores, labels = run(200, 3)
-    plan = ask("spending", pilot=table(scores, clusters=labels))
-    assert (plan["advice"], plan["units"]) == (advice, 200)
-    assert "cannot tell what more samples" in plan["text"]
-    real = {"clusters": half_width(*run(400, 3)), "items": half_width(*run(200, 6))}
-    assert options_of(plan, 2) == pytest.approx(real, rel=0.12)
+    pilots = (run(200, 3) for _ in range(8))
+    plans = [ask("spending", pilot=table(scores, clusters=labels)) for scores, labels in pilots]
+    assert [plan["advice"] for plan in plans].count(advice) >= 6
+    assert "cannot tell what more samples" in plans[0]["text"]
+    real = {
+        buy: np.mean([half_width(*run(*size)) for _ in range(4)])
+        for buy, size in (("clusters", (400, 3)), ("items", (200, 6)))
+    }
+    assert promised(plans, 2) == pytest.approx(real, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -144,4 +144,5 @@ def test_comparisons_of_stopped_or_extended_runs_use_anytime_bounds():
     assert evalsure.compare("base", "stopped").estimates[0].method == "anytime"
     for limit, method in ((100, "guaranteed"), (400, "anytime")):
         run(task(400), Parrot(), out="grown", limit=limit)
-        assert evalsure.compare("base", "grown", margin="5%").margins[0].method == method
+        for margin in ("5%", 0):
+            assert evalsure.compare("base", "grown", margin=margin).margins[0].method == method

@@ -16,6 +16,10 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 
+# A better candidate passes on fewer units than an equal one, so however tight the margin, an
+# earlier size counts as a look if it could have passed this one: 29 units, at 95%.
+_EASIEST_MARGIN = 0.1
+
 
 class Difference(Estimate):
     """`system` minus `baseline`, over the items that both have."""
@@ -84,7 +88,7 @@ class Paired:
 
     def stopping(self, margin: float | None, confidence: float) -> float | None:
         """The level for anytime bounds, if either run's size depended on its results."""
-        share = margin and min(margin / self.width, 0.5)
+        share = None if margin is None else min(max(margin / self.width, _EASIEST_MARGIN), 0.5)
         return (
             max(stopping_confidence(each, share, confidence) or 0 for each in self.setups) or None
         )

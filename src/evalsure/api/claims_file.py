@@ -11,8 +11,7 @@ from evalsure.analysis.claims import FOR_MARGINS, FOR_RATES, MEASURES, THRESHOLD
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.rates import Rate
 from evalsure.core.record import Record, describe_invalid
-from evalsure.datasets.documents import Lines, read_yaml_with_lines
-from evalsure.tasks.own.spec import place_of
+from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines
 
 MAX_CLAIMS = 1000
 _SHARED = [key for key in Claim.model_fields if key not in ("name", "primary")]

@@ -201,3 +201,10 @@ class _Builder:
 
 def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
+
+
+def place_of(path: Path, lines: Lines, *keys: str | int) -> str:
+    """The file and line of the deepest of `keys` that the file has."""
+    while keys and keys not in lines:
+        keys = keys[:-1]
+    return f"{path.name}:{lines[keys]}" if keys else path.name

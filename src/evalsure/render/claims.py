@@ -11,8 +11,8 @@ from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.wording import counted, exact_percent
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
-from evalsure.render.comparison import _signed, margin_text
-from evalsure.render.figures import _between, figure
+from evalsure.render.comparison import margin_text, signed
+from evalsure.render.figures import between, figure
 from evalsure.render.statements import TONES, headline, sentences
 
 _RECORDED: dict[Recorded, tuple[str, str]] = {
@@ -146,12 +146,12 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
     if isinstance(b, NonInferiority):
         scale, seen = (b.range[1] - b.range[0], b.range == (0, 1)), grounds.estimate.value
         low, high = (
-            _signed(b.lower_bound, *scale, math.floor),
-            _signed(b.upper_bound, *scale, math.ceil),
+            signed(b.lower_bound, *scale, math.floor),
+            signed(b.upper_bound, *scale, math.ceil),
         )
-        return "no data" if seen is None else _signed(seen, *scale, round), f"{low} to {high}"
+        return "no data" if seen is None else signed(seen, *scale, round), f"{low} to {high}"
     if claim.limit is None:
-        return figure(b.rate, (0, 1)), _between(b.lower_bound, b.upper_bound, (0, 1))
+        return figure(b.rate, (0, 1)), between(b.lower_bound, b.upper_bound, (0, 1))
     span = grounds.estimate.range
     best, worst = span[::-1] if b.higher_is_better else span
 
@@ -159,4 +159,4 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
         return best + rate * (worst - best)
 
     least, most = sorted((value(b.lower_bound), value(b.upper_bound)))
-    return figure(None if b.rate is None else value(b.rate), span), _between(least, most, span)
+    return figure(None if b.rate is None else value(b.rate), span), between(least, most, span)

@@ -63,8 +63,8 @@ def margin_text(m: NonInferiority) -> str:
     width = m.range[1] - m.range[0]
     margin = f"{100 * m.margin:g} points" if m.range == (0, 1) else f"{m.margin:g}"
     sure = f"{exact_percent(round(m.confidence, 5))} confidence"
-    low = _signed(m.lower_bound, width, m.range == (0, 1), math.floor)
-    high = _signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
+    low = signed(m.lower_bound, width, m.range == (0, 1), math.floor)
+    high = signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
     worse = f"worse than {m.baseline} in {m.name}"
     if m.verdict == "supported":
@@ -143,10 +143,10 @@ def _table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
 
 
 def _change(d: Difference, value: float, rounding: Callable[[float], int] = round) -> str:
-    return _signed(value, d.range[1], d.measure_range == (0, 1), rounding)
+    return signed(value, d.range[1], d.measure_range == (0, 1), rounding)
 
 
-def _signed(value: float, width: float, points: bool, rounding: Callable[[float], int]) -> str:
+def signed(value: float, width: float, points: bool, rounding: Callable[[float], int]) -> str:
     """In percentage points for a rate."""
     decimals = max(0, 3 - math.floor(math.log10(width)))
     if points:

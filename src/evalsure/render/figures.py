@@ -21,7 +21,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
         [
             name,
             figure(e.value, e.range),
-            _between(e.low, e.high, e.range),
+            between(e.low, e.high, e.range),
             *(f"{number:,}" for number in (e.trials, e.units, e.unscored)),
         ]
         for name, e in named
@@ -29,7 +29,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     if any(estimate.unscored for estimate in estimates):
         columns.append("With unscored")
         for row, e in zip(rows, estimates, strict=True):
-            row.append(_between(*e.unscored_range, e.range) if e.unscored_range else "")
+            row.append(between(*e.unscored_range, e.range) if e.unscored_range else "")
     axis = ("min", "max")
     if all(estimate.range == first.range for estimate in estimates):
         axis = (_number(first.range[0], first.range), _number(first.range[1], first.range))
@@ -54,7 +54,7 @@ def figure(value: float | None, span: Range) -> str:
     return "none seen" if value == 0 and span == (0, 1) else _number(value, span)
 
 
-def _between(low: float, high: float, span: Range) -> str:
+def between(low: float, high: float, span: Range) -> str:
     return f"{_number(low, span, math.floor)} to {_number(high, span, math.ceil)}"
 
 

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
 from evalsure.core.task import ScorerLike, Task
-from evalsure.datasets.documents import Lines, read_yaml_with_lines
+from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
 from evalsure.tasks.options import TaskOptions
@@ -17,7 +17,7 @@ from evalsure.tasks.own.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.own.items import Items, has_choices, numbered, with_letters
 from evalsure.tasks.own.questions import Asking, ask
 from evalsure.tasks.own.scripted import relative_to
-from evalsure.tasks.own.spec import Spec, parse_spec, place_of
+from evalsure.tasks.own.spec import Spec, parse_spec
 from evalsure.tasks.own.tabular import table_items, table_warnings, with_decimal_points
 from evalsure.tasks.own.template import compile_template, variables
 

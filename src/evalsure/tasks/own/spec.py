@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
 from evalsure.core.record import Record, describe_invalid
-from evalsure.datasets.documents import Lines
+from evalsure.datasets.documents import Lines, place_of
 from evalsure.tasks.own.choices import TargetFormat
 from evalsure.tasks.own.columns import SYNONYMS
 
@@ -36,13 +36,6 @@ class Spec(Record):
     top_p: float | None = Field(default=None, gt=0, le=1)
     stop: OneOrMore = ()
     max_cluster_size: int | None = Field(default=None, ge=1)
-
-
-def place_of(path: Path, lines: Lines, *keys: str | int) -> str:
-    """The file and line of the deepest of `keys` that the file has."""
-    while keys and keys not in lines:
-        keys = keys[:-1]
-    return f"{path.name}:{lines[keys]}" if keys else path.name
 
 
 def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
