@@ -41,7 +41,9 @@ def test_advice_goes_each_way_and_its_widths_come_true(table, ask, shape, advice
         "items": half_width(draw(rng, chances, 4)),
         "samples": half_width(draw(rng, chances[:300], 16)),
     }
-    assert promised(plans, 4) == pytest.approx(real, rel=0.1)
+    # A variance is never estimated below zero, so forecasts err wide where items hardly differ.
+    for buy, width in promised(plans, 4).items():
+        assert 0.95 < width / real[buy] < 1.2
 
 
 @pytest.mark.parametrize(("shape", "advice"), [(0.3, "clusters"), (200, "items")])
