@@ -121,6 +121,23 @@ def test_a_category_that_regresses_under_a_better_average(table):
     assert "group_regressed" not in codes(evalsure.compare(a, table("c", [1] * 100, **category)))
 
 
+def test_a_category_that_collapses_under_an_average_that_barely_falls(table):
+    category = {"category": lambda i: "rare" if i < 20 else "common"}
+    a = table("a", [1] * 20 + [0] * 19 + [1] * 61, **category)
+    level = evalsure.compare(a, table("b", [0] * 20 + [1] * 80, **category))
+    assert level.estimates[0].value == approx(-0.01)
+    assert "The average hides a regression in rare (-100.0)" in str(level)
+    assert "group_regressed" not in codes(evalsure.compare(a, table("c", [0] * 100, **category)))
+
+
+def test_a_margin_verdict_says_how_many_items_it_leaves_out(table):
+    a = table("a", [1] * 100)
+    (part,) = evalsure.compare(a, table("b", [1] * 60), margin="10%").to_dict()["margins"]
+    assert part["unpaired"] == 40
+    assert "leaves out 40 items" in part["text"]
+    assert "leaves out" not in str(evalsure.compare(a, table("c", [1] * 100), margin="10%"))
+
+
 def test_holm_covers_measures_categories_and_systems_and_the_ranking_shows_open_gaps(table):
     def system(name, right):
         values = [int(i < right) for i in range(200)]

@@ -203,3 +203,17 @@ def test_an_approximate_interval_never_certifies(tmp_path):
 def test_bad_input(options, message):
     with pytest.raises(evalsure.InputError, match=message):
         evalsure.evidence(**options)
+
+
+def test_a_control_on_other_prompts_is_flagged(tmp_path):
+    source = table(tmp_path, [0] * 9, prompt=lambda i: f"Probe {i}")
+    for stem, flagged in (("Probe", False), ("Unrelated", True)):
+        control = table(tmp_path, [1] * 3, "control.csv", prompt=f"{stem} {{}}".format)
+        codes = {each.code for each in evalsure.evidence(source, control=control).warnings}
+        assert ("control_differs" in codes) == flagged
+
+
+@pytest.mark.parametrize(("failures", "outlook"), [(3, "it will take more"), (7, "no number of")])
+def test_the_units_asked_for_come_with_the_outlook_at_the_rate_seen(failures, outlook):
+    found = evalsure.evidence(failures=failures, trials=500, acceptable="1%").to_dict()
+    assert outlook in found["statements"][0]["text"]

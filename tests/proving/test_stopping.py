@@ -124,6 +124,17 @@ def test_a_look_counts_even_if_no_rate_was_named_at_the_time():
     assert evalsure.evidence("r", acceptable="5%").verdict == "undecided"
 
 
+def test_naming_no_rate_at_all_does_not_bring_back_the_fixed_bound():
+    model = Parrot(lambda n: n == 0)
+    for out, first, rule in (("looked", 60, "sequential"), ("piloted", 20, "fixed")):
+        for limit in (first, 93):
+            run(task(300), model, limit=limit, acceptable=None, out=out)
+        found = evalsure.evidence(out).to_dict()
+        (statement,) = found["statements"]
+        assert (statement["rule"], statement["upper_bound"] <= 0.05) == (rule, rule == "fixed")
+        assert (found["estimates"][0]["method"] == "anytime") == (rule == "sequential")
+
+
 def test_cutting_a_run_back_to_its_clean_start_is_no_way_round():
     model = Parrot(lambda n: n in (60, 61))
     assert run(task(300), model, limit=70).verdict == "undecided"

@@ -68,7 +68,7 @@ def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
 
     A claim that cannot be tested keeps its share of the error: the family was fixed beforehand.
     """
-    rulings = {}
+    rulings: dict[str, Ruling] = {}
     for primary in (True, False):
         tests = [
             partial(_rule, each, confidence) for each in cases if each.claim.primary == primary
@@ -97,7 +97,7 @@ def rate_grounds(
     options = AnalysisOptions(
         confidence=confidence, acceptable=acceptable, sensitivity=claim.sensitivity
     )
-    found = analyse(reading, options)
+    found = analyse(reading, options, control=control)
     rows = dict(sheet.all_groups())[claim.group] if claim.group else sheet.rows()
     if stopping_confidence(setup, acceptable, confidence):
         setup = _sequential(setup)

@@ -52,10 +52,11 @@ class Contrast:
     margin: NonInferiority | None
 
     def hidden_regressions(self) -> list[Difference]:
-        """Groups that got worse while the average did not."""
-        if self.differences[0].gain < 0:
-            return []
+        """Groups that got worse while the average was not shown to."""
+        average = self.differences[0]
         worse = [each for each in self.differences if each.group and each.gain < 0]
+        if average.gain < 0:  # some group must then be down too, so that alone is no news
+            worse = [each for each in worse if each.resolved and not average.resolved]
         return sorted(worse, key=lambda each: (each.p_adjusted, each.gain))
 
 
@@ -111,7 +112,7 @@ def _ranking(systems: Sequence[Reading], differences: Sequence[Difference]) -> I
     for each in (each for each in differences if each.task == task):
         gains[each.system] += each.gain
         gains[each.baseline] -= each.gain
-        if each.p_adjusted < 1 - each.confidence:
+        if each.resolved:
             pair = (each.system, each.baseline)
             beats.add(pair if each.gain > 0 else pair[::-1])
     names.sort(key=lambda name: -gains[name])

@@ -1,12 +1,14 @@
 """Finding the positive control of a measure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from evalsure.analysis.failures import failures_in
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Control, control_of
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.task import Measure
 
 
@@ -41,6 +43,16 @@ def control_for(
         )
     seen = failures_in(control.setup, control.sheet, counterpart, control.sheet.rows())
     return control_of(control.setup.system, seen, confidence)
+
+
+def control_doubts(reading: Reading, control: Reading) -> Iterator[Notice]:
+    own, other = (side.sheet.keys["prompt"][side.sheet.rows()] for side in (reading, control))
+    if own.any() and other.any() and not np.intersect1d(own, other).any():
+        message = (
+            f"The control, {control.setup.system}, shares no prompt with this test, so it may say "
+            "nothing of whether these prompts expose failures. Run it on the same items."
+        )
+        yield Notice(code="control_differs", message=message)
 
 
 def same_measure(measure: Measure, own: Setup, other: Setup) -> Measure | None:

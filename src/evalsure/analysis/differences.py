@@ -41,6 +41,11 @@ class Difference(Estimate):
         """Positive where the system is the better."""
         return (self.value or 0) * (1 if self.higher_is_better else -1)
 
+    @property
+    def resolved(self) -> bool:
+        """Beyond chance, after Holm's correction."""
+        return self.p_adjusted < 1 - self.confidence
+
 
 class NonInferiority(Record):
     """Whether `system` is worse than `baseline` by less than `margin`."""
@@ -58,6 +63,7 @@ class NonInferiority(Record):
     confidence: float
     method: str
     units: int
+    unpaired: int  # items that only one side has, which the verdict does not cover
     verdict: Verdict
 
 
@@ -185,5 +191,6 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         confidence=confidence,
         method=method,
         units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
+        unpaired=paired.unpaired,
         verdict="supported" if worst > -margin else "refuted" if best < -margin else "undecided",
     )

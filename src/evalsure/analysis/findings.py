@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from evalsure.analysis.caveats import caveats
-from evalsure.analysis.controls import control_for
+from evalsure.analysis.controls import control_doubts, control_for
 from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
@@ -49,11 +49,13 @@ def analyse(
         or (measure is primary and (state_primary or options.acceptable))
     ]
     statements = [*_statements(reading, stated, options, control, grouped=bool(by))]
-    acceptable = options.acceptable or primary.acceptable
-    stopping = stopping_confidence(setup, acceptable, options.confidence)
+    # Intervals follow the rule of the first statement, so that none is tighter than its bound.
+    claimed = next((each.acceptable or each.upper_bound for each in statements), None)
+    stopping = stopping_confidence(setup, claimed, options.confidence)
     estimates = estimate_all(setup, sheet, options, stopping)
     counts = tally.counts(setup.prices)
     warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
+    warnings += control_doubts(reading, control) if control else ()
     finished = reading.evaluation.finished
     if not finished and not counts.pending:
         message = "The latest session did not finish, so some scores are an earlier session's."

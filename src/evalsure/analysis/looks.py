@@ -10,7 +10,7 @@ def stopping_confidence(setup: Setup, acceptable: float | None, confidence: floa
     An earlier size counts if it had enough units to certify `acceptable`.
     """
     looks = []
-    if setup.looks and acceptable:
+    if setup.looks and acceptable and acceptable < 1:
         enough = stats.units_to_certify(acceptable, confidence=confidence)
         looks = [look for look in setup.looks if look.units >= enough and _other(look, setup)]
     if not (looks or setup.until_decided):

@@ -87,7 +87,12 @@ def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOpt
 def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Statement:
     setup, confidence = subject.setup, options.confidence
     acceptable = options.acceptable or subject.measure.acceptable
-    stopping = stopping_confidence(setup, acceptable, confidence) if setup else None
+    stopping = None
+    if setup:
+        claimed = acceptable
+        if setup.looks and not claimed:  # the bound itself is then what the statement claims
+            claimed = seen.bounds.upper(confidence)
+        stopping = stopping_confidence(setup, claimed, confidence)
     bounds, level = seen.bounds, stopping or confidence
     if stopping:
         assert isinstance(bounds, ItemBounds)

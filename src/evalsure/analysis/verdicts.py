@@ -24,8 +24,9 @@ def overall(judged: Iterable[_Judged]) -> Verdict | None:
 def step_down(tests: Sequence[Callable[[float], J]], confidence: float) -> list[J]:
     """Holm's procedure, for tests that take a confidence level.
 
-    The error allowed is shared among the tests still undecided, so the chance of any wrong
-    verdict is at most 1 − confidence, however the tests depend on each other.
+    The error allowed is shared among the tests still undecided. However they depend on each
+    other, the chance of wrongly supporting them all is at most 1 − confidence. For a single
+    wrong verdict, Holm's proof covers tests that all go one way, not a mix of the two verdicts.
     """
     results: dict[int, J] = {}
     undecided = list(range(len(tests)))

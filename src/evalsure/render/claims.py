@@ -13,6 +13,7 @@ from evalsure.core.wording import counted, exact_percent
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.render.comparison import margin_text, signed
 from evalsure.render.figures import between, figure
+from evalsure.render.findings import on_task
 from evalsure.render.statements import TONES, headline, sentences
 
 _RECORDED: dict[Recorded, tuple[str, str]] = {
@@ -99,7 +100,8 @@ def _claim_blocks(ruling: Ruling) -> Iterator[Block]:
     yield Heading(_name(claim), 2)
     yield Paragraph(claim_text(ruling), TONES[ruling.verdict])
     group = f", group {claim.group}" if claim.group else ""
-    about = f"{claim.measure} of {claim.system} on {claim.task}{group}, in {claim.source}."
+    task = on_task(claim.task, claim.system)
+    about = f"{claim.measure} of {claim.system}{task}{group}, in {claim.source}."
     facts = [("About", about), ("Recorded", recorded_text(ruling.case.recorded))]
     stated = [*sentences(bounds)] if isinstance(bounds, Statement) and not ruling.withheld else []
     if ruling.verdict == "undecided":

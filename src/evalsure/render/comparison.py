@@ -66,6 +66,8 @@ def margin_text(m: NonInferiority) -> str:
     low = signed(m.lower_bound, width, m.range == (0, 1), math.floor)
     high = signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
+    if m.unpaired:
+        bounds += f" This leaves out {counted(m.unpaired, 'item')} that only one system has."
     worse = f"worse than {m.baseline} in {m.name}"
     if m.verdict == "supported":
         return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"
@@ -83,7 +85,7 @@ def regression_text(contrast: Contrast) -> str:
         return ", ".join(named) + (f" and {len(groups) - 5} more" if len(groups) > 5 else "")
 
     worse = contrast.hidden_regressions()
-    sure = [each for each in worse if each.p_adjusted < 1 - each.confidence]
+    sure = [each for each in worse if each.resolved]
     parts = [f"The average hides a regression in {listed(sure)}."] if sure else []
     if unsure := worse[len(sure) :]:
         parts.append(f"Worse than the baseline, but within chance: {listed(unsure)}.")
@@ -94,11 +96,11 @@ def _summary(d: Difference) -> str:
     if d.value is None:
         return "No item has a score on both sides, so there is no difference to report."
     unit = " points" if d.measure_range == (0, 1) else ""
-    if d.p_adjusted < 1 - d.confidence:
+    if d.resolved:
         way = "better" if d.gain > 0 else "worse"
         text = f"The candidate is {way} in {d.name}, by {_change(d, abs(d.value))[1:]}{unit}."
     elif d.p_value < 1 - d.confidence:
-        text = f"The difference in {d.name} stands alone, but not once Holm's correction is made."
+        text = f"The difference in {d.name} is significant alone, but not after Holm's correction."
     else:
         text = f"No difference in {d.name} is shown, which does not mean that there is none."
     if d.detectable is None:

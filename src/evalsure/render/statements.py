@@ -35,7 +35,7 @@ def headline(s: Statement) -> str:
     rate, sure = _rate_name(s), f"with {exact_percent(s.confidence)} confidence"
     if s.acceptable is None:
         if s.upper_bound == 1:
-            return f"This test puts no limit on the {rate}."
+            return f"This test puts no upper limit on the {rate}."
         return f"This test shows, {sure}, that the {rate} is below {_up(s.upper_bound)}."
     acceptable = exact_percent(s.acceptable)
     if s.verdict == "supported":
@@ -81,7 +81,7 @@ def _trials(s: Statement) -> str:
     )
     if s.trials > s.units:
         worth = counted(math.floor(s.effective_n + 1e-6), "independent trial")
-        text += f" Trials within a unit are correlated, so they count as about {worth}."
+        text += f" Trials within a unit may be correlated; these are worth about {worth}."
     return text
 
 
@@ -147,7 +147,11 @@ def _sufficiency(s: Statement) -> str:
         text += f" {needs}: {s.more_units:,} more, with no further failure."
         if s.sufficient:
             text += " Fix that size beforehand: adding units until a test passes voids its bound."
-    return text + (" Scoring the unscored trials may take fewer." if s.unscored else "")
+    if s.rate and s.rate >= s.acceptable:
+        text += " But if failures go on at the rate seen, no number of units will certify it."
+    elif s.rate:
+        text += " If failures go on at the rate seen, it will take more."
+    return text + (" Fewer may do once the unscored trials are scored." if s.unscored else "")
 
 
 def _ceiling(s: Statement) -> str:
