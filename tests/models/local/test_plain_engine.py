@@ -6,11 +6,11 @@ import pytest
 
 from evalsure.models.local.jobs import GenerateJob, ScoreJob
 from evalsure.models.local.sampling import draw
+from support.engines import assert_answers_match, finish, generation, tokens
 from support.tiny_models import (
     ARCHITECTURES,
     WINDOW,
     reference_greedy,
-    reference_logprob,
     tiny_module,
 )
 
@@ -24,28 +24,6 @@ def engine_for(module, budget=None):
     return PlainEngine(Network(module, WINDOW), budget)
 
 
-def finish(engine, jobs):
-    for job in jobs:
-        engine.add(job)
-    results = {}
-    for _ in range(2000):
-        results.update(engine.step())
-        if len(results) == len(jobs):
-            return [results[job] for job in jobs]
-    pytest.fail("the engine never finished")
-
-
-def tokens(rng, count):
-    # Small ids, so that the ids of padding and of the end token often occur in the text.
-    return tuple(rng.randrange(rng.choice([3, 200])) for _ in range(count))
-
-
-def generation(prompt, max_tokens, **settings):
-    return GenerateJob(
-        prompt=prompt, max_tokens=max_tokens, is_complete=lambda _: False, **settings
-    )
-
-
 def watch(module):
     """The shapes of the forward passes from now on."""
     shapes = []
@@ -53,13 +31,6 @@ def watch(module):
         lambda _, args, inputs: shapes.append(tuple(inputs["input_ids"].shape)), with_kwargs=True
     )
     return shapes
-
-
-def assert_scores_match(module, jobs, results):
-    for job, result in zip(jobs, results, strict=True):
-        expected = [reference_logprob(module, job.context, ending) for ending in job.continuations]
-        assert result.logprobs == pytest.approx([logprob for logprob, _ in expected], abs=1e-3)
-        assert list(result.greedy) == [greedy for _, greedy in expected]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -72,7 +43,7 @@ def test_batched_scores_equal_a_bare_forward_pass(architecture):
         endings += [endings[0], reference_greedy(module, context, 3)]
         jobs.append(ScoreJob(context=context, continuations=tuple(endings)))
     results = finish(engine_for(module, budget=150), jobs)
-    assert_scores_match(module, jobs, results)
+    assert_answers_match(module, jobs, results)
     assert all(result.greedy[-1] for result in results)
 
 
@@ -94,7 +65,7 @@ def test_a_long_neighbour_does_not_rescale_longrope_positions():
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 16}
     module, rng = tiny_module(rope_parameters=rope | factors), Random(2)
     jobs = [ScoreJob(context=tokens(rng, length), continuations=((5,),)) for length in (10, 40)]
-    assert_scores_match(module, jobs, finish(engine_for(module), jobs))
+    assert_answers_match(module, jobs, finish(engine_for(module), jobs))
 
 
 def test_the_rounding_of_huge_logits_does_not_rule_out_the_cache():
@@ -176,7 +147,7 @@ def test_out_of_memory_shrinks_batches_and_fails_only_what_cannot_fit():
     with module.register_forward_pre_hook(allocate, with_kwargs=True):
         failure, *results = finish(engine, [huge, *scores, *texts])
     assert failure.code == "out_of_memory"
-    assert_scores_match(module, scores, results[:3])
+    assert_answers_match(module, scores, results[:3])
     assert [r.tokens for r in results[3:]] == [reference_greedy(module, j.prompt, 3) for j in texts]
     assert engine.observed()["token_budget"] < 1024
 
@@ -192,5 +163,13 @@ def test_nan_fails_its_own_job_and_no_other():
     ]
     bad_score, bad_text, score, text = finish(engine_for(module), jobs)
     assert (bad_score.code, bad_text.code) == ("not_a_number", "not_a_number")
-    assert_scores_match(module, [jobs[2]], [score])
+    assert_answers_match(module, [jobs[2]], [score])
     assert text.tokens == reference_greedy(module, (5, 6, 7), 3)
+
+
+def test_draws_follow_the_distribution_across_a_large_vocabulary():
+    logits = np.full(1000, -np.inf, dtype=np.float32)
+    expected = {0: 0.1, 255: 0.2, 256: 0.3, 999: 0.4}
+    logits[list(expected)] = 1000 + np.log(list(expected.values()))
+    counts = Counter(draw(logits, generation((1,), 1, temperature=1.0), at) for at in range(3000))
+    assert {token: n / 3000 for token, n in counts.items()} == pytest.approx(expected, abs=0.03)

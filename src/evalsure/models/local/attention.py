@@ -5,13 +5,15 @@ What a token has to itself, such as its reply so far, is read apart. The two par
 their log-sum-exp, as in Hydragen (Juravsky et al., 2024).
 """
 
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 Slots = NDArray[np.int64]
 # From the depths of queries [rows, 1] and of keys [1, keys], which keys each query may see.
@@ -27,6 +29,8 @@ _FLASH = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", 
 class Part:
     slots: Tensor  # [batch, keys]: one list for the whole tile, or one for each token
     bias: Tensor | None  # [batch, 1, queries, keys], added to the scores
+    span: slice | None  # the same slots, if they lie in a row and so need no copy
+    patterns: dict[torch.Size, Tensor] = field(default_factory=dict)  # by the pool's shape
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,9 @@ def _part(slots: Slots, visible: NDArray[np.bool_], like: Tensor) -> Part:
     if not visible.all():
         bias = torch.from_numpy(np.where(visible, np.float32(0), np.float32(_HIDDEN)))[:, None]
         bias = bias.to(like.device)
-    return Part(torch.from_numpy(slots).to(like.device), bias)
+    flat = slots.ravel()
+    span = slice(flat[0], flat[-1] + 1) if (np.diff(flat) == 1).all() else None
+    return Part(torch.from_numpy(slots).to(like.device), bias, span)
 
 
 def attend(tile: Tile, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
@@ -92,7 +98,10 @@ def attend(tile: Tile, queries: Tensor, keys: Tensor, values: Tensor, scoring: S
     output = output[0].unflatten(1, (rows, group)).transpose(0, 1)
     if tile.own is None:
         return output
-    own, own_mass = _attend(tile.own, queries, keys, values, scoring)
+    if keys.is_cpu and keys.dtype == torch.float32 and not scoring.softcap:
+        own, own_mass = _attend_alone(tile.own, queries, keys, values, scoring)
+    else:
+        own, own_mass = _attend(tile.own, queries, keys, values, scoring)
     share = (own_mass - mass[0].unflatten(1, (rows, group)).transpose(0, 1)).sigmoid_()
     return torch.lerp(output, own, share[..., None])
 
@@ -102,7 +111,7 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """The output [batch, heads, queries, size], and the log-sum-exp of its scores."""
     keys, values = (
-        pool.index_select(0, part.slots.view(-1))
+        (pool[part.span] if part.span else pool.index_select(0, part.slots.view(-1)))
         .view(*part.slots.shape, *pool.shape[1:])
         .transpose(1, 2)
         .float()
@@ -117,3 +126,41 @@ def _attend(
     if part.bias is not None:
         scores += part.bias
     return scores.softmax(-1) @ values, scores.logsumexp(-1)
+
+
+def _attend_alone(
+    part: Part, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
+) -> tuple[Tensor, Tensor]:
+    """`_attend` for slots of each token's own, read where they lie by sparse products."""
+    if keys.shape not in part.patterns:
+        part.patterns[keys.shape] = _pattern(part, queries.shape[2], keys)
+    pattern = part.patterns[keys.shape]
+    scores = torch.sparse.sampled_addmm(
+        pattern, queries.flatten(0, 2), keys.flatten(0, 1).T, alpha=scoring.scale
+    )
+    table = scores.values().view(*queries.shape[:3], -1)
+    weights = table.softmax(-1)
+    output = embedding_bag(
+        pattern.col_indices(),
+        values.flatten(0, 1),
+        pattern.crow_indices()[:-1],
+        mode="sum",
+        per_sample_weights=weights.view(-1),
+    )
+    return output.view(*queries.shape[:3], -1), table.amax(-1) - weights.amax(-1).log_()
+
+
+def _pattern(part: Part, group: int, keys: Tensor) -> Tensor:
+    """A sparse matrix [queries, slots * key heads] of the bias at each pair to be scored."""
+    (rows, width), (slots, heads, _) = part.slots.shape, keys.shape
+    shape = (rows, heads, group, width)
+    columns = part.slots[:, None, None] * heads + torch.arange(heads)[:, None, None]
+    bias = torch.zeros(1) if part.bias is None else part.bias
+    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
+        return torch.sparse_csr_tensor(
+            torch.arange(rows * heads * group + 1) * width,
+            columns.expand(shape).contiguous().view(-1),
+            bias.expand(shape).contiguous().view(-1),
+            (rows * heads * group, slots * heads),
+            check_invariants=False,
+        )

@@ -12,6 +12,7 @@ from evalsure.core.calls import Reply, Request
 from evalsure.core.errors import RunStopped
 from evalsure.core.model import Capability, Fingerprint, ModelOptions
 from evalsure.models.local.jobs import Engine
+from evalsure.models.local.process import tune_process
 from evalsure.models.local.setup import Setup, set_up
 from evalsure.models.local.translator import Translator
 from evalsure.models.local.worker import Worker
@@ -39,6 +40,7 @@ class LocalModel:
 
     async def open(self) -> Fingerprint:
         await self.close()
+        tune_process()
         setup = await _in_background(partial(set_up, self.name, self._options))
         self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
         return setup.fingerprint

@@ -101,7 +101,7 @@ class PrefixEngine:
         layouts = self._network.layouts
         return {
             "engine": "prefix",
-            "packed_weights": "packed" in (layouts.few_rows, layouts.many_rows),
+            "packed_weights": {layouts.few_rows, layouts.many_rows} != {"stored"},
             "weight_layouts": asdict(layouts),
             "token_budget": self._budget,
             "cache_tokens": self._slots,

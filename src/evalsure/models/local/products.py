@@ -1,6 +1,7 @@
-"""Faster matrix products for a CPU's linear layers, from copies of the weights laid out anew.
+"""Faster matrix products for a CPU's linear layers, from copies of the weights packed for it.
 
-Which layout wins depends on the processor and on the number of rows, so they are timed.
+Which layout wins depends on the processor and on the number of rows, so they are timed. The
+calls are private to torch, so they are also checked.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,30 +18,44 @@ from transformers.pytorch_utils import Conv1D
 from evalsure.models.local.memory import available_bytes
 
 Product = Callable[[Tensor], Tensor]
-Layout = Callable[[Tensor, Tensor | None], Product]  # of a weight [out, in] and a bias
+Layout = Callable[[Tensor, Tensor | None], Product | None]  # of a weight [out, in] and a bias
 
-_FEW_ROWS = 40
-_TRIAL_ROWS = (8, 192)
-_TRIAL_WEIGHTS = 6_000_000  # a smaller model is not worth timing
-_WORTHWHILE = 0.97  # of the time taken without a copy
+_FLOAT32_ROUNDING = 2**-24
+_FEW_ROWS = 128
+_TRIAL_ROWS = (12, 256)
+_TRIAL_WEIGHTS = 10_000_000  # a smaller model is not worth timing
+_WORTHWHILE = 0.95  # of the time taken without a copy
 
 
 def _stored(weight: Tensor, bias: Tensor | None) -> Product:
     return partial(linear, weight=weight.float(), bias=bias)
 
 
-def _transposed(weight: Tensor, bias: Tensor | None) -> Product:
-    return partial(linear, weight=weight.T.contiguous().float().T, bias=bias)
+def _packed_for_fbgemm(weight: Tensor, bias: Tensor | None) -> Product | None:
+    """Kept in 16 bits and multiplied in 32, which halves what a decoding step reads from memory.
+
+    It is only for weights that lose nothing by it, as when a checkpoint was saved in 16 bits.
+    """
+    weight = weight.float().contiguous()
+    for piece in weight.split(1024):
+        if not torch.dist(piece.half().float(), piece) <= _FLOAT32_ROUNDING * piece.norm():
+            return None
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda rows: multiply(rows, packed)
 
 
-def _packed(weight: Tensor, bias: Tensor | None) -> Product:
-    """For oneDNN, through calls that are private to torch."""
+def _packed_for_onednn(weight: Tensor, bias: Tensor | None) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight.float().contiguous(), 256)
     multiply = torch.ops.mkldnn._linear_pointwise.default
     return lambda rows: multiply(rows, packed, bias, "none", [], "")
 
 
-LAYOUTS: dict[str, Layout] = {"stored": _stored, "transposed": _transposed, "packed": _packed}
+LAYOUTS: dict[str, Layout] = {
+    "stored": _stored,
+    "fbgemm": _packed_for_fbgemm,
+    "onednn": _packed_for_onednn,
+}
 
 
 @dataclass(frozen=True)
@@ -85,7 +100,10 @@ def product(layer: Any, layouts: Layouts) -> Product:
     if layouts == Layouts():
         return partial(type(layer).forward, layer)
     weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach().float()
-    made = {name: LAYOUTS[name](weight, bias) for name in {layouts.few_rows, layouts.many_rows}}
+    made = {
+        name: LAYOUTS[name](weight, bias) or _stored(weight, bias)
+        for name in {layouts.few_rows, layouts.many_rows}
+    }
     few, many = made[layouts.few_rows], made[layouts.many_rows]
     limit = _FEW_ROWS * weight.shape[1]
 
@@ -111,11 +129,13 @@ def _fastest(weights: list[Tensor]) -> list[str]:
     usable = {name: made for name in LAYOUTS if (made := _checked(LAYOUTS[name], weights))}
     best = []
     for count in _TRIAL_ROWS:
-        inputs = [torch.ones(1, count, weight.shape[1]) for weight in weights]
+        # Few rows wait for memory, so they need more weights than the processor's cache holds.
+        timed = weights if count <= _FEW_ROWS else weights[: 1 + len(weights) // 3]
+        inputs = [torch.ones(1, count, weight.shape[1]) for weight in timed]
         seconds = dict.fromkeys(usable, float("inf"))
         for name in 3 * list(usable):
             started = thread_time()
-            for multiply, rows in zip(usable[name], inputs, strict=True):
+            for multiply, rows in zip(usable[name], inputs, strict=False):
                 multiply(rows)
             handicap = _WORTHWHILE if name == "stored" else 1
             seconds[name] = min(seconds[name], handicap * (thread_time() - started))
@@ -129,8 +149,9 @@ def _checked(layout: Layout, weights: list[Tensor]) -> list[Product]:
     rows = torch.randn(1, 5, weight.shape[1], generator=torch.Generator().manual_seed(0))
     expected = linear(rows, weight, bias)
     try:
-        error = (layout(weight, bias)(rows) - expected).abs().max()
-        is_right = error <= 1e-5 * expected.abs().max()
-        return [layout(weight, None) for weight in weights] if is_right else []
+        trial, *made = layout(weight, bias), *(layout(weight, None) for weight in weights)
+        error = (trial(rows) - expected).abs().max() if trial else torch.inf
     except (AttributeError, RuntimeError, TypeError):
         return []
+    is_right = all(made) and error <= 1e-5 * expected.abs().max()
+    return list(filter(None, made)) if is_right else []
