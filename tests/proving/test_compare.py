@@ -134,7 +134,7 @@ def test_a_margin_verdict_says_how_many_items_it_leaves_out(table):
     a = table("a", [1] * 100)
     (part,) = evalsure.compare(a, table("b", [1] * 60), margin="10%").to_dict()["margins"]
     assert part["unpaired"] == 40
-    assert "leaves out 40 items" in part["text"]
+    assert "lacks 40 items" in part["text"]
     assert "leaves out" not in str(evalsure.compare(a, table("c", [1] * 100), margin="10%"))
 
 
@@ -239,3 +239,12 @@ def test_squad_by_passage_as_the_methods_give_it(shared, tmp_path):
     )
     found = evalsure.compare(tmp_path / "rnet_plus", tmp_path / "bert").estimates[0]
     assert (found.units, found.low, found.high) == approx((240, -0.0346, 0.0746), abs=1e-4)
+
+
+@pytest.mark.parametrize(("column", "good"), [("correct", 1), ("failed", 0)])
+def test_a_candidate_cannot_pass_by_dropping_rows(table, column, good):
+    whole, cut = table("whole", [good] * 1000, column), table("cut", [good] * 900, column)
+    result = evalsure.compare(whole, cut, margin="2%")
+    assert (result.verdict, result.margins[0].missing) == ("undecided", 100)
+    assert evalsure.compare(whole, cut, margin="15%").verdict == "supported"
+    assert evalsure.compare(cut, whole, margin="2%").verdict == "supported"

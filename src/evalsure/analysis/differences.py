@@ -10,6 +10,7 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.scores import ItemScores, largest_cluster
+from evalsure.analysis.sheet import Floats
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
@@ -63,7 +64,8 @@ class NonInferiority(Record):
     confidence: float
     method: str
     units: int
-    unpaired: int  # items that only one side has, which the verdict does not cover
+    unpaired: int  # items that only one side has
+    missing: int  # those of them that count against support
     verdict: Verdict
 
 
@@ -77,6 +79,7 @@ class Paired:
     baseline: ItemScores
     candidate: ItemScores
     unpaired: int
+    missing: int = 0  # of those, the baseline's items that the candidate ought to have
 
     @property
     def largest(self) -> int | None:
@@ -166,17 +169,25 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
     stopping = paired.stopping(margin, confidence)
     method = "anytime" if stopping else "guaranteed"
     level = stopping or confidence
-    # One side of a two-sided interval at twice the error is a one-sided bound.
-    interval = partial(
-        stats.interval,
-        range=(-paired.width, paired.width),
-        clusters=a.unit if paired.largest else None,
-        max_cluster_size=paired.largest,
-        confidence=max(0.5, 2 * level - 1),
-        method=method,
-    )
-    low, high = interval(b.lowest - a.highest).low, interval(b.highest - a.lowest).high
-    worst, best = (low, high) if measure.higher_is_better else (-high, -low)
+
+    def lower_bound(gains: Floats) -> float:
+        added = np.arange(len(gains) - len(a.unit)) + len(a.unit)
+        # One side of a two-sided interval at twice the error is a one-sided bound.
+        return stats.interval(
+            gains,
+            range=(-paired.width, paired.width),
+            clusters=np.concatenate([a.unit, added]) if paired.largest else None,
+            max_cluster_size=paired.largest,
+            confidence=max(0.5, 2 * level - 1),
+            method=method,
+        ).low
+
+    rises, falls = b.lowest - a.highest, a.lowest - b.highest  # each at its least
+    gains, losses = (rises, falls) if measure.higher_is_better else (falls, rises)
+    # A candidate must not pass by leaving out the items that it failed.
+    worst = lower_bound(np.append(gains, np.full(paired.missing, -paired.width)))
+    best = -lower_bound(losses)
+    low, high = (worst, best) if measure.higher_is_better else (-best, -worst)
     return NonInferiority(
         system=paired.setups[1].system,
         baseline=paired.setups[0].system,
@@ -192,5 +203,6 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         method=method,
         units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
         unpaired=paired.unpaired,
+        missing=paired.missing,
         verdict="supported" if worst > -margin else "refuted" if best < -margin else "undecided",
     )

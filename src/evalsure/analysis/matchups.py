@@ -1,7 +1,7 @@
 """Two systems on one task: their differences by measure and group, and what else differs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,9 @@ class Matchup:
     def overall(self, measure: int = 0) -> Paired:
         rows = self.pairing.baseline.rows(), self.pairing.candidate.rows()
         unpaired = len(self.pairing.only_baseline) + len(self.pairing.only_candidate)
-        return self._paired(measure, None, *rows, unpaired)
+        # A run that stopped by the rule holds a random part of its items.
+        missing = 0 if self.candidate.until_decided else len(self.pairing.only_baseline)
+        return replace(self._paired(measure, None, *rows, unpaired), missing=missing)
 
     def groups(self) -> Iterator[Paired]:
         """Of the primary measure."""

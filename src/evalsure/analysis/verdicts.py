@@ -1,6 +1,7 @@
 """Verdicts: combining them, and controlling error across them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Literal, Protocol, TypeVar
 
 Verdict = Literal["supported", "refuted", "undecided"]
@@ -24,17 +25,28 @@ def overall(judged: Iterable[_Judged]) -> Verdict | None:
 def step_down(tests: Sequence[Callable[[float], J]], confidence: float) -> list[J]:
     """Holm's procedure, for tests that take a confidence level.
 
-    The error allowed is shared among the tests still undecided. However they depend on each
-    other, the chance of wrongly supporting them all is at most 1 − confidence. For a single
-    wrong verdict, Holm's proof covers tests that all go one way, not a mix of the two verdicts.
+    Supporting and refuting are two families. In each, the chance of any wrong verdict is at
+    most 1 − confidence, however the tests depend on each other.
     """
-    results: dict[int, J] = {}
-    undecided = list(range(len(tests)))
-    while undecided:
-        level = confidence if len(undecided) == 1 else 1 - (1 - confidence) / len(undecided)
-        results |= {index: tests[index](level) for index in undecided}
-        left = [index for index in undecided if results[index].verdict == "undecided"]
-        if left == undecided:
+    tests = [cache(test) for test in tests]
+    supporting, refuting = (_holm(tests, confidence, kind) for kind in ("supported", "refuted"))
+    # The level of support is the one to show, unless a refutation is in question.
+    return [
+        test(other if refuted or test(one).verdict == "refuted" else one)
+        for test, (_, one), (refuted, other) in zip(tests, supporting, refuting, strict=True)
+    ]
+
+
+def _holm(
+    tests: Sequence[Callable[[float], J]], confidence: float, kind: Verdict
+) -> list[tuple[bool, float]]:
+    """For each test, whether it earns that verdict, and the last level that it was tried at."""
+    found: dict[int, tuple[bool, float]] = {}
+    left = list(range(len(tests)))
+    while left:
+        level = confidence if len(left) == 1 else 1 - (1 - confidence) / len(left)
+        found |= {index: (tests[index](level).verdict == kind, level) for index in left}
+        if not any(found[index][0] for index in left):
             break
-        undecided = left
-    return [results[index] for index in range(len(tests))]
+        left = [index for index in left if not found[index][0]]
+    return [found[index] for index in range(len(tests))]

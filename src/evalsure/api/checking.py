@@ -82,10 +82,6 @@ class Check(Result):
         """For each claim that could be tested: its measure, or the paired difference in it."""
         return [grounds.estimate for each in self._primary_first if (grounds := each.case.grounds)]
 
-    @property
-    def warnings(self) -> list[Notice]:
-        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,

@@ -79,10 +79,6 @@ class Comparison(Result):
     def statements(self) -> list[Statement]:
         return [statement for side in self._sides for statement in side.statements]
 
-    @property
-    def warnings(self) -> list[Notice]:
-        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
-
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,

@@ -11,10 +11,8 @@ from evalsure.analysis.failures import failures_from_counts
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.statement import Control, Statement, Subject, state
-from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.options import Options
-from evalsure.api.reporting import Report, find_all, read_control, statement_dict, warning_dicts
-from evalsure.api.results import Result
+from evalsure.api.reporting import Report, find_all, read_control, statement_dict
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record
@@ -44,8 +42,7 @@ def evidence(
     if source is not None:
         if given.any_of(_Counts):
             raise InputError("Give a SOURCE or --failures and --trials, not both.")
-        report = Report(Path(source), find_all(source, control, given, state_primary=True))
-        return Evidence(report.statements, report._findings, report._notices, report)
+        return Evidence(Path(source), find_all(source, control, given, state_primary=True))
     if options.get("failures") is None or options.get("trials") is None:
         raise InputError("Give a SOURCE, or both --failures K and --trials N.")
 
@@ -55,47 +52,33 @@ def evidence(
     found = _sole_control(control, given.pick(Selection), analysis.confidence) if control else None
     subject = Subject(Measure(name="failures", higher_is_better=False), control=found)
     seen = failures_from_counts(counts.failures, counts.trials, counts.units)
-    return Evidence([state(subject, seen, analysis)], [], [*_assumptions(counts)])
+    return Evidence(None, [], [*_assumptions(counts)], [state(subject, seen, analysis)])
 
 
-class Evidence(Result):
+class Evidence(Report):
     """Statements of evidential strength, the primary one first. Made by `evidence`."""
 
     _title = "Statement of evidential strength"
 
     def __init__(
         self,
-        statements: Sequence[Statement],
+        source: Path | None,
         findings: Sequence[Findings],
-        notices: Sequence[Notice],
-        report: Report | None = None,
+        notices: Sequence[Notice] = (),
+        of_counts: Sequence[Statement] = (),
     ) -> None:
-        self.statements = list(statements)
-        self._findings = findings
-        self._notices = notices
-        self._report = report
+        self._of_counts = of_counts
+        super().__init__(source, findings, notices)
 
     @property
-    def verdict(self) -> Verdict | None:
-        """On all the overall statements together. None with no acceptable rate."""
-        return overall(each for each in self.statements if each.group is None)
+    def statements(self) -> list[Statement]:
+        return [*self._of_counts, *super().statements]
 
-    @property
-    def warnings(self) -> list[Notice]:
-        return [*(each for found in self._findings for each in found.warnings), *self._notices]
-
-    def to_dict(self) -> dict[str, Any]:
-        if self._report:
-            return self._report.to_dict()
-        return {
-            "verdict": self.verdict,
-            "statements": [statement_dict(statement) for statement in self.statements],
-            "warnings": warning_dicts([], self._notices),
-        }
+    def _page_blocks(self) -> Iterator[Block]:
+        return self._blocks()
 
     def _blocks(self) -> Iterator[Block]:
-        if not self._findings:
-            yield from statement_blocks(self.statements)
+        yield from statement_blocks(self._of_counts)
         for found in self._findings:
             yield Heading(title_of(found.setup))
             yield from statement_blocks(found.statements)

@@ -74,9 +74,11 @@ class Plan(Result):
         """The risks under retries that were measured."""
         return [each.estimate for each in self.plans if isinstance(each, Retries) and each.estimate]
 
-    @property
-    def warnings(self) -> list[Notice]:
-        return [notice for _, notice in self._caveats]
+    def _warnings(self) -> list[dict[str, Any]]:
+        return [
+            {**notice.model_dump(), "system": setup.system, "task": setup.task}
+            for setup, notice in self._caveats
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -84,10 +86,7 @@ class Plan(Result):
                 {**each.model_dump(mode="json"), "text": answer_text(each)} for each in self.plans
             ],
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
-            "warnings": [
-                {**notice.model_dump(), "system": setup.system, "task": setup.task}
-                for setup, notice in self._caveats
-            ],
+            "warnings": self._warnings(),
         }
 
     def _blocks(self) -> Iterator[Block]:

@@ -66,7 +66,7 @@ class Report(Result):
     _title = "Evaluation report"
 
     def __init__(
-        self, source: Path, findings: Sequence[Findings], notices: Sequence[Notice] = ()
+        self, source: Path | None, findings: Sequence[Findings], notices: Sequence[Notice] = ()
     ) -> None:
         self.source = source
         self._findings = findings
@@ -86,9 +86,8 @@ class Report(Result):
         """On all the overall statements together. None with no acceptable rate."""
         return overall(each for each in self.statements if each.group is None)
 
-    @property
-    def warnings(self) -> list[Notice]:
-        return [*(each for found in self._findings for each in found.warnings), *self._notices]
+    def _warnings(self) -> list[dict[str, Any]]:
+        return warning_dicts(self._findings, self._notices)
 
     @property
     def complete(self) -> bool:
@@ -101,25 +100,24 @@ class Report(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "source": str(self.source),
+            "source": self.source and str(self.source),
             "complete": self.complete,
             "verdict": self.verdict,
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
             "statements": [statement_dict(statement) for statement in self.statements],
-            "warnings": warning_dicts(self._findings, self._notices),
+            "warnings": self._warnings(),
             "evaluations": [evaluation_dict(found) for found in self._findings],
         }
 
-    def _blocks(self, *, transcripts: bool = False) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[Block]:
         for found in self._findings:
             yield from findings_blocks(found)
-            if transcripts:
-                yield from transcript_blocks(found)
-        for notice in self._notices:
-            yield Paragraph(notice.message, "warning")
+        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
 
     def _page_blocks(self) -> Iterator[Block]:
-        return self._blocks(transcripts=True)
+        yield from self._blocks()
+        for found in self._findings:
+            yield from transcript_blocks(found)
 
     def _rows(self) -> list[dict[str, Any]]:
         """Each estimate, with the bound and verdict of its statement if it has one."""

@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
 from evalsure.core.files import write_whole
 from evalsure.render import terminal
 from evalsure.render.blocks import Block
@@ -30,6 +31,14 @@ class Result(ABC):
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
+
+    @abstractmethod
+    def _warnings(self) -> list[dict[str, Any]]:
+        """As in JSON, with the system and task that each concerns."""
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
 
     @abstractmethod
     def _blocks(self) -> Iterator[Block]: ...

@@ -66,8 +66,11 @@ def margin_text(m: NonInferiority) -> str:
     low = signed(m.lower_bound, width, m.range == (0, 1), math.floor)
     high = signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
-    if m.unpaired:
-        bounds += f" This leaves out {counted(m.unpaired, 'item')} that only one system has."
+    if m.missing:
+        lacked = counted(m.missing, "item")
+        bounds += f" The candidate lacks {lacked} of the baseline's, counted against support."
+    if others := m.unpaired - m.missing:
+        bounds += f" This leaves out {counted(others, 'item')} that only one system has."
     worse = f"worse than {m.baseline} in {m.name}"
     if m.verdict == "supported":
         return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"

@@ -76,7 +76,7 @@ def transcript_blocks(findings: Findings) -> Iterator[Block]:
     shown, played = len(findings.transcripts), findings.counts.trials - findings.counts.pending
     if not shown:
         return
-    yield Heading("Transcripts", 2)
+    yield Heading(f"Transcripts of {title_of(findings.setup)}")
     if shown < played:
         yield Paragraph(
             f"This page holds {shown:,} of {played:,} trials: the first unscored ones, failures "
