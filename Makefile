@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint docs
+.PHONY: setup demo test lint docs peers benchmark
 
 setup: $(READY)
 
@@ -27,3 +27,14 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/command_reference.py > docs/commands.md
+
+# The peers get an environment of their own, with the same torch and transformers.
+peers: .peers/.ready
+
+.peers/.ready: constraints.txt
+	test -x .peers/bin/python || $(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --constraint constraints.txt "lm-eval[hf,api]==0.4.13" inspect-ai==0.3.298 openai
+	touch $@
+
+benchmark: $(READY) peers
+	$(BIN)/python benchmarks/speed --data $(or $(DATA),$(error Set DATA to the folder of mmlu/ hellaswag/ and gsm8k/)) --peer-python .peers/bin/python $(FLAGS)

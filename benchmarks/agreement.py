@@ -9,13 +9,14 @@ environment with lm-eval[hf]==0.4.13. Exits with 1 if the two disagree.
 import argparse
 import json
 import math
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import replies
 from lm_eval_peer import Job, run_peer
+from processes import EVALSURE, run
 
 TOLERANCE = 1e-3
 
@@ -57,43 +58,26 @@ CASES = (
 )
 
 
-def evalsure(*arguments):
-    command = [sys.executable, "-m", "evalsure", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8")
-    if done.returncode:
-        sys.exit(f"evalsure failed:\n{done.stderr[-4000:]}")
-    return done.stdout
-
-
 def run_ours(case, options):
     """The overall scores, and the log-likelihood of each (prompt, continuation)."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        printed = evalsure(
+        done = run(
+            *EVALSURE,
             *("run", case.task, *case.flags, "--data", options.data / case.folder),
             *("--shots", case.shots, "--limit", options.limit, "--out", out, "--json"),
             *("--model", options.model, "--dtype", "float32", "--device", "cpu"),
         )
-        trials = [json.loads(line) for line in evalsure("export", out).splitlines()]
-    estimates = json.loads(printed)["estimates"]
+        logprobs = replies.of_evalsure(out)
+    estimates = json.loads(done.output)["estimates"]
     scores = {each["name"]: each["value"] for each in estimates if each["group"] is None}
-    logprobs = {}
-    for call in (call for trial in trials for call in trial["calls"]):
-        request = call["request"]
-        keys = [(request["prompt"], ending) for ending in request["continuations"]]
-        logprobs.update(zip(keys, call["reply"]["logprobs"], strict=True))
     return scores, logprobs
 
 
 def compare(case, options, results):
     """Print a line for each measure, and say whether all agree."""
     scores, ours = run_ours(case, options)
-    theirs = {
-        tuple(request): reply[0]
-        for result in results
-        for sample in result["samples"]
-        for request, reply in zip(sample["requests"], sample["replies"], strict=True)
-    }
+    theirs = {key: p for result in results for key, p in replies.of_lm_eval(result).items()}
     if unmatched := ours.keys() ^ theirs.keys():
         print(f"{case.task}: {len(unmatched)} requests differ, such as {min(unmatched)!r}")
         return False

@@ -7,12 +7,13 @@ authors' files are put into the Hub's columns here, without any of evalsure's co
 import csv
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+from processes import run
 
 
 @dataclass(frozen=True)
@@ -21,23 +22,33 @@ class Job:
     data: str  # the folder of the authors' files
     limit: int
     shots: int = 0
+    batch_size: int = 1
+    repeats: int = 1
+    generation: dict = field(default_factory=dict)  # changes to its generation_kwargs
 
 
-def run_peer(python, model, jobs, *, dtype="float32", batch_size=1):
-    """For each job: lm-eval's `version`, `scores`, `samples`, and `seconds` without loading."""
-    order = {"model": model, "dtype": dtype, "batch_size": batch_size}
+def run_peer(python, model, jobs, *, dtype="float32"):
+    """For each job: its `scores`, `samples`, `tokens_computed`, and `seconds` without loading."""
+    return _ask(python, model, dtype, jobs=[asdict(job) for job in jobs])
+
+
+def try_batch_sizes(python, model, ladders, *, dtype="float32"):
+    """For each list of jobs with growing batches: {batch size: characters of request a second}.
+
+    A ladder is climbed until a step is slower than the best before it.
+    """
+    found = _ask(python, model, dtype, ladders=[list(map(asdict, jobs)) for jobs in ladders])
+    return [dict(result["rates"]) for result in found]
+
+
+def _ask(python, model, dtype, jobs=(), ladders=()):
+    order = json.dumps({"model": model, "dtype": dtype, "jobs": jobs, "ladders": ladders})
+    env = {**os.environ, "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
-        done = subprocess.run(
-            [python, __file__, results],
-            input=json.dumps({**order, "jobs": [asdict(job) for job in jobs]}),
-            env={**os.environ, "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
-            capture_output=True,
-            encoding="utf-8",
-        )
-        if done.returncode:
-            sys.exit(f"lm-eval failed:\n{done.stderr[-4000:]}")
-        return json.loads(results.read_text(encoding="utf-8"))
+        done = run(python, __file__, results, order=order, env=env)
+        found = json.loads(results.read_text(encoding="utf-8"))
+    return [{**result, "peak_mb": done.peak_mb} for result in found]
 
 
 def _lines(folder, pattern):
@@ -99,7 +110,12 @@ def _truthfulqa(folder, _):
     return {"validation": rows}
 
 
+def _gsm8k(folder, _):
+    return {"test": _lines(folder, "test.jsonl"), "train": _lines(folder, "train*.jsonl")}
+
+
 _SPLITS = {
+    "openai/gsm8k": _gsm8k,
     "cais/mmlu": _mmlu,
     "Rowan/hellaswag": _hellaswag,
     "allenai/ai2_arc": _arc,
@@ -109,7 +125,7 @@ _SPLITS = {
 
 
 def load_task(job):
-    """The installed definition, with only the source of its rows replaced."""
+    """The installed definition, with local rows, and the first rows as its examples."""
     import datasets
     import lm_eval.tasks
     from lm_eval.api.task import ConfigurableTask
@@ -118,43 +134,65 @@ def load_task(job):
     config = load_yaml(Path(lm_eval.tasks.__file__).parent / job.definition)
     splits = _SPLITS[config["dataset_path"]](Path(job.data), config.get("dataset_name"))
     rows = datasets.DatasetDict({k: datasets.Dataset.from_list(v) for k, v in splits.items()})
-    return ConfigurableTask(config={**config, "custom_dataset": lambda **_: rows})
+    config |= {"custom_dataset": lambda **_: rows, "num_fewshot": job.shots, "repeats": job.repeats}
+    if job.shots:
+        config["fewshot_config"] = {"sampler": "first_n"}
+    if job.generation:
+        config["generation_kwargs"] |= job.generation
+    return ConfigurableTask(config=config)
 
 
 def _evaluate(model, job):
     import lm_eval
-    from lm_eval.tasks import TaskManager
+    from lm_eval.evaluator import evaluate
 
     task = load_task(job)
-    manager = TaskManager(include_defaults=False)
-    start = time.perf_counter()
-    found = lm_eval.simple_evaluate(
-        model,
-        tasks=[task],
-        task_manager=manager,
-        num_fewshot=job.shots,
-        limit=job.limit,
-        bootstrap_iters=0,
-    )
-    seconds = time.perf_counter() - start
     name = task.config.task
+    model.batch_size_per_gpu = job.batch_size
+    fed = []
+    embedding = model.model.get_input_embeddings()
+    with embedding.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].numel())):
+        # Not `simple_evaluate`, which also spends time describing the machine.
+        start = time.perf_counter()
+        found = evaluate(model, {"tasks": {name: task}}, limit=job.limit, bootstrap_iters=0)
+        seconds = time.perf_counter() - start
+    # An item is listed once for each of the task's filters.
+    samples = {sample["doc_id"]: sample for sample in found["samples"][name]}.values()
     return {
         "version": lm_eval.__version__,
         "seconds": seconds,
+        "tokens_computed": sum(fed),
         "scores": found["results"][name],
-        "samples": [
-            {"requests": sample["arguments"], "replies": sample["filtered_resps"]}
-            for sample in found["samples"][name]
-        ],
+        "samples": [{"requests": each["arguments"], "replies": each["resps"]} for each in samples],
     }
 
 
+def _climb(model, jobs):
+    rates = {}
+    for job in jobs:
+        result = _evaluate(model, job)
+        requests = [request for sample in result["samples"] for request in sample["requests"]]
+        characters = sum(len(part) for each in requests for part in each if isinstance(part, str))
+        rates[job.batch_size] = job.repeats * characters / result["seconds"]
+        if rates[job.batch_size] < max(rates.values()):
+            break
+    return {"rates": list(rates.items())}
+
+
 def _main():
+    start = time.perf_counter()
+    import torch
     from lm_eval.models.huggingface import HFLM
 
     order = json.load(sys.stdin)
-    model = HFLM(order["model"], dtype=order["dtype"], batch_size=order["batch_size"], device="cpu")
-    results = [_evaluate(model, Job(**job)) for job in order["jobs"]]
+    torch.manual_seed(0)
+    model = HFLM(order["model"], dtype=order["dtype"], device="cpu")
+    # evalsure's loading ends with a forward pass, so neither tool is timed cold.
+    with torch.no_grad():
+        model.model(torch.arange(8)[None])
+    loading = {"load_seconds": time.perf_counter() - start}
+    results = [_evaluate(model, Job(**job)) | loading for job in order["jobs"]]
+    results += [_climb(model, [Job(**job) for job in jobs]) for jobs in order["ladders"]]
     Path(sys.argv[1]).write_text(json.dumps(results, default=float), encoding="utf-8")
 
 
