@@ -95,14 +95,14 @@ def attend(tile: Tile, queries: Tensor, keys: Tensor, values: Tensor, scoring: S
     # Heads that share a key are folded into the queries, so that no key is repeated.
     folded = queries.transpose(0, 1).reshape(1, heads, rows * group, -1)
     output, mass = _attend(tile.shared, folded, keys, values, scoring)
-    output = output[0].unflatten(1, (rows, group)).transpose(0, 1)
+    output = output.reshape(heads, rows, group, -1).transpose(0, 1)
     if tile.own is None:
         return output
-    if keys.is_cpu and keys.dtype == torch.float32 and not scoring.softcap:
+    if keys.is_cpu and not scoring.softcap:
         own, own_mass = _attend_alone(tile.own, queries, keys, values, scoring)
     else:
         own, own_mass = _attend(tile.own, queries, keys, values, scoring)
-    share = (own_mass - mass[0].unflatten(1, (rows, group)).transpose(0, 1)).sigmoid_()
+    share = (own_mass - mass.reshape(heads, rows, group).transpose(0, 1)).sigmoid_()
     return torch.lerp(output, own, share[..., None])
 
 

@@ -38,10 +38,14 @@ def _rounding(logits: Tensor, dtype: torch.dtype) -> float:
 
 def _token_bytes(config: Any, dtype: torch.dtype) -> int:
     """An estimate of what a cache takes for each token."""
-    heads = getattr(config, "num_attention_heads", None) or 1
-    size = getattr(config, "head_dim", None) or getattr(config, "hidden_size", 4096) // heads
-    width = size * (getattr(config, "num_key_value_heads", None) or heads)
-    return int(2 * getattr(config, "num_hidden_layers", 32) * width * dtype.itemsize)
+
+    def size(name: str, default: int) -> int:
+        stated = getattr(config, name, None)
+        return stated if isinstance(stated, int) and stated > 0 else default
+
+    heads = size("num_attention_heads", 1)
+    width = size("hidden_size", 4096) * size("num_key_value_heads", heads) // heads
+    return 2 * size("num_hidden_layers", 32) * width * dtype.itemsize
 
 
 class Network:

@@ -67,7 +67,11 @@ class PlainEngine:
         self._budget = budget or (_CPU_BUDGET if network.device.type == "cpu" else _GPU_BUDGET)
         self._live: dict[Job, None] = {}  # an ordered set
         self._round: Iterator[Finished] = iter(())
-        self._findings: dict[str, JsonValue] = {"engine": "plain", "packed_weights": False}
+        self._findings: dict[str, JsonValue] = {
+            "engine": "plain",
+            "packed_weights": False,
+            "decoding": network.decoding,
+        }
         self._counts = Counts()
         self._cache_tokens = cache_bytes(network.device) // network.token_bytes
 
@@ -104,8 +108,6 @@ class PlainEngine:
         yield from self._in_batches(rows, self._fits_scoring, self._score)
 
         prompts = [_GenerateRow(job, job.prompt) for job in jobs if isinstance(job, GenerateJob)]
-        if prompts:
-            self._findings["decoding"] = self._network.decoding
         prompts.sort(key=lambda row: -len(row.tokens))
         yield from self._in_batches(prompts, self._fits_decoding, self._generate)
 

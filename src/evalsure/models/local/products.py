@@ -5,7 +5,7 @@ calls are private to torch, so they are also checked.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import thread_time
 from typing import Any
@@ -22,6 +22,7 @@ Layout = Callable[[Tensor, Tensor | None], Product | None]  # of a weight [out, 
 
 _FLOAT32_ROUNDING = 2**-24
 _FEW_ROWS = 128
+_WIDE = 2**15  # outputs. The vocabulary's projection waits for memory at any number of rows.
 _TRIAL_ROWS = (12, 256)
 _TRIAL_WEIGHTS = 10_000_000  # a smaller model is not worth timing
 _WORTHWHILE = 0.95  # of the time taken without a copy
@@ -37,7 +38,7 @@ def _packed_for_fbgemm(weight: Tensor, bias: Tensor | None) -> Product | None:
     It is only for weights that lose nothing by it, as when a checkpoint was saved in 16 bits.
     """
     weight = weight.float().contiguous()
-    for piece in weight.split(1024):
+    for piece in torch.split(weight, 1024):
         if not torch.dist(piece.half().float(), piece) <= _FLOAT32_ROUNDING * piece.norm():
             return None
     packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
@@ -100,6 +101,8 @@ def product(layer: Any, layouts: Layouts) -> Product:
     if layouts == Layouts():
         return partial(type(layer).forward, layer)
     weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach().float()
+    if len(weight) > _WIDE:
+        layouts = replace(layouts, many_rows=layouts.few_rows)
     made = {
         name: LAYOUTS[name](weight, bias) or _stored(weight, bias)
         for name in {layouts.few_rows, layouts.many_rows}

@@ -90,15 +90,14 @@ class TreeNetwork:
         self.network = network
         self._module = network.module
         self._config = network.module.config.get_text_config()
-        self._layers = linear_layers(network.module)
         self._chosen = layouts
         self.layouts = Layouts()
         self._tile = _CPU_TILE if network.device.type == "cpu" else _GPU_TILE
         self._depth = 0  # attention layers, once a pass has counted them
         self._spoilt = np.zeros(0, dtype=bool)  # by slot: whether its token gave a NaN
         self._pool: list[tuple[Tensor, Tensor]] = []  # by layer, [slots, key heads, size] twice
-        self._products: list[Product] = []
-        self._parameters = [part._parameters for part in network.module.modules()]
+        self._products: dict[Any, Product] = {}  # by linear layer
+        self._parameters: list[dict[str, Tensor | None]] = []  # by part of the module
         self._versions: list[tuple[int, int]] = []
         self.slot_bytes = 0
 
@@ -107,7 +106,7 @@ class TreeNetwork:
         if _depends_on_length(self._module) or not self._agrees():
             return False
         self.slot_bytes = sum(part[0].nbytes for pair in self._pool for part in pair)
-        self.layouts = self._chosen or choose_layouts(self._layers)
+        self.layouts = self._chosen or choose_layouts(list(self._products))
         if self.layouts != Layouts() and not self._agrees():
             self.layouts = Layouts()
             self.copy_weights()
@@ -118,8 +117,10 @@ class TreeNetwork:
         return self._versions != self._weight_versions()
 
     def copy_weights(self) -> None:
-        self._products = []
-        self._products = [product(layer, self.layouts) for layer in self._layers]
+        self._products.clear()
+        for layer in linear_layers(self._module):
+            self._products[layer] = product(layer, self.layouts)
+        self._parameters = [part._parameters for part in self._module.modules()]
         self._versions = self._weight_versions()
 
     def clear(self, capacity: int) -> None:
@@ -164,11 +165,12 @@ class TreeNetwork:
         with ExitStack() as undo:
             undo.callback(setattr, self._config, "_attn_implementation_internal", usual)
             self._config._attn_implementation_internal = _NAME
+            undo.callback(self._pass.tiles.clear)
             vars(self._config)[_NAME] = self._attend
             undo.callback(vars(self._config).pop, _NAME)
             # Narrowing the head's input keeps what follows the head, such as soft-capping.
             undo.enter_context(head.register_forward_pre_hook(self._narrow_head))
-            for layer, multiply in zip(self._layers, self._products, strict=True):
+            for layer, multiply in self._products.items():
                 vars(layer)["forward"] = partial(self._multiply, multiply)
                 undo.callback(vars(layer).pop, "forward")
             yield
@@ -193,6 +195,8 @@ class TreeNetwork:
         """From [1, heads, rows, size] to [1, rows, heads, size]."""
         now = self._pass
         key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
+        if key.is_cpu:  # where attention is fast only in float32
+            key, value = key.float(), value.float()
         if now.layer == len(self._pool):
             size = len(self._spoilt)
             keys, values = (new.new_empty(size, *new.shape[1:]) for new in (key, value))
@@ -205,7 +209,7 @@ class TreeNetwork:
         values.index_copy_(0, now.slots, value)
         now.layer += 1
 
-        queries = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1)).float()
+        queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1)).float()
         output = query.new_empty(*queries.shape[:3], value.shape[2])
         if is_pruning := self._is_pruning(now.layer):
             output.zero_()
@@ -231,7 +235,9 @@ class TreeNetwork:
 
     def _weight_versions(self) -> list[tuple[int, int]]:
         weights = (weight for own in self._parameters for weight in own.values())
-        return [(w.data_ptr(), w._version) for w in weights if w is not None]
+        return [
+            (w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights if w is not None
+        ]
 
     def _agrees(self) -> bool:
         """Feed the sample in two passes, with a token of another branch before each of its own."""
@@ -245,10 +251,10 @@ class TreeNetwork:
             rows.append(Row(token, trunk[: depth + 1], depth in (2, 4, 8)))
 
         def attempt() -> Tensor:
+            self.copy_weights()
             logits = torch.cat([self.run(rows[:8]), self.run(rows[8:])])
             return logits.float().log_softmax(-1)
 
-        self.copy_weights()
         self.clear(len(rows))
         layers = getattr(self._config, "num_hidden_layers", 1)
         return self.network.agrees(attempt, [2, 4, 8]) and self._depth >= layers
