@@ -8,7 +8,7 @@ import platform
 _ENVIRONMENT = {
     "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
     # A thread that spins for long keeps the one that it waits for off a busy core.
-    "GOMP_SPINCOUNT": "10000",
+    "GOMP_SPINCOUNT": "2000",
 }
 # glibc would return each layer's tensors to the system, and fault them in again for the next.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
