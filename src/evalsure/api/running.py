@@ -12,6 +12,7 @@ from evalsure.analysis.referee import Referee
 from evalsure.api.claims_file import read_claims
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
+from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice
 from evalsure.core.model import Model, ModelOptions
@@ -59,18 +60,15 @@ def run_until_stopped(
     command: str | None = None,
 ) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
     """The report of what was done, and what stopped the run early, if anything did."""
-    given = Options(
-        "run", options, RunSettings, TaskOptions, ModelOptions, IntervalOptions, Grouping
-    )
+    records = (RunSettings, TaskOptions, ModelOptions, ClusterOptions, IntervalOptions, Grouping)
+    given = Options("run", options, *records)
     settings, analysis = (
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
     claims = read_claims(settings.claims).sha256 if settings.claims else None
     tasks = _load_tasks(_listed(task), given.pick(TaskOptions))
-    system = create_model(
-        str(model) if isinstance(model, Path) else model, given.pick(ModelOptions)
-    )
+    system = _system(model, given)
 
     referee_for = partial(Referee, confidence=analysis.confidence)
     stop: RunStopped | KeyboardInterrupt | None = None
@@ -84,6 +82,15 @@ def run_until_stopped(
             stop = error
     assert session.folder is not None
     return _report(session, session.folder, analysis, given.pick(Grouping).by, stop), stop
+
+
+def _system(model: ModelLike, given: Options) -> Model:
+    spec = str(model) if isinstance(model, Path) else model
+    if not given.any_of(ClusterOptions):
+        return create_model(spec, given.pick(ModelOptions))
+    from evalsure.cluster.ray_fleet import create_pool
+
+    return create_pool(spec, given.pick(ModelOptions), given.pick(ClusterOptions))
 
 
 def _report(

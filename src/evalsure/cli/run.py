@@ -57,6 +57,10 @@ model_flags = flags(
     click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps.  [the best found]"),
     click.option("--revision", metavar="REV", help="A Hub model's branch, tag or commit."),
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
+    click.option(
+        "--cluster", metavar="ray|ADDRESS", help="Spread a local model over a new or running Ray."
+    ),
+    click.option("--workers", metavar="N", type=_COUNT, help="Copies of the model on the cluster."),
 )
 claim_flags = flags(
     acceptable_flag,
@@ -96,7 +100,7 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     print_result(report, as_json=as_json)
     if stop and as_json:
         click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)
-    if (page := report.source / REPORT_NAME).exists():
+    if report.source and (page := report.source / REPORT_NAME).exists():
         click.echo(f"\nReport: {visible(str(page))}", err=as_json)
     if stop or not report.complete:
         return Exit.INCOMPLETE
