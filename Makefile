@@ -33,7 +33,7 @@ peers: .peers/.ready
 
 .peers/.ready: constraints.txt
 	test -x .peers/bin/python || $(PYTHON) -m venv .peers
-	.peers/bin/pip install --quiet --constraint constraints.txt "lm-eval[hf,api]==0.4.13" inspect-ai==0.3.298 openai
+	.peers/bin/pip install --quiet $(shell grep -E '^(torch|transformers)==' constraints.txt) "lm-eval[hf,api]==0.4.13" inspect-ai==0.3.298 openai
 	touch $@
 
 benchmark: $(READY) peers

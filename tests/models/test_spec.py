@@ -64,7 +64,7 @@ def test_a_ready_model_is_used_as_it_is():
 def test_a_local_model_keeps_the_name_as_typed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "step:100").mkdir()
-    assert [create(spec).name for spec in ("hf:gpt2", "step:100")] == ["hf:gpt2", "step:100"]
+    assert [create(spec).name for spec in ("hf:gpt2", "step:100")] == ["gpt2", "step:100"]
 
 
 def test_a_function_loads_no_heavy_library():

@@ -119,7 +119,7 @@ def test_a_local_model_reuses_its_run_until_its_weights_change(tmp_path):
     items = [Item(input=f"say {n}", choices=["yes", "no"], target="A") for n in range(3)]
 
     def run():
-        report = evalsure.run(Task(name="mc", items=items), folder)
+        report = evalsure.run(Task(name="mc", items=items), f"hf:{folder}")
         replies = [trial.calls[0].reply for trial in report.trials()]
         return report.source, replies
 

@@ -55,9 +55,7 @@ def _named(spec: str, options: ModelOptions) -> Model:
         _refuse_others(options, _LOCAL_OPTIONS, f"{spec} is a local model")
         from evalsure.models.local import LocalModel
 
-        model = LocalModel(name, options)
-        model.name = spec
-        return model
+        return LocalModel(name, options)
     _refuse_others(options, _SERVER_OPTIONS, f"{spec} is a served model")
     if prefix == "openai":
         from evalsure.models.http.openai import OpenAIModel

@@ -1,7 +1,6 @@
-"""The prefix engine on real models, each loaded once, against bare forward passes."""
+"""The engines on real models, each loaded once, against bare forward passes."""
 
 import asyncio
-import math
 
 import pytest
 
@@ -55,8 +54,9 @@ def bare_logprobs(module, tokenizer, choices):
 def test_answers_equal_a_bare_forward_pass(name, monkeypatch):
     choices = CHOICES + MORE_CHOICES if name == PYTHIA else CHOICES
     replies, observed, module, tokenizer = answers(name, choices, monkeypatch)
-    assert observed["engine"] == "prefix"
-    assert observed["tokens_computed"] < observed["tokens_requested"] / 2
+    # Pythia rounds so coarsely that sharing would move its log-likelihoods by up to 0.005.
+    assert observed["engine"] == ("plain" if name == PYTHIA else "prefix")
+    assert name == PYTHIA or observed["tokens_computed"] < observed["tokens_requested"] / 2
     assert observed["load_seconds"] > 0
 
     for prompt, reply in zip(PROMPTS, replies[len(PROMPTS) :], strict=True):
@@ -65,10 +65,4 @@ def test_answers_equal_a_bare_forward_pass(name, monkeypatch):
 
     ours = [logprob for reply in replies[: len(PROMPTS)] for logprob in reply.logprobs]
     bare = bare_logprobs(module, tokenizer, choices)
-    if name == PYTHIA:
-        # Its logits exceed 1,000, so a bare float32 pass is itself up to 4e-3 from an exact one.
-        exact = bare_logprobs(module.double(), tokenizer, choices)
-        assert ours == pytest.approx(exact, abs=1e-2)
-        assert math.dist(ours, exact) < 2.5 * math.dist(bare, exact)
-    else:
-        assert ours == pytest.approx(bare, abs=1e-3)
+    assert ours == pytest.approx(bare, abs=1e-3)

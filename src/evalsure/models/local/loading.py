@@ -57,7 +57,9 @@ def load(setup: Setup) -> tuple[Translator, Network]:
 
 def engine_for(network: Network) -> Engine:
     tree = TreeNetwork(network)
-    return PrefixEngine(tree) if tree.holds() else PlainEngine(network)
+    return (
+        PrefixEngine(tree) if not network.rounds_coarsely and tree.holds() else PlainEngine(network)
+    )
 
 
 def load_tokenizer(setup: Setup) -> Any:

@@ -19,6 +19,7 @@ from evalsure.models.local.jobs import Tokens
 # "uncached": every step reads the whole text again.
 Decoding = Literal["padded", "unpadded", "uncached"]
 
+_COARSE = 0.008  # of `_rounding`: Pythia is at 0.012, and GPT-2 under 0.004
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
@@ -68,8 +69,10 @@ class Network:
             logits = module(input_ids=ids, use_cache=False).logits[0].float()
         self._expected = logits.log_softmax(-1)  # [9, vocabulary]
         self._tolerance = _rounding(logits, module.dtype)
-        self._narrows = True  # for the trial, which then decides
-        self._narrows = self.agrees(lambda: self.read([self.sample], [[2, 8]]), [2, 8])
+        # In such a model any change in the order of sums moves a log-likelihood by over 0.001.
+        self.rounds_coarsely = module.dtype == torch.float32 and self._tolerance > _COARSE
+        self._narrows = not self.rounds_coarsely  # for the trial, which then decides
+        self._narrows &= self.agrees(lambda: self.read([self.sample], [[2, 8]]), [2, 8])
 
     @cached_property
     def pads(self) -> bool:

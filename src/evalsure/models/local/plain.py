@@ -140,6 +140,8 @@ class PlainEngine:
                 yield [(batch[0].job, out_of_memory(len(batch[0].tokens)))]
 
     def _fits_scoring(self, rows: list[_ScoreRow]) -> bool:
+        if self._network.rounds_coarsely:  # alone, a row gets the answer of a bare pass
+            return False
         lengths = [len(row.tokens) for row in rows]
         if not self._network.pads and min(lengths) < max(lengths):
             return False
