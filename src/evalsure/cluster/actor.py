@@ -25,6 +25,7 @@ class EngineActor:
     async def open(self, recipe: bytes, threads: int) -> Outcome:
         # Torch reads these when it is imported. Ray would leave values that the node has set.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+        os.environ["EVALSURE_MEMORY_SHARE"] = str(min(1, threads / (os.cpu_count() or 1)))
         return await _outcome(self._open(recipe))
 
     async def supports(self, capability: Capability) -> Outcome:

@@ -233,6 +233,32 @@ def test_packed_weights_give_the_same_answers_and_follow_a_change(architecture, 
     assert after[0].logprobs != pytest.approx(before[0].logprobs, abs=1e-2)
 
 
+def test_a_replaced_layer_is_noticed():
+    module, jobs = tiny_module(), mixed_jobs(Random(4))[:5]
+    engine = engine_for(module)
+    finish(engine, jobs)
+    module.model.layers[0].mlp = tiny_module(seed=1).model.layers[0].mlp
+    assert_answers_match(module, jobs, finish(engine, jobs))
+
+
+def test_a_model_that_takes_no_positions_is_kept_off_the_tree_in_half_precision():
+    from transformers import AutoModelForCausalLM, BartConfig
+
+    from evalsure.models.local.network import Network
+    from evalsure.models.local.tree_network import TreeNetwork
+
+    config = BartConfig(
+        vocab_size=320,
+        d_model=32,
+        decoder_layers=2,
+        decoder_attention_heads=4,
+        decoder_ffn_dim=64,
+        encoder_layers=2,
+    )
+    module = AutoModelForCausalLM.from_config(config).bfloat16().eval()
+    assert not TreeNetwork(Network(module, None)).holds()
+
+
 def test_weights_are_kept_in_16_bits_only_if_nothing_is_lost():
     import torch
 

@@ -30,7 +30,9 @@ def available_bytes(device: torch.device) -> int:
     if not found:
         with suppress(AttributeError, OSError, ValueError):
             found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
-    return max(0, min(found, default=_UNKNOWN))
+    # Workers on one machine cannot see what the others are about to take.
+    share = float(os.environ.get("EVALSURE_MEMORY_SHARE", 1))
+    return max(0, int(share * min(found, default=_UNKNOWN)))
 
 
 def cache_bytes(device: torch.device) -> int:

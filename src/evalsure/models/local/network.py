@@ -56,6 +56,7 @@ class Network:
         self.device: torch.device = module.device
         self.vocabulary: int = module.get_input_embeddings().weight.shape[0]
         self._accepts = inspect.signature(module.forward).parameters
+        self.takes_positions = "position_ids" in self._accepts
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepts), None)
 
         config = module.config.get_text_config()
@@ -94,7 +95,7 @@ class Network:
         may_pad = (
             self.pads
             and not getattr(self.module, "_is_stateful", False)
-            and ("position_ids" in self._accepts or self.module.dtype == torch.float32)
+            and (self.takes_positions or self.module.dtype == torch.float32)
         )
         if may_pad and self.agrees(lambda: self._try_decoding("padded", 2), [5, 1, 6, 2, 3]):
             return "padded"
@@ -127,7 +128,7 @@ class Network:
         """Log-probabilities [all positions, vocabulary] in float32, and the new cache."""
         rows = [row for row, read in enumerate(positions) for _ in read]
         columns = [column for read in positions for column in read]
-        if "position_ids" not in self._accepts:
+        if not self.takes_positions:
             inputs.pop("position_ids", None)
         if cache is not None and self._cache_name:
             inputs[self._cache_name] = cache

@@ -98,12 +98,15 @@ class TreeNetwork:
         self._pool: list[tuple[Tensor, Tensor]] = []  # by layer, [slots, key heads, size] twice
         self._products: dict[Any, Product] = {}  # by linear layer
         self._parameters: list[dict[str, Tensor | None]] = []  # by part of the module
+        self._children: list[dict[str, Any]] = []
         self._versions: list[tuple[int, int]] = []
         self.slot_bytes = 0
 
     def holds(self) -> bool:
         """Whether passes over a tree equal a bare forward pass. If so, get ready for them."""
-        if _depends_on_length(self._module) or not self._agrees():
+        # In half precision the check is too loose to see that positions are ignored.
+        fits = self.network.takes_positions and not _depends_on_length(self._module)
+        if not fits or not self._agrees():
             return False
         self.slot_bytes = sum(part[0].nbytes for pair in self._pool for part in pair)
         self.layouts = self._chosen or choose_layouts(list(self._products))
@@ -121,6 +124,7 @@ class TreeNetwork:
         for layer in linear_layers(self._module):
             self._products[layer] = product(layer, self.layouts)
         self._parameters = [part._parameters for part in self._module.modules()]
+        self._children = [part._modules for part in self._module.modules()]
         self._versions = self._weight_versions()
 
     def clear(self, capacity: int) -> None:
@@ -235,7 +239,8 @@ class TreeNetwork:
 
     def _weight_versions(self) -> list[tuple[int, int]]:
         weights = (weight for own in self._parameters for weight in own.values())
-        return [
+        layers = [(id(child), 0) for own in self._children for child in own.values()]
+        return layers + [
             (w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights if w is not None
         ]
 
