@@ -79,7 +79,7 @@ def _reuse(setup: Setup) -> Caveats:
     if isinstance(reused := setup.fingerprint.get("observed", {}).get("replies_reused"), int):
         yield (
             "replies_reused",
-            f"{counted(reused, 'reply', 'replies')} came from an earlier session. If the system "
+            f"{counted(reused, 'reply', 'replies')} came from an earlier command. If the system "
             "has changed since, run with --fresh, or tell versions apart with --model-version.",
         )
 

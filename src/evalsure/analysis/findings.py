@@ -58,7 +58,7 @@ def analyse(
     warnings += control_doubts(reading, control) if control else ()
     finished = reading.evaluation.finished
     if not finished and not counts.pending:
-        message = "The latest session did not finish, so some scores are an earlier session's."
+        message = "The latest command did not finish, so some scores are from an earlier one."
         warnings.insert(0, Notice(code="incomplete", message=message))
     return Findings(
         setup=_with_observations(setup, tally),

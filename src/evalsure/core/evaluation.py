@@ -68,7 +68,7 @@ class Setup(Record):
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None
     size: Size | None = None  # None for imported results
-    looks: tuple[Size, ...] = ()  # the sizes at which earlier sessions had results
+    looks: tuple[Size, ...] = ()  # the sizes at which earlier commands had results
     until_decided: bool = False
     claims: tuple[Registration, ...] = ()
     tool: Text | None = None  # what wrote an imported log, with its version

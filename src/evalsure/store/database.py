@@ -36,7 +36,7 @@ CREATE TABLE trials (
     item TEXT NOT NULL,         -- items.key
     repeat INTEGER NOT NULL,
     trial TEXT NOT NULL,        -- Trial without its item, as JSON
-    inherited INTEGER NOT NULL, -- from an earlier session, and not yet replayed
+    inherited INTEGER NOT NULL, -- from an earlier command, and not yet replayed
     PRIMARY KEY (evaluation, item, repeat)
 );
 CREATE TABLE journal (

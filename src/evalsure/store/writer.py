@@ -126,7 +126,7 @@ class RunWriter:
             )
 
     def end(self, evaluation: int, observed: dict[str, JsonValue], *, finished: bool) -> None:
-        """`observed` adds to what earlier sessions saw: a pure replay sees nothing."""
+        """`observed` adds to what earlier commands saw: a pure replay sees nothing."""
         with self._transaction():
             self._db.execute(
                 "UPDATE evaluations SET finished = ?, observed = json_patch(observed, ?) "
