@@ -10,8 +10,10 @@ from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Statement, Subject, state_rows
+from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import Counts, Tally
 from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.flags import Supplement
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
@@ -23,6 +25,7 @@ class Findings:
     grouped_by: str
     estimates: list[Estimate]
     statements: list[Statement]
+    supplement: Supplement | None
     counts: Counts
     warnings: list[Notice]
     transcripts: list[Trial]  # a sample: unscored trials, then failures, then passes
@@ -66,6 +69,7 @@ def analyse(
         grouped_by=by or "category",
         estimates=estimates,
         statements=statements,
+        supplement=supplement_of(reading, options),
         counts=counts,
         warnings=warnings,
         transcripts=[trial for kept in tally.transcripts.values() for trial in kept],

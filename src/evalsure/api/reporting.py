@@ -14,6 +14,7 @@ from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.options import Options
 from evalsure.api.results import Result
 from evalsure.core.evaluation import Notice
+from evalsure.core.flags import Flag
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.render.blocks import Block, Paragraph
@@ -85,6 +86,13 @@ class Report(Result):
     def verdict(self) -> Verdict | None:
         """On all the overall statements together. None with no acceptable rate."""
         return overall(each for each in self.statements if each.group is None)
+
+    @property
+    def flags(self) -> list[Flag]:
+        """What the probes found, for each task the worst first."""
+        return [
+            flag for each in self._findings if each.supplement for flag in each.supplement.flags
+        ]
 
     def _warnings(self) -> list[dict[str, Any]]:
         return warning_dicts(self._findings, self._notices)
@@ -158,6 +166,7 @@ def evaluation_dict(findings: Findings) -> dict[str, Any]:
     return {
         **findings.setup.model_dump(mode="json", include=fields),
         "model_hash": findings.setup.model_hash,
+        "supplement": findings.supplement and findings.supplement.model_dump(mode="json"),
         "counts": findings.counts.model_dump(mode="json"),
     }
 

@@ -59,6 +59,7 @@ class Setup(Record):
     task: Text
     measures: tuple[Measure, ...]  # the primary one first
     protocol: str = ""
+    supplement: str | None = None
     published: bool = False
     max_cluster_size: int | None = None
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis

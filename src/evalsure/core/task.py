@@ -89,6 +89,8 @@ class Task:
     published: bool = False
     # The largest cluster in the population, if larger ones exist than the items show.
     max_cluster_size: int | None = None
+    # The name of a built-in analysis that its reports include.
+    supplement: str | None = None
     # Caveats about the items that belong in every report, by warning code.
     warnings: dict[str, str] = field(default_factory=dict)
 

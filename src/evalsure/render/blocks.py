@@ -47,6 +47,33 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Series:
+    name: str
+    points: Sequence[tuple[float, float]]  # as fractions of each axis, from the bottom left
+    joined: bool = True
+    labels: Sequence[str] = ()  # one for each point, shown on hovering
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Drawn in a page only, so a table beside it must hold the figures."""
+
+    x_label: str
+    y_label: str
+    x_ticks: Sequence[tuple[float, str]]  # a fraction of the axis, and its text
+    y_ticks: Sequence[tuple[float, str]]
+    series: Sequence[Series]
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Sequence[Sequence[float | None]]  # shaded from 0 to 1; None is left blank
+
+
+@dataclass(frozen=True)
 class Details:
     """For look-up: folded in a page, and left out of the terminal."""
 
@@ -70,4 +97,4 @@ class Transcripts:
     transcripts: Sequence[Transcript]
 
 
-Block = Heading | Paragraph | Table | Facts | Details | Transcripts
+Block = Heading | Paragraph | Table | Facts | Plot | Heatmap | Details | Transcripts

@@ -12,6 +12,7 @@ from evalsure.core.wording import counted
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
 from evalsure.render.figures import estimate_table, method_note
 from evalsure.render.statements import statement_blocks
+from evalsure.render.supplements import supplement_blocks
 from evalsure.render.transcripts import transcript_of
 
 _LONGEST_TEXT = 4000
@@ -55,6 +56,8 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
         yield Paragraph(warning.message, "warning")
     if setup.reported:
         yield from _reported(setup)
+    if findings.supplement:
+        yield from supplement_blocks(findings.supplement)
     yield from statement_blocks(findings.statements)
     for measure in overall:
         named = [(e.group, e) for e in findings.estimates if e.group and e.name == measure.name]

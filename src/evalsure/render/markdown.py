@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Heatmap,
+    Paragraph,
+    Plot,
+    Table,
+    Transcripts,
+)
 from evalsure.render.visible import visible
 
 # An underscore inside a word is inert. "://" and "www." would become links.
@@ -32,7 +42,11 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
                 yield f"<details><summary>{visible(block.title).translate(_ENTITIES)}</summary>"
                 yield from _parts(block.blocks)
                 yield "</details>"
-            case Transcripts():
+            case Heatmap():
+                cells = (["" if v is None else f"{v:.2f}" for v in row] for row in block.values)
+                rows = [[name, *row] for name, row in zip(block.rows, cells, strict=True)]
+                yield _table(Table([block.title, *block.columns], rows))
+            case Transcripts() | Plot():
                 pass
             case _:
                 assert_never(block)

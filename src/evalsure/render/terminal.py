@@ -15,7 +15,9 @@ from evalsure.render.blocks import (
     Details,
     Facts,
     Heading,
+    Heatmap,
     Paragraph,
+    Plot,
     Table,
     Tone,
     Transcripts,
@@ -23,6 +25,7 @@ from evalsure.render.blocks import (
 from evalsure.render.visible import visible
 
 _WIDEST_CELL = 48
+_SHADES = "·░▒▓█"
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "note": "dim",
@@ -52,7 +55,9 @@ def draw(blocks: Iterable[Block], console: Console) -> None:
                     console.print()
                     console.print(_text(f"{transcript.title}: ", "bold") + verdict, soft_wrap=True)
                     _facts(transcript.facts, console)
-            case Details():
+            case Heatmap():
+                _heatmap(block, console)
+            case Details() | Plot():
                 pass
             case _:
                 assert_never(block)
@@ -72,6 +77,18 @@ def _table(table: Table, console: Console) -> None:
     # At its natural width: a narrow terminal may wrap a row, but must never cut a figure short.
     options = console.options.update_width(10_000)
     console.print(Segments(console.render(grid, options)), crop=False)
+
+
+def _heatmap(heatmap: Heatmap, console: Console) -> None:
+    def shade(value: float | None) -> str:
+        return "  " if value is None else _SHADES[min(4, max(0, round(4 * value)))] * 2
+
+    width = max(len(visible(row)) for row in heatmap.rows)
+    ruler = "".join(f"{column:<4}" for column in heatmap.columns[::2])
+    lines = [f"{heatmap.title} ({_SHADES[0]} 0 to {_SHADES[-1]} 1)", f"  {'':>{width}} {ruler}"]
+    for row, values in zip(heatmap.rows, heatmap.values, strict=True):
+        lines.append(f"  {visible(row):>{width}} {''.join(map(shade, values))}")
+    console.print(_text("\n" + "\n".join(lines)), soft_wrap=True)
 
 
 def _facts(facts: Facts, console: Console) -> None:

@@ -35,6 +35,11 @@ class Tokenizer:
         """With the tokenizer's BOS unless the text has it already, and never empty."""
         return self._with_bos(self._encode_prompt(text)) or self._start()
 
+    def with_one_bos(self, tokens: Tokens) -> Tokens:
+        """Also where the tokenizer adds none: small models recall facts far better with one."""
+        start = self.bos or self._start()
+        return tokens if tokens[: len(start)] == start else start + tokens
+
     def split(
         self, context: str, continuations: Sequence[str], *, move_space: bool = True
     ) -> tuple[Tokens, tuple[Tokens, ...]]:

@@ -1,0 +1,134 @@
+"""The parts of a causal transformer, found from its structure and checked against its output."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from evalsure.core.errors import InputError
+
+# Given a part's output [rows, tokens, width]; returns its replacement, or None to leave it.
+Change = Callable[[Tensor], Tensor | None]
+
+_MLP_NAMES = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+
+
+class Anatomy:
+    def __init__(self, module: Any, name: str) -> None:
+        self.module = module
+        self.name = name
+        self.device: torch.device = module.device
+        self.embeddings: nn.Module = module.get_input_embeddings()
+        self.blocks: Sequence[nn.Module] = self._find_blocks()
+        self._extra_outputs: int | None = None  # None where a block returns a bare tensor
+        self._check()
+
+    def mlp(self, layer: int) -> nn.Module:
+        """The part whose output the block's MLP adds to the residual stream."""
+        children = dict(self.blocks[layer].named_children())
+        found = next((children[name] for name in _MLP_NAMES if name in children), None)
+        if found is None:
+            raise self.unsupported("its blocks have no MLP under a usual name")
+        return found
+
+    def attention(self, layer: int) -> nn.Module:
+        for name, child in self.blocks[layer].named_children():
+            if ("attn" in name or "attention" in name) and any(child.children()):
+                return child
+        raise self.unsupported("its blocks have no attention under a usual name")
+
+    def logits(
+        self,
+        ids: Tensor,
+        read: slice | Sequence[int] = slice(-1, None),
+        resume: tuple[int, Tensor] | None = None,
+    ) -> Tensor:
+        """Float32 logits [rows, positions read, vocabulary] for `ids` [rows, tokens].
+
+        With `resume=(layer, state)`, blocks up to and including `layer` are not computed: `state`
+        [rows, tokens, width] is taken as that block's output. Gradients flow unless disabled.
+        """
+        with ExitStack() as stack:
+            # Narrowing the head's input keeps what follows the head, such as soft-capping.
+            head = self.module.get_output_embeddings()
+            stack.enter_context(head.register_forward_pre_hook(lambda _, args: args[0][:, read]))
+            if resume:
+                stack.enter_context(self._skipping(*resume))
+            logits: Tensor = self.module(input_ids=ids.to(self.device), use_cache=False).logits
+        return logits.float()
+
+    def unembed(self, states: Tensor) -> Tensor:
+        """Logits [n, vocabulary] of residual `states` [n, width], as if the last block gave them."""
+        ids = torch.zeros(len(states), 1, dtype=torch.long)
+        return self.logits(ids, resume=(len(self.blocks) - 1, states[:, None]))[:, 0]
+
+    def unsupported(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.name}: the {self.module.config.model_type} architecture is not supported "
+            f"here, as {cause}. It can still be evaluated and probed with `evalsure run`."
+        )
+
+    @contextmanager
+    def _skipping(self, layer: int, state: Tensor) -> Iterator[None]:
+        extra = self._extra_outputs
+        output = state if extra is None else (state, *[None] * extra)
+        skipped = self.blocks[: layer + 1]
+        own = [vars(block).get("forward") for block in skipped]
+        try:
+            for block in skipped:
+                vars(block)["forward"] = lambda *args, **kwargs: output
+            yield
+        finally:
+            for block, forward in zip(skipped, own, strict=True):
+                del vars(block)["forward"]
+                if forward is not None:
+                    vars(block)["forward"] = forward
+
+    def _find_blocks(self) -> list[nn.Module]:
+        layers = getattr(self.module.config.get_text_config(), "num_hidden_layers", None)
+        for part in self.module.modules():
+            if isinstance(part, nn.ModuleList) and len(part) == layers:
+                return list(part)
+        raise self.unsupported("it has no single list of blocks")
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        """Resuming from a block's output must give the model's own logits."""
+        ids = torch.tensor([[3, 5, 7, 11]], device=self.device)
+        outputs: list[Any] = []
+        try:
+            with ExitStack() as stack:
+                for block in self.blocks:
+                    hook = block.register_forward_hook(lambda _, __, out: outputs.append(out))
+                    stack.enter_context(hook)
+                expected = self.module(input_ids=ids, use_cache=False).logits[:, -1].float()
+            self._extra_outputs = None if torch.is_tensor(outputs[0]) else len(outputs[0]) - 1
+            first, last = _tensor_of(outputs[0]), _tensor_of(outputs[-1])
+            found = (self.logits(ids, resume=(0, first))[:, 0], self.unembed(last[:, -1]))
+        except Exception as error:  # an architecture may refuse in any way
+            raise self.unsupported(f"its blocks cannot be run apart ({error!s:.100})") from error
+        rounding = 100 * torch.finfo(self.module.dtype).eps * float(expected.abs().max()) + 1e-4
+        agrees = all(torch.allclose(each, expected, rtol=0, atol=rounding) for each in found)
+        if len(outputs) != len(self.blocks) or not agrees:
+            raise self.unsupported("its blocks do not pass one residual stream along")
+
+
+@contextmanager
+def changing(part: nn.Module, change: Change) -> Iterator[None]:
+    """Watch or replace a part's output, for the length of the block."""
+
+    def hook(_: nn.Module, __: Any, output: Any) -> Any:
+        new = change(_tensor_of(output))
+        if new is None or torch.is_tensor(output):
+            return new
+        return (new, *output[1:])
+
+    with part.register_forward_hook(hook):
+        yield
+
+
+def _tensor_of(output: Any) -> Tensor:
+    tensor: Tensor = output if torch.is_tensor(output) else output[0]
+    return tensor
