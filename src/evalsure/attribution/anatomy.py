@@ -60,7 +60,7 @@ class Anatomy:
         return logits.float()
 
     def unembed(self, states: Tensor) -> Tensor:
-        """Logits [n, vocabulary] of residual `states` [n, width], as if the last block gave them."""
+        """Logits [n, vocabulary] of residual `states` [n, width], as the last block's output."""
         ids = torch.zeros(len(states), 1, dtype=torch.long)
         return self.logits(ids, resume=(len(self.blocks) - 1, states[:, None]))[:, 0]
 
