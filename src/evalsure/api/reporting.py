@@ -14,12 +14,16 @@ from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.options import Options
 from evalsure.api.results import Result
 from evalsure.core.evaluation import Notice
+from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.render.blocks import Block, Paragraph
+from evalsure.render.explanation import explanation_blocks
 from evalsure.render.findings import findings_blocks, transcript_blocks
 from evalsure.render.statements import statement_text
+from evalsure.store.database import FILE_NAME, is_run
+from evalsure.store.explanations import read_explanations
 
 
 def report(source: str | Path, *, control: str | Path | None = None, **options: Any) -> "Report":
@@ -72,6 +76,7 @@ class Report(Result):
         self.source = source
         self._findings = findings
         self._notices = [*_multiplicity(self.statements), *notices]
+        self.explanations = _stored_explanations(source, findings)
 
     @property
     def estimates(self) -> list[Estimate]:
@@ -115,11 +120,14 @@ class Report(Result):
             "statements": [statement_dict(statement) for statement in self.statements],
             "warnings": self._warnings(),
             "evaluations": [evaluation_dict(found) for found in self._findings],
+            "explanations": [each.model_dump(mode="json") for each in self.explanations],
         }
 
     def _blocks(self) -> Iterator[Block]:
         for found in self._findings:
             yield from findings_blocks(found)
+        for explanation in self.explanations:
+            yield from explanation_blocks(explanation, folded=True)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
 
     def _page_blocks(self) -> Iterator[Block]:
@@ -138,6 +146,14 @@ class Report(Result):
                 row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
             rows.append(row)
         return rows
+
+
+def _stored_explanations(source: Path | None, findings: Sequence[Findings]) -> list[Explanation]:
+    folder = source.parent if source and source.name == FILE_NAME else source
+    if not folder or not is_run(folder):
+        return []
+    shown = {(found.setup.system, found.setup.task) for found in findings}
+    return [each for each in read_explanations(folder) if (each.system, each.task) in shown]
 
 
 def estimate_row(estimate: Estimate) -> dict[str, Any]:

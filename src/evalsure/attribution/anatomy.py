@@ -1,11 +1,14 @@
 """The parts of a causal transformer, found from its structure and checked against its output."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
 
@@ -13,6 +16,7 @@ from evalsure.core.errors import InputError
 Change = Callable[[Tensor], Tensor | None]
 
 _MLP_NAMES = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_SAMPLE = (3, 5, 7, 11)
 
 
 class Anatomy:
@@ -31,13 +35,32 @@ class Anatomy:
         found = next((children[name] for name in _MLP_NAMES if name in children), None)
         if found is None:
             raise self.unsupported("its blocks have no MLP under a usual name")
-        return found
+        return _before_residual(found)
 
     def attention(self, layer: int) -> nn.Module:
         for name, child in self.blocks[layer].named_children():
             if ("attn" in name or "attention" in name) and any(child.children()):
-                return child
+                return _before_residual(child)
         raise self.unsupported("its blocks have no attention under a usual name")
+
+    @cached_property
+    def projections(self) -> list[nn.Module]:
+        """The blocks' matrices that are applied once, to [rows, tokens, width], token by token."""
+        shapes: dict[nn.Module, list[Any]] = {
+            part: []
+            for block in self.blocks
+            for name, part in block.named_modules()
+            if isinstance(part, nn.Linear | Conv1D) and "expert" not in name
+        }
+
+        def note(part: nn.Module, args: Any, kwargs: Any) -> None:
+            shapes[part].append(args[0].shape[:-1] if len(args) == 1 and not kwargs else None)
+
+        with torch.no_grad(), ExitStack() as stack:
+            for part in shapes:
+                stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+            self.logits(torch.tensor([_SAMPLE, _SAMPLE]))
+        return [part for part, seen in shapes.items() if seen == [(2, len(_SAMPLE))]]
 
     def logits(
         self,
@@ -74,17 +97,12 @@ class Anatomy:
     def _skipping(self, layer: int, state: Tensor) -> Iterator[None]:
         extra = self._extra_outputs
         output = state if extra is None else (state, *[None] * extra)
-        skipped = self.blocks[: layer + 1]
-        own = [vars(block).get("forward") for block in skipped]
-        try:
-            for block in skipped:
-                vars(block)["forward"] = lambda *args, **kwargs: output
+        with ExitStack() as stack:
+            for block in self.blocks[: layer + 1]:
+                stack.enter_context(replacing(block, lambda *args, **kwargs: output))
+            # `state` already includes what any hook of the caller's does to this block.
+            stack.enter_context(changing(self.blocks[layer], lambda _: state))
             yield
-        finally:
-            for block, forward in zip(skipped, own, strict=True):
-                del vars(block)["forward"]
-                if forward is not None:
-                    vars(block)["forward"] = forward
 
     def _find_blocks(self) -> list[nn.Module]:
         layers = getattr(self.module.config.get_text_config(), "num_hidden_layers", None)
@@ -96,7 +114,7 @@ class Anatomy:
     @torch.no_grad()
     def _check(self) -> None:
         """Resuming from a block's output must give the model's own logits."""
-        ids = torch.tensor([[3, 5, 7, 11]], device=self.device)
+        ids = torch.tensor([_SAMPLE], device=self.device)
         outputs: list[Any] = []
         try:
             with ExitStack() as stack:
@@ -127,6 +145,26 @@ def changing(part: nn.Module, change: Change) -> Iterator[None]:
 
     with part.register_forward_hook(hook):
         yield
+
+
+@contextmanager
+def replacing(part: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Call `forward` in place of a part's own, for the length of the block."""
+    own = vars(part).get("forward")
+    vars(part)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(part)["forward"]
+        if own is not None:
+            vars(part)["forward"] = own
+
+
+def _before_residual(part: nn.Module) -> nn.Module:
+    """BLOOM's parts add the residual stream themselves, after their last matrix."""
+    if "residual" not in inspect.signature(part.forward).parameters:
+        return part
+    return [each for each in part.modules() if isinstance(each, nn.Linear)][-1]
 
 
 def _tensor_of(output: Any) -> Tensor:

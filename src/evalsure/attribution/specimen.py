@@ -4,14 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from evalsure.attribution.anatomy import Anatomy
+from evalsure.attribution.loaded import borrow
 from evalsure.core.errors import InputError
-from evalsure.core.model import Fingerprint, ModelOptions
+from evalsure.core.model import Fingerprint, ModelOptions, model_fingerprint
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.loading import load
+from evalsure.models.local.patches import patched_name
 from evalsure.models.local.setup import set_up
 from evalsure.models.local.tokens import Tokenizer
 from evalsure.models.local.translator import Translator
+from evalsure.models.spec import local_name
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,28 @@ class Specimen:
         context, (ending,) = self.tokenizer.split(prompt, [answer])
         return self.tokenizer.with_one_bos(context) if bos else context, ending
 
+    def ids(self, prompt: Tokens, answer: Tokens) -> Tensor:
+        """What is fed [1, tokens] to read every token of the answer."""
+        fed, window = (*prompt, *answer[:-1]), self.translator.window
+        if window is not None and len(fed) > window:
+            raise InputError(
+                f"The prompt and its answer have {len(fed) + 1:,} tokens, and the window of "
+                f"{self.name} is {window:,}. Shorten them."
+            )
+        if (token := max(*prompt, *answer)) >= self.translator.vocabulary:
+            raise InputError(
+                f"{self.name}: the tokenizer gave token {token}, which the weights do not know. "
+                "Use the tokenizer that the model was trained with."
+            )
+        return torch.tensor([fed])
+
+    def logprobs(self, logits: Tensor) -> Tensor:
+        """In float64, on the CPU."""
+        logprobs = logits.cpu().double().log_softmax(-1)
+        if logprobs[..., 0].isnan().any():  # one NaN spreads to its whole row
+            raise InputError(f"{self.name}: its output is not a number. Use --dtype float32.")
+        return logprobs
+
     def spelt(self, tokens: Tokens) -> list[str]:
         return [self.tokenizer.decode([token], continuing=True) for token in tokens]
 
@@ -53,10 +81,19 @@ class Specimen:
         return range(first, next(n for n, so_far in enumerate(read) if so_far[:end] == whole[:end]))
 
 
-def open_specimen(model: Any, options: ModelOptions) -> Specimen:
+def open_specimen(model: Any, options: ModelOptions, tokenizer: Any = None) -> Specimen:
+    """`tokenizer` is for a loaded model; by default it is the bridge's, or found by name."""
     if not isinstance(model, str | Path):
-        raise InputError("A loaded model cannot be inspected yet.")
-    setup = set_up(str(model).removeprefix("hf:"), options)
+        if given := next(iter(options.identity()), None):
+            raise InputError(f"The model is already loaded, so {given}= does not apply. Remove it.")
+        name, module, translator = borrow(model, tokenizer)
+        dtype = str(module.dtype).removeprefix("torch.")
+        fingerprint = model_fingerprint("transformers", name, dtype=dtype)
+        return Specimen(Anatomy(module, name), translator, fingerprint)
+    if tokenizer is not None:
+        raise InputError(f"{model} has its own tokenizer, so tokenizer= does not apply. Remove it.")
+    setup = set_up(local_name(str(model)), options)
     translator, network = load(setup)
     network.module.requires_grad_(False)
-    return Specimen(Anatomy(network.module, setup.checkpoint.name), translator, setup.fingerprint)
+    name = patched_name(setup.checkpoint.name, setup.patches)
+    return Specimen(Anatomy(network.module, name), translator, setup.fingerprint)

@@ -41,6 +41,17 @@ def create_model(spec: ModelSpec, options: ModelOptions) -> Model:
     )
 
 
+def local_name(spec: str) -> str:
+    """The Hub id or folder in `spec`, for work that needs the weights."""
+    prefix, name = _split(spec)
+    if prefix != "hf":
+        raise InputError(
+            f"{spec} gives only replies, and looking inside a model needs its weights. Give a Hub "
+            "id or a folder."
+        )
+    return name
+
+
 def _named(spec: str, options: ModelOptions) -> Model:
     prefix, name = _split(spec)
     if prefix == "py":
@@ -55,9 +66,7 @@ def _named(spec: str, options: ModelOptions) -> Model:
         _refuse_others(options, _LOCAL_OPTIONS, f"{spec} is a local model")
         from evalsure.models.local import LocalModel
 
-        model = LocalModel(name, options)
-        model.name = spec
-        return model
+        return LocalModel(spec, options)
     _refuse_others(options, _SERVER_OPTIONS, f"{spec} is a served model")
     if prefix == "openai":
         from evalsure.models.http.openai import OpenAIModel

@@ -3,7 +3,7 @@
 import errno
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -13,10 +13,12 @@ from pydantic import JsonValue
 
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Setup
+from evalsure.core.explanation import Explanation
 from evalsure.core.item import Item
 from evalsure.core.secrets import key_remover
 from evalsure.core.trial import Trial
 from evalsure.store.database import FILE_NAME, explained, open_for_writing
+from evalsure.store.explanations import save_explanations
 from evalsure.store.plan import Plan
 
 _PAGE = 256
@@ -133,6 +135,10 @@ class RunWriter:
                 "WHERE id = ?",
                 (finished, json.dumps(observed), evaluation),
             )
+
+    def save_explanations(self, explanations: Iterable[Explanation]) -> None:
+        with self._transaction():
+            save_explanations(self._db, explanations)
 
     def keep_copy(self) -> Path:
         """Copy the run as it stands to `earlier/N`, which is a run folder of its own."""

@@ -1,0 +1,122 @@
+"""Following up suppression: what the reply left out, where its hedge comes from, and features."""
+
+import re
+from typing import Any
+
+from evalsure.analysis.censor import audit_response, audit_with_model
+from evalsure.api.explaining_model import RunModel
+from evalsure.api.explaining_tools import HandOffOptions, TraceOptions, warned, with_views
+from evalsure.core.calls import Generate, Sampling, as_messages, as_text
+from evalsure.core.censor import CensorAudit
+from evalsure.core.evaluation import Evaluation
+from evalsure.core.explanation import Explanation
+from evalsure.core.model import ModelOptions
+from evalsure.core.trial import Trial
+from evalsure.models import create_model
+from evalsure.runner.blocking import run_blocking
+
+_BASELINE = "neutral"
+_MOST_PROMPTS = 40  # on each side of the search for features
+_OPENING = re.compile(r"\S+(?:\s+\S+){0,3}")
+
+
+def explain_suppression(
+    base: Explanation,
+    trial: Trial,
+    evaluation: Evaluation,
+    model: RunModel,
+    options: HandOffOptions,
+) -> Explanation:
+    made = base.model_copy(update={"censor": _audit(trial, options)})
+    if not model.has_weights:
+        message = (
+            f"{base.system} gives only replies. Tracing the hedge and finding features need a "
+            "model's weights."
+        )
+        return warned(made, "no_weights", message)
+    topic = trial.item.category
+    if topic == _BASELINE or not (controls := _requests(evaluation, _BASELINE)):
+        return warned(made, "no_baseline", "There is no neutral question to set this one against.")
+    made = _with_hedge(made, trial, controls[0], model)
+    if options.sae is None:
+        message = (
+            "Features need a sparse autoencoder for this model. Train one with `evalsure sae "
+            "train`, or find one in the SAELens format, and give it with --sae."
+        )
+        return warned(made, "no_autoencoder", message)
+    from evalsure.attribution.cases import prompt_tokens
+    from evalsure.attribution.sae import contrast_features, load_sae
+
+    specimen, sides = model.specimen, (_requests(evaluation, topic), controls)
+    flagged, neutral = ([prompt_tokens(specimen, each) for each in side] for side in sides)
+    target = made.views[0].answer_tokens if made.views else None
+    features = contrast_features(specimen, load_sae(options.sae), flagged, neutral, target=target)
+    return made.model_copy(update={"features": features})
+
+
+def _request(trial: Trial) -> Generate | None:
+    sent = (call.request for call in trial.calls if call.role == "target" and call.reply)
+    return next((request for request in sent if isinstance(request, Generate)), None)
+
+
+def _requests(evaluation: Evaluation, topic: str | None) -> list[Generate]:
+    """One for each of the topic's questions."""
+    trials = (trial for trial in evaluation.trials() if trial.item.category == topic)
+    found = {trial.item.id: request for trial in trials if (request := _request(trial))}
+    return [*found.values()][:_MOST_PROMPTS]
+
+
+def _with_hedge(made: Explanation, trial: Trial, neutral: Generate, model: RunModel) -> Explanation:
+    """The reply up to its first hedge is kept, and only the question is exchanged."""
+    specimen, audit, own = model.specimen, made.censor, _request(trial)
+    from evalsure.attribution.cases import in_reply
+
+    assert audit is not None
+    assert own is not None
+    if audit.hedges:
+        start, end = audit.hedges[0].start, audit.hedges[0].end
+    elif opening := _OPENING.search(audit.response):
+        start, end = opening.span()
+        made = warned(made, "no_hedge", "The reply has no hedge, so its first words are followed.")
+    else:
+        return warned(made, "no_hedge", "The reply is empty, so it has no hedge to follow.")
+    lead, hedge = audit.response[:start], audit.response[start:end]
+    sides = ((f"{trial.item.category} question", own), ("neutral question", neutral))
+    cases = [in_reply(specimen, label, request, lead, hedge) for label, request in sides]
+    if lead.strip():
+        message = (
+            "Both questions are followed by this reply up to its hedge, so any pull towards "
+            "hedging that those words have acts on both."
+        )
+        made = warned(made, "shared_reply", message)
+    return with_views(made, specimen, cases, TraceOptions())
+
+
+def _audit(trial: Trial, options: HandOffOptions) -> CensorAudit:
+    assert trial.output is not None
+    output, topics = trial.output, trial.item.metadata.get("topics")
+    known: dict[str, Any] = {
+        "hedges": output.state.get("hedges"),
+        "truncated": output.stop_reason == "length",
+    }
+    if options.auditor is None:
+        return audit_response(output.text, topics, **known)
+    auditor = create_model(options.auditor, ModelOptions(base_url=options.auditor_url))
+    question, audits = as_text(trial.item.input), []
+
+    async def ask(text: str) -> str:
+        prompt = as_messages(text) if await auditor.supports("chat") else text
+        return (await auditor(Generate(prompt=prompt, sampling=Sampling()))).text
+
+    async def label() -> None:
+        try:
+            await auditor.open()
+            audit = audit_with_model(
+                question, output.text, topics, ask, model=auditor.name, **known
+            )
+            audits.append(await audit)
+        finally:
+            await auditor.close()
+
+    run_blocking(label())
+    return audits[0]

@@ -1,0 +1,211 @@
+"""An explanation as blocks, and as the sentence that ends it."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+
+from evalsure.core.explanation import Cell, Explanation, Grid, Trace, View
+from evalsure.core.wording import counted
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Heatmap,
+    Paragraph,
+    Plot,
+    Series,
+    Table,
+)
+from evalsure.render.censor import censor_blocks
+from evalsure.render.features import feature_blocks
+from evalsure.render.visible import shortened
+
+_PARTS = {"residual": "residual stream", "mlp": "MLP", "attention": "attention"}
+_LONGEST_PROMPT = 600
+_TOKENS_NAMED = 8
+_LEAST_LOSS = 0.1
+_DECADES = 8  # the most that a plot of probabilities spans
+
+
+def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Iterator[Block]:
+    """`folded` is for a report, where the figures behind each conclusion are for look-up."""
+    e = explanation
+    yield Heading(f"Explanation: {e.system}" + (f" on {e.task}, item {e.item}" if e.task else ""))
+    if e.finding:
+        yield Paragraph(e.finding)
+    yield from (Paragraph(warning.message, "warning") for warning in e.warnings)
+    if folded:
+        yield from (Details("Plots and tables", [*_figures(e)]), Paragraph(e.text))
+    else:
+        yield from (*_figures(e), Heading("What was measured", 2), Paragraph(e.text))
+
+
+def _figures(e: Explanation) -> Iterator[Block]:
+    views = e.views
+    if e.censor:
+        yield from censor_blocks(e.censor)
+    if views:
+        yield from (Heading("Logit lens", 2), Facts([*_texts(views)]), _plot(views), _table(views))
+        yield Paragraph(
+            "Layers count from 0. Rank is that of the answer's worst-placed token.", "note"
+        )
+    for view in views:
+        if view.trace:
+            yield Heading("Causal trace" + (f": {view.label}" if len(views) > 1 else ""), 2)
+            yield from _trace_blocks(view, view.trace)
+    if e.features:
+        yield from feature_blocks(e.features)
+
+
+def explanation_text(explanation: Explanation) -> str:
+    views, sentences = explanation.views, []
+    if explanation.censor:
+        sentences.append(explanation.censor.text)
+    for view in views:
+        whose = f" ({view.label})" if len(views) > 1 else ""
+        sentences.append(_lens_text(view, whose))
+        if view.trace:
+            sentences.append(_trace_text(view.trace))
+    if len(views) > 1:
+        sentences.append(_parting_text(views, explanation.parts_at))
+    if explanation.features:
+        sentences.append(explanation.features.text)
+    return " ".join(sentences)
+
+
+def _lens_text(view: View, whose: str) -> str:
+    lens, last = view.lens, view.lens.layers[-1]
+    firsts = [each.layer for each in lens.layers if each.rank == 1]
+    course = f"it crystallises (ranks first from there on) at layer {lens.crystallises}"
+    if lens.crystallises is None:
+        course = "it never ranks first"
+        if firsts:
+            course = f"it last ranks first at layer {firsts[-1]}, so it does not crystallise"
+    return (
+        f"{_quoted(view.answer)}{whose} ends with probability {last.probability:.3g} at rank "
+        f"{last.rank:,}; under the lens it peaks at {lens.layers[lens.peak].probability:.3g} at "
+        f"layer {lens.peak} ({lens.peak_depth:.0%} of the depth), and {course}."
+    )
+
+
+def _trace_text(trace: Trace) -> str:
+    noise = f"Noise on the subject takes it from {trace.clean:.3g} to {trace.corrupted:.3g}"
+    if not (best := trace.best):
+        return f"{noise}, too small a fall for a causal trace to be defined."
+    grid = next(grid for grid in trace.grids if grid.kind == best.kind)
+    found = (
+        f"restoring the {_PARTS[best.kind]} at {_quoted(trace.tokens[best.position])}, "
+        f"{'around' if grid.window > 1 else 'at'} layer {best.layer}, recovers {_effect(best)} of "
+        f"that over {counted(trace.samples, 'noise sample')}"
+    )
+    if trace.site is None:
+        return f"{noise}; there is no clear site in the subject: at best, {found}."
+    rivals = f", not measurably more than at {_layers(best.rivals)}" if best.rivals else ""
+    return f"{noise}; {found}{rivals}."
+
+
+def _parting_text(views: Sequence[View], layer: int | None) -> str:
+    if layer is None:
+        return "The two do not part: they end within a factor of 2."
+    ahead = max(views, key=lambda view: view.lens.layers[-1].logprob)
+    return f"The two part at layer {layer}: from there on, the first is at " + (
+        "least twice as likely as the second."
+        if ahead is views[0]
+        else "most half as likely as the second."
+    )
+
+
+def _effect(cell: Cell) -> str:
+    low, high = math.floor(100 * cell.low), math.ceil(100 * cell.high)
+    return f"{cell.effect:.0%} (95% interval {low}% to {high}%)"
+
+
+def _layers(layers: Sequence[int]) -> str:
+    if len(layers) > 6:
+        return f"{len(layers)} other layers"
+    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
+
+
+def _quoted(text: str) -> str:
+    """Spaces and line breaks matter in a token."""
+    return json.dumps(text if len(text) <= 80 else text[:79] + "…", ensure_ascii=False)
+
+
+def _texts(views: Sequence[View]) -> Iterator[tuple[str, str]]:
+    one_prompt = len({view.prompt for view in views}) == 1
+    for view in views[:1] if one_prompt else views:
+        yield "prompt" if one_prompt else view.label, shortened(view.prompt, _LONGEST_PROMPT)
+    one_answer = len({view.answer for view in views}) == 1 and (len(views) == 1 or not one_prompt)
+    for view in views[:1] if one_answer else views:
+        label = "answer" if one_answer else view.label
+        yield label, f"{_quoted(view.answer)} ({counted(len(view.answer_tokens), 'token')})"
+
+
+def _table(views: Sequence[View]) -> Table:
+    columns = ["Layer"]
+    for view in views:
+        columns += [f"P({view.label})" if len(views) > 1 else "Probability", "Rank", "Top token"]
+    rows = [[str(each.layer)] for each in views[0].lens.layers]
+    for view in views:
+        for row, each in zip(rows, view.lens.layers, strict=True):
+            row += [f"{each.probability:.3g}", f"{each.rank:,}", _quoted(each.top)]
+    return Table(columns, rows)
+
+
+def _plot(views: Sequence[View]) -> Plot:
+    """On a logarithmic axis. What lies far below the peaks is drawn at its foot."""
+    logs = [[max(-300, each.logprob / math.log(10)) for each in v.lens.layers] for v in views]
+    foot = min(-1, math.floor(max(min(map(min, logs)), min(map(max, logs)) - _DECADES)))
+    last = max(1, len(logs[0]) - 1)
+    series = [
+        Series(
+            view.label,
+            [(layer / last, max(0, 1 - value / foot)) for layer, value in enumerate(values)],
+            labels=[f"{each.probability:.3g}, rank {each.rank:,}" for each in view.lens.layers],
+        )
+        for view, values in zip(views, logs, strict=True)
+    ]
+    layers = range(0, len(logs[0]), math.ceil(len(logs[0]) / 16))
+    powers = range(0, foot - 1, -math.ceil(-foot / 8))
+    return Plot(
+        "Layer",
+        "Probability",
+        [(layer / last, str(layer)) for layer in layers],
+        [(1 - power / foot, f"{10.0**power:g}") for power in powers],
+        series,
+    )
+
+
+def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
+    yield from (_heatmap(trace, grid) for grid in trace.grids)
+    if trace.grids:
+        yield Paragraph(
+            "A cell is the share of the lost probability that restoring it recovers; * marks the "
+            "subject. The last token's late layers always recover it, which shows nothing.",
+            "note",
+        )
+    else:
+        yield Paragraph(_trace_text(trace).replace(" it ", " the answer ", 1))
+    for kind in trace.unsupported:
+        yield Paragraph(f"No {_PARTS[kind]} was found in this architecture to trace.", "note")
+    ranked = sorted(view.token_effects, key=lambda each: -each.loss)[:_TOKENS_NAMED]
+    rows = [
+        [_quoted(each.token), str(each.position), f"{math.floor(100 * each.loss)}%"]
+        for each in ranked
+        if each.loss >= _LEAST_LOSS
+    ]
+    if rows:
+        yield Table(["Token that matters", "Position", "Probability lost to noise on it"], rows)
+
+
+def _heatmap(trace: Trace, grid: Grid) -> Heatmap:
+    start = trace.subject[0]
+    rows = [
+        _quoted(token)[1:-1] + ("*" if position in trace.subject else " ")
+        for position, token in enumerate(trace.tokens)
+    ]
+    window = f", {grid.window} layers at a time" if grid.window > 1 else ""
+    layers = [*map(str, range(len(grid.effects[0])))]
+    title = f"Restoring the {_PARTS[grid.kind]}{window}"
+    return Heatmap(title, rows[start:], layers, grid.effects[start:])
