@@ -16,13 +16,22 @@ if _TYPE_CHECKING:
     from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
     from evalsure.api.comparing import compare as compare
+    from evalsure.api.editing import Edit as Edit
+    from evalsure.api.editing import edit as edit
     from evalsure.api.evidence import Evidence as Evidence
     from evalsure.api.evidence import evidence as evidence
+    from evalsure.api.explaining import Explanations as Explanations
+    from evalsure.api.explaining import explain as explain
+    from evalsure.api.features import SaeInspection as SaeInspection
+    from evalsure.api.features import SaeTraining as SaeTraining
+    from evalsure.api.features import inspect_sae as inspect_sae
+    from evalsure.api.features import train_sae as train_sae
     from evalsure.api.planning import Plan as Plan
     from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
+    from evalsure.core.calls import Divergence as Divergence
     from evalsure.core.calls import Generate as Generate
     from evalsure.core.calls import Likelihood as Likelihood
     from evalsure.core.calls import Message as Message
@@ -45,11 +54,14 @@ _EXPORTS = {
     "analysis.statement": ("Statement",),
     "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
+    "api.editing": ("Edit", "edit"),
     "api.evidence": ("Evidence", "evidence"),
+    "api.explaining": ("Explanations", "explain"),
+    "api.features": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
     "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
-    "core.calls": ("Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),
+    "core.calls": ("Divergence", "Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),
     "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
     "core.item": ("Item",),
     "core.task": ("Task",),

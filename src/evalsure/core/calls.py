@@ -60,15 +60,35 @@ class Likelihood(Record):
     kind: Literal["likelihood"] = "likelihood"
     prompt: Prompt
     continuations: tuple[Text, ...] = Field(min_length=1)
+    # Start with exactly one BOS token, even if the tokenizer adds none. Local models only.
+    one_bos: bool = False
 
 
-Request = Generate | Likelihood
+class Divergence(Record):
+    """Compare the next-token distribution after `prompt`, the anchor, with each variant's."""
+
+    kind: Literal["divergence"] = "divergence"
+    prompt: Prompt
+    variants: tuple[Prompt, ...] = Field(min_length=1)
+    one_bos: bool = False
+
+
+Request = Generate | Likelihood | Divergence
 StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
 
 
 class Usage(Record):
     input_tokens: int
     output_tokens: int
+
+
+class NextToken(Record):
+    """The distribution over the whole vocabulary after one prompt. Logarithms are natural."""
+
+    divergence: float  # KL(the anchor's ‖ this)
+    entropy: float
+    top_token: Text
+    top_probability: float
 
 
 class Reply(Record):
@@ -79,6 +99,7 @@ class Reply(Record):
     tool_calls: tuple[ToolCall, ...] = ()
     logprobs: tuple[float, ...] = ()  # one for each continuation, in nats
     greedy: tuple[bool, ...] = ()  # whether greedy decoding gives that continuation
+    next_tokens: tuple[NextToken, ...] = ()  # for the anchor, then for each variant
     stop_reason: StopReason = "stop"
     usage: Usage | None = None
     latency: float | None = None  # seconds

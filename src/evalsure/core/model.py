@@ -1,14 +1,15 @@
 """What the runner needs of a model, whether local, served or a function."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, runtime_checkable
+from pathlib import Path
+from typing import Annotated, Literal, Protocol, runtime_checkable
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from evalsure.core.calls import Message, Reply, Request
 from evalsure.core.record import Record
 
-Capability = Literal["chat", "text", "likelihood", "tools"]
+Capability = Literal["chat", "text", "likelihood", "divergence", "tools"]
 Fingerprint = dict[str, JsonValue]
 
 UNKNOWN = "unknown"
@@ -35,6 +36,8 @@ class ModelOptions(Record):
     device: str | None = None
     revision: str | None = None
     trust_remote_code: bool = False
+    # Absolute, since the workers of a cluster have working folders of their own.
+    patch: tuple[Annotated[Path, AfterValidator(Path.absolute)], ...] = ()
 
 
 @runtime_checkable

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evalsure.analysis.tally import Outcome, outcome_of
-from evalsure.core.calls import Likelihood, Prompt, Reply, as_text
+from evalsure.core.calls import Divergence, Likelihood, Prompt, Reply, as_text
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.task import Measure
 from evalsure.core.trial import Call, Score, Trial
@@ -57,6 +57,14 @@ def _call(call: Call) -> Pairs:
     if isinstance(call.request, Likelihood):
         scored = zip(reply.logprobs, call.request.continuations, strict=False)
         yield "log-probs", "\n".join(f"{value:9.3f} {text}" for value, text in scored)
+    elif isinstance(call.request, Divergence):
+        prompts = map(as_text, (call.request.prompt, *call.request.variants))
+        lines = (
+            f"KL {each.divergence:.3f}, entropy {each.entropy:.3f}: {prompt} → "
+            f'"{each.top_token}" ({each.top_probability:.3g})'
+            for prompt, each in zip(prompts, reply.next_tokens, strict=False)
+        )
+        yield "next token", "\n".join(lines)
     else:
         yield from _reply(reply)
 

@@ -21,6 +21,7 @@ _REMEDIES: dict[Capability, str] = {
     "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",
     "text": "plain-text completion. Use a local model without --chat, or a server with --no-chat",
     "likelihood": "log-likelihoods. Use a local model without --chat, or a vLLM server",
+    "divergence": "whole next-token distributions. Use a local model without --chat",
     "tools": "tool calls. Use a model that supports them",
 }
 

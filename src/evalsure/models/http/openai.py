@@ -3,6 +3,7 @@
 import json
 
 from evalsure.core.calls import (
+    Divergence,
     Generate,
     Likelihood,
     Message,
@@ -47,6 +48,9 @@ class OpenAIModel(ServedModel):
         return capability == "chat" or (capability == "tools" and self._stack.tools)
 
     async def _answer(self, request: Request) -> Reply:
+        if isinstance(request, Divergence) or (isinstance(request, Likelihood) and request.one_bos):
+            message = f"{self.name} gives no access to tokens or distributions. Use a local model."
+            raise CallFailed("unsupported", message, transient=False)
         if isinstance(request, Likelihood):
             return await self._transport.post(
                 "completions",

@@ -28,6 +28,11 @@ class GenerateJob:
     seed: int = 0
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CompareJob:
+    prompts: tuple[Tokens, ...]  # the anchor first; none is empty
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scored:
     logprobs: tuple[float, ...]
@@ -42,8 +47,20 @@ class Generated:
     seconds: float
 
 
-Job = ScoreJob | GenerateJob
-Finished = list[tuple[Job, Scored | Generated | CallFailed]]
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """Each tuple has one entry for each prompt."""
+
+    divergences: tuple[float, ...]
+    entropies: tuple[float, ...]
+    best: Tokens
+    highest: tuple[float, ...]  # the best token's probability
+    seconds: float
+
+
+Job = ScoreJob | GenerateJob | CompareJob
+Answer = Scored | Generated | Compared
+Finished = list[tuple[Job, Answer | CallFailed]]
 
 
 @dataclass
@@ -52,12 +69,14 @@ class Counts:
     tokens_requested: int = 0  # the same for answered jobs, had each sequence run alone
     positions_read: int = 0  # projections onto the vocabulary
 
-    def add_request(self, job: Job, result: Scored | Generated | CallFailed) -> None:
+    def add_request(self, job: Job, result: Answer | CallFailed) -> None:
         # A sequence's last token is predicted, not fed.
         if isinstance(job, GenerateJob) and isinstance(result, Generated):
             self.tokens_requested += len(job.prompt) + len(result.tokens) - 1
         elif isinstance(job, ScoreJob) and isinstance(result, Scored):
             self.tokens_requested += sum(len(job.context + end) - 1 for end in job.continuations)
+        elif isinstance(job, CompareJob) and isinstance(result, Compared):
+            self.tokens_requested += sum(map(len, job.prompts))
 
 
 class Engine(Protocol):

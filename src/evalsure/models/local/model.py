@@ -12,6 +12,7 @@ from evalsure.core.calls import Reply, Request
 from evalsure.core.errors import RunStopped
 from evalsure.core.model import Capability, Fingerprint, ModelOptions
 from evalsure.models.local.jobs import Engine
+from evalsure.models.local.patches import patched_name, read_patches
 from evalsure.models.local.process import tune_process
 from evalsure.models.local.setup import Setup, set_up
 from evalsure.models.local.translator import Translator
@@ -30,7 +31,8 @@ class LocalModel:
     changes_unseen = False
 
     def __init__(self, name: str, options: ModelOptions) -> None:
-        self.name = name.removeprefix("hf:")
+        self._source = name.removeprefix("hf:")
+        self.name = patched_name(name, read_patches(options.patch))
         self.concurrency = options.concurrency or _CONCURRENCY
         self._options = options
         self._setup: Setup | None = None
@@ -41,12 +43,12 @@ class LocalModel:
     async def open(self) -> Fingerprint:
         await self.close()
         tune_process()
-        setup = await _in_background(partial(set_up, self.name, self._options))
+        setup = await _in_background(partial(set_up, self._source, self._options))
         self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
         return setup.fingerprint
 
     async def supports(self, capability: Capability) -> bool:
-        if capability in ("text", "likelihood"):
+        if capability in ("text", "likelihood", "divergence"):
             return self._options.chat is not True
         if self._setup is None:
             raise self._not_open()

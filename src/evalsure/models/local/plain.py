@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.jobs import (
+    CompareJob,
     Counts,
     Finished,
     Generated,
@@ -24,6 +25,7 @@ from evalsure.models.local.jobs import (
 )
 from evalsure.models.local.memory import cache_bytes
 from evalsure.models.local.network import DecodingBatch, Network, is_out_of_memory
+from evalsure.models.local.progress import Comparing, Prediction
 from evalsure.models.local.sampling import draw
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
@@ -56,7 +58,15 @@ class _GenerateRow:
     tokens: Tokens
 
 
-Row = TypeVar("Row", bound=_ScoreRow | _GenerateRow)
+@dataclass(frozen=True)
+class _CompareRow:
+    job: CompareJob
+    tokens: Tokens
+    number: int  # among the job's prompts
+    progress: Comparing
+
+
+Row = TypeVar("Row", bound=_ScoreRow | _GenerateRow | _CompareRow)
 
 
 class PlainEngine:
@@ -107,6 +117,9 @@ class PlainEngine:
         rows = [row for job in scoring for row in _score_rows(job)]
         yield from self._in_batches(rows, self._fits_scoring, self._score)
 
+        compared = [row for job in jobs if isinstance(job, CompareJob) for row in _compared(job)]
+        yield from self._in_batches(compared, self._fits_scoring, self._compare)
+
         prompts = [_GenerateRow(job, job.prompt) for job in jobs if isinstance(job, GenerateJob)]
         prompts.sort(key=lambda row: -len(row.tokens))
         yield from self._in_batches(prompts, self._fits_decoding, self._generate)
@@ -139,7 +152,7 @@ class PlainEngine:
             else:
                 yield [(batch[0].job, out_of_memory(len(batch[0].tokens)))]
 
-    def _fits_scoring(self, rows: list[_ScoreRow]) -> bool:
+    def _fits_scoring(self, rows: Sequence[_ScoreRow | _CompareRow]) -> bool:
         lengths = [len(row.tokens) for row in rows]
         if not self._network.pads and min(lengths) < max(lengths):
             return False
@@ -171,6 +184,20 @@ class PlainEngine:
             if row.tally.scores.keys() == set(row.job.continuations):
                 finished.append((row.job, _scored(row.job, row.tally)))
         del logprobs, read  # or they would be kept through the pause
+        yield finished
+
+    def _compare(self, rows: list[_CompareRow]) -> Iterator[Finished]:
+        started = perf_counter()
+        ends = [len(row.tokens) - 1 for row in rows]
+        logprobs = self._network.read([row.tokens for row in rows], [[end] for end in ends])
+        highest, best = (column.tolist() for column in logprobs.max(-1))
+        finished: Finished = []
+        for at, row in enumerate(rows):
+            row.progress.started = min(row.progress.started, started)
+            place = (row.number, ends[at])
+            if found := row.progress.take([place], Prediction(logprobs[at], best[at], highest[at])):
+                finished.append((row.job, found))
+        del logprobs
         yield finished
 
     def _generate(self, rows: list[_GenerateRow]) -> Iterator[Finished]:
@@ -218,6 +245,11 @@ def _score_rows(job: ScoreJob) -> list[_ScoreRow]:
         by_stem.setdefault(tokens[:-1], []).append(tokens)
     tally = _Tally()
     return [_ScoreRow(job, job.context + stem, (*ends,), tally) for stem, ends in by_stem.items()]
+
+
+def _compared(job: CompareJob) -> list[_CompareRow]:
+    progress = Comparing(job)
+    return [_CompareRow(job, tokens, at, progress) for at, tokens in enumerate(job.prompts)]
 
 
 def _scored(job: ScoreJob, tally: _Tally) -> Scored | CallFailed:

@@ -13,14 +13,20 @@ from evalsure.models.local.jobs import (
     Counts,
     Finished,
     Job,
-    ScoreJob,
     Tokens,
     out_of_memory,
     shared_length,
 )
 from evalsure.models.local.memory import cache_bytes
 from evalsure.models.local.network import is_out_of_memory
-from evalsure.models.local.progress import Branch, Generating, Place, Prediction, Progress, Scoring
+from evalsure.models.local.progress import (
+    Branch,
+    Generating,
+    Place,
+    Prediction,
+    Progress,
+    progress_of,
+)
 from evalsure.models.local.tree import Node, Tree
 from evalsure.models.local.tree_network import Row, TreeNetwork
 
@@ -62,7 +68,7 @@ class PrefixEngine:
         self._restart(self._slots)
 
     def add(self, job: Job) -> None:
-        self._arrived[job] = Scoring(job) if isinstance(job, ScoreJob) else Generating(job)
+        self._arrived[job] = progress_of(job)
 
     def cancel(self, job: Job) -> None:
         self._arrived.pop(job, None)

@@ -4,12 +4,16 @@ import math
 from dataclasses import dataclass
 from time import perf_counter
 
+import torch
 from torch import Tensor
 
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.jobs import (
+    Compared,
+    CompareJob,
     Generated,
     GenerateJob,
+    Job,
     Scored,
     ScoreJob,
     Tokens,
@@ -102,4 +106,46 @@ class Generating:
         return Generated(tokens=self.reply, complete=complete, seconds=seconds)
 
 
-Progress = Scoring | Generating
+class Comparing:
+    growth = 0
+
+    def __init__(self, job: CompareJob) -> None:
+        self.job = job
+        self.prompt = job.prompts[0]
+        self.started = math.inf
+        self._logits: dict[int, Tensor] = {}
+
+    def begin(self) -> list[Branch]:
+        self._logits.clear()
+        return [Branch(tokens, len(tokens) - 1) for tokens in self.job.prompts]
+
+    def take(self, places: list[Place], prediction: Prediction) -> Compared | CallFailed | None:
+        for number, _ in places:
+            # A view would keep the logits of the whole pass alive.
+            self._logits[number] = prediction.logits.to("cpu", copy=True)
+        if len(self._logits) < len(self.job.prompts):
+            return None
+        rows = [self._logits.pop(number) for number in range(len(self.job.prompts))]
+        logprobs = torch.stack(rows).double().log_softmax(-1)
+        if logprobs.isnan().any():
+            return not_a_number()
+        probabilities = logprobs.exp()
+        # A token that the anchor rules out adds nothing, though 0 × ∞ is NaN.
+        terms = (probabilities[0] * (logprobs[0] - logprobs)).where(probabilities[0] > 0, 0)
+        highest, best = probabilities.max(-1)
+        return Compared(
+            divergences=tuple(terms.sum(-1).clamp(min=0).tolist()),
+            entropies=tuple(torch.special.entr(probabilities).sum(-1).tolist()),
+            best=tuple(best.tolist()),
+            highest=tuple(highest.tolist()),
+            seconds=perf_counter() - self.started,
+        )
+
+
+Progress = Scoring | Generating | Comparing
+
+
+def progress_of(job: Job) -> Progress:
+    if isinstance(job, ScoreJob):
+        return Scoring(job)
+    return Comparing(job) if isinstance(job, CompareJob) else Generating(job)

@@ -5,17 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalsure.core.calls import (
+    Divergence,
     Generate,
     Likelihood,
+    NextToken,
+    Prompt,
     Reply,
     Request,
     StopReason,
+    Tool,
     Usage,
     cut_at_stop,
 )
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.chat import ChatTemplate, opened_reasoning, take_tool_calls
-from evalsure.models.local.jobs import Generated, GenerateJob, Job, Scored, ScoreJob, Tokens
+from evalsure.models.local.jobs import (
+    Answer,
+    Compared,
+    CompareJob,
+    Generated,
+    GenerateJob,
+    Job,
+    Scored,
+    ScoreJob,
+    Tokens,
+)
 from evalsure.models.local.tokens import Tokenizer
 
 
@@ -30,9 +44,13 @@ class Translator:
     def job(self, request: Request) -> Job:
         if isinstance(request, Likelihood):
             return self._score_job(request)
+        if isinstance(request, Divergence):
+            return self._compare_job(request)
         return self._generate_job(request)
 
-    def reply(self, request: Request, job: Job, result: Scored | Generated) -> Reply:
+    def reply(self, request: Request, job: Job, result: Answer) -> Reply:
+        if isinstance(job, CompareJob) and isinstance(result, Compared):
+            return self._compared(job, result)
         if isinstance(job, ScoreJob) and isinstance(result, Scored):
             tokens = len(job.context) + sum(map(len, job.continuations))
             return Reply(
@@ -46,20 +64,23 @@ class Translator:
         assert isinstance(result, Generated)
         return self._generated(request, job, result)
 
-    def _text(self, request: Request) -> str:
-        tools = request.tools if isinstance(request, Generate) else ()
-        if not isinstance(request.prompt, str):
-            return self.template.render(request.prompt, tools)
+    def _text(self, prompt: Prompt, tools: tuple[Tool, ...] = ()) -> str:
+        if not isinstance(prompt, str):
+            return self.template.render(prompt, tools)
         if tools:
             message = "Tools need a conversation. Send messages, not plain text."
             raise CallFailed("tools_unsupported", message, transient=False)
-        return request.prompt
+        return prompt
 
     def _score_job(self, request: Likelihood) -> ScoreJob:
         # The line break that ends a template's header is not part of the answer.
         context, continuations = self.tokenizer.split(
-            self._text(request), request.continuations, move_space=isinstance(request.prompt, str)
+            self._text(request.prompt),
+            request.continuations,
+            move_space=isinstance(request.prompt, str),
         )
+        if request.one_bos:
+            context = self.tokenizer.with_one_bos(context)
         # The last token is predicted, not fed.
         length = len(context) + max(map(len, continuations))
         if self.window is not None and length - 1 > self.window:
@@ -67,8 +88,36 @@ class Translator:
         self._check_known(context, *continuations)
         return ScoreJob(context=context, continuations=continuations)
 
+    def _compare_job(self, request: Divergence) -> CompareJob:
+        texts = map(self._text, (request.prompt, *request.variants))
+        prompts = tuple(map(self.tokenizer.prompt, texts))
+        if request.one_bos:
+            prompts = tuple(map(self.tokenizer.with_one_bos, prompts))
+        length = max(map(len, prompts))
+        if self.window is not None and length > self.window:
+            raise self._too_long(f"A prompt has {length} tokens")
+        self._check_known(*prompts)
+        return CompareJob(prompts=prompts)
+
+    def _compared(self, job: CompareJob, result: Compared) -> Reply:
+        found = zip(result.divergences, result.entropies, result.best, result.highest, strict=True)
+        return Reply(
+            next_tokens=tuple(
+                NextToken(
+                    divergence=divergence,
+                    entropy=entropy,
+                    top_token=self.tokenizer.decode([best], continuing=True),
+                    top_probability=highest,
+                )
+                for divergence, entropy, best, highest in found
+            ),
+            usage=Usage(input_tokens=sum(map(len, job.prompts)), output_tokens=0),
+            latency=result.seconds,
+        )
+
     def _generate_job(self, request: Generate) -> GenerateJob:
-        prompt, sampling = self.tokenizer.prompt(self._text(request)), request.sampling
+        sampling = request.sampling
+        prompt = self.tokenizer.prompt(self._text(request.prompt, request.tools))
         room = sampling.max_tokens if self.window is None else self.window - len(prompt)
         if room < 1:
             raise self._too_long(f"The prompt has {len(prompt)} tokens")

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from threading import Condition
 
-from evalsure.core.calls import Reply, Request
+from evalsure.core.calls import Generate, Reply, Request
 from evalsure.core.errors import CallFailed, EvalsureError, RunStopped
 from evalsure.models.local.jobs import Engine, Job
 from evalsure.models.local.translator import Translator
@@ -29,14 +30,18 @@ class _Call:
 
 
 class Worker:
-    """Runs `load` on the first call. Between forward passes it takes whatever is waiting."""
+    """Runs `load` on the first call. Between forward passes it takes whatever is waiting.
+
+    Equal requests that sample nothing share one job while it runs, as a probe's controls do.
+    """
 
     def __init__(self, name: str, load: Callable[[], tuple[Translator, Engine]]) -> None:
         self._name = name
         self._load = load
         self._changed = Condition()
         self._waiting: deque[_Call] = deque()
-        self._running: dict[Job, _Call] = {}
+        self._running: dict[Job, list[_Call]] = {}
+        self._shared: dict[Request, Job] = {}
         self._thread: Future[Outcome] | None = None
         self._stopped: EvalsureError | None = None
 
@@ -74,26 +79,35 @@ class Worker:
             crash.__cause__ = error
             self._stop(crash)
         assert self._stopped is not None
-        for call in (*self._running.values(), *self._waiting):
+        for call in chain(*self._running.values(), self._waiting):
             call.settle(self._stopped)
 
     def _serve(self, translator: Translator, engine: Engine) -> None:
         while self._wait_for_work():
             self._admit(translator, engine)
-            for job in [job for job, call in self._running.items() if call.future.cancelled()]:
-                engine.cancel(job)
-                del self._running[job]
+            for job, calls in [*self._running.items()]:
+                if all(call.future.cancelled() for call in calls):
+                    engine.cancel(job)
+                    self._forget(job)
             if not self._running or self._stopped:
                 continue
             for job, result in engine.step():
-                call = self._running[job]
+                calls = self._running[job]
+                outcome: Reply | CallFailed
                 try:
                     if isinstance(result, CallFailed):
                         raise result
-                    call.settle(translator.reply(call.request, job, result))
+                    outcome = translator.reply(calls[0].request, job, result)
                 except CallFailed as failure:
-                    call.settle(failure)
-                del self._running[job]
+                    outcome = failure
+                for call in calls:
+                    call.settle(outcome)
+                self._forget(job)
+
+    def _forget(self, job: Job) -> None:
+        request = self._running.pop(job)[0].request
+        if not isinstance(request, Generate):
+            del self._shared[request]
 
     def _wait_for_work(self) -> bool:
         with self._changed:
@@ -105,10 +119,19 @@ class Worker:
         while self._waiting and not self._stopped:
             call = self._waiting[0]
             try:
-                job = translator.job(call.request)
+                job = self._job_for(call.request, translator)
             except CallFailed as failure:
                 call.settle(failure)
             else:
-                self._running[job] = call
-                engine.add(job)
+                calls = self._running.setdefault(job, [])
+                calls.append(call)
+                if len(calls) == 1:
+                    engine.add(job)
             self._waiting.popleft()
+
+    def _job_for(self, request: Request, translator: Translator) -> Job:
+        if isinstance(request, Generate):
+            return translator.job(request)
+        if request not in self._shared:
+            self._shared[request] = translator.job(request)
+        return self._shared[request]
