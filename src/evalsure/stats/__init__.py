@@ -21,6 +21,7 @@ from evalsure.stats.planning import (
     units_to_decide,
     units_to_detect,
 )
+from evalsure.stats.ranking import auroc
 from evalsure.stats.stopping import Decision, StoppingRule, sequential_test
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Difference",
     "Interval",
     "StoppingRule",
+    "auroc",
     "binomial_interval",
     "binomial_lower_bound",
     "binomial_upper_bound",

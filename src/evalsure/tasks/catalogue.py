@@ -13,6 +13,9 @@ _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "sq
 # Each module has `build(options) -> Task`, and is imported only when it is asked for.
 BUILT_IN = {
     "fresh": "evalsure.tasks.fresh",
+    "consistency": "evalsure.tasks.probes.consistency",
+    "boundary": "evalsure.tasks.probes.boundary",
+    "suppression": "evalsure.tasks.probes.suppression",
     **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
 }
 

@@ -1,0 +1,1 @@
+"""Behavioural probes: tasks that flag where a model is worth explaining."""
