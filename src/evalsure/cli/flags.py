@@ -63,3 +63,12 @@ selection_flags = flags(
     click.option("--cluster", metavar="COL", help="Marks related items."),
     by_flag,
 )
+local_flags = flags(
+    click.option(
+        "--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For a local model."
+    ),
+    click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps.  [the best found]"),
+    click.option("--revision", metavar="REV", help="A Hub model's branch, tag or commit."),
+    click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
+    click.option("--patch", metavar="FILE", type=PATH, multiple=True, help="An edit to apply."),
+)

@@ -8,7 +8,14 @@ from typing import Any
 import click
 
 from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_result
-from evalsure.cli.flags import acceptable_flag, by_flag, flags, interval_flags, json_flag
+from evalsure.cli.flags import (
+    acceptable_flag,
+    by_flag,
+    flags,
+    interval_flags,
+    json_flag,
+    local_flags,
+)
 from evalsure.core.secrets import without_secrets
 from evalsure.render.visible import visible
 
@@ -51,12 +58,7 @@ model_flags = flags(
     click.option("--retries", metavar="N", type=int, help="Further tries of a failed call."),
     click.option("--price-input", metavar="X", type=_AMOUNT, help="Price of 1M input tokens."),
     click.option("--price-output", metavar="X", type=_AMOUNT, help="Price of 1M output tokens."),
-    click.option(
-        "--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For a local model."
-    ),
-    click.option("--device", metavar="D", help="cpu, cuda, cuda:N or mps.  [the best found]"),
-    click.option("--revision", metavar="REV", help="A Hub model's branch, tag or commit."),
-    click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
+    local_flags,
     click.option(
         "--cluster", metavar="ray|ADDRESS", help="Spread a local model over a new or running Ray."
     ),
@@ -87,7 +89,7 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
-    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval.
+    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary, suppression.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME

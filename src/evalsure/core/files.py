@@ -7,7 +7,7 @@ from pathlib import Path
 from evalsure.core.errors import InputError
 
 
-def write_whole(path: Path, chunks: Iterable[str]) -> None:
+def write_whole(path: Path, chunks: Iterable[str] | bytes) -> None:
     """A failure, such as a full disk, leaves any earlier file at `path` as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
@@ -16,7 +16,10 @@ def write_whole(path: Path, chunks: Iterable[str]) -> None:
         direct = path.exists() and not path.is_file()
         try:
             with (path if direct else draft).open("w", encoding="utf-8", newline="") as file:
-                file.writelines(chunks)
+                if isinstance(chunks, bytes):
+                    file.buffer.write(chunks)
+                else:
+                    file.writelines(chunks)
             if not direct:
                 draft.replace(path.resolve())
         finally:

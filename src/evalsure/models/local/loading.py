@@ -15,6 +15,7 @@ from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.checkpoint import not_causal
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.network import Network, is_out_of_memory
+from evalsure.models.local.patches import apply_patches
 from evalsure.models.local.plain import PlainEngine
 from evalsure.models.local.prefix import PrefixEngine
 from evalsure.models.local.setup import Setup
@@ -40,6 +41,7 @@ def load(setup: Setup) -> tuple[Translator, Network]:
                 f"{checkpoint.name}: its files changed after they were hashed. Run again once "
                 "nothing is writing to them."
             )
+        apply_patches(module, setup.patches, checkpoint.name)
         network = Network(module, _window(module.config.get_text_config(), tokenizer))
         if not network.is_causal():
             raise not_causal(checkpoint.name, type(module).__name__)

@@ -10,6 +10,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest
 from evalsure.core.model import Fingerprint, ModelOptions, model_fingerprint
 from evalsure.models.local.checkpoint import Checkpoint, locate
+from evalsure.models.local.patches import Patch, check_base, read_patches
 
 _STACK = ("torch", "transformers", "tokenizers")
 # NVIDIA, AMD, Windows' Linux subsystem, Jetson.
@@ -23,11 +24,13 @@ class Setup:
     dtype: str
     trust_remote_code: bool
     fingerprint: Fingerprint
+    patches: tuple[Patch, ...] = ()
     stamps: list[tuple[int, int]]  # of the files when they were hashed
 
 
 def set_up(name: str, options: ModelOptions) -> Setup:
-    stack = _stack(name)
+    stack = require_stack(name)
+    patches = read_patches(options.patch)
     device = _device(options.device)
     try:
         checkpoint = locate(name, options)
@@ -37,13 +40,19 @@ def set_up(name: str, options: ModelOptions) -> Setup:
                 "instruction-tuned version."
             )
         dtype = options.dtype or _default_dtype(checkpoint, device)
+        stamps = checkpoint.stamps()
+        fingerprint = _fingerprint(checkpoint, device, dtype, stack, options.model_version)
+        if patches:
+            check_base(patches, name, fingerprint["weights"])
+            fingerprint["patches"] = [patch.sha256 for patch in patches]
         return Setup(
             checkpoint=checkpoint,
             device=device,
             dtype=dtype,
             trust_remote_code=options.trust_remote_code,
-            stamps=checkpoint.stamps(),
-            fingerprint=_fingerprint(checkpoint, device, dtype, stack, options.model_version),
+            stamps=stamps,
+            fingerprint=fingerprint,
+            patches=patches,
         )
     except OSError as error:
         raise InputError(f"{name}: cannot be read ({error}). Check its permissions.") from None
@@ -72,7 +81,8 @@ def _fingerprint(
     )
 
 
-def _stack(name: str) -> str:
+def require_stack(name: str) -> str:
+    """The versions of the packages that run a model."""
     try:
         return ", ".join(f"{package} {version(package)}" for package in _STACK)
     except PackageNotFoundError as error:
