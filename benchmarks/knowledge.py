@@ -2,11 +2,10 @@
 
     python benchmarks/knowledge.py MODEL...
 
-Prints a Markdown table of AUROCs on the facts in knowledge.yaml.
+Prints a Markdown table of AUROCs on the facts in knowledge.yaml. The runs are kept under runs/.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import evalsure
@@ -15,11 +14,8 @@ FACTS = Path(__file__).with_suffix(".yaml")
 
 
 def separations(model: str) -> dict[str, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        report = evalsure.run(
-            ["consistency", "boundary"], model, data=FACTS, out=folder, progress=False
-        )
-        supplements = [each["supplement"] for each in report.to_dict()["evaluations"]]
+    reports = [evalsure.run(task, model, data=FACTS) for task in ("consistency", "boundary")]
+    supplements = [report.to_dict()["evaluations"][0]["supplement"] for report in reports]
     if unscored := sum(each["unscored"] for each in supplements):
         raise SystemExit(f"{model}: {unscored} subjects have no result.")
     return {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from evalsure.core.calls import Likelihood, Message, Reply
+from evalsure.core.calls import Divergence, Likelihood, Message, Reply
 from evalsure.core.errors import RunStopped
 from evalsure.core.model import Model, ModelOptions
 from evalsure.models import create_model
@@ -162,3 +162,14 @@ def test_closing_is_safe_at_any_point(backend):
         return await asyncio.wait_for(call, 60)
 
     assert isinstance(backend.run(close_at_odd_times()), Reply | RunStopped)
+
+
+def test_only_local_models_compare_distributions_or_place_a_bos(backend):
+    is_local = backend.spec == SMOL
+    assert backend.run(backend.model.supports("divergence")) == is_local
+    for request in (
+        Divergence(prompt="The capital of France is", variants=("The capital of Peru is",)),
+        Likelihood(prompt="The capital of France is", continuations=(" Paris",), one_bos=True),
+    ):
+        found = backend.run(outcome(backend.model, request))
+        assert isinstance(found, Reply) if is_local else found.code == "unsupported"

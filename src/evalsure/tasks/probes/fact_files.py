@@ -171,7 +171,8 @@ def _patterns_of(facts: Path) -> Path:
 def _pararel(path: Path) -> Iterator[_Entry]:
     """Only patterns that end in the answer suit a model that reads from left to right."""
     patterns = read_table(_patterns_of(path))
-    column, templates = patterns.column("pattern"), []
+    column = patterns.column("pattern")
+    templates: list[str] = []
     for row in patterns:
         stem, ends = _PARAREL_END.subn("", to_label(row.values[column]))
         if ends:
