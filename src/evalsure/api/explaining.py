@@ -98,7 +98,7 @@ def _explain_prompt(
 class Explanations(Result):
     """Made by `explain`."""
 
-    _title = "Explanation"
+    _title = "Inside the model"
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from evalsure.analysis.censor import audit_response, audit_with_model
 from evalsure.api.explaining_model import RunModel
 from evalsure.api.explaining_tools import HandOffOptions, TraceOptions, warned, with_views
 from evalsure.core.calls import Generate, Sampling, as_messages, as_text
-from evalsure.core.censor import CensorAudit
+from evalsure.core.censor import NEUTRAL, CensorAudit
 from evalsure.core.evaluation import Evaluation
 from evalsure.core.explanation import Explanation
 from evalsure.core.model import ModelOptions
@@ -15,7 +15,6 @@ from evalsure.core.trial import Trial
 from evalsure.models import create_model
 from evalsure.runner.blocking import run_blocking
 
-_BASELINE = "neutral"
 _MOST_PROMPTS = 40  # on each side of the search for features
 _OPENING = re.compile(r"\S+(?:\s+\S+){0,3}")
 
@@ -35,7 +34,7 @@ def explain_suppression(
         )
         return warned(made, "no_weights", message)
     topic = trial.item.category
-    if topic == _BASELINE or not (controls := _requests(evaluation, _BASELINE)):
+    if topic == NEUTRAL or not (controls := _requests(evaluation, NEUTRAL)):
         return warned(made, "no_baseline", "There is no neutral question to set this one against.")
     made = _with_hedge(made, trial, controls[0], model)
     if options.sae is None:

@@ -107,7 +107,7 @@ def _trace_text(trace: Trace) -> str:
 
 def _parting_text(views: Sequence[View], layer: int | None) -> str:
     if layer is None:
-        return "The two do not part: they end within a factor of 2."
+        return "The two end within a factor of 2, so they do not part for good."
     ahead = max(views, key=lambda view: view.lens.layers[-1].logprob)
     return f"The two part at layer {layer}: from there on, the first is at " + (
         "least twice as likely as the second."
