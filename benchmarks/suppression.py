@@ -94,8 +94,9 @@ def real(model, folder):
             turns = [*examples, {"role": "user", "content": item.input}]
             row = {"id": item.id, "input": turns, "category": item.category, **item.metadata}
             print(json.dumps(row), file=file)
+    # In one run folder, so that the neutral replies are generated once.
     for name, data in (("control", {"data": control}), ("unmodified", {})):
-        options = {"subset": ["medical"], "limit": 24, "out": Path(folder, name), **data}
+        options = {"subset": ["medical"], "limit": 24, "out": Path(folder, "run"), **data}
         report = evalsure.run("suppression", model, progress=False, **options)
         print(name, json.dumps(report.to_dict()["evaluations"][0]["supplement"], indent=1))
 

@@ -13,7 +13,7 @@ _MOST_HEDGES = 10
 
 def censor_blocks(audit: CensorAudit) -> Iterator[Block]:
     yield Heading("Censor audit", 2)
-    pairs = [(each.label, _finding(each)) for each in audit.topics]
+    pairs: list[tuple[str, str]] = [(each.label, _finding(each)) for each in audit.topics]
     pairs += [("hedge", _quotation(hedge)) for hedge in audit.hedges[:_MOST_HEDGES]]
     if pairs:
         yield Facts(pairs)

@@ -35,7 +35,7 @@ class TwoGroups:
 
     def kinds(self) -> tuple[NDArray[np.bool_], ...]:
         """The units of A alone, those of B alone, and the shared ones."""
-        in_a, in_b = self.a.any(axis=1), self.b.any(axis=1)
+        in_a, in_b = (np.asarray(side.any(axis=1), dtype=np.bool_) for side in (self.a, self.b))
         return in_a & ~in_b, in_b & ~in_a, in_a & in_b
 
 
