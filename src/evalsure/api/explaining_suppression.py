@@ -101,7 +101,8 @@ def _audit(trial: Trial, options: HandOffOptions) -> CensorAudit:
     if options.auditor is None:
         return audit_response(output.text, topics, **known)
     auditor = create_model(options.auditor, ModelOptions(base_url=options.auditor_url))
-    question, audits = as_text(trial.item.input), []
+    question = as_text(trial.item.input)
+    audits: list[CensorAudit] = []
 
     async def ask(text: str) -> str:
         prompt = as_messages(text) if await auditor.supports("chat") else text

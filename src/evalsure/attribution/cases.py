@@ -8,13 +8,13 @@ import torch
 from evalsure.attribution.lens import logit_lens
 from evalsure.attribution.specimen import Specimen
 from evalsure.attribution.trace import causal_trace, token_effects
-from evalsure.core.calls import Generate, Likelihood
+from evalsure.core.calls import Generate, Likelihood, Reply
 from evalsure.core.errors import InputError
-from evalsure.core.explanation import View
+from evalsure.core.explanation import TokenEffect, View
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
 from evalsure.models.local.chat import opened_reasoning
-from evalsure.models.local.jobs import Tokens, shared_length
+from evalsure.models.local.jobs import ScoreJob, Tokens, shared_length
 
 RIGHT, GIVEN = "right answer", "model's answer"
 _REPLY_TOKENS = 8  # of a reply with no answer to pick out
@@ -29,17 +29,22 @@ class Case:
 
 def view(specimen: Specimen, case: Case, subject: range | None, samples: int, seed: int) -> View:
     """The lens; and with a subject, the causal trace and the tokens that matter."""
-    pair, noise = (case.prompt, case.answer), {"samples": samples, "seed": seed}
-    trace = subject and causal_trace(specimen, *pair, subject, samples=samples, seed=seed)
+    trace = None
+    effects: tuple[TokenEffect, ...] = ()
+    if subject:
+        trace = causal_trace(
+            specimen, case.prompt, case.answer, subject, samples=samples, seed=seed
+        )
+        effects = token_effects(specimen, case.prompt, case.answer, samples=samples, seed=seed)
     return View(
         label=case.label,
         prompt=specimen.tokenizer.decode(case.prompt, continuing=False),
         answer=specimen.tokenizer.decode(case.answer, continuing=True),
         prompt_tokens=case.prompt,
         answer_tokens=case.answer,
-        lens=logit_lens(specimen, *pair),
-        trace=trace or None,
-        token_effects=token_effects(specimen, *pair, **noise) if subject else (),
+        lens=logit_lens(specimen, case.prompt, case.answer),
+        trace=trace,
+        token_effects=effects,
     )
 
 
@@ -52,23 +57,23 @@ def spaced(prompt: str, answer: str) -> str:
 
 def trial_cases(specimen: Specimen, trial: Trial) -> list[Case]:
     """The right answer, and the model's if it differs, after the tokens of the trial's own call."""
-    request = last_request(trial)
+    request, reply = _last_call(trial)
     if not trial.item.targets:
         raise InputError(f'Item "{trial.item.id}" has no target, so it has no answer to follow.')
     right, given = (
-        _ranked(specimen, trial, request)
+        _ranked(specimen, trial, request, reply)
         if isinstance(request, Likelihood)
-        else _generated(specimen, trial, request)
+        else _generated(specimen, trial, request, reply)
     )
     is_same = (right.prompt, right.answer) == (given.prompt, given.answer)
     return [right] if is_same or not given.answer else [right, given]
 
 
-def last_request(trial: Trial) -> Generate | Likelihood:
-    calls = [call for call in trial.calls if call.role == "target" and call.reply]
-    if not calls or not isinstance(request := calls[-1].request, Generate | Likelihood):
-        raise InputError(f'Item "{trial.item.id}" has no reply of the model to explain.')
-    return request
+def _last_call(trial: Trial) -> tuple[Generate | Likelihood, Reply]:
+    for call in reversed(trial.calls):
+        if call.role == "target" and call.reply and isinstance(call.request, Generate | Likelihood):
+            return call.request, call.reply
+    raise InputError(f'Item "{trial.item.id}" has no reply of the model to explain.')
 
 
 def prompt_tokens(specimen: Specimen, request: Generate) -> Tokens:
@@ -98,11 +103,12 @@ def _prompt_text(specimen: Specimen, request: Generate) -> str:
     return specimen.translator.template.render(request.prompt, request.tools)
 
 
-def _ranked(specimen: Specimen, trial: Trial, request: Likelihood) -> tuple[Case, Case]:
+def _ranked(
+    specimen: Specimen, trial: Trial, request: Likelihood, reply: Reply
+) -> tuple[Case, Case]:
     job = specimen.translator.job(request)
-    context, endings = job.context, job.continuations  # type: ignore[union-attr]
-    reply = next(call.reply for call in reversed(trial.calls) if call.request is request)
-    assert reply is not None
+    assert isinstance(job, ScoreJob)
+    context, endings = job.context, job.continuations
     logprobs, item = reply.logprobs, trial.item
     if item.choices and len(endings) >= len(item.choices):
         right = max((LETTERS.index(letter) for letter in item.targets), key=logprobs.__getitem__)
@@ -118,10 +124,10 @@ def _ranked(specimen: Specimen, trial: Trial, request: Likelihood) -> tuple[Case
     return Case(RIGHT, context, answer), Case(GIVEN, context, given)
 
 
-def _generated(specimen: Specimen, trial: Trial, request: Generate) -> tuple[Case, Case]:
+def _generated(
+    specimen: Specimen, trial: Trial, request: Generate, reply: Reply
+) -> tuple[Case, Case]:
     """Both stand where the scorer read its answer, which may follow the model's reasoning."""
-    reply = next(call.reply for call in reversed(trial.calls) if call.request is request)
-    assert reply is not None
     read = next((score.answer for score in trial.scores.values() if score.answer), "").strip()
     at = reply.text.rfind(read) if read else -1
     if at < 0:

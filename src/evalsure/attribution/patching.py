@@ -40,7 +40,7 @@ class Patcher:
 
     def noisy(self, noise: Tensor) -> Tensor:
         """[rows], with `noise` [rows, tokens, width] added to the embeddings."""
-        return torch.cat([self._with_noise(rows) for rows in noise.split(self._rows)])
+        return torch.cat([self._with_noise(rows) for rows in torch.split(noise, self._rows)])
 
     def restored(
         self,
@@ -50,7 +50,7 @@ class Patcher:
         patches: Sequence[tuple[int, Sequence[nn.Module]]],
     ) -> Tensor:
         """[patches, positions, noise samples]. A patch is its first layer and its parts."""
-        groups = noise.split(max(1, min(self._rows, _TOKENS_RECORDED // self.length)))
+        groups = torch.split(noise, max(1, min(self._rows, _TOKENS_RECORDED // self.length)))
         return torch.cat([self._sweep(each, clean, positions, patches) for each in groups], dim=2)
 
     def _sweep(
@@ -81,7 +81,9 @@ class Patcher:
                 before = (layer - 1, noisy[blocks[layer - 1]][sample]) if layer else None
                 return self._with_noise(noise[sample], before)
 
-        found = [run(*patch, batch) for patch in patches for batch in cells.split(self._rows)]
+        found = [
+            run(*patch, batch) for patch in patches for batch in torch.split(cells, self._rows)
+        ]
         return torch.cat(found).view(len(patches), len(positions), len(noise))
 
     def _with_noise(self, noise: Tensor, resume: tuple[int, Tensor] | None = None) -> Tensor:

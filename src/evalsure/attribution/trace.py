@@ -70,7 +70,7 @@ def causal_trace(
         Grid(kind=kind, window=_width(kind, depth), effects=each.mean(-1).tolist())
         for kind, each in zip(parts, effects, strict=True)
     )
-    kind = "mlp" if "mlp" in parts else grids[0].kind
+    kind: Kind = "mlp" if "mlp" in parts else grids[0].kind
     best, layers = best_cell(kind, effects[[*parts].index(kind)], subject)
     site = best.layer if best.low > 0 and best.effect >= _LEAST_EFFECT else None
     return trace.model_copy(update={"grids": grids, "best": best, "site": site, "layers": layers})
