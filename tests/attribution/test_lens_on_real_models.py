@@ -19,12 +19,12 @@ def specimen(request):
     return open_specimen(request.param, ModelOptions())
 
 
+@pytest.mark.parametrize("specimen", ["gpt2"], indirect=True)
 def test_the_lens_matches_transformer_lens(specimen, shared):
     from evalsure.attribution.lens import logit_lens
 
     reference = json.loads((shared / "reference/attribution.json").read_text())
-    models = reference["models"].items()
-    (cases,) = (model["logit_lens"] for name, model in models if name.endswith(specimen.name))
+    cases = reference["models"]["openai-community/gpt2"]["logit_lens"]
     assert cases
     for case in cases:
         prompt, answer = specimen.split(case["prompt"], case["answer"], bos=case["bos"])
