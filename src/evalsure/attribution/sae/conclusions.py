@@ -80,4 +80,4 @@ def _against(effect: Effect, sign: str) -> str:
     random = f"random features ({effect.random.value:{sign}.3f})"
     if low is None or high is None:
         return f"too few to compare with {random}"
-    return f"{'above' if low > 0 else 'below' if high < 0 else 'not told apart from'} {random}"
+    return f"{'not told apart' if low <= 0 <= high else 'which differs'} from {random}"

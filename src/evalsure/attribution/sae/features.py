@@ -52,7 +52,10 @@ def contrast_features(
     )
     ranking = rank_features(peaks, len(kept[0]), search.seed)
     alpha = round(1 - search.confidence, 12)
-    order = ranking.strength.argsort(descending=True, stable=True)
+    # Many features can separate perfectly; among equals, the widest gap in activation leads.
+    gaps = peaks[: len(kept[0])].mean(0) - peaks[len(kept[0]) :].mean(0)
+    order = gaps.abs().argsort(descending=True, stable=True)
+    order = order[ranking.strength[order].argsort(descending=True, stable=True)]
     separating = order[ranking.p_values[order] <= alpha].tolist()
     separation = Separation(
         flagged=len(kept[0]),

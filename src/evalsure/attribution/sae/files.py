@@ -18,6 +18,12 @@ from evalsure.core.secrets import without_secrets
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
 _LARGEST_CONFIG = 2**20
+# SAELens's own directory of releases marks these as centred, whatever their configs say.
+_CENTRED_RELEASES = (
+    "jbloom/gpt2-small-saes-reformatted",
+    "jbloom/gpt2-small-feature-splitting-experiment-layer-8",
+    "tommmcgrath/gpt2-small-mlp-out-saes",
+)
 
 
 def load_sae(source: str | Path) -> Sae:
@@ -168,11 +174,12 @@ def _settings(config: dict[str, Any], name: str) -> dict[str, Any]:
     # It was with TransformerLens's default, which centres what is written to the stream.
     loading = config.get("model_from_pretrained_kwargs")
     early = loading is None and "hook_point" in config
+    listed = name.lower().startswith(_CENTRED_RELEASES)
     model = config.get("model_name")
     return {
         "hook": Hook.named(config.get("hook_point") or config["hook_name"], name),
         "subtracts_bias": bool(config.get("apply_b_dec_to_input", True)),
-        "centred": bool((loading or {}).get("center_writing_weights", early)),
+        "centred": listed or bool((loading or {}).get("center_writing_weights", early)),
         "model": str(model) if model else None,
         "model_weights": config.get("evalsure_model_weights"),
     }

@@ -36,7 +36,8 @@ def rank_features(peaks: Tensor, flagged: int, seed: int) -> Ranking:
     varying = (peaks != peaks[0]).any(0).nonzero()[:, 0]
     strength, auroc = torch.zeros(size).double(), torch.full((size,), 0.5).double()
     largest = torch.zeros(len(splits)).double()
-    for chunk in varying.split(_CHUNK) if len(varying) else ():
+    for start in range(0, len(varying), _CHUNK):
+        chunk = varying[start : start + _CHUNK]
         ranks = _centred_ranks(peaks[:, chunk].T.contiguous())
         sums = splits @ ranks.T
         scores = sums.abs() / ranks.norm(dim=1)
