@@ -45,7 +45,7 @@ class Site:
         settled = self.hook.settled
         state = self._output(self.anatomy.blocks[settled], tokens) if settled >= 0 else None
         padded = nn.functional.pad(shifts, (0, 0, 1, len(tokens) - 1 - shifts.shape[1]))
-        for batch in padded.split(max(1, _BATCH_TOKENS // len(tokens))):
+        for batch in torch.split(padded, max(1, _BATCH_TOKENS // len(tokens))):
             yield from self._logits(tokens, batch, state, read).log_softmax(-1)
 
     def _logits(self, tokens: Tokens, shifts: Tensor, state: Tensor | None, read: slice) -> Tensor:

@@ -98,7 +98,9 @@ def fit(states: Tensor, recipe: Recipe, track: Track) -> tuple[dict[str, Tensor]
     encoder, bias, decoder, offset = weights = _start(states, recipe, generator)
     optimiser = torch.optim.Adam(weights, lr=_RATE, fused=states.device.type != "mps" or None)
     epochs = [torch.randperm(len(states), generator=generator) for _ in range(recipe.epochs)]
-    steps = [(epoch, rows) for epoch, order in enumerate(epochs) for rows in order.split(_BATCH)]
+    steps = [
+        (epoch, rows) for epoch, order in enumerate(epochs) for rows in torch.split(order, _BATCH)
+    ]
     alive = torch.zeros_like(bias, dtype=torch.bool)
     for step, (epoch, rows) in enumerate(track(steps, "Training")):
         batch = states[rows]
