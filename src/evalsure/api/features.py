@@ -179,7 +179,7 @@ class SaeInspection(_Measured[Features]):
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    row = {}
+    row: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             row |= _flat(value, f"{prefix}{key}_")
