@@ -17,8 +17,8 @@ from evalsure.models.local.translator import Translator
 def borrow(model: Any, tokenizer: Any) -> tuple[str, Any, Translator]:
     """The name, a stand-in for the module, and the translator of a model or a bridge to one."""
     # A TransformerLens bridge wraps a transformers model, and carries its tokenizer.
-    original = getattr(model, "original_model", model)
-    if not isinstance(original, transformers.PreTrainedModel):
+    original: Any = getattr(model, "original_model", model)
+    if not issubclass(type(original), transformers.PreTrainedModel):
         raise InputError(
             f"The model is of type {type(model).__name__}, which cannot be looked into. Give a "
             "Hub id, a folder, a transformers model or a TransformerLens bridge."
@@ -28,7 +28,7 @@ def borrow(model: Any, tokenizer: Any) -> tuple[str, Any, Translator]:
         raise not_causal(name, type(original).__name__)
     tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
     if tokenizer is None or isinstance(tokenizer, str):
-        tokenizer = _named_tokenizer(tokenizer or original.name_or_path, name)
+        tokenizer = _named_tokenizer(tokenizer or original.name_or_path or "", name)
     module = _stand_in(original, name)
     window = getattr(module.config.get_text_config(), "max_position_embeddings", None)
     network = Network(module, window if window and window > 0 else None)
