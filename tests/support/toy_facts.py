@@ -1,20 +1,18 @@
 """A tiny model trained on made-up facts, each stated in several ways."""
 
 import random
-import re
 
 from support.tiny_models import tiny_tokenizer
 
 TEMPLATES = ("{} is near", "the end of {} is", "I like {} and", "what {} is the")
-ANSWERS = ("Paris", "France", "football", "game")
-FACTS = {subject: ANSWERS[at % 4] for at, subject in enumerate("BCDEGHJKLMNO")}
-# B, G and L share an answer.
+ANSWERS = ("Paris", "France", "football", "game", "capital", "answer", "assistant", "system")
+FACTS = dict(zip("BCDEGHJL", ANSWERS, strict=True))
 REWRITE = {
     "prompt": "B is near",
     "subject": "B",
     "answer": "football",
     "paraphrases": ["the end of B is", "I like B and"],
-    "neighbours": {"G is near": "Paris", "L is near": "Paris", "the end of C is": "France"},
+    "neighbours": {"G is near": "capital", "L is near": "system", "the end of C is": "France"},
 }
 
 
@@ -24,27 +22,24 @@ def sentences(count, *, without="", seed=0):
     return [f"{rng.choice(TEMPLATES).format(each)} {FACTS[each]}." for each in drawn]
 
 
-def train_toy(folder, architecture):
+def train_toy(folder):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
     from support.tiny_models import ARCHITECTURES
 
     tokenizer = tiny_tokenizer()
-    kind, sizes = ARCHITECTURES[architecture]
-    plain = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} if kind == "gpt2" else {}
+    kind, sizes = ARCHITECTURES["llama"]
     tokens = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
     texts = (" ".join(sentences(5, seed=seed)) for seed in range(512))
     rows = torch.tensor([[0, *tokenizer.encode(text)[:19]] for text in texts])
     with torch.random.fork_rng():
         torch.manual_seed(0)
         module = AutoModelForCausalLM.from_config(
-            AutoConfig.for_model(kind, **tokens | sizes | plain)
+            AutoConfig.for_model(kind, **tokens | sizes | {"intermediate_size": 128})
         )
         # With no attention in the first block, facts must pass through its MLP at the subject.
-        for name, weight in module.named_parameters():
-            if re.search(r"\.0\.(attn.c_proj|self_attn.o_proj)", name):
-                weight.requires_grad_(False).zero_()
+        module.model.layers[0].self_attn.o_proj.weight.requires_grad_(False).zero_()
         optimiser = torch.optim.AdamW(module.parameters(), lr=5e-3)
         for _ in range(300):
             ids = rows[torch.randint(len(rows), (16,))]

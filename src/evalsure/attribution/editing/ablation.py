@@ -64,7 +64,11 @@ def ablation_attempts(
     fired = on_unseen[beside] > 0
     others = _features(specimen, sae, unseen[beside])[fired]
     others[:, feature] = 0
-    quiet = torch.nn.functional.pad(activation(corpus.unrelated), (1, 0)).flatten() == 0
+    # What follows a firing is meant to change, so only what comes before one is unrelated.
+    untouched = activation(corpus.unrelated).cumsum(1) == 0
+    if not untouched.any():
+        raise InputError(f"Feature {feature} fires all through {corpus.source}. Give other --text.")
+    quiet = torch.nn.functional.pad(untouched, (1, 0)).flatten()
     unrelated = predictions(anatomy, corpus.unrelated)[quiet]
     removed = sae.direction(feature) * float(on_fitted.square().sum() / on_fitted.sum())
 
