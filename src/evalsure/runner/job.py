@@ -21,6 +21,7 @@ _REMEDIES: dict[Capability, str] = {
     "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",
     "text": "plain-text completion. Use a local model without --chat, or a server with --no-chat",
     "likelihood": "log-likelihoods. Use a local model without --chat, or a vLLM server",
+    "divergence": "whole next-token distributions. Use a local model without --chat",
     "tools": "tool calls. Use a model that supports them",
 }
 
@@ -81,6 +82,7 @@ def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, 
         task=task.name,
         measures=(primary, *(scorer.measure for scorer in scorers[1:])),
         protocol=task.protocol,
+        supplement=task.supplement,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
         pass_at=settings.pass_at,
