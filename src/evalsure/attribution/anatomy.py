@@ -45,12 +45,9 @@ class Anatomy:
 
     @cached_property
     def projections(self) -> list[nn.Module]:
-        """The blocks' matrices that are applied once, to [rows, tokens, width], token by token."""
+        """The blocks' parts that are applied once, to [rows, tokens, width], token by token."""
         shapes: dict[nn.Module, list[Any]] = {
-            part: []
-            for block in self.blocks
-            for name, part in block.named_modules()
-            if isinstance(part, nn.Linear | Conv1D) and "expert" not in name
+            part: [] for block in self.blocks for part in _token_wise(block)
         }
 
         def note(part: nn.Module, args: Any, kwargs: Any) -> None:
@@ -158,6 +155,25 @@ def replacing(part: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
         del vars(part)["forward"]
         if own is not None:
             vars(part)["forward"] = own
+
+
+def _token_wise(part: nn.Module) -> Iterator[nn.Module]:
+    """Its matrices; but a plain MLP whole, unless a hook inside it expects every token."""
+    for name, child in part.named_children():
+        is_plain_mlp = (
+            name == "mlp"
+            and len(inspect.signature(child.forward).parameters) == 1
+            and all(map(_is_plain, child.children()))
+        )
+        if is_plain_mlp or isinstance(child, nn.Linear | Conv1D):
+            yield child
+        elif "expert" not in name:
+            yield from _token_wise(child)
+
+
+def _is_plain(part: nn.Module) -> bool:
+    is_simple = isinstance(part, nn.Linear | Conv1D) or not [*part.parameters()]
+    return is_simple and not part._forward_hooks and not part._forward_pre_hooks
 
 
 def _before_residual(part: nn.Module) -> nn.Module:
