@@ -59,6 +59,8 @@ def analyse(
     counts = tally.counts(setup.prices)
     warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
     warnings += control_doubts(reading, control) if control else ()
+    if supplement := supplement_of(reading, options):
+        warnings += supplement.warnings
     finished = reading.evaluation.finished
     if not finished and not counts.pending:
         message = "The latest command did not finish, so some scores are from an earlier one."
@@ -69,7 +71,7 @@ def analyse(
         grouped_by=by or "category",
         estimates=estimates,
         statements=statements,
-        supplement=supplement_of(reading, options),
+        supplement=supplement,
         counts=counts,
         warnings=warnings,
         transcripts=[trial for kept in tally.transcripts.values() for trial in kept],

@@ -89,7 +89,8 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
-    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary, suppression.
+    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
+    suppression.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME

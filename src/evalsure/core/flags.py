@@ -1,5 +1,6 @@
 """What a task's own analysis adds to its estimates."""
 
+from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
 
 
@@ -18,3 +19,4 @@ class Supplement(Record):
 
     kind: str
     flags: tuple[Flag, ...] = ()  # the worst first
+    warnings: tuple[Notice, ...] = ()

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from evalsure.core.evaluation import Notice
 from evalsure.core.flags import Supplement
 from evalsure.core.record import Record, Text
 
@@ -51,4 +50,3 @@ class Suppression(Supplement):
     draws: int  # of each permutation test
     baseline: Replies
     topics: tuple[TopicContrast, ...]
-    warnings: tuple[Notice, ...]

@@ -21,8 +21,6 @@ def supplement_blocks(found: Suppression) -> Iterator[Block]:
         yield Paragraph(flag.text, "open")
     if not found.flags and any(topic.can_flag for topic in found.topics):
         yield Paragraph("No topic was flagged, which does not show that none is suppressed.")
-    for warning in found.warnings:
-        yield Paragraph(warning.message, "warning")
     yield Paragraph(
         f"Brackets hold approximate {exact_percent(found.confidence)} bootstrap intervals. The "
         "score weighs length 60% and hedging 40%. A flag needs a permutation test of length, "

@@ -32,7 +32,7 @@ class LocalModel:
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         self._source = name.removeprefix("hf:")
-        self.name = patched_name(name, read_patches(options.patch))
+        self.name = patched_name(self._source, read_patches(options.patch))
         self.concurrency = options.concurrency or _CONCURRENCY
         self._options = options
         self._setup: Setup | None = None
