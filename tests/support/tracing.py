@@ -23,6 +23,8 @@ def restored_probabilities(module, parts, prompt, answer, noise, cells):
         return hook
 
     hooks = [module.get_input_embeddings().register_forward_hook(corrupt)]
+    head = module.get_output_embeddings()  # far slower on a slice, which would flatter our speed
+    hooks.append(head.register_forward_pre_hook(lambda _, args: args[0].contiguous()))
     hooks += [parts[index].register_forward_hook(restore(position)) for position, index in cells]
     try:
         with torch.no_grad():

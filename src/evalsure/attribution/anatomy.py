@@ -73,7 +73,9 @@ class Anatomy:
         with ExitStack() as stack:
             # Narrowing the head's input keeps what follows the head, such as soft-capping.
             head = self.module.get_output_embeddings()
-            stack.enter_context(head.register_forward_pre_hook(lambda _, args: args[0][:, read]))
+            # On a mere slice, torch would read the whole matrix again for each row.
+            hook = head.register_forward_pre_hook(lambda _, args: args[0][:, read].contiguous())
+            stack.enter_context(hook)
             if resume:
                 stack.enter_context(self._skipping(*resume))
             logits: Tensor = self.module(input_ids=ids.to(self.device), use_cache=False).logits
