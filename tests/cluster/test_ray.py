@@ -39,6 +39,7 @@ def environment():
         (pytest.fail if os.environ.get("CI") else pytest.skip)('needs the extra "ray"')
     own = {
         "RAY_AUTH_MODE": "token",
+        "GRPC_ENABLE_FORK_SUPPORT": "0",  # with it, the fork in Ray's client proxy can crash
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "PYTHONPATH": str(Path(__file__).parents[1]),
     }
@@ -171,7 +172,12 @@ def test_errors_replies_and_cancellations_cross_intact(cluster):
                 await asyncio.gather(*(say(pool, secrets.token_hex()) for _ in range(2)))
             return errors, pool.observed()
 
-    errors, observed = asyncio.run(run())
+    try:
+        errors, observed = asyncio.run(run())
+    except RunStopped as stop:
+        if "start_specific_server" not in str(stop):  # Ray's proxy failed before we were joined
+            raise
+        errors, observed = asyncio.run(run())
     assert [(type(error), str(error)) for error in errors] == [
         (CallFailed, "It is too long."),
         (InputError, "A weight is missing."),
@@ -219,7 +225,8 @@ def test_losing_a_node_costs_nothing_and_losing_the_head_stops_the_run(cluster, 
             cluster.nodes[1].kill()
             replies = await asyncio.gather(*(say(pool, each) for each in "abcd"))
             assert [reply.text for reply in replies] == list("abcd")
-            assert pool.observed()["workers_lost"] == 1
+            # Until Ray notices the death, it may put a replacement there, which is lost too.
+            assert pool.observed()["workers_lost"] >= 1
             cluster.nodes[0].kill()
             return await say(pool, "e")
 

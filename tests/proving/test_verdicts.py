@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 
@@ -9,6 +9,7 @@ from evalsure.analysis.verdicts import step_down
 p_values = st.sampled_from([0.001, 0.009, 0.011, 0.013, 0.02, 0.03, 0.049, 0.2])
 
 
+@settings(max_examples=15)  # statsmodels collects garbage on every call
 @given(
     st.lists(st.tuples(st.sampled_from(["supported", "refuted"]), p_values), min_size=1, max_size=6)
 )

@@ -28,6 +28,7 @@ class RunWriter:
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self.folder = folder
         self._db = connection
+        self._stopped: RunStopped | None = None
         self._without_keys = key_remover()
         self._inheriting: set[int] = set()
 
@@ -44,15 +45,27 @@ class RunWriter:
 
     def commit(self) -> None:
         """Writes wait for this, so that calls which finish together share one commit."""
-        if self._db.in_transaction:
-            with explained(self.folder):
+        if self._db.in_transaction or self._stopped:
+            with self._writing():
                 self._db.commit()
 
     def _write(self, statement: str, *parameters: object) -> None:
-        with explained(self.folder):
+        with self._writing():
             if not self._db.in_transaction:
                 self._db.execute("BEGIN IMMEDIATE")
             self._db.execute(statement, parameters)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After one failed write all fail, so no trial goes on to a call that would be lost."""
+        if self._stopped:
+            raise self._stopped
+        try:
+            with explained(self.folder):
+                yield
+        except RunStopped as error:
+            self._stopped = error
+            raise
 
     def begin(self, setup: Setup, recipe: str, plan: Plan, *, reset: bool) -> int:
         """Record what is about to run, in place of any earlier plan for that system and task.
