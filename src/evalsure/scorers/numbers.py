@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 from fractions import Fraction
 
+from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
@@ -34,6 +35,8 @@ _LINKED_BEFORE = re.compile(
 )
 _LINKED_AFTER = re.compile(rf"(?:{_LINK}|[ ]to[ ]{CURRENCY}?)-?\d|[ ]?(?:\\sqrt|\\pi\b|[√π])")
 _DENIED = re.compile(rf"(?:\bnot|n['’]t)[ ](?:\*|{CURRENCY}){{0,3}}\Z", re.IGNORECASE)
+# "2500 metres in 2.5 kilometres": what may stand between an answer and the question's own figure.
+_RESTATING = re.compile(rf"(?:[ ][a-z]{{1,20}}){{0,3}}?[ ](?:in|at)[ ]{CURRENCY}?")
 _BOLD = re.compile(rf"\*\*{CURRENCY}?(?=[-\d])([^*\n]{{1,40}})\*\*")
 _TARGET_DRESS = re.compile(rf"\A\+?(?:{CURRENCY}[ ]?)?|(?:[ ]?{CURRENCY})?\.?\Z")
 _WHOLE = re.compile(r"-?[0-9]{1,30}")  # the common case, for speed
@@ -55,12 +58,12 @@ def parse_number(text: str) -> Number | None:
     return value_of(numeral) if numeral else None
 
 
-def read_number(reply: str) -> Reading | None:
+def read_number(reply: str, question: str = "") -> Reading | None:
     """The number after the last answer marker, or else the last number."""
     if _WHOLE.fullmatch(reply):
         return Reading(reply, "as the last number", parse_number(reply))
     text = plain(reply)
-    return _marked(text) or _last(text)
+    return _marked(text) or _last(text, question)
 
 
 def _marked(text: str) -> Reading | None:
@@ -74,8 +77,11 @@ def _marked(text: str) -> Reading | None:
     return None
 
 
-def _last(text: str) -> Reading | None:
-    for numeral in reversed(deque(NUMERAL.finditer(text), maxlen=10)):
+def _last(text: str, question: str) -> Reading | None:
+    numerals = deque(NUMERAL.finditer(text), maxlen=10)
+    if len(numerals) > 1 and _restates(numerals[-2], numerals[-1], question):
+        return _reading(numerals[-2], "before the question's own number")
+    for numeral in reversed(numerals):
         if _DENIED.search(text, max(0, numeral.start() - _NEAR), numeral.start()):
             continue
         line = text.rfind("\n", 0, numeral.start()) + 1
@@ -86,6 +92,14 @@ def _last(text: str) -> Reading | None:
                 return _reading(stressed, "in bold")
         return _reading(numeral, "as the last number")
     return None
+
+
+def _restates(answer: re.Match[str], last: re.Match[str], question: str) -> bool:
+    between = answer.string[answer.end() : last.start()]
+    if not _RESTATING.fullmatch(between) or "result" in between:
+        return False
+    asked = {numeral[0] for numeral in NUMERAL.finditer(plain(question))}
+    return last[0] in asked and answer[0] not in asked
 
 
 def _reading(numeral: re.Match[str], how: str) -> Reading:
@@ -104,7 +118,7 @@ def _reading(numeral: re.Match[str], how: str) -> Reading:
 
 def grade_number(item: Item, text: str) -> Score:
     expected = clipped(" or ".join(target.strip() for target in item.targets), 60)
-    reading = read_number(text)
+    reading = read_number(text, as_text(item.input))
     if reading is None:
         return Score(value=0, reason=f"Found no number; expected {expected}.", unparseable=True)
     if reading.number is None:
