@@ -102,7 +102,7 @@ def test_every_form_gives_the_clean_rows_on_each_pass(table, form, expect):
         ("a,b\ncafé,x\n".encode("mac_roman"), "encoding cannot be told"),
         ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), "t.csv:3: this is not UTF-8"),
         ("a,b\n1,東京".encode()[:-1], "t.csv:2: the file is cut off"),
-        (gzip.compress(CSV.encode())[:-12], "gzip is cut off"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-12], "gzip is cut off"),
         (CSV.encode() + bytes(4096), "zero bytes"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"old \(.xls\)"),
         ("```csv\na,b\n1,2\n```", "code fence"),
