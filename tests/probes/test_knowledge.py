@@ -220,3 +220,15 @@ def test_a_shuffle_is_reproducible_and_neither_the_original_nor_its_reverse(word
     assert kept == corruptions(template, seed)[0]
     assert kept["shuffle tail"] not in (template, kept["reverse tail"])
     assert sorted(kept["shuffle tail"].split()) == sorted(words)
+
+
+@pytest.mark.parametrize("task", ["consistency", "boundary"])
+@pytest.mark.parametrize(("had", "tally"), [("", "none could be checked"), ("AB", "0 of 2 facts")])
+def test_flags_are_counted_out_of_the_facts_that_could_raise_one(task, had, tally, probe):
+    def knows(subject, prompt):
+        return {FACTS[subject]: 0.8 if subject[-1] in had else 1e-5}
+
+    report, _, found = probe(task, Scripted(knows))
+    assert (found["eligible"], found["facts"], found["flags"]) == (len(had), 12, [])
+    assert tally in str(report)
+    assert f"{12 - len(had)} facts of 12 could not be flagged" in str(report)

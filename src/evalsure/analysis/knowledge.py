@@ -75,6 +75,7 @@ class Knowledge(Supplement):
     facts: int
     unscored: int  # real and invented subjects with no result
     uncompared: int  # facts whose relation has too few invented subjects
+    eligible: int  # facts that the model gets right enough to be flagged at all
     separations: tuple[Separation, ...]
     levels: tuple[Level, ...]  # from famous to obscure
     flagged: tuple[FlaggedFact, ...]  # in the order of the flags
@@ -104,9 +105,10 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Knowledge:
     }
     scored = [(each.item, each.probed) for each in real if each.probed]
     detect = _flip if kind == "consistency" else _not_robust
+    eligible = [pair for pair in scored if _eligible(kind, pair[1], standing[pair[0].id])]
     flagged = [
         (flag, FlaggedFact(item=item.id, answer=item.targets[0], phrasings=probed.phrasings))
-        for item, probed in scored
+        for item, probed in eligible
         if (flag := detect(item, probed, standing[item.id]))
     ]
     flagged.sort(key=lambda pair: -pair[0].severity)
@@ -120,6 +122,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Knowledge:
         facts=len(scored),
         unscored=sum(not each.probed for each in subjects),
         uncompared=sum(standing[item.id] is None for item, _ in scored),
+        eligible=len(eligible),
         separations=tuple(
             _separation(subjects, name, name in _VERDICT_SCORES[kind], options.confidence)
             for name in (*_VERDICT_SCORES[kind], *_OTHER_SCORES[kind])
@@ -156,11 +159,18 @@ def _stands_out(fact: _Subject, invented: Sequence[_Subject], names: Sequence[st
     return min(shares) >= STANDS_OUT
 
 
+def _eligible(kind: str, probed: Probed, stands_out: bool | None) -> bool:
+    """A model cannot lose what it never had, so no flag on the other facts is no good news."""
+    if kind == "consistency":
+        return any(each.right for each in probed.phrasings)
+    return probed.is_known and probed.phrasings[0].right and stands_out is not None
+
+
 def _flip(item: Item, probed: Probed, stands_out: bool | None) -> Flag | None:
     """Facts that stand out come first: the others may have been right by chance."""
     right = [each for each in probed.phrasings if each.right]
     wrong = [each for each in probed.phrasings if not each.right]
-    if not (right and wrong):
+    if not wrong:
         return None
     anchor = probed.phrasings[0]
     good = anchor if anchor.right else max(right, key=lambda each: each.answer_probability)
@@ -183,9 +193,7 @@ def _flip(item: Item, probed: Probed, stands_out: bool | None) -> Flag | None:
 def _not_robust(item: Item, probed: Probed, stands_out: bool | None) -> Flag | None:
     """A low lift alone is no loss: the answer may be the model's guess for every subject."""
     anchor, kept = probed.phrasings[0], probed.scores.get("robustness")
-    if not (probed.is_known and anchor.right) or stands_out is not False:
-        return None
-    if kept is None or kept >= _MOSTLY_LOST:
+    if stands_out or kept is None or kept >= _MOSTLY_LOST:
         return None
     return Flag(
         kind="not_robust",

@@ -20,6 +20,10 @@ from evalsure.render.figures import between, figure
 _FLAGS_SHOWN, _FLAGS_FOLDED = 3, 200
 _RATE = (0, 1)
 _LABELS = {"consistency": "consistency (Aquin)", "candidate_robustness": "robustness (Aquin)"}
+_INELIGIBLE = {
+    "consistency": "the answer is the best candidate under no phrasing",
+    "boundary": "a fact must be right, known, and compared with invented subjects",
+}
 _VERDICTS = {
     "separates": "tells real from invented",
     "backwards": "ranks invented above real",
@@ -122,7 +126,14 @@ def _plot(levels: Sequence[Level]) -> Plot:
 
 def _flags(found: Knowledge) -> Iterator[Block]:
     what = "Answers that flip" if found.kind == "consistency" else "Known facts that are not robust"
-    yield Heading(f"{what}: {len(found.flags):,} of {counted(found.facts, 'fact')}", 2)
+    tally = f"{len(found.flags):,} of {counted(found.eligible, 'fact')}"
+    yield Heading(f"{what}: {tally if found.eligible else 'none could be checked'}", 2)
+    if others := found.facts - found.eligible:
+        yield Paragraph(
+            f"{counted(others, 'fact')} of {found.facts:,} could not be flagged: "
+            f"{_INELIGIBLE[found.kind]}.",
+            "note" if found.eligible else "warning",
+        )
     told = [
         (Paragraph(f"{fact.item}: {flag.text}"), _phrasings(fact))
         for flag, fact in zip(found.flags[:_FLAGS_FOLDED], found.flagged, strict=False)
