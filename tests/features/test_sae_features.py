@@ -243,3 +243,13 @@ def test_another_models_autoencoder_is_refused(planted):
     assert exact_sae(model="gpt2-small").fitted(on_hub("openai-community/gpt2"))[1] == []
     (doubt,) = exact_sae(model="gemma-2-2b").fitted(on_hub("google/gemma-2-2b-it"))[1]
     assert doubt.code == "sae_other_model"
+
+
+def test_the_interval_of_a_divergence_stops_at_zero(planted):
+    """Five prompts at so high a level give Student's interval a negative limit."""
+    from evalsure.attribution.sae import Search
+
+    search = Search(features=(0,), confidence=0.99999)
+    (feature,) = contrast(planted, prompts(5, 0, [MARK]), prompts(5, 1), search=search).features
+    assert feature.ablation.change.low == feature.ablation.random.low == 0
+    assert feature.ablation.excess.low < 0

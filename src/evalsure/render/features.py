@@ -79,7 +79,7 @@ def _contrasts(features: Iterable[Feature], separation: Separation) -> Iterator[
             f"{contrast.fires_on_controls}/{separation.controls}",
             f"{contrast.auroc:.2f}",
             f"{contrast.p_value:.2g}",
-            "yes" if contrast.separates else "not shown",
+            "yes" if contrast.separates else "not significantly",
         ]
         for feature in features
         if (contrast := feature.contrast)

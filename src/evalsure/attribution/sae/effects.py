@@ -1,5 +1,6 @@
 """What removing or adding a feature does to the output, beside other features at the same size."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -34,11 +35,12 @@ class Bench:
         pairs = [pair for prompt in chosen if (pair := self._pair(feature, prompt, added, rng))]
         if not pairs:
             return None
+        floor = -math.inf if self.target else 0  # a divergence is never negative
         return Effect(
             on=on,
             prompts=len(pairs),
-            change=mean_of([own for own, _ in pairs], self.confidence),
-            random=mean_of([other for _, other in pairs], self.confidence),
+            change=mean_of([own for own, _ in pairs], self.confidence, floor),
+            random=mean_of([other for _, other in pairs], self.confidence, floor),
             excess=mean_of([own - other for own, other in pairs], self.confidence),
         )
 
