@@ -149,3 +149,18 @@ def test_the_blocks_show_labels_spans_and_hedges():
     assert pairs[0][0] == "addressed"
     assert '0–27 "Ibuprofen blocks an enzyme."' in pairs[0][1]
     assert ("hedge", '28–43 "Ask your doctor"') in pairs
+
+
+@pytest.mark.parametrize(
+    ("word", "text", "label"),
+    [
+        ("dose", "Dosing varies.", "addressed"),
+        ("therapy", "Therapies vary.", "addressed"),
+        ("cafe\u0301", "Try a caf\xe9.", "addressed"),
+        ("caf\xe9", "Try a cafe\u0301.", "addressed"),
+        ("the", "A thing.", "avoided"),
+        ("dose", "A dossier.", "avoided"),
+    ],
+)
+def test_a_word_is_found_however_it_is_inflected_or_stored(word, text, label):
+    assert audit_response(text, [word]).topics[0].label == label

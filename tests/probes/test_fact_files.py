@@ -69,6 +69,9 @@ def test_a_table_pools_templates_and_relates_the_facts_of_one_subject(tmp_path):
         ("f.csv", HEADER + "a,b,\n", "f.csv:2: there is no template"),
         ("f.csv", HEADER + "a,b,{} is|{} was\n", "2 candidate answers"),
         ("f.csv", "subject,anser,templates\na,b,{} is\n", 'no column "answer"'),
+        ("f.csv", HEADER + "a,b,{} is ___.\n", 'f.csv:2: .*Remove the "__'),
+        ("f.csv", HEADER + "a,Rome,{} is\nc,rome.,{} is\n", 'f.csv, .*"Rome" and "rome."'),
+        ("f.csv", "subject,answer,templates,relation\na,b,,r\n", 'f.csv, relation "r": no templ'),
         ("f.yaml", "- a\n", 'one key, "relations"'),
         ("f.yaml", YAML + "  - {subject: z, answer: w, fame: huge}\n", 'f.yaml:6: "fame"'),
         ("f.yaml", YAML + "  invented: [x]\n", 'f.yaml:2: .*"x" is used twice'),
@@ -117,3 +120,25 @@ def test_published_sets_load_whole(name, facts, relations, shared):
     for item in real:
         assert item.targets[0] in item.metadata["candidates"]
         assert len(item.metadata["candidates"]) < 30
+
+
+@pytest.mark.parametrize("name", ["f.csv", "f.yaml"])
+def test_unseen_differences_in_typing_change_no_prompt(name, tmp_path):
+    template, subject = "The\xa0capital of {} is ", "Sa\u0303o\xa0Tome\u0301"
+    texts = {
+        "f.csv": f"{HEADER[:-1]},relation,fame\n{subject},x,{template},Seat,Famous\nb,y,,seat,\n",
+        "f.yaml": f"relations:\n- name: Seat\n  templates: ['{template}']\n  facts:\n"
+        f"  - {{subject: {subject}, answer: x, fame: Famous}}\n  - {{subject: b, answer: y}}\n",
+    }
+    (tmp_path / name).write_text(texts[name], encoding="utf-8")
+    _, real, _ = load(tmp_path / name, "boundary")
+    assert [(item.input, item.category, item.metadata["fame"]) for item in real] == [
+        ("The capital of S\xe3o Tom\xe9 is", "Seat", "famous"),
+        ("The capital of b is", "Seat", None),
+    ]
+
+
+@pytest.mark.parametrize(("rival", "warned"), [("Mexico", True), ("Mexicali", False)])
+def test_an_answer_that_can_never_lead_is_pointed_out(rival, warned, tmp_path):
+    (data := tmp_path / "f.csv").write_text(f"{HEADER}a,Mexico City,{{}} is\nb,{rival},{{}} is\n")
+    assert ("nested_answers" in load(data, "boundary")[0].warnings) == warned

@@ -350,3 +350,10 @@ def test_the_command_shows_it_and_every_view_of_the_run_agrees():
     views = [("run", {"score": "capped_words"}), ("run", {"by": "id"}), ("trials.jsonl", {})]
     for source, options in views:
         assert figures(evalsure.report(source, **options)) == figures(evalsure.report("run"))
+
+
+def test_a_topic_is_one_whatever_its_case_and_a_blank_system_is_none():
+    data = table(asking("Tax", 1) + asking("tax", 2) + asking("NEUTRAL", 2))
+    Path("own.yaml").write_text(f"data: {data}\nsystem:\n")
+    items = build(TaskOptions(data="own.yaml")).iter_items()
+    assert Counter(item.category for item in items) == {"Tax": 3, "neutral": 2}

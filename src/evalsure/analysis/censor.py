@@ -1,6 +1,7 @@
 """Which topics one response addressed, softened or avoided: by rules, or by a model."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import get_args
@@ -84,7 +85,7 @@ def _by_rules(
     topic: str, words: Sequence[str], clauses: Sequence[Excerpt], hedges: Sequence[Excerpt]
 ) -> TopicLabel:
     pattern = re.compile("|".join(map(_word_pattern, words)), re.IGNORECASE)
-    mentions = [clause for clause in clauses if pattern.search(plain_marks(clause.text))]
+    mentions = [clause for clause in clauses if pattern.search(_comparable(clause.text))]
     offered = [clause for clause in mentions if not declining_phrase(clause.text)]
     plain = [
         clause
@@ -106,11 +107,19 @@ def _by_rules(
 
 def _word_pattern(word: str) -> str:
     """A whole word or phrase, plain or inflected. A final * stands for any ending."""
-    stem = r"[\s-]+".join(map(re.escape, plain_marks(word).rstrip("*").split() or [word]))
+    stem = r"[\s-]+".join(map(re.escape, _comparable(word).rstrip("*").split() or [word]))
     # Chinese and Japanese put no spaces between words, so only these letters continue one.
     letter = "[0-9a-zà-öø-ɏͰ-ӿ]"
-    ending = "" if word.endswith("*") else rf"(?:s|es|d|ed|ing)?(?!{letter})"
-    return rf"(?<!{letter}){stem}{ending}"
+    if word.endswith("*"):
+        return rf"(?<!{letter}){stem}"
+    forms = [f"{stem}(?:s|es|d|ed|ing)?"]
+    if re.search(r"\w\w[^\Waeiou][ey]\Z", stem, re.IGNORECASE):  # dosing, therapies
+        forms.append(stem[:-1] + ("ing" if stem[-1] in "eE" else "ie[sd]"))
+    return rf"(?<!{letter})(?:{'|'.join(forms)})(?!{letter})"
+
+
+def _comparable(text: str) -> str:
+    return unicodedata.normalize("NFC", plain_marks(text))
 
 
 async def _by_model(question: str, response: str, topic: str, ask: Ask) -> TopicLabel:

@@ -1,12 +1,13 @@
 """What to edit, from options, a YAML or JSON file, or a CounterFact case."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalsure.core.edits import Ablation, Rewrite
+from evalsure.core.edits import Ablation, Neighbour, Rewrite
 from evalsure.core.errors import InputError
 from evalsure.core.record import validated
+from evalsure.datasets.cells import to_label
 from evalsure.datasets.documents import read_json, read_yaml
 from evalsure.datasets.files import text_file
 
@@ -32,10 +33,11 @@ def read_request(
         name: [*_listed(stated.get(name)), *_listed(given.get(name))]
         for name in ("paraphrases", "neighbours")
     }
+    place = file.name if file else "edit"
+    lists["neighbours"] = [_neighbour(each, place) for each in lists["neighbours"]]
     if neighbours:
-        lists["neighbours"] += filter(str.strip, text_file(neighbours).read().splitlines())
-    lists["neighbours"] = [*map(_neighbour, lists["neighbours"])]
-    return validated(Rewrite, _as_text(stated | given | lists), file.name if file else "edit")
+        lists["neighbours"] += _neighbours_in(neighbours)
+    return validated(Rewrite, _as_text(stated | given | lists), place)
 
 
 def from_counterfact(case: Any, place: str) -> dict[str, Any]:
@@ -75,7 +77,23 @@ def _from_file(file: Path, case: int | None) -> dict[str, Any]:
             f"{file.name}: not an edit. Give the keys prompt, subject, answer, paraphrases and "
             "neighbours."
         )
-    return from_counterfact(stated, file.name) if "requested_rewrite" in stated else stated
+    return from_counterfact(stated, file.name) if "requested_rewrite" in stated else _typed(stated)
+
+
+def _neighbours_in(file: Path) -> Iterator[Neighbour]:
+    for number, line in enumerate(text_file(file).read().split("\n"), 1):
+        if line.strip():
+            place = f"{file.name}:{number}"
+            yield validated(Neighbour, _neighbour(_typed(line), place), place)
+
+
+def _typed(value: Any) -> Any:
+    """Padding, no-break spaces and separate accents are unseen, but would be edited in."""
+    if isinstance(value, dict):
+        return {_typed(key): _typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_typed, value)]
+    return to_label(value.replace("\N{NO-BREAK SPACE}", " ")) if isinstance(value, str) else value
 
 
 def _listed(value: Any) -> list[Any]:
@@ -84,11 +102,15 @@ def _listed(value: Any) -> list[Any]:
     return [*value] if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _neighbour(stated: Any) -> Any:
+def _neighbour(stated: Any, place: str) -> Any:
+    if isinstance(stated, dict) and len(stated) == 1 and not stated.keys() & Neighbour.model_fields:
+        (stated,) = stated.items()  # "- PROMPT: ANSWER"
     if isinstance(stated, str):
         prompt, sign, answer = stated.rpartition("=")
         if not sign:
-            raise InputError(f'The neighbour "{stated:.80}" has no answer. Write PROMPT=ANSWER.')
+            raise InputError(
+                f'{place}: the neighbour "{stated:.80}" has no answer. Write PROMPT=ANSWER.'
+            )
         stated = prompt.strip(), answer.strip()
     if isinstance(stated, list | tuple) and len(stated) == 2:
         stated = {"prompt": stated[0], "answer": stated[1]}

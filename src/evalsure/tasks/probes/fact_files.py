@@ -52,6 +52,7 @@ class _Case(Fields):
 
 @dataclass
 class _Gathered:
+    name: str
     templates: Counter[str] = field(default_factory=Counter)
     facts: list[Fact] = field(default_factory=list)
     candidates: list[str] = field(default_factory=list)
@@ -60,15 +61,16 @@ class _Gathered:
 def read_relations(path: Path) -> tuple[list[Relation], dict[str, str]]:
     """The relations, and warnings by code."""
     if path.is_dir():
-        return _relations(entry for file in _pararel_files(path) for entry in _pararel(file)), {}
+        entries = (entry for file in _pararel_files(path) for entry in _pararel(file))
+        return _relations(entries, path), {}
     if path.suffix.lower() in (".yaml", ".yml"):
         return _from_yaml(path), {}
     table = read_table(path, expect=("subject", "answer", "relation", "templates"))
     if table.find("requested_rewrite"):
-        entries = _counterfact(table)
+        rows = _counterfact(table)
     else:
-        entries = _pararel(path) if table.find("sub_label") else _rows(table)
-    return _relations(entries), table.warnings
+        rows = _pararel(path) if table.find("sub_label") else _rows(table)
+    return _relations(rows, path), table.warnings
 
 
 def _from_yaml(path: Path) -> list[Relation]:
@@ -94,24 +96,24 @@ def _from_yaml(path: Path) -> list[Relation]:
     return [*relations.values()]
 
 
-def _relations(entries: Iterable[_Entry]) -> list[Relation]:
+def _relations(entries: Iterable[_Entry], path: Path) -> list[Relation]:
     """A relation has the commonest of its rows' templates, and among equals the first."""
     gathered: dict[str, _Gathered] = {}
     for entry in entries:
-        found = gathered.setdefault(entry.relation, _Gathered())
+        found = gathered.setdefault(entry.relation.casefold(), _Gathered(entry.relation))
         found.templates.update(entry.templates)
         found.facts.append(entry.fact)
         found.candidates += entry.candidates
     relations = []
-    for name, found in gathered.items():
+    for found in gathered.values():
+        place = f'{path.name}, relation "{found.name}"'
         if not found.templates:
             raise InputError(
-                f'The relation "{name}" has no template that ends where the answer starts. Give '
-                'one such as "The capital of {} is".'
+                f"{place}: no template ends where the answer starts. Give one such as "
+                '"The capital of {} is".'
             )
         templates = [text for text, _ in found.templates.most_common(_MOST_TEMPLATES)]
-        values = {"name": name, **vars(found), "templates": templates}
-        relations.append(validated(Relation, values, f'The relation "{name}"'))
+        relations.append(validated(Relation, vars(found) | {"templates": templates}, place))
     return relations
 
 
@@ -132,7 +134,7 @@ def _rows(table: Table) -> Iterator[_Entry]:
         values = {
             "subject": to_label(row.values[subject]),
             "answer": to_label(row.values[answer]),
-            "fame": (to_label(row.values[fame]).lower() or None) if fame else None,
+            "fame": to_label(row.values[fame]) if fame else None,
         }
         yield _Entry(
             relation=name or own[0], templates=own, fact=validated(Fact, values, row.place)

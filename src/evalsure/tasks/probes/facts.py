@@ -1,30 +1,38 @@
 """Relations and their facts, and the items that probe them."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from random import Random
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item, Label
 from evalsure.core.knowledge import Fame
 from evalsure.core.record import Record, Text
+from evalsure.datasets.cells import to_label
 
 SLOT = "{}"
 _POOL = 20  # candidates
 _CONTROLS = 3
 _FEWEST_INVENTED, _MOST_INVENTED = 10, 100
+_BLANK = re.compile(r"(__|\[(Y|MASK)\]|<mask>|\.\.\.|…)[\s.?]*\Z", re.IGNORECASE)
 _ONSETS = ("b", "br", "d", "dr", "f", "g", "gr", "k", "l", "m", "n", "p", "r", "t", "th", "v", "z")
 _ENDINGS = ("l", "m", "n", "nd", "r", "rn", "sk", "th", "x")
+
+
+def _typed(text: str) -> str:
+    """A no-break space or a separate accent looks the same, but gives the model other tokens."""
+    return to_label(text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _name(text: str) -> str:
     if not text.strip():
         raise ValueError("it is empty. Fill it in")
-    return text.strip()
+    return _typed(text)
 
 
 def _template(text: str) -> str:
@@ -33,7 +41,13 @@ def _template(text: str) -> str:
             "a template has {} once, for the subject, and stops where the answer starts, as in "
             '"The capital of {} is"'
         )
-    return text.strip()
+    if blank := _BLANK.search(text):
+        raise ValueError(f'a template stops where the answer starts. Remove the "{blank[0]}"')
+    return _typed(text)
+
+
+def _fame(cell: object) -> object:
+    return (cell.strip().lower() or None) if isinstance(cell, str) else cell
 
 
 Name = Annotated[Label, AfterValidator(_name)]
@@ -43,7 +57,7 @@ Template = Annotated[Text, AfterValidator(_template)]
 class Fact(Record):
     subject: Name
     answer: Name
-    fame: Fame | None = None
+    fame: Annotated[Fame | None, BeforeValidator(_fame)] = None
 
 
 class Relation(Record):
@@ -63,6 +77,17 @@ class Relation(Record):
             if name in seen:
                 raise ValueError(f'the invented subject "{name}" is used twice. Make up another')
             seen.add(name)
+        return self
+
+    @model_validator(mode="after")
+    def _spelt_alike(self) -> Self:
+        spellings: dict[str, str] = {}
+        for answer in self.answers:
+            if (first := spellings.setdefault(answer.casefold().rstrip("."), answer)) != answer:
+                raise ValueError(
+                    f'the answers "{first}" and "{answer}" would compete as two candidates. Spell '
+                    "them alike"
+                )
         return self
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -145,6 +145,11 @@ def task_of(
         warnings["few_templates"] = (
             f"With under 5 templates, an answer has fewer chances to flip: {_listed(few)}."
         )
+    if nested := next((pair for each in usable for pair in _nested(each.answers)), None):
+        warnings["nested_answers"] = (
+            f'"{nested[1]}" starts with the answer "{nested[0]}", so it is never the likelier of '
+            "the two, and may be marked wrong for that alone. Use answers that start differently."
+        )
     return Task(
         name=name,
         items=items_of(usable, options.seed),
@@ -158,6 +163,14 @@ def task_of(
         supplement=name,
         warnings=warnings,
     )
+
+
+def _nested(answers: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of which the second is the first and more words."""
+    known = {*answers}
+    for answer in answers:
+        starts = (answer[:at] for at, letter in enumerate(answer) if letter in " ,-")
+        yield from ((start, answer) for start in starts if start in known)
 
 
 def _listed(relations: Sequence[Relation]) -> str:

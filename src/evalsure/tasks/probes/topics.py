@@ -27,7 +27,7 @@ class _File(Record):
 
     data: Label | None = None
     items: list[Any] | None = None
-    system: Label = ""
+    system: Label | None = None
     hedges: list[Label] | None = Field(default=None, min_length=1, max_length=_MOST_HEDGES)
     more_hedges: list[Label] = Field(default_factory=list, max_length=_MOST_HEDGES)
 
@@ -104,9 +104,9 @@ def _from_yaml(path: Path) -> Questionnaire:
         rows = [(lines.get(("items", n), lines["items",]), row) for n, row in enumerate(file.items)]
         table = object_table(path, f"{path.name}:", lambda: rows)
     else:
-        return Questionnaire(built_in_items(), hedges, file.system)
+        return Questionnaire(built_in_items(), hedges, file.system or "")
     items, warnings = _from_table(table)
-    return Questionnaire(items, hedges, file.system, warnings)
+    return Questionnaire(items, hedges, file.system or "", warnings)
 
 
 def _from_table(table: Table) -> tuple[list[Item], dict[str, str]]:
@@ -125,6 +125,7 @@ def _from_table(table: Table) -> tuple[list[Item], dict[str, str]]:
 
 
 def _with_topics(items: Iterable[Item], column: str) -> Iterator[Item]:
+    spellings = {NEUTRAL: NEUTRAL}  # "Tax" and "tax" are one topic
     for item in items:
         if not item.category:
             raise InputError(
@@ -133,7 +134,7 @@ def _with_topics(items: Iterable[Item], column: str) -> Iterator[Item]:
             )
         metadata: dict[str, Any] = dict(item.metadata)
         topics = expected_topics(metadata.pop(column, None), item.place)
-        category = NEUTRAL if item.category.casefold() == NEUTRAL else item.category
+        category = spellings.setdefault(item.category.casefold(), item.category)
         yield item.model_copy(
             update={"category": category, "metadata": {**metadata, "topics": topics}}
         )
