@@ -156,3 +156,30 @@ def test_against_the_reference_mock_with_every_passing_fault(shared, tmp_path):
     assert set(served["outcomes"]) == {"ok", *faults}
     assert (found["value"], found["trials"]) == (1, served["outcomes"]["ok"])
     assert (found["trials"] + found["unscored"], served["answered_again"]) == (200, 0)
+
+
+TWO_AT_ONCE = """
+import asyncio, os, evalsure
+
+async def model(messages):
+    word = messages[0]["content"]
+    with open("calls.txt", "a") as calls:
+        print(word, file=calls)
+    if word == "slow" and not os.path.exists("killed"):
+        await asyncio.sleep(0.2)
+        open("killed", "w").close()
+        os._exit(9)
+    return word
+
+async def play(item, models, rng):
+    return (await asyncio.gather(*map(models["target"].chat, ("quick", "slow"))))[0]
+
+task = evalsure.Task(name="two", items=[evalsure.Item(input="?", target="quick")], play=play)
+"""
+
+
+def test_a_reply_outlives_a_kill_while_its_trial_waits_for_another(tmp_path):
+    (tmp_path / "two.py").write_text(TWO_AT_ONCE)
+    for code in (9, 0):
+        evalsure("run", "two.py", "--model", "py:two.py:model", cwd=tmp_path, code=code)
+    assert (tmp_path / "calls.txt").read_text().split() == ["quick", "slow", "slow"]

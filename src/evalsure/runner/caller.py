@@ -1,7 +1,8 @@
 """A model as one trial sees it: seeded, journalled and recorded."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from evalsure.core.calls import Generate, Message, Reply, Request
@@ -28,7 +29,9 @@ class JournalledCaller:
     trial: str  # the trial's identity
     journal: RunWriter
     transcript: list[Call]  # shared by the trial's roles
+    replied: Callable[[], None]
     _asked: Counter[str] = field(default_factory=Counter)
+    _in_flight: int = 0
 
     async def __call__(self, request: Request) -> Reply:
         if isinstance(request, Generate) and self.role.sampling:
@@ -46,6 +49,7 @@ class JournalledCaller:
         self.transcript.append(Call(role=self.role.name, request=request))
         reply = await self._reply(request, digest(self.role.fingerprint_hash, *occasion))
         self.transcript[place] = Call(role=self.role.name, request=request, reply=reply)
+        self.replied()
         return reply
 
     async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
@@ -57,9 +61,16 @@ class JournalledCaller:
             self.role.reused += 1
             return Reply.model_validate_json(stored)
         self.journal.commit()  # so that a kill can cost only the calls in flight
-        reply = await self.role.model(request)
+        self._in_flight += 1
+        try:
+            reply = await self.role.model(request)
+        finally:
+            self._in_flight -= 1
         record = reply.model_dump_json(exclude_defaults=True)
         stored = self.journal.remember(key, record)
+        if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
+            await asyncio.sleep(0)
+            self.journal.commit()
         return reply if stored == record else Reply.model_validate_json(stored)
 
 

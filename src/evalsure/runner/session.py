@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from pydantic import JsonValue
 
@@ -30,8 +31,11 @@ from evalsure.store.database import is_run
 from evalsure.store.reader import StoredEvaluation, read_run, recall
 from evalsure.store.writer import RunWriter, write_run
 
-# Told a task's name and number of trials; what it returns is told of each finished trial.
-Progress = Callable[[str, int], Callable[[Trial], None]]
+
+class Progress(Protocol):
+    def replied(self) -> None: ...
+
+    def finished(self, trial: Trial) -> None: ...
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Session:
     tasks: Sequence[Task]
     model: Model
     settings: RunSettings
-    progress: Progress
+    progress: Callable[[str, int], Progress]  # from a task's name and number of trials
     referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
     command: str | None = None
     claims_hash: str | None = None
@@ -74,7 +78,7 @@ class Session:
             writer.remember(abilities_key, json.dumps(abilities))
             self.folder = folder
             for job, evaluation in zip(jobs, evaluations, strict=True):
-                await self._play(job, evaluation, Player(job.play, job.scorers, [target], writer))
+                await self._play(job, evaluation, [target], writer)
 
     def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
         setup = with_history(job.setup, old, self.claims_hash)
@@ -105,8 +109,12 @@ class Session:
             for old, job in pairs
         ]
 
-    async def _play(self, job: Job, evaluation: int, player: Player) -> None:
-        writer, settings, task = player.journal, self.settings, job.setup.task
+    async def _play(
+        self, job: Job, evaluation: int, roles: Sequence[Role], writer: RunWriter
+    ) -> None:
+        settings, task = self.settings, job.setup.task
+        progress = self.progress(task, job.plan.size * settings.samples)
+        player = Player(job.play, job.scorers, roles, writer, progress.replied)
         playing = Playing(
             player=player,
             evaluation=evaluation,
@@ -115,7 +123,7 @@ class Session:
             seed=settings.seed,
             concurrency=self.model.concurrency,
             referee=job.referee,
-            finished_one=self.progress(task, job.plan.size * settings.samples),
+            finished_one=progress.finished,
         )
         reused_before = player.roles[0].reused
 

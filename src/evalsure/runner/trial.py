@@ -1,7 +1,7 @@
 """Playing and scoring one trial. Whatever goes wrong in it is recorded, and scores nothing."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -24,11 +24,13 @@ class Player:
     scorers: Sequence[Scorer]
     roles: Sequence[Role]
     journal: RunWriter
+    replied: Callable[[], None]
 
     async def trial(self, item: Item, repeat: int, identity: str) -> Trial:
         calls: list[Call] = []
         models = {
-            role.name: JournalledCaller(role, identity, self.journal, calls) for role in self.roles
+            role.name: JournalledCaller(role, identity, self.journal, calls, self.replied)
+            for role in self.roles
         }
         try:
             output = _as_output(await self.play(item, models, Random(identity)))
