@@ -1,8 +1,8 @@
 """Two systems on one task: their differences by measure and group, and what else differs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from evalsure.analysis.scores import mean_scores
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.task import Measure
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,16 @@ def match(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Matchup:
             "both. Score them the same way."
         )
     return Matchup(a, b, pair(baseline, candidate, pair_by), measures)
+
+
+def by_task(results: Sequence[T], origin: Callable[[T], tuple[str, str]]) -> dict[str, list[T]]:
+    """Group results by the task of their (source, task).
+
+    Tables are named for their files, so sources of one task each are matched whatever its name.
+    """
+    origins = [*map(origin, results)]
+    one_each = len(set(origins)) == len(dict(origins))
+    tasks: dict[str, list[T]] = {}
+    for (_, task), result in zip(origins, results, strict=True):
+        tasks.setdefault(origins[0][1] if one_each else task, []).append(result)
+    return tasks

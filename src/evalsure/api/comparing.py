@@ -1,6 +1,6 @@
 """Paired comparisons of the systems in one or more sources."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from evalsure.analysis.comparison import Compared, CompareOptions, Contrast, Ran
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.matchups import by_task
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Statement
@@ -39,7 +40,7 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     given = Options("compare", options, CompareOptions, Selection)
     settings, selection = given.pick(CompareOptions), given.pick(Selection)
     found = [(str(source), each) for source in sources for each in read_source(source, selection)]
-    tasks, notices = _by_task(found, len(sources), settings.baseline)
+    tasks, notices = _lined_up(found, len(sources), settings.baseline)
     compared = compare_systems(tasks, settings)
     analysis = AnalysisOptions(confidence=settings.confidence, method=settings.method)
     sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
@@ -154,15 +155,11 @@ def _changes(contrast: Contrast) -> dict[str, Any]:
     }
 
 
-def _by_task(
+def _lined_up(
     found: Sequence[tuple[str, Reading]], sources: int, baseline: str | None
 ) -> tuple[list[list[Reading]], list[Notice]]:
     """The systems on each task, under distinct names and with the baseline first."""
-    tasks: dict[str, list[tuple[str, Reading]]] = defaultdict(list)
-    # Tables are named for their files, so sources of one task each are matched whatever its name.
-    one_each = len({(source, each.setup.task) for source, each in found}) == len(dict(found))
-    for source, reading in found:
-        tasks[found[0][1].setup.task if one_each else reading.setup.task].append((source, reading))
+    tasks = by_task(found, lambda each: (each[0], each[1].setup.task))
     lined_up = [
         _named(task, systems, baseline) for task, systems in tasks.items() if len(systems) > 1
     ]

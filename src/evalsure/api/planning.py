@@ -1,6 +1,5 @@
 """Planning a run: the units that it needs, and the risk under retries."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evalsure.analysis.estimates import Estimate
-from evalsure.analysis.matchups import match
+from evalsure.analysis.matchups import by_task, match
 from evalsure.analysis.pilots import Pilot, doubts, pilot_of, spending
 from evalsure.analysis.planning import detections, sizes
 from evalsure.analysis.questions import Answer, Questions
@@ -46,7 +45,8 @@ def plan(*, pilot: Source | Sequence[Source] = (), **options: Any) -> "Plan":
     ]
     answers = [] if pilots else [*sizes(asked, None), *detections(asked, None, None)]
     caveats: list[Caveat] = []
-    for baseline, *others in _by_task(pilots):
+    tasks = by_task(pilots, lambda each: (each.source, each.reading.setup.task))
+    for baseline, *others in tasks.values():
         for each in (baseline, *others):
             answers += _on_its_own(each, asked)
             caveats += ((each.reading.setup, notice) for notice in _doubts_of(each))
@@ -99,16 +99,6 @@ class Plan(Result):
             {key: value for key, value in each.items() if not isinstance(value, list | dict)}
             for each in self.to_dict()["plans"]
         ]
-
-
-def _by_task(pilots: Sequence[Pilot]) -> list[list[Pilot]]:
-    """Tables are named for their files, so sources of one task each are matched by any name."""
-    held = {(each.source, each.reading.setup.task) for each in pilots}
-    one_each = len(held) == len(dict(held))
-    tasks = defaultdict(list)
-    for each in pilots:
-        tasks["" if one_each else each.reading.setup.task].append(each)
-    return [*tasks.values()]
 
 
 def _on_its_own(pilot: Pilot, asked: Questions) -> Iterator[Answer]:

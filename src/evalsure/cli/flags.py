@@ -57,12 +57,11 @@ measure_flags = flags(
     click.option("--system", metavar="NAME", help="Use only this system's results."),
     click.option("--task", metavar="NAME", help="Use only this task's results."),
 )
-selection_flags = flags(
-    measure_flags,
+dependence_flags = flags(
     click.option("--item", metavar="COL", help="Marks rows that repeat one item."),
     click.option("--cluster", metavar="COL", help="Marks related items."),
-    by_flag,
 )
+selection_flags = flags(measure_flags, dependence_flags, by_flag)
 local_flags = flags(
     click.option(
         "--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), help="For a local model."

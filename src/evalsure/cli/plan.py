@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evalsure.cli.command import PATH, Command, deliver, given
-from evalsure.cli.flags import confidence_flag, flags, measure_flags, result_flags
+from evalsure.cli.flags import confidence_flag, dependence_flags, flags, measure_flags, result_flags
 
 
 @click.command(cls=Command)
@@ -28,9 +28,7 @@ from evalsure.cli.flags import confidence_flag, flags, measure_flags, result_fla
 @click.option("--failures", metavar="K", type=int, help="Failures seen, for --attempts.")
 @click.option("--trials", metavar="N", type=int, help="Independent trials made, for --attempts.")
 @click.option("--power", metavar="RATE", help="The chance of detecting or deciding.  [80%]")
-@flags(confidence_flag, measure_flags)
-@click.option("--item", metavar="COL", help="Marks rows that repeat one item.")
-@click.option("--cluster", metavar="COL", help="Marks related items.")
+@flags(confidence_flag, measure_flags, dependence_flags)
 @click.option(
     "--pair-by",
     type=click.Choice(["content", "id"]),
