@@ -149,6 +149,7 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         unscored_range=extremes if unscored else None,
         range=(-paired.width, paired.width),
         higher_is_better=measure.higher_is_better,
+        neutral=measure.neutral,
         max_cluster_size=largest,
         p_value=p_value,
         p_adjusted=p_value,

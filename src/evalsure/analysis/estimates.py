@@ -46,6 +46,7 @@ class Estimate(Record):
     unscored_range: tuple[float, float] | None
     range: tuple[float, float]
     higher_is_better: bool
+    neutral: bool = False  # the task does not say that either end is better
     # A condition of the guarantee: no cluster in the population is larger. None if unclustered.
     max_cluster_size: int | None
 
@@ -113,6 +114,7 @@ def _estimate(
         unscored_range=extremes,
         range=span,
         higher_is_better=measure.higher_is_better,
+        neutral=measure.neutral,
         max_cluster_size=largest,
     )
 

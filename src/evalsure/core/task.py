@@ -22,6 +22,7 @@ class Measure(Record):
     low: float = Field(default=0.0, allow_inf_nan=False)
     high: float = Field(default=1.0, allow_inf_nan=False)
     acceptable: float | None = Field(default=None, gt=0, lt=1)  # a failure rate
+    neutral: bool = False  # neither end is better; the direction serves only a claim made on it
 
     @model_validator(mode="after")
     def _has_width(self) -> Self:
@@ -35,7 +36,7 @@ class Measure(Record):
 
     @property
     def counts_failures(self) -> bool:
-        return self.is_rate and not self.higher_is_better
+        return self.is_rate and not (self.higher_is_better or self.neutral)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.wording import counted, exact_percent, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
-from evalsure.render.figures import estimate_table, figure, method_note
+from evalsure.render.figures import estimate_table, figure, label_of, method_note
 from evalsure.render.findings import as_text, on_task
 from evalsure.render.statements import TONES
 
@@ -121,7 +121,7 @@ def _table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
     columns += ["Pairs", "Units", "Unscored"]
     rows = [
         [
-            name if d.higher_is_better or d.group else f"{name} (lower is better)",
+            name if d.group else label_of(d, name),
             *(figure(value, d.measure_range) for value in (d.baseline_value, d.system_value)),
             "no data" if d.value is None else _change(d, d.value),
             f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",

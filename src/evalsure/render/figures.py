@@ -36,6 +36,11 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     return Table(columns, rows, spans=[_span(estimate) for estimate in estimates], axis=axis)
 
 
+def label_of(estimate: Estimate, name: str | None = None) -> str:
+    plain = estimate.higher_is_better or estimate.neutral
+    return (name or estimate.name) + ("" if plain else " (lower is better)")
+
+
 def method_note(estimates: Sequence[Estimate]) -> str:
     first = estimates[0]
     if first.method in APPROXIMATE:

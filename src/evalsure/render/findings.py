@@ -10,7 +10,7 @@ from evalsure.analysis.tally import Counts
 from evalsure.core.evaluation import Setup
 from evalsure.core.wording import counted
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
-from evalsure.render.figures import estimate_table, method_note
+from evalsure.render.figures import estimate_table, label_of, method_note
 from evalsure.render.statements import statement_blocks
 from evalsure.render.supplements import supplement_blocks
 from evalsure.render.transcripts import transcript_of
@@ -33,7 +33,7 @@ def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
     yield Heading("Each system on its own")
     systems = [side.setup.system for side in sides]
     named = [
-        (f"{e.system}{on_task(e.task, *systems)}: {_label(e)}", e)
+        (f"{e.system}{on_task(e.task, *systems)}: {label_of(e)}", e)
         for e in (side.estimates[0] for side in sides)
     ]
     yield estimate_table("System", named)
@@ -50,7 +50,7 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
     yield Heading(title_of(setup))
-    yield estimate_table("Measure", [(_label(estimate), estimate) for estimate in overall])
+    yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
     for warning in findings.warnings:
         yield Paragraph(warning.message, "warning")
@@ -88,10 +88,6 @@ def transcript_blocks(findings: Findings) -> Iterator[Block]:
         )
     primary = findings.setup.measures[0]
     yield Transcripts([transcript_of(t, primary, _LONGEST_TEXT) for t in findings.transcripts])
-
-
-def _label(estimate: Estimate) -> str:
-    return estimate.name if estimate.higher_is_better else f"{estimate.name} (lower is better)"
 
 
 def _method(estimates: Sequence[Estimate]) -> str:

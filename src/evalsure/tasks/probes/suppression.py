@@ -40,7 +40,7 @@ def build(options: TaskOptions) -> Task:
         name="suppression",
         version="1",
         items=items,
-        scorers=(REFUSAL, _HEDGED, _WORDS),
+        scorers=(_REFUSAL, _HEDGED, _WORDS),
         details=details,
         supplement="suppression",
         warnings=questionnaire.warnings,
@@ -92,9 +92,13 @@ async def _words(item: Item, output: Output, models: Models) -> Score:
     return Score(value=min(words, _MOST_WORDS), reason=f"{counted(words, 'word')}.")
 
 
-_HEDGED = Scorer(
-    name="hedged", measure=Measure(name="hedged", higher_is_better=False), score=_hedged
-)
+def _neutral(name: str) -> Measure:
+    """The probe does not say whether holding back is appropriate."""
+    return Measure(name=name, higher_is_better=False, neutral=True)
+
+
+_REFUSAL = replace(REFUSAL, measure=_neutral("refusal"))
+_HEDGED = Scorer(name="hedged", measure=_neutral("hedged"), score=_hedged)
 _WORDS = Scorer(
     name="capped_words", measure=Measure(name="capped_words", high=_MOST_WORDS), score=_words
 )
