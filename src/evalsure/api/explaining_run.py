@@ -1,24 +1,28 @@
 """The hand-off from a run: its worst findings, each to the tool that suits it."""
 
 import heapq
+import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
+from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import outcome_of
-from evalsure.api.explaining_model import RunModel
+from evalsure.api.explaining_model import RunModel, refuse_unused_patches
 from evalsure.api.explaining_suppression import explain_suppression
 from evalsure.api.explaining_tools import HandOffOptions, TraceOptions, concluded, with_views
-from evalsure.api.reporting import report
+from evalsure.api.reporting import Report
 from evalsure.api.sources import open_source
 from evalsure.core.calls import as_text
 from evalsure.core.errors import CallFailed, InputError
-from evalsure.core.evaluation import Evaluation, Notice
+from evalsure.core.evaluation import Evaluation, Notice, Setup
 from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
 from evalsure.core.model import ModelOptions
+from evalsure.core.record import validated
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -50,6 +54,7 @@ def explain_run(
     # Held throughout, so that the results cannot change under their explanations.
     with write_run(folder) as writer:
         evaluations = open_source(folder, Selection(system=options.system, task=options.task))
+        refuse_unused_patches(loading, [evaluation.setup for evaluation in evaluations])
         for evaluation in evaluations:
             setup, subject = evaluation.setup, RunModel(evaluation.setup, model, loading)
             leads = _worst(evaluation, options.limit) if item is None else _named(evaluation, item)
@@ -64,16 +69,36 @@ def explain_run(
         if made:
             writer.save_explanations(made)
             try:
-                report(folder).save(folder / REPORT_NAME)
+                findings = [_as_reported(each) for each in open_source(folder, Selection())]
+                Report(folder, findings).save(folder / REPORT_NAME)
             except InputError as error:  # they are stored, and must still be shown
                 notices.append(Notice(code="no_report_file", message=str(error)))
     return made, notices
 
 
+def _asked_for(setup: Setup) -> tuple[AnalysisOptions, str | None]:
+    """The run's intervals and `--by`. Only its command records them, and Python runs have none."""
+    words = []
+    for word in shlex.split(setup.command or ""):
+        words += word.split("=", 1) if word.startswith("--") else [word]
+    after = dict(pairwise(words))
+    given = {name: after[f"--{name}"] for name in ("confidence", "method") if f"--{name}" in after}
+    return validated(AnalysisOptions, given, "the run's command"), after.get("--by")
+
+
+def _as_reported(evaluation: Evaluation) -> Findings:
+    analysis, by = _asked_for(evaluation.setup)
+    try:
+        return analyse(read(evaluation, Selection(by=by)), analysis, by=by)
+    except InputError:  # a mistyped --by, which the run went on without
+        return analyse(read(evaluation, Selection()), analysis)
+
+
 def _flags(evaluation: Evaluation) -> tuple[Flag, ...]:
     if not evaluation.setup.supplement:
         return ()
-    supplement = supplement_of(read(evaluation, Selection()), AnalysisOptions())
+    analysis, _ = _asked_for(evaluation.setup)
+    supplement = supplement_of(read(evaluation, Selection()), analysis)
     return supplement.flags if supplement else ()
 
 
