@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from evalsure.core.errors import InputError
 Change = Callable[[Tensor], Tensor | None]
 
 _MLP_NAMES = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _SAMPLE = (3, 5, 7, 11)
 
 
@@ -27,6 +28,7 @@ class Anatomy:
         self.embeddings: nn.Module = module.get_input_embeddings()
         self.blocks: Sequence[nn.Module] = self._find_blocks()
         self._extra_outputs: int | None = None  # None where a block returns a bare tensor
+        self._own_hooks = [_hooks_in(block) for block in self.blocks]  # those that it came with
         self._check()
 
     def mlp(self, layer: int) -> nn.Module:
@@ -68,7 +70,9 @@ class Anatomy:
         """Float32 logits [rows, positions read, vocabulary] for `ids` [rows, tokens].
 
         With `resume=(layer, state)`, blocks up to and including `layer` are not computed: `state`
-        [rows, tokens, width] is taken as that block's output. Gradients flow unless disabled.
+        [rows, tokens, width] is taken as that block's output. It stands for the hooks that those
+        blocks came with too; one added since could not act, and is refused. Gradients flow unless
+        disabled.
         """
         with ExitStack() as stack:
             # Narrowing the head's input keeps what follows the head, such as soft-capping.
@@ -97,10 +101,15 @@ class Anatomy:
         extra = self._extra_outputs
         output = state if extra is None else (state, *[None] * extra)
         with ExitStack() as stack:
-            for block in self.blocks[: layer + 1]:
+            for at, block in enumerate(self.blocks[: layer + 1]):
+                if _hooks_in(block) - self._own_hooks[at]:
+                    raise ValueError(
+                        f"A hook in block {at} cannot act on a pass from block {layer}."
+                    )
                 stack.enter_context(replacing(block, lambda *args, **kwargs: output))
-            # `state` already includes what any hook of the caller's does to this block.
-            stack.enter_context(changing(self.blocks[layer], lambda _: state))
+                # They would be shown another block's output, and might change it in place.
+                for hooks in _HOOKS:
+                    stack.enter_context(_setting(block, hooks, {}))
             yield
 
     def _find_blocks(self) -> list[nn.Module]:
@@ -146,17 +155,26 @@ def changing(part: nn.Module, change: Change) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def replacing(part: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def replacing(part: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
     """Call `forward` in place of a part's own, for the length of the block."""
-    own = vars(part).get("forward")
-    vars(part)["forward"] = forward
+    return _setting(part, "forward", forward)
+
+
+@contextmanager
+def _setting(part: nn.Module, name: str, value: Any) -> Iterator[None]:
+    own = vars(part).get(name)
+    vars(part)[name] = value
     try:
         yield
     finally:
-        del vars(part)["forward"]
-        if own is not None:
-            vars(part)["forward"] = own
+        if own is None:
+            del vars(part)[name]
+        else:
+            vars(part)[name] = own
+
+
+def _hooks_in(block: nn.Module) -> set[int]:
+    return {key for part in block.modules() for hooks in _HOOKS for key in vars(part)[hooks]}
 
 
 def _token_wise(part: nn.Module) -> Iterator[nn.Module]:
