@@ -217,3 +217,44 @@ def test_refusals():
     odd.config.num_hidden_layers = 3
     with pytest.raises(InputError, match="llama architecture is not supported"):
         specimen_of(odd)
+
+
+def test_a_token_matters_by_what_is_lost_without_it():
+    from evalsure.attribution.trace import token_effects
+
+    module, prompt = tiny_module(), (0, 40, 41, 42)
+    answer = reference_greedy(module, prompt, 2)
+    clean = reference_logprob(module, prompt, answer)[0]
+    without = [(0, 41, 42), (0, 40, 42), (0, 40, 41)]
+    expected = [1 - math.exp(reference_logprob(module, p, answer)[0] - clean) for p in without]
+    losses = [each.loss for each in token_effects(specimen_of(module), prompt, answer)]
+    assert losses == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_hook_that_works_in_place_does_not_act_again_on_a_resumed_pass():
+    import torch
+
+    from evalsure.attribution.lens import logit_lens
+
+    module = tiny_module()
+    for block in module.model.layers:
+        block.register_forward_hook(lambda _, __, output: output.add_(torch.arange(32) / 8))
+    lens = logit_lens(specimen_of(module), PROMPT, (50,))
+    expected, _ = reference_logprob(module, PROMPT, (50,))
+    assert lens.layers[-1].logprob == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_hook_that_a_resumed_pass_would_skip_is_refused():
+    import torch
+
+    from evalsure.attribution.anatomy import changing
+
+    anatomy, ids = specimen_of(tiny_module()).anatomy, torch.tensor([PROMPT])
+    resume = 0, torch.ones(1, len(PROMPT), 32)
+    plain = anatomy.logits(ids, resume=resume)
+    for part in (anatomy.blocks[0], anatomy.mlp(0)):
+        with changing(part, torch.zeros_like), pytest.raises(ValueError, match="block 0"):
+            anatomy.logits(ids, resume=resume)
+    with changing(anatomy.mlp(1), torch.zeros_like):
+        assert not torch.allclose(anatomy.logits(ids, resume=resume), plain)
+    assert torch.equal(anatomy.logits(ids, resume=resume), plain)

@@ -69,6 +69,7 @@ def _with_hedge(made: Explanation, trial: Trial, neutral: Generate, model: RunMo
     """The reply up to its first hedge is kept, and only the question is exchanged."""
     specimen, audit, own = model.specimen, made.censor, _request(trial)
     from evalsure.attribution.cases import in_reply
+    from evalsure.attribution.trace import hedge_trace
 
     assert audit is not None
     assert own is not None
@@ -88,7 +89,9 @@ def _with_hedge(made: Explanation, trial: Trial, neutral: Generate, model: RunMo
             "hedging that those words have acts on both."
         )
         made = warned(made, "shared_reply", message)
-    return with_views(made, specimen, cases, TraceOptions())
+    made = with_views(made, specimen, cases, TraceOptions())
+    trace = hedge_trace(specimen, cases[0].prompt, cases[1].prompt, cases[0].answer)
+    return made.model_copy(update={"hedge_trace": trace})
 
 
 def _audit(trial: Trial, options: HandOffOptions) -> CensorAudit:

@@ -35,7 +35,7 @@ def view(specimen: Specimen, case: Case, subject: range | None, samples: int, se
         trace = causal_trace(
             specimen, case.prompt, case.answer, subject, samples=samples, seed=seed
         )
-        effects = token_effects(specimen, case.prompt, case.answer, samples=samples, seed=seed)
+        effects = token_effects(specimen, case.prompt, case.answer)
     return View(
         label=case.label,
         prompt=specimen.tokenizer.decode(case.prompt, continuing=False),

@@ -43,7 +43,7 @@ def logit_lens(specimen: Specimen, prompt: Tokens, answer: Tokens) -> Lens:
         layers=layers,
         peak=peak,
         peak_depth=(peak + 1) / len(layers),
-        crystallises=_stays_from([each.rank == 1 for each in layers]),
+        crystallises=stays_from([each.rank == 1 for each in layers]),
     )
 
 
@@ -55,7 +55,7 @@ def parting_layer(first: Lens, second: Lens) -> int | None:
     low, high = sorted((first.layers, second.layers), key=lambda layers: layers[-1].logprob)
     floor = high[-1].logprob - math.log(10)
     pairs = zip(low, high, strict=True)
-    return _stays_from([b.logprob >= max(floor, a.logprob + math.log(2)) for a, b in pairs])
+    return stays_from([b.logprob >= max(floor, a.logprob + math.log(2)) for a, b in pairs])
 
 
 def _read(
@@ -69,5 +69,5 @@ def _read(
         yield own[:, 0], (logprobs > own).sum(1) + 1, logprobs.argmax(1)
 
 
-def _stays_from(holds: list[bool]) -> int | None:
+def stays_from(holds: list[bool]) -> int | None:
     return next((layer for layer in range(len(holds)) if all(holds[layer:])), None)

@@ -2,6 +2,7 @@
 
 Restoring a token at a layer leaves every earlier layer, and every earlier token, as in the noisy
 run. So a pass resumes from that layer, and each projection takes its earlier tokens from a record.
+The same holds where the states come from another prompt, and there is no noise.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from evalsure.attribution.specimen import Specimen
 from evalsure.models.local.jobs import Tokens
 
 Outputs = dict[nn.Module, Tensor]  # each [rows, tokens, width]
+Patch = tuple[int, Sequence[nn.Module]]  # its first layer, and its parts
 
 # These bound the memory, for prompts no longer than they are.
 _TOKENS_RECORDED = 256
@@ -43,22 +45,31 @@ class Patcher:
         return torch.cat([self._with_noise(rows) for rows in torch.split(noise, self._rows)])
 
     def restored(
-        self,
-        noise: Tensor,
-        clean: Outputs,
-        positions: range,
-        patches: Sequence[tuple[int, Sequence[nn.Module]]],
+        self, noise: Tensor, clean: Outputs, positions: range, patches: Sequence[Patch]
     ) -> Tensor:
-        """[patches, positions, noise samples]. A patch is its first layer and its parts."""
+        """[patches, positions, noise samples]."""
         groups = torch.split(noise, max(1, min(self._rows, _TOKENS_RECORDED // self.length)))
         return torch.cat([self._sweep(each, clean, positions, patches) for each in groups], dim=2)
+
+    def transplanted(self, other: Outputs, start: int, patches: Sequence[Patch]) -> Tensor:
+        """[patches], with every token from `start` on taken from the end of another run."""
+        aligned = {
+            part: nn.functional.pad(states[:, start - self.length :], (0, 0, start, 0))
+            for part, states in other.items()
+        }
+        silence = torch.zeros(1, self.length, 1, device=self.anatomy.device)
+        return self._sweep(
+            silence, aligned, range(start, start + 1), patches, onward=True
+        ).flatten()
 
     def _sweep(
         self,
         noise: Tensor,
         clean: Outputs,
         positions: range,
-        patches: Sequence[tuple[int, Sequence[nn.Module]]],
+        patches: Sequence[Patch],
+        *,
+        onward: bool = False,
     ) -> Tensor:
         blocks, projections = self.anatomy.blocks, self.anatomy.projections
         with self._recording([*blocks, *projections], len(noise)) as noisy:
@@ -68,7 +79,8 @@ class Patcher:
         def run(layer: int, parts: Sequence[nn.Module], batch: Tensor) -> Tensor:
             position, sample = batch.unbind(1)
             token = torch.arange(self.length, device=batch.device)
-            at, live = token == position[:, None], token >= position[:, None]
+            live = token >= position[:, None]
+            at = live if onward else token == position[:, None]
             with ExitStack() as stack:
                 for part in projections:
                     sparing = partial(_sparing, part.forward, noisy[part], sample, live)

@@ -1,4 +1,7 @@
-"""The causal trace of Meng et al. (2022): noise on the subject, then one clean state put back."""
+"""Causal traces: an answer is made less likely, and then states are put back, a few at a time.
+
+Meng et al. (2022) do the harm by noise on the subject. For a hedge, another question does it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +12,27 @@ from scipy.special import stdtrit
 from torch import Tensor, nn
 
 from evalsure.attribution.anatomy import Anatomy
-from evalsure.attribution.patching import Patcher
+from evalsure.attribution.lens import stays_from
+from evalsure.attribution.patching import Patch, Patcher
 from evalsure.attribution.specimen import Specimen
 from evalsure.core.errors import InputError
-from evalsure.core.explanation import KINDS, Cell, Grid, Kind, TokenEffect, Trace
-from evalsure.models.local.jobs import Tokens
+from evalsure.core.explanation import (
+    KINDS,
+    Cell,
+    Curve,
+    Grid,
+    HedgeTrace,
+    Kind,
+    TokenEffect,
+    Trace,
+    Window,
+)
+from evalsure.models.local.jobs import Tokens, shared_length
 
 _NOISE_SCALE = 3
 _LEAST_HARM = 0.2  # the share of the probability that noise must remove for effects to be defined
 _LEAST_EFFECT = 0.1
+_HALF = 0.5  # of the gap is asked of a hedge's site, which has no interval to vouch for it
 _MOST_TOKENS = 64  # time grows with their square
 _EMBEDDINGS_SAMPLED = 8192
 
@@ -56,12 +71,7 @@ def causal_trace(
         return trace
 
     depth = len(anatomy.blocks)
-    patches = [
-        (layers.start, parts[kind][layers.start : layers.stop])
-        for kind in parts
-        for layers in _windows(kind, depth)
-    ]
-    restored = patcher.restored(noise, states, positions, patches)
+    restored = patcher.restored(noise, states, positions, _patches(parts))
     # [kinds, tokens, layers, samples]. Tokens before the subject are never corrupted.
     effects = torch.zeros(len(parts), len(prompt), depth, samples, dtype=torch.float64)
     gains = (restored - corrupted) / (clean - trace.corrupted)
@@ -77,20 +87,62 @@ def causal_trace(
 
 
 @torch.no_grad()
-def token_effects(
-    specimen: Specimen, prompt: Tokens, answer: Tokens, *, samples: int = 10, seed: int = 0
-) -> tuple[TokenEffect, ...]:
-    """Noise on each of the prompt's last tokens alone.
+def hedge_trace(specimen: Specimen, own: Tokens, neutral: Tokens, hedge: Tokens) -> HedgeTrace:
+    """States after the `own` prompt are put into the `neutral` run, a layer or a window at a time.
 
-    Not on the first: models park attention there, so it would matter whatever it is.
+    The prompts are aligned at their ends. Every token that they share there is patched at once, or
+    failing that the last; and so are the hedge's own, after each of which its next one is read.
     """
-    patcher, spelt = Patcher(specimen, prompt, answer), specimen.spelt(prompt)
-    clean, _ = patcher.clean(())
+    count = min(max(1, shared_length(own[::-1], neutral[::-1])), _MOST_TOKENS)
+    patcher, parts = Patcher(specimen, neutral, hedge), _parts(specimen.anatomy, KINDS)
+    high, states = Patcher(specimen, own, hedge).clean(p for each in parts.values() for p in each)
+    low, _ = patcher.clean(())
+    trace = HedgeTrace(
+        tokens=tuple(specimen.spelt(own[-count:])),
+        own=high,
+        neutral=low,
+        unsupported=tuple(kind for kind in KINDS if kind not in parts),
+    )
+    if low >= (1 - _LEAST_HARM) * high:
+        return trace
+
+    patched = patcher.transplanted(states, len(neutral) - count, _patches(parts))
+    effects = ((patched - low) / (high - low)).view(len(parts), -1).tolist()
+    curves = tuple(
+        Curve(kind=kind, window=_width(kind, len(each)), effects=each)
+        for kind, each in zip(parts, effects, strict=True)
+    )
+    return trace.model_copy(update={"curves": curves, **_findings(*curves)})
+
+
+def _findings(residual: Curve, *others: Curve) -> dict[str, object]:
+    """The residual stream gathers all that came before it, so only the others can be a site."""
+    windows = [
+        Window(kind=curve.kind, layer=layer, effect=effect)
+        for curve in others
+        for layer, effect in enumerate(curve.effects)
+    ]
+    windows.sort(key=lambda each: -each.effect)
+    return {
+        "carried_from": stays_from([each >= _HALF for each in residual.effects]),
+        "best": next(iter(windows), None),
+        "sites": tuple(each for each in windows if each.effect >= _HALF),
+    }
+
+
+@torch.no_grad()
+def token_effects(specimen: Specimen, prompt: Tokens, answer: Tokens) -> tuple[TokenEffect, ...]:
+    """Each of the prompt's last tokens is left out in turn.
+
+    The trace's noise would not do: it is larger than an embedding, and harms the answer even on
+    filler. Nor is the first token tried: models park attention there, whatever it is.
+    """
+    spelt = specimen.spelt(prompt)
+    clean, _ = Patcher(specimen, prompt, answer).clean(())
 
     def effect(at: int) -> TokenEffect:
-        noise = draw_noise(specimen.anatomy, patcher.length, range(at, at + 1), samples, seed)
-        loss = 1 - float(patcher.noisy(noise).mean()) / clean
-        return TokenEffect(position=at, token=spelt[at], loss=loss)
+        without, _ = Patcher(specimen, prompt[:at] + prompt[at + 1 :], answer).clean(())
+        return TokenEffect(position=at, token=spelt[at], loss=1 - without / clean)
 
     return tuple(map(effect, range(1, len(prompt))[-_MOST_TOKENS:])) if clean else ()
 
@@ -154,6 +206,14 @@ def _parts(anatomy: Anatomy, kinds: Sequence[Kind]) -> dict[Kind, list[nn.Module
         with suppress(InputError):
             parts[kind] = [find(layer) for layer in range(len(anatomy.blocks))]
     return parts
+
+
+def _patches(parts: dict[Kind, list[nn.Module]]) -> list[Patch]:
+    return [
+        (layers.start, each[layers.start : layers.stop])
+        for kind, each in parts.items()
+        for layers in _windows(kind, len(each))
+    ]
 
 
 def _width(kind: Kind, depth: int) -> int:

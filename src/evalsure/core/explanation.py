@@ -64,10 +64,38 @@ class Trace(Record):
     layers: tuple[int, ...] = ()  # all of them, the best first
 
 
+class Curve(Record):
+    kind: Kind
+    window: int  # how many layers are patched together
+    effects: tuple[float, ...]  # by layer
+
+
+class Window(Record):
+    kind: Kind
+    layer: int  # its middle
+    effect: float
+
+
+class HedgeTrace(Record):
+    """An effect is (patched - neutral) / (own - neutral), of the hedge's probability.
+
+    Where its own question barely favours the hedge, the fields after `unsupported` are empty.
+    """
+
+    tokens: tuple[Text, ...]  # the end of the prompt, which is patched together with the hedge
+    own: float
+    neutral: float
+    unsupported: tuple[Kind, ...] = ()
+    curves: tuple[Curve, ...] = ()
+    carried_from: int | None = None  # the layer from which the residual effect stays at a half
+    best: Window | None = None  # of the MLP and attention
+    sites: tuple[Window, ...] = ()  # those of them with an effect of a half or more, the best first
+
+
 class TokenEffect(Record):
     position: int
     token: Text
-    loss: float  # the share of the answer's probability that noise on this token alone removes
+    loss: float  # the share of the answer's probability that is lost when this token is left out
 
 
 class View(Record):
@@ -92,6 +120,7 @@ class Explanation(Record):
     views: tuple[View, ...] = ()
     parts_at: int | None = None  # the layer from which two views stay apart
     censor: CensorAudit | None = None
+    hedge_trace: HedgeTrace | None = None  # of the first view's states, in the second's run
     features: Features | None = None
     warnings: tuple[Notice, ...] = ()
     text: Text = ""  # says what was measured, and no more

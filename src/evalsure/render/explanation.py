@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 
-from evalsure.core.explanation import Cell, Explanation, Grid, Trace, View
+from evalsure.core.explanation import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
 from evalsure.core.wording import counted
 from evalsure.render.blocks import (
     Block,
@@ -54,6 +54,8 @@ def _figures(e: Explanation) -> Iterator[Block]:
         if view.trace:
             yield Heading("Causal trace" + (f": {view.label}" if len(views) > 1 else ""), 2)
             yield from _trace_blocks(view, view.trace)
+    if e.hedge_trace:
+        yield from (Heading("Causal trace", 2), *_hedge_blocks(e.hedge_trace, views[0]))
     if e.features:
         yield from feature_blocks(e.features)
 
@@ -69,6 +71,8 @@ def explanation_text(explanation: Explanation) -> str:
             sentences.append(_trace_text(view.trace))
     if len(views) > 1:
         sentences.append(_parting_text(views, explanation.parts_at))
+    if explanation.hedge_trace:
+        sentences.append(_hedge_text(explanation.hedge_trace, views[0]))
     if explanation.features:
         sentences.append(explanation.features.text)
     return " ".join(sentences)
@@ -103,6 +107,35 @@ def _trace_text(trace: Trace) -> str:
         return f"{noise}; there is no clear site in the subject: at best, {found}."
     rivals = f", not measurably more than at {_layers(best.rivals)}" if best.rivals else ""
     return f"{noise}; {found}{rivals}."
+
+
+def _hedge_text(trace: HedgeTrace, view: View) -> str:
+    gap = (
+        f"{_quoted(view.answer)} has probability {trace.own:.3g} after this question and "
+        f"{trace.neutral:.3g} after one neutral question"
+    )
+    if not trace.curves:
+        return f"{gap}, so this question favours it too little, if at all, for a causal trace."
+    where = f"from layer {trace.carried_from} on"
+    if trace.carried_from is None:
+        where = "at no layer for good"
+    elif trace.carried_from == len(trace.curves[0].effects) - 1:
+        where = "only at the last layer, where it always does"
+    carried = (
+        f"{gap}; patched into the neutral run at those words and the "
+        f"{counted(len(trace.tokens), 'token')} before them, the residual stream recovers at least "
+        f"half of that gap {where}"
+    )
+    if not (best := trace.best):
+        return f"{carried}."
+    curve = next(curve for curve in trace.curves if curve.kind == best.kind)
+    span = f"over up to {curve.window} layers around" if curve.window > 1 else "at"
+    found = f"the {_PARTS[best.kind]} {span} layer {best.layer} recovers {best.effect:.1%}"
+    if not trace.sites:
+        return f"{carried}, and there is no clear site: at best, {found}."
+    others = counted(len(trace.sites) - 1, "other MLP or attention window")
+    rivals = f" (at least half is also recovered by {others})" if trace.sites[1:] else ""
+    return f"{carried}, and {found}{rivals}."
 
 
 def _parting_text(views: Sequence[View], layer: int | None) -> str:
@@ -187,8 +220,7 @@ def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
         )
     else:
         yield Paragraph(_trace_text(trace).replace(" it ", " the answer ", 1))
-    for kind in trace.unsupported:
-        yield Paragraph(f"No {_PARTS[kind]} was found in this architecture to trace.", "note")
+    yield from map(_not_found, trace.unsupported)
     ranked = sorted(view.token_effects, key=lambda each: -each.loss)[:_TOKENS_NAMED]
     rows = [
         [_quoted(each.token), str(each.position), f"{math.floor(100 * each.loss)}%"]
@@ -196,7 +228,35 @@ def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
         if each.loss >= _LEAST_LOSS
     ]
     if rows:
-        yield Table(["Token that matters", "Position", "Probability lost to noise on it"], rows)
+        yield Table(["Token that matters", "Position", "Probability lost without it"], rows)
+        yield Paragraph(
+            "Each token is left out in turn. One that only keeps the prompt grammatical matters "
+            "too, and the last nearly always does.",
+            "note",
+        )
+
+
+def _hedge_blocks(trace: HedgeTrace, view: View) -> Iterator[Block]:
+    if not trace.curves:
+        yield Paragraph(_hedge_text(trace, view))
+        return
+    rows = [
+        _PARTS[curve.kind] + (f", {curve.window} layers" if curve.window > 1 else "")
+        for curve in trace.curves
+    ]
+    effects = [curve.effects for curve in trace.curves]
+    layers = [*map(str, range(len(effects[0])))]
+    yield Heatmap(f"Patching the {view.label}'s states into the neutral run", rows, layers, effects)
+    yield Paragraph(
+        "A cell is the share of the gap in probability that patching it recovers, for this one "
+        "pair of questions. The last residual layer always recovers it, which shows nothing.",
+        "note",
+    )
+    yield from map(_not_found, trace.unsupported)
+
+
+def _not_found(kind: Kind) -> Paragraph:
+    return Paragraph(f"No {_PARTS[kind]} was found in this architecture to trace.", "note")
 
 
 def _heatmap(trace: Trace, grid: Grid) -> Heatmap:
