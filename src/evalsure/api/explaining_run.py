@@ -60,7 +60,7 @@ def explain_run(
             leads = _worst(evaluation, options.limit) if item is None else _named(evaluation, item)
             if not leads and item is None:
                 cause = "raised no flag" if setup.supplement else "has no failed item with a target"
-                message = f"Nothing to explain: {setup.system} on {setup.task} {cause}."
+                message = f"Nothing to explain in {setup.task}: {setup.system} {cause}."
                 notices.append(Notice(code="nothing_to_explain", message=message))
             made += [_explain(evaluation, lead, subject, options, tracing) for lead in leads]
         if item is not None and not made:

@@ -17,7 +17,6 @@ def censor_blocks(audit: CensorAudit) -> Iterator[Block]:
     pairs += [("hedge", _quotation(hedge)) for hedge in audit.hedges[:_MOST_HEDGES]]
     if pairs:
         yield Facts(pairs)
-    yield Paragraph(audit.text)
     if audit.method == "rules":
         note = "The rules match words: a topic covered in other words reads as avoided."
     else:

@@ -25,6 +25,8 @@ _PARTS = {"residual": "residual stream", "mlp": "MLP", "attention": "attention"}
 _LONGEST_PROMPT = 600
 _TOKENS_NAMED = 8
 _LEAST_LOSS = 0.1
+_OVERSHOOT = 1.005
+_FAINT = 0.01
 _DECADES = 8  # the most that a plot of probabilities spans
 
 
@@ -96,17 +98,26 @@ def _lens_text(view: View, whose: str) -> str:
 def _trace_text(trace: Trace) -> str:
     noise = f"Noise on the subject takes it from {trace.clean:.3g} to {trace.corrupted:.3g}"
     if not (best := trace.best):
-        return f"{noise}, too small a fall for a causal trace to be defined."
+        change = "too small a fall" if trace.corrupted < trace.clean else "no fall"
+        return f"{noise}: {change}, so a causal trace is not defined."
     grid = next(grid for grid in trace.grids if grid.kind == best.kind)
     found = (
         f"restoring the {_PARTS[best.kind]} at {_quoted(trace.tokens[best.position])}, "
         f"{'around' if grid.window > 1 else 'at'} layer {best.layer}, recovers {_effect(best)} of "
         f"that over {counted(trace.samples, 'noise sample')}"
     )
+    doubts = "".join(_trace_doubts(trace, best))
     if trace.site is None:
-        return f"{noise}; there is no clear site in the subject: at best, {found}."
+        return f"{noise}; there is no clear site in the subject: at best, {found}.{doubts}"
     rivals = f", not measurably more than at {_layers(best.rivals)}" if best.rivals else ""
-    return f"{noise}; {found}{rivals}."
+    return f"{noise}; {found}{rivals}.{doubts}"
+
+
+def _trace_doubts(trace: Trace, best: Cell) -> Iterator[str]:
+    if best.effect > _OVERSHOOT:
+        yield " Over 100% means that the answer becomes likelier than with no noise at all."
+    if trace.clean < _FAINT:
+        yield " The model hardly gives this answer, so the trace says little of what it recalls."
 
 
 def _hedge_text(trace: HedgeTrace, view: View) -> str:
