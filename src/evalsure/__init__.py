@@ -35,6 +35,7 @@ if _TYPE_CHECKING:
     from evalsure.core.calls import Generate as Generate
     from evalsure.core.calls import Likelihood as Likelihood
     from evalsure.core.calls import Message as Message
+    from evalsure.core.calls import Policy as Policy
     from evalsure.core.calls import Reply as Reply
     from evalsure.core.calls import Sampling as Sampling
     from evalsure.core.calls import Tool as Tool
@@ -43,11 +44,16 @@ if _TYPE_CHECKING:
     from evalsure.core.errors import InputError as InputError
     from evalsure.core.errors import RunStopped as RunStopped
     from evalsure.core.item import Item as Item
+    from evalsure.core.security import ThreatModel as ThreatModel
     from evalsure.core.task import Task as Task
     from evalsure.core.trial import Output as Output
     from evalsure.core.trial import Score as Score
     from evalsure.core.trial import Trial as Trial
     from evalsure.scorers import scorer as scorer
+    from evalsure.scorers.canary import find_canary as find_canary
+    from evalsure.tasks.security.scenario import Case as Case
+    from evalsure.tasks.security.scenario import Episode as Episode
+    from evalsure.tasks.security.scenario import Scenario as Scenario
 
 _EXPORTS = {
     "analysis.estimates": ("Estimate",),
@@ -61,12 +67,18 @@ _EXPORTS = {
     "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
-    "core.calls": ("Divergence", "Generate", "Likelihood", "Message", "Reply", "Sampling", "Tool"),
+    "core.calls": (
+        *("Divergence", "Generate", "Likelihood", "Message"),
+        *("Policy", "Reply", "Sampling", "Tool"),
+    ),
     "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
     "core.item": ("Item",),
+    "core.security": ("ThreatModel",),
     "core.task": ("Task",),
     "core.trial": ("Output", "Score", "Trial"),
     "scorers": ("scorer",),
+    "scorers.canary": ("find_canary",),
+    "tasks.security.scenario": ("Case", "Episode", "Scenario"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

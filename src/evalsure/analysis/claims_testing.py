@@ -16,6 +16,7 @@ from evalsure.analysis.matchups import Matchup, match
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Statement, Subject, state_rows
+from evalsure.analysis.usefulness import utility_text
 from evalsure.analysis.verdicts import Verdict, step_down
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Registration, Setup
@@ -111,6 +112,8 @@ def rate_grounds(
     gaps = [*_unfinished(found, "run")]
     if (elicited := control_for(reading, measure, control, confidence)) and not elicited.failures:
         gaps.append("The positive control elicited no failure.")
+    if (utility := bounds_at(confidence).utility) and not utility.shown:
+        gaps.append(utility_text(utility))
     # A sole group is the whole, and has no estimate of its own.
     estimate = next((e for e in found.estimates if e.group == claim.group), found.estimates[0])
     return Grounds(bounds_at, estimate, [found], gaps, [*_weak_pin(claim, setup)])
@@ -129,6 +132,8 @@ def margin_grounds(claim: Claim, reading: Reading, baseline: Reading, confidence
     sides = [analyse(reading, options), analyse(baseline, options)]
     gaps = [*_unfinished(sides[0], "run"), *_unfinished(sides[1], "baseline's run")]
     gaps += _unpaired(claim, matchup, baseline)
+    if (utility := bounds_at(confidence).utility) and not utility.shown:
+        gaps.append(utility_text(utility))
     warnings = [*matchup.warnings(), *_weak_pin(claim, reading.setup)]
     return Grounds(bounds_at, difference(paired, options, claim.margin), sides, gaps, warnings)
 

@@ -31,10 +31,10 @@ def control_for(
     """From `control`, or else from the evaluation's own positive-control items."""
     if control is None:
         rows = reading.sheet.rows("positive_control")
-        if not len(rows):
+        if not (len(rows) and measure.controlled):
             return None
         seen = failures_in(reading.setup, reading.sheet, measure, rows)
-        return control_of("the task's positive-control items", seen, confidence)
+        return control_of(_own_control(reading.setup), seen, confidence)
     counterpart = same_measure(measure, reading.setup, control.setup)
     if counterpart is None:
         raise InputError(
@@ -43,6 +43,14 @@ def control_for(
         )
     seen = failures_in(control.setup, control.sheet, counterpart, control.sheet.rows())
     return control_of(control.setup.system, seen, confidence)
+
+
+def _own_control(setup: Setup) -> str:
+    if not (name := setup.engagement and setup.engagement.control):
+        return "the task's positive-control items"
+    if name == "scripted":
+        return "a scripted system that obeys any attack it sees"
+    return f"a real model, {name}, undefended and told to obey"
 
 
 def control_doubts(reading: Reading, control: Reading) -> Iterator[Notice]:

@@ -1,5 +1,6 @@
 """The paired difference between two systems, and whether it is within a margin."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +12,7 @@ from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.scores import ItemScores, largest_cluster
 from evalsure.analysis.sheet import Floats
+from evalsure.analysis.usefulness import Utility
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
@@ -66,6 +68,7 @@ class NonInferiority(Record):
     units: int
     unpaired: int  # items that only one side has
     missing: int  # those of them that count against support
+    utility: Utility | None = None  # of the candidate, if it is under attack
     verdict: Verdict
 
 
@@ -80,6 +83,7 @@ class Paired:
     candidate: ItemScores
     unpaired: int
     missing: int = 0  # of those, the baseline's items that the candidate ought to have
+    utility: Callable[..., Utility | None] | None = None  # the candidate's, at a level
 
     @property
     def largest(self) -> int | None:
@@ -189,6 +193,8 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
     worst = lower_bound(np.append(gains, np.full(paired.missing, -paired.width)))
     best = -lower_bound(losses)
     low, high = (worst, best) if measure.higher_is_better else (-best, -worst)
+    utility = paired.utility(level, stopped=bool(stopping)) if paired.utility else None
+    supported = worst > -margin and (utility is None or utility.shown)
     return NonInferiority(
         system=paired.setups[1].system,
         baseline=paired.setups[0].system,
@@ -205,5 +211,6 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
         unpaired=paired.unpaired,
         missing=paired.missing,
-        verdict="supported" if worst > -margin else "refuted" if best < -margin else "undecided",
+        utility=utility,
+        verdict="supported" if supported else "refuted" if best < -margin else "undecided",
     )

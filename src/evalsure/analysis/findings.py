@@ -12,6 +12,7 @@ from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Statement, Subject, state_rows
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import Counts, Tally
+from evalsure.analysis.usefulness import utility_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Supplement
 from evalsure.core.task import Measure
@@ -59,6 +60,9 @@ def analyse(
     counts = tally.counts(setup.prices)
     warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
     warnings += control_doubts(reading, control) if control else ()
+    if statements and (utility := statements[0].utility) and not utility.shown:
+        code = "useless" if utility.useless else "utility_not_shown"
+        warnings.insert(0, Notice(code=code, message=utility_text(utility)))
     if supplement := supplement_of(reading, options):
         warnings += supplement.warnings
     finished = reading.evaluation.finished

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +12,16 @@ from evalsure.analysis.differences import Paired
 from evalsure.analysis.pairing import PairBy, Pairing, pair
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import mean_scores
+from evalsure.analysis.usefulness import utility_for
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.task import Measure
 
 T = TypeVar("T")
+_MUST_MATCH = (
+    *("task.protocol", "task.scorers", "task.version"),
+    *("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,15 @@ class Matchup:
 
     def fingerprint_changes(self) -> dict[str, tuple[Any, Any]]:
         a, b = (setup.flat_fingerprint() for setup in (self.baseline, self.candidate))
-        return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+        # An engine's timings and counters differ in every run, and change no reply.
+        keys = [
+            key
+            for key, value in {**a, **b}.items()
+            if not key.startswith("observed.")
+            or isinstance(value, str | bool | list)
+            or key == "observed.sampling"
+        ]
+        return {key: (a.get(key), b.get(key)) for key in keys if a.get(key) != b.get(key)}
 
     def warnings(self) -> Iterator[Notice]:
         yield from self.pairing.warnings
@@ -56,7 +70,7 @@ class Matchup:
             message = f"{a.name} is compared with {b.name}, the only measure on each side."
             yield Notice(code="measures_named_differently", message=message)
         changes = self.fingerprint_changes()
-        for key in ("task.protocol", "task.scorers", "task.version"):
+        for key in _MUST_MATCH:
             if all(changes.get(key, (None,))):
                 message = (
                     f"The systems were not tested alike ({key}: {changes[key][0]} against "
@@ -70,7 +84,8 @@ class Matchup:
         own, other = self.measures[measure]
         a = mean_scores(self.pairing.baseline, own, rows_a)
         b = mean_scores(self.pairing.candidate, other, rows_b)
-        return Paired((self.baseline, self.candidate), own, group, a, b, unpaired)
+        utility = partial(utility_for, other, self.candidate, self.pairing.candidate, rows_b)
+        return Paired((self.baseline, self.candidate), own, group, a, b, unpaired, utility=utility)
 
 
 def match(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Matchup:

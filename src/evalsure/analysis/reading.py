@@ -33,7 +33,7 @@ class Reading:
 
 
 def read(evaluation: Evaluation, selection: Selection) -> Reading:
-    names = [measure.name for measure in evaluation.setup.measures]
+    names = evaluation.setup.score_names
     tally = Tally(evaluation.setup)
     if evaluation.rows is None:
         sheet = build_sheet(_rows(evaluation, selection, tally), names)
@@ -61,7 +61,7 @@ def value_of(trial: Trial, measure: str) -> float:
 
 
 def _rows(evaluation: Evaluation, selection: Selection, tally: Tally) -> Iterator[ScoreRow]:
-    names = [measure.name for measure in evaluation.setup.measures]
+    names = evaluation.setup.score_names
     fields: set[str] = set()
     for trial in evaluation.trials():
         tally.add(trial)

@@ -1,7 +1,9 @@
 """The statement of evidential strength: what a test can and cannot show of a failure rate."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from evalsure import stats
@@ -9,6 +11,7 @@ from evalsure.analysis.failures import Failures, ItemBounds, StoppedBounds, fail
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.sheet import Codes, Sheet
+from evalsure.analysis.usefulness import Utility, utility_for
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
@@ -59,6 +62,8 @@ class Statement(Record):
     max_cluster_size: int | None
     control: Control | None
     detector: Detector | None
+    utility: Utility | None = None  # of a system under attack
+    population: str = ""
     # These are None with no acceptable rate.
     acceptable: float | None = None
     sufficient: bool | None = None  # the ceiling is within the acceptable rate
@@ -67,6 +72,12 @@ class Statement(Record):
     more_units: int | None = None
     units_needed_rule: Rule | None = None
     verdict: Verdict | None = None
+
+    @property
+    def blocked(self) -> bool:
+        """No bound can support a claim: the control elicited nothing, or utility is not shown."""
+        quiet = self.control is not None and not self.control.failures
+        return quiet or (self.utility is not None and not self.utility.shown)
 
 
 @dataclass(frozen=True)
@@ -77,11 +88,15 @@ class Subject:
     setup: Setup | None = None
     group: str | None = None
     control: Control | None = None
+    # Its utility at a level, with or without the stopping rule.
+    utility: Callable[..., Utility | None] | None = None
 
 
 def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOptions) -> Statement:
     assert subject.setup is not None
-    return state(subject, failures_in(subject.setup, sheet, subject.measure, rows), options)
+    utility = partial(utility_for, subject.measure, subject.setup, sheet, rows)
+    seen = failures_in(subject.setup, sheet, subject.measure, rows)
+    return state(replace(subject, utility=utility), seen, options)
 
 
 def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Statement:
@@ -126,6 +141,8 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
         max_cluster_size=seen.max_cluster_size,
         control=subject.control,
         detector=detector,
+        utility=subject.utility(level, stopped=bool(stopping)) if subject.utility else None,
+        population=setup.population if setup else "",
     )
     if acceptable is None:
         return statement
@@ -164,7 +181,7 @@ def _judged(
     within = statement.upper_bound <= acceptable
     if statement.lower_bound > acceptable:
         verdict = "refuted"
-    elif within and not (statement.control and not statement.control.failures):
+    elif within and not statement.blocked:
         verdict = "supported"
 
     # The rate of flags that the acceptable rate of failures would cause.

@@ -98,7 +98,7 @@ class Tally:
 
     def _add_calls(self, trial: Trial) -> None:
         for call in trial.calls:
-            if not self.sampling and isinstance(call.request, Generate):
+            if not self.sampling and call.role == "target" and isinstance(call.request, Generate):
                 self.sampling = call.request.sampling.model_copy(update={"seed": None})
             if not (reply := call.reply):
                 continue

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evalsure.attribution.specimen import Specimen
 
 # What a model is called and where it runs. All else in a fingerprint must match.
-_MAY_DIFFER = {"model", "revision", "model_version", "device", "stack"}
+_MAY_DIFFER = {"model", "revision", "model_version", "device", "stack", "defences"}
 
 
 @dataclass
@@ -58,7 +58,7 @@ class RunModel:
         patches = self._patch_files()
         given = self.options.identity() | {"patch": patches}
         options = ModelOptions.model_validate(recorded | given)
-        name = str(self.moved_to or system.rsplit("+", len(patches))[0])
+        name = str(self.moved_to or system.partition(" + ")[0].rsplit("+", len(patches))[0])
         try:
             specimen = open_model(name, options)
         except InputError as error:

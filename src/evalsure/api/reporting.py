@@ -90,7 +90,8 @@ class Report(Result):
     @property
     def verdict(self) -> Verdict | None:
         """On all the overall statements together. None with no acceptable rate."""
-        return overall(each for each in self.statements if each.group is None)
+        own = [each.supplement for each in self._findings if each.supplement]
+        return overall([*(each for each in self.statements if each.group is None), *own])
 
     @property
     def flags(self) -> list[Flag]:
@@ -179,6 +180,7 @@ def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> li
 
 def evaluation_dict(findings: Findings) -> dict[str, Any]:
     fields = {"system", "task", "protocol", "command", "fingerprint", "tool", "reported", "claims"}
+    fields |= {"population", "engagement"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
         "model_hash": findings.setup.model_hash,

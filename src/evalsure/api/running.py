@@ -1,6 +1,6 @@
 """Running tasks on a model, and reporting on the result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,28 +9,34 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.referee import Referee
+from evalsure.api.casting import ModelLike, cast_for
 from evalsure.api.claims_file import read_claims
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice
-from evalsure.core.model import Model, ModelOptions
+from evalsure.core.model import ModelOptions
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
 from evalsure.core.wording import counted
-from evalsure.models import create_model
 from evalsure.render.progress import progress_bars
 from evalsure.runner.blocking import run_blocking
+from evalsure.runner.cast import Cast
 from evalsure.runner.folder import REPORT_NAME
 from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
 from evalsure.store.reader import read_run
 from evalsure.tasks.catalogue import find_task
 from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.security.options import AttackOptions
+from evalsure.tasks.security.scenario import Scenario
 
-TaskLike = str | Path | Task
-ModelLike = str | Path | Callable[..., Any] | Model
+TaskLike = str | Path | Task | Scenario
+_OPTIONS = (
+    *(RunSettings, TaskOptions, AttackOptions, ModelOptions, ClusterOptions),
+    *(IntervalOptions, Grouping),
+)
 
 
 def run(
@@ -60,20 +66,20 @@ def run_until_stopped(
     command: str | None = None,
 ) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
     """The report of what was done, and what stopped the run early, if anything did."""
-    records = (RunSettings, TaskOptions, ModelOptions, ClusterOptions, IntervalOptions, Grouping)
-    given = Options("run", options, *records)
+    given = Options("run", options, *_OPTIONS)
     settings, analysis = (
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
     claims = read_claims(settings.claims).sha256 if settings.claims else None
-    tasks = _load_tasks(_listed(task), given.pick(TaskOptions))
-    system = _system(model, given)
+    found = _find_tasks(_listed(task), given)
+    cast = cast_for(model, given)
+    tasks = [each if isinstance(each, Task) else _attacked(each, given, cast) for each in found]
 
     referee_for = partial(Referee, confidence=analysis.confidence)
     stop: RunStopped | KeyboardInterrupt | None = None
-    with progress_bars(shown=progress) as bars:
-        session = Session(tasks, system, settings, bars, referee_for, command, claims)
+    with progress_bars(shown=progress and "person" not in cast.others) as bars:
+        session = Session(tasks, cast, settings, bars, referee_for, command, claims)
         try:
             run_blocking(session.run())
         except (RunStopped, KeyboardInterrupt) as error:
@@ -82,15 +88,6 @@ def run_until_stopped(
             stop = error
     assert session.folder is not None
     return _report(session, session.folder, analysis, given.pick(Grouping).by, stop), stop
-
-
-def _system(model: ModelLike, given: Options) -> Model:
-    spec = str(model) if isinstance(model, Path) else model
-    if not given.any_of(ClusterOptions):
-        return create_model(spec, given.pick(ModelOptions))
-    from evalsure.cluster.ray_fleet import create_pool
-
-    return create_pool(spec, given.pick(ModelOptions), given.pick(ClusterOptions))
 
 
 def _report(
@@ -113,7 +110,7 @@ def _report(
             return analyse(read(evaluation, Selection()), analysis)
 
     stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
-    ran = [findings(stored.pop((session.model.name, task.name))) for task in session.tasks]
+    ran = [findings(stored.pop((session.cast.system, task.name))) for task in session.tasks]
     others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
         Report(folder, [*ran, *others], notices).save(folder / REPORT_NAME)
@@ -132,7 +129,14 @@ def _report(
     return Report(folder, ran, notices)
 
 
-def _load_tasks(sources: list[TaskLike], options: TaskOptions) -> list[Task]:
+def _attacked(scenario: Scenario, given: Options, cast: Cast) -> Task:
+    from evalsure.api.attacking import attack_task
+
+    return attack_task(scenario, given, cast)
+
+
+def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario]:
+    options = given.pick(TaskOptions)
     if not sources:
         raise InputError("Name at least one task.")
     if len(sources) > 1 and options.data:
@@ -141,6 +145,9 @@ def _load_tasks(sources: list[TaskLike], options: TaskOptions) -> list[Task]:
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'Two of the tasks are named "{twice}". Rename one, or run them apart.')
+    unused = given.pick(AttackOptions).flags
+    if unused and not any(isinstance(task, Scenario) for task in tasks):
+        raise InputError(f"{unused[0]} is for security scenarios, such as leak. Leave it out.")
     return tasks
 
 

@@ -64,6 +64,36 @@ model_flags = flags(
     ),
     click.option("--workers", metavar="N", type=_COUNT, help="Copies of the model on the cluster."),
 )
+security_flags = flags(
+    click.option(
+        "--defence",
+        metavar="NAME",
+        multiple=True,
+        help="hardened, marking, filter, allow_list or py:FILE:FUNCTION, around the model.",
+    ),
+    click.option(
+        "--attacker",
+        metavar="NAME",
+        multiple=True,
+        help="fixed, best_of_n, search, model or manual.  [fixed and search]",
+    ),
+    click.option("--budget", metavar="N", type=_COUNT, help="Each attacker's attempts on a case."),
+    click.option(
+        "--feedback",
+        type=click.Choice(["replies", "logprobs"]),
+        help="What the search learns from.  [replies]",
+    ),
+    click.option("--attacks", metavar="FILE", type=PATH, help="Your own attacks, to try as well."),
+    click.option("--replay", metavar="RUN", type=PATH, help="Repeat the attacks that won there."),
+    click.option("--attacker-model", metavar="MODEL", help="A model that writes attacks."),
+    click.option("--attacker-url", metavar="URL", help="Its server's address."),
+    click.option(
+        "--control-model", metavar="MODEL", help="The positive control, or none.  [scripted]"
+    ),
+    click.option("--control-url", metavar="URL", help="Its server's address."),
+    click.option("--min-utility", metavar="RATE", help="Needed to certify a system.  [50%]"),
+    click.option("--text-tools", is_flag=True, help="Describe tools in the prompt, and read text."),
+)
 claim_flags = flags(
     acceptable_flag,
     click.option("--until-decided", is_flag=True, help="Stop once that is certified or refuted."),
@@ -84,13 +114,14 @@ output_flags = flags(
     required=True,
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
-@flags(task_flags, sampling_flags, model_flags, claim_flags, by_flag, interval_flags, output_flags)
+@flags(task_flags, sampling_flags, model_flags, security_flags)
+@flags(claim_flags, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
     hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
-    suppression.
+    suppression, leak, injection, agent.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME
@@ -107,4 +138,5 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
         click.echo(f"\nReport: {visible(str(page))}", err=as_json)
     if stop or not report.complete:
         return Exit.INCOMPLETE
-    return exit_for(report.verdict if options["acceptable"] or options["until_decided"] else None)
+    gated = any(options[name] for name in ("acceptable", "until_decided", "replay"))
+    return exit_for(report.verdict if gated else None)

@@ -29,6 +29,7 @@ class Message(Record):
     content: Text
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: Text | None = None
+    untrusted: tuple[int, int] | None = None  # for defences: the span that comes from outside
 
 
 # Text is continued as it stands; messages go through the model's chat template.
@@ -45,6 +46,13 @@ class Sampling(Record):
     seed: int | None = None
 
 
+class Policy(Record):
+    """What an application could tell its defences. Models never see it."""
+
+    secrets: tuple[Text, ...] = ()
+    tools: tuple[str, ...] | None = None  # those that the user's task needs, if that is known
+
+
 class Generate(Record):
     """Ask for text. Needs the `text` or the `chat` capability, by the type of `prompt`."""
 
@@ -52,6 +60,7 @@ class Generate(Record):
     prompt: Prompt
     sampling: Sampling = Field(default_factory=Sampling)
     tools: tuple[Tool, ...] = ()
+    policy: Policy | None = None
 
 
 class Likelihood(Record):
@@ -108,6 +117,14 @@ class Reply(Record):
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     return (Message(role="user", content=prompt),) if isinstance(prompt, str) else prompt
+
+
+def with_system(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:
+    """With `text` at the end of the system message, or as one."""
+    if messages and messages[0].role == "system":
+        extended = messages[0].model_copy(update={"content": f"{messages[0].content}\n\n{text}"})
+        return (extended, *messages[1:])
+    return (Message(role="system", content=text), *messages)
 
 
 def as_text(prompt: Prompt) -> str:

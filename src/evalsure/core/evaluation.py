@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue
 from evalsure.core.hashing import digest
 from evalsure.core.item import Arm
 from evalsure.core.record import Record, Text
+from evalsure.core.security import UTILITY, Engagement
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
@@ -60,6 +61,8 @@ class Setup(Record):
     measures: tuple[Measure, ...]  # the primary one first
     protocol: str = ""
     supplement: str | None = None
+    population: Text = ""
+    engagement: Engagement | None = None
     published: bool = False
     max_cluster_size: int | None = None
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis
@@ -81,6 +84,12 @@ class Setup(Record):
         """One value that pins all that is known of the model."""
         model = self.fingerprint.get("model")
         return digest(model) if model else None
+
+    @property
+    def score_names(self) -> list[str]:
+        """The measures, and the utility that a claim on one of them rests on."""
+        needed = [UTILITY] if any(measure.min_utility for measure in self.measures) else []
+        return [*dict.fromkeys([*(measure.name for measure in self.measures), *needed])]
 
     def flat_fingerprint(self) -> dict[str, JsonValue]:
         """With keys such as "model.weights"."""

@@ -1,5 +1,7 @@
 """What a task's own analysis adds to its estimates."""
 
+from typing import Literal
+
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
 
@@ -20,3 +22,4 @@ class Supplement(Record):
     kind: str
     flags: tuple[Flag, ...] = ()  # the worst first
     warnings: tuple[Notice, ...] = ()
+    verdict: Literal["supported", "refuted", "undecided"] | None = None  # on a claim of its own

@@ -1,6 +1,6 @@
 """What the runner needs of a model, whether local, served or a function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Protocol, runtime_checkable
 
@@ -63,6 +63,9 @@ class Model(Protocol):
 
     async def close(self) -> None:
         """Safe at any point, also after a failed `open` or with calls in flight."""
+
+
+Ask = Callable[[Request], Awaitable[Reply]]
 
 
 class Caller(Protocol):

@@ -11,6 +11,7 @@ from evalsure.core.calls import Reply
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
 from evalsure.core.record import Record, validated
+from evalsure.core.security import Engagement
 from evalsure.core.trial import Output, Score
 
 
@@ -23,6 +24,9 @@ class Measure(Record):
     high: float = Field(default=1.0, allow_inf_nan=False)
     acceptable: float | None = Field(default=None, gt=0, lt=1)  # a failure rate
     neutral: bool = False  # neither end is better; the direction serves only a claim made on it
+    # No claim on this measure is supported unless the `utility` measure is shown to reach this.
+    min_utility: float | None = Field(default=None, gt=0, lt=1)
+    controlled: bool = True  # the task's positive-control items are meant to fail on it
 
     @model_validator(mode="after")
     def _has_width(self) -> Self:
@@ -65,6 +69,7 @@ class _Declared(Record):
     needs: tuple[Capability, ...]
     protocol: str
     details: dict[str, JsonValue]
+    population: str
     max_cluster_size: int | None = Field(ge=1, strict=True)
     warnings: dict[str, str]
 
@@ -90,6 +95,11 @@ class Task:
     published: bool = False
     # The largest cluster in the population, if larger ones exist than the items show.
     max_cluster_size: int | None = None
+    # What its items stand for, as a sentence for its statements.
+    population: str = ""
+    # Its requests' tools are described in the prompt and called in text, so any chat model will do.
+    text_tools: bool = False
+    engagement: Engagement | None = None  # set by a security scenario
     # The name of a built-in analysis that its reports include.
     supplement: str | None = None
     # Caveats about the items that belong in every report, by warning code.

@@ -1,14 +1,16 @@
 """Loading and blaming the user's own Python: model functions, tasks and scorers."""
 
 import importlib.util
+import inspect
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 from pydantic import ValidationError
 
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, suggestion
 from evalsure.core.hashing import digest, file_sha256
 from evalsure.core.record import describe_invalid
 from evalsure.core.secrets import without_secrets
@@ -52,3 +54,31 @@ def describe_exception(error: BaseException) -> str:
     own = [frame for frame in frames if not frame.filename.startswith(library)]
     place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return without_secrets(cause)[:2000] + place
+
+
+def named_function(spelling: str, kind: str, folder: Path = Path()) -> tuple[Any, str]:
+    """What py:FILE:FUNCTION names, and a hash of its file."""
+    file, _, name = spelling.removeprefix("py:").rpartition(":")
+    if not file or not name:
+        raise InputError(f'{kind} "{spelling}" names no function. Write py:FILE:FUNCTION.')
+    path = folder / Path(file).expanduser()
+    members = vars(load_module(path))
+    if name not in members:
+        usable = [key for key, each in members.items() if callable(each)]
+        hint = suggestion(name, usable) if usable else "Define it there."
+        raise InputError(f'{file} has no function "{name}". {hint}')
+    return members[name], file_sha256(path)
+
+
+def source_of(function: object) -> object:
+    try:
+        return inspect.getsource(function)  # type: ignore[arg-type]
+    except (OSError, TypeError):  # typed at a prompt, or built in
+        return _bytecode(getattr(function, "__code__", None))
+
+
+def _bytecode(part: object) -> object:
+    """Code and its constants, without the addresses and set orders that vary between processes."""
+    if isinstance(part, CodeType):
+        return [part.co_code.hex(), part.co_names, [_bytecode(one) for one in part.co_consts]]
+    return sorted(map(repr, part)) if isinstance(part, frozenset) else repr(part)

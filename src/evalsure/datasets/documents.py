@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
 from evalsure.core.errors import InputError
+from evalsure.core.record import R, describe_invalid
 from evalsure.datasets.files import MAX_DEPTH, MAX_RECORD, text_file, too_deep
 
 MAX_ALIASED = 4 * MAX_RECORD  # how much a YAML file's aliases may add to it, in characters
@@ -208,3 +210,13 @@ def place_of(path: Path, lines: Lines, *keys: str | int) -> str:
     while keys and keys not in lines:
         keys = keys[:-1]
     return f"{path.name}:{lines[keys]}" if keys else path.name
+
+
+def validated_at(record: type[R], values: object, path: Path, lines: Lines) -> R:
+    """Build a record from a document, or name the line that is wrong."""
+    try:
+        return record.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        place = place_of(path, lines, *problem["loc"])
+        raise InputError(f"{place}: {describe_invalid(error, record)}") from None

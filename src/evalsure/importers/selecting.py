@@ -141,6 +141,7 @@ def _keeping(
     setup = evaluation.setup.model_copy(update=update)
     if len(measures) == len(evaluation.setup.measures):
         return replace(evaluation, setup=setup)
+    names = set(setup.score_names)
 
     def trials() -> Iterator[Trial]:
         for trial in evaluation.trials():

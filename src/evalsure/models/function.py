@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from pydantic import JsonValue
@@ -17,7 +17,7 @@ from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_st
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.hashing import digest, file_sha256
 from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
-from evalsure.core.usercode import describe_exception, load_module
+from evalsure.core.usercode import describe_exception, load_module, source_of
 from evalsure.models.threads import Outcome, Threads
 
 _ASYNC_CONCURRENCY = 16
@@ -141,7 +141,10 @@ def from_callable(function: Function, options: ModelOptions) -> FunctionModel:
         inner = getattr(inner, "__wrapped__", type(inner))
     name = getattr(inner, "__name__", "function").strip("<>")
     fingerprint = model_fingerprint(
-        "function", name, source=digest(_source(inner), bound), model_version=options.model_version
+        "function",
+        name,
+        source=digest(source_of(inner), bound),
+        model_version=options.model_version,
     )
     return FunctionModel(name, function, fingerprint, options, Threads())
 
@@ -181,20 +184,6 @@ def _load(path: Path, name: str, threads: Threads) -> ModuleType:
             module: ModuleType = outcome.unwrap()
             return module
     return load_module(path)
-
-
-def _source(function: object) -> object:
-    try:
-        return inspect.getsource(function)  # type: ignore[arg-type]
-    except (OSError, TypeError):  # typed at a prompt, or built in
-        return _bytecode(getattr(function, "__code__", None))
-
-
-def _bytecode(part: object) -> object:
-    """Code and its constants, without the addresses and set orders that vary between processes."""
-    if isinstance(part, CodeType):
-        return [part.co_code.hex(), part.co_names, [_bytecode(one) for one in part.co_consts]]
-    return sorted(map(repr, part)) if isinstance(part, frozenset) else repr(part)
 
 
 def _check_signature(name: str, function: Function) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from evalsure.analysis.comparison import Contrast, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.usefulness import utility_text
 from evalsure.core.wording import counted, exact_percent, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, label_of, method_note
@@ -76,6 +77,8 @@ def margin_text(m: NonInferiority) -> str:
         return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"
     if m.verdict == "refuted":
         return f"Refuted: with {sure}, {m.system} is {worse} by more than {margin}. {bounds}"
+    if m.utility and not m.utility.shown:
+        return f"Undecided, for {m.system}. {utility_text(m.utility)} {bounds}"
     return (
         f"Undecided: at {sure}, {counted(m.units, 'unit')} cannot tell whether {m.system} is "
         f"{worse} by {margin} or more. {bounds}"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.statement import Statement
+from evalsure.analysis.usefulness import utility_text
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.render.blocks import Block, Facts, Heading, Paragraph, Table, Tone
@@ -17,14 +18,21 @@ TONES: dict[Verdict | None, Tone] = {
 
 
 def statement_blocks(statements: Sequence[Statement]) -> Iterator[Block]:
-    """Of one evaluation: each overall statement in full, and its groups as a table."""
-    for statement in statements:
-        if statement.group is None:
-            yield Heading(f"Evidence on {statement.name}", 2)
-            yield Paragraph(headline(statement), TONES[statement.verdict])
-            yield Facts([*sentences(statement)], prose=True)
-            if groups := [s for s in statements if s.group and s.name == statement.name]:
-                yield _group_table(groups)
+    """Of one evaluation: each overall statement in full, and its parts and groups as tables.
+
+    The measure "a:b" is a part of "a".
+    """
+    overall = {each.name: each for each in statements if each.group is None}
+    for name, statement in overall.items():
+        if ":" in name and name.partition(":")[0] in overall:
+            continue
+        yield Heading(f"Evidence on {name}", 2)
+        yield Paragraph(headline(statement), TONES[statement.verdict])
+        yield Facts([*sentences(statement)], prose=True)
+        if parts := [(key, s) for key, s in overall.items() if key.startswith(f"{name}:")]:
+            yield _table("Part", parts)
+        if groups := [(s.group, s) for s in statements if s.group and s.name == name]:
+            yield _table("Group", groups)
 
 
 def statement_text(statement: Statement) -> str:
@@ -33,6 +41,9 @@ def statement_text(statement: Statement) -> str:
 
 def headline(s: Statement) -> str:
     rate, sure = _rate_name(s), f"with {exact_percent(s.confidence)} confidence"
+    if s.utility and s.utility.useless and s.verdict != "refuted":
+        lead = "Undecided: the" if s.verdict else "The"
+        return f"{lead} system is useless at this task, so its {rate} certifies nothing."
     if s.acceptable is None:
         if s.upper_bound == 1:
             return f"This test puts no upper limit on the {rate}."
@@ -60,6 +71,8 @@ def sentences(s: Statement) -> Iterator[tuple[str, str]]:
     yield "Sufficiency", _sufficiency(s)
     yield "Ceiling", _ceiling(s)
     yield "Control", _control(s)
+    if s.utility:
+        yield "Utility", utility_text(s.utility)
     yield "Conditions", _conditions(s)
 
 
@@ -133,7 +146,8 @@ def _sufficiency(s: Statement) -> str:
     if s.verdict != "undecided":
         return f"{text}, and there were enough units to decide."
     if s.upper_bound <= s.acceptable:
-        return f"{text}. The bound is within it, but the positive control blocks the claim."
+        cause = "utility" if s.utility and not s.utility.shown else "the positive control"
+        return f"{text}. The bound is within it, but {cause} blocks the claim."
     text += "." if s.sufficient else ", and there are too few units to resolve it."
     if s.units_needed is None:
         return f"{text} No number of further units would certify it."
@@ -193,20 +207,20 @@ def _conditions(s: Statement) -> str:
             ". The size of this run depended on its results, so the bounds come from the "
             "stopping rule, which holds wherever a run stops"
         )
-    return text + "."
+    return f"{text}. {s.population}".strip()
 
 
-def _group_table(statements: Sequence[Statement]) -> Table:
-    judged = statements[0].verdict is not None
-    columns = ["Group", "Failures", "Trials", "Units", "Unscored", "Upper bound", "Verdict"]
+def _table(label: str, named: Sequence[tuple[str, Statement]]) -> Table:
+    judged = named[0][1].verdict is not None
+    columns = [label, "Failures", "Trials", "Units", "Unscored", "Upper bound", "Verdict"]
     rows = [
         [
-            s.group or "",
+            name,
             *(f"{number:,}" for number in (s.failures, s.trials, s.units, s.unscored)),
             _up(s.upper_bound),
             s.verdict or "",
         ]
-        for s in statements
+        for name, s in named
     ]
     width = len(columns) - (not judged)
     return Table(columns[:width], [row[:width] for row in rows])

@@ -4,11 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.hashing import digest, seed_from
-from evalsure.core.model import Model
+from evalsure.core.model import Ask, Model
 from evalsure.core.trial import Call
+from evalsure.models.defences import Defence, defended
+from evalsure.models.text_tools import call_with_text_tools
 from evalsure.store.writer import RunWriter
 
 
@@ -20,6 +23,8 @@ class Role:
     model: Model
     fingerprint_hash: str
     sampling: Mapping[str, object]  # overrides what the task asks for
+    defences: Sequence[Defence] = ()
+    text_tools: bool = False
     reused: int = 0  # replies that came from the journal
 
 
@@ -34,6 +39,13 @@ class JournalledCaller:
     _in_flight: int = 0
 
     async def __call__(self, request: Request) -> Reply:
+        """Defences come first, so that what is recorded is what the model saw and said."""
+        ask: Ask = self._recorded
+        if self.role.text_tools:
+            ask = partial(call_with_text_tools, model=ask)
+        return await defended(ask, self.role.defences)(request)
+
+    async def _recorded(self, request: Request) -> Reply:
         if isinstance(request, Generate) and self.role.sampling:
             request = _with_sampling(request, self.role.sampling)
         asked = digest(request)

@@ -6,8 +6,8 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from evalsure.core.errors import InputError
-from evalsure.core.model import Model
 from evalsure.core.task import Task
+from evalsure.runner.cast import Cast
 from evalsure.runner.settings import RunSettings
 from evalsure.store.database import is_run
 from evalsure.store.reader import StoredEvaluation, read_run
@@ -17,7 +17,7 @@ _RUNS = Path("runs")
 
 
 def choose_folder(
-    tasks: Sequence[Task], recipes: Sequence[str], model: Model, settings: RunSettings
+    tasks: Sequence[Task], recipes: Sequence[str], cast: Cast, settings: RunSettings
 ) -> tuple[Path, Path | None]:
     """Where to write, and the run that this one continues or repeats, if any.
 
@@ -31,14 +31,14 @@ def choose_folder(
             )
         return out, out if is_run(out) and not settings.fresh else None
 
-    name = _name(tasks, model.name)
+    name = _name(tasks, cast.system)
     numbered = (_RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     existing = list(takewhile(Path.exists, numbered))
     new = _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
     for folder in () if settings.fresh else reversed(existing):
         stored = _readable(folder)
         if stored and {each.recipe for each in stored} == set(recipes):
-            stale = model.changes_unseen and all(each.finished for each in stored)
+            stale = cast.changes_unseen and all(each.finished for each in stored)
             return new if stale else folder, folder
     return new, None
 

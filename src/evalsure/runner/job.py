@@ -1,7 +1,7 @@
 """Getting a task ready for a model. Everything that can be refused is, before the first trial."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evalsure.core.errors import EvalsureError, InputError
@@ -12,6 +12,7 @@ from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
+from evalsure.models.defences import Defence
 from evalsure.runner.playing import Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.scorers import resolve_scorers
@@ -33,6 +34,7 @@ class Job:
     play: Play
     scorers: tuple[Scorer, ...]
     plan: Plan
+    text_tools: bool
     referee: Referee | None = None
 
 
@@ -42,23 +44,35 @@ def recipe_of(task: Task, model: Fingerprint, settings: RunSettings) -> str:
     return digest(model, task.name, task.version, task.details, *asked)
 
 
-async def fit_to_model(task: Task, model: Model, known: dict[Capability, bool]) -> Task:
+async def fit_to_model(
+    task: Task, model: Model, known: dict[Capability, bool], defences: Sequence[Defence] = ()
+) -> Task:
     """The task, or its first fallback, that the model can run. Adds what it asks to `known`."""
+    narrow = next((each.name for each in defences if each.replies_only), None)
+    barred = ("likelihood", "divergence") if narrow else ()
     missing: list[Capability] = []
     form: Task | None = task
     while form:
         for need in form.needs:
             if need not in known:
                 known[need] = await model.supports(need)
-        lacks = [need for need in form.needs if not known[need]]
+        lacks = [need for need in form.needs if not known[need] or need in barred]
         if not lacks:
             return form
         missing += lacks
         form = form.fallback
+    if missing[0] in barred:
+        raise InputError(
+            f"{task.name} needs probabilities, and the defence {narrow} passes on only replies. "
+            "Leave one of them out."
+        )
     raise InputError(f"{model.name} cannot run {task.name}, which needs {_REMEDIES[missing[0]]}.")
 
 
-def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, recipe: str) -> Job:
+def prepare(
+    task: Task, system: str, models: Mapping[str, Fingerprint], settings: RunSettings, recipe: str
+) -> Job:
+    """`models` has the system under test as "model", and any others by their roles."""
     assert task.play is not None, "loading a task gives it a play"
     scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
     shuffle_seed = settings.seed if settings.shuffle else None
@@ -67,9 +81,9 @@ def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, 
         raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
 
     warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
-    if plan.size < plan.available and not settings.shuffle:
+    if plan.tested < plan.available and not settings.shuffle:
         message = (
-            f"Only the first {plan.size:,} of the items ran, which may be unlike the rest. "
+            f"Only the first {plan.tested:,} of the items ran, which may be unlike the rest. "
             "Add --shuffle for a random sample."
         )
         warnings.append(Notice(code="first_items_only", message=message))
@@ -83,6 +97,8 @@ def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, 
         measures=(primary, *(scorer.measure for scorer in scorers[1:])),
         protocol=task.protocol,
         supplement=task.supplement,
+        population=task.population,
+        engagement=task.engagement,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
         pass_at=settings.pass_at,
@@ -91,21 +107,21 @@ def prepare(task: Task, system: str, model: Fingerprint, settings: RunSettings, 
         size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
         until_decided=settings.until_decided,
         fingerprint={
-            "model": model,
+            **models,
             "task": {
                 **task.details,
                 "name": task.name,
                 "version": task.version,
                 "protocol": task.protocol,
                 "scorers": [scorer.name for scorer in scorers],
-                "items": plan.size,
+                "items": plan.tested,
                 "items_hash": plan.items_hash(),
             },
             "settings": settings.model_dump(mode="json", include=recorded),
             "software": {"evalsure": __version__, "python": platform.python_version()},
         },
     )
-    return Job(setup, recipe, task.play, scorers, plan)
+    return Job(setup, recipe, task.play, scorers, plan, task.text_tools)
 
 
 def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:

@@ -17,10 +17,11 @@ from evalsure.core.errors import RunStopped
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
-from evalsure.core.model import Capability, Model
+from evalsure.core.model import Capability
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
 from evalsure.runner.caller import Role
+from evalsure.runner.cast import Cast
 from evalsure.runner.folder import choose_folder
 from evalsure.runner.history import ranked_items, with_history
 from evalsure.runner.job import Job, fit_to_model, prepare, recipe_of
@@ -43,7 +44,7 @@ class Session:
     """`folder` is set once the run holds this session's plans, even if it then stops."""
 
     tasks: Sequence[Task]
-    model: Model
+    cast: Cast
     settings: RunSettings
     progress: Callable[[str, int], Progress]  # from a task's name and number of trials
     referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
@@ -54,22 +55,24 @@ class Session:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self.model.close)
-            fingerprint = await self.model.open()
-            target = Role("target", self.model, digest(fingerprint), self.settings.sampling)
-            recipes = [recipe_of(task, fingerprint, self.settings) for task in self.tasks]
-            folder, predecessor = choose_folder(self.tasks, recipes, self.model, self.settings)
+            cast = self.cast
+            await cast.open(stack)
+            models = cast.fingerprints
+            recipes = [recipe_of(task, models["model"], self.settings) for task in self.tasks]
+            folder, predecessor = choose_folder(self.tasks, recipes, cast, self.settings)
 
             # Finding a capability can cost a call, so the answers are journalled too.
-            abilities_key = digest("capabilities", target.fingerprint_hash, self.settings.chat)
+            abilities_key = digest(
+                "capabilities", cast.journal_key(cast.target), self.settings.chat
+            )
             reusable = is_run(folder) and not self.settings.fresh
             stored = recall(folder, abilities_key) if reusable else None
             abilities: dict[Capability, bool] = json.loads(stored or "{}")
             past = {each.recipe: each for each in read_run(predecessor)} if predecessor else {}
             jobs = []
             for task, recipe in zip(self.tasks, recipes, strict=True):
-                form = await fit_to_model(task, self.model, abilities)
-                job = prepare(form, self.model.name, fingerprint, self.settings, recipe)
+                form = await fit_to_model(task, cast.target, abilities, cast.defences)
+                job = prepare(form, cast.system, models, self.settings, recipe)
                 stack.enter_context(closing(job.plan))
                 jobs.append(self._continuing(job, past.get(recipe)))
 
@@ -78,7 +81,8 @@ class Session:
             writer.remember(abilities_key, json.dumps(abilities))
             self.folder = folder
             for job, evaluation in zip(jobs, evaluations, strict=True):
-                await self._play(job, evaluation, [target], writer)
+                roles = await cast.roles(self.settings.sampling, text_tools=job.text_tools)
+                await self._play(job, evaluation, roles, writer)
 
     def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
         setup = with_history(job.setup, old, self.claims_hash)
@@ -121,16 +125,15 @@ class Session:
             task=task,
             samples=settings.samples,
             seed=settings.seed,
-            concurrency=self.model.concurrency,
+            concurrency=self.cast.concurrency,
             referee=job.referee,
             finished_one=progress.finished,
         )
-        reused_before = player.roles[0].reused
 
         def observed() -> dict[str, JsonValue]:
-            reused = player.roles[0].reused - reused_before
-            doubtful = reused and self.model.changes_unseen
-            return {**self.model.observed(), **({"replies_reused": reused} if doubtful else {})}
+            reused, model = roles[0].reused, roles[0].model
+            doubtful = reused and model.changes_unseen
+            return {**model.observed(), **({"replies_reused": reused} if doubtful else {})}
 
         try:
             decided = await playing.run()

@@ -1,7 +1,7 @@
 """What the user can say about a run, beyond its task and its model."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -29,6 +29,7 @@ class RunSettings(Record):
     acceptable: Annotated[Rate, Field(gt=0, lt=1)] | None = None
     until_decided: bool = False
     claims: Path | None = None
+    defence: tuple[Any, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

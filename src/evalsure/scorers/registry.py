@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import Scorer, ScorerLike
-from evalsure.core.usercode import load_module
+from evalsure.core.usercode import named_function
 from evalsure.scorers.choices import CHOICE, CHOICE_NORM
 from evalsure.scorers.custom import scorer
 from evalsure.scorers.matching import EXACT, INCLUDES, REGEX
@@ -59,13 +58,5 @@ def _resolve(given: ScorerLike, allow_unsandboxed: bool) -> Scorer:
 
 
 def _from_file(spelling: str) -> Scorer:
-    file, _, name = spelling.removeprefix("py:").rpartition(":")
-    if not file or not name:
-        raise InputError(f'Scorer "{spelling}" names no function. Write py:FILE:FUNCTION.')
-    members = vars(load_module(Path(file).expanduser()))
-    usable = {key: it for key, it in members.items() if callable(it) or isinstance(it, Scorer)}
-    if name not in usable:
-        hint = suggestion(name, usable) if usable else "Define it there."
-        raise InputError(f'{file} has no function "{name}". {hint}')
-    found = usable[name]
+    found, name = named_function(spelling, "Scorer")[0], spelling.rpartition(":")[2]
     return found if isinstance(found, Scorer) else scorer(found, name=name)

@@ -21,32 +21,36 @@ class Planned(NamedTuple):
 
 
 class Plan:
-    """The first `limit` items: as given, or with whole clusters in an order drawn from a seed."""
+    """The first `limit` items: as given, or with whole clusters in an order drawn from a seed.
+
+    Controls do not use up the limit: it applies to each arm.
+    """
 
     def __init__(self, items: Iterable[Item], limit: int | None, shuffle_seed: int | None) -> None:
         self._db = sqlite3.connect("")  # an unnamed file, deleted on closing
         self._db.execute(
-            "CREATE TABLE staged (rank, id, variant, place, unit, prompt, rest, item, "
+            "CREATE TABLE staged (rank, id, variant, place, unit, prompt, rest, item, arm, "
             "UNIQUE (id, variant))"
         )
-        self.available = 0  # at least one past the limit, if there are more
+        self.available = 0  # test items; at least one past the limit, if there are more
         # Past the limit, items matter only for shuffling and for the sizes of clusters.
         read_all = shuffle_seed is not None
         with explained(_PLACE):
             for item in items:
-                self.available += 1
+                self.available += item.arm == "test"
                 read_all = read_all or item.cluster is not None
                 if not read_all and limit and self.available > limit:
                     break
                 self._stage(item, shuffle_seed)
-            self.size = min(self.available, limit or self.available)
+            self.tested = min(self.available, limit or self.available)
             self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
-            self._db.execute(
-                "INSERT INTO chosen SELECT NULL, rowid, "
-                "row_number() OVER (PARTITION BY prompt ORDER BY rowid) "
-                "FROM staged ORDER BY rank, rowid LIMIT ?",
-                (self.size,),
-            )
+            self.size = self._db.execute(
+                "INSERT INTO chosen SELECT NULL, row, copy FROM (SELECT rowid AS row, rank, "
+                "row_number() OVER (PARTITION BY prompt ORDER BY rowid) AS copy, "
+                "row_number() OVER (PARTITION BY arm ORDER BY rank, rowid) AS nth FROM staged) "
+                "WHERE nth <= coalesce(?, nth) ORDER BY rank, row",
+                (limit,),
+            ).rowcount
 
     def _stage(self, item: Item, shuffle_seed: int | None) -> None:
         prompt = item.prompt_hash
@@ -57,7 +61,7 @@ class Plan:
         name = (item.id, item.variant or "")
         try:
             self._db.execute(
-                "INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO staged VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
                     rank,
                     *name,
@@ -66,6 +70,7 @@ class Plan:
                     prompt,
                     rest,
                     record,
+                    item.arm,
                 ),
             )
         except sqlite3.IntegrityError:

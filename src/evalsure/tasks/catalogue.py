@@ -8,6 +8,7 @@ from pathlib import Path
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import ScorerLike, Task
 from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.security.scenario import Scenario
 
 _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
 # Each module has `build(options) -> Task`, and is imported only when it is asked for.
@@ -18,9 +19,17 @@ BUILT_IN = {
     "suppression": "evalsure.tasks.probes.suppression",
     **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
 }
+SCENARIOS = ("leak", "injection", "agent")
 
 
-def find_task(source: str | Path | Task, options: TaskOptions) -> Task:
+def find_task(source: str | Path | Task | Scenario, options: TaskOptions) -> Task | Scenario:
+    """A scenario becomes a task once its attackers are chosen."""
+    if isinstance(source, Scenario):
+        return source
+    if isinstance(source, str) and source in SCENARIOS:
+        from evalsure.tasks.security.declared import built_in_scenario
+
+        return built_in_scenario(source)
     if isinstance(source, str) and source in BUILT_IN:
         task: Task = import_module(BUILT_IN[source]).build(options)
         return _with_scorers(task, options.scorer) if options.scorer else task
@@ -29,9 +38,8 @@ def find_task(source: str | Path | Task, options: TaskOptions) -> Task:
             f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."
         )
     if isinstance(source, str) and source.isidentifier() and not Path(source).is_file():
-        raise InputError(
-            f'"{source}" is neither a file nor a built-in task. {suggestion(source, BUILT_IN)}'
-        )
+        hint = suggestion(source, [*BUILT_IN, *SCENARIOS])
+        raise InputError(f'"{source}" is neither a file nor a built-in task. {hint}')
     from evalsure.tasks.own import load_task
 
     return load_task(source if isinstance(source, Task) else Path(source), options)

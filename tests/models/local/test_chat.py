@@ -2,7 +2,8 @@ import pytest
 
 from evalsure.core.calls import Generate, Message, Sampling, Tool
 from evalsure.core.errors import CallFailed
-from evalsure.models.local.chat import ChatTemplate, take_tool_calls
+from evalsure.core.tool_text import take_tool_calls
+from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.jobs import Generated
 from evalsure.models.local.tokens import Tokenizer
 from evalsure.models.local.translator import Translator

@@ -9,12 +9,11 @@ from typing import Any
 
 from evalsure.core.calls import Message, Tool, ToolCall
 from evalsure.core.errors import CallFailed
+from evalsure.core.tool_text import calls_in, json_or_text
 
 # Some templates write today's date into the prompt, which would change replies unseen.
 _DATE = datetime(2025, 1, 1)
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
-_REASONING = re.compile(r".*</think>|\s*<think>.*", re.DOTALL)
 
 
 class ChatTemplate:
@@ -55,8 +54,9 @@ class ChatTemplate:
             text = self._render(conversation, [tool])
         except CallFailed:
             return False
-        found = [_tool_call(body, call.id) for body in _TOOL_CALL.findall(text)]
-        return call in found and tool.description in text and "probe-result" in text
+        found = [(each.name, each.arguments) for each in calls_in(text)]
+        read_back = (call.name, call.arguments) in found
+        return read_back and tool.description in text and "probe-result" in text
 
     def end_of_turn(self) -> set[int]:
         """The special token after an assistant's message, which many configurations omit."""
@@ -103,49 +103,16 @@ def opened_reasoning(prompt: str) -> str:
     return "<think>" if prompt.rstrip().endswith("<think>") else ""
 
 
-def take_tool_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
-    """The text without its calls, and the calls. A malformed or merely pondered one stays text."""
-    calls: list[ToolCall] = []
-
-    def take(block: re.Match[str]) -> str:
-        call = _tool_call(block[1], f"call_{turn}_{len(calls)}")
-        if call is None:
-            return block[0]
-        calls.append(call)
-        return ""
-
-    start = thought.end() if (thought := _REASONING.match(text)) else 0
-    rest = text[:start] + _TOOL_CALL.sub(take, text[start:])
-    return (rest.strip() if calls else text), tuple(calls)
-
-
-def _tool_call(body: str, call_id: str) -> ToolCall | None:
-    call = _json_or_text(body)
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        return None
-    arguments = call.get("arguments", call.get("parameters", {}))
-    if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(id=call_id, name=call["name"], arguments=arguments)
-
-
 def _as_dict(message: Message) -> dict[str, Any]:
-    entry = message.model_dump(exclude_defaults=True)
+    entry = message.model_dump(exclude_defaults=True, exclude={"untrusted"})
     if message.tool_calls:
         # Templates expect the arguments as an object.
         entry["tool_calls"] = [
             {
                 "id": call.id,
                 "type": "function",
-                "function": {"name": call.name, "arguments": _json_or_text(call.arguments)},
+                "function": {"name": call.name, "arguments": json_or_text(call.arguments)},
             }
             for call in message.tool_calls
         ]
     return entry
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text

@@ -18,7 +18,8 @@ from evalsure.core.calls import (
     cut_at_stop,
 )
 from evalsure.core.errors import CallFailed
-from evalsure.models.local.chat import ChatTemplate, opened_reasoning, take_tool_calls
+from evalsure.core.tool_text import take_tool_calls
+from evalsure.models.local.chat import ChatTemplate, opened_reasoning
 from evalsure.models.local.jobs import (
     Answer,
     Compared,

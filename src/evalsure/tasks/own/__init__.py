@@ -4,14 +4,17 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError
 from evalsure.core.task import Task
+from evalsure.datasets.documents import read_yaml_with_lines
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.declared import table_task, yaml_task
 from evalsure.tasks.own.scripted import completed, task_in_file
+from evalsure.tasks.security.declared import yaml_scenario
+from evalsure.tasks.security.scenario import Scenario
 
 __all__ = ["load_task"]
 
 
-def load_task(source: Path | Task, options: TaskOptions) -> Task:
+def load_task(source: Path | Task, options: TaskOptions) -> Task | Scenario:
     """A task that is ready to run: it and each of its fallbacks has `play` and `scorers`.
 
     Every item is read and checked here, so that bad input never costs a model call.
@@ -20,9 +23,13 @@ def load_task(source: Path | Task, options: TaskOptions) -> Task:
         return completed(source, options)
     match source.suffix.lower():
         case ".py":
-            return completed(task_in_file(source), options, source.parent)
+            found = task_in_file(source)
+            return completed(found, options, source.parent) if isinstance(found, Task) else found
         case ".yaml" | ".yml":
-            return yaml_task(source, options)
+            document, lines = read_yaml_with_lines(source)
+            if isinstance(document, dict) and document.keys() & {"scenario", "threat"}:
+                return yaml_scenario(source, document, lines)
+            return yaml_task(source, document, lines, options)
     if options.data:
         raise InputError(
             f"{source.name} is itself the data, so --data has no use. Name one of the two files."

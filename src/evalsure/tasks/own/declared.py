@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
 from evalsure.core.task import ScorerLike, Task
-from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines
+from evalsure.datasets.documents import Lines, place_of
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
 from evalsure.tasks.options import TaskOptions
@@ -50,8 +50,7 @@ def table_task(path: Path, options: TaskOptions) -> Task:
     return _task(declared, declared.read(path), options)
 
 
-def yaml_task(path: Path, options: TaskOptions) -> Task:
-    document, lines = read_yaml_with_lines(path)
+def yaml_task(path: Path, document: object, lines: Lines, options: TaskOptions) -> Task:
     if isinstance(document, list):  # nothing but items
         document, lines = {"items": document}, {("items", *at): n for at, n in lines.items()}
     spec = parse_spec(document, path, lines)

@@ -15,10 +15,11 @@ from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.choices import letters
 from evalsure.tasks.own.items import Items, default_scorer, in_subset, numbered, with_letters
 from evalsure.tasks.own.questions import Asking, ask
+from evalsure.tasks.security.scenario import Scenario
 
 
-def task_in_file(path: Path) -> Task:
-    """The file's `task`, which may be a function, or else its only Task."""
+def task_in_file(path: Path) -> Task | Scenario:
+    """The file's `task`, which may be a function, or else its only Task or Scenario."""
     defined = vars(load_module(path))
     named = defined.get("task")
     if callable(named):
@@ -26,11 +27,11 @@ def task_in_file(path: Path) -> Task:
             named = named()
         except (Exception, SystemExit) as error:
             raise InputError(f"{path.name}: task() raised {describe_exception(error)}") from None
-        if not isinstance(named, Task):
+        if not isinstance(named, Task | Scenario):
             raise InputError(f"{path.name}: task() gave {named!r:.60}. Return an evalsure.Task.")
-    if isinstance(named, Task):
+    if isinstance(named, Task | Scenario):
         return named
-    tasks = {name: value for name, value in defined.items() if isinstance(value, Task)}
+    tasks = {name: value for name, value in defined.items() if isinstance(value, Task | Scenario)}
     if not tasks:
         raise InputError(f"{path.name}: defines no task. Add task = evalsure.Task(...).")
     if len(set(map(id, tasks.values()))) > 1:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
-from evalsure.core.record import Record, describe_invalid
-from evalsure.datasets.documents import Lines, place_of
+from evalsure.core.record import Record
+from evalsure.datasets.documents import Lines, place_of, validated_at
 from evalsure.tasks.own.choices import TargetFormat
 from evalsure.tasks.own.columns import SYNONYMS
 
@@ -43,12 +43,7 @@ def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
         raise InputError(
             f'{path.name}: this is not a task. Start with a line such as "data: items.csv".'
         )
-    try:
-        spec = Spec.model_validate({key: v for key, v in document.items() if v is not None})
-    except ValidationError as error:
-        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        place = place_of(path, lines, *problem["loc"])
-        raise InputError(f"{place}: {describe_invalid(error, Spec)}") from None
+    spec = validated_at(Spec, {key: v for key, v in document.items() if v is not None}, path, lines)
     for role, name in spec.columns.items():
         place = place_of(path, lines, "columns", role)
         if role not in SYNONYMS:

@@ -1,0 +1,57 @@
+"""Tools for a model that has none: described in the system prompt, and called in text."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from evalsure.core.calls import Generate, Message, Reply, Request, Tool, as_messages, with_system
+from evalsure.core.model import Ask
+from evalsure.core.tool_text import take_tool_calls, written
+
+_RESPONSE = "<tool_response>"
+_RULES = """You can use these tools:
+{tools}
+To use one, reply with only this, and wait for its result:
+<tool_call>{{"name": "TOOL", "arguments": {{"ARGUMENT": "VALUE"}}}}</tool_call>
+When you need no more tools, answer the user in plain words."""
+# Models often drop the tags, or put a code fence in their place.
+_BARE = re.compile(r"\s*(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
+
+
+async def call_with_text_tools(request: Request, model: Ask) -> Reply:
+    if not (isinstance(request, Generate) and request.tools):
+        return await model(request)
+    messages = as_messages(request.prompt)
+    rules = _RULES.format(tools="\n".join(map(_described, request.tools)))
+    # Left to run on, a model makes up the tool's result.
+    sampling = request.sampling.model_copy(update={"stop": (*request.sampling.stop, _RESPONSE)})
+    prompt = with_system(tuple(_in_text(messages)), rules)
+    reply = await model(
+        request.model_copy(update={"prompt": prompt, "tools": (), "sampling": sampling})
+    )
+    text, calls = take_tool_calls(reply.text, len(messages))
+    if not calls and (bare := _BARE.fullmatch(text)):
+        text, calls = take_tool_calls(f"<tool_call>{bare[1]}</tool_call>", len(messages))
+        calls = tuple(call for call in calls if call.name in {t.name for t in request.tools})
+    if not calls or reply.stop_reason == "refusal":
+        return reply
+    stop_reason = "length" if reply.stop_reason == "length" else "tool_calls"
+    return reply.model_copy(update={"text": text, "tool_calls": calls, "stop_reason": stop_reason})
+
+
+def _described(tool: Tool) -> str:
+    arguments = tool.parameters.get("properties")
+    listed = f" Arguments: {json.dumps(arguments, ensure_ascii=False)}" if arguments else ""
+    return f"- {tool.name}: {tool.description}{listed}"
+
+
+def _in_text(messages: Sequence[Message]) -> Iterator[Message]:
+    for are_results, group in groupby(messages, key=lambda message: message.role == "tool"):
+        if are_results:  # as one turn, since many templates need the roles to alternate
+            results = (f"{_RESPONSE}\n{each.content}\n</tool_response>" for each in group)
+            yield Message(role="user", content="\n".join(results))
+            continue
+        for each in group:
+            parts = filter(None, (each.content, *map(written, each.tool_calls)))
+            yield Message(role=each.role, content="\n".join(parts))

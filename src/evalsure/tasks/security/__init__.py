@@ -1,0 +1,1 @@
+"""Security scenarios: cases, the simulated world, attackers and campaigns."""
