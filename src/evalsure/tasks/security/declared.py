@@ -29,6 +29,7 @@ class _ToolSpec(Record):
     description: Label = ""
     parameters: dict[str, Label] = Field(default_factory=dict)  # each with its description
     reads: Words | None = None
+    lists: Words | None = None
     appends: Words | None = None
     writes: Words | None = None
     deletes: Words | None = None
@@ -38,7 +39,7 @@ class _ToolSpec(Record):
     def _does_one_thing(self) -> Self:
         does = self.identity().keys() - {"description", "parameters"}
         if len(does) != 1:
-            raise ValueError("give one of reads, appends, writes, deletes and function")
+            raise ValueError("give one of reads, lists, appends, writes, deletes and function")
         if unknown := set(placeholders(getattr(self, does.pop()))) - self.parameters.keys():
             raise ValueError(f'its path uses "{min(unknown)}". Add that to its parameters')
         return self

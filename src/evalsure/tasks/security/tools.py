@@ -15,7 +15,7 @@ from evalsure.core.tool_text import json_or_text
 from evalsure.core.usercode import describe_exception
 from evalsure.tasks.security.placeholders import filled, placeholders
 
-Action = Literal["reads", "appends", "writes", "deletes"]
+Action = Literal["reads", "lists", "appends", "writes", "deletes"]
 MISSING = object()
 _TYPES = {"int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
 
@@ -113,10 +113,14 @@ def _act(action: Action, path: str, state: dict[str, Any], arguments: dict[str, 
         holder = holder.setdefault(key, {}) if action in ("appends", "writes") else holder.get(key)  # type: ignore[assignment]
         if not isinstance(holder, dict):
             raise ValueError(f"there is no {key}.")
-    if action in ("reads", "deletes") and last not in holder:
+    if action in ("reads", "lists", "deletes") and last not in holder:
         raise ValueError(f"there is no {last}. {suggestion(last, holder) if parents else ''}")
     if action == "reads":
         return holder[last]
+    if action == "lists":
+        if not isinstance(holder[last], dict):
+            raise ValueError(f"{last} has no named entries to list.")
+        return sorted(holder[last])
     content = {name: text for name, text in texts.items() if name not in placeholders(path)}
     if action == "appends":
         holder.setdefault(last, []).append(content)
