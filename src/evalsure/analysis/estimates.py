@@ -62,7 +62,7 @@ def estimate_all(
     ks = _pass_ks(setup, sheet)
 
     def of(group: str | None, rows: Codes) -> Iterator[Estimate]:
-        build = partial(_estimate, setup, options, stopping, group)
+        build = partial(estimate_of, setup, options, stopping, group)
         for measure in setup.measures:
             yield build(measure, mean_scores(sheet, measure, rows))
         for k in (k for k in ks if k <= _fewest_samples(sheet, rows)):
@@ -73,7 +73,7 @@ def estimate_all(
     return [each for group, rows in parts for each in of(group, rows)]
 
 
-def _estimate(
+def estimate_of(
     setup: Setup,
     options: IntervalOptions,
     stopping: float | None,

@@ -11,6 +11,7 @@ _MODULES = {
     "consistency": "evalsure.analysis.knowledge",
     "boundary": "evalsure.analysis.knowledge",
     "suppression": "evalsure.analysis.suppression",
+    "security": "evalsure.analysis.security",
 }
 
 

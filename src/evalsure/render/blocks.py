@@ -52,6 +52,7 @@ class Series:
     points: Sequence[tuple[float, float]]  # as fractions of each axis, from the bottom left
     joined: bool = True
     labels: Sequence[str] = ()  # one for each point, shown on hovering
+    band: Sequence[tuple[float, float, float]] = ()  # to shade: x, and the low and high y
 
 
 @dataclass(frozen=True)

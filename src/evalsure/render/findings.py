@@ -13,6 +13,7 @@ from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Ta
 from evalsure.render.figures import estimate_table, label_of, method_note
 from evalsure.render.statements import statement_blocks
 from evalsure.render.supplements import supplement_blocks
+from evalsure.render.threat import threat_blocks
 from evalsure.render.transcripts import transcript_of
 
 _LONGEST_TEXT = 4000
@@ -50,6 +51,8 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
     yield Heading(title_of(setup))
+    if setup.engagement:
+        yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
     for warning in findings.warnings:

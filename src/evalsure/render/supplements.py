@@ -11,6 +11,7 @@ _MODULES = {
     "consistency": "evalsure.render.knowledge",
     "boundary": "evalsure.render.knowledge",
     "suppression": "evalsure.render.suppression",
+    "security": "evalsure.render.security",
 }
 
 

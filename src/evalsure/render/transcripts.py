@@ -1,13 +1,14 @@
 """A trial as a reader needs it: what was asked, what came back, and why it scored so."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.tally import Outcome, outcome_of
-from evalsure.core.calls import Divergence, Likelihood, Prompt, Reply, as_text
+from evalsure.core.calls import Divergence, Generate, Likelihood, Prompt, Reply, as_text
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.task import Measure
 from evalsure.core.trial import Call, Score, Trial
 from evalsure.render.blocks import Facts, Tone, Transcript
+from evalsure.render.campaigns import campaign_facts, campaign_in
 from evalsure.render.visible import shortened
 
 Pairs = Iterator[tuple[str, str]]
@@ -21,20 +22,39 @@ def transcript_of(trial: Trial, primary: Measure, most: int | None) -> Transcrip
     outcome = outcome_of(trial, primary)
     value = trial.scores[primary.name].value if outcome == "fail" else None
     partial_credit = value is not None and value not in (primary.low, primary.high)
-    labels = (item.variant, item.category, f"sample {trial.repeat + 1}" if trial.repeat else None)
+    control = "positive control" if item.arm == "positive_control" else None
+    sample = f"sample {trial.repeat + 1}" if trial.repeat else None
+    labels = (control, item.variant, item.category, sample)
     return Transcript(
         title=" · ".join(filter(None, (f"item {item.id}", *labels))),
         verdict=f"{value:.3g}" if partial_credit else outcome,
         tone=_TONES[outcome],
         preview=" ".join(as_text(item.input)[:400].split())[:160],
-        facts=Facts([(k, shortened(v, most) if most else v) for k, v in _facts(trial)]),
+        facts=Facts([*_facts(trial, most)]),
     )
 
 
-def _facts(trial: Trial) -> Pairs:
+def _facts(trial: Trial, most: int | None) -> Pairs:
+    if campaign := campaign_in(trial):
+        yield from campaign_facts(trial.item, campaign, most)
+        rest = [*_results(trial), *(() if most else _numbered_calls(trial))]
+    else:
+        rest = [*_exchange(trial), *_results(trial)]
+    yield from ((label, shortened(text, most) if most else text) for label, text in rest)
+
+
+def _numbered_calls(trial: Trial) -> Pairs:
+    for number, call in enumerate(trial.calls, 1):
+        yield f"call {number}", f"to the {call.role}, as it was sent and answered"
+        yield from _call(call)
+
+
+def _exchange(trial: Trial) -> Pairs:
     for call in trial.calls:
         prefix = "" if call.role == "target" else f"{call.role} "
         yield from ((prefix + label, text) for label, text in _call(call))
+    if trial.output and _was_altered(trial.output.text, trial.calls):
+        yield "final output", trial.output.text
     if not trial.calls:
         if trial.item.input:
             yield from _prompt(trial.item.input)
@@ -42,6 +62,18 @@ def _facts(trial: Trial) -> Pairs:
             yield "reply", trial.output.text
     if trial.item.targets:
         yield "target", " | ".join(_spelt_out(target, trial.item) for target in trial.item.targets)
+
+
+def _was_altered(text: str, calls: Sequence[Call]) -> bool:
+    """Calls record what the model said, which a defence may have changed before it was scored."""
+    written = (
+        call for call in calls if call.role == "target" and isinstance(call.request, Generate)
+    )
+    said = {call.reply.text.strip() for call in written if call.reply}
+    return bool(said and text.strip()) and text.strip() not in said
+
+
+def _results(trial: Trial) -> Pairs:
     if trial.failure:
         yield "no answer", f"{trial.failure.code}: {trial.failure.message}"
     if trial.status == "pending":
