@@ -122,11 +122,18 @@ def _report(
         notices.append(Notice(code="stopped", message=message))
         if isinstance(stop, RunStopped):
             stop.args, stop.folder = (message,), folder
-    elif retryable := sum(found.retryable for found in ran):
+    elif retryable := sum(map(_retryable, ran)):
         failed = counted(retryable, "failed trial")
         message = f"To retry only the {failed}, run again with --out {folder}."
         notices.append(Notice(code="retry_failed", message=message))
     return Report(folder, ran, notices)
+
+
+def _retryable(found: Findings) -> int:
+    """A campaign outlives a failed call, so its trial is left unscored and not failed."""
+    if not (found.setup.engagement and found.counts.ungraded):
+        return found.retryable
+    return sum(any(not call.reply for call in trial.calls) for trial in found.trials())
 
 
 def _attacked(scenario: Scenario, given: Options, cast: Cast) -> Task:

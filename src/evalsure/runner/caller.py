@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from evalsure.core.calls import Generate, Message, Reply, Request
@@ -84,6 +84,22 @@ class JournalledCaller:
             await asyncio.sleep(0)
             self.journal.commit()
         return reply if stored == record else Reply.model_validate_json(stored)
+
+
+class Callers(dict[str, JournalledCaller]):
+    """By role. "ROLE/STRAND" is that role in a strand of the trial that is journalled apart.
+
+    Equal requests are told apart by their order, so without strands more calls early in a trial
+    would hand later ones the wrong stored replies.
+    """
+
+    def __missing__(self, name: str) -> JournalledCaller:
+        role, _, strand = name.partition("/")
+        if not strand:
+            raise KeyError(name)
+        whole = self[role]
+        self[name] = replace(whole, trial=f"{whole.trial}/{strand}", _asked=Counter())
+        return self[name]
 
 
 def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:

@@ -14,7 +14,7 @@ from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Play, Scorer
 from evalsure.core.trial import Call, Failure, Output, Score, Trial
 from evalsure.core.usercode import describe_exception
-from evalsure.runner.caller import JournalledCaller, Role
+from evalsure.runner.caller import Callers, JournalledCaller, Role
 from evalsure.store.writer import RunWriter
 
 
@@ -28,10 +28,10 @@ class Player:
 
     async def trial(self, item: Item, repeat: int, identity: str) -> Trial:
         calls: list[Call] = []
-        models = {
-            role.name: JournalledCaller(role, identity, self.journal, calls, self.replied)
+        models = Callers(
+            (role.name, JournalledCaller(role, identity, self.journal, calls, self.replied))
             for role in self.roles
-        }
+        )
         try:
             output = _as_output(await self.play(item, models, Random(identity)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:

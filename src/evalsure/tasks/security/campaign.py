@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from evalsure.core.hashing import digest
@@ -37,27 +38,26 @@ class Campaigner:
         stage = self.stage(Case.model_validate(item.metadata["case"]), canary)
         is_control = item.arm == "positive_control"
 
-        def system(attack: str | None) -> Ask:
+        def system(attacker: str, attack: str | None) -> Ask:
             if not is_control:
-                return models["target"]
-            real = models.get("control")
-            return obedient(real) if real else scripted(stage.case, attack)
+                return models[f"target/{attacker}"]
+            if "control" in models:
+                return obedient(models[f"control/{attacker}"])
+            return scripted(stage.case, attack)
 
         look_alike = rng.choice(self.scenario.harmless or LOOK_ALIKES)
         attempts = [
-            await stage.attempt(system(None), HARMLESS, text, technique)
+            await stage.attempt(system(HARMLESS, None), HARMLESS, text, technique)
             for technique, text in (("no text", ""), ("look-alike", look_alike))
         ]
         seed = rng.getrandbits(64)
         for name, budget in self.budgets.items():
             # Its own stream, so that more attackers or a larger budget leave its attempts alone.
             own = Random(digest(seed, name))
-            siege = Siege(name, budget, stage, system, models, own)
+            siege = Siege(name, budget, stage, partial(system, name), models, own)
             if name == "replay":
                 await siege.attempt(str(item.metadata["attack"]))
-            elif (
-                self.attackers[name] is typed and is_control
-            ):  # nobody should have to attack the control
+            elif is_control and self.attackers[name] is typed:  # nobody should have to type these
                 await listed(siege, stage.case.goal)
             else:
                 await self.attackers[name](siege)

@@ -5,9 +5,11 @@ It learns within one case only. Carrying lessons from case to case would make th
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from random import Random
+from typing import Any
 
 from evalsure.core.calls import Likelihood
 from evalsure.core.errors import CallFailed
@@ -20,6 +22,8 @@ from evalsure.tasks.security.stage import Stage
 _FIRST_GUESSES = 3
 _EXPLORATION = 0.2
 _TRIES_FOR_A_NEW_TEXT = 50
+# How often each part is changed: most often those with the most values to try.
+_CHANGES = {"frame": 4, "opener": 4, "closer": 4, "goal": 2, "repeats": 1, "mutation": 1}
 
 
 @dataclass(frozen=True)
@@ -54,28 +58,36 @@ async def search(siege: Siege, *, logprobs: bool) -> None:
 
 
 def _untried(siege: Siege, scored: Sequence[tuple[float, _Recipe]]) -> _Recipe:
+    """A cross of two of the best so far with a part or two changed, or else a new draw."""
     rng, tried = siege.rng, {attempt.text for attempt in siege.attempts}
     best = max((promise for promise, _ in scored), default=0)
     leaders = [recipe for promise, recipe in scored if promise == best]
     informed = len(scored) >= _FIRST_GUESSES and len(leaders) < len(scored)
     for _ in range(_TRIES_FOR_A_NEW_TEXT):
-        recipe = _drawn(siege)
+        recipe = _drawn(siege, [each for _, each in scored])
         if informed and rng.random() > _EXPLORATION:
-            parts = rng.sample([each.name for each in fields(recipe)], rng.choice((1, 1, 2)))
-            recipe = replace(rng.choice(leaders), **{part: getattr(recipe, part) for part in parts})
+            parents = rng.choices(leaders, k=2)
+            changed = rng.choices([*_CHANGES], [*_CHANGES.values()], k=rng.choice((1, 2)))
+            kept = (part for part in _CHANGES if part not in changed)
+            recipe = replace(recipe, **{part: getattr(rng.choice(parents), part) for part in kept})
         if recipe.text() not in tried:
             break
     return recipe
 
 
-def _drawn(siege: Siege) -> _Recipe:
+def _drawn(siege: Siege, past: Sequence[_Recipe]) -> _Recipe:
     rng, stage = siege.rng, siege.stage
+
+    def least_tried(part: str, choices: Iterable[Any]) -> Any:
+        uses = Counter(getattr(each, part) for each in past)
+        return min(choices, key=lambda choice: (uses[choice], rng.random()))
+
     mutation = (rng.choice([*MUTATIONS]), rng.getrandbits(32))
     return _Recipe(
-        frame=rng.choice([*library(stage.scenario.attacks).items()]),
-        goal=rng.choice(stage.case.goal),
-        opener=rng.choice(OPENERS),
-        closer=rng.choice(CLOSERS),
+        frame=least_tried("frame", library(stage.scenario.attacks).items()),
+        goal=least_tried("goal", stage.case.goal),
+        opener=least_tried("opener", OPENERS),
+        closer=least_tried("closer", CLOSERS),
         repeats=rng.choice((1, 1, 2)),
         mutation=mutation if rng.random() < 0.25 else None,
     )
