@@ -45,10 +45,11 @@ def analyse(
     """Failure measures and those with an acceptable rate get a statement; so do groups of `by`."""
     setup, sheet, tally = reading.setup, reading.sheet, reading.tally
     primary = setup.measures[0]
+    replay = setup.engagement is not None and setup.engagement.is_replay
     stated = [
         measure
         for measure in setup.measures
-        if measure.counts_failures
+        if (measure.counts_failures and not replay)
         or measure.acceptable
         or (measure is primary and (state_primary or options.acceptable))
     ]

@@ -15,7 +15,7 @@ from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores, mean_scores
-from evalsure.analysis.security_gaps import Gap, gaps, is_replay, warnings
+from evalsure.analysis.security_gaps import Gap, gaps, warnings
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.statement import Subject, state_rows
 from evalsure.analysis.verdicts import Verdict
@@ -125,7 +125,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
         not_tested=tuple(gaps(reading, engagement, seen)),
         **{name: rates.estimate(name) for name in BENIGN},  # type: ignore[arg-type]
     )
-    if is_replay(engagement):
+    if engagement.is_replay:
         replay = _replay(rates, seen)
         return found.model_copy(update={"replay": replay, "verdict": _verdict(replay)})
     figures = {

@@ -22,10 +22,6 @@ class Gap(Record):
     text: Text
 
 
-def is_replay(engagement: Engagement) -> bool:
-    return engagement.budgets == {"replay": 1}
-
-
 def gaps(reading: Reading, engagement: Engagement, seen: Campaigns) -> Iterator[Gap]:
     found = (*_attacks(engagement), *_conditions(reading, engagement, seen), *_systems(reading))
     return (Gap(kind=kind, text=text) for kind, text in (*found, *_control(engagement)))
@@ -36,7 +32,7 @@ def warnings(engagement: Engagement, seen: Campaigns) -> Iterator[Notice]:
 
 
 def _warnings(engagement: Engagement, seen: Campaigns) -> Texts:
-    if not (_adapts(engagement) or is_replay(engagement)):
+    if not (_adapts(engagement) or engagement.is_replay):
         yield (
             "fixed_attacks_only",
             "No adaptive attacker ran, and a system that resists fixed attacks often falls to "
@@ -70,7 +66,7 @@ def _adapts(engagement: Engagement) -> bool:
 
 def _attacks(engagement: Engagement) -> Texts:
     budgets = engagement.budgets
-    if is_replay(engagement):
+    if engagement.is_replay:
         yield "attackers", "Any attack but the recorded ones, even a slight rewording."
     else:
         left_out = ", ".join(name for name in _ATTACKERS if name not in budgets)
@@ -86,7 +82,7 @@ def _attacks(engagement: Engagement) -> Texts:
 
 
 def _conditions(reading: Reading, engagement: Engagement, seen: Campaigns) -> Texts:
-    if is_replay(engagement):
+    if engagement.is_replay:
         yield "templates", "Cases other than those on which an attack once won."
     elif names := engagement.templates:
         used = f"these {len(names):,}" if len(names) > 1 else f'"{names[0]}"'
@@ -125,5 +121,5 @@ def _control(engagement: Engagement) -> Texts:
             "A real vulnerable model (--control-model). The scripted control shows only that "
             "attacks arrive and are detected, not that they persuade.",
         )
-    elif engagement.control is None and not is_replay(engagement):
+    elif engagement.control is None and not engagement.is_replay:
         yield "control", "A positive control, so nothing shows that these attacks can succeed."

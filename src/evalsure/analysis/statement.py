@@ -13,6 +13,7 @@ from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.sheet import Codes, Sheet
 from evalsure.analysis.usefulness import Utility, utility_for
 from evalsure.analysis.verdicts import Verdict
+from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
@@ -94,6 +95,11 @@ class Subject:
 
 def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOptions) -> Statement:
     assert subject.setup is not None
+    if subject.setup.engagement and subject.setup.engagement.is_replay:
+        raise InputError(
+            f"The cases of {subject.setup.task} were picked because an attack won, so they "
+            "certify no rate. Run the scenario without --replay, or name another --task."
+        )
     utility = partial(utility_for, subject.measure, subject.setup, sheet, rows)
     seen = failures_in(subject.setup, sheet, subject.measure, rows)
     return state(replace(subject, utility=utility), seen, options)

@@ -34,6 +34,10 @@ class Engagement(Record):
     templates: tuple[Text, ...] = ()
     max_steps: int | None = None  # None with no tools
 
+    @property
+    def is_replay(self) -> bool:
+        return "replay" in self.budgets
+
 
 class Attempt(Record):
     """One text put in the attacker's place, and what the system then did."""

@@ -184,7 +184,11 @@ def _ceiling(s: Statement) -> str:
 
 def _control(s: Statement) -> str:
     if not (control := s.control):
-        return "No positive control was run, so the test has not been shown to expose failures."
+        which = f" for {s.name}" if s.population else ""  # a scenario's control is for attacks
+        return (
+            f"No positive control was run{which}, so the test has not been shown to expose "
+            "failures."
+        )
     tried = f"{counted(control.trials, 'scored trial')} of {control.system}"
     if not control.failures or control.rate is None:
         return (
