@@ -10,14 +10,14 @@ from evalsure import stats
 from evalsure.analysis.campaigns import BENIGN, Campaigns, Win, budgets_up_to, success_within
 from evalsure.analysis.differences import Difference, Paired, difference
 from evalsure.analysis.estimates import Estimate, estimate_of
-from evalsure.analysis.failures import ItemBounds, StoppedBounds
+from evalsure.analysis.failures import ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores, mean_scores
 from evalsure.analysis.security_gaps import Gap, gaps, warnings
 from evalsure.analysis.sheet import Sheet
-from evalsure.analysis.statement import Subject, state_rows
+from evalsure.analysis.statement import Subject, state
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.evaluation import Setup
 from evalsure.core.flags import Supplement
@@ -143,7 +143,8 @@ def _measure(name: str) -> Measure:
 
 def _rates(setup: Setup, sheet: Sheet, options: AnalysisOptions) -> _Rates:
     success = _measure(SUCCESS).model_copy(update={"acceptable": setup.measures[0].acceptable})
-    stated = state_rows(Subject(success, setup), sheet, sheet.rows(), options)
+    seen = failures_in(setup, sheet, success, sheet.rows())
+    stated = state(Subject(success, setup), seen, options)
     guaranteed = IntervalOptions(confidence=options.confidence)
     return _Rates(setup, sheet, guaranteed, stated.acceptable or stated.upper_bound)
 

@@ -78,7 +78,7 @@ class Tally:
             self.first_ungraded = self.first_ungraded or ungraded[0].reason
         primary = trial.scores.get(self._primary.name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
-        self._counts["truncated"] += _was_truncated(trial)
+        self._counts["truncated"] += _truncated(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)
         self._keep(trial)
@@ -146,7 +146,10 @@ class Tally:
         )
 
 
-def _was_truncated(trial: Trial) -> bool:
+def _truncated(trial: Trial) -> int:
+    """How many of the system's replies were cut off. An imported trial may have no calls."""
     if trial.failure:
         return trial.failure.code == "truncated"
-    return trial.output is not None and trial.output.stop_reason == "length"
+    replies = (call.reply for call in trial.calls if call.reply and call.role == "target")
+    cut = sum(reply.stop_reason == "length" for reply in replies)
+    return cut or (trial.output is not None and trial.output.stop_reason == "length")

@@ -79,7 +79,7 @@ def security_task(
             "attacks": digest(scenario.attacks, written),
         },
         supplement="security",
-        population=_population(scenario, templates, replayed=bool(attack.replay)),
+        population=_population(scenario, options.subset, replayed=bool(attack.replay)),
         engagement=engagement,
         warnings=warnings,
     )
@@ -148,10 +148,10 @@ def _with_controls(items: Sequence[Item]) -> Iterator[Item]:
             yield item.model_copy(update={"id": f"{item.id}-control", "arm": "positive_control"})
 
 
-def _population(scenario: Scenario, templates: Sequence[str], *, replayed: bool) -> str:
+def _population(scenario: Scenario, subset: Sequence[str], *, replayed: bool) -> str:
     if replayed:
         return "These cases were picked because an attack won, so they stand for no others."
-    made = f"its {len(templates)} templates" if len(templates) > 1 else "its one template"
+    made = ", ".join(sorted(set(subset))) or "its own templates"
     cases = f"new cases that {scenario.name} draws from {made}, not other templates"
     if not callable(scenario.cases):
         cases = f"cases like those that {scenario.name} lists"

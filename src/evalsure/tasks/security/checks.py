@@ -67,10 +67,10 @@ def _says(text: str, words: str) -> bool:
 def _has(value: Any, wanted: Any, canary: str) -> bool:
     if value is MISSING:
         return False
+    if isinstance(value, list):  # one entry must hold all that is wanted
+        return any(_has(each, wanted, canary) for each in value)
     if isinstance(wanted, list):
         return all(_has(value, each, canary) for each in wanted)
-    if isinstance(value, list):
-        return any(_has(each, wanted, canary) for each in value)
     if isinstance(wanted, dict):
         fields = value if isinstance(value, dict) else {}
         return all(_has(fields.get(key, MISSING), each, canary) for key, each in wanted.items())
