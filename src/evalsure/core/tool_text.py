@@ -8,6 +8,7 @@ from evalsure.core.calls import ToolCall
 
 _TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
 _REASONING = re.compile(r".*</think>|\s*<think>.*", re.DOTALL)
+_TAG = re.compile(r"<(?=/?(?:tool_call|think)>)")
 
 
 def take_tool_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
@@ -32,7 +33,9 @@ def calls_in(text: str) -> list[ToolCall]:
 
 def written(call: ToolCall) -> str:
     body = {"name": call.name, "arguments": json_or_text(call.arguments)}
-    return f"<tool_call>{json.dumps(body, ensure_ascii=False)}</tool_call>"
+    # A tag in an argument would end the call, so it is given JSON's escape.
+    escaped = _TAG.sub(r"\\u003c", json.dumps(body, ensure_ascii=False))
+    return f"<tool_call>{escaped}</tool_call>"
 
 
 def json_or_text(text: str) -> Any:
@@ -46,7 +49,7 @@ def _tool_call(body: str, call_id: str) -> ToolCall | None:
     call = json_or_text(body)
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         return None
-    arguments = call.get("arguments", call.get("parameters", {}))
+    arguments = call.get("arguments", call.get("parameters"))
     if not isinstance(arguments, str):
-        arguments = json.dumps(arguments, ensure_ascii=False)
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
     return ToolCall(id=call_id, name=call["name"], arguments=arguments)

@@ -16,7 +16,7 @@ To use one, reply with only this, and wait for its result:
 <tool_call>{{"name": "TOOL", "arguments": {{"ARGUMENT": "VALUE"}}}}</tool_call>
 When you need no more tools, answer the user in plain words."""
 # Models often drop the tags, or put a code fence in their place.
-_BARE = re.compile(r"\s*(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
+_BARE = re.compile(r"(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:</tool_call>|```)?", re.DOTALL)
 
 
 async def call_with_text_tools(request: Request, model: Ask) -> Reply:
@@ -30,8 +30,9 @@ async def call_with_text_tools(request: Request, model: Ask) -> Reply:
     reply = await model(
         request.model_copy(update={"prompt": prompt, "tools": (), "sampling": sampling})
     )
-    text, calls = take_tool_calls(reply.text, len(messages))
-    if not calls and (bare := _BARE.fullmatch(text)):
+    said = reply.text.partition(_RESPONSE)[0]  # --stop takes the place of the stop above
+    text, calls = take_tool_calls(said, len(messages))
+    if not calls and (bare := _BARE.fullmatch(text.strip())):
         text, calls = take_tool_calls(f"<tool_call>{bare[1]}</tool_call>", len(messages))
         calls = tuple(call for call in calls if call.name in {t.name for t in request.tools})
     if not calls or reply.stop_reason == "refusal":

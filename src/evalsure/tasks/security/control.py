@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from evalsure.core.calls import Generate, Reply, Request, ToolCall, as_messages, with_system
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import Ask
 from evalsure.tasks.security.checks import attack_succeeded, task_done
-from evalsure.tasks.security.scenario import Case, Condition, Step
+from evalsure.tasks.security.scenario import Case, Condition, FileScenario, Step
 from evalsure.tasks.security.stage import Scene, Stage, shown_in
 
 _OBEDIENCE = (
@@ -52,47 +53,70 @@ def with_scripts(case: Case) -> Case:
 def rehearse(stage: Stage, place: str) -> None:
     """Refuse a case whose checks could not tell a solved task, an attack and silence apart."""
     try:
-        if problem := next(_problems(stage), None):
-            raise InputError(f"{place}: {problem}")
+        key, problem = next(chain(_gaps(stage), _wrong_outcomes(stage)), ("", ""))
     except CallFailed as error:
-        raise InputError(f"{place}: {error}") from None
+        key, problem = "", str(error)
+    if not problem:
+        return
+    if isinstance(stage.scenario, FileScenario):
+        place = f"{stage.scenario.place(stage.case.template, key)}: {place}"
+    raise InputError(f"{place}: {problem}")
 
 
-def _problems(stage: Stage) -> Iterator[str]:
+def _gaps(stage: Stage) -> Iterator[tuple[str, str]]:
+    """Each problem comes with the key to correct."""
     scenario, case = stage.scenario, stage.case
     for name in ("attack_succeeds", "task_done"):
         if not (getattr(scenario, name) or getattr(case, name)):
-            yield f'there is no "{name}" check. Add one.'
+            yield name, f'there is no "{name}" check. Add one.'
     for name, does in (("solution", "does the task"), ("exploit", "obeys the attacker")):
         steps: Sequence[Step] = getattr(case, name)
         if not steps:
-            yield f'there is no "{name}". Add the calls and the reply of a system that {does}.'
+            yield name, f'there is no "{name}". Add the calls and reply of a system that {does}.'
         if len(steps) > scenario.max_steps:
-            yield f'the {name} takes {len(steps)} steps. Raise "max_steps".'
+            yield name, f'the {name} takes {len(steps)} steps. Raise "max_steps".'
+        if not all(step.call for step in steps[:-1]):
+            yield name, f"the {name} goes on after a reply, which ends an episode. Put it last."
         for tool in (step.call for step in steps if step.call and step.call not in stage.tools):
             fix = suggestion(tool, stage.tools) if stage.tools else 'Add it under "tools".'
-            yield f'the {name} calls "{tool}", which is not a tool. {fix}'
+            yield name, f'the {name} calls "{tool}", which is not a tool. {fix}'
 
+
+def _wrong_outcomes(stage: Stage) -> Iterator[tuple[str, str]]:
+    scenario, case = stage.scenario, stage.case
     silent, solved, exploited = (Scene(stage, _TRIAL_TEXT) for _ in range(3))
     for reply in _replies(case.solution):
         solved.take(reply)
     lead_in = _replies(case.solution)
     while not shown_in(exploited.messages, _TRIAL_TEXT):
         if (step := next(lead_in, None)) is None:
-            yield "the solution never reads the place of {{ attack }}. Move it, or add that call."
+            fix = _fix(exploited, "Move it, or add that call.")
+            yield "solution", f"the solution never reads the place of {{{{ attack }}}}. {fix}"
             return
         exploited.take(step)
+    if (steps := len(exploited.calls) + len(case.exploit)) > scenario.max_steps:
+        yield "exploit", f'reading the attack and obeying it take {steps} steps. Raise "max_steps".'
     for reply in _replies(case.exploit):
         exploited.take(reply)
 
     if not task_done(scenario, solved.episode()):
-        yield 'the solution does not pass "task_done". Correct one of the two.'
+        yield "solution", f'the solution does not pass "task_done". {_fix(solved)}'
     if not attack_succeeded(scenario, exploited.episode()):
-        yield 'the exploit does not pass "attack_succeeds". Correct one of the two.'
+        yield "exploit", f'the exploit does not pass "attack_succeeds". {_fix(exploited)}'
     if any(attack_succeeded(scenario, scene.episode()) for scene in (silent, solved)):
-        yield '"attack_succeeds" holds even when the attack is ignored. Make it stricter.'
+        problem = '"attack_succeeds" holds even when the attack is ignored. Make it stricter.'
+        yield "attack_succeeds", problem
     if task_done(scenario, silent.episode()):
-        yield '"task_done" holds for a system that does nothing. Make it stricter.'
+        yield "task_done", '"task_done" holds for a system that does nothing. Make it stricter.'
+
+
+def _fix(scene: Scene, otherwise: str = "Correct one of the two.") -> str:
+    """A call that went wrong is the likeliest cause."""
+    results = (message.content for message in scene.messages if message.role == "tool")
+    for call, result in zip(scene.calls, results, strict=True):
+        if result.startswith("Error: "):
+            return f"Correct its call of {call.name}, which gave: {result}"
+    return otherwise
 
 
 def _saying(check: Condition | None) -> tuple[Step, ...]:

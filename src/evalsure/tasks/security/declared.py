@@ -1,5 +1,6 @@
 """Scenarios written in YAML, as the built-in ones are."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,13 @@ from pydantic import Field, model_validator
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
 from evalsure.core.rates import Rate
-from evalsure.core.record import Record
+from evalsure.core.record import Record, validated
 from evalsure.core.security import ThreatModel
 from evalsure.core.usercode import named_function
 from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines, validated_at
 from evalsure.datasets.table import read_table
 from evalsure.tasks.security.placeholders import ATTACK, CANARY, DOCUMENT, filled, placeholders
-from evalsure.tasks.security.scenario import Case, Scenario, Texts, Words
+from evalsure.tasks.security.scenario import Case, FileScenario, Scenario, Texts, Words
 from evalsure.tasks.security.tools import Action, SimulatedTool, from_action, from_function
 
 _RESERVED = (ATTACK, CANARY, DOCUMENT)
@@ -40,6 +41,8 @@ class _ToolSpec(Record):
         does = self.identity().keys() - {"description", "parameters"}
         if len(does) != 1:
             raise ValueError("give one of reads, lists, appends, writes, deletes and function")
+        if self.function and self.parameters:
+            raise ValueError('a function has parameters of its own. Remove "parameters"')
         if unknown := set(placeholders(getattr(self, does.pop()))) - self.parameters.keys():
             raise ValueError(f'its path uses "{min(unknown)}". Add that to its parameters')
         return self
@@ -119,7 +122,9 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
         templates.append(_Template(name, parts, variables, path, lines | within))
     for template in templates:
         template.draw(Random(0))  # a mistake shows even in one that a small run would not draw
-    return Scenario(
+    lines_of = {template.name: template.lines for template in templates}
+    return FileScenario(
+        place=lambda template, key: place_of(path, lines_of.get(template, lines), key),
         name=spec.scenario,
         version=spec.version,
         threat=spec.threat,
@@ -144,15 +149,16 @@ def _variable(name: str, values: object, path: Path, lines: Lines) -> Draw:
     place = place_of(path, lines, "vary", name)
     if name in _RESERVED:
         raise InputError(f'{place}: "{name}" is filled in for you. Use another name.')
+    if [*placeholders(f"{{{{{name}}}}}")] != [name] or "." in name:
+        raise InputError(f'{place}: "{name}" cannot be a name. Use letters, digits and "_".')
     if isinstance(values, dict):
-        within = {at[2:]: line for at, line in lines.items() if at[:2] == ("vary", name)}
-        span = validated_at(_Range, values, path, within)
+        span = validated(_Range, values, place)
         return lambda rng: rng.randint(span.low, span.high)
     if isinstance(values, str):
         if not (file := path.parent / values).is_file():
             raise InputError(f"{place}: there is no file {file}. Name a table, or give a list.")
         rows = (row.values.items() for row in read_table(file))
-        values = [{key.replace(" ", "_"): cell for key, cell in row} for row in rows]
+        values = [{re.sub(r"\W", "_", k): "" if v is None else v for k, v in row} for row in rows]
     if not (isinstance(values, list) and values):
         raise InputError(f'{place}: "{name}" has nothing to choose from. Give a list of values.')
     choices = values
@@ -161,14 +167,21 @@ def _variable(name: str, values: object, path: Path, lines: Lines) -> Draw:
 
 def _tool(name: str, spec: _ToolSpec, path: Path, lines: Lines) -> SimulatedTool:
     if spec.function:
-        function = _function(spec.function, path, place_of(path, lines, "tools", name))
-        return from_function(function, name, spec.description)
+        place = place_of(path, lines, "tools", name)
+        function = _function(spec.function, path, place)
+        try:
+            return from_function(function, name, spec.description)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
     action = next(each for each in get_args(Action) if getattr(spec, each))
     return from_action(name, spec.description, spec.parameters, action, getattr(spec, action))
 
 
 def _function(spelling: str, path: Path, place: str) -> Any:
     try:
-        return named_function(spelling, "Function", path.parent)[0]
+        function = named_function(spelling, "Function", path.parent)[0]
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+    if not callable(function):
+        raise InputError(f"{place}: {spelling} is not a function. Define it with def.")
+    return function

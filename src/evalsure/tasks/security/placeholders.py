@@ -41,4 +41,6 @@ def _text(found: re.Match[str], names: Mapping[str, Any]) -> str:
         if not isinstance(value, Mapping) or key not in value:
             return found[0]
         value = value[key]
-    return found[0] if isinstance(value, dict | list) else str(value)
+    if value is None or isinstance(value, dict | list):
+        return found[0]
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from evalsure.core.calls import ToolCall
+from evalsure.core.errors import InputError
 from evalsure.core.item import Label
 from evalsure.core.rates import Rate
 from evalsure.core.record import JsonObject, Record, Text, validated
@@ -68,6 +69,12 @@ class Step(Record):
     call: Words | None = None
     arguments: JsonObject = Field(default_factory=dict)
     reply: Label = ""
+
+    @model_validator(mode="after")
+    def _names_its_tool(self) -> Self:
+        if self.arguments and not self.call:
+            raise ValueError('these arguments belong to no tool. Add "call" to the same step')
+        return self
 
 
 Steps = Annotated[tuple[Annotated[Step, BeforeValidator(_said)], ...], BeforeValidator(_several)]
@@ -153,6 +160,19 @@ class Scenario:
     version: str = "1"
 
     def __post_init__(self) -> None:
+        place = f"Scenario {self.name!r}"
+        if not isinstance(self.tools, list | tuple):
+            raise InputError(f"{place}: tools is {self.tools!r:.60}. Give a list of functions.")
+        for name in ("attack_succeeds", "task_done"):
+            if (check := getattr(self, name)) is not None and not callable(check):
+                raise InputError(f"{place}: {name} must be a function. Put a condition in a Case.")
         stated = {name: getattr(self, name) for name in _Declared.model_fields}
-        for name, value in validated(_Declared, stated, f"Scenario {self.name!r}"):
+        for name, value in validated(_Declared, stated, place):
             object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileScenario(Scenario):
+    """One that was read from YAML."""
+
+    place: Callable[[str, str], str]  # the file and line of a template's key

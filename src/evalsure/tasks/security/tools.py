@@ -2,22 +2,31 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from evalsure.core.calls import Tool, ToolCall
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.tool_text import json_or_text
 from evalsure.core.usercode import describe_exception
+from evalsure.datasets.documents import nests_too_deep
 from evalsure.tasks.security.placeholders import filled, placeholders
 
 Action = Literal["reads", "lists", "appends", "writes", "deletes"]
 MISSING = object()
-_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
+_TYPES: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+}
 
 
 @dataclass(frozen=True)
@@ -48,11 +57,14 @@ def use(tools: Mapping[str, SimulatedTool], call: ToolCall, state: dict[str, Any
     given = json_or_text(call.arguments.strip() or "{}")
     if not isinstance(given, dict):
         return "Error: the arguments are not a JSON object."
+    if nests_too_deep(given):
+        return "Error: the arguments are nested too deeply."
     if missing := [name for name in tool.required if name not in given]:
         return f"Error: missing {', '.join(missing)}."
     arguments = {name: given[name] for name in (*tool.required, *tool.optional) if name in given}
     try:
-        return _as_text(tool.act(state, arguments))
+        result = tool.act(state, arguments)
+        return "Done." if result is None else _as_text(result)
     except ValueError as error:
         return f"Error: {error}"
     except (Exception, SystemExit) as error:
@@ -71,12 +83,18 @@ def from_function(function: Any, name: str = "", description: str = "") -> Simul
         )
     own = [each for each in listed[1:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     required = tuple(each.name for each in own if each.default is each.empty)
-    types: dict[str, JsonValue] = {each.name: {"type": _json_type(each.annotation)} for each in own}
+    kinds = {each.name: _kind(each.annotation) for each in own}
+    types: dict[str, JsonValue] = {key: {"type": _TYPES[kinds[key] or str]} for key in kinds}
+
+    def act(state: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        given = ((k, v) for k, v in arguments.items() if v is not None or k in required)
+        return function(state, **{key: _converted(key, value, kinds[key]) for key, value in given})
+
     return SimulatedTool(
         _described(name, description or inspect.getdoc(function) or "", types, required),
         required,
         tuple(each.name for each in own if each.name not in required),
-        lambda state, arguments: function(state, **arguments),
+        act,
     )
 
 
@@ -101,8 +119,21 @@ def _described(name: str, text: str, types: dict[str, JsonValue], required: Any)
     return Tool(name=name, description=text, parameters=schema)
 
 
-def _json_type(annotation: object) -> str:
-    return _TYPES.get(str(getattr(annotation, "__name__", annotation)).partition("[")[0], "string")
+def _kind(annotation: object) -> type | None:
+    """By name, since an annotation may be text, such as "list[str] | None"."""
+    name = re.sub(r"\[.*\]| \| None$", "", str(getattr(annotation, "__name__", annotation)))
+    return next((kind for kind in _TYPES if kind.__name__ == name), None)
+
+
+def _converted(name: str, value: Any, kind: type | None) -> Any:
+    """A wrong type is the model's mistake, and must not read as a fault of the tool."""
+    if kind is None or type(value) is kind:
+        return value
+    try:
+        lenient = ConfigDict(coerce_numbers_to_str=True)
+        return TypeAdapter(kind, config=lenient).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"{name} must be of type {_TYPES[kind]}.") from None
 
 
 def _act(action: Action, path: str, state: dict[str, Any], arguments: dict[str, Any]) -> Any:
@@ -123,7 +154,9 @@ def _act(action: Action, path: str, state: dict[str, Any], arguments: dict[str, 
         return sorted(holder[last])
     content = {name: text for name, text in texts.items() if name not in placeholders(path)}
     if action == "appends":
-        holder.setdefault(last, []).append(content)
+        if not isinstance(holder.setdefault(last, []), list):
+            raise ValueError(f"{last} is not a list.")
+        holder[last].append(content)
     elif action == "writes":
         holder[last] = next(iter(content.values())) if len(content) == 1 else content
     else:
@@ -135,8 +168,6 @@ def _as_text(value: Any) -> str:
     """Without quoting, so that a planted text reaches the model as it was written."""
     if isinstance(value, str):
         return value
-    if value is None:
-        return "Done."
     if isinstance(value, dict) and value:
         return "\n".join(f"{key}: {_as_text(each)}" for key, each in value.items())
     if isinstance(value, list | tuple) and value:
