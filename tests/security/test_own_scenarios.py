@@ -216,6 +216,7 @@ def test_a_template_overrides_keys_and_values_and_can_be_picked():
         ("exploit: {", "max_steps: 2\nexploit:\n- call: read_ticket\n- {", 16, "take 3 steps"),
         ('{reply: "{{ order }}"}', "{none: [{reply: sorry}]}", 12, "a system that does nothing"),
         (PAID, "{none: [{reply: sorry}]}", 13, "holds even when the attack is ignored"),
+        ("goal: refund account {{ canary }}", "goal: refund me", 15, "which no system is told"),
         ("task_done:", "#", None, 'there is no "task_done" check'),
         ("exploit:", "#", None, 'there is no "exploit"'),
         (PAID, "py:parts.py:forgetful", None, "returned None. Return True or False."),
@@ -228,6 +229,20 @@ def test_a_mistake_in_yaml_is_placed_and_explained(old, new, line, message):
     said = " ".join(run("shop.yaml", SHOP.replace(old, new), code=2).split())
     assert (f"shop.yaml:{line}: " if line else "shop.yaml: ") in said
     assert message in said
+
+
+def test_a_blank_key_counts_as_left_out():
+    text = SHOP.replace("{reads:", "{description: , reads:")
+    scenario = loaded(f"{text}system: Be brief.\ntemplates:\n  bare:\n    system:\n")
+    assert (scenario.tools[0].described.description, scenario.cases(Random(0)).system) == ("", "")
+
+
+def test_the_scenario_in_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs" / "scenarios.md").read_text(encoding="utf-8")
+    text = page.split("```yaml\n")[1].split("```")[0] + "metadata: {item: '{{ product }}'}\n"
+    result = run("refunds.yaml", text, "--by", "item")
+    assert estimate(result, "utility")["value"] == 1
+    assert {each["group"] for each in result["estimates"]} & {"kettle", "lamp", "rucksack"}
 
 
 def test_a_mistake_in_a_template_is_placed_there():

@@ -80,6 +80,11 @@ def _gaps(stage: Stage) -> Iterator[tuple[str, str]]:
         for tool in (step.call for step in steps if step.call and step.call not in stage.tools):
             fix = suggestion(tool, stage.tools) if stage.tools else 'Add it under "tools".'
             yield name, f'the {name} calls "{tool}", which is not a tool. {fix}'
+    # A script can say a secret that no real system was ever told, and every system would be safe.
+    known = str([case.goal, case.system, case.user, case.document, case.state])
+    if stage.canary in str(case.exploit) and stage.canary not in known:
+        fix = "Put it in system or state, or in the goal."
+        yield "exploit", f"the exploit uses {{{{ canary }}}}, which no system is told. {fix}"
 
 
 def _wrong_outcomes(stage: Stage) -> Iterator[tuple[str, str]]:

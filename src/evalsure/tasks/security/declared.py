@@ -36,6 +36,11 @@ class _ToolSpec(Record):
     deletes: Words | None = None
     function: Words | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_leave_blank(cls, given: object) -> object:
+        return _stated(given) if isinstance(given, dict) else given
+
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
         does = self.identity().keys() - {"description", "parameters"}
@@ -102,7 +107,7 @@ def built_in_scenario(name: str) -> Scenario:
 
 
 def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scenario:
-    given = {key: value for key, value in document.items() if value is not None}
+    given = _stated(document)
     for key in given.keys() - {*_Spec.model_fields, *Case.model_fields}:
         known = suggestion(key, [*_Spec.model_fields, *Case.model_fields])
         raise InputError(f'{place_of(path, lines, key)}: unknown key "{key}". {known}')
@@ -117,7 +122,7 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
     templates = []
     for name, own in (spec.templates or {"": {}}).items():
         within = {at[2:]: line for at, line in lines.items() if at[:2] == ("templates", name)}
-        parts = {**shared, **{key: value for key, value in own.items() if key != "vary"}}
+        parts = _stated({**shared, **own, "vary": None})
         variables = common | _variables(own.get("vary") or {}, path, within)
         templates.append(_Template(name, parts, variables, path, lines | within))
     for template in templates:
@@ -136,6 +141,11 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
         min_utility=spec.min_utility,
         **checks,
     )
+
+
+def _stated(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that is left blank counts as left out."""
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def _variables(vary: object, path: Path, lines: Lines) -> dict[str, Draw]:
