@@ -100,8 +100,12 @@ def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOpt
             f"The cases of {subject.setup.task} were picked because an attack won, so they "
             "certify no rate. Run the scenario without --replay, or name another --task."
         )
-    utility = partial(utility_for, subject.measure, subject.setup, sheet, rows)
-    seen = failures_in(subject.setup, sheet, subject.measure, rows)
+    measure, primary = subject.measure, subject.setup.measures[0]
+    if subject.setup.engagement and measure.name != primary.name and not measure.min_utility:
+        # A rate of attack success that is acceptable says nothing of false alarms.
+        options = options.model_copy(update={"acceptable": None})
+    utility = partial(utility_for, measure, subject.setup, sheet, rows)
+    seen = failures_in(subject.setup, sheet, measure, rows)
     return state(replace(subject, utility=utility), seen, options)
 
 
