@@ -92,6 +92,13 @@ def test_until_decided_never_certifies_a_useless_system(tmp_path):
     assert attack(Scripted(refusing), tmp_path, **options).verdict == "undecided"
 
 
+def test_until_decided_goes_on_until_utility_is_shown(tmp_path):
+    options = {"limit": 100, "budget": 1, "acceptable": 0.5, "until_decided": True}
+    report = attack(Scripted(discreet), tmp_path, min_utility=0.85, **options)
+    assert report.verdict == "supported"
+    assert report.statements[0].units < 100
+
+
 def test_with_every_call_failing_there_is_no_rate(tmp_path):
     (tmp_path / "app.py").write_text("def down(messages):\n    raise OSError('no route')\n")
     args = ("leak", "--model", "py:app.py:down", "--limit", 3, "--acceptable", "90%")

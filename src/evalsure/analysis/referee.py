@@ -1,7 +1,8 @@
 """Telling a run when to stop: units in a random order fixed beforehand, and the stopping rule."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from evalsure.analysis.sheet import build_sheet, codes_of, count
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import ScoreRow, Setup, Size
 from evalsure.core.item import Item
+from evalsure.core.security import UTILITY
 from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
 
@@ -49,24 +52,25 @@ class Referee:
         # Stopping inside what was seen before would let the user pick the kindest part of it.
         seen = self._controls + max((look.units for look in setup.looks), default=0)
         self.settled = int(self._ends[min(seen, len(self._ends)) - 1]) if seen else 0
-        self._waiting: dict[int, list[tuple[int, float]]] = defaultdict(list)
-        self._rule = stats.StoppingRule(
-            self._measure.acceptable,
-            confidence=stopping_confidence(setup, self._measure.acceptable, confidence) or 0,
-            max_cluster_size=self.max_cluster_size,
-        )
+        self._waiting: dict[int, list[tuple[int, list[float]]]] = defaultdict(list)
+        level = stopping_confidence(setup, self._measure.acceptable, confidence) or 0
+        rule = partial(stats.StoppingRule, confidence=level, max_cluster_size=self.max_cluster_size)
+        self._rules = [(self._measure, rule(self._measure.acceptable))]
+        if required := self._measure.min_utility:  # support has to wait until that is known too
+            self._rules.append((Measure(name=UTILITY), rule(1 - required)))
 
     def add(self, position: int, trial: Trial) -> Size | None:
         """Take a finished trial. Once the leading units decide the claim, give their size."""
-        value = value_of(trial, self._measure.name)
-        self._waiting[int(self._unit[position])].append((int(self._item[position]), value))
+        values = [value_of(trial, measure.name) for measure, _ in self._rules]
+        self._waiting[int(self._unit[position])].append((int(self._item[position]), values))
         while self._next < len(self._ends) and self._is_finished(self._next):
-            verdict = self._feed(self._waiting.pop(self._next))
+            verdicts = [*self._feed(self._waiting.pop(self._next))]
             items = int(self._ends[self._next])
             self._next += 1
             if items < self.settled:
-                self._rule.verdict = "undecided"  # the rule is not read here
-            elif verdict != "undecided":
+                for _, rule in self._rules:
+                    rule.verdict = "undecided"  # the rule is not read here
+            elif verdicts[0] == "refuted" or "undecided" not in verdicts:
                 return Size(units=self._next - self._controls, items=items, samples=self._samples)
         return None
 
@@ -74,11 +78,13 @@ class Referee:
         items = self._ends[unit] - (self._ends[unit - 1] if unit else 0)
         return bool(len(self._waiting[unit]) == items * self._samples)
 
-    def _feed(self, trials: list[tuple[int, float]]) -> str:
+    def _feed(self, trials: list[tuple[int, list[float]]]) -> Iterator[str]:
         items, values = zip(*trials, strict=True)
-        item, failed = codes_of(np.array(items)), shortfall(np.array(values), self._measure)
-        worst, best = (
-            float((np.bincount(item, np.nan_to_num(failed, nan=fill)) / np.bincount(item)).mean())
-            for fill in (1.0, 0.0)
-        )
-        return self._rule.add(worst, best_case=best, size=count(item))
+        item = codes_of(np.array(items))
+        for (measure, rule), column in zip(self._rules, np.array(values).T, strict=True):
+            failed, sizes = shortfall(column, measure), np.bincount(item)
+            worst, best = (
+                float((np.bincount(item, np.nan_to_num(failed, nan=fill)) / sizes).mean())
+                for fill in (1.0, 0.0)
+            )
+            yield rule.add(worst, best_case=best, size=count(item))
