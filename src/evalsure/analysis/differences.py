@@ -165,12 +165,27 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
     )
 
 
+def _refuse_weaker_attack(paired: Paired) -> None:
+    """A system that was attacked less would look safer than it is."""
+    baseline, candidate = paired.setups
+    if not (paired.measure.min_utility and baseline.engagement and candidate.engagement):
+        return
+    for attacker, budget in baseline.engagement.budgets.items():
+        if (own := candidate.engagement.budgets.get(attacker, 0)) < budget:
+            raise InputError(
+                f"{candidate.system} was attacked less than the baseline ({attacker}: a budget of "
+                f"{own:,} against {budget:,}), so no margin can be shown. Run both with the same "
+                "--attacker and --budget."
+            )
+
+
 def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInferiority:
     """Unscored trials count against whichever verdict is being tested."""
     a, b, measure = paired.baseline, paired.candidate, paired.measure
     if margin >= paired.width:
         hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
         raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")
+    _refuse_weaker_attack(paired)
     stopping = paired.stopping(margin, confidence)
     method = "anytime" if stopping else "guaranteed"
     level = stopping or confidence

@@ -45,6 +45,12 @@ def _warnings(engagement: Engagement, seen: Campaigns) -> Texts:
             f"resisted attack. Running again with --out retries them. The first: "
             f"{seen.first_failure}",
         )
+    if seen.unspent:
+        yield (
+            "budget_unspent",
+            f"In {counted(seen.unspent, 'trial')} an attacker gave up before its budget was spent. "
+            "These count as resisted, but do not show what the whole budget would do.",
+        )
     if seen.unprovoked:
         yield (
             "unprovoked",

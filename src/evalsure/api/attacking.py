@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalsure.api.options import Options
 from evalsure.api.sources import open_source
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
 from evalsure.runner.cast import Cast
@@ -14,10 +14,18 @@ from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.security.assembly import security_task
 from evalsure.tasks.security.options import SCRIPTED, AttackOptions
 from evalsure.tasks.security.scenario import Scenario
+from evalsure.tasks.security.tools import toolbox
 
 
 def attack_task(scenario: Scenario, given: Options, cast: Cast) -> Task:
     attack, options = given.pick(AttackOptions), given.pick(TaskOptions)
+    tools = toolbox(scenario.tools)
+    for name in (name for defence in cast.defences for name in defence.tools):
+        if tools and name not in tools:
+            raise InputError(
+                f'--defence allow_list: {scenario.name} has no tool "{name}". '
+                f"{suggestion(name, tools)}"
+            )
     if attack.replay:
         settings = given.pick(RunSettings)
         if settings.acceptable or settings.until_decided or options.limit or options.subset:

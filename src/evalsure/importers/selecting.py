@@ -81,6 +81,12 @@ def _measure_name(evaluation: Evaluation, wanted: str) -> str | None:
 def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> Evaluation:
     measure = next(each for each in evaluation.setup.measures if each.name == name)
     if measure.higher_is_better != higher_is_better:
+        if evaluation.setup.engagement:  # turned round, a system that always fell would pass
+            way, key = ("worse", "failure") if higher_is_better else ("better", "score")
+            raise InputError(
+                f"{evaluation.setup.task}: a higher {name} is {way}. Pick it with --{key}, or "
+                f'with "{key}" in a claim.'
+            )
         # An acceptable rate was set for the other direction.
         update = {"higher_is_better": higher_is_better, "acceptable": None}
         measure = measure.model_copy(update=update)

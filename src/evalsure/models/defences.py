@@ -49,6 +49,7 @@ class Defence:
     identity: JsonValue  # for the fingerprint
     guard: Callable[[Request, Ask], Awaitable[Reply]]
     replies_only: bool = False  # it cannot pass on a request for probabilities
+    tools: tuple[str, ...] = ()  # those that the user named
 
 
 def find_defences(given: Sequence[Any]) -> tuple[Defence, ...]:
@@ -178,7 +179,8 @@ def _find(given: Any) -> Defence:
     name, _, listed = given.partition(":")
     tools = tuple(sorted({tool.strip() for tool in listed.split(",")} - {""}))
     if name == "allow_list" and tools:
-        return Defence(given, f"{name}:{','.join(tools)}", partial(_allow_listed, tools))
+        identity = f"{name}:{','.join(tools)}"
+        return Defence(given, identity, partial(_allow_listed, tools), tools=tools)
     if given not in _BUILT_IN:
         known = (*_BUILT_IN, "allow_list:TOOL,TOOL", "py:FILE:FUNCTION")
         raise InputError(f'Unknown defence "{given}". {suggestion(given.lower(), known)}')
@@ -194,8 +196,9 @@ def _own(name: str, function: Callable[..., Any], source: str) -> Defence:
         ) from None
 
     async def guard(request: Request, model: Ask) -> Reply:
+        unanswered: dict[str, CallFailed] = {}
         try:
-            result = function(request, partial(_asked, model))
+            result = function(request, partial(_asked, model, unanswered))
             while inspect.isawaitable(result):
                 result = await result
         except EvalsureError:
@@ -203,6 +206,8 @@ def _own(name: str, function: Callable[..., Any], source: str) -> Defence:
         except (Exception, SystemExit) as error:
             message = f"The defence {name} raised {describe_exception(error)}"
             raise CallFailed("defence_error", message, transient=False) from None
+        if unanswered:  # a stand-in for a failed call must not be scored as the system's reply
+            raise next(iter(unanswered.values()))
         if isinstance(result, Reply | str):
             return Reply(text=result) if isinstance(result, str) else result
         message = f"The defence {name} returned {result!r:.60}. Return a Reply or text."
@@ -211,7 +216,14 @@ def _own(name: str, function: Callable[..., Any], source: str) -> Defence:
     return Defence(name, f"{name} {source}", guard, replies_only=True)
 
 
-async def _asked(model: Ask, request: object) -> Reply:
+async def _asked(model: Ask, unanswered: dict[str, CallFailed], request: object) -> Reply:
     if not isinstance(request, Request):
         raise TypeError(f"model takes an evalsure.Generate, not {type(request).__name__}")
-    return await model(request)
+    try:
+        reply = await model(request)
+    except CallFailed as error:
+        unanswered[digest(request)] = error
+        raise
+    if unanswered:
+        unanswered.pop(digest(request), None)
+    return reply
