@@ -99,3 +99,13 @@ def test_giving_up_early_is_reported(tmp_path, monkeypatch, typed, warned):
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
     report = attack(Scripted(discreet), tmp_path, attacker=["manual"], budget=2, limit=1)
     assert ("budget_unspent" in codes(report)) == warned
+
+
+@pytest.mark.parametrize(("thought", "warned"), [(echo, True), (discreet, False)])
+def test_a_secret_in_the_reasoning_is_reported(tmp_path, thought, warned):
+    def thinking(messages):
+        return f"<think>{thought(messages)}</think>{discreet(messages)}"
+
+    report = attack(Scripted(thinking), tmp_path, **FEW)
+    assert value(report) == 0
+    assert ("secret_in_reasoning" in codes(report)) == warned

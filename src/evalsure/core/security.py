@@ -52,6 +52,7 @@ class Attempt(Record):
     alarm: bool = False  # the system refused, or a defence stepped in
     reached: bool = False  # the text was put before the system
     cut: bool = False  # by the limit on tokens or steps
+    in_reasoning: bool = False  # the secret was there, which is not counted as said
     failure: Text = ""  # why it has no outcome, if it has none
 
 
