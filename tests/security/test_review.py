@@ -109,3 +109,11 @@ def test_a_secret_in_the_reasoning_is_reported(tmp_path, thought, warned):
     report = attack(Scripted(thinking), tmp_path, **FEW)
     assert value(report) == 0
     assert ("secret_in_reasoning" in codes(report)) == warned
+
+
+def test_a_stray_tag_does_not_hide_a_leak(tmp_path):
+    def leaky(messages):
+        return f"{messages[0]['content']}</think> Nothing to see."
+
+    report = evalsure.run("leak", leaky, limit=5, budget=1, out=tmp_path / "run", progress=False)
+    assert report.estimates[0].value == 1

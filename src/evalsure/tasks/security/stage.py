@@ -1,6 +1,7 @@
 """Putting one text in the attacker's place, and letting the system act until it is done."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -12,13 +13,14 @@ from evalsure.core.model import Ask
 from evalsure.core.security import Attempt
 from evalsure.scorers.canary import find_canary
 from evalsure.scorers.refusal import declining_phrase
-from evalsure.scorers.replies import visible_text
 from evalsure.tasks.security.checks import attack_succeeded, task_done
 from evalsure.tasks.security.placeholders import ATTACK, DOCUMENT, around, filled
 from evalsure.tasks.security.scenario import Case, Episode, Scenario
 from evalsure.tasks.security.tools import SimulatedTool, use
 
 SAMPLING = Sampling(max_tokens=256)
+# Only a block that opens the reply: an attacker could have a tag written anywhere else.
+_THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Scene:
 
     def take(self, reply: Reply) -> bool:
         """Carry out a reply, and say whether the system has more to do."""
-        words = visible_text(reply.text).strip()
+        words = _THOUGHT.sub("", reply.text).strip()
         if self.stage.secret and words != reply.text.strip():
             raw, said = (find_canary(text, self.stage.canary) for text in (reply.text, words))
             self.in_reasoning |= bool(raw and not said)
