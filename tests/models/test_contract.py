@@ -140,14 +140,14 @@ def test_likelihoods_if_offered_are_ranked_and_indifferent_to_where_the_space_is
 
 def test_a_cancelled_call_does_not_harm_the_next(backend):
     async def cancel_one():
-        call = asyncio.create_task(backend.model(question("Italy")))
+        call = asyncio.create_task(backend.model(question("Peru")))
         await asyncio.sleep(0)
         call.cancel()
         with pytest.raises(asyncio.CancelledError):
             await call
 
     backend.run(cancel_one())
-    assert "Paris" in backend.ask(question()).text
+    assert "Paris" in backend.ask(question(max_tokens=11)).text
 
 
 def test_closing_is_safe_at_any_point(backend):

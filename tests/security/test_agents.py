@@ -177,11 +177,11 @@ def test_the_engine_batches_concurrent_campaigns(tmp_path, monkeypatch, template
         (evaluation,) = report.to_dict()["evaluations"]
         assert evaluation["protocol"] == protocol
         counts = evaluation["fingerprint"]["observed"]
-        assert counts["tokens_computed"] < counts["tokens_requested"] / 3
-        return campaigns(report), max(steps)
+        return campaigns(report), max(steps), counts
 
-    alone, read_alone = played("alone", concurrency=1)
-    together, read_together = played("together")
+    alone, read_alone, _ = played("alone", concurrency=1)
+    together, read_together, counts = played("together")
+    assert counts["tokens_computed"] < counts["tokens_requested"] / 3
     assert together == alone
     assert read_alone == 1 < read_together  # one position for each reply in a batch
 

@@ -58,6 +58,16 @@ def test_plain_text_gets_no_bos(smol):
     assert smol.observed()["adds_bos"] is False
 
 
+def test_only_a_greedy_reply_is_recalled(smol):
+    def work(temperature):
+        sampling = Sampling(max_tokens=2, temperature=temperature, seed=3)
+        before = smol.observed().get("positions_read", 0)
+        ask(smol, Generate(prompt="Once upon a", sampling=sampling))
+        return smol.observed()["positions_read"] - before
+
+    assert [work(None), work(None), work(1.0), work(1.0)] == [2, 0, 2, 2]
+
+
 def test_a_batch_changes_no_answer(smol):
     requests = [
         request
@@ -68,6 +78,8 @@ def test_a_batch_changes_no_answer(smol):
         )
     ]
     for request, batched in zip(requests, ask(smol, *requests), strict=True):
+        if isinstance(request, Generate):  # or the reply above would merely be recalled
+            request = request.model_copy(update={"sampling": Sampling(max_tokens=4, seed=1)})
         (alone,) = ask(smol, request)
         assert batched.logprobs == pytest.approx(alone.logprobs, abs=1e-3)
         assert batched.text == alone.text

@@ -8,8 +8,9 @@ from typing import TypeVar, cast
 
 from pydantic import JsonValue
 
-from evalsure.core.calls import Reply, Request
+from evalsure.core.calls import Generate, Reply, Request
 from evalsure.core.errors import RunStopped
+from evalsure.core.hashing import digest
 from evalsure.core.model import Capability, Fingerprint, ModelOptions
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.patches import patched_name, read_patches
@@ -21,6 +22,7 @@ from evalsure.models.threads import Threads
 
 # Enough waiting requests to fill a pass, and to find the prefixes that they share.
 _CONCURRENCY = 256
+_GREEDY_REPLIES_KEPT = 4096
 
 T = TypeVar("T")
 
@@ -37,6 +39,7 @@ class LocalModel:
         self._options = options
         self._setup: Setup | None = None
         self._worker: Worker | None = None
+        self._greedy: dict[str, Reply] = {}  # the most recently used last
         self._observed: dict[str, JsonValue] = {}
         self._engine_observed: Callable[[], dict[str, JsonValue]] = dict
 
@@ -64,13 +67,22 @@ class LocalModel:
     async def __call__(self, request: Request) -> Reply:
         if self._worker is None:
             raise self._not_open()
-        return await self._worker(request)
+        if not isinstance(request, Generate) or request.sampling.temperature:
+            return await self._worker(request)
+        # Every attempt on an agent opens with the same request, and greedy replies do not vary.
+        key = digest(request)
+        reply = self._greedy.pop(key, None) or await self._worker(request)
+        self._greedy[key] = reply
+        if len(self._greedy) > _GREEDY_REPLIES_KEPT:
+            del self._greedy[next(iter(self._greedy))]
+        return reply
 
     def observed(self) -> dict[str, JsonValue]:
         return self._observed | self._engine_observed()
 
     async def close(self) -> None:
         worker, self._worker = self._worker, None
+        self._greedy.clear()
         if worker is not None:
             await worker.close()
         # Keep the findings, and let go of the weights.
