@@ -27,7 +27,7 @@ from evalsure.runner.folder import REPORT_NAME
 from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
 from evalsure.store.reader import read_run
-from evalsure.tasks.catalogue import find_task
+from evalsure.tasks.catalogue import CHECKS, find_task
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.security.options import AttackOptions
 from evalsure.tasks.security.scenario import Scenario
@@ -148,6 +148,8 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
         raise InputError("Name at least one task.")
     if len(sources) > 1 and options.data:
         raise InputError("--data serves one task. Run the tasks one by one, with the same --out.")
+    if options.of is not None and not any(source in CHECKS for source in sources):
+        raise InputError(f"--of is for the checks {', '.join(CHECKS)}. Leave it out.")
     tasks = [find_task(source, options) for source in sources]
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):

@@ -8,6 +8,7 @@ import sys
 import click
 
 from evalsure.cli.check import check
+from evalsure.cli.dataset import dataset
 from evalsure.cli.edit import edit
 from evalsure.cli.explain import explain
 from evalsure.cli.plan import plan
@@ -19,7 +20,10 @@ from evalsure.core.version import __version__
 
 
 @click.group(
-    commands=[run, report, show, export, evidence, compare, plan, check, explain, edit, sae],
+    commands=[
+        *(run, report, show, export, evidence, compare, plan, check),
+        *(dataset, explain, edit, sae),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "
     "4 run incomplete.",

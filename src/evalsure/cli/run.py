@@ -24,6 +24,7 @@ _AMOUNT = click.FloatRange(min=0)
 
 task_flags = flags(
     click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
+    click.option("--of", metavar="TASK", help="The task that a check is about.  [fresh]"),
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
     click.option("--limit", metavar="N", type=_COUNT, help="Run only the first N items."),
     click.option("--shuffle", is_flag=True, help="Take the items in an order drawn from the seed."),

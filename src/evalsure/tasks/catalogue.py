@@ -19,6 +19,7 @@ BUILT_IN = {
     "suppression": "evalsure.tasks.probes.suppression",
     **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
 }
+CHECKS = ("contamination", "sensitivity", "calibration")  # of another task
 SCENARIOS = ("leak", "injection", "agent")
 
 

@@ -10,6 +10,7 @@ from evalsure.core.record import Record
 
 class TaskOptions(Record):
     data: Path | None = None
+    of: Any = None  # the task that a check is about
     subset: tuple[str, ...] = ()
     shots: int | None = Field(default=None, ge=0)
     seed: int = 0

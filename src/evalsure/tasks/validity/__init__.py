@@ -1,0 +1,1 @@
+"""Tasks that check an evaluation, or ask what else a sign-off needs."""
