@@ -1,0 +1,118 @@
+"""The labels file: JSON Lines that is only ever added to, so that no label is lost."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from evalsure.core.errors import InputError
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.record import Record, Text, validated
+from evalsure.datasets.cells import to_label
+from evalsure.datasets.documents import parse_json
+from evalsure.datasets.files import text_file
+
+FORMAT = 1
+FILE_NAME = "labels.jsonl"
+
+Kind = Literal["person", "model"]
+Key = tuple[str, str | None, int | None]  # an item's id, its variant, and a reply's repeat
+_Name = Annotated[Text, Field(min_length=1), BeforeValidator(to_label)]
+
+
+class Label(Record):
+    """One rater's judgement of an item or, if it has a `repeat`, of a reply to it."""
+
+    item: _Name
+    variant: _Name | None = None
+    repeat: int | None = Field(default=None, ge=0)
+    item_hash: str | None = None  # `shown_hash` of what was labelled; None if that is unknown
+    rater: _Name
+    kind: Kind
+    label: Annotated[Text, BeforeValidator(to_label)]  # "" takes back an earlier label
+    note: Text = ""
+
+    @property
+    def key(self) -> Key:
+        return self.item, self.variant, self.repeat
+
+
+def shown_hash(item: Item, reply: str | None = None) -> str:
+    """Pins what a rater saw. The target is no part of it, so correcting one keeps the labels."""
+    return item.prompt_hash if reply is None else digest(item.prompt_hash, reply)
+
+
+def read_labels(path: Path) -> list[Label]:
+    """The labels that count: each rater's last on each item, unless it was taken back.
+
+    Once an item is labelled in a new wording, labels of its other wordings do not count.
+    """
+    labels = last_labels(path)
+    wording = {label.key: label.item_hash for label in labels if label.item_hash}
+    return [label for label in labels if label.item_hash in (None, wording.get(label.key))]
+
+
+def last_labels(path: Path) -> list[Label]:
+    """Each rater's last label of each item, whatever its wording was, the oldest first."""
+    last: dict[tuple[Key, str], Label] = {}
+    for label in _lines(path):
+        last.pop((label.key, label.rater), None)
+        last[label.key, label.rater] = label
+    return [label for label in last.values() if label.label]
+
+
+def _lines(path: Path) -> Iterator[Label]:
+    file = text_file(path)
+    file.check_lines()
+    with file.open() as text:
+        for line, written in enumerate(text, 1):
+            # Files that were joined end to end keep their byte-order marks.
+            if written := written.lstrip("\ufeff").strip():
+                yield _label(parse_json(written, path.name, line), f"{path.name}:{line}")
+
+
+def _label(found: object, place: str) -> Label:
+    version = found.get("format") if isinstance(found, dict) else None
+    if not isinstance(found, dict) or type(version) is not int or version < 1:
+        raise InputError(
+            f'{place}: this is not a label. Each line is one object with "format": {FORMAT}, '
+            '"item", "rater", "kind" and "label".'
+        )
+    if version > FORMAT:
+        raise InputError(
+            f"{place}: this label has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade evalsure."
+        )
+    return validated(Label, {key: each for key, each in found.items() if key != "format"}, place)
+
+
+def append_labels(path: Path, labels: Iterable[Label]) -> None:
+    """On disk when it returns. A failure, such as a full disk, leaves the file as it was."""
+    records = ({"format": FORMAT, **label.model_dump(exclude_none=True)} for label in labels)
+    lines = "".join(json.dumps(record) + "\n" for record in records).encode()
+    if not lines:
+        return
+    from filelock import FileLock
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                lines = b"\n" + lines
+            try:
+                while lines:
+                    lines = lines[file.write(lines) :]
+                os.fsync(file.fileno())
+            except BaseException:
+                file.truncate(size)
+                raise
+    except OSError as error:
+        raise InputError(
+            f"{path} could not be written: {error.strerror}. Fix that, or choose another --labels."
+        ) from None
