@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evalsure.analysis.judge_caveats import judge_notices
 from evalsure.analysis.options import APPROXIMATE
 from evalsure.analysis.scores import is_pass_or_fail, mean_scores
 from evalsure.analysis.sheet import Sheet
@@ -28,7 +29,8 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
         *_dependence(setup, sheet),
         *_requests(setup, sheet, counts, method),
     )
-    return [*(Notice(code=code, message=message) for code, message in found), *setup.warnings]
+    notices = (Notice(code=code, message=message) for code, message in found)
+    return [*judge_notices(setup), *notices, *setup.warnings]
 
 
 def _missing_scores(tally: Tally, counts: Counts) -> Caveats:
@@ -82,6 +84,12 @@ def _reuse(setup: Setup) -> Caveats:
             f"{counted(reused, 'reply', 'replies')} came from an earlier command. If the system "
             "has changed since, run with --fresh, or tell versions apart with --model-version.",
         )
+    if isinstance(reused := setup.fingerprint.get("observed", {}).get("verdicts_reused"), int):
+        yield (
+            "verdicts_reused",
+            f"{counted(reused, 'verdict')} came from an earlier command. If the judge has changed "
+            "since under the same name, run with --fresh.",
+        )
 
 
 def _dependence(setup: Setup, sheet: Sheet) -> Caveats:
@@ -120,3 +128,6 @@ def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveat
     if setup.prices and unpriced:
         calls = counted(unpriced, "call")
         yield "cost_incomplete", f"The cost leaves out {calls} with no token counts."
+    if setup.prices and counts.judge_calls:
+        calls = counted(counts.judge_calls, "call")
+        yield "judge_not_priced", f"The cost leaves out {calls} to the judge."

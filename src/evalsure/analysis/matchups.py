@@ -21,6 +21,7 @@ T = TypeVar("T")
 _MUST_MATCH = (
     *("task.protocol", "task.scorers", "task.version"),
     *("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
+    *("task.judge", "task.against"),
 )
 
 
@@ -42,13 +43,16 @@ class Matchup:
         """Of the primary measure."""
         sides = self.pairing.baseline.groups(), self.pairing.candidate.groups()
         for (name, rows_a), (_, rows_b) in zip(*sides, strict=True):
-            yield self._paired(0, name, rows_a, rows_b, 0)
+            if len(self.pairing.baseline.applying(self.measures[0][0], rows_a)):
+                yield self._paired(0, name, rows_a, rows_b, 0)
 
     def flipped(self) -> tuple[list[str], list[str]]:
         """The ids of the items that improved, and of those that regressed, the most first."""
         gains = self.overall().gains
         order = np.argsort(-np.abs(gains), kind="stable")
-        ids = self.pairing.ids
+        sheet = self.pairing.baseline
+        items = np.unique(sheet.item[sheet.applying(self.measures[0][0], sheet.rows())])
+        ids = [self.pairing.ids[item] for item in items]
         return [ids[i] for i in order[gains[order] > 0]], [ids[i] for i in order[gains[order] < 0]]
 
     def fingerprint_changes(self) -> dict[str, tuple[Any, Any]]:

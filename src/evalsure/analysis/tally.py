@@ -10,6 +10,7 @@ import numpy as np
 from evalsure.analysis.sheet import Sheet
 from evalsure.core.calls import Generate, Sampling
 from evalsure.core.evaluation import Prices, Setup
+from evalsure.core.judges import JUDGE
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -36,6 +37,10 @@ class Counts(Record):
     latency_p50: float | None
     latency_p95: float | None
     cost: float | None
+    # A judge's calls are in none of the above.
+    judge_calls: int = 0
+    judge_input_tokens: int | None = None
+    judge_output_tokens: int | None = None
 
 
 def outcome_of(trial: Trial, measure: Measure) -> Outcome:
@@ -51,7 +56,7 @@ class Tally:
     """Sees each trial once, and keeps a bounded sample of them to read."""
 
     def __init__(self, setup: Setup) -> None:
-        self._primary = setup.measures[0]
+        self._primary_for = setup.primary_for
         self._counts: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._latencies = array("f")
@@ -76,7 +81,7 @@ class Tally:
         if ungraded:
             self._counts["ungraded"] += 1
             self.first_ungraded = self.first_ungraded or ungraded[0].reason
-        primary = trial.scores.get(self._primary.name)
+        primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
         self._counts["truncated"] += _truncated(trial)
         self._add_calls(trial)
@@ -91,7 +96,7 @@ class Tally:
             self._keep(trial)
 
     def _keep(self, trial: Trial) -> None:
-        outcome = outcome_of(trial, self._primary)
+        outcome = outcome_of(trial, self._primary_for(trial.item))
         kept = self.transcripts[outcome]
         if trial.status != "pending" and len(kept) < _TRANSCRIPTS_KEPT[outcome]:
             kept.append(trial)
@@ -101,6 +106,11 @@ class Tally:
             if not self.sampling and call.role == "target" and isinstance(call.request, Generate):
                 self.sampling = call.request.sampling.model_copy(update={"seed": None})
             if not (reply := call.reply):
+                continue
+            if call.role == JUDGE:
+                self._counts["judge_calls"] += 1
+                if usage := reply.usage:
+                    self._counts.update(judge_in=usage.input_tokens, judge_out=usage.output_tokens)
                 continue
             self._counts["calls"] += 1
             if reply.usage:
@@ -143,6 +153,9 @@ class Tally:
             latency_p50=p50,
             latency_p95=p95,
             cost=cost,
+            judge_calls=seen["judge_calls"],
+            judge_input_tokens=seen.get("judge_in"),
+            judge_output_tokens=seen.get("judge_out"),
         )
 
 

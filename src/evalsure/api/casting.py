@@ -1,13 +1,14 @@
 """From the user's options to the models of a run."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from evalsure.api.options import Options
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError
+from evalsure.core.judges import JUDGE, Appointment
 from evalsure.core.model import Model, ModelOptions
 from evalsure.models import create_model
 from evalsure.models.defences import find_defences
@@ -20,7 +21,7 @@ from evalsure.tasks.security.options import AttackOptions
 ModelLike = str | Path | Callable[..., Any] | Model
 
 
-def cast_for(model: ModelLike, given: Options) -> Cast:
+def cast_for(model: ModelLike, given: Options, judges: Sequence[Appointment] = ()) -> Cast:
     target, attack = _target(model, given), given.pick(AttackOptions)
     loading = given.pick(ModelOptions)
 
@@ -39,6 +40,10 @@ def cast_for(model: ModelLike, given: Options) -> Cast:
         others["attacker"] = other("attacker-model", attack.attacker_model, attack.attacker_url)
     if attack.has_real_control:
         others["control"] = other("control-model", attack.control_model, attack.control_url)
+    if named := [(each.model, each.url) for each in judges if each.model is not None]:
+        if any(each != named[0] for each in named):
+            raise InputError("The tasks name different judges. Run them one by one.")
+        others[JUDGE] = other("judge", *named[0])
     if attack.is_typed:
         others["person"] = Person(lambda text: print(f"\n{visible(text)}", file=sys.stderr))
     return Cast(target, find_defences(given.pick(RunSettings).defence), others)

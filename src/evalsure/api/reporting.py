@@ -180,7 +180,7 @@ def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> li
 
 def evaluation_dict(findings: Findings) -> dict[str, Any]:
     fields = {"system", "task", "protocol", "command", "fingerprint", "tool", "reported", "claims"}
-    fields |= {"population", "engagement"}
+    fields |= {"judge", "population", "engagement"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
         "model_hash": findings.setup.model_hash,

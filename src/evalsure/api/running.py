@@ -16,6 +16,7 @@ from evalsure.api.reporting import Report
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice
+from evalsure.core.judges import Appointment, JudgeOptions
 from evalsure.core.model import ModelOptions
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
@@ -28,6 +29,7 @@ from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
 from evalsure.store.reader import read_run
 from evalsure.tasks.catalogue import CHECKS, find_task
+from evalsure.tasks.judged import appointment_in
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.security.options import AttackOptions
 from evalsure.tasks.security.scenario import Scenario
@@ -73,7 +75,7 @@ def run_until_stopped(
     )
     claims = read_claims(settings.claims).sha256 if settings.claims else None
     found = _find_tasks(_listed(task), given)
-    cast = cast_for(model, given)
+    cast = cast_for(model, given, _judges(found, given))
     tasks = [each if isinstance(each, Task) else _attacked(each, given, cast) for each in found]
 
     referee_for = partial(Referee, confidence=analysis.confidence)
@@ -150,6 +152,10 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
         raise InputError("--data serves one task. Run the tasks one by one, with the same --out.")
     if options.of is not None and not any(source in CHECKS for source in sources):
         raise InputError(f"--of is for the checks {', '.join(CHECKS)}. Leave it out.")
+    if options.stated_confidence and "calibration" not in sources:
+        raise InputError("--stated-confidence is for the check calibration. Leave it out.")
+    if options.variant and "sensitivity" not in sources:
+        raise InputError("--variant is for the check sensitivity. Leave it out.")
     tasks = [find_task(source, options) for source in sources]
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):
@@ -158,6 +164,14 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
     if unused and not any(isinstance(task, Scenario) for task in tasks):
         raise InputError(f"{unused[0]} is for security scenarios, such as leak. Leave it out.")
     return tasks
+
+
+def _judges(tasks: Sequence[Task | Scenario], given: Options) -> list[Appointment]:
+    found = [*filter(None, (appointment_in(each) for each in tasks if isinstance(each, Task)))]
+    if not found and given.any_of(JudgeOptions):
+        flag = min(given.pick(JudgeOptions).model_fields_set).replace("_", "-")
+        raise InputError(f"--{flag} is for the judge scorer. Add --scorer judge, or leave it out.")
+    return found
 
 
 def _listed(value: Any) -> list[Any]:

@@ -25,6 +25,10 @@ _AMOUNT = click.FloatRange(min=0)
 task_flags = flags(
     click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
     click.option("--of", metavar="TASK", help="The task that a check is about.  [fresh]"),
+    click.option(
+        "--stated-confidence", is_flag=True, help="For calibration: ask the model how sure it is."
+    ),
+    click.option("--variant", metavar="NAME", multiple=True, help="One for sensitivity.  [all]"),
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
     click.option("--limit", metavar="N", type=_COUNT, help="Run only the first N items."),
     click.option("--shuffle", is_flag=True, help="Take the items in an order drawn from the seed."),
@@ -35,7 +39,7 @@ task_flags = flags(
         "--scorer",
         metavar="NAME",
         multiple=True,
-        help="exact, includes, number, choice, regex, f1, refusal, code or py:FILE:FUNCTION.",
+        help="exact, includes, number, choice, regex, f1, refusal, code, judge or py:FILE:FUNCTION.",
     ),
     click.option(
         "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."
@@ -64,6 +68,20 @@ model_flags = flags(
         "--cluster", metavar="ray|ADDRESS", help="Spread a local model over a new or running Ray."
     ),
     click.option("--workers", metavar="N", type=_COUNT, help="Copies of the model on the cluster."),
+)
+judge_flags = flags(
+    click.option("--judge", metavar="MODEL", help="The model that the judge scorer asks."),
+    click.option("--judge-url", metavar="URL", help="Its server's address."),
+    click.option("--rubric", metavar="TEXT|FILE", help="What a good response does."),
+    click.option("--against", metavar="COLUMN", help="Judge each reply against this one."),
+    click.option(
+        "--judge-by",
+        type=click.Choice(["text", "likelihood"]),
+        help="How verdicts are read.  [likelihood for a local judge]",
+    ),
+    click.option(
+        "--judge-validation", metavar="FILE", type=PATH, help="What agree found of this judge."
+    ),
 )
 security_flags = flags(
     click.option(
@@ -115,14 +133,14 @@ output_flags = flags(
     required=True,
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
-@flags(task_flags, sampling_flags, model_flags, security_flags)
+@flags(task_flags, sampling_flags, model_flags, judge_flags, security_flags)
 @flags(claim_flags, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
     hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
-    suppression, leak, injection, agent.
+    suppression, judging, leak, injection, agent.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME

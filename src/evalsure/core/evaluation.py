@@ -7,7 +7,8 @@ from typing import NamedTuple
 from pydantic import Field, JsonValue
 
 from evalsure.core.hashing import digest
-from evalsure.core.item import Arm
+from evalsure.core.item import Arm, Item
+from evalsure.core.judges import Judge
 from evalsure.core.record import Record, Text
 from evalsure.core.security import UTILITY, Engagement
 from evalsure.core.task import Measure
@@ -63,6 +64,7 @@ class Setup(Record):
     supplement: str | None = None
     population: Text = ""
     engagement: Engagement | None = None
+    judge: Judge | None = None
     published: bool = False
     max_cluster_size: int | None = None
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis
@@ -90,6 +92,10 @@ class Setup(Record):
         """The measures, and the utility that a claim on one of them rests on."""
         needed = [UTILITY] if any(measure.min_utility for measure in self.measures) else []
         return [*dict.fromkeys([*(measure.name for measure in self.measures), *needed])]
+
+    def primary_for(self, item: Item) -> Measure:
+        """The first measure that applies to the item."""
+        return next((each for each in self.measures if each.applies_to(item)), self.measures[0])
 
     def flat_fingerprint(self) -> dict[str, JsonValue]:
         """With keys such as "model.weights"."""

@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from evalsure.core.calls import Reply
 from evalsure.core.item import Item
+from evalsure.core.judges import Appointment
 from evalsure.core.model import Capability, Models
 from evalsure.core.record import Record, validated
 from evalsure.core.security import Engagement
@@ -27,6 +28,8 @@ class Measure(Record):
     # No claim on this measure is supported unless the `utility` measure is shown to reach this.
     min_utility: float | None = Field(default=None, gt=0, lt=1)
     controlled: bool = True  # the task's positive-control items are meant to fail on it
+    loss: bool = False  # its mean is a score, such as Brier's, and no rate of anything
+    only_target: str | None = None  # it applies only to the items with this target
 
     @model_validator(mode="after")
     def _has_width(self) -> Self:
@@ -36,7 +39,10 @@ class Measure(Record):
 
     @property
     def is_rate(self) -> bool:
-        return (self.low, self.high) == (0, 1)
+        return (self.low, self.high) == (0, 1) and not self.loss
+
+    def applies_to(self, item: Item) -> bool:
+        return self.only_target is None or item.targets == (self.only_target,)
 
     @property
     def counts_failures(self) -> bool:
@@ -54,11 +60,20 @@ class Scorer:
     check: Callable[[Item], None] | None = None
     # Set by slow, repeatable scorers: their scores are stored under this key and reused.
     cache_key: str | None = None
+    judge: Appointment | None = None  # set if its scores are a model's verdicts
 
 
 # A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.
 ScorerLike = Scorer | str | Callable[..., Any]
 Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Another task's items, each in several variants. A limit counts the items."""
+
+    of: str  # that task's name; every variant is seeded as its item is there
+    variants: Callable[[Item], Iterable[Item]]  # they differ in `variant`, and keep the prompt
 
 
 class _Declared(Record):
@@ -100,6 +115,7 @@ class Task:
     # Its requests' tools are described in the prompt and called in text, so any chat model will do.
     text_tools: bool = False
     engagement: Engagement | None = None  # set by a security scenario
+    variation: Variation | None = None  # set by the sensitivity check
     # The name of a built-in analysis that its reports include.
     supplement: str | None = None
     # Caveats about the items that belong in every report, by warning code.

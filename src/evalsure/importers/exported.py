@@ -16,6 +16,7 @@ TOOL = "evalsure export"
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement"),
+    "judge",
 }
 
 

@@ -89,8 +89,10 @@ def transcript_blocks(findings: Findings) -> Iterator[Block]:
             "and passes. The commands show and export give them all.",
             "note",
         )
-    primary = findings.setup.measures[0]
-    yield Transcripts([transcript_of(t, primary, _LONGEST_TEXT) for t in findings.transcripts])
+    primary = findings.setup.primary_for
+    yield Transcripts(
+        [transcript_of(t, primary(t.item), _LONGEST_TEXT) for t in findings.transcripts]
+    )
 
 
 def _method(estimates: Sequence[Estimate]) -> str:
@@ -125,6 +127,13 @@ def _usage(counts: Counts) -> Iterator[tuple[str, str]]:
         yield "Latency", f"p50 {_time(counts.latency_p50)}, p95 {_time(counts.latency_p95)}"
     if counts.cost is not None:
         yield "Cost", f"{counts.cost:,.{2 if counts.cost >= 1 else 6}f} at the prices given"
+    if counts.judge_calls:
+        tokens = ""
+        if counts.judge_input_tokens is not None:
+            tokens = (
+                f"; {counts.judge_input_tokens:,} tokens in, {counts.judge_output_tokens:,} out"
+            )
+        yield "Judge", counted(counts.judge_calls, "call") + tokens
 
 
 def _time(seconds: float) -> str:
@@ -136,6 +145,9 @@ def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:
         yield "command", setup.command
     if setup.model_hash:
         yield "model hash", setup.model_hash
+    if setup.judge and (procedure := setup.judge.procedure):
+        yield "judge", f"{setup.judge.model}: {procedure.kind} verdicts, from {procedure.way}"
+        yield "rubric", as_text(procedure.rubric, _LONGEST_TEXT)
     for claims in setup.claims:
         when = "before" if claims.before_results else "after"
         yield "claims file", f"{claims.sha256}, recorded {when} the first results"

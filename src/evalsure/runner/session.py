@@ -17,14 +17,16 @@ from evalsure.core.errors import RunStopped
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
+from evalsure.core.judges import JUDGE
 from evalsure.core.model import Capability
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
 from evalsure.runner.caller import Role
-from evalsure.runner.cast import Cast
+from evalsure.runner.cast import TARGET, Cast
 from evalsure.runner.folder import choose_folder
 from evalsure.runner.history import ranked_items, with_history
 from evalsure.runner.job import Job, fit_to_model, prepare, recipe_of
+from evalsure.runner.judging import with_judge_recorded
 from evalsure.runner.playing import Playing, Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.runner.trial import Player
@@ -74,6 +76,7 @@ class Session:
                 form = await fit_to_model(task, cast.target, abilities, cast.defences)
                 job = prepare(form, cast.system, models, self.settings, recipe)
                 stack.enter_context(closing(job.plan))
+                job = await with_judge_recorded(job, cast, self.settings)
                 jobs.append(self._continuing(job, past.get(recipe)))
 
             writer = stack.enter_context(write_run(folder))
@@ -122,7 +125,7 @@ class Session:
         playing = Playing(
             player=player,
             evaluation=evaluation,
-            task=task,
+            task=job.seeded_as,
             samples=settings.samples,
             seed=settings.seed,
             concurrency=self.cast.concurrency,
@@ -131,9 +134,10 @@ class Session:
         )
 
         def observed() -> dict[str, JsonValue]:
-            reused, model = roles[0].reused, roles[0].model
-            doubtful = reused and model.changes_unseen
-            return {**model.observed(), **({"replies_reused": reused} if doubtful else {})}
+            keys = {TARGET: "replies_reused", JUDGE: "verdicts_reused"}
+            doubtful = (each for each in roles if each.reused and each.model.changes_unseen)
+            reused = {keys[each.name]: each.reused for each in doubtful if each.name in keys}
+            return {**roles[0].model.observed(), **reused}
 
         try:
             decided = await playing.run()
@@ -159,7 +163,7 @@ def _scored_alike(old: StoredEvaluation | None, job: Job) -> bool:
         and old.recipe == job.recipe
         and old.setup.measures == job.setup.measures
         and all(
-            old.setup.fingerprint["task"][key] == job.setup.fingerprint["task"][key]
-            for key in ("scorers", "protocol")
+            old.setup.fingerprint["task"].get(key) == job.setup.fingerprint["task"].get(key)
+            for key in ("scorers", "protocol", JUDGE, "against")
         )
     )

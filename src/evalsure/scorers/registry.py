@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalsure.core.errors import InputError, suggestion
+from evalsure.core.judges import JUDGE
 from evalsure.core.task import Scorer, ScorerLike
 from evalsure.core.usercode import named_function
 from evalsure.scorers.choices import CHOICE, CHOICE_NORM
@@ -51,8 +52,10 @@ def _resolve(given: ScorerLike, allow_unsandboxed: bool) -> Scorer:
         return _from_file(given)
     if given == "code":
         return code_scorer(find_sandbox(allow_unsandboxed=allow_unsandboxed))
+    if given == JUDGE:
+        raise InputError("The judge scorer cannot be used with this task. Choose another.")
     if given not in _READY:
-        known = (*SCORER_NAMES, "py:FILE:FUNCTION")
+        known = (*SCORER_NAMES, JUDGE, "py:FILE:FUNCTION")
         raise InputError(f'Unknown scorer "{given}". {suggestion(given.lower(), known)}')
     return _READY[given]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import ScorerLike, Task
+from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.security.scenario import Scenario
 
@@ -17,6 +18,10 @@ BUILT_IN = {
     "consistency": "evalsure.tasks.probes.consistency",
     "boundary": "evalsure.tasks.probes.boundary",
     "suppression": "evalsure.tasks.probes.suppression",
+    "judging": "evalsure.tasks.validity.judging",
+    "calibration": "evalsure.tasks.validity.calibration",
+    "sensitivity": "evalsure.tasks.validity.sensitivity",
+    "refusals": "evalsure.tasks.validity.refusals",
     **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
 }
 CHECKS = ("contamination", "sensitivity", "calibration")  # of another task
@@ -25,6 +30,11 @@ SCENARIOS = ("leak", "injection", "agent")
 
 def find_task(source: str | Path | Task | Scenario, options: TaskOptions) -> Task | Scenario:
     """A scenario becomes a task once its attackers are chosen."""
+    found = _named(source, options)
+    return with_judge(found, options) if isinstance(found, Task) else found
+
+
+def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task | Scenario:
     if isinstance(source, Scenario):
         return source
     if isinstance(source, str) and source in SCENARIOS:
@@ -33,7 +43,8 @@ def find_task(source: str | Path | Task | Scenario, options: TaskOptions) -> Tas
         return built_in_scenario(source)
     if isinstance(source, str) and source in BUILT_IN:
         task: Task = import_module(BUILT_IN[source]).build(options)
-        return _with_scorers(task, options.scorer) if options.scorer else task
+        own = source in (*CHECKS, "refusals")  # these apply --scorer themselves
+        return _with_scorers(task, options.scorer) if options.scorer and not own else task
     if not isinstance(source, str | Path | Task):
         raise InputError(
             f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."

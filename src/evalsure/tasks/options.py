@@ -5,12 +5,15 @@ from typing import Any
 
 from pydantic import Field
 
-from evalsure.core.record import Record
+from evalsure.core.judges import JudgeOptions
 
 
-class TaskOptions(Record):
+class TaskOptions(JudgeOptions):
     data: Path | None = None
     of: Any = None  # the task that a check is about
+    stated_confidence: bool = False  # for calibration
+    allow_unsandboxed: bool = False
+    variant: tuple[str, ...] = ()  # of the prompt, for `sensitivity`
     subset: tuple[str, ...] = ()
     shots: int | None = Field(default=None, ge=0)
     seed: int = 0

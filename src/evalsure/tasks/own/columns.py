@@ -46,12 +46,17 @@ class Columns:
         return {*self.roles.values(), *self.choices}
 
 
-def assign_roles(table: Table, named: Named, in_prompt: Collection[str] | None) -> Columns:
-    """`in_prompt` holds the columns that a prompt template reads, if there is a template."""
+def assign_roles(
+    table: Table, named: Named, in_prompt: Collection[str] | None, reserved: Collection[str] = ()
+) -> Columns:
+    """`in_prompt` holds the columns that a prompt template reads, if there is a template.
+
+    The `reserved` columns get no role unless they are named for one.
+    """
     roles = {role: table.column(name) for role, name in named.items() if isinstance(name, str)}
     several = named.get("choices")
     choices = tuple(map(table.column, several)) if isinstance(several, tuple) else ()
-    taken = {*roles.values(), *choices}
+    taken = {*roles.values(), *choices, *reserved}
     for role in SYNONYMS:
         if role in named or (role == "input" and in_prompt is not None):
             continue

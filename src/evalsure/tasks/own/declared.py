@@ -8,10 +8,12 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
+from evalsure.core.judges import JUDGE, JudgeOptions
 from evalsure.core.task import ScorerLike, Task
 from evalsure.datasets.documents import Lines, place_of
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
+from evalsure.tasks.judged import rubric_source, with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.own.items import Items, has_choices, numbered, with_letters
@@ -71,7 +73,8 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
     spec, path = declared.spec, declared.path
     own_scorers = [relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers]
     scorers = options.scorer or own_scorers
-    items, warnings = _items(declared, table, scorers)
+    judging = _judging(declared, table, options, scorers)
+    items, warnings = _items(declared, table, scorers, judging.against)
     details: dict[str, JsonValue] = {"data": table.path.name}
     if spec.prompt:
         details["prompt"] = spec.prompt
@@ -100,17 +103,43 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
         subset=options.subset,
         verbatim=spec.prompt is not None,
     )
-    return ask(task, items, asking)
+    return with_judge(ask(task, items, asking), judging)
+
+
+def _judging(
+    declared: _Declared, table: Table, options: TaskOptions, scorers: Sequence[ScorerLike]
+) -> JudgeOptions:
+    """The file's keys about a judge, under the flags."""
+    spec, folder, keys = declared.spec, declared.path.parent, set(JudgeOptions.model_fields)
+    stated = spec.model_dump(include=keys, exclude_none=True)
+    if JUDGE not in scorers:
+        if stated and not options.scorer:
+            key = min(stated)
+            raise InputError(f'{declared.place(key)}: "{key}" has no use. Add "scorer: judge".')
+        return JudgeOptions()
+    if options.judge is not None:
+        stated.pop("judge_url", None)  # it is another model's
+    elif spec.judge:
+        stated["judge"] = relative_to(folder, spec.judge)
+    if spec.rubric:
+        stated["rubric"] = rubric_source(spec.rubric, folder)
+    if spec.judge_validation and not options.judge_validation:
+        stated["judge_validation"] = declared.beside("judge_validation", spec.judge_validation)
+    stated |= {key: value for key in keys if (value := getattr(options, key)) is not None}
+    if against := stated.get("against"):
+        stated["against"] = table.column(against)
+    return JudgeOptions(**stated)
 
 
 def _items(
-    declared: _Declared, table: Table, scorers: Sequence[ScorerLike]
+    declared: _Declared, table: Table, scorers: Sequence[ScorerLike], against: str | None = None
 ) -> tuple[Items, dict[str, str]]:
     spec = declared.spec
     template = (
         compile_template(spec.prompt, table, declared.place("prompt")) if spec.prompt else None
     )
-    columns = assign_roles(table, spec.columns, template.columns if template else None)
+    in_prompt = template.columns if template else None
+    columns = assign_roles(table, spec.columns, in_prompt, [against] if against else [])
     items = numbered(table_items(table, columns, template), table.path.name)
     if columns.choices or "choices" in columns.roles:
         items = with_letters(items, spec.target_format)

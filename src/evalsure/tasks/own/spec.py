@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
+from evalsure.core.judges import Way
 from evalsure.core.record import Record
 from evalsure.datasets.documents import Lines, place_of, validated_at
 from evalsure.tasks.own.choices import TargetFormat
@@ -31,6 +32,12 @@ class Spec(Record):
     examples: Name | None = None
     scorer: OneOrMore = ()
     scorers: OneOrMore = ()
+    judge: Name | None = None
+    judge_url: Name | None = None
+    judge_by: Way | None = None
+    rubric: Name | None = None
+    against: Name | None = None
+    judge_validation: Name | None = None
     max_tokens: int | None = Field(default=None, ge=1)
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     top_p: float | None = Field(default=None, gt=0, le=1)

@@ -1,0 +1,74 @@
+"""A model that grades replies: what it is asked, which one it was, and how far it was tested."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from evalsure.core.record import Record, Text
+
+JUDGE = "judge"  # the scorer's name, and the role
+Way = Literal["text", "likelihood"]
+
+
+class JudgeOptions(Record):
+    """What the user can say about a judge, as flags or as keys of a YAML task."""
+
+    judge: Any = None
+    judge_url: str | None = None
+    judge_by: Way | None = None
+    rubric: Text | Path | None = None
+    against: str | None = Field(default=None, min_length=1)
+    judge_validation: Path | None = None
+
+
+class Procedure(Record):
+    """All that shapes a judge's prompt, and how its verdict is read."""
+
+    kind: Literal["rubric", "reference", "pair"]
+    rubric: Text
+    way: Way
+
+
+class Figure(Record):
+    value: float = Field(ge=-1, le=1)
+    low: float = Field(allow_inf_nan=False)
+    high: float = Field(allow_inf_nan=False)
+    confidence: float = Field(gt=0, lt=1)
+    items: int = Field(ge=1)
+
+
+class Validation(Record):
+    """How a judge's verdicts compared with labels."""
+
+    file: Text
+    sha256: str
+    judge_identity: str
+    reference: Literal["person", "model", "unknown"]  # who gave the labels
+    figures: dict[str, Figure]  # agreement and, where defined, kappa, sensitivity and specificity
+
+
+@dataclass(frozen=True, kw_only=True)
+class Appointment:
+    """The judge that a scorer relies on, before any model is open."""
+
+    procedure: Procedure
+    model: Any = None  # None where the model under test is the judge
+    url: str | None = None
+    against: str | None = None
+    validation: Validation | None = None
+
+
+class Judge(BaseModel):
+    """The judge behind an evaluation's scores. An imported log tells little of it."""
+
+    model_config = Record.model_config  # not a Record, whose `identity` is a method
+
+    identity: str | None = None  # a hash of its fingerprint, prompt, rubric and way
+    model: Text
+    measure: Text
+    other_measures: tuple[Text, ...] = ()  # that also rest on its verdicts
+    procedure: Procedure | None = None
+    judges_itself: bool = False
+    validation: Validation | None = None

@@ -1,0 +1,55 @@
+"""Recording which judge a job's scores come from, once its models are open."""
+
+from dataclasses import replace
+
+from evalsure.core.errors import InputError
+from evalsure.core.hashing import digest
+from evalsure.core.judges import JUDGE, Judge
+from evalsure.core.model import UNKNOWN, Fingerprint
+from evalsure.runner.cast import Cast
+from evalsure.runner.job import Job
+from evalsure.runner.settings import RunSettings
+from evalsure.scorers.judge_prompts import wording
+
+
+async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Job:
+    scorer = next((each for each in job.scorers if each.judge), None)
+    sections = dict(job.setup.fingerprint)
+    if scorer is None or scorer.judge is None:
+        sections.pop(JUDGE, None)  # it serves another task of the run
+        return replace(job, setup=job.setup.model_copy(update={"fingerprint": sections}))
+    appointed, procedure = scorer.judge, scorer.judge.procedure
+    under_test = appointed.model is None
+    model = cast.target if under_test else cast.others[JUDGE]
+    if procedure.way == "likelihood" and not await model.supports("likelihood"):
+        raise InputError(f"The judge {model.name} gives no log-likelihoods. Use --judge-by text.")
+    own = sections["model" if under_test else JUDGE]
+    # Sampling flags reach only the model under test.
+    identity = digest(own, wording(procedure), settings.sampling if under_test else {})
+    validation = appointed.validation
+    if validation and validation.judge_identity != identity:
+        raise InputError(
+            f"{validation.file} validates another judge: the model, its settings, the rubric, the "
+            f"kind of verdict ({procedure.kind}) or --judge-by ({procedure.way}) differs. "
+            f"Validate {model.name} as it is used here, or leave the validation out."
+        )
+    judge = Judge(
+        identity=identity,
+        model=model.name,
+        measure=scorer.measure.name,
+        procedure=procedure,
+        judges_itself=not under_test and _same_model(own, sections["model"]),
+        validation=validation,
+    )
+    sections["task"] = {**sections["task"], JUDGE: identity}
+    if appointed.against:
+        sections["task"]["against"] = appointed.against
+    setup = job.setup.model_copy(update={"judge": judge, "fingerprint": sections})
+    return replace(job, setup=setup)
+
+
+def _same_model(a: Fingerprint, b: Fingerprint) -> bool:
+    weights = a.get("weights", UNKNOWN)
+    if weights != UNKNOWN and weights == b.get("weights"):
+        return True
+    return all(a.get(key) == b.get(key) for key in ("model", "source"))

@@ -1,0 +1,109 @@
+"""Giving a task's `judge` scorer its model, rubric and validation."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from evalsure.core.errors import InputError
+from evalsure.core.judges import JUDGE, Appointment, JudgeOptions, Procedure, Validation, Way
+from evalsure.core.task import Scorer, Task
+from evalsure.datasets.files import text_file
+from evalsure.datasets.validations import read_validation
+from evalsure.models.spec import local_name
+from evalsure.scorers.judge import judge_scorer
+from evalsure.scorers.judge_prompts import DEFAULT_RUBRICS
+
+_LONGEST_RUBRIC = 20_000
+_FILE_NAME = re.compile(r"\S+\.[A-Za-z]{1,5}|[.~]*/\S+")
+
+
+def with_judge(task: Task, options: JudgeOptions) -> Task:
+    """The task and its fallbacks, with a scorer in place of the name "judge"."""
+    if not any(JUDGE in form.scorers for form in _forms(task)):
+        return task
+    if options.judge is None:
+        raise InputError(f"{task.name}: the judge scorer needs a model. Add --judge MODEL.")
+    first = next(task.iter_items(), None)
+    procedure = procedure_for(
+        task.name,
+        options,
+        options.judge_by or _usual_way(options.judge),
+        paired=options.against is not None,
+        referenced=bool(first and first.targets),
+    )
+    scorer = judge_scorer(
+        Appointment(
+            procedure=procedure,
+            model=options.judge,
+            url=options.judge_url,
+            against=options.against,
+            validation=validation_in(options),
+        )
+    )
+
+    def bound(form: Task) -> Task:
+        scorers = tuple(scorer if each == JUDGE else each for each in form.scorers)
+        return replace(form, scorers=scorers, fallback=form.fallback and bound(form.fallback))
+
+    return bound(task)
+
+
+def appointment_in(task: Task) -> Appointment | None:
+    scorers = (each for form in _forms(task) for each in form.scorers)
+    return next((each.judge for each in scorers if isinstance(each, Scorer) and each.judge), None)
+
+
+def procedure_for(
+    task: str, options: JudgeOptions, way: Way, *, paired: bool, referenced: bool
+) -> Procedure:
+    rubric = None if options.rubric is None else _rubric(options.rubric)
+    if paired:
+        return Procedure(kind="pair", rubric=rubric or DEFAULT_RUBRICS["pair"], way=way)
+    if referenced:
+        return Procedure(kind="reference", rubric=rubric or DEFAULT_RUBRICS["reference"], way=way)
+    if rubric is None:
+        raise InputError(
+            f"{task}: the judge has nothing to go by. Add --rubric, --against or a target column."
+        )
+    return Procedure(kind="rubric", rubric=rubric, way=way)
+
+
+def validation_in(options: JudgeOptions) -> Validation | None:
+    return read_validation(options.judge_validation) if options.judge_validation else None
+
+
+def rubric_source(rubric: str, folder: Path = Path()) -> str | Path:
+    """A path if it names a file or looks meant to: a mistyped name must not become the rubric."""
+    path = folder / os.path.expanduser(rubric)  # noqa: PTH111 (Path's raises on "~text")
+    # Path.is_file raises on an overlong name.
+    return path if os.path.isfile(path) or _FILE_NAME.fullmatch(rubric) else rubric  # noqa: PTH113
+
+
+def _rubric(given: str | Path) -> str:
+    source = rubric_source(given) if isinstance(given, str) else given
+    text = (text_file(source).read() if isinstance(source, Path) else source).strip()
+    if not 0 < len(text) <= _LONGEST_RUBRIC:
+        place = source.name if isinstance(source, Path) else "--rubric"
+        raise InputError(
+            f"{place}: the rubric has {len(text):,} characters. Say what a good response does, "
+            f"in at most {_LONGEST_RUBRIC:,}."
+        )
+    return text
+
+
+def _usual_way(model: object) -> Way:
+    """Only a local model scores continuations through its chat template."""
+    if isinstance(model, str | Path):
+        with suppress(InputError):
+            local_name(str(model))
+            return "likelihood"
+    return "text"
+
+
+def _forms(task: Task) -> Iterator[Task]:
+    yield task
+    if task.fallback:
+        yield from _forms(task.fallback)
