@@ -12,6 +12,8 @@ from evalsure.core.version import __version__ as __version__
 if _TYPE_CHECKING:
     from evalsure.analysis.estimates import Estimate as Estimate
     from evalsure.analysis.statement import Statement as Statement
+    from evalsure.api.agreeing import Agreement as Agreement
+    from evalsure.api.agreeing import agree as agree
     from evalsure.api.checking import Check as Check
     from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
@@ -26,6 +28,8 @@ if _TYPE_CHECKING:
     from evalsure.api.features import SaeTraining as SaeTraining
     from evalsure.api.features import inspect_sae as inspect_sae
     from evalsure.api.features import train_sae as train_sae
+    from evalsure.api.labelling import draw_sample as draw_sample
+    from evalsure.api.labelling_collect import collect_labels as collect_labels
     from evalsure.api.planning import Plan as Plan
     from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
@@ -58,12 +62,15 @@ if _TYPE_CHECKING:
 _EXPORTS = {
     "analysis.estimates": ("Estimate",),
     "analysis.statement": ("Statement",),
+    "api.agreeing": ("Agreement", "agree"),
     "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
     "api.editing": ("Edit", "edit"),
     "api.evidence": ("Evidence", "evidence"),
     "api.explaining": ("Explanations", "explain"),
     "api.features": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
+    "api.labelling": ("draw_sample",),
+    "api.labelling_collect": ("collect_labels",),
     "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from evalsure.cli.agree import agree
 from evalsure.cli.check import check
 from evalsure.cli.dataset import dataset
 from evalsure.cli.edit import edit
@@ -22,7 +23,7 @@ from evalsure.core.version import __version__
 @click.group(
     commands=[
         *(run, report, show, export, evidence, compare, plan, check),
-        *(dataset, explain, edit, sae),
+        *(agree, dataset, explain, edit, sae),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "

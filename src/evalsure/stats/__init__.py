@@ -1,6 +1,6 @@
 """Evalsure's statistical methods, on plain arrays and counts. The submodules are internal."""
 
-from evalsure.stats.agreement import cohens_kappa
+from evalsure.stats.agreement import cohens_kappa, fleiss_kappa, krippendorff_alpha
 from evalsure.stats.attempts import pass_at_k, retry_interval, risk_under_retries
 from evalsure.stats.binomial import (
     binomial_interval,
@@ -41,8 +41,10 @@ __all__ = [
     "difference",
     "effective_n",
     "expected_half_width",
+    "fleiss_kappa",
     "holm",
     "interval",
+    "krippendorff_alpha",
     "lower_bound",
     "macro_average",
     "p_value",

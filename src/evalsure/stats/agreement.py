@@ -1,15 +1,21 @@
-"""Agreement between two raters."""
+"""Agreement between raters, beyond what chance would give."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations, product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
-from evalsure.stats.arguments import Ints
+from evalsure.stats.arguments import Floats, Ints
 from evalsure.stats.intervals import Interval
+from evalsure.stats.units import Labels, numbered
 
 _DRAWS = 20_000
-_MOST_LABELS = 50  # the work grows with its square
+_BATCHES, _BATCH = 40, 100  # of bootstrap replicates
+_COMMONEST = 6  # labels from which an unseen unit is made
+MOST_LABELS = 50  # the work grows with its square
 _HIGHEST_CONFIDENCE = 0.999  # leaves ten draws beyond each limit
 
 
@@ -20,16 +26,12 @@ def cohens_kappa(table: ArrayLike, *, confidence: float = 0.95) -> Interval:
     the same label, kappa is undefined: `value` is None and the interval is −1 to 1.
     """
     cells = arguments.counts(table, "table")
-    if cells.ndim != 2 or not 2 <= len(cells) == cells.shape[1] <= _MOST_LABELS:
+    if cells.ndim != 2 or not 2 <= len(cells) == cells.shape[1] <= MOST_LABELS:
         raise InputError(
             f"table has shape {cells.shape}. Give a square table of counts, "
-            f"with a row and a column for each of 2 to {_MOST_LABELS} labels."
+            f"with a row and a column for each of 2 to {MOST_LABELS} labels."
         )
-    alpha = arguments.error_rate(confidence) / 2
-    if confidence > _HIGHEST_CONFIDENCE:
-        raise InputError(
-            f"confidence is {confidence}. For kappa, use {_HIGHEST_CONFIDENCE} or less."
-        )
+    alpha = _tail(confidence)
     total = int(cells.sum())
     chance = sum(int(r) * int(c) for r, c in zip(cells.sum(1), cells.sum(0), strict=True))
     if chance == total**2:
@@ -37,6 +39,137 @@ def cohens_kappa(table: ArrayLike, *, confidence: float = 0.95) -> Interval:
     value = (int(cells.trace()) * total - chance) / (total**2 - chance)
     low, high = _limits(cells, alpha)
     return Interval(value, min(low, value), max(high, value), float(confidence), "dirichlet", total)
+
+
+def clustered_kappa(first: Ints, second: Ints, clusters: Labels, confidence: float) -> Interval:
+    """Cohen's kappa from two raters' label numbers, where items are not independent."""
+    labels = int(max(first.max(initial=1), second.max(initial=1))) + 1
+    marks = np.eye(labels)
+
+    def terms(a: Ints, b: Ints) -> Floats:
+        return np.column_stack([a == b, marks[a], marks[b]])
+
+    def kappa(sums: Floats) -> Floats:
+        rows, columns = sums[:, 1 : labels + 1], sums[:, labels + 1 :]
+        total, chance = rows.sum(1), (rows * columns).sum(1)
+        return _ratio(sums[:, 0] * total - chance, total**2 - chance)
+
+    common = _commonest(np.bincount(np.concatenate([first, second]), minlength=labels))
+    unseen = terms(*np.array([*product(common, common)]).T)
+    return _bootstrap(kappa, terms(first, second), unseen, clusters, confidence)
+
+
+def fleiss_kappa(
+    counts: ArrayLike, *, clusters: Labels | None = None, confidence: float = 0.95
+) -> Interval:
+    """Fleiss' kappa (1971). `counts[i][j]` is how many raters gave item i the label j.
+
+    Every item needs the same number of raters. The interval is an approximate, seeded bootstrap
+    over clusters. If only one label was ever given, `value` is None and the interval is −1 to 1.
+    """
+    votes = _votes(counts)
+    raters = votes.sum(1)
+    if len(votes) and not 2 <= raters.min() == raters.max():
+        raise InputError(
+            f"counts has {raters.min()} to {raters.max()} ratings for an item. Give every item "
+            "the same number, two or more, or use krippendorff_alpha."
+        )
+    return _pooled(votes, clusters, confidence, small_sample=False)
+
+
+def krippendorff_alpha(
+    counts: ArrayLike, *, clusters: Labels | None = None, confidence: float = 0.95
+) -> Interval:
+    """Krippendorff's alpha for unordered labels. The arguments are those of `fleiss_kappa`.
+
+    Items may have any number of ratings. Those with fewer than two are left out.
+    """
+    votes = _votes(counts)
+    pairable = votes.sum(1) >= 2
+    units = None if clusters is None else numbered(clusters, "clusters", len(votes))[pairable]
+    return _pooled(votes[pairable], units, confidence, small_sample=True)
+
+
+def _votes(counts: ArrayLike) -> Ints:
+    votes = arguments.counts(counts, "counts")
+    if votes.ndim != 2 or not 2 <= votes.shape[1] <= MOST_LABELS:
+        raise InputError(
+            f"counts has shape {votes.shape}. Give a row for each item, "
+            f"and a column for each of 2 to {MOST_LABELS} labels."
+        )
+    return votes
+
+
+def _pooled(
+    votes: Ints, clusters: Labels | None, confidence: float, *, small_sample: bool
+) -> Interval:
+    """1 − observed/expected disagreement. Alpha draws its chance pairs without replacement."""
+
+    def terms(rows: Ints) -> Floats:
+        raters = rows.sum(1).astype(float)
+        return np.column_stack([(raters**2 - (rows**2).sum(1)) / (raters - 1), rows])
+
+    def coefficient(sums: Floats) -> Floats:
+        total = sums[:, 1:].sum(1)
+        expected = total**2 - (sums[:, 1:] ** 2).sum(1)
+        return 1 - _ratio(sums[:, 0] * (total - small_sample), expected)
+
+    raters = int(votes.sum(1).max(initial=2))
+    common, marks = _commonest(votes.sum(0)), np.eye(votes.shape[1], dtype=np.int64)
+    unanimous = [raters * marks[label] for label in common]
+    half = raters // 2
+    split = [(raters - half) * marks[a] + half * marks[b] for a, b in combinations(common, 2)]
+    unseen = terms(np.array([*unanimous, *split]))
+    return _bootstrap(coefficient, terms(votes), unseen, clusters, confidence)
+
+
+def _bootstrap(
+    statistic: Callable[[Floats], Floats],
+    terms: Floats,
+    unseen: Floats,
+    clusters: Labels | None,
+    confidence: float,
+) -> Interval:
+    """Quantiles of a function of summed `terms` [items, terms], under Gamma weights on units.
+
+    A unit made of each kind of `unseen` item is added in turn, so that perfect agreement on a
+    few units does not give an interval of no width.
+    """
+    alpha, items = _tail(confidence), len(terms)
+    unit = np.arange(items) if clusters is None else numbered(clusters, "clusters", items)
+    units = int(unit.max(initial=-1)) + 1
+    value = float(statistic(terms.sum(0, keepdims=True))[0])
+    if np.isnan(value):
+        return Interval(None, -1.0, 1.0, float(confidence), "bootstrap", units)
+    sums = np.zeros((units, terms.shape[1]))
+    np.add.at(sums, unit, terms)
+    kinds, times = np.unique(sums, axis=0, return_counts=True)
+    rng = np.random.default_rng(0)
+    draws = np.concatenate(
+        [rng.gamma(times, size=(_BATCH, len(times))) @ kinds for _ in range(_BATCHES)]
+    )
+    weight = rng.exponential(items / units, size=(len(draws), 1))
+    replicates = np.array([statistic(draws + weight * item) for item in unseen])
+    lows, highs = np.nanquantile(replicates, (alpha, 1 - alpha), axis=1)
+    low, high = max(float(lows.min()), -1.0), min(float(highs.max()), 1.0)
+    return Interval(value, min(low, value), max(high, value), float(confidence), "bootstrap", units)
+
+
+def _commonest(totals: Ints) -> Sequence[int]:
+    return [int(label) for label in np.argsort(-totals, kind="stable")[:_COMMONEST]]
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > 0, below, np.nan)
+
+
+def _tail(confidence: float) -> float:
+    alpha = arguments.error_rate(confidence) / 2
+    if confidence > _HIGHEST_CONFIDENCE:
+        raise InputError(
+            f"confidence is {confidence}. For kappa, use {_HIGHEST_CONFIDENCE} or less."
+        )
+    return alpha
 
 
 def _limits(cells: Ints, alpha: float) -> tuple[float, float]:

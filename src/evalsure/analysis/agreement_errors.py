@@ -1,0 +1,75 @@
+"""How often a judge misses and raises false alarms, and the rate corrected for both."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from evalsure import stats
+from evalsure.analysis.agreement_ratings import NONE, Estimator, Mask, Ratings, neutral
+from evalsure.analysis.estimates import Estimate
+from evalsure.stats.arguments import Ints
+
+
+def error_estimates(estimator: Estimator, verdict: Ints) -> Iterator[Estimate]:
+    ratings = estimator.ratings
+    flagged = np.where(verdict == NONE, np.nan, np.isin(verdict, ratings.positive))
+    truly = np.isin(ratings.majority, ratings.positive)
+    yield estimator.mean("sensitivity", flagged, truly)
+    yield estimator.mean("specificity", 1 - flagged, ~truly & (ratings.majority != NONE))
+    yield neutral(estimator.mean("judged_rate", flagged, np.ones(len(verdict), bool)))
+    yield neutral(_corrected(estimator, verdict))
+
+
+def caught_of_known(ratings: Ratings, verdict: Ints) -> tuple[int, int] | None:
+    """From the first known positive of each unit. One with no verdict was not caught."""
+    rows = np.flatnonzero(np.isin(ratings.majority, ratings.positive))
+    rows = rows[np.unique(ratings.unit[rows], return_index=True)[1]]
+    return (int(np.isin(verdict[rows], ratings.positive).sum()), len(rows)) if len(rows) else None
+
+
+def labels_follow_verdicts(ratings: Ratings, verdict: Ints) -> bool:
+    """Whether flagged rows were plainly more, or less, likely to be labelled than the others."""
+    flagged = np.isin(verdict, ratings.positive)
+    first, second = (
+        stats.interval(ratings.labelled[rows], clusters=ratings.unit[rows])
+        for rows in (flagged, ~flagged & (verdict != NONE))
+    )
+    return first.low > second.high or second.low > first.high
+
+
+def _corrected(estimator: Estimator, verdict: Ints) -> Estimate:
+    """Rows with no verdict, or on which the raters tie, are taken both ways in the limits."""
+    ratings, judged = estimator.ratings, verdict != NONE
+    flagged, truly = np.isin(verdict, ratings.positive), np.isin(ratings.majority, ratings.positive)
+    settled = ratings.majority != NONE
+
+    def rate(positive: Mask, labelled: Mask, shrink: bool) -> stats.Interval:
+        def counts(part: Mask, whole: Mask) -> tuple[int, int]:
+            share = _independent_share(ratings.unit[whole]) if shrink else 1
+            return round(int((part & whole).sum()) * share), round(int(whole.sum()) * share)
+
+        flags, total = counts(flagged, judged)
+        strata = []
+        for rows, size in ((flagged, flags), (judged & ~flagged, total - flags)):
+            k, n = counts(positive, rows & labelled)
+            strata.append((k, n) if n <= size else (round(k * size / n), size))
+        return stats.corrected_rate(
+            flags,
+            total,
+            among_flagged=strata[0],
+            among_unflagged=strata[1],
+            confidence=estimator.confidence,
+        )
+
+    point, share = rate(truly, settled, False), float(judged.mean())
+    low = share * rate(truly, ratings.labelled, True).low
+    high = share * rate(truly | ~settled, ratings.labelled, True).high + 1 - share
+    if point.value is not None:
+        low, high = min(low, point.value), max(high, point.value)
+    found = stats.Interval(point.value, low, high, point.confidence, point.method, point.units)
+    return estimator.of("corrected_rate", found, judged, np.ones_like(judged), (0, 1))
+
+
+def _independent_share(unit: Ints) -> float:
+    """What a row is worth if the rows of a unit always come out alike (Kish)."""
+    return len(unit) / float((np.bincount(unit) ** 2).sum()) if len(unit) else 1.0
