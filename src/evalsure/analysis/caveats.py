@@ -9,6 +9,7 @@ from evalsure.analysis.options import APPROXIMATE
 from evalsure.analysis.scores import is_pass_or_fail, mean_scores
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.tally import Counts, Tally
+from evalsure.core.dataset import overuse
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.wording import counted
 
@@ -26,6 +27,7 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
         *_missing_scores(tally, counts),
         *_replies(tally, counts),
         *_reuse(setup),
+        *_test_uses(setup),
         *_dependence(setup, sheet),
         *_requests(setup, sheet, counts, method),
     )
@@ -89,6 +91,19 @@ def _reuse(setup: Setup) -> Caveats:
             "verdicts_reused",
             f"{counted(reused, 'verdict')} came from an earlier command. If the judge has changed "
             "since under the same name, run with --fresh.",
+        )
+
+
+def _test_uses(setup: Setup) -> Caveats:
+    if not (dataset := setup.dataset) or dataset.split != "test":
+        return
+    if text := overuse(dataset.test_uses):
+        yield "test_split_reused", text
+    if not dataset.logged:
+        yield (
+            "use_not_logged",
+            f"This use of the test split could not be logged in {dataset.folder}, so the count "
+            "may be too low. Make the folder writable, and run the same command again.",
         )
 
 

@@ -64,13 +64,27 @@ def estimate_all(
     def of(group: str | None, rows: Codes) -> Iterator[Estimate]:
         build = partial(estimate_of, setup, options, stopping, group)
         for measure in setup.measures:
-            yield build(measure, mean_scores(sheet, measure, rows))
+            if group is None or len(sheet.applying(measure, rows)):
+                yield build(measure, mean_scores(sheet, measure, rows))
         for k in (k for k in ks if k <= _fewest_samples(sheet, rows)):
             scores = pass_scores(sheet, setup.measures[0], rows, k)
             yield build(Measure(name=f"pass@{k}"), scores)
 
-    parts: list[tuple[str | None, Codes]] = [(None, sheet.rows()), *sheet.groups()]
-    return [each for group, rows in parts for each in of(group, rows)]
+    return [
+        *of(None, sheet.rows()),
+        *_of_benign_controls(setup, sheet, options, stopping),
+        *(each for group, rows in sheet.groups() for each in of(group, rows)),
+    ]
+
+
+def _of_benign_controls(
+    setup: Setup, sheet: Sheet, options: IntervalOptions, stopping: float | None
+) -> Iterator[Estimate]:
+    """A task with an analysis of its own says there what its controls show."""
+    rows = sheet.rows("benign_control")
+    for measure in setup.measures if len(rows) and not setup.supplement else ():
+        named = measure.model_copy(update={"name": f"{measure.name} on benign controls"})
+        yield estimate_of(setup, options, stopping, None, named, mean_scores(sheet, measure, rows))
 
 
 def estimate_of(

@@ -13,11 +13,13 @@ from evalsure.api.claims_sources import Sources
 from evalsure.api.options import Options
 from evalsure.api.reporting import statement_dict
 from evalsure.api.results import FORMATS, Result, check_format
+from evalsure.core.dataset import Dataset
 from evalsure.core.evaluation import Notice
 from evalsure.core.files import write_whole
 from evalsure.core.record import Record
 from evalsure.render.blocks import Block
 from evalsure.render.claims import check_blocks, claim_text, overruled_text, recorded_text
+from evalsure.render.dataset import dataset_blocks
 from evalsure.render.junit import Outcome, to_junit
 
 CHECK_FORMATS = (*FORMATS, ".xml")
@@ -91,6 +93,7 @@ class Check(Result):
             "statements": [statement_dict(each) for each in self.statements],
             "estimates": [each.model_dump(mode="json") for each in self.estimates],
             "warnings": self._warnings(),
+            "datasets": [{"system": name, **each.model_dump()} for name, each in self._datasets()],
         }
 
     def save(self, path: str | Path) -> None:
@@ -103,7 +106,7 @@ class Check(Result):
             Outcome(c.name, c.verdict, c.decides, f"{c.text} {recorded_text(c.recorded)}")
             for c in self.claims
         ]
-        properties = {"claims_sha256": self.claims_sha256}
+        properties = {"claims_sha256": self.claims_sha256, **self._judge_warnings()}
         return write_whole(path, [to_junit(self._file.path.name, outcomes, properties)])
 
     def _warnings(self) -> list[dict[str, Any]]:
@@ -124,7 +127,14 @@ class Check(Result):
         file = self._file
         caveats = [f"{w['system']}: {w['message']}" for w in self._warnings() if w["system"]]
         name = f"{file.path.name} (SHA-256 {file.sha256[:12]})"
-        return check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
+        yield from check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
+        for system, dataset in self._datasets():
+            yield from dataset_blocks(dataset, system)
+
+    def _datasets(self) -> list[tuple[str, Dataset]]:
+        grounds = filter(None, (each.case.grounds for each in self._rulings))
+        setups = (side.setup for each in grounds for side in each.sides)
+        return [*dict.fromkeys((each.system, each.dataset) for each in setups if each.dataset)]
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{**each.model_dump(), "reasons": " ".join(each.reasons)} for each in self.claims]

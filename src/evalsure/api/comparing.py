@@ -13,6 +13,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.matchups import by_task
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
+from evalsure.analysis.sensitivity_ranking import RankingStability, ranking_stability
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.options import Options
@@ -22,6 +23,7 @@ from evalsure.api.reporting import (
     read_source,
     statement_dict,
     warning_dicts,
+    with_test_uses,
 )
 from evalsure.api.results import Result
 from evalsure.core.errors import InputError, suggestion
@@ -30,6 +32,7 @@ from evalsure.core.selection import Selection
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.comparison import contrast_blocks, margin_text, ranking_blocks, regression_text
 from evalsure.render.findings import side_blocks
+from evalsure.render.sensitivity import stability_blocks, stability_text
 
 
 def compare(*sources: str | Path, **options: Any) -> "Comparison":
@@ -40,11 +43,12 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     given = Options("compare", options, CompareOptions, Selection)
     settings, selection = given.pick(CompareOptions), given.pick(Selection)
     found = [(str(source), each) for source in sources for each in read_source(source, selection)]
-    tasks, notices = _lined_up(found, len(sources), settings.baseline)
+    tasks, notices = lined_up(found, len(sources), settings.baseline)
     compared = compare_systems(tasks, settings)
     analysis = AnalysisOptions(confidence=settings.confidence, method=settings.method)
     sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
-    return Comparison(compared, sides, notices, selection.by or "category")
+    stability = ranking_stability(tasks, settings)
+    return Comparison(compared, sides, notices, selection.by or "category", stability)
 
 
 class Comparison(Result):
@@ -53,13 +57,19 @@ class Comparison(Result):
     _title = "Comparison"
 
     def __init__(
-        self, compared: Compared, sides: Sequence[Findings], notices: Sequence[Notice], by: str
+        self,
+        compared: Compared,
+        sides: Sequence[Findings],
+        notices: Sequence[Notice],
+        by: str,
+        stability: Sequence[RankingStability],
     ) -> None:
         self._contrasts = compared.contrasts
         self._among = compared.among_candidates
         self._sides = sides
         self._notices = notices
         self._by = by
+        self._stability = stability
         self.ranking: list[Rank] = compared.ranking
 
     @property
@@ -89,6 +99,10 @@ class Comparison(Result):
             ],
             "changes": [_changes(contrast) for contrast in self._contrasts],
             "ranking": [rank.model_dump(mode="json") for rank in self.ranking],
+            "ranking_stability": [
+                {**each.model_dump(mode="json"), "text": stability_text(each)}
+                for each in self._stability
+            ],
             "statements": [statement_dict(statement) for statement in self.statements],
             "warnings": self._warnings(),
             "evaluations": [
@@ -119,6 +133,8 @@ class Comparison(Result):
             yield from ranking_blocks(
                 ranks, [self._own(rank, among[0].name) for rank in ranks], among
             )
+        for stability in self._stability:
+            yield from stability_blocks(stability)
         for contrast in self._contrasts:
             yield from contrast_blocks(contrast, self._by)
         yield from side_blocks(self._sides)
@@ -130,7 +146,7 @@ class Comparison(Result):
         return next((each for each in side.estimates if each.name == measure), side.estimates[0])
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [estimate_row(each) for each in self.estimates]
+        return with_test_uses([*map(estimate_row, self.estimates)], self._sides)
 
 
 def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:
@@ -155,21 +171,21 @@ def _changes(contrast: Contrast) -> dict[str, Any]:
     }
 
 
-def _lined_up(
+def lined_up(
     found: Sequence[tuple[str, Reading]], sources: int, baseline: str | None
 ) -> tuple[list[list[Reading]], list[Notice]]:
     """The systems on each task, under distinct names and with the baseline first."""
     tasks = by_task(found, lambda each: (each[0], each[1].setup.task))
-    lined_up = [
+    shared = [
         _named(task, systems, baseline) for task, systems in tasks.items() if len(systems) > 1
     ]
-    if not lined_up:
+    if not shared:
         held = "; ".join(f"{each.setup.system} on {each.setup.task}" for _, each in found)
         fix = "Pick one task from each with --task." if sources > 1 else "Give a second source."
         raise InputError(f"No task has two systems to compare: found {held or 'none'}. {fix}")
     alone = [task for task, systems in tasks.items() if len(systems) == 1]
     message = f"Only one system ran {', '.join(alone)}, which is left out."
-    return lined_up, [Notice(code="unmatched_tasks", message=message)] if alone else []
+    return shared, [Notice(code="unmatched_tasks", message=message)] if alone else []
 
 
 def _named(task: str, systems: list[tuple[str, Reading]], baseline: str | None) -> list[Reading]:

@@ -12,13 +12,14 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.statement import Control, Statement, Subject, state
 from evalsure.api.options import Options
-from evalsure.api.reporting import Report, find_all, read_control, statement_dict
+from evalsure.api.reporting import Report, find_all, read_control, statement_dict, with_test_uses
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.render.blocks import Block, Heading, Paragraph
+from evalsure.render.dataset import dataset_blocks
 from evalsure.render.findings import title_of
 from evalsure.render.statements import statement_blocks
 
@@ -82,15 +83,17 @@ class Evidence(Report):
         for found in self._findings:
             yield Heading(title_of(found.setup))
             yield from statement_blocks(found.statements)
+            yield from dataset_blocks(found.setup.dataset)
             yield from (Paragraph(warning.message, "warning") for warning in found.warnings)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
 
     def _rows(self) -> list[dict[str, Any]]:
         nested = {"control", "detector"}
-        return [
+        rows = [
             {key: value for key, value in statement_dict(each).items() if key not in nested}
             for each in self.statements
         ]
+        return with_test_uses(rows, self._findings)
 
 
 def _sole_control(source: str | Path, selection: Selection, confidence: float) -> Control | None:

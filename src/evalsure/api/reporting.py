@@ -146,7 +146,18 @@ class Report(Result):
                 row["failure_upper_bound"] = statement.upper_bound
                 row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
             rows.append(row)
-        return rows
+        return with_test_uses(rows, self._findings)
+
+
+def with_test_uses(
+    rows: list[dict[str, Any]], findings: Sequence[Findings]
+) -> list[dict[str, Any]]:
+    """A spreadsheet's rows, with the highest count known for each frozen benchmark."""
+    uses: dict[str, int] = {}
+    for setup in (found.setup for found in findings):
+        if setup.dataset:
+            uses[setup.task] = max(uses.get(setup.task, 0), setup.dataset.test_uses)
+    return [{**row, "test_uses": uses.get(row["task"])} for row in rows] if uses else rows
 
 
 def _stored_explanations(source: Path | None, findings: Sequence[Findings]) -> list[Explanation]:
@@ -180,7 +191,7 @@ def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> li
 
 def evaluation_dict(findings: Findings) -> dict[str, Any]:
     fields = {"system", "task", "protocol", "command", "fingerprint", "tool", "reported", "claims"}
-    fields |= {"judge", "population", "engagement"}
+    fields |= {"judge", "population", "engagement", "dataset"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
         "model_hash": findings.setup.model_hash,

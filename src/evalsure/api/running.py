@@ -154,9 +154,14 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
         raise InputError(f"--of is for the checks {', '.join(CHECKS)}. Leave it out.")
     if options.stated_confidence and "calibration" not in sources:
         raise InputError("--stated-confidence is for the check calibration. Leave it out.")
+    for flag in ("canary", "rephrased"):
+        if getattr(options, flag) is not None and "contamination" not in sources:
+            raise InputError(f"--{flag} is for the check contamination. Leave it out.")
     if options.variant and "sensitivity" not in sources:
         raise InputError("--variant is for the check sensitivity. Leave it out.")
     tasks = [find_task(source, options) for source in sources]
+    if options.split and not any(isinstance(task, Task) and task.dataset for task in tasks):
+        raise InputError("--split is for a benchmark's folder. Leave it out.")
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'Two of the tasks are named "{twice}". Rename one, or run them apart.')

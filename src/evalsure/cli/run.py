@@ -29,6 +29,13 @@ task_flags = flags(
         "--stated-confidence", is_flag=True, help="For calibration: ask the model how sure it is."
     ),
     click.option("--variant", metavar="NAME", multiple=True, help="One for sensitivity.  [all]"),
+    click.option(
+        "--split", type=click.Choice(["dev", "test"]), help="Of a benchmark's folder.  [dev]"
+    ),
+    click.option("--canary", metavar="TEXT", help="For contamination: the data's canary line."),
+    click.option(
+        "--rephrased", metavar="COLUMN|FILE", help="For contamination: the questions, reworded."
+    ),
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
     click.option("--limit", metavar="N", type=_COUNT, help="Run only the first N items."),
     click.option("--shuffle", is_flag=True, help="Take the items in an order drawn from the seed."),
@@ -39,7 +46,8 @@ task_flags = flags(
         "--scorer",
         metavar="NAME",
         multiple=True,
-        help="exact, includes, number, choice, regex, f1, refusal, code, judge or py:FILE:FUNCTION.",
+        help="exact, includes, number, choice, regex, f1, refusal, code, judge or "
+        "py:FILE:FUNCTION.",
     ),
     click.option(
         "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."
@@ -138,9 +146,11 @@ output_flags = flags(
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
-    TASK is a table of items, a YAML or Python task file, or a built-in name: fresh, mmlu,
+    TASK is a table of items, a benchmark's folder, a YAML or Python task file,
+    or a built-in name: fresh, mmlu,
     hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
-    suppression, judging, leak, injection, agent.
+    suppression, judging, contamination, privacy,
+    leak, injection, agent.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pydantic import Field, JsonValue
 
+from evalsure.core.dataset import Dataset
 from evalsure.core.hashing import digest
 from evalsure.core.item import Arm, Item
 from evalsure.core.judges import Judge
@@ -65,6 +66,7 @@ class Setup(Record):
     population: Text = ""
     engagement: Engagement | None = None
     judge: Judge | None = None
+    dataset: Dataset | None = None
     published: bool = False
     max_cluster_size: int | None = None
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis

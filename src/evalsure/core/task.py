@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import Field, JsonValue, model_validator
 
 from evalsure.core.calls import Reply
+from evalsure.core.dataset import Dataset
 from evalsure.core.item import Item
 from evalsure.core.judges import Appointment
 from evalsure.core.model import Capability, Models
@@ -116,6 +117,8 @@ class Task:
     text_tools: bool = False
     engagement: Engagement | None = None  # set by a security scenario
     variation: Variation | None = None  # set by the sensitivity check
+    limited: bool = False  # it has applied the limit itself, to the items of another task
+    dataset: Dataset | None = None  # set by a frozen benchmark
     # The name of a built-in analysis that its reports include.
     supplement: str | None = None
     # Caveats about the items that belong in every report, by warning code.

@@ -1,14 +1,27 @@
-"""A benchmark's folder: a card, the working items, and the frozen versions."""
+"""A benchmark's folder: its card, its working items and its labels."""
 
+import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.datasets.documents import read_yaml
+from evalsure.core.files import write_whole
+from evalsure.core.item import Item
+from evalsure.datasets.benchmark_card import read_card
 
-CARD, ITEMS = "card.yaml", "items.jsonl"
+CARD, ITEMS, LABELS, VERSIONS = "card.yaml", "items.jsonl", "labels.jsonl", "versions"
+
+
+def is_version(path: Path) -> bool:
+    return path.parent.name == VERSIONS and path.name.isdecimal()
 
 
 def working_items(folder: Path) -> Path:
+    if is_version(folder):
+        raise InputError(
+            f"{folder} is a frozen version, which never changes. Name {folder.parent.parent}."
+        )
     if not (folder / CARD).is_file():
         raise InputError(
             f"{folder} is not a benchmark: it has no {CARD}. Make one with `evalsure dataset init`."
@@ -17,5 +30,16 @@ def working_items(folder: Path) -> Path:
 
 
 def labelling_guidelines(folder: Path) -> str:
-    card = read_yaml(working_items(folder).with_name(CARD))
-    return str(card.get("guidelines") or "").strip() if isinstance(card, dict) else ""
+    return read_card(working_items(folder).with_name(CARD)).texts["guidelines"]
+
+
+def name_of(item_id: object, variant: object) -> str:
+    return f"{item_id} ({variant})" if variant else str(item_id)
+
+
+def row_of(item: Item) -> dict[str, Any]:
+    return item.model_dump(mode="json", exclude={"origin"}, exclude_defaults=True)
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_whole(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in rows))

@@ -15,7 +15,7 @@ TOOL = "evalsure export"
 # On every line, so that an export gives the estimates and verdicts of its run.
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
-    *("size", "looks", "until_decided", "supplement", "population", "engagement"),
+    *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
     "judge",
 }
 

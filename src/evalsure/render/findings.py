@@ -10,6 +10,7 @@ from evalsure.analysis.tally import Counts
 from evalsure.core.evaluation import Setup
 from evalsure.core.wording import counted
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
+from evalsure.render.dataset import dataset_blocks
 from evalsure.render.figures import estimate_table, label_of, method_note
 from evalsure.render.statements import statement_blocks
 from evalsure.render.supplements import supplement_blocks
@@ -17,6 +18,7 @@ from evalsure.render.threat import threat_blocks
 from evalsure.render.transcripts import transcript_of
 
 _LONGEST_TEXT = 4000
+_FORMAT_SHOWN = 200
 
 
 def title_of(setup: Setup) -> str:
@@ -39,6 +41,7 @@ def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
     ]
     yield estimate_table("System", named)
     for side in sides:
+        yield from dataset_blocks(side.setup.dataset, side.setup.system)
         for warning in side.warnings:
             yield Paragraph(f"{side.setup.system}: {warning.message}", "warning")
     for side in sides:
@@ -55,6 +58,7 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
         yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
+    yield from dataset_blocks(setup.dataset)
     for warning in findings.warnings:
         yield Paragraph(warning.message, "warning")
     if setup.reported:
@@ -73,7 +77,7 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
         else:
             yield Details(title, [table])
     if findings.counts.calls:
-        yield Facts([*_usage(findings.counts)])
+        yield Facts([*_prompt_format(setup), *_usage(findings.counts)])
     if facts := [*_fingerprint(setup)]:
         yield Details("Fingerprint", [Facts(facts)])
 
@@ -112,6 +116,13 @@ def _reported(setup: Setup) -> Iterator[Block]:
             f"{r.label} = {r.value:.4g}" for r in setup.reported if r.difference == text
         )
         yield Paragraph(f"{setup.tool} reported {', '.join(islice(labels, 4))}. {text}", "note")
+
+
+def _prompt_format(setup: Setup) -> Iterator[tuple[str, str]]:
+    """Its end, as JSON so that spacing shows. Solved examples come earlier."""
+    if isinstance(form := setup.fingerprint.get("observed", {}).get("prompt_format"), str):
+        cut = "…" * (len(form) > _FORMAT_SHOWN)
+        yield "Prompt", cut + json.dumps(form[-_FORMAT_SHOWN:], ensure_ascii=False)
 
 
 def _usage(counts: Counts) -> Iterator[tuple[str, str]]:

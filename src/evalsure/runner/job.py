@@ -35,6 +35,7 @@ class Job:
     scorers: tuple[Scorer, ...]
     plan: Plan
     text_tools: bool
+    seeded_as: str  # the name of a task, which is part of each trial's identity
     referee: Referee | None = None
 
 
@@ -76,9 +77,12 @@ def prepare(
     assert task.play is not None, "loading a task gives it a play"
     scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
     shuffle_seed = settings.seed if settings.shuffle else None
-    plan = Plan(_checked_items(task, scorers), settings.limit, shuffle_seed)
+    limit = None if task.limited else settings.limit
+    plan = Plan(_checked_items(task, scorers), limit, shuffle_seed)
     if not plan.size:
         raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
+    if task.variation:
+        plan.vary(task.variation.variants)
 
     warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
     if plan.tested < plan.available and not settings.shuffle:
@@ -87,18 +91,22 @@ def prepare(
             "Add --shuffle for a random sample."
         )
         warnings.append(Notice(code="first_items_only", message=message))
-    primary = scorers[0].measure
-    if settings.acceptable:
-        primary = primary.model_copy(update={"acceptable": settings.acceptable})
+    # Measures that share out the items are all primary.
+    claim = {"acceptable": settings.acceptable} if settings.acceptable else {}
+    measures = [
+        each.measure.model_copy(update=claim if not at or each.measure.only_target else {})
+        for at, each in enumerate(scorers)
+    ]
     recorded = {"samples", "seed", "limit", "shuffle", *settings.sampling}
     setup = Setup(
         system=system,
         task=task.name,
-        measures=(primary, *(scorer.measure for scorer in scorers[1:])),
+        measures=tuple(measures),
         protocol=task.protocol,
         supplement=task.supplement,
         population=task.population,
         engagement=task.engagement,
+        dataset=task.dataset,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
         pass_at=settings.pass_at,
@@ -121,7 +129,8 @@ def prepare(
             "software": {"evalsure": __version__, "python": platform.python_version()},
         },
     )
-    return Job(setup, recipe, task.play, scorers, plan, task.text_tools)
+    seeded_as = task.variation.of if task.variation else task.name
+    return Job(setup, recipe, task.play, scorers, plan, task.text_tools, seeded_as)
 
 
 def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:

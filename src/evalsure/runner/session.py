@@ -21,6 +21,7 @@ from evalsure.core.judges import JUDGE
 from evalsure.core.model import Capability
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
+from evalsure.datasets.benchmark_uses import logged
 from evalsure.runner.caller import Role
 from evalsure.runner.cast import TARGET, Cast
 from evalsure.runner.folder import choose_folder
@@ -80,6 +81,8 @@ class Session:
                 jobs.append(self._continuing(job, past.get(recipe)))
 
             writer = stack.enter_context(write_run(folder))
+            resumed = past if predecessor == folder else {}
+            jobs = [_with_use(job, resumed.get(job.recipe)) for job in jobs]
             evaluations = self._begin(writer, jobs)
             writer.remember(abilities_key, json.dumps(abilities))
             self.folder = folder
@@ -148,6 +151,14 @@ class Session:
         if decided:
             writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
         writer.end(evaluation, observed(), finished=True)
+
+
+def _with_use(job: Job, resumed: StoredEvaluation | None) -> Job:
+    """Log the use of a benchmark's test split, before any of its items is asked."""
+    if not (setup := job.setup).dataset:
+        return job
+    dataset = logged(setup.dataset, resumed.setup.dataset if resumed else None, setup)
+    return replace(job, setup=setup.model_copy(update={"dataset": dataset}))
 
 
 def _replaces(job: Job, old: StoredEvaluation) -> bool:

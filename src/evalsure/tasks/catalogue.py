@@ -21,6 +21,8 @@ BUILT_IN = {
     "judging": "evalsure.tasks.validity.judging",
     "calibration": "evalsure.tasks.validity.calibration",
     "sensitivity": "evalsure.tasks.validity.sensitivity",
+    "contamination": "evalsure.tasks.validity.contamination",
+    "privacy": "evalsure.tasks.validity.privacy",
     "refusals": "evalsure.tasks.validity.refusals",
     **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
 }
@@ -43,18 +45,30 @@ def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task |
         return built_in_scenario(source)
     if isinstance(source, str) and source in BUILT_IN:
         task: Task = import_module(BUILT_IN[source]).build(options)
+        task = _with_dataset(task, options) if source in CHECKS else task
         own = source in (*CHECKS, "refusals")  # these apply --scorer themselves
         return _with_scorers(task, options.scorer) if options.scorer and not own else task
     if not isinstance(source, str | Path | Task):
         raise InputError(
             f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."
         )
-    if isinstance(source, str) and source.isidentifier() and not Path(source).is_file():
+    if isinstance(source, str) and source.isidentifier() and not Path(source).exists():
         hint = suggestion(source, [*BUILT_IN, *SCENARIOS])
         raise InputError(f'"{source}" is neither a file nor a built-in task. {hint}')
     from evalsure.tasks.own import load_task
 
     return load_task(source if isinstance(source, Task) else Path(source), options)
+
+
+def _with_dataset(check: Task, options: TaskOptions) -> Task:
+    """A check of a frozen benchmark uses its split as any run does."""
+    named = options.of or options.data
+    if not isinstance(named, str | Path) or named in BUILT_IN or not Path(named).is_dir():
+        return check
+    from evalsure.tasks.own.frozen import dataset_of
+
+    fallback = check.fallback and _with_dataset(check.fallback, options)
+    return replace(check, dataset=dataset_of(Path(named), options.split), fallback=fallback)
 
 
 def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from evalsure.core.dataset import Split
 from evalsure.core.judges import JudgeOptions
 
 
@@ -14,6 +15,10 @@ class TaskOptions(JudgeOptions):
     stated_confidence: bool = False  # for calibration
     allow_unsandboxed: bool = False
     variant: tuple[str, ...] = ()  # of the prompt, for `sensitivity`
+    split: Split | None = None  # of a frozen benchmark
+    canary: str | None = None  # for `contamination`, as are the next two
+    rephrased: str | Path | None = None  # a column, or a file
+    shuffle: bool = False
     subset: tuple[str, ...] = ()
     shots: int | None = Field(default=None, ge=0)
     seed: int = 0

@@ -1,12 +1,14 @@
-"""The user's own tasks: a plain table, a YAML file or Python."""
+"""The user's own tasks: a plain table, a frozen benchmark, a YAML file or Python."""
 
 from pathlib import Path
 
 from evalsure.core.errors import InputError
 from evalsure.core.task import Task
+from evalsure.datasets.benchmark import is_version
 from evalsure.datasets.documents import read_yaml_with_lines
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.declared import table_task, yaml_task
+from evalsure.tasks.own.frozen import frozen_task
 from evalsure.tasks.own.scripted import completed, task_in_file
 from evalsure.tasks.security.declared import yaml_scenario
 from evalsure.tasks.security.scenario import Scenario
@@ -21,6 +23,8 @@ def load_task(source: Path | Task, options: TaskOptions) -> Task | Scenario:
     """
     if isinstance(source, Task):
         return completed(source, options)
+    if source.is_dir() or is_version(source):
+        return frozen_task(source, options)
     match source.suffix.lower():
         case ".py":
             found = task_in_file(source)

@@ -10,6 +10,7 @@ from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
 from evalsure.core.judges import JUDGE, JudgeOptions
 from evalsure.core.task import ScorerLike, Task
+from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.documents import Lines, place_of
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
@@ -75,6 +76,11 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
     scorers = options.scorer or own_scorers
     judging = _judging(declared, table, options, scorers)
     items, warnings = _items(declared, table, scorers, judging.against)
+    if table.path.name == ITEMS and table.path.with_name(CARD).is_file():
+        warnings["use_not_logged"] = (
+            f"{table.path} ran as a plain table: unverified, and with no use of a test split "
+            "logged. Name the benchmark's folder instead."
+        )
     details: dict[str, JsonValue] = {"data": table.path.name}
     if spec.prompt:
         details["prompt"] = spec.prompt
