@@ -18,6 +18,12 @@ if _TYPE_CHECKING:
     from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
     from evalsure.api.comparing import compare as compare
+    from evalsure.api.dataset_card import dataset_card as dataset_card
+    from evalsure.api.dataset_items import init_dataset as init_dataset
+    from evalsure.api.dataset_items import split_dataset as split_dataset
+    from evalsure.api.dataset_versions import freeze_dataset as freeze_dataset
+    from evalsure.api.dataset_versions import retire_items as retire_items
+    from evalsure.api.dataset_versions import verify_dataset as verify_dataset
     from evalsure.api.editing import Edit as Edit
     from evalsure.api.editing import edit as edit
     from evalsure.api.evidence import Evidence as Evidence
@@ -65,6 +71,9 @@ _EXPORTS = {
     "api.agreeing": ("Agreement", "agree"),
     "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
+    "api.dataset_card": ("dataset_card",),
+    "api.dataset_items": ("init_dataset", "split_dataset"),
+    "api.dataset_versions": ("freeze_dataset", "retire_items", "verify_dataset"),
     "api.editing": ("Edit", "edit"),
     "api.evidence": ("Evidence", "evidence"),
     "api.explaining": ("Explanations", "explain"),
