@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from evalsure.analysis.prompt_format import prompt_format
 from evalsure.analysis.sheet import Sheet
 from evalsure.core.calls import Generate, Sampling
 from evalsure.core.evaluation import Prices, Setup
@@ -67,6 +68,7 @@ class Tally:
         self.retryable = 0
         self.served_by: set[str] = set()
         self.sampling: Sampling | None = None
+        self.prompt_format: str | None = None
         self.repeats = 0
         self.varied_repeats = 0
 
@@ -84,6 +86,7 @@ class Tally:
         primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
         self._counts["truncated"] += _truncated(trial)
+        self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)
         self._keep(trial)

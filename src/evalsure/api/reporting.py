@@ -81,7 +81,7 @@ class Report(Result):
     @property
     def estimates(self) -> list[Estimate]:
         """For each task, the primary measure first, and overall before any group."""
-        return [estimate for found in self._findings for estimate in found.estimates]
+        return [estimate for found in self._findings for estimate in _with_effects(found)]
 
     @property
     def statements(self) -> list[Statement]:
@@ -158,6 +158,12 @@ def with_test_uses(
         if setup.dataset:
             uses[setup.task] = max(uses.get(setup.task, 0), setup.dataset.test_uses)
     return [{**row, "test_uses": uses.get(row["task"])} for row in rows] if uses else rows
+
+
+def _with_effects(found: Findings) -> list[Estimate]:
+    """With the estimates of a task's own analysis, if it makes any."""
+    effects: Sequence[Estimate] = getattr(found.supplement, "effects", ())
+    return sorted([*found.estimates, *effects], key=lambda each: each.group is not None)
 
 
 def _stored_explanations(source: Path | None, findings: Sequence[Findings]) -> list[Explanation]:

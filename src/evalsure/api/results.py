@@ -50,6 +50,12 @@ class Result(ABC):
     def _page_blocks(self) -> Iterator[Block]:
         return self._blocks()
 
+    def _judge_warnings(self, task: str | None = None) -> dict[str, str]:
+        """For formats that have no place for warnings, which must still not hide these."""
+        found = [each for each in self._warnings() if each["code"].startswith("judge_")]
+        codes = (each["code"] for each in found if task is None or each.get("task") in (task, None))
+        return {"judge_warnings": " ".join(dict.fromkeys(codes))} if found else {}
+
     def save(self, path: str | Path) -> None:
         """Write a .html, .md, .json or .csv file, by the name's ending."""
         path = Path(path)
@@ -64,7 +70,7 @@ class Result(ABC):
             case ".json":
                 text = json.dumps(self.to_dict(), indent=2) + "\n"
             case _:
-                text = to_csv(self._rows())
+                text = to_csv([row | self._judge_warnings(row.get("task")) for row in self._rows()])
         write_whole(path, [text])
 
     def __str__(self) -> str:

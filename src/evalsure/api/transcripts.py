@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalsure.analysis.judge_caveats import judge_notices
 from evalsure.analysis.tally import Outcome, outcome_of
 from evalsure.api.options import Options
 from evalsure.api.sources import open_source
@@ -24,11 +25,10 @@ def select_trials(
     for evaluation in open_source(
         source, Options(str(source), selection, Selection).pick(Selection)
     ):
-        primary = evaluation.setup.measures[0]
         for trial in evaluation.trials():
             first = first or trial.item.id
             if item in (None, trial.item.id):
-                found = True
+                found, primary = True, evaluation.setup.primary_for(trial.item)
                 if not outcomes or outcome_of(trial, primary) in outcomes:
                     yield evaluation.setup, trial
     if not found:
@@ -38,4 +38,6 @@ def select_trials(
 def exported(setup: Setup, trial: Trial) -> dict[str, Any]:
     record = trial.model_dump(mode="json")
     record["item"]["hash"] = trial.item.content_hash
+    if codes := [notice.code for notice in judge_notices(setup)]:
+        record["judge_warnings"] = codes
     return {**setup.model_dump(mode="json", include=SETUP_FIELDS), **record}

@@ -74,6 +74,7 @@ def show(
 
     Long texts are shortened, unless ITEM names one item by its id.
     """
+    from evalsure.analysis.judge_caveats import judge_notices
     from evalsure.api.transcripts import exported, select_trials
     from evalsure.render.blocks import Heading, Paragraph, Transcripts
     from evalsure.render.transcripts import transcript_of
@@ -87,8 +88,9 @@ def show(
         return
     most = None if item else _LONGEST_TEXT
     for setup, group in groupby(shown, key=lambda each: each[0]):
-        transcripts = [transcript_of(trial, setup.measures[0], most) for _, trial in group]
+        transcripts = [transcript_of(t, setup.primary_for(t.item), most) for _, t in group]
         print_blocks([Heading(f"{setup.system} on {setup.task}"), Transcripts(transcripts)])
+        print_blocks([Paragraph(notice.message, "warning") for notice in judge_notices(setup)])
     if not total:
         print_blocks([Paragraph("No trial matches.")])
     elif total > len(shown):

@@ -14,6 +14,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
 from evalsure.importers.archive import Archive
 from evalsure.importers.collector import Collector, check_planned, is_number, left_out
+from evalsure.importers.graders import Grader, inspect_graders, judge_of
 from evalsure.importers.inspect_samples import trial_of
 from evalsure.importers.names import usual_direction
 from evalsure.importers.records import Json, cut_off, fingerprint, picked, written_by
@@ -43,11 +44,13 @@ def read_document(path: Path, log: Json, spool: Spool) -> list[Imported]:
 def _read(path: Path, log: Json, samples: Iterable[tuple[str, Json]], spool: Spool) -> Imported:
     spec, collector = log["eval"], Collector(TOOL, spool)
     unreadable: set[str] = set()
+    graders: set[Grader] = set()
     overruled = 0
     for place, sample in samples:
         with written_by(TOOL, place):
             trial = trial_of(sample, place, unreadable)
             collector.add(trial)
+            graders.update(inspect_graders(sample))
             overruled += bool(trial.failure and sample.get("scores"))
     if not collector:
         raise InputError(
@@ -70,6 +73,7 @@ def _read(path: Path, log: Json, samples: Iterable[tuple[str, Json]], spool: Spo
             Measure(name=name, higher_is_better=usual_direction(name.split(".")[-1]) is not False)
             for name in names
         ),
+        judge=judge_of(graders, names, spec["model"]),
         fingerprint=_fingerprint(log),
         tool=f"{TOOL} {spec.get('packages', {}).get('inspect_ai', '')}".strip(),
         reported=tuple(_figures(log, names, collector, overruled)),

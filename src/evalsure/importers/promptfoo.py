@@ -14,6 +14,7 @@ from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
 from evalsure.datasets.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
+from evalsure.importers.graders import Grader, judge_of, promptfoo_graders
 from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
 from evalsure.importers.selecting import Imported, with_warnings
 from evalsure.importers.spool import Spool
@@ -42,8 +43,10 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
         raise InputError(f"{path.name}: holds no results. promptfoo ended before its first test.")
     attacks = bool(log.get("config", {}).get("redteam"))
     collectors = {number: Collector(TOOL, spool) for number in sorted(columns)}
+    graders: dict[int, set[Grader]] = defaultdict(set)
     for place, row in rows:
         with written_by(TOOL, place):
+            graders[row["promptIdx"]].update(_graders(row))
             collector, item = collectors[row["promptIdx"]], items[_test_key(row)]
             collector.add(_trial(row, item, len(collector.repeats(item.id)), attacks=attacks))
     several = len({_template(row) for row in columns.values()}) > 1
@@ -65,6 +68,7 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
                 Measure(name=name, higher_is_better=name != "attack_success")
                 for name in collector.measures or ["passed"]
             ),
+            judge=judge_of(graders[number], collector.measures, row["provider"]["id"]),
             fingerprint=_fingerprint(log, row, task, version),
             tool=f"{TOOL} {version}".strip(),
             reported=tuple(_figures(totals, planned, collector)),
@@ -135,6 +139,15 @@ def _item(row: Json, place: str) -> Item:
 def _assertions(row: Json) -> list[Json]:
     parts = (row.get("gradingResult") or {}).get("componentResults") or ()
     return [part for part in parts if part.get("assertion")]
+
+
+def _graders(row: Json) -> Iterator[Grader]:
+    """Every assertion has a part in a test's own scores."""
+    test = row["testCase"]
+    assertions = [*(test.get("assert") or ()), *(part["assertion"] for part in _assertions(row))]
+    for metric, model in promptfoo_graders(test, assertions):
+        for name in (*_OWN_NAMES, *([_measure(metric)] if metric else ())):
+            yield name, model
 
 
 def _trial(row: Json, item: Item, repeat: int, *, attacks: bool) -> Trial:

@@ -8,10 +8,11 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
+from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE, JudgeOptions
 from evalsure.core.task import ScorerLike, Task
 from evalsure.datasets.benchmark import CARD, ITEMS
-from evalsure.datasets.documents import Lines, place_of
+from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines
 from evalsure.datasets.objects import object_table
 from evalsure.datasets.table import Table, read_table
 from evalsure.tasks.judged import rubric_source, with_judge
@@ -53,13 +54,31 @@ def table_task(path: Path, options: TaskOptions) -> Task:
     return _task(declared, declared.read(path), options)
 
 
+def declared_items(path: Path) -> tuple[list[Item], Spec, dict[str, str]]:
+    """All the items of a table or a YAML task, with its settings and warnings."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        declared, table = _from_yaml(path, *read_yaml_with_lines(path), None)
+    else:
+        declared = _Declared(path, Spec())
+        table = declared.read(path)
+    spec = declared.spec
+    items, warnings = _items(declared, table, spec.scorer or spec.scorers, spec.against, draft=True)
+    return [*items()], spec, warnings
+
+
 def yaml_task(path: Path, document: object, lines: Lines, options: TaskOptions) -> Task:
+    return _task(*_from_yaml(path, document, lines, options.data), options)
+
+
+def _from_yaml(
+    path: Path, document: object, lines: Lines, data: Path | None
+) -> tuple[_Declared, Table]:
     if isinstance(document, list):  # nothing but items
         document, lines = {"items": document}, {("items", *at): n for at, n in lines.items()}
     spec = parse_spec(document, path, lines)
     declared = _Declared(path, spec, lines)
-    if options.data:
-        table = declared.read(options.data)
+    if data:
+        table = declared.read(data)
     elif spec.data:
         table = declared.read(declared.beside("data", spec.data))
     elif spec.items is not None:
@@ -67,7 +86,7 @@ def yaml_task(path: Path, document: object, lines: Lines, options: TaskOptions) 
         table = object_table(path, f"{path.name}:", lambda: rows)
     else:
         raise InputError(f'{path.name}: there are no items. Add "data" or "items", or pass --data.')
-    return _task(declared, table, options)
+    return declared, table
 
 
 def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
@@ -138,7 +157,12 @@ def _judging(
 
 
 def _items(
-    declared: _Declared, table: Table, scorers: Sequence[ScorerLike], against: str | None = None
+    declared: _Declared,
+    table: Table,
+    scorers: Sequence[ScorerLike],
+    against: str | None = None,
+    *,
+    draft: bool = False,
 ) -> tuple[Items, dict[str, str]]:
     spec = declared.spec
     template = (
@@ -146,7 +170,7 @@ def _items(
     )
     in_prompt = template.columns if template else None
     columns = assign_roles(table, spec.columns, in_prompt, [against] if against else [])
-    items = numbered(table_items(table, columns, template), table.path.name)
+    items = numbered(table_items(table, columns, template, draft=draft), table.path.name)
     if columns.choices or "choices" in columns.roles:
         items = with_letters(items, spec.target_format)
     warnings = table_warnings(table, columns, templated=template is not None)
