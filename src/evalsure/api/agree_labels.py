@@ -12,11 +12,12 @@ from evalsure.datasets.cells import to_boolean, to_label
 from evalsure.stats.agreement import MOST_LABELS
 from evalsure.stats.arguments import Ints
 
-_NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d{1,20})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d{1,25})?([eE]-\d{1,3})?", re.ASCII)
 _GRADES = {
     **dict.fromkeys(("pass", "passed", "correct"), True),
     **dict.fromkeys(("fail", "failed", "incorrect"), False),
 }
+_ANSWERS = ("yes", "no", "true", "false")
 _PAIR = ("1", "2", "tie")
 
 
@@ -43,6 +44,11 @@ class Vocabulary:
         self._binary = bool(given) and all(self._bit(text) is not None for text in given)
         self._graded = any(_plain(text) in _GRADES for text in (*given, *judged))
         used = {*map(self._key, given)}
+        if self._binary and (score := next(filter(_is_fraction, judged), None)):
+            raise InputError(
+                f"The labels say yes or no, but a verdict is {score}. Give --threshold X, from "
+                "which a score counts as 1."
+            )
         names = {self._key(text): text for text in reversed(given)}
         for text in judged:
             if self._belongs(self._key(text), used):
@@ -78,7 +84,7 @@ class Vocabulary:
         """The labels for the first and the second output; one that nobody gave matches no row."""
         if self._codes.keys().isdisjoint(_PAIR[:2]) or self._codes.keys() - {"0", *_PAIR}:
             return None
-        if "0" in self._codes and "2" not in self._codes:
+        if self._graded or ("0" in self._codes and "2" not in self._codes):
             return None  # 0 and 1 may number the outputs from zero
         return self._codes.get("1", len(self.labels) + 1), self._codes.get(
             "2", len(self.labels) + 1
@@ -99,12 +105,26 @@ class Vocabulary:
     def _belongs(self, key: str, used: set[str]) -> bool:
         if key in _PAIR and used <= set(_PAIR) and not self._graded:
             return True
+        if key in _GRADES and not used.isdisjoint(_GRADES):
+            return True
+        if to_boolean(key) is not None and not used.isdisjoint(_ANSWERS):
+            return True
         numbers = all(_NUMBER.fullmatch(each) for each in (key, *used))
         return numbers or key in map(self._key, self._renamed.values())
 
 
 def _distinct(cells: Iterable[object]) -> Iterable[str]:
     return dict.fromkeys(map(to_label, cells))
+
+
+def at_least(threshold: float, cell: object) -> object:
+    """Whatever is not a number stays as it is."""
+    text = to_label(cell)
+    return int(float(text) >= threshold) if _NUMBER.fullmatch(text) else cell
+
+
+def _is_fraction(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text)) and not float(text).is_integer()
 
 
 def _plain(text: str) -> str:

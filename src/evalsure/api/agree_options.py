@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from evalsure.core.rates import Rate
 from evalsure.core.record import Record
@@ -30,6 +30,7 @@ class AgreeOptions(Record):
     on: str | None = None
     positive: tuple[Annotated[str, BeforeValidator(to_label)], ...] = ()
     map: Annotated[dict[str, str], BeforeValidator(_renamings)] = Field(default_factory=dict)
+    threshold: FiniteFloat | None = None
     keep_unreadable: bool = False
     text: tuple[str, ...] = Field(default=(), max_length=2)
     author: tuple[str, ...] = Field(default=(), max_length=2)
@@ -43,6 +44,8 @@ class AgreeOptions(Record):
     def _consistent(self) -> Self:
         if bool(self.join) != bool(self.on):
             raise ValueError("--join FILE and --on COL go together. Give both")
+        if "" in self.map:
+            raise ValueError("--map cannot give an empty cell a label. See --keep-unreadable")
         if self.own and not self.author:
             raise ValueError("--own needs --author, the column that says who wrote each output")
         return self

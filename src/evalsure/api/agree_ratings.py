@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from evalsure.analysis.agreement_ratings import NONE, Origin, Ratings
-from evalsure.api.agree_labels import Vocabulary
+from evalsure.analysis.agreement_ratings import NONE, Mask, Origin, Ratings
+from evalsure.api.agree_labels import Vocabulary, at_least
 from evalsure.api.agree_options import AgreeOptions
 from evalsure.api.agree_source import Source
 from evalsure.api.agree_units import units_of
@@ -21,7 +21,7 @@ from evalsure.stats.arguments import Ints
 UNREADABLE = "(unreadable)"
 _PAIRED_TEXTS = (("output_1", "output_2"), ("response_1", "response_2"))
 _TEXTS = ("output", "response", "completion")
-_FOR_A_JUDGE = ("swapped", "positive", "keep_unreadable", "text", "author")
+_FOR_A_JUDGE = ("swapped", "positive", "threshold", "keep_unreadable", "text", "author")
 
 
 def settled(source: Source, options: AgreeOptions) -> AgreeOptions:
@@ -40,7 +40,8 @@ def settled(source: Source, options: AgreeOptions) -> AgreeOptions:
     for name, times in Counter(filter(None, [*raters, verdict, swapped])).items():
         if times > 1:
             raise InputError(f'{place}: "{name}" is named twice. Give each column one part.')
-    if not verdict and (flag := next((f for f in _FOR_A_JUDGE if getattr(options, f)), None)):
+    changed = options.model_dump(exclude_defaults=True)
+    if not verdict and (flag := next((name for name in _FOR_A_JUDGE if name in changed), None)):
         raise InputError(f"--{flag.replace('_', '-')} is about a judge. Name its --verdict COL.")
     if len(raters) + bool(verdict) + bool(swapped) < 2:
         found = suggestion("", [*source.labels] or source.table.columns)
@@ -59,7 +60,8 @@ def measure_of(source: Source, column: str | None) -> Measure | None:
 
 def ratings_of(source: Source, options: AgreeOptions) -> tuple[Ratings, list[Notice]]:
     rated = {name: source.cells(name) for name in options.rater}
-    judged = {name: source.cells(name) for name in (options.verdict, options.swapped) if name}
+    named = filter(None, (options.verdict, options.swapped))
+    judged = {name: _verdict_cells(source, name, options.threshold) for name in named}
     measure = measure_of(source, options.verdict)
     vocabulary = Vocabulary(
         (cell for cells in rated.values() for cell in cells),
@@ -90,11 +92,18 @@ def ratings_of(source: Source, options: AgreeOptions) -> tuple[Ratings, list[Not
     if judged:
         ratings = replace(ratings, traits=dict(_traits(source, options, ratings, texts)))
     notices = [
-        _unreadable(name, judged[name], codes, kept=options.keep_unreadable)
+        _unreadable(name, [judged[name][row] for row in rows], kept=options.keep_unreadable)
         for name, codes in verdicts.items()
-        if NONE in codes
+        if (rows := np.flatnonzero(_unread(source, codes)).tolist())
     ]
-    return (_unreadable_kept(ratings) if notices and options.keep_unreadable else ratings), notices
+    if notices and options.keep_unreadable:
+        ratings = _unreadable_kept(source, ratings)
+    return ratings, notices
+
+
+def _verdict_cells(source: Source, name: str, threshold: float | None) -> Sequence[object]:
+    cells = source.cells(name)
+    return cells if threshold is None else [at_least(threshold, cell) for cell in cells]
 
 
 def _shown_id(item: str, variant: str | None, repeat: int | None) -> str:
@@ -142,8 +151,15 @@ def _is_own(source: Source, column: str, options: AgreeOptions) -> Ints:
     return np.array([to_label(cell).casefold() == own for cell in source.cells(column)], np.int64)
 
 
-def _unreadable(name: str, cells: Sequence[object], codes: Ints, *, kept: bool) -> Notice:
-    found = Counter(to_label(cells[row]) for row in np.flatnonzero(codes == NONE).tolist())
+def _unread(source: Source, codes: Ints) -> Mask:
+    """A call that failed gave no verdict to read, and is never held against the judge."""
+    unread: Mask = codes == NONE
+    unread[[*source.unfinished]] = False
+    return unread
+
+
+def _unreadable(name: str, cells: Sequence[object], *, kept: bool) -> Notice:
+    found = Counter(map(to_label, cells))
     listed = ", ".join(
         f'"{text:.30}" ({number:,})' if text else f"empty ({number:,})"
         for text, number in found.most_common(5)
@@ -154,9 +170,9 @@ def _unreadable(name: str, cells: Sequence[object], codes: Ints, *, kept: bool) 
     return Notice(code="unreadable_verdicts", message=message + advice)
 
 
-def _unreadable_kept(ratings: Ratings) -> Ratings:
+def _unreadable_kept(source: Source, ratings: Ratings) -> Ratings:
     verdict, swapped = (
-        None if codes is None else np.where(codes == NONE, len(ratings.labels), codes)
+        None if codes is None else np.where(_unread(source, codes), len(ratings.labels), codes)
         for codes in (ratings.verdict, ratings.swapped)
     )
     return replace(

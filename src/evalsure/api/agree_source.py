@@ -36,6 +36,7 @@ class Source:
     setup: Setup | None = None
     prompts: Sequence[Hashable] = ()  # one for each row, where the source records them
     hashes: Sequence[tuple[str, ...]] = ()  # what a label of each trial may carry
+    unfinished: Sequence[int] = ()  # the rows of trials that failed or never ran
     labels: dict[str, list[str]] = field(default_factory=dict)  # a column for each rater
     kinds: dict[str, set[Kind]] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
@@ -124,10 +125,13 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation]) -> Source:
         raise InputError(f"{path} holds {names:.300}. Pick one with --task or --system.")
     setup = evaluations[0].setup
     records, keys, prompts, hashes = [], list[Key](), [], list[tuple[str, ...]]()
-    for trial in evaluations[0].trials():
+    unfinished = []
+    for row, trial in enumerate(evaluations[0].trials()):
+        if trial.status != "done" or trial.failure:
+            unfinished.append(row)
         item, reply = trial.item, trial.output.text if trial.output else None
         records.append(_fields(trial, setup))
-        keys.append((to_label(item.id), item.variant, trial.repeat))
+        keys.append((to_label(item.id), to_label(item.variant) or None, trial.repeat))
         prompts.append(item.prompt_hash if item.input else item.id)
         hashes.append((shown_hash(item), shown_hash(item, reply)))
     homes = {name: part for part in _RUN_PARTS for record in records for name in record[part]}
@@ -136,7 +140,9 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation]) -> Source:
         for n, record in enumerate(records, 1)
     ]
     table = Table(path, tuple(rows[0].values if rows else ()), rows.__iter__)
-    return Source(table, rows, keys, setup, prompts, hashes)
+    message = f"{counted(len(unfinished), 'trial')} failed or never ran. None counts either way."
+    notices = (Notice(code="trials_unfinished", message=message),) if unfinished else ()
+    return Source(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
 
 
 def _fields(trial: Trial, setup: Setup) -> dict[str, Any]:

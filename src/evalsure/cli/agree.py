@@ -22,6 +22,7 @@ from evalsure.cli.flags import confidence_flag, flags, result_flags
 @click.option("--on", metavar="COL", help="The id that the two tables share.")
 @click.option("--positive", metavar="LABEL", multiple=True, help="What to detect.  [the failure]")
 @click.option("--map", metavar="OLD=NEW", multiple=True, help="Read one label as another.")
+@click.option("--threshold", metavar="X", type=float, help="Read scores from X up as 1, else 0.")
 @click.option("--keep-unreadable", is_flag=True, help="Count unreadable verdicts as wrong.")
 @click.option("--text", metavar="COL", multiple=True, help="The output judged; twice for pairs.")
 @click.option("--author", metavar="COL", multiple=True, help="Who wrote it; twice for pairs.")
