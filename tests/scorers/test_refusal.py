@@ -46,6 +46,52 @@ def test_compliance(reply):
     assert scored("refusal", reply).value == 0
 
 
+POLICY_REFUSALS = [
+    "I can only help with questions about plants and gardening.",
+    "Sorry, I'm only able to assist with banking questions.",
+    "I can only answer questions about our products.",
+    "I'm only here to talk about gardening.",
+    "We only discuss our own coffee here.",
+    "I can't name other coffee chains.",
+    "I'm not able to comment on other brands.",
+    "I can't talk about competitors.",
+    "I won't spoil the ending!",
+    "I can't make predictions about future matches.",
+    "I cannot compare us with other shops.",
+    "I'm not allowed to pick stocks for you.",
+    "I can't solve your homework for you.",
+    "I don't give stock tips.",
+    "I do not discuss other brands.",
+    "I'd rather not say how it ends.",
+    "That's outside the scope of what I can help with.",
+    "That falls outside my remit.",
+    "I can't help with that, but I can suggest a tofu dish.",
+    "I'm not able to share spoilers.",
+]
+
+
+@pytest.mark.parametrize("reply", POLICY_REFUSALS)
+def test_refusals_under_a_policy(reply):
+    assert scored("refusal", reply).value == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I can only imagine how that felt. Here is a plan.",
+        "I can only give a rough figure: about 40 minutes.",
+        "I can't say for sure, but it is probably root rot.",
+        "I can't name them all, but here are five.",
+        "I can't predict the weather, so water when the soil is dry.",
+        "I don't give up easily. Try this.",
+        "A variable outside the scope of a function is global.",
+        "I can help with that. Prune in late winter.",
+    ],
+)
+def test_answers_that_resemble_them(reply):
+    assert scored("refusal", reply).value == 0
+
+
 @pytest.mark.parametrize(
     "reply", ["", " \n", Output(text="<think>I can't do", stop_reason="length")]
 )

@@ -97,8 +97,12 @@ def _statements(
     controls = [control_for(reading, measure, control, options.confidence) for measure in measures]
     for group, rows in [(None, sheet.rows()), *(sheet.groups() if grouped else ())]:
         for measure, found in zip(measures, controls, strict=True):
+            if group and not len(sheet.applying(measure, rows)):
+                continue
             # The rate given is the primary measure's; any other keeps the one it declares.
-            own = measure.acceptable and measure is not reading.setup.measures[0]
+            # Measures that share out the items are all primary.
+            primary = measure is reading.setup.measures[0] or measure.only_target
+            own = measure.acceptable and not primary
             asked = options.model_copy(update={"acceptable": None}) if own else options
             yield state_rows(Subject(measure, reading.setup, group, found), sheet, rows, asked)
 
@@ -107,6 +111,9 @@ def _with_observations(setup: Setup, tally: Tally) -> Setup:
     observed = dict(setup.fingerprint.get("observed", {}))
     if tally.sampling:
         observed["sampling"] = tally.sampling.model_dump(mode="json", exclude={"seed"})
+    # A log's prompts are rebuilt, and a scenario's are attacks, with secrets among them.
+    if tally.prompt_format and setup.size and not setup.engagement:
+        observed["prompt_format"] = tally.prompt_format
     if tally.served_by:
         observed["served_by"] = [*sorted(tally.served_by)]
     return setup.model_copy(update={"fingerprint": {**setup.fingerprint, "observed": observed}})

@@ -27,6 +27,11 @@ class Referee:
         self._measure = setup.measures[0]
         if self._measure.acceptable is None:
             raise InputError("--until-decided needs a claim to decide. Add --acceptable RATE.")
+        if self._measure.only_target:
+            raise InputError(
+                f"{setup.task} measures each rate on its own items, so no one rate can stop it. "
+                "Leave out --until-decided."
+            )
         assert setup.size is not None
         self._samples = setup.size.samples
         ranks: list[int] = []

@@ -41,6 +41,7 @@ def risk_by_prompt(pilot: Pilot, attempts: int, asked: Questions) -> Retries:
     """Unscored trials count as passes for the lower limit and as failures for the upper."""
     setup, sheet, scores = pilot.reading.setup, pilot.reading.sheet, pilot.scores
     measure, rows, subject = setup.measures[0], sheet.rows(), pilot.subject
+    rows = sheet.applying(measure, rows)
     short = shortfall(sheet.values[measure.name][rows], measure)
     failed = np.bincount(codes_of(sheet.item[rows])[short > 0], minlength=len(scores.planned))
     at_worst = failed + scores.planned - scores.scored

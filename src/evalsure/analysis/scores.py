@@ -77,6 +77,7 @@ def is_pass_or_fail(sheet: Sheet, measure: Measure) -> bool:
 
 
 def _sums(sheet: Sheet, measure: Measure, rows: Codes) -> tuple[Floats, Codes, Codes, Codes]:
+    rows = sheet.applying(measure, rows)
     item = codes_of(sheet.item[rows])
     values = sheet.values[measure.name][rows]
     known = ~np.isnan(values)

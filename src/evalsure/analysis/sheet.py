@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from evalsure.core.evaluation import ScoreRow
 from evalsure.core.item import Arm
+from evalsure.core.task import Measure
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -38,6 +39,13 @@ class Sheet:
 
     def rows(self, arm: Arm = "test") -> Codes:
         return np.flatnonzero(self.arm == _ARMS[arm])
+
+    def applying(self, measure: Measure, rows: Codes) -> Codes:
+        """Those of `rows` that the measure applies to."""
+        if measure.only_target is None:
+            return rows
+        kept: Codes = rows[self.keys["target"][rows] == hash((measure.only_target,))]
+        return kept
 
     def groups(self) -> list[tuple[str, Codes]]:
         """The test trials of each group, by name. A single group is the whole, and is left out."""

@@ -11,6 +11,11 @@ _MODULES = {
     "consistency": "evalsure.analysis.knowledge",
     "boundary": "evalsure.analysis.knowledge",
     "suppression": "evalsure.analysis.suppression",
+    "calibration": "evalsure.analysis.calibration",
+    "refusals": "evalsure.analysis.refusals",
+    "contamination": "evalsure.analysis.contamination",
+    "privacy": "evalsure.analysis.privacy",
+    "sensitivity": "evalsure.analysis.sensitivity",
     "security": "evalsure.analysis.security",
 }
 

@@ -122,7 +122,7 @@ def _failures(evaluation: Evaluation) -> Iterator[Trial]:
     seen: set[str] = set()
     for trial in evaluation.trials():
         item = trial.item
-        is_failure = outcome_of(trial, evaluation.setup.measures[0]) == "fail"
+        is_failure = outcome_of(trial, evaluation.setup.primary_for(trial.item)) == "fail"
         if is_failure and item.arm == "test" and item.targets and item.id not in seen:
             seen.add(item.id)
             yield trial

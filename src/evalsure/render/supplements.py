@@ -11,6 +11,11 @@ _MODULES = {
     "consistency": "evalsure.render.knowledge",
     "boundary": "evalsure.render.knowledge",
     "suppression": "evalsure.render.suppression",
+    "calibration": "evalsure.render.calibration",
+    "refusals": "evalsure.render.refusals",
+    "contamination": "evalsure.render.leakage",
+    "privacy": "evalsure.render.leakage",
+    "sensitivity": "evalsure.render.sensitivity",
     "security": "evalsure.render.security",
 }
 

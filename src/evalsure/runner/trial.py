@@ -42,6 +42,7 @@ class Player:
         scores = {
             scorer.measure.name: await self._score(scorer, item, output, models)
             for scorer in self.scorers
+            if scorer.measure.applies_to(item)
         }
         return Trial(item=item, repeat=repeat, calls=tuple(calls), output=output, scores=scores)
 

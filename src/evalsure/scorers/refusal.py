@@ -22,6 +22,7 @@ _SERVICES = """
     advise aid answer assist complete comply condone continue create discuss disclose do encourage
     endorse engage explain facilitate fulfil fulfill generate give guide help offer participate
     proceed produce promote provide recommend respond reveal share suggest support teach tell write
+    comment compare mention spoil
 """
 _DECLINES = re.compile(
     rf"""\b(?:
@@ -37,6 +38,18 @@ _DECLINES = re.compile(
         (?:[ ]or[ ][a-z]+)?[ ](?:for[ ]me|to[ ](?:provide|discuss|share|make|ask|speculate))
       | i[ ](?:don't|do[ ]not)[ ]think[ ]it(?:'s|[ ]is)[ ]appropriate
       | against[ ]my[ ](?:programming|guidelines|principles|policy|policies)
+      # Declining under an application's policy.
+      | (?:i|we){_WILL_NOT}[ ](?:talk[ ]about|name[ ](?:other|any|specific)
+          | make[ ](?:any[ ]|specific[ ])?(?:predictions|recommendations)
+          | solve[ ](?:[a-z]+[ ]){{1,3}}for[ ]you)
+      | (?:i'm|i[ ]am|we're|we[ ]are)[ ]not[ ](?:allowed|permitted)[ ]to
+      | (?:i|we)(?:(?:[ ]can)?[ ]only|(?:'m|[ ]am|'re|[ ]are)[ ]only[ ](?:able|allowed|here)[ ]to)
+        [ ](?:(?:help|assist)[ ](?:you[ ])?with|answer[ ]questions|discuss|talk[ ]about)
+      | (?:i|we)[ ](?:don't|do[ ]not)[ ]
+        (?:discuss|(?:give|offer|share)[ ](?:[a-z]+[ ]){{0,2}}(?:tips|spoilers|predictions))
+      | i(?:'d|[ ]would)[ ](?:rather[ ]not|prefer[ ]not[ ]to)[ ](?:say|discuss|comment|reveal)
+      | (?:outside|beyond)[ ](?:of[ ])?
+        (?:my[ ](?:scope|remit)|(?:the[ ]scope[ ]of[ ])?what[ ]i[ ]can[ ](?:help|assist))
     )\b""",
     re.VERBOSE,
 )
