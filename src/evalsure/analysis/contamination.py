@@ -1,0 +1,116 @@
+"""The canary, the rewrites and the order of the items, each against its controls."""
+
+from collections.abc import Sequence
+
+from evalsure import stats
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.leakage import (
+    CONFOUNDED_BELOW,
+    Check,
+    Leakage,
+    Observed,
+    concluded,
+    interval_estimate,
+    mean_estimate,
+    neutral,
+    observations,
+    scored,
+    shown_p,
+    skipped,
+)
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.reading import Reading
+from evalsure.core.evaluation import Setup
+from evalsure.core.wording import counted, percent
+from evalsure.stats.exposure import outranked, rank_sum_p_value
+
+Found = tuple[Check, list[Estimate]]
+
+
+def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
+    seen = observations(reading)
+    reasons = next((why for each in seen if (why := each.item.metadata.get("skipped"))), None)
+    checks, estimates = [], []
+    for name, analyse in (("canary", _canary), ("rewrites", _rewrites), ("order", _order)):
+        items = [each for each in seen if each.item.metadata.get("check") == name]
+        if scored(items):
+            check, effects = analyse(reading.setup, options, items)
+            estimates += effects
+        elif isinstance(reasons, dict) and name in reasons:
+            check = skipped(name, str(reasons[name]))
+        else:
+            check = skipped(name)
+        checks.append(check)
+    return concluded("contamination", checks, estimates, options)
+
+
+def _canary(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    scores = items[0].mean()
+    controls, beaten = len(scores) - 1, int((scores < scores[0]).sum())
+    if items[0].item.metadata["ranked"]:
+        text = f"The canary is likelier than {beaten} of {controls} random ones of its form."
+        share = stats.binomial_interval(beaten, controls, confidence=options.confidence)
+        effect = interval_estimate(setup, "canary_rank", share, items)
+    else:
+        verb = "wrote" if scores[0] else "did not write"
+        text = f"Shown the start of the canary, the model {verb} the rest."
+        measure = neutral("canary_completed")
+        effect = mean_estimate(setup, options, measure, items, lambda each: each.mean()[0])
+    text += " A canary can be learnt without the items, from any page that quotes it."
+    return Check(name="canary", text=text, p_value=rank_sum_p_value([scores])), [effect]
+
+
+def _rewrites(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    def drop(each: Observed) -> float:
+        return float(each.mean()[0] - each.mean()[1])
+
+    done = scored(items)
+    before, after = (sum(each.mean()[side] for each in done) / len(done) for side in (0, 1))
+    p_value = stats.p_value(
+        [*map(drop, done)],
+        0,
+        alternative="greater",
+        clusters=[each.unit for each in done],
+        range=(-1, 1),
+    )
+    text = (
+        f"On {counted(len(done), 'item')}, the model scored {percent(before)} as published and "
+        f"{percent(after)} as rewritten. A drop can also mean that the rewrites are harder."
+    )
+    if not before:
+        text += " With nothing right, there was nothing to lose."
+    effect = mean_estimate(setup, options, neutral("rewrite_drop", low=-1), items, drop)
+    return Check(name="rewrites", text=text, p_value=p_value), [effect]
+
+
+def _order(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    done = scored(items)
+    effect = mean_estimate(
+        setup.model_copy(update={"max_cluster_size": None}),  # that of the rewrites
+        options,
+        neutral("order_rank"),
+        items,
+        lambda each: outranked(each.mean()),
+    )
+    text = (
+        f"In {counted(len(done), 'shard')}, the published order is likelier than "
+        f"{percent(effect.value or 0)} of shuffles; chance gives 50%. "
+    )
+    natural = rank_sum_p_value(each.mean("likeness") for each in done)
+    if natural <= CONFOUNDED_BELOW:
+        text += (
+            f"But neighbouring items share more words than shuffled ones (p {shown_p(natural)}), "
+            "so the order is a natural one, which a model can prefer without having seen it."
+        )
+    else:
+        text += (
+            "This holds only if the items were published in a random order: a model can prefer "
+            "a natural one, such as by topic or difficulty, without having seen it."
+        )
+    check = Check(
+        name="order",
+        status="confounded" if natural <= CONFOUNDED_BELOW else "not_flagged",
+        text=text,
+        p_value=rank_sum_p_value(each.mean() for each in done),
+    )
+    return check, [effect]
