@@ -24,8 +24,13 @@ _UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
 _MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content)"')
 
 
-def table_items(table: Table, columns: Columns, template: Template | None) -> Items:
-    """The items as they are written: ids may be missing, and targets are not yet letters."""
+def table_items(
+    table: Table, columns: Columns, template: Template | None, *, draft: bool = False
+) -> Items:
+    """The items as they are written: ids may be missing, and targets are not yet letters.
+
+    In a `draft`, some items may still lack a target.
+    """
     roles = columns.roles
     extra = {
         column: _METADATA_KEYS.get(name_key(column), column)
@@ -43,7 +48,7 @@ def table_items(table: Table, columns: Columns, template: Template | None) -> It
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
             asked = _rendered(template, row) if template else cells["input"]
             fields["input"] = _input(asked, to_text(cells.get("system")), row.place)
-            if "target" in roles:
+            if "target" in roles and not (draft and is_empty(cells["target"])):
                 fields["target"] = _target(cells["target"], roles["target"], row.place)
             listed = [row.values[column] for column in columns.choices]
             fields["choices"] = read_choices(cells.get("choices", listed), row.place)

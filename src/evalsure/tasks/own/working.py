@@ -10,7 +10,7 @@ from evalsure.datasets.benchmark_card import Card, read_card
 from evalsure.datasets.benchmark_splits import split_of
 from evalsure.datasets.benchmark_versions import Change, Manifest, file_changes, item_changes
 from evalsure.datasets.documents import place_of
-from evalsure.datasets.table import read_table
+from evalsure.datasets.table import Row, Table, read_table
 from evalsure.tasks.own.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.own.items import numbered, with_letters
 from evalsure.tasks.own.spec import Spec, parse_spec
@@ -42,17 +42,23 @@ def read_working(folder: Path) -> list[Item]:
     path = working_items(folder)
     spec, _ = settings_of(read_card(folder / CARD))
     table = read_table(path, expect=KNOWN_NAMES)
-    # Read last, so that a column which only some rows have does not blank the others' metadata.
-    table = replace(table, columns=tuple(sorted(table.columns, key="metadata".__eq__)))
-    written = table_items(table, assign_roles(table, {}, None), None)
-    items = [*map(_without_blanks, numbered(written, path.name)())]
+    columns = assign_roles(table, {}, None)
+    written = table_items(_metadata_gathered(table, columns.used), columns, None, draft=True)
+    items = [*numbered(written, path.name)()]
     require_unique(items)
     return [*with_letters(lambda: iter(items), spec.target_format)()]
 
 
-def _without_blanks(item: Item) -> Item:
-    kept = {key: value for key, value in item.metadata.items() if value is not None}
-    return item if kept == item.metadata else item.model_copy(update={"metadata": kept})
+def _metadata_gathered(table: Table, used: set[str]) -> Table:
+    """So that a key which is added to one row changes no other item."""
+    extra = [column for column in table.columns if column not in used]
+
+    def gathered(row: Row) -> Row:
+        own = {key: row.values[key] for key in extra if row.values[key] is not None}
+        nested = own.pop("metadata") if isinstance(own.get("metadata"), dict) else {}
+        return Row(row.source, row.line, {**row.values, "metadata": nested | own})
+
+    return replace(table, columns=(*used, "metadata"), rows=lambda: map(gathered, table))
 
 
 def require_unique(items: list[Item]) -> None:
