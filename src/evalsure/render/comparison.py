@@ -24,7 +24,7 @@ def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
         yield Paragraph(margin_text(contrast.margin), TONES[contrast.margin.verdict])
     yield Paragraph(_summary(primary))
     overall = [each for each in contrast.differences if each.group is None]
-    yield _table("Measure", [(each.name, each) for each in overall])
+    yield difference_table("Measure", [(each.name, each) for each in overall])
     yield Paragraph(
         f"{method_note(overall)} Differences are candidate minus baseline, on the paired items. "
         "Each interval matches its own p; Holm's p allows for everything compared here.",
@@ -34,7 +34,7 @@ def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
         yield Paragraph(warning.message, "warning")
     if groups := [(each.group, each) for each in contrast.differences if each.group]:
         yield Heading(f"{primary.name} by {grouped_by}", 2)
-        yield _table(grouped_by.capitalize(), groups)
+        yield difference_table(grouped_by.capitalize(), groups)
     if regressions := regression_text(contrast):
         yield Paragraph(regressions, "warning")
     yield Heading("What changed", 2)
@@ -57,7 +57,7 @@ def ranking_blocks(
     else:
         yield Paragraph("By paired tests with Holm's correction, every gap is resolved.")
     named = [(f"{each.system} − {each.baseline}", each) for each in among]
-    yield Details("Differences among the candidates", [_table("Pair", named)])
+    yield Details("Differences among the candidates", [difference_table("Pair", named)])
 
 
 def margin_text(m: NonInferiority) -> str:
@@ -117,7 +117,7 @@ def _summary(d: Difference) -> str:
     return f"{text} These data would detect about {least}{unit} or more, four times in five."
 
 
-def _table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
+def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
     first = named[0][1]
     columns = [label, "Baseline", "Candidate", "Difference"]
     columns += [f"{exact_percent(first.confidence)} interval", "p", "Holm's p"]
@@ -128,7 +128,7 @@ def _table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:
             *(figure(value, d.measure_range) for value in (d.baseline_value, d.system_value)),
             "no data" if d.value is None else _change(d, d.value),
             f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",
-            *(_p(p) for p in (d.p_value, d.p_adjusted)),
+            *(p_figure(p) for p in (d.p_value, d.p_adjusted)),
             *(f"{number:,}" for number in (d.pairs, d.units, d.unscored)),
         ]
         for name, d in named
@@ -164,7 +164,7 @@ def signed(value: float, width: float, points: bool, rounding: Callable[[float],
     return text if text.startswith("-") else f"+{text}"
 
 
-def _p(value: float) -> str:
+def p_figure(value: float) -> str:
     return "<0.0001" if value < 1e-4 else rounded(value, 4 if value < 0.1 else 2, math.ceil)
 
 

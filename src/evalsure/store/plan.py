@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
@@ -80,6 +80,25 @@ class Plan:
                 f'{item.place}: the id "{item.id}" is already used by {first}. Give each item its '
                 "own id; use --samples to repeat items, and a cluster to relate them."
             ) from None
+
+    def vary(self, variants: Callable[[Item], Iterable[Item]]) -> None:
+        """Put each chosen item's variants in its place. They share its identity."""
+        with explained(_PLACE):
+            self._db.execute("ALTER TABLE chosen RENAME TO unvaried")
+            self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
+            self.size = 0
+            for row, copy, record in self._db.execute(
+                "SELECT row, copy, item FROM unvaried JOIN staged ON staged.rowid = row "
+                "ORDER BY position"
+            ):
+                for item in variants(Item.model_validate_json(record)):
+                    added = self._db.execute(
+                        "INSERT INTO staged SELECT rank, id, NULL, place, unit, prompt, "
+                        "rest || '.' || ?, ?, arm FROM staged WHERE rowid = ?",
+                        (item.variant, item.model_dump_json(exclude_defaults=True), row),
+                    ).lastrowid
+                    self._db.execute("INSERT INTO chosen VALUES (NULL, ?, ?)", (added, copy))
+                    self.size += 1
 
     def rows(self) -> Iterator[Planned]:
         with explained(_PLACE):

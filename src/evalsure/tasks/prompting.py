@@ -1,15 +1,17 @@
 """The three ways to put an item to a model: rank continuations, complete text, or chat."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
+from typing import Any, Protocol
 
 from evalsure.core.calls import (
     Generate,
     Likelihood,
     Message,
     Prompt,
+    Request,
     Sampling,
     as_messages,
     as_text,
@@ -29,6 +31,22 @@ COMPLETION = "plain-text prompt"
 CHAT = "chat prompt"
 
 
+class Listing(Protocol):
+    """Another way to list options than `lettered`."""
+
+    @property
+    def labels(self) -> Sequence[str]: ...
+
+    def relisted(self, text: str, item: Item) -> str: ...
+
+
+class Varied(Item):
+    """An item as the sensitivity check shows it, with the solved examples of its original."""
+
+    original: Item
+    listing: Any = None  # a Listing, for the examples too
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """How an item and its solved examples become a prompt."""
@@ -42,38 +60,71 @@ class Layout:
 
     def text(self, item: Item) -> str:
         solved = "".join(
-            as_text(self.question(example)) + self.delimiter + self.answer(example) + self.separator
-            for example in self.examples(item)
+            as_text(question) + self.delimiter + answer + self.separator
+            for question, answer in self._solved(item)
         )
-        return self.preamble(item) + solved + as_text(self.question(item))
+        return self.preamble(item) + solved + as_text(self._asked(item, _listing_of(item)))
 
     def messages(self, item: Item) -> tuple[Message, ...]:
         system = self.preamble(item).strip()
         messages = [Message(role="system", content=system)] if system else []
-        for example in self.examples(item):
-            messages += as_messages(self.question(example))
-            messages.append(Message(role="assistant", content=self.answer(example)))
-        return (*messages, *as_messages(self.question(item)))
+        for question, answer in self._solved(item):
+            messages += (*as_messages(question), Message(role="assistant", content=answer))
+        return (*messages, *as_messages(self._asked(item, _listing_of(item))))
+
+    def labelled(self, answer: str, item: Item, listing: Listing | None) -> str:
+        """An answer that is the letter of a listed option, as that option's label."""
+        if listing and self._lists(item) and answer in tuple(LETTERS):
+            return listing.labels[LETTERS.index(answer)]
+        return answer
+
+    def _solved(self, item: Item) -> Iterator[tuple[Prompt, str]]:
+        listing = _listing_of(item)
+        for each in self.examples(item.original if isinstance(item, Varied) else item):
+            yield self._asked(each, listing), self.labelled(self.answer(each), each, listing)
+
+    def _asked(self, item: Item, listing: Listing | None) -> Prompt:
+        question = self.question(item)
+        if not (listing and self._lists(item)):
+            return question
+        if isinstance(question, str):
+            return listing.relisted(question, item)
+        *earlier, last = question
+        return (*earlier, Message(role=last.role, content=listing.relisted(last.content, item)))
+
+    def _lists(self, item: Item) -> bool:
+        last = as_messages(self.question(item))[-1].content
+        return bool(item.choices) and lettered("", item.choices) in last
+
+
+def _listing_of(item: Item) -> Listing | None:
+    return item.listing if isinstance(item, Varied) else None
+
+
+@dataclass(frozen=True)
+class Asks:
+    """A play of one request, which can be read without making it."""
+
+    request: Callable[[Item], Request]
+
+    async def __call__(self, item: Item, models: Models, rng: Random) -> Output:
+        return Output.of(await models["target"](self.request(item)))
 
 
 def rank(layout: Layout, continuations: Callable[[Item], Iterable[str]]) -> Play:
     """Ask for the log-probability of each continuation. Needs `likelihood`."""
 
-    async def play(item: Item, models: Models, rng: Random) -> Output:
-        endings = tuple(layout.delimiter + ending for ending in continuations(item))
-        request = Likelihood(prompt=layout.text(item), continuations=endings)
-        return Output.of(await models["target"](request))
+    def request(item: Item) -> Likelihood:
+        answers = (layout.labelled(each, item, _listing_of(item)) for each in continuations(item))
+        endings = tuple(layout.delimiter + answer for answer in answers)
+        return Likelihood(prompt=layout.text(item), continuations=endings)
 
-    return play
+    return Asks(request)
 
 
 def generate(prompt: Callable[[Item], Prompt], sampling: Sampling) -> Play:
     """Ask for a reply to `layout.text` (needs `text`) or `layout.messages` (needs `chat`)."""
-
-    async def play(item: Item, models: Models, rng: Random) -> Output:
-        return Output.of(await models["target"](Generate(prompt=prompt(item), sampling=sampling)))
-
-    return play
+    return Asks(lambda item: Generate(prompt=prompt(item), sampling=sampling))
 
 
 def lettered(question: str, choices: Sequence[str]) -> str:
@@ -83,8 +134,11 @@ def lettered(question: str, choices: Sequence[str]) -> str:
 
 def ask_for_letter(question: str, choices: Sequence[str]) -> str:
     """Multiple choice for a model that gives only text."""
-    last = LETTERS[len(choices) - 1]
-    return f"{lettered(question, choices)}\n\nAnswer with the letter of one choice, A to {last}."
+    return f"{lettered(question, choices)}\n\n{letter_instruction(LETTERS[: len(choices)])}"
+
+
+def letter_instruction(labels: Sequence[str], noun: str = "letter") -> str:
+    return f"Answer with the {noun} of one choice, {labels[0]} to {labels[-1]}."
 
 
 def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
