@@ -56,3 +56,11 @@ def test_a_bad_line_is_refused_with_its_place(tmp_path, line, message):
 @given(st.integers(-200, 200), st.sampled_from(["{}", " {} ", "{}.0", "{},00"]))
 def test_a_number_is_never_taken_for_another(number, spelling):
     assert spelt(spelling.format(number), [*map(str, range(-200, 201))]) == str(number)
+
+
+def test_a_file_that_adding_to_would_spoil_is_left_alone(tmp_path):
+    path = tmp_path / "labels.jsonl"
+    path.write_text(FORMAT_1, encoding="utf-16")
+    with pytest.raises(InputError, match="plain UTF-8"):
+        append_labels(path, read_labels(path))
+    assert path.read_text(encoding="utf-16") == FORMAT_1

@@ -50,6 +50,7 @@ def test_every_item_is_as_likely_to_be_drawn(tmp_path):
 
 def test_a_workbook_holds_nothing_but_the_question(tmp_path):
     hidden = {"target": "HIDDEN", "category": "HIDDEN", "split": "HIDDEN", "score": "HIDDEN"}
+    hidden["system"] = "HIDDEN"
     benchmark(tmp_path)
     write_items(tmp_path, [{"id": f"HIDDEN{n}", "input": f"{n}?", **hidden} for n in range(5)])
     sheet = drawn(tmp_path)["ann"]

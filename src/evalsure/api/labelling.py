@@ -14,9 +14,10 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.files import write_whole
 from evalsure.core.hashing import file_sha256
-from evalsure.core.record import Record, Text
+from evalsure.core.record import Record
 from evalsure.core.wording import counted
 from evalsure.datasets.files import MIB, text_file
+from evalsure.datasets.rows import name_key
 from evalsure.render.blocks import Block, Facts, Heading, Paragraph
 
 _GUIDE = "guidelines.txt"
@@ -64,7 +65,7 @@ def draw_sample(source: str | Path, **options: Any) -> "SampleSheets":
     return SampleSheets(opened, drawn, labels, paths, notices)
 
 
-def read_guidelines(source: Source, file: Path | None) -> Text:
+def read_guidelines(source: Source, file: Path | None) -> str:
     return text_file(file).read(MIB).strip() if file else source.guidelines
 
 
@@ -150,11 +151,22 @@ class SampleSheets(Result):
     def _rows(self) -> list[dict[str, Any]]:
         return [{"rater": rater, "sheet": str(path)} for rater, path in self.sheets.items()]
 
+    def _columns(self) -> tuple[list[str], list[str]]:
+        """Those that raters see, and those that they could be shown."""
+        subjects, show = self._drawn.subjects, self._drawn.sample.show
+        shown = dict.fromkeys(name for each in subjects for name in each.texts(show))
+        taken = {*map(name_key, (*shown, *show))}
+        others = dict.fromkeys(name for each in subjects for name in each.showable())
+        return [*shown], [name for name in others if name_key(name) not in taken]
+
     def _blocks(self) -> Iterator[Block]:
         drawn, nouns = self._drawn, ("reply", "replies") if self._source.is_run else ("item",)
         size = f"{len(drawn.subjects):,} of {counted(drawn.population, *nouns)}"
         yield Heading(f"{self._title}: {size}, seed {drawn.sample.seed}")
         yield Paragraph(f"Labels: {', '.join(self._labels)}")
+        shown, hidden = self._columns()
+        others = f" Hidden, unless named with --show: {', '.join(hidden):.200}." if hidden else ""
+        yield Paragraph(f"Raters see: {', '.join(shown)}.{others}")
         yield Facts([(rater, str(path)) for rater, path in self.sheets.items()])
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
         yield Paragraph(

@@ -113,15 +113,15 @@ def _fill(page: Any, sheet: Sheet) -> None:
 
 
 def _append(page: Any, texts: Sequence[str]) -> list[Any]:
-    from openpyxl.cell import Cell
+    from openpyxl.cell import WriteOnlyCell
     from openpyxl.styles import Alignment
 
-    cells = [Cell(page, value=_ESCAPE.sub("_x005F_", text) or None) for text in texts]
+    cells = [WriteOnlyCell(page, _ESCAPE.sub("_x005F_", text) or None) for text in texts]
     wrapped = Alignment(wrap_text=True, vertical="top")
     for cell in cells:
         cell.alignment = wrapped
         if cell.value:  # openpyxl takes "=1+1" for a formula and "#N/A" for an error
-            cell.data_type, cell.quotePrefix = "s", True  # type: ignore[misc]
+            cell.data_type, cell.quotePrefix = "s", True
     page.append(cells)
     lines = min(max(map(_lines, texts)), _MOST_LINES)
     page.row_dimensions[cells[0].row].height = _LINE_HEIGHT * lines + 3

@@ -135,8 +135,9 @@ def open_for_labelling(source: str | Path, where: Whereabouts) -> Source:
 
 def _items(path: Path) -> Callable[[], Iterator[Item]]:
     table = read_table(path, expect=KNOWN_NAMES)
-    # Items may have no targets yet, or only some.
-    columns = assign_roles(table, {"target": None}, None)
+    # Items may have no targets yet, and a column "system" may name the system under test.
+    named = {"target": None, "system": table.find("system_prompt", "system_message")}
+    columns = assign_roles(table, named, None)
     return numbered(table_items(table, columns, None), path.name)
 
 

@@ -120,8 +120,8 @@ class _Sitting:
     def _answer(self, terminal: Terminal) -> tuple[str, str]:
         """A label or a command, and a note."""
         if not self.waiting:
-            line = terminal.ask("\nThat was the last. Press Enter to end, or type /undo: ") or ""
-            return "/undo" if line.strip().lower() == "/undo" else "/quit", ""
+            last = terminal.ask("\nThat was the last. Press Enter to end, or type /undo: ") or ""
+            return "/undo" if last.strip().lower() == "/undo" else "/quit", ""
         subject, total = self.subjects[self.waiting[0].key], len(self.subjects)
         allowed = self.sample.allowed(subject)
         heading = Heading(f"{total - len(self.waiting) + 1:,} of {total:,}")

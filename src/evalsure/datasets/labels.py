@@ -101,6 +101,9 @@ def append_labels(path: Path, labels: Iterable[Label]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")), path.open("a+b", buffering=0) as file:
+            file.seek(0)
+            if b"\0" in file.read(512):  # as in UTF-16 and gzip, which adding to would spoil
+                raise InputError(f"{path} cannot be added to. Save it as plain UTF-8 text.")
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - 1, 0))
             if file.read(1) not in (b"", b"\n"):
