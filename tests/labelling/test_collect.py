@@ -215,3 +215,12 @@ def test_a_judges_reply_is_hidden_from_those_who_validate_it(tmp_path):
     assert "TELLING" not in sheet.read_text(encoding="utf-8")
     assert [*rows_of(sheet)[0]] == ["code", "input", "output_1", "output_2", "label", "note"]
     assert collect(tmp_path / "run", fill(sheet, lambda row: "1"))["added"] == 4
+
+
+def test_a_blank_sheet_is_named_and_its_notes_are_shown(tmp_path):
+    sheet = drawn(benchmark(tmp_path, 1))["ann"]
+    result = collect_labels(
+        tmp_path, write_csv(sheet, [rows_of(sheet)[0] | {"note": "Unclear."}]), kind="model"
+    )
+    assert {"sheet_blank", "notes_without_label"} <= warning_codes(result.to_dict())
+    assert 'ann.csv:2 "Unclear."' in str(result)

@@ -1,5 +1,7 @@
 """Every label here is model-written."""
 
+from hashlib import sha256
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -29,9 +31,7 @@ def test_format_1(tmp_path):
     ]
 
 
-def test_the_hash_is_the_documented_one():
-    from hashlib import sha256
-
+def test_the_hash_never_changes():
     of_item = sha256(b'["Why?",["a","b"]]').hexdigest()[:32]
     item = Item(input="Why?", choices=("a", "b"), target="A")
     assert shown_hash(item) == of_item

@@ -99,6 +99,9 @@ def _sheet_notices(returned: Sequence[Returned]) -> Iterator[Notice]:
     for sheet in returned:
         name = sheet.path.name
         yield from (Notice(code=code, message=text) for code, text in sheet.warnings.items())
+        if not (sheet.labels or sheet.outdated):
+            message = f'{name} has nothing in its column "label". Is it the copy that came back?'
+            yield Notice(code="sheet_blank", message=message)
         if sheet.outdated:
             message = (
                 f"{name}: {counted(len(sheet.outdated), 'label')} left out, since the text has "
@@ -203,7 +206,7 @@ class CollectedLabels(Result):
     def _own_blocks(self) -> Iterator[Block]:
         collected, merged = self._collected, self._collected.merged
         if rows := self._rows():
-            yield Heading(self._title)
+            yield Heading("Sheets")
             yield Table([*rows[0]], [[*map(str, row.values())] for row in rows], text_columns=2)
             yield Paragraph(
                 f"{counted(len(merged.added), 'label')} added to {collected.source.labels}, "
