@@ -14,7 +14,20 @@ from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError
 from evalsure.core.judges import Procedure
 from evalsure.scorers.judge_prompts import verdict_on
-from support.judges import CAPITALS, Metered, codes, fair, first, run, saying, sections, tag_in
+from support import cli
+from support.judges import (
+    CAPITALS,
+    Metered,
+    codes,
+    fair,
+    first,
+    run,
+    saying,
+    sections,
+    table,
+    tag_in,
+)
+from support.server import serve
 
 
 def verdict(reply, response="Paris", kind="rubric", way="text"):
@@ -194,3 +207,20 @@ def test_bad_input_is_refused_before_any_call(tmp_path, rows, options, message):
     with pytest.raises(InputError, match=message):
         run(tmp_path, rows, model=model, **options)
     assert model.calls == 0
+
+
+def test_a_served_judge_from_the_command_line(tmp_path):
+    data = table(tmp_path / "items.jsonl", [{"input": "France?"}, {"input": "Peru?"}])
+
+    def judge(request):
+        return f"{tag_in(request.prompt)}: {'pass' if 'France' in request.prompt else 'fail'}"
+
+    with serve(lambda request: "Paris") as target, serve(judge) as judging:
+        result = cli.evalsure_json(
+            *("run", data, "--model", "openai:m", "--base-url", target.url, "--max-tokens", 5),
+            *("--scorer", "judge", "--judge", "openai:j", "--judge-url", judging.url),
+            *("--rubric", "It names the capital.", "--out", tmp_path / "run"),
+        )
+    assert cli.estimate(result, "pass_rate")["value"] == 0.5
+    assert "judge_judges_itself" not in cli.warning_codes(result)
+    assert all(5 not in request.body.values() for request in judging.requests)

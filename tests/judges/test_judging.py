@@ -138,7 +138,9 @@ def test_the_warning_is_in_every_report_comparison_claim_and_export(tmp_path):
     assert json.loads(export.read_text().split("\n")[0])["judge_warnings"] == [
         "judge_not_validated"
     ]
-    claims.write_text("claims:\n  - {name: good, system: test, source: run, acceptable: 90%}\n")
+    claims.write_text(
+        "claims:\n  - {name: good, system: test, task: items, score: pass_rate, source: run, acceptable: 90%}\n"
+    )
     compared, checked = evalsure.compare(folder, tmp_path / "other"), evalsure.check(claims)
     assert "tested_differently" in {each.code for each in compared.warnings}
     for result in evalsure.report(export), evalsure.evidence(folder), compared, checked:

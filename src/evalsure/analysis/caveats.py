@@ -89,8 +89,8 @@ def _reuse(setup: Setup) -> Caveats:
     if isinstance(reused := setup.fingerprint.get("observed", {}).get("verdicts_reused"), int):
         yield (
             "verdicts_reused",
-            f"{counted(reused, 'verdict')} came from an earlier command. If the judge has changed "
-            "since under the same name, run with --fresh.",
+            f"{counted(reused, 'verdict')} came from stored calls. If the judge has changed since "
+            "under the same name, run with --fresh.",
         )
 
 
