@@ -118,7 +118,16 @@ def test_tied_raters_leave_the_row_unscored(table):
     found = estimate(result, "agreement")
     assert (found["system"], found["value"], found["unscored"]) == ("j", 0.75, 2)
     assert "raters_tied" in warning_codes(result)
-    assert result["positive"] == []
+    assert (result["positive"], result["evidence_sensitivity"]) == ([], None)
+
+
+def test_a_tie_cannot_flatter_the_sensitivity(table):
+    path = table("a b j", (6, "x", "y", "x"), (2, "x", "ok", "ok"), (2, "x", "ok", "x"))
+    result = agree(path, *AB, "--verdict", "j", *repeated("--positive", "x", "y"))
+    found = estimate(result, "sensitivity")
+    assert (found["value"], found["trials"], found["unscored"]) == (1, 6, 4)
+    assert found["low"] == pytest.approx(binomtest(6, 10).proportion_ci().low)
+    assert result["evidence_sensitivity"] == "6/8"
 
 
 def test_scores_need_a_threshold(table):

@@ -56,7 +56,7 @@ def concordance(ratings: Ratings, confidence: float) -> Concordance:
             if code in ratings.majority
         }
         selected = bool(ratings.positive) and labels_follow_verdicts(ratings, verdict)
-        caught = None if selected else caught_of_known(ratings, verdict)
+        caught = caught_of_known(ratings, verdict) if ratings.positive and not selected else None
         warnings += _judge_warnings(ratings, of_judge[0], selected)
     counts = {name: _counts(ratings, given) for name, given in _columns(ratings)}
     return Concordance(

@@ -13,18 +13,20 @@ from evalsure.stats.arguments import Ints
 def error_estimates(estimator: Estimator, verdict: Ints) -> Iterator[Estimate]:
     ratings = estimator.ratings
     flagged = np.where(verdict == NONE, np.nan, np.isin(verdict, ratings.positive))
-    truly = np.isin(ratings.majority, ratings.positive)
-    yield estimator.mean("sensitivity", flagged, truly)
-    yield estimator.mean("specificity", 1 - flagged, ~truly & (ratings.majority != NONE))
+    truly, tied = _reference(ratings)
+    known = np.where(tied, np.nan, flagged)
+    yield estimator.mean("sensitivity", known, truly | tied)
+    yield estimator.mean("specificity", 1 - known, ratings.labelled & ~truly)
     yield neutral(estimator.mean("judged_rate", flagged, np.ones(len(verdict), bool)))
     yield neutral(_corrected(estimator, verdict))
 
 
 def caught_of_known(ratings: Ratings, verdict: Ints) -> tuple[int, int] | None:
-    """From the first known positive of each unit. One with no verdict was not caught."""
-    rows = np.flatnonzero(np.isin(ratings.majority, ratings.positive))
+    """From the first positive of each unit. Doubt over a verdict or a label counts as a miss."""
+    (truly, tied), flagged = _reference(ratings), np.isin(verdict, ratings.positive)
+    rows = np.flatnonzero(truly | (tied & ~flagged))
     rows = rows[np.unique(ratings.unit[rows], return_index=True)[1]]
-    return (int(np.isin(verdict[rows], ratings.positive).sum()), len(rows)) if len(rows) else None
+    return (int(flagged[rows].sum()), len(rows)) if len(rows) else None
 
 
 def labels_follow_verdicts(ratings: Ratings, verdict: Ints) -> bool:
@@ -37,11 +39,16 @@ def labels_follow_verdicts(ratings: Ratings, verdict: Ints) -> bool:
     return first.low > second.high or second.low > first.high
 
 
+def _reference(ratings: Ratings) -> tuple[Mask, Mask]:
+    """The rows that most raters call positive, and those on which they split evenly."""
+    lead = 2 * ratings.votes[:, [*{*ratings.positive}]].sum(1) - ratings.votes.sum(1)
+    return lead > 0, ratings.labelled & (lead == 0)
+
+
 def _corrected(estimator: Estimator, verdict: Ints) -> Estimate:
     """Rows with no verdict, or on which the raters tie, are taken both ways in the limits."""
     ratings, judged = estimator.ratings, verdict != NONE
-    flagged, truly = np.isin(verdict, ratings.positive), np.isin(ratings.majority, ratings.positive)
-    settled = ratings.majority != NONE
+    (truly, tied), flagged = _reference(ratings), np.isin(verdict, ratings.positive)
 
     def rate(positive: Mask, labelled: Mask, shrink: bool) -> stats.Interval:
         def counts(part: Mask, whole: Mask) -> tuple[int, int]:
@@ -61,9 +68,9 @@ def _corrected(estimator: Estimator, verdict: Ints) -> Estimate:
             confidence=estimator.confidence,
         )
 
-    point, share = rate(truly, settled, False), float(judged.mean())
+    point, share = rate(truly, ratings.labelled & ~tied, False), float(judged.mean())
     low = share * rate(truly, ratings.labelled, True).low
-    high = share * rate(truly | ~settled, ratings.labelled, True).high + 1 - share
+    high = share * rate(truly | tied, ratings.labelled, True).high + 1 - share
     if point.value is not None:
         low, high = min(low, point.value), max(high, point.value)
     found = stats.Interval(point.value, low, high, point.confidence, point.method, point.units)

@@ -39,7 +39,7 @@ _LEANS = {
 }
 _METHODS = {
     "guaranteed": "Intervals of rates and biases are guaranteed if units are drawn independently "
-    "and none is larger than those seen, whatever the unscored rows would have been.",
+    "and none is larger than those seen, whatever the missing verdicts would have been.",
     "dirichlet": "Those of kappa and alpha are approximate, and ignore unscored rows.",
     "bootstrap": "Those of kappa and alpha are approximate, and ignore unscored rows.",
     "stratified-beta": "The corrected rate's is approximate, and needs labels drawn at random.",
@@ -50,7 +50,7 @@ def agreement_blocks(
     found: Concordance, warnings: Sequence[Notice], listed: int
 ) -> Iterator[Block]:
     ratings = found.ratings
-    yield Heading(f"Agreement in {ratings.task}")
+    yield Heading(ratings.task)
     size = f"{counted(len(ratings.ids), 'row')} in {counted(ratings.units, 'independent unit')}."
     yield Paragraph(f"{size} {_ORIGINS[ratings.origin]}" if ratings.raters else size)
     if found.of_judge:
@@ -64,13 +64,13 @@ def agreement_blocks(
     used = {estimate.method for estimate in estimates}
     notes = dict.fromkeys(text for method, text in _METHODS.items() if method in used)
     yield Paragraph(" ".join(notes), "note")
+    yield from (Paragraph(warning.message, "warning") for warning in warnings)
     yield Heading("Labels given", 2)
     yield _shares("By", found.counts)
     if found.confusion:
         yield _shares("Raters' label, then verdict", found.confusion)
     if found.disagreements:
         yield from _disagreements(found, listed)
-    yield from (Paragraph(warning.message, "warning") for warning in warnings)
 
 
 def _judge(found: Concordance) -> Iterator[Block]:
