@@ -36,11 +36,13 @@ if _TYPE_CHECKING:
     from evalsure.api.features import train_sae as train_sae
     from evalsure.api.labelling import draw_sample as draw_sample
     from evalsure.api.labelling_collect import collect_labels as collect_labels
+    from evalsure.api.overlap import overlap as overlap
     from evalsure.api.planning import Plan as Plan
     from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
+    from evalsure.api.saturation import saturation as saturation
     from evalsure.core.calls import Divergence as Divergence
     from evalsure.core.calls import Generate as Generate
     from evalsure.core.calls import Likelihood as Likelihood
@@ -80,9 +82,11 @@ _EXPORTS = {
     "api.features": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
     "api.labelling": ("draw_sample",),
     "api.labelling_collect": ("collect_labels",),
+    "api.overlap": ("overlap",),
     "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
+    "api.saturation": ("saturation",),
     "core.calls": (
         *("Divergence", "Generate", "Likelihood", "Message"),
         *("Policy", "Reply", "Sampling", "Tool"),

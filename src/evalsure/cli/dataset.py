@@ -8,6 +8,8 @@ import click
 from evalsure.cli.command import PATH, Command, Exit, deliver, print_result
 from evalsure.cli.flags import flags, json_flag, result_flags
 from evalsure.cli.labelling import collect, label, sample
+from evalsure.cli.overlap import overlap
+from evalsure.cli.saturation import saturation
 
 _folder = click.argument("folder", type=PATH)
 
@@ -80,6 +82,11 @@ def retire(folder: Path, saturated: Path, as_json: bool) -> None:
     print_result(retire_items(folder, saturated), as_json=as_json)
 
 
-@click.group(commands=[init, card, split, freeze, verify, retire, sample, label, collect])
+@click.group(
+    commands=[
+        *(init, card, split, freeze, verify, retire),
+        *(sample, label, collect, saturation, overlap),
+    ]
+)
 def dataset() -> None:
     """Build a benchmark that can be trusted, or test one."""

@@ -116,7 +116,7 @@ class TextFile:
 
 def text_file(path: Path) -> TextFile:
     with open_bytes(path) as file:
-        encoding = _marked_encoding(file.read(4096))
+        encoding = marked_encoding(file.read(4096))
     try:
         return _scan(path, encoding or "utf-8")
     except _Undecodable as error:
@@ -131,7 +131,7 @@ def text_file(path: Path) -> TextFile:
         ) from None
 
 
-def _marked_encoding(start: bytes) -> str | None:
+def marked_encoding(start: bytes) -> str | None:
     for mark, encoding in _BOMS:
         if start.startswith(mark):
             return encoding

@@ -1,0 +1,131 @@
+"""Which of a task's items have their text in a corpus."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.item_shares import share_of
+from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.overlap_index import Signature, signatures
+from evalsure.analysis.overlap_search import Match, search
+from evalsure.analysis.overlap_words import Hashes
+from evalsure.analysis.reading import row_of
+from evalsure.analysis.sheet import build_sheet
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.item import Item
+from evalsure.core.record import Record, Text
+from evalsure.core.selection import Selection
+from evalsure.core.wording import counted
+from evalsure.datasets.corpus import Corpus
+
+
+class OverlapOptions(IntervalOptions):
+    ngram: int = Field(default=13, ge=2, le=100)
+    boilerplate: int = Field(default=5, ge=2)
+
+
+class ItemOverlap(Record):
+    id: str
+    category: str | None
+    # "weak" is a match of a whole question that is shorter than n.
+    status: Literal["overlap", "weak", "not_found", "unchecked"]
+    ngrams: int  # of the full length, without boilerplate
+    ngrams_found: int
+    place: Text | None
+    text: Text | None  # as the corpus has it
+
+
+@dataclass(frozen=True)
+class OverlapFindings:
+    estimates: list[Estimate]  # among the items with an n-gram, then among the short ones
+    items: list[ItemOverlap]
+    warnings: list[Notice]
+
+    @property
+    def matches(self) -> list[ItemOverlap]:
+        """The most fully copied first."""
+        found = (each for each in self.items if each.place)
+        return sorted(found, key=lambda each: -each.ngrams_found / max(each.ngrams, 1))
+
+
+def find_overlap(
+    task: str, items: Sequence[Item], corpus: Corpus, options: OverlapOptions
+) -> OverlapFindings:
+    unit = build_sheet((row_of(item, (), Selection()) for item in items), ()).unit
+    sought = signatures(items, unit, options.ngram, options.boilerplate)
+    if not (wanted := _by_length(sought, options.ngram)):
+        raise InputError(f"{task}: no item has words of its own to look for. Raise --boilerplate.")
+    found = search(corpus, wanted)
+    if not corpus.characters:
+        raise InputError(f"{corpus.paths[0]}: there is no text in the corpus. Check the path.")
+    results = [_result(*each, found) for each in zip(items, sought, strict=True)]
+    setup = Setup(system="corpus", task=task, measures=())
+    status, long = np.array([e.status for e in results]), np.array([e.ngrams > 0 for e in results])
+    parts = {
+        "overlap": ("overlap", long),
+        "weak_overlap": ("weak", (status != "unchecked") & ~long),
+    }
+    estimates = [
+        share_of(name, (status[rows] == mark).astype(np.float64), unit[rows], setup, options)
+        for name, (mark, rows) in parts.items()
+        if rows.any()
+    ]
+    return OverlapFindings(estimates, results, [*_warnings(results, corpus, options.ngram)])
+
+
+def _by_length(sought: Sequence[Signature], n: int) -> dict[int, Hashes]:
+    parts = defaultdict(list)
+    for each in sought:
+        parts[n].append(each.grams)
+        parts[each.short_length].append(each.short)
+    joined = {length: np.unique(np.concatenate(own)) for length, own in parts.items()}
+    return {length: hashes for length, hashes in joined.items() if len(hashes)}
+
+
+def _result(item: Item, sought: Signature, found: Mapping[int, Match]) -> ItemOverlap:
+    whole, short = (
+        Counter(found[gram] for gram in grams.tolist() if gram in found)
+        for grams in (sought.grams, sought.short)
+    )
+    best = max(sorted(whole or short), key=whole.__getitem__, default=None)
+    checked = len(sought.grams) or len(sought.short)
+    return ItemOverlap(
+        id=item.id,
+        category=item.category,
+        status="overlap" if whole else "weak" if short else "not_found" if checked else "unchecked",
+        ngrams=len(sought.grams),
+        ngrams_found=whole.total(),
+        place=best.place if best else None,
+        text=best.text if best else None,
+    )
+
+
+def _warnings(results: Sequence[ItemOverlap], corpus: Corpus, n: int) -> Iterator[Notice]:
+    unchecked = sum(each.status == "unchecked" for each in results)
+    if short := sum(not each.ngrams for each in results) - unchecked:
+        message = (
+            f"{counted(short, 'item has', 'items have')} fewer than {n} words in a row that are "
+            "not boilerplate. Each question was looked for whole. Short text recurs by chance, so "
+            "such a match is weak evidence."
+        )
+        yield Notice(code="short_items", message=message)
+    if unchecked:
+        message = (
+            f"{counted(unchecked, 'item was', 'items were')} not looked for, having only text "
+            "that many others share, or no words. Raise --boilerplate to include shared text."
+        )
+        yield Notice(code="unchecked_items", message=message)
+    for code, files, cause in (
+        ("files_skipped", corpus.skipped, "not searched, as not text, JSON Lines or Parquet"),
+        ("files_garbled", corpus.garbled, "not all UTF-8, so matches may have been missed"),
+    ):
+        if files:
+            listed = ", ".join(files[:3]) + ", …" * (len(files) > 3)
+            message = f"{counted(len(files), 'file was', 'files were')} {cause}: {listed}."
+            yield Notice(code=code, message=message)

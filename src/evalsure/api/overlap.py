@@ -1,0 +1,83 @@
+"""N-gram overlap between a task's items and a corpus."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.overlap import OverlapFindings, OverlapOptions, find_overlap
+from evalsure.api.named_items import task_named
+from evalsure.api.options import Options
+from evalsure.api.reporting import warning_dicts
+from evalsure.api.results import Result
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.record import Record
+from evalsure.datasets.corpus import Corpus
+from evalsure.render.blocks import Block, Paragraph
+from evalsure.render.overlap import CAVEAT, overlap_blocks
+from evalsure.tasks.options import TaskOptions
+
+
+class _ItemOptions(Record):
+    data: Path | None = None
+    subset: tuple[str, ...] = ()
+
+
+def overlap(items: str | Path, *corpus: str | Path, **options: Any) -> "Overlap":
+    """Look for the text of `items` in the files and folders of `corpus`.
+
+    `options` are the flags of `evalsure dataset overlap`.
+    """
+    given = Options("overlap", options, OverlapOptions, _ItemOptions)
+    if not corpus:
+        raise InputError("overlap: there is no corpus. Name a file or a folder after the items.")
+    settings, texts = given.pick(OverlapOptions), Corpus([*map(Path, corpus)])
+    task = task_named(items, TaskOptions(**given.pick(_ItemOptions).model_dump()))
+    found = find_overlap(task.name, [*task.iter_items()], texts, settings)
+    return Overlap(found, settings, texts, task.warnings)
+
+
+class Overlap(Result):
+    """Made by `overlap`."""
+
+    _title = "Overlap with a corpus"
+
+    def __init__(
+        self,
+        found: OverlapFindings,
+        options: OverlapOptions,
+        corpus: Corpus,
+        of_items: dict[str, str],
+    ) -> None:
+        self._found, self._options, self._corpus = found, options, corpus
+        # The task's other warnings are about scoring it.
+        read = ("encoding_assumed", "column_not_shown")
+        own = [Notice(code=code, message=of_items[code]) for code in read if code in of_items]
+        self._notices = [*own, *found.warnings]
+        self.estimates: list[Estimate] = found.estimates
+        self.matches = found.matches
+        self.items = found.items
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "estimates": [each.model_dump(mode="json") for each in self.estimates],
+            "matches": [each.model_dump(mode="json") for each in self.matches],
+            "items": len(self.items),
+            "ngram": self._options.ngram,
+            "boilerplate": self._options.boilerplate,
+            "corpus": {"files": self._corpus.files, "characters": self._corpus.characters},
+            "caveat": CAVEAT,
+            "warnings": self._warnings(),
+        }
+
+    def _warnings(self) -> list[dict[str, Any]]:
+        return warning_dicts([], self._notices)
+
+    def _blocks(self) -> Iterator[Block]:
+        corpus = self._corpus
+        yield from overlap_blocks(self._found, self._options.ngram, corpus.files, corpus.characters)
+        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [each.model_dump() for each in self.items]
