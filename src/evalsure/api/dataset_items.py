@@ -28,8 +28,10 @@ from evalsure.datasets.benchmark_splits import (
     split_of,
 )
 from evalsure.datasets.benchmark_versions import listed
+from evalsure.datasets.files import text_file
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.dataset_card import splits_table
+from evalsure.tasks.judged import rubric_source
 from evalsure.tasks.own.declared import declared_items
 from evalsure.tasks.own.working import SETTINGS, read_working, require_unique
 
@@ -55,6 +57,8 @@ def init_dataset(items: str | Path, folder: str | Path) -> Outcome:
     task = spec.model_dump(mode="json", include={*SETTINGS}, exclude_defaults=True)
     if spec.prompt:
         task["verbatim"] = True
+    if spec.rubric and isinstance(file := rubric_source(spec.rubric, Path(items).parent), Path):
+        task["rubric"] = text_file(file).read()  # so that it is frozen with the card
     if spec.target_format:
         task["target_format"] = "letter"
     kept = {*SETTINGS, "name", "version", "data", "items", "columns", "prompt"}
