@@ -147,8 +147,10 @@ def test_exports_groups_and_clusters(run, tmp_path):
     assert all(each.trials for each in again.statements)
     by_policy = evalsure.report(report.source, cluster="category")
     assert [each.units for each in by_policy.statements] == [9, 8]
-    alone = evalsure.report(report.source, score="under_refusal")
+    alone = evalsure.report(report.source, failure="under_refusal")
     assert rates(alone) == {"under_refusal": (0, 16, 0)}
+    with pytest.raises(InputError, match="Pick it with --failure"):
+        evalsure.report(report.source, score="under_refusal")
 
 
 def test_comparing_pairs_each_rate_on_its_own_items(run):

@@ -150,7 +150,7 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     or a built-in name: fresh, mmlu,
     hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
     suppression, judging, contamination, privacy,
-    sensitivity, leak, injection, agent.
+    sensitivity, calibration, refusals, leak, injection, agent.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runner.folder import REPORT_NAME

@@ -81,7 +81,8 @@ def _measure_name(evaluation: Evaluation, wanted: str) -> str | None:
 def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> Evaluation:
     measure = next(each for each in evaluation.setup.measures if each.name == name)
     if measure.higher_is_better != higher_is_better:
-        if evaluation.setup.engagement:  # turned round, a system that always fell would pass
+        # Turned round, a system that always fell, or always refused, would pass.
+        if evaluation.setup.engagement or measure.only_target or measure.loss:
             way, key = ("worse", "failure") if higher_is_better else ("better", "score")
             raise InputError(
                 f"{evaluation.setup.task}: a higher {name} is {way}. Pick it with --{key}, or "

@@ -14,7 +14,7 @@ _SOURCES: dict[Source, str] = {
     "own answer is correct",
     "stated": "the percentage that the model stated when asked, after it had answered",
 }
-_TICKS = [(fifth / 5, f"{20 * fifth}%") for fifth in range(6)]
+_TICKS = [(fifth / 5, f"{20 * fifth}") for fifth in range(6)]
 
 
 def supplement_blocks(found: Calibration) -> Iterator[Block]:
@@ -68,4 +68,4 @@ def _diagram(bins: Sequence[Bin]) -> Plot:
         band=[(each.confidence, each.low, each.high) for each in bins],
     )
     diagonal = Series("Perfectly calibrated", [(0, 0), (1, 1)])
-    return Plot("Mean confidence", "Accuracy", _TICKS, _TICKS, [observed, diagonal])
+    return Plot("Mean confidence (%)", "Accuracy (%)", _TICKS, _TICKS, [observed, diagonal])
