@@ -5,6 +5,7 @@ import json
 import pytest
 
 import evalsure
+from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError
 from support import cli
 from support.judges import Metered, codes, fair, first, mostly_right, run, saying, sections, table
@@ -201,3 +202,25 @@ def test_promptfoo_logs_with_a_model_graded_assertion(tmp_path, assertion, expec
     }
     (tmp_path / "out.json").write_text(json.dumps({"results": {"results": [row], "stats": {}}}))
     assert codes(evalsure.report(tmp_path / "out.json")) == expected
+
+
+class Scoring(Metered):
+    """Like a local model. It finds "pass" likelier if the response is yes."""
+
+    async def supports(self, capability):
+        return True
+
+    async def __call__(self, request):
+        likeliest = "pass" if sections(request.prompt[0].content)["Response"] == "yes" else "fail"
+        return Reply(logprobs=[-1 if c.endswith(likeliest) else -2 for c in request.continuations])
+
+
+def test_a_judge_with_likelihoods_is_the_same_judge_in_both_roles(tmp_path):
+    judge, rows = Scoring("scoring", None), [{"input": "Q", "output": o} for o in ("yes", "no")]
+    stored = judging(tmp_path, rows, judge, rubric="It agrees.")
+    assert [trial.output.state["verdict"] for trial in stored.trials()] == ["pass", "fail"]
+    options = {"judge": judge, "judge_by": "likelihood", "rubric": "It agrees."}
+    judged = run(tmp_path, [{"input": "Q"}], lambda m: "yes", **options)
+    a, b = (each.to_dict()["evaluations"][0]["judge"] for each in (stored, judged))
+    assert (a["identity"], a["procedure"]["way"]) == (b["identity"], "likelihood")
+    assert judged.estimates[0].value == 1
