@@ -140,7 +140,8 @@ def test_the_warning_is_in_every_report_comparison_claim_and_export(tmp_path):
         "judge_not_validated"
     ]
     claims.write_text(
-        "claims:\n  - {name: good, system: test, task: items, score: pass_rate, source: run, acceptable: 90%}\n"
+        "claims:\n  - {name: good, system: test, "
+        "task: items, score: pass_rate, source: run, acceptable: 90%}\n"
     )
     compared, checked = evalsure.compare(folder, tmp_path / "other"), evalsure.check(claims)
     assert "tested_differently" in {each.code for each in compared.warnings}
