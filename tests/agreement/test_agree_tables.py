@@ -37,7 +37,10 @@ def test_two_raters(table):
 
 def test_good_agreement_draws_no_warning(table):
     result = agree(
-        table("a b", (20, 1, 1.0), (20, "0", 0), (1, 1, 0)), *AB, "--labelled-by", "person"
+        table("a b", (20, 1, 1.0), (20, "０", "0.00E+00"), (1, 1, 0)),
+        *AB,
+        "--labelled-by",
+        "person",
     )
     assert (result["warnings"], result["reference"]) == ([], "person")
 
@@ -122,7 +125,9 @@ def test_tied_raters_leave_the_row_unscored(table):
 
 
 def test_a_tie_cannot_flatter_the_sensitivity(table):
-    path = table("a b j", (6, "x", "y", "x"), (2, "x", "ok", "ok"), (2, "x", "ok", "x"))
+    path = table(
+        "a b j", (6, "x", "y", "x"), (2, "x", "ok", "ok"), (2, "x", "ok", "x"), (1, *["ok"] * 3)
+    )
     result = agree(path, *AB, "--verdict", "j", *repeated("--positive", "x", "y"))
     found = estimate(result, "sensitivity")
     assert (found["value"], found["trials"], found["unscored"]) == (1, 6, 4)

@@ -1,6 +1,7 @@
 """Telling which cells hold the same label, and which verdicts can be read."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
@@ -12,7 +13,7 @@ from evalsure.datasets.cells import to_boolean, to_label
 from evalsure.stats.agreement import MOST_LABELS
 from evalsure.stats.arguments import Ints
 
-_NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d{1,25})?([eE]-\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?\d{1,20}(\.\d{1,25})?([eE][-+]?\d{1,3})?", re.ASCII)
 _GRADES = {
     **dict.fromkeys(("pass", "passed", "correct"), True),
     **dict.fromkeys(("fail", "failed", "incorrect"), False),
@@ -128,4 +129,5 @@ def _is_fraction(text: str) -> bool:
 
 
 def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text)
     return f"{Decimal(text).normalize() + 0:f}" if _NUMBER.fullmatch(text) else text.casefold()

@@ -92,7 +92,7 @@ def ratings_of(source: Source, options: AgreeOptions) -> tuple[Ratings, list[Not
     if judged:
         ratings = replace(ratings, traits=dict(_traits(source, options, ratings, texts)))
     notices = [
-        _unreadable(name, [judged[name][row] for row in rows], kept=options.keep_unreadable)
+        _unreadable(name, [judged[name][row] for row in rows], ratings, options)
         for name, codes in verdicts.items()
         if (rows := np.flatnonzero(_unread(source, codes)).tolist())
     ]
@@ -158,14 +158,17 @@ def _unread(source: Source, codes: Ints) -> Mask:
     return unread
 
 
-def _unreadable(name: str, cells: Sequence[object], *, kept: bool) -> Notice:
-    found = Counter(map(to_label, cells))
+def _unreadable(
+    name: str, cells: Sequence[object], ratings: Ratings, options: AgreeOptions
+) -> Notice:
+    found, kept = Counter(map(to_label, cells)), options.keep_unreadable
     listed = ", ".join(
         f'"{text:.30}" ({number:,})' if text else f"empty ({number:,})"
         for text, number in found.most_common(5)
     )
     fate = "kept as a label that agrees with no rater" if kept else "left unscored"
-    advice = " If one stands for a label, say which with --map OLD=NEW." if any(found) else ""
+    known = ", ".join(ratings.labels)
+    advice = f" The labels are {known:.200}; match them with --map OLD=NEW." if any(found) else ""
     message = f"{name} has {counted(found.total(), 'unreadable verdict')}, {fate}: {listed}."
     return Notice(code="unreadable_verdicts", message=message + advice)
 

@@ -48,5 +48,5 @@ def _present(source: Source, *names: str) -> list[str]:
 
 
 def _values(source: Source, names: Sequence[str]) -> list[Hashable]:
-    columns = [map(to_label, source.cells(name)) for name in names]
+    columns = [[" ".join(to_label(cell).split()) for cell in source.cells(name)] for name in names]
     return [key if any(key) else None for key in zip(*columns, strict=True)]
