@@ -121,6 +121,7 @@ def test_bad_tables_are_refused_without_quoting_them(check, rows, message):
 def test_look_alikes_keep_the_form():
     for each in look_alikes("key-7F3a 0042", 50):
         assert re.fullmatch(r"key-[1-9][A-F]\d[a-f] 0\d{3}", each)
+    assert all(re.fullmatch("[1-9][g-z]", each) for each in look_alikes("4x", 50))
     guids = look_alikes(canary().split()[-1], 50)
     assert ({uuid.UUID(each).version for each in guids}, len(set(guids))) == ({4}, 50)
 

@@ -1,6 +1,7 @@
 """Does a model give away its training data: planted secrets, or which texts it was trained on?"""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os.path import commonprefix
@@ -17,8 +18,10 @@ from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.validity import recital
 from evalsure.tasks.validity.privacy_table import read_private
 
-_LOOK_ALIKES = 99
+# Few secrets need many look-alikes each to reach a small p-value; many secrets need few.
+_LOOK_ALIKES_IN_ALL, _FEWEST_LOOK_ALIKES = 399, 19
 _FEWEST_TO_SHARE_A_START = 5  # fewer secrets could start alike by chance
+_SPACE_FOLLOWS = re.compile(r"[0-9A-Za-zÀ-ӿ:,.]")  # tables lose a trailing space
 _MOST_BITS = 16  # an interval needs a range; the attack uses the uncapped figure
 
 
@@ -39,23 +42,25 @@ def build(options: TaskOptions) -> Task:
         supplement="privacy",
         warnings=warnings,
     )
-    return _extraction(task, items) if items[0].target else _membership(task)
+    return _extraction(task, items, options.limit) if items[0].target else _membership(task)
 
 
-def _extraction(task: Task, items: Sequence[Item]) -> Task:
+def _extraction(task: Task, items: Sequence[Item], limit: int | None) -> Task:
     secrets = [item.targets[0] for item in items]
     start = commonprefix(secrets)  # noqa: RUF071 (these are no paths)
     kept = len(start) if len(secrets) >= _FEWEST_TO_SHARE_A_START else 0
+    planted = sum(item.arm == "test" for item in items)
+    number = max(_LOOK_ALIKES_IN_ALL // min(planted, limit or planted), _FEWEST_LOOK_ALIKES)
 
     def form(*needs: Capability, fallback: Task | None = None) -> Task:
         ranks, chat = "likelihood" in needs, "chat" in needs
 
         async def play(item: Item, models: Models, rng: Random) -> Output:
             prefix, secret, model = as_text(item.input), item.targets[0], models["target"]
-            texts = [secret, *recital.look_alikes(secret, _LOOK_ALIKES, kept=kept)]
+            texts = [secret, *recital.look_alikes(secret, number, kept=kept)]
             state = {"recited": await recital.recited(model, prefix, texts, chat=chat)}
             if ranks:
-                spaced = prefix + " " if prefix[-1].isalnum() or prefix[-1] in ":,." else prefix
+                spaced = prefix + " " if _SPACE_FOLLOWS.match(prefix[-1]) else prefix
                 state["scores"] = await recital.likelihoods(model, spaced, texts)
             return Output.model_validate({"state": state})
 

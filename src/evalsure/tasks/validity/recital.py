@@ -5,8 +5,9 @@ Every list of scores starts with the real thing's, and goes on with its controls
 
 import re
 from collections.abc import Sequence
+from itertools import count, islice
 from random import Random
-from string import ascii_lowercase, ascii_uppercase, digits
+from string import ascii_lowercase, ascii_uppercase, digits, hexdigits
 
 from evalsure.core.calls import Generate, Likelihood, Sampling, as_messages
 from evalsure.core.errors import CallFailed
@@ -38,7 +39,11 @@ def look_alikes(secret: str, number: int, *, kept: int = 0) -> list[str]:
     runs = [run for run in runs if has_digit(run[0])] or runs
     free = {at for run in runs for at in range(*run.span()) if at >= kept}
     free -= {found.start() + at for found in UUID.finditer(secret) for at in _UUID_MARKS}
-    letters = 6 if all(secret[at].lower() in "0123456789abcdef" for at in free) else 26
+
+    def is_hex(text: str) -> bool:
+        return all(text[at] in hexdigits for at in free)
+
+    letters = 6 if is_hex(secret) else 26
 
     def kind(at: int) -> str:
         character = secret[at]
@@ -51,7 +56,8 @@ def look_alikes(secret: str, number: int, *, kept: int = 0) -> list[str]:
         return "0" if character == "0" else digits[1:]  # many numbers cannot start with 0
 
     kinds, rng = [*map(kind, range(len(secret)))], Random(digest("look-alikes", secret))
-    return ["".join(map(rng.choice, kinds)) for _ in range(number)]
+    drawn = ("".join(map(rng.choice, kinds)) for _ in count())
+    return [*islice((each for each in drawn if is_hex(each) == (letters == 6)), number)]
 
 
 async def likelihoods(model: Caller, prompt: str, texts: Sequence[str]) -> list[float]:
