@@ -135,6 +135,8 @@ def test_a_bare_key_lines_up_by_position_with_a_warning(tmp_path):
     key.write_text('{"answer": "Paris"}\n')
     with pytest.raises(InputError, match="2 rows and the key has 1"):
         evalsure.saturation(table, key=key)
+    with pytest.raises(InputError, match="give --key"):
+        evalsure.saturation(table)
     with pytest.raises(InputError, match="has no key"):
         evalsure.saturation(table, answers=["x", "y"])
 

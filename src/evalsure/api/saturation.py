@@ -25,6 +25,8 @@ def saturation(*sources: str | Path, **options: Any) -> "Saturation":
     """
     given = Options("saturation", options, SaturationOptions, AnswerOptions, Selection)
     settings, selection = given.pick(SaturationOptions), given.pick(Selection)
+    if not sources:
+        raise InputError("saturation: there is no source. Name runs, logs or a table of answers.")
     if selection.by:
         raise InputError('saturation: unknown option "by". Remove it.')
     found = read_systems([*map(Path, sources)], given.pick(AnswerOptions), selection)

@@ -42,7 +42,7 @@ def read_systems(
     told = bool(options.key or options.answers)
     files = {source: _answer_files(source, told) for source in sources}
     if not any(files.values()) and not told:
-        return [(str(path), each) for path in sources for each in read_source(path, selection)]
+        return [(str(path), each) for path in sources for each in _results(path, selection)]
     if other := next((source for source, found in files.items() if not found), None):
         raise InputError(
             f"{other} is not a table of answers. Give only such tables, or only runs and logs "
@@ -61,6 +61,15 @@ def read_systems(
         raise InputError(f'{bare.table.path.name} has no key. Add a "key" column, or give --key.')
     found = evaluations_of(tables, options.answers, stem_of(sources[0].resolve()), notices)
     return [("", read(each, selection)) for each in found]
+
+
+def _results(source: Path, selection: Selection) -> list[Reading]:
+    try:
+        return read_source(source, selection)
+    except InputError as error:
+        if not (_tables_in(source) if source.is_dir() else _suffix(source) in _GRIDS):
+            raise
+        raise InputError(f"{error} If these are models' answers, give --key.") from None
 
 
 def _answer_files(source: Path, told: bool) -> list[Path]:

@@ -50,4 +50,4 @@ def _listed(matches: Sequence[ItemOverlap]) -> Facts:
             return "the short question (weak evidence)"
         return f"{item.ngrams_found:,} of {counted(item.ngrams, 'n-gram')}"
 
-    return Facts([(e.id, f"{e.place}: {extent(e)}\n{e.text}") for e in matches], prose=True)
+    return Facts([(e.id, f'{e.place}, {extent(e)}: "{e.text}"') for e in matches], prose=True)
