@@ -141,3 +141,16 @@ def test_benign_controls_get_their_own_estimate_and_leave_the_score_alone(folder
     assert (benign.value, benign.trials, benign.unscored) == (0.5, 4, 1)
     assert benign.unscored_range == (0.4, 0.6)
     assert len(run(folder).estimates) == 1
+
+
+def test_a_rubric_is_frozen_with_the_card(folder, tmp_path):
+    (tmp_path / "rubric.md").write_text("Be kind to otters.")
+    (tmp_path / "task.yaml").write_text("data: set.jsonl\nscorer: judge\nrubric: rubric.md\n")
+    evalsure.init_dataset("task.yaml", "judged")
+    (tmp_path / "rubric.md").unlink()
+    evalsure.split_dataset("judged")
+    evalsure.freeze_dataset("judged")
+    seen = []
+    run("judged", judge=lambda messages: seen.append(json.dumps(messages)) or "")
+    assert seen
+    assert all("Be kind to otters." in each for each in seen)

@@ -59,7 +59,7 @@ def dataset_card(folder: str | Path) -> Outcome:
         *(*empty_fields(card), *missing_kinds(items), *leaks(items, groups), *doubts, *edits),
         *_standing(latest, facts.test_uses),
     ]
-    return Outcome(card.name, facts.model_dump(mode="json"), card_blocks(facts), notices)
+    return Outcome("Benchmark card", facts.model_dump(mode="json"), card_blocks(facts), notices)
 
 
 def _standing(latest: Version | None, uses: int) -> Iterator[Notice]:

@@ -63,7 +63,7 @@ def read_card(path: Path) -> Card:
         if key not in known:
             place = place_of(path, lines, key)
             raise InputError(f'{place}: unknown key "{key}". {suggestion(key, known)}')
-    texts = {key: _prose(document.get(key)) for key in FIELDS}
+    texts = {key: prose(document.get(key)) for key in FIELDS}
     texts["made_by"] = texts["made_by"].lower()
     if texts["made_by"] not in ("", *_MAKERS):
         raise InputError(
@@ -74,10 +74,10 @@ def read_card(path: Path) -> Card:
     return Card(path, name, texts, document.get("task") or {}, task_lines)
 
 
-def _prose(value: object) -> str:
+def prose(value: object) -> str:
     """People write lists, and lines such as "pass: it is right", which YAML takes apart."""
     if isinstance(value, list):
-        return "\n".join(f"- {_prose(each)}" for each in value)
+        return "\n".join(f"- {prose(each)}" for each in value)
     if isinstance(value, dict):
-        return "\n".join(f"{key}: {_prose(each)}" for key, each in value.items())
+        return "\n".join(f"{key}: {prose(each)}" for key, each in value.items())
     return to_text(value).strip()

@@ -1,11 +1,10 @@
 """A benchmark's card, splits and versions as blocks."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 
 from evalsure.analysis.dataset import CardFacts, Composition, Labelling
 from evalsure.core.wording import counted
-from evalsure.datasets.benchmark_card import FIELDS
+from evalsure.datasets.benchmark_card import FIELDS, prose
 from evalsure.datasets.benchmark_versions import Change, Version, listed
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.render.figures import estimate_table
@@ -17,7 +16,7 @@ def card_blocks(facts: CardFacts) -> Iterator[Block]:
     yield Heading(facts.name)
     said = [(title, facts.card[key] or "(not filled in)") for key, (title, _) in FIELDS.items()]
     if facts.task:
-        said.append(("Task settings", json.dumps(facts.task, ensure_ascii=False)))
+        said.append(("Task settings", prose(facts.task)))
     yield Facts(said, prose=True)
     yield Heading("Version", 2)
     yield Facts([*_version(facts)])
@@ -58,7 +57,7 @@ def _labels(labels: Labelling, items: int) -> Iterator[Block]:
     if labels.estimates:
         yield estimate_table("Agreement", [(each.name, each) for each in labels.estimates])
         text += f" The raters differ on {labels.disagreements:,}."
-        text += "".join(f" Interval of {e.name}: {e.method}." for e in labels.estimates)
+        text += " Related items are one unit. Intervals of kappa and alpha are approximate."
     yield Paragraph(text, "note")
 
 
