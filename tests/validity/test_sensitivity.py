@@ -67,7 +67,7 @@ def test_a_model_that_depends_on_one_format_is_flagged_there_alone(table):
 
 
 def test_a_steady_model_is_right_under_every_variant(table):
-    report = check(table, steady, shots=2)
+    report = check(table, steady, shots=2, scorer="choice")
     found, variants = found_in(report)
     assert not report.flags
     assert {each["score"]["value"] for each in variants.values()} == {1}
