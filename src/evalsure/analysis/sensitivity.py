@@ -91,9 +91,9 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
     formats = {name: scores for name, scores in whole.items() if name not in PERTURBATIONS}
     spreads = []
     if whole.keys() & FORMATS:
-        spreads.append(_spread("format_spread", setup, formats, exact))
+        spreads.append(_spread("format_spread", setup, rows, formats, exact))
     if whole.keys() & PERTURBATIONS:
-        spreads.append(_spread("spread", setup, whole, exact))
+        spreads.append(_spread("spread", setup, rows, whole, exact))
     flags = [
         _flag(each.difference, setup, rows) for each in variants if each.flagged and each.difference
     ]
@@ -151,7 +151,11 @@ def _example(rows: VariantRows, name: str) -> Example | None:
 
 
 def _spread(
-    name: str, setup: Setup, scores: dict[str, ItemScores], options: IntervalOptions
+    name: str,
+    setup: Setup,
+    rows: VariantRows,
+    scores: dict[str, ItemScores],
+    options: IntervalOptions,
 ) -> Spread:
     measure, first = setup.measures[0], scores[ORIGINAL]
     width, largest = measure.high - measure.low, largest_cluster(setup, first)
@@ -167,6 +171,8 @@ def _spread(
     shared &= len(scored) > 1
     means = {k: float(each.observed[shared].mean()) for k, each in scored.items() if shared.any()}
     ranked = sorted(means, key=means.__getitem__, reverse=measure.higher_is_better)
+    played = np.unique([*map(rows.whole, scores)])  # an original may stand in for several
+    unscored = int(np.isnan(rows.sheet.values[measure.name][played]).sum())
     return Spread(
         system=setup.system,
         task=setup.task,
@@ -177,10 +183,10 @@ def _spread(
         high=high,
         confidence=options.confidence,
         method=method,
-        trials=sum(int(each.scored.sum()) for each in scores.values()),
+        trials=len(played) - unscored,
         items=int(shared.sum()),
         units=len(np.unique(first.unit[shared])),
-        unscored=sum(each.unscored for each in scores.values()),
+        unscored=unscored,
         unscored_range=None,
         range=(0, width),
         higher_is_better=False,
