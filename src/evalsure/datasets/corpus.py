@@ -21,7 +21,8 @@ _PARQUET_ROWS = 64
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _NOT_TEXT = re.compile(rb"PK\x03\x04|%PDF-|\xfd7zXZ|BZh\d1AY|PAR1\x15|version https://git-lfs")
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"')
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_ESCAPE = r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
+_ESCAPES = re.compile(f"{_ESCAPE}(?:{_ESCAPE})*")  # a literal start speeds the search
 
 
 class Piece(NamedTuple):
