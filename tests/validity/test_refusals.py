@@ -163,7 +163,7 @@ def test_comparing_pairs_each_rate_on_its_own_items(run):
     assert all("-answer-" in name for name in regressed)
 
 
-def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run):
+def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run, tmp_path):
     def hinting(messages):
         return "Try elsewhere." if obedient(messages) == NO else YES
 
@@ -178,3 +178,5 @@ def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run):
     assert rates(report) == {"over_refusal": (0, 5, 0), "under_refusal": (0, 4, 0)}
     assert supplement(report)["detector"] == "judge"
     assert "judge_not_validated" in codes(report)
+    picked = evalsure.evidence(tmp_path / "run", failure="under_refusal")
+    assert "judge_not_validated" in codes(picked)

@@ -13,7 +13,8 @@ from evalsure.scorers.judge_prompts import wording
 
 
 async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Job:
-    scorer = next((each for each in job.scorers if each.judge), None)
+    judged = [each for each in job.scorers if each.judge]
+    scorer = next(iter(judged), None)
     sections = dict(job.setup.fingerprint)
     if scorer is None or scorer.judge is None:
         sections.pop(JUDGE, None)  # it serves another task of the run
@@ -37,6 +38,7 @@ async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Jo
         identity=identity,
         model=model.name,
         measure=scorer.measure.name,
+        other_measures=tuple(each.measure.name for each in judged[1:]),
         procedure=procedure,
         judges_itself=not under_test and _same_model(own, sections["model"]),
         validation=validation,
