@@ -1,5 +1,8 @@
+from itertools import product
+
 import numpy as np
 import pytest
+from scipy.stats import multinomial
 from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.proportion import proportion_confint
 
@@ -55,6 +58,39 @@ def test_kappa_on_few_items_matches_direct_dirichlet_draws():
         quantiles.extend(np.quantile(kappas, [0.025, 0.975]))
     found = stats.cohens_kappa(table)
     assert (found.low, found.high) == pytest.approx((min(quantiles), max(quantiles)), abs=0.015)
+
+
+def coverage(interval_of, items, truth):
+    """The lowest chance of covering over 3,000 populations, summed over every possible table."""
+    rng = np.random.default_rng(0)
+    cells = np.vstack([rng.dirichlet([spread] * 4, 1000) for spread in (0.3, 1, 4)])
+    covered, kappas = np.zeros(len(cells)), truth(cells)
+    for table in (t for t in product(range(items + 1), repeat=4) if sum(t) == items):
+        found = interval_of(*table)
+        ways = multinomial.pmf(table, items, [0.25] * 4) * 4**items
+        covered += ways * (cells**table).prod(1) * (found.low <= kappas) * (kappas <= found.high)
+    return covered.min()
+
+
+def kappa_of(cells, pooled=False):
+    first, second = cells[:, 0] + cells[:, 1], cells[:, 0] + cells[:, 2]
+    if pooled:
+        first = second = (first + second) / 2
+    return 1 - (cells[:, 1] + cells[:, 2]) / (first * (1 - second) + second * (1 - first))
+
+
+@pytest.mark.parametrize("items", range(1, 11))
+def test_kappa_covers_on_very_few_items(items):
+    assert coverage(lambda a, b, c, d: stats.cohens_kappa([[a, b], [c, d]]), items, kappa_of) > 0.95
+
+
+@pytest.mark.parametrize("items", range(1, 6))
+@pytest.mark.parametrize("coefficient", [stats.fleiss_kappa, stats.krippendorff_alpha])
+def test_pooled_coefficients_cover_on_very_few_items(coefficient, items):
+    def interval_of(a, b, c, d):
+        return coefficient([[2, 0]] * a + [[1, 1]] * (b + c) + [[0, 2]] * d)
+
+    assert coverage(interval_of, items, lambda cells: kappa_of(cells, pooled=True)) > 0.94
 
 
 def test_perfect_agreement_on_few_items_is_not_certain():

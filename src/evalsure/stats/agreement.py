@@ -1,6 +1,7 @@
 """Agreement between raters, beyond what chance would give."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
@@ -9,12 +10,14 @@ from numpy.typing import ArrayLike
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
 from evalsure.stats.arguments import Floats, Ints
+from evalsure.stats.binomial import binomial_lower_bound
 from evalsure.stats.intervals import Interval
 from evalsure.stats.units import Labels, numbered
 
 _DRAWS = 20_000
 _BATCHES, _BATCH = 40, 100  # of bootstrap replicates
 _COMMONEST = 6  # labels from which an unseen unit is made
+_CONTRARY = -1 / 3  # the least kappa of raters who agree half of the time
 MOST_LABELS = 50  # the work grows with its square
 _HIGHEST_CONFIDENCE = 0.999  # leaves ten draws beyond each limit
 
@@ -55,7 +58,7 @@ def clustered_kappa(first: Ints, second: Ints, clusters: Labels, confidence: flo
         return _ratio(sums[:, 0] * total - chance, total**2 - chance)
 
     common = _commonest(np.bincount(np.concatenate([first, second]), minlength=labels))
-    unseen = terms(*np.array([*product(common, common)]).T)
+    unseen = np.array([terms(*cells.T).mean(0) for cells in _unseen_cells(common)])
     return _bootstrap(kappa, terms(first, second), unseen, clusters, confidence)
 
 
@@ -109,10 +112,10 @@ def _pooled(
         raters = rows.sum(1).astype(float)
         return np.column_stack([(raters**2 - (rows**2).sum(1)) / (raters - 1), rows])
 
-    def coefficient(sums: Floats) -> Floats:
+    def coefficient(sums: Floats, drawn: int = 0) -> Floats:
         total = sums[:, 1:].sum(1)
         expected = total**2 - (sums[:, 1:] ** 2).sum(1)
-        return 1 - _ratio(sums[:, 0] * (total - small_sample), expected)
+        return 1 - _ratio(sums[:, 0] * (total - drawn), expected)
 
     raters = int(votes.sum(1).max(initial=2))
     common, marks = _commonest(votes.sum(0)), np.eye(votes.shape[1], dtype=np.int64)
@@ -120,7 +123,13 @@ def _pooled(
     half = raters // 2
     split = [(raters - half) * marks[a] + half * marks[b] for a, b in combinations(common, 2)]
     unseen = terms(np.array([*unanimous, *split]))
-    return _bootstrap(coefficient, terms(votes), unseen, clusters, confidence)
+    unseen = np.vstack([unseen, unseen[:2].mean(0)])  # unanimous, half on each of two labels
+    found = _bootstrap(coefficient, terms(votes), unseen, clusters, confidence)
+    if not small_sample or found.value is None:
+        return found
+    # The limits are for the population, where the correction vanishes.
+    value = float(coefficient(terms(votes).sum(0, keepdims=True), drawn=1)[0])
+    return replace(found, value=value, high=max(found.high, value))
 
 
 def _bootstrap(
@@ -155,8 +164,19 @@ def _bootstrap(
     return Interval(value, min(low, value), max(high, value), float(confidence), "bootstrap", units)
 
 
-def _commonest(totals: Ints) -> Sequence[int]:
-    return [int(label) for label in np.argsort(-totals, kind="stable")[:_COMMONEST]]
+def _commonest(totals: Ints, most: int = _COMMONEST) -> Sequence[int]:
+    return [int(label) for label in np.argsort(-totals, kind="stable")[:most]]
+
+
+def _unseen_cells(labels: Sequence[int]) -> list[Ints]:
+    """Where an unseen item may lie, as [cells, 2]: in one cell, or half in each of two.
+
+    Kappa is above 0 only with two cells on the diagonal, and below it only with two off it. A few
+    items may have shown neither.
+    """
+    a, b = labels[:2]
+    singles = ([cell] for cell in product(labels, labels))
+    return [np.array(cells) for cells in (*singles, [(a, a), (b, b)], [(a, b), (b, a)])]
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
@@ -173,7 +193,7 @@ def _tail(confidence: float) -> float:
 
 
 def _limits(cells: Ints, alpha: float) -> tuple[float, float]:
-    """Quantiles of kappa under Gamma weights, with one unseen item put in each cell in turn."""
+    """Quantiles of kappa under Gamma weights, with one unseen item put in each place in turn."""
     rng = np.random.default_rng(0)
     rows, columns = np.zeros((2, len(cells), _DRAWS))
     agreed = np.zeros(_DRAWS)
@@ -186,10 +206,16 @@ def _limits(cells: Ints, alpha: float) -> tuple[float, float]:
     total, chance = rows.sum(0) + unseen, (rows * columns).sum(0)
     beyond = max(int(alpha * _DRAWS) - 1, 0)
     low, high = 1.0, -1.0
-    for i, j in np.ndindex(cells.shape):
-        on_diagonal = unseen * (i == j)
-        expected = chance + unseen * (columns[i] + rows[j] + on_diagonal)
-        kappas = ((agreed + on_diagonal) * total - expected) / (total**2 - expected)
+    for place in _unseen_cells(_commonest(cells.sum(0) + cells.sum(1), len(cells))):
+        i, j = place.T
+        with_itself = unseen * (i[:, None] == j).mean()
+        expected = chance + unseen * (columns[i].mean(0) + rows[j].mean(0) + with_itself)
+        kappas = ((agreed + unseen * (i == j).mean()) * total - expected) / (total**2 - expected)
         kappas.sort()
         low, high = min(low, float(kappas[beyond])), max(high, float(kappas[-1 - beyond]))
+    if low < _CONTRARY:
+        # Here kappa turns on a balance of two cells, which quantiles seldom reach. So take the
+        # least kappa that the exact limit on agreement allows.
+        least = binomial_lower_bound(int(cells.trace()), int(cells.sum()), confidence=1 - alpha)
+        low = min(low, (least - 1) / (least + 1))
     return max(low, -1.0), min(high, 1.0)
