@@ -197,7 +197,20 @@ def test_a_judge_grades_each_answer_once(run):
     report = run(model, questions(2), scorer="judge", judge=judge)
     assert overall(report)["overconfidence"].value == approx(-0.2)
     assert len(prompts) == 2
-    assert "judge_not_validated" in {each.code for each in report.warnings}
+    (warning,) = (each for each in report.warnings if each.code == "judge_not_validated")
+    assert "accuracy, overconfidence, brier" in warning.message
+
+
+def test_the_brier_score_is_never_a_percentage(run, tmp_path):
+    report = run(stating(lambda n: "7", lambda n: "50%"), questions(4))
+    model, other = stating(lambda n: "7", lambda n: "100%"), tmp_path / "other"
+    evalsure.run("calibration", model, of=questions(4), out=other, progress=False)
+    for result in report, evalsure.compare(tmp_path / "run", other):
+        result.save(file := tmp_path / "saved.md")
+        row = next(line for line in file.read_text().splitlines() if line.startswith("| brier"))
+        assert "0.250" in row
+        assert "%" not in row
+        assert "none seen" not in row
 
 
 def test_an_export_gives_the_same_analysis_and_the_page_has_the_diagram(run, tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from pydantic import Field
 
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate
@@ -40,6 +41,11 @@ class Difference(Estimate):
     regressed: int
 
     @property
+    def in_points(self) -> bool:
+        """Whether it is between two rates."""
+        return self.measure_range == (0, 1) and not self.loss
+
+    @property
     def gain(self) -> float:
         """Positive where the system is the better."""
         return (self.value or 0) * (1 if self.higher_is_better else -1)
@@ -60,6 +66,7 @@ class NonInferiority(Record):
     group: str | None
     higher_is_better: bool
     range: tuple[float, float]  # of the measure
+    is_rate: bool = Field(exclude=True)  # so that differences are shown in points
     margin: float
     lower_bound: float  # one-sided, on system − baseline
     upper_bound: float
@@ -154,6 +161,7 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         range=(-paired.width, paired.width),
         higher_is_better=measure.higher_is_better,
         neutral=measure.neutral,
+        loss=measure.loss,
         max_cluster_size=largest,
         p_value=p_value,
         p_adjusted=p_value,
@@ -218,6 +226,7 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         group=paired.group,
         higher_is_better=measure.higher_is_better,
         range=(measure.low, measure.high),
+        is_rate=measure.is_rate,
         margin=margin,
         lower_bound=low,
         upper_bound=high,

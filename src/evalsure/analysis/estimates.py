@@ -47,6 +47,7 @@ class Estimate(Record):
     range: tuple[float, float]
     higher_is_better: bool
     neutral: bool = False  # the task does not say that either end is better
+    loss: bool = False  # a score, such as Brier's, and no rate of anything
     # A condition of the guarantee: no cluster in the population is larger. None if unclustered.
     max_cluster_size: int | None
 
@@ -129,6 +130,7 @@ def estimate_of(
         range=span,
         higher_is_better=measure.higher_is_better,
         neutral=measure.neutral,
+        loss=measure.loss,
         max_cluster_size=largest,
     )
 

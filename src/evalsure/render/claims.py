@@ -127,7 +127,7 @@ def _requires(ruling: Ruling) -> str:
         return f"failure rate at most {exact_percent(claim.acceptable)}"
     if claim.margin is None:
         return f"{claim.measure} {_limit(ruling)}"
-    points = isinstance(bounds, NonInferiority) and bounds.range == (0, 1)
+    points = isinstance(bounds, NonInferiority) and bounds.is_rate
     margin = f"{100 * claim.margin:g} points" if points else f"{claim.margin:g}"
     return f"{claim.measure} not worse by {margin}"
 
@@ -135,7 +135,7 @@ def _requires(ruling: Ruling) -> str:
 def _limit(ruling: Ruling) -> str:
     claim, grounds = ruling.case.claim, ruling.case.grounds
     assert claim.limit is not None
-    is_rate = grounds and grounds.estimate.range == (0, 1)
+    is_rate = grounds and grounds.estimate.range == (0, 1) and not grounds.estimate.loss
     limit = exact_percent(claim.limit) if is_rate else f"{claim.limit:g}"
     return f"at least {limit}" if claim.score else f"at most {limit}"
 
@@ -146,7 +146,7 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
     if grounds is None or b is None:
         return "not tested", ""
     if isinstance(b, NonInferiority):
-        scale, seen = (b.range[1] - b.range[0], b.range == (0, 1)), grounds.estimate.value
+        scale, seen = (b.range[1] - b.range[0], b.is_rate), grounds.estimate.value
         low, high = (
             signed(b.lower_bound, *scale, math.floor),
             signed(b.upper_bound, *scale, math.ceil),
@@ -161,4 +161,5 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
         return best + rate * (worst - best)
 
     least, most = sorted((value(b.lower_bound), value(b.upper_bound)))
-    return figure(None if b.rate is None else value(b.rate), span), between(least, most, span)
+    seen, loss = None if b.rate is None else value(b.rate), grounds.estimate.loss
+    return figure(seen, span, loss=loss), between(least, most, span, loss=loss)

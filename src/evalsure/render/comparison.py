@@ -62,10 +62,10 @@ def ranking_blocks(
 
 def margin_text(m: NonInferiority) -> str:
     width = m.range[1] - m.range[0]
-    margin = f"{100 * m.margin:g} points" if m.range == (0, 1) else f"{m.margin:g}"
+    margin = f"{100 * m.margin:g} points" if m.is_rate else f"{m.margin:g}"
     sure = f"{exact_percent(round(m.confidence, 5))} confidence"
-    low = signed(m.lower_bound, width, m.range == (0, 1), math.floor)
-    high = signed(m.upper_bound, width, m.range == (0, 1), math.ceil)
+    low = signed(m.lower_bound, width, m.is_rate, math.floor)
+    high = signed(m.upper_bound, width, m.is_rate, math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
     if m.missing:
         lacked = counted(m.missing, "item")
@@ -101,7 +101,7 @@ def regression_text(contrast: Contrast) -> str:
 def _summary(d: Difference) -> str:
     if d.value is None:
         return "No item has a score on both sides, so there is no difference to report."
-    unit = " points" if d.measure_range == (0, 1) else ""
+    unit = " points" if d.in_points else ""
     if d.resolved:
         way = "better" if d.gain > 0 else "worse"
         text = f"The candidate is {way} in {d.name}, by {_change(d, abs(d.value))[1:]}{unit}."
@@ -125,7 +125,7 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
     rows = [
         [
             name if d.group else label_of(d, name),
-            *(figure(value, d.measure_range) for value in (d.baseline_value, d.system_value)),
+            *(figure(v, d.measure_range, loss=d.loss) for v in (d.baseline_value, d.system_value)),
             "no data" if d.value is None else _change(d, d.value),
             f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",
             *(p_figure(p) for p in (d.p_value, d.p_adjusted)),
@@ -151,7 +151,7 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
 
 
 def _change(d: Difference, value: float, rounding: Callable[[float], int] = round) -> str:
-    return signed(value, d.range[1], d.measure_range == (0, 1), rounding)
+    return signed(value, d.range[1], d.in_points, rounding)
 
 
 def signed(value: float, width: float, points: bool, rounding: Callable[[float], int]) -> str:

@@ -20,8 +20,8 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     rows = [
         [
             name,
-            figure(e.value, e.range),
-            between(e.low, e.high, e.range),
+            figure(e.value, e.range, loss=e.loss),
+            between(e.low, e.high, e.range, loss=e.loss),
             *(f"{number:,}" for number in (e.trials, e.units, e.unscored)),
         ]
         for name, e in named
@@ -29,10 +29,11 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     if any(estimate.unscored for estimate in estimates):
         columns.append("With unscored")
         for row, e in zip(rows, estimates, strict=True):
-            row.append(between(*e.unscored_range, e.range) if e.unscored_range else "")
+            row.append(between(*e.unscored_range, e.range, loss=e.loss) if e.unscored_range else "")
     axis = ("min", "max")
-    if all(estimate.range == first.range for estimate in estimates):
-        axis = (_number(first.range[0], first.range), _number(first.range[1], first.range))
+    if all((e.range, e.loss) == (first.range, first.loss) for e in estimates):
+        low, high = (_number(end, first.range, first.loss) for end in first.range)
+        axis = (low, high)
     return Table(columns, rows, spans=[_span(estimate) for estimate in estimates], axis=axis)
 
 
@@ -53,18 +54,18 @@ def method_note(estimates: Sequence[Estimate]) -> str:
     return f"Method: {method}, if units are drawn independently{condition}."
 
 
-def figure(value: float | None, span: Range) -> str:
+def figure(value: float | None, span: Range, *, loss: bool = False) -> str:
     if value is None:
         return "no data"
-    return "none seen" if value == 0 and span == (0, 1) else _number(value, span)
+    return "none seen" if value == 0 and span == (0, 1) and not loss else _number(value, span, loss)
 
 
-def between(low: float, high: float, span: Range) -> str:
-    return f"{_number(low, span, math.floor)} to {_number(high, span, math.ceil)}"
+def between(low: float, high: float, span: Range, *, loss: bool = False) -> str:
+    return f"{_number(low, span, loss, math.floor)} to {_number(high, span, loss, math.ceil)}"
 
 
-def _number(value: float, span: Range, rounding: Callable[[float], int] = round) -> str:
-    if span == (0, 1):
+def _number(value: float, span: Range, loss: bool, rounding: Callable[[float], int] = round) -> str:
+    if span == (0, 1) and not loss:
         return percent(value, rounding)
     return rounded(value, max(0, 3 - math.floor(math.log10(span[1] - span[0]))), rounding)
 
