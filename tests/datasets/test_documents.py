@@ -75,3 +75,9 @@ def test_what_pyyaml_writes_is_read_back(tmp_path_factory, document):
     path = tmp_path_factory.getbasetemp() / "property.yaml"
     path.write_text(yaml.safe_dump(document), encoding="utf-8")
     assert read_yaml(path) == document
+
+
+@pytest.mark.parametrize("text", ["Be polite.\0\n", "a: b\0c\n\n", "\0abc"])
+def test_one_zero_byte_in_a_short_file_is_not_taken_for_utf_16(file, text):
+    with pytest.raises(InputError, match="holds zero bytes"):
+        read_yaml(file(text))

@@ -137,7 +137,8 @@ def marked_encoding(start: bytes) -> str | None:
             return encoding
     # In UTF-16, separators and line breaks put a zero byte always on the same side.
     even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > 4 * min(even, odd) + len(start) / 40:
+    # One zero byte shows no such pattern, however short the file.
+    if max(even, odd) > max(1, 4 * min(even, odd) + len(start) / 40):
         return "utf-16-be" if even > odd else "utf-16-le"
     return None
 
