@@ -122,6 +122,14 @@ def test_a_poor_or_tiny_validation_warns(tmp_path, labels, code):
         ([], "not a judge's validation"),
         ({"judge_identity": None, "estimates": []}, "which judge"),
         ({"judge_identity": "x", "estimates": [3]}, "no verdict"),
+        (
+            {
+                "judge_identity": "x",
+                "estimates": [],
+                "warnings": [{"code": "labels_follow_verdicts"}],
+            },
+            "picked for labelling by their verdict",
+        ),
         ({"judge_identity": "x", "estimates": [{"name": "agreement", "value": "a"}]}, "value"),
     ],
 )

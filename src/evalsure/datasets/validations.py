@@ -22,6 +22,12 @@ def read_validation(path: Path) -> Validation:
             f"{path.name}: its verdicts did not come from a run with a judge, so nothing shows "
             f"which judge it is about. {_REMEDY}"
         )
+    warnings = document.get("warnings")
+    if isinstance(warnings, list) and any(map(_says_selected, warnings)):
+        raise InputError(
+            f"{path.name}: its rows were picked for labelling by their verdict, which distorts "
+            "its figures. Label a random sample, as `evalsure dataset sample` draws it."
+        )
     overall = [each for each in estimates if isinstance(each, dict) and not each.get("group")]
     figures = {}
     for name in _FIGURES:
@@ -39,3 +45,7 @@ def read_validation(path: Path) -> Validation:
         "figures": figures,
     }
     return validated(Validation, stated, path.name)
+
+
+def _says_selected(warning: object) -> bool:
+    return isinstance(warning, dict) and warning.get("code") == "labels_follow_verdicts"
