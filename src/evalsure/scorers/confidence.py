@@ -11,7 +11,17 @@ _FIGURE = re.compile(
     re.VERBOSE,
 )
 _LABEL = re.compile(r"confidence(?: level)?(?: is| of)? ?[:=]? ?(?:about |around |~)?\Z")
-_QUALIFIED = re.compile(r"(?:\bnot|n['’]t|\bthan|[<>]|[\d%] ?(?:[–-]|to|or|out of|in)) \Z")
+_QUALIFIED = re.compile(
+    r"""(?: (?:\bnot|\bcannot|\bnever|n['’]t) (?:[ ](?:be|say|with|quite|ever))*
+    | \b(?:than|over|under|above|below|least|most|up[ ]to) | [<>≤≥]
+    | [\d%][ ]?(?:[–-]|to|or|out[ ]of|in) ) [ ]\Z""",
+    re.VERBOSE,
+)
+# What follows a figure for the answer's being wrong.
+_OF_ERROR = re.compile(
+    r" (?:chance|probability|likely|sure|certain|confident)\b[^.,;:%]{0,40}?"
+    r"(?:\b(?:wrong|incorrect|mistaken|error)|(?:\bnot|n['’]t) (?:right|correct))\b"
+)
 _MARKUP = str.maketrans("", "", '*_`"\\$')
 _LOOK_BACK = 40
 
@@ -26,7 +36,7 @@ def read_confidence(reply: str, answer: str) -> float | None:
     labelled, others = set(), set()
     for found in _FIGURE.finditer(text):
         before = (text, max(0, found.start() - _LOOK_BACK), found.start())
-        if _QUALIFIED.search(*before):
+        if _QUALIFIED.search(*before) or _OF_ERROR.match(text, found.end()):
             continue
         if _LABEL.search(*before):
             labelled.add(_probability(found))
