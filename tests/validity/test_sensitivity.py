@@ -220,3 +220,18 @@ def test_the_spreads_interval_covers_where_the_raw_range_is_inflated(true_spread
         ranges.append(np.ptp([x.mean() for x in draws]))
     assert np.mean(ranges) > true_spread + 0.03
     assert covered >= 29
+
+
+def test_variants_that_coincide_are_not_an_earlier_command(table, tmp_path):
+    """Two options reversed are the same two rotated, so one reply serves both."""
+    rows = [f"Which fruit belongs in basket {n}?,apple|melon,apple" for n in range(0, 40, 4)]
+    (tmp_path / table).write_text("\n".join(["question,choices,answer", *rows]))
+
+    def reused(**options):
+        variants = ["order_reversed", "order_rotated"]
+        report = check(table, steady, variant=variants, out="run", **options)
+        return "replies_reused" in {warning.code for warning in report.warnings}
+
+    assert not reused()
+    assert reused(scorer=["choice", "exact"])
+    assert not reused(fresh=True)

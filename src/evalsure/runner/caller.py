@@ -25,7 +25,7 @@ class Role:
     sampling: Mapping[str, object]  # overrides what the task asks for
     defences: Sequence[Defence] = ()
     text_tools: bool = False
-    reused: int = 0  # replies that came from the journal
+    reused: int = 0  # replies that an earlier command journalled
 
 
 @dataclass
@@ -70,7 +70,7 @@ class JournalledCaller:
 
     async def _reply(self, request: Request, key: str) -> Reply:
         if stored := self.journal.recall(key):
-            self.role.reused += 1
+            self.role.reused += self.journal.is_inherited(key)
             return Reply.model_validate_json(stored)
         self.journal.commit()  # so that a kill can cost only the calls in flight
         self._in_flight += 1

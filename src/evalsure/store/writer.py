@@ -31,11 +31,19 @@ class RunWriter:
         self._stopped: RunStopped | None = None
         self._without_keys = key_remover()
         self._inheriting: set[int] = set()
+        with explained(folder):  # later entries get higher row ids
+            self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
 
     def recall(self, key: str) -> str | None:
         with explained(self.folder):
             row = self._db.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
+
+    def is_inherited(self, key: str) -> bool:
+        """Whether an earlier command stored it."""
+        query = "SELECT 1 FROM journal WHERE key = ? AND rowid <= ?"
+        with explained(self.folder):
+            return bool(self._db.execute(query, (key, self._last_inherited)).fetchone())
 
     def remember(self, key: str, value: str) -> str:
         """Gives the value as stored, which is without any API key."""
@@ -169,6 +177,7 @@ class RunWriter:
         with self._transaction():
             for table in ("evaluations", "items", "trials", "journal"):
                 self._db.execute(f"DELETE FROM {table}")
+        self._last_inherited = None
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
