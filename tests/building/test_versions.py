@@ -210,3 +210,28 @@ def test_the_card_counts_only_labels_of_the_items_as_they_read(tmp_path):
     found = evalsure.dataset_card(folder).to_dict()["labels"]
     assert found["estimates"][0]["value"] == pytest.approx(0.6)
     assert (found["items"], found["outdated"], found["disagreements"]) == (10, 2, 2)
+
+
+def test_a_test_item_that_was_once_in_development_is_named(tmp_path):
+    folder = frozen(tmp_path / "b")
+    items = read(folder / "items.jsonl")
+    moved, dropped, *_ = (each for each in items if each["split"] == "dev")
+    add(folder, rows(1, start=50, split="test"))
+    assert "test_items_were_dev" not in codes(evalsure.freeze_dataset(folder))
+
+    moved["split"] = "test"
+    dropped |= {"id": "twin", "input": dropped["input"] + " too", "split": "test"}
+    write(folder / "items.jsonl", items)
+    for result in (evalsure.freeze_dataset(folder), run(folder, split="test")):
+        [text] = (w.message for w in result.warnings if w.code == "test_items_were_dev")
+        assert text.startswith("2 test items")
+        assert moved["id"] in text
+        assert "twin" in text
+
+
+def test_a_version_is_not_split_again_from_inside_it(tmp_path, monkeypatch):
+    folder = frozen(tmp_path / "b")
+    monkeypatch.chdir(folder / "versions/1")
+    with pytest.raises(evalsure.InputError, match="is a frozen version"):
+        evalsure.split_dataset(".", fresh=True, seed=3)
+    assert not changes(folder)

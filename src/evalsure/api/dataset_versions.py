@@ -1,6 +1,7 @@
 """Freezing a benchmark, checking that it stayed frozen, and retiring items from it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from evalsure.analysis.dataset import by_split, empty_fields, leaks, missing_kinds
@@ -9,9 +10,9 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
 from evalsure.core.wording import counted
-from evalsure.datasets.benchmark import CARD, ITEMS, LABELS, is_version, row_of, write_rows
+from evalsure.datasets.benchmark import CARD, ITEMS, LABELS, is_version, name_of, row_of, write_rows
 from evalsure.datasets.benchmark_card import read_card
-from evalsure.datasets.benchmark_splits import near_duplicates, related, split_of
+from evalsure.datasets.benchmark_splits import leaked, near_duplicates, related, split_of
 from evalsure.datasets.benchmark_versions import (
     Version,
     freeze,
@@ -47,7 +48,7 @@ def _frozen(
         )
     if (folder / LABELS).exists():
         read_labels(folder / LABELS)  # once frozen, a damaged file could never be mended
-    overlap = [*leaks(items, related(items, near_duplicates(items)))]
+    overlap = [*leaks(items, related(items, near_duplicates(items))), *_studied(folder, items)]
     warnings = {each.code: each.message for each in overlap}
     manifest, new = freeze(folder, [*map(frozen_row, items)], warnings, retired)
     path, parts = Version(folder, manifest.version).path, by_split(items)
@@ -67,6 +68,28 @@ def _frozen(
     ]
     gaps = [*missing_kinds(items), *empty_fields(read_card(folder / CARD))]
     return Outcome("Frozen benchmark", facts, blocks, [*notices, *overlap, *gaps])
+
+
+def _studied(folder: Path, items: Sequence[Item]) -> Iterator[Notice]:
+    """Moving or deleting a development item does not undo having seen it."""
+    former: dict[tuple[str, str], Item] = {}
+    for version in versions_of(folder):
+        with suppress(InputError):  # `verify` reports damage; it must not block a new version
+            former |= {(i.id, i.prompt_hash): i for i in version.items() if i.split == "dev"}
+    for item in items:
+        if split_of(item) == "dev":
+            former.pop((item.id, item.prompt_hash), None)
+    if not former:
+        return
+    pool = [*(item for item in items if split_of(item) == "test"), *former.values()]
+    if found := leaked(pool, related(pool, near_duplicates(pool))):
+        names = [name_of(item.id, item.variant) for item in found]
+        message = (
+            f"{counted(len(names), 'test item was', 'test items were')} in the development split "
+            f"of an earlier version, or had a relative there: {listed(names)}. Whatever was tuned "
+            "on that split may score too well."
+        )
+        yield Notice(code="test_items_were_dev", message=message)
 
 
 def verify_dataset(folder: str | Path) -> Outcome:

@@ -18,10 +18,11 @@ def is_version(path: Path) -> bool:
 
 
 def working_items(folder: Path) -> Path:
-    if is_version(folder):
-        raise InputError(
-            f"{folder} is a frozen version, which never changes. Name {folder.parent.parent}."
-        )
+    for path in (folder, folder.resolve()):  # "." and links can be versions too
+        if is_version(path):
+            raise InputError(
+                f"{path} is a frozen version, which never changes. Name {path.parent.parent}."
+            )
     if not (folder / CARD).is_file():
         raise InputError(
             f"{folder} is not a benchmark: it has no {CARD}. Make one with `evalsure dataset init`."
