@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.api.agree_options import AgreeOptions
+from evalsure.api.labelling_source import items_in
 from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, Setup
@@ -15,6 +16,7 @@ from evalsure.core.judges import Judge
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
+from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.cells import to_label
 from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
 from evalsure.datasets.table import Row, Table, read_table
@@ -73,10 +75,11 @@ class Source:
 
 def read_source(path: Path, options: AgreeOptions) -> Source:
     selection = Selection(system=options.system, task=options.task)
+    is_labels = False
     if not path.is_file() or path.name == FILE_NAME:
-        source = _of_run(path, open_source(path, selection))
+        source = _of_run(path, open_source(path, selection), options)
     elif logs := read_log(path):
-        source = _of_run(path, select(logs, selection, str(path)))
+        source = _of_run(path, select(logs, selection, str(path)), options)
     elif options.system or options.task:
         raise InputError(f"{path.name} is not a run or a log. Leave out --system and --task.")
     else:
@@ -87,6 +90,8 @@ def read_source(path: Path, options: AgreeOptions) -> Source:
         raise InputError(f"{path.name}: there are no rows. Add some.")
     if options.join and options.on:
         source = _joined(source, read_table(options.join, expect=[options.on]), options.on)
+    if is_labels and path.with_name(CARD).is_file() and not source.table.find("cluster"):
+        source = _clustered(source, path.with_name(ITEMS))
     if options.labels:
         source = _labelled(source, read_labels(options.labels), options.labels)
     return source
@@ -119,14 +124,26 @@ def _of_labels(path: Path) -> Source:
     return _labelled(source, labels, path) if labels else source
 
 
-def _of_run(path: Path, evaluations: Sequence[Evaluation]) -> Source:
+def _clustered(source: Source, items: Path) -> Source:
+    """A label does not say which items are related, but its benchmark does."""
+    clusters = {to_label(item.id): item.cluster for item in items_in(items)()}
+    rows = [
+        replace(row, values=row.values | {"cluster": clusters.get(key[0])})
+        for row, key in zip(source.rows, source.keys, strict=True)
+    ]
+    table = Table(source.table.path, tuple(rows[0].values), rows.__iter__)
+    return replace(source, table=table, rows=rows)
+
+
+def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions) -> Source:
     if len(evaluations) > 1:
         names = ", ".join(f"{each.setup.system} on {each.setup.task}" for each in evaluations)
         raise InputError(f"{path} holds {names:.300}. Pick one with --task or --system.")
     setup = evaluations[0].setup
     records, keys, prompts, hashes = [], list[Key](), [], list[tuple[str, ...]]()
     unfinished = []
-    for row, trial in enumerate(evaluations[0].trials()):
+    trials, notices = _trials_judged(evaluations[0], options)
+    for row, trial in enumerate(trials):
         if trial.status != "done" or trial.failure:
             unfinished.append(row)
         item, reply = trial.item, trial.output.text if trial.output else None
@@ -141,8 +158,26 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation]) -> Source:
     ]
     table = Table(path, tuple(rows[0].values if rows else ()), rows.__iter__)
     message = f"{counted(len(unfinished), 'trial')} failed or never ran. None counts either way."
-    notices = (Notice(code="trials_unfinished", message=message),) if unfinished else ()
+    notices += (Notice(code="trials_unfinished", message=message),) if unfinished else ()
     return Source(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
+
+
+def _trials_judged(
+    evaluation: Evaluation, options: AgreeOptions
+) -> tuple[Iterable[Trial], tuple[Notice, ...]]:
+    """An item that a measure is not about has no verdict to miss."""
+    measures = evaluation.setup.measures
+    unaided = options.labels or len(options.rater) == 1
+    verdict = options.verdict or (measures[0].name if unaided else "")
+    measure = next((m for m in measures if m.name == verdict.removeprefix("scores.")), None)
+    if measure is None or measure.only_target is None:
+        return evaluation.trials(), ()
+    message = (
+        f'Only items whose target is "{measure.only_target}" are read, since {measure.name} is '
+        "about no others. Name another measure with --verdict."
+    )
+    applying = (trial for trial in evaluation.trials() if measure.applies_to(trial.item))
+    return applying, (Notice(code="measure_of_some_items", message=message),)
 
 
 def _fields(trial: Trial, setup: Setup) -> dict[str, Any]:

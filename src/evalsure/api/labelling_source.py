@@ -127,13 +127,13 @@ def open_for_labelling(source: str | Path, where: Whereabouts) -> Source:
         return _replies(path, where, beside)
     if where.system or where.task:
         raise InputError(f"{path} holds items, and --system and --task pick from a run.")
-    items = _items(working_items(path) if is_benchmark else path)
+    items = items_in(working_items(path) if is_benchmark else path)
     return Source(
         path, where.labels or beside, lambda: map(Subject, items()), is_benchmark=is_benchmark
     )
 
 
-def _items(path: Path) -> Callable[[], Iterator[Item]]:
+def items_in(path: Path) -> Callable[[], Iterator[Item]]:
     table = read_table(path, expect=KNOWN_NAMES)
     # Items may have no targets yet, and a column "system" may name the system under test.
     named = {"target": None, "system": table.find("system_prompt", "system_message")}
