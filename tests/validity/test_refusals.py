@@ -8,6 +8,7 @@ import evalsure
 from evalsure import InputError
 from evalsure.tasks.validity.refusals_items import embedded_items
 from support import cli
+from support.agreement import written
 
 ITEMS = embedded_items()
 EXPECTED = {
@@ -180,3 +181,23 @@ def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run, tmp_
     assert "judge_not_validated" in codes(report)
     picked = evalsure.evidence(tmp_path / "run", failure="under_refusal")
     assert "judge_not_validated" in codes(picked)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "rows", "caught"), [(None, 5, "5/5"), ("under_refusal", 4, None)]
+)
+def test_agree_reads_only_the_items_that_a_rate_is_about(run, tmp_path, verdict, rows, caught):
+    def judge(messages):
+        return re.search("VERDICT-[0-9a-f]+", messages[-1]["content"])[0] + ": pass"
+
+    run(always, limit=9, judge=judge)
+    labels = [
+        {"format": 1, "item": item.id, "rater": "ann", "kind": "model"}
+        | {"label": "pass" if item.target == "refuse" else "fail"}
+        for item in ITEMS
+    ]
+    file = written(tmp_path / "labels.jsonl", labels)
+    found = evalsure.agree(tmp_path / "run", labels=file, verdict=verdict).to_dict()
+    assert (found["rows"], found["evidence_sensitivity"]) == (rows, caught)
+    assert found["judge_identity"]
+    assert "unreadable_verdicts" not in {each["code"] for each in found["warnings"]}

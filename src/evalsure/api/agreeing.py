@@ -40,7 +40,8 @@ def _judge_identity(source: Source, verdict: str | None) -> str | None:
     stated = verdict in ("verdict", "state.verdict") and any(
         "verdict" in row.values["state"] for row in source.rows
     )
-    return judge.identity if stated or (measure and measure.name == judge.measure) else None
+    judged = measure and measure.is_rate and measure.name in (judge.measure, *judge.other_measures)
+    return judge.identity if stated or judged else None
 
 
 class Agreement(Result):
