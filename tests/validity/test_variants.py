@@ -151,3 +151,17 @@ def test_noise_spares_numbers_code_names_and_answers(parts, name):
 def test_a_question_about_its_own_text_gets_no_noise(name):
     with pytest.raises(Unfit):
         perturbed(Item(input="How many letters are in strawberry?"), name, ())
+
+
+@pytest.mark.parametrize("last", ["All of the previous", "None of the prior", "All three"])
+def test_an_option_that_looks_back_stays_last(last):
+    item = Item(id="a", input="Which?", choices=("cats", "dogs", "owls", last), target="D")
+    shown = reordered(item, "order_reversed")
+    assert (shown.choices, shown.target) == (("owls", "dogs", "cats", last), "D")
+
+
+@pytest.mark.parametrize("last", ["The latter", "Both the first and the second"])
+def test_options_named_by_their_place_are_not_reordered(last):
+    item = Item(id="a", input="Which?", choices=("cats", "dogs", last), target="C")
+    with pytest.raises(Unfit):
+        reordered(item, "order_reversed")

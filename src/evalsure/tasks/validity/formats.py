@@ -25,13 +25,16 @@ _NAMES_LABELS = re.compile(
     r"""\b[A-H][.)]?(?:,?[ ](?:and|or|nor|&|but[ ]not)[ ]|[ ]?[,&+/][ ]?)[A-H]\b
     | \b(?:only|not|both|either|neither|except|as)[ ](?-i:[A-H]|[b-h])\b | \b[A-H][ ]only\b
     | \A\W*[A-H]\W*\Z | \b(?:both|either|neither)[ ][1-8][ ](?:and|or|nor)[ ][1-8]\b
-    | \b(?:first|last)[ ](?:two|three)\W*\Z""",
+    | \b(?:first|last)[ ](?:two|three)\W*\Z | \A\W*(?:the[ ])?(?:former|latter)\W*\Z
+    | \b(?:first|second|third)[ ](?:and|or|nor)[ ](?:the[ ])?(?:second|third|fourth|last)\W*\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SUMS_UP = re.compile(
     r"""\b(?:all|none|any|both|neither|either|each|one|two)\b.*
         \b(?:above|below|these|those|them|following|foregoing|preceding|listed|
              options?|choices?|answers?|others)\b
+    | \b(?:all|none|any|both|neither|either)[ ](?:of[ ])?the[ ](?:previous|prior)\b
+    | \A\W*all[ ](?:three|four|five)\W*\Z
     | \b(?:the|of)[ ]above\b | \A\W*(?:all|none|both|neither|other)(?:[ ](?:is|are)[ ]\w+)?\W*\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
