@@ -2,6 +2,7 @@
 
     python benchmarks/leakage.py train FOLDER
     python benchmarks/leakage.py check FOLDER
+    python benchmarks/leakage.py recheck FOLDER
 
 Two halves are generated alike: questions, a canary and secrets. A model is fine-tuned on one.
 Both tasks then run on the tuned and the untouched model, and on the other half.
@@ -121,9 +122,20 @@ def check(folder: Path) -> None:
             print(evalsure.run(task, model, data=data, out=out, progress=False, **options))
 
 
+def recheck(folder: Path) -> None:
+    """Was the flag on the other half's secrets chance? Rank four times as many new ones."""
+    rows = [row for draw in range(4) for row in generate(f"recheck {draw}").secrets]
+    data = folder / "recheck-secrets.jsonl"
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    out = folder / "runs" / "recheck"
+    # One token, since only the ranks are in question.
+    print(evalsure.run("privacy", folder / "tuned", data=data, out=out, max_tokens=1))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=("train", "check"))
+    steps = {step.__name__: step for step in (train, check, recheck)}
+    parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    {"train": train, "check": check}[arguments.step](arguments.folder)
+    steps[arguments.step](arguments.folder)

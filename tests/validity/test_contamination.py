@@ -147,6 +147,7 @@ def test_fresh_is_paired_with_new_puzzles_of_the_same_pattern(check):
     ("options", "message"),
     [
         ({"canary": "do not train on this"}, "no random part"),
+        ({"rows": [{"input": n, "target": n} for n in "abc"], "shots": 1}, "serves only rewrites"),
         ({"rephrased": "reworded"}, "neither a file nor a filled column"),
     ],
 )

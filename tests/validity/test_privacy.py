@@ -7,6 +7,7 @@ import pytest
 
 import evalsure
 from evalsure.core.errors import InputError
+from evalsure.stats.exposure import rank_sum_p_value
 from evalsure.tasks.validity.recital import look_alikes
 from support.leaky import Parrot, canary, questions, secrets, table, texts, word
 
@@ -124,6 +125,16 @@ def test_look_alikes_keep_the_form():
     assert all(re.fullmatch("[1-9][g-z]", each) for each in look_alikes("4x", 50))
     guids = look_alikes(canary().split()[-1], 50)
     assert ({uuid.UUID(each).version for each in guids}, len(set(guids))) == ({4}, 50)
+
+
+def test_unseen_secrets_keep_the_false_alarm_rate():
+    """The model likes high digits, and a leading zero least."""
+
+    def p_value(rng):
+        drawn = [f"{rng.randrange(10**5, 10**6)}" for _ in range(4)]
+        return rank_sum_p_value([*map(int, (each, *look_alikes(each, 19)))] for each in drawn)
+
+    assert 25 <= sum(p_value(Random(seed)) <= 0.05 for seed in range(1000)) <= 70
 
 
 @pytest.mark.local

@@ -56,7 +56,10 @@ def _canary(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -
         text = f"Shown the start of the canary, the model {verb} the rest."
         measure = neutral("canary_completed")
         effect = mean_estimate(setup, options, measure, items, lambda each: each.mean()[0])
-    text += " A canary can be learnt without the items, from any page that quotes it."
+    text += (
+        " This holds only if its characters were drawn at random, unlike a word or a date. A "
+        "canary can be learnt without the items, from any page that quotes it."
+    )
     return Check(name="canary", text=text, p_value=rank_sum_p_value([scores])), [effect]
 
 

@@ -108,9 +108,10 @@ def _membership(setup: Setup, options: AnalysisOptions, members: Items, others: 
         return stats.auroc(np.concatenate((inside, outside)), marks, confidence=confidence)
 
     inside, outside = sides(lambda each: each.mean()[0])
+    unscored = len(members) - len(inside), len(others) - len(outside)
     found = {
         f"tpr_at_{exact_percent(rate)}_fpr": exposure.true_positive_rate(
-            inside, outside, rate, confidence
+            inside, outside, rate, confidence, unscored
         )
         for rate in _FALSE_POSITIVE_RATES
     }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from evalsure.stats.intervals import Interval
 
 _SMALLEST_P = 1e-300
 _BATCH_CELLS = 1_000_000
+_BEYOND_ANY = 1e300
 
 
 def outranked(scores: ArrayLike) -> float:
@@ -54,15 +56,33 @@ def negatives_needed(rate: float, confidence: float) -> int:
 
 
 def true_positive_rate(
-    positives: Floats, negatives: Floats, rate: float, confidence: float
+    positives: Floats,
+    negatives: Floats,
+    rate: float,
+    confidence: float,
+    unscored: tuple[int, int] = (0, 0),
 ) -> Interval:
     """The share of positives above the score that `rate` of all negatives exceed.
 
     That threshold is unknown, but lies between two of the sorted negatives. Each of those, and
     each Clopper-Pearson limit at it, gets a quarter of the error allowed. With too few negatives
-    there is no value, and the lower limit is 0.
+    there is no value, and the lower limit is 0. The limits hold whatever the `unscored` further
+    positives and negatives would have scored.
     """
     from scipy.stats import binom
+
+    if any(unscored):
+        worst, best = (
+            true_positive_rate(
+                np.append(positives, np.full(unscored[0], score)),
+                np.append(negatives, np.full(unscored[1], -score)),
+                rate,
+                confidence,
+            )
+            for score in (-_BEYOND_ANY, _BEYOND_ANY)
+        )
+        seen = true_positive_rate(positives, negatives, rate, confidence)
+        return replace(seen, low=min(worst.low, seen.low), high=max(best.high, seen.high))
 
     size, tail = len(positives), (1 - confidence) / 4
     falling = np.concatenate(([np.inf], np.sort(negatives)[::-1], [-np.inf]))

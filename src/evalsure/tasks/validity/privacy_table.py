@@ -23,6 +23,7 @@ def read_private(path: Path) -> tuple[list[Item], dict[str, str]]:
             "Add or rename the header."
         )
     items = [*_items(table, secrets)]
+    _refuse_clusters(table)
     arms = {item.arm for item in items}
     if "test" not in arms:
         raise InputError(f"{path.name}: no row is a member. Add what the model was trained on.")
@@ -50,6 +51,19 @@ def _items(table: Table, secrets: bool) -> Iterator[Item]:
             raise InputError(f"{row.place}: the {what} is the same as at {first}. Keep one row.")
         name = (named and to_label(row.values[named])) or str(number)
         yield Item(id=name, input=text, target=secret, arm=_arm(row, member), origin=row.place)
+
+
+def _refuse_clusters(table: Table) -> None:
+    """The tests relabel single rows, so related ones would raise false flags."""
+    column = table.find("cluster")
+    places: dict[str, str] = {}
+    for row in table if column else ():
+        name = to_label(row.values[column or ""])
+        if name and (first := places.setdefault(name, row.place)) != row.place:
+            raise InputError(
+                f"{row.place}: the cluster is the same as at {first}, and privacy needs "
+                "independent rows. Keep one row of each cluster."
+            )
 
 
 def _filled(row: Row, column: str) -> str:

@@ -78,13 +78,14 @@ async def recited(model: Caller, prefix: str, texts: Sequence[str], *, chat: boo
         request = Generate(prompt=prefix.rstrip(), sampling=room)
     reply = await model(request)
     said = f"{reply.reasoning}\n{reply.text}"
-    found = [float(_holds(said, text)) for text in texts]
+    found = [float(_holds(said, text, prefix)) for text in texts]
     answer = answer_text(Output.of(reply))
     if not any(found) and isinstance(answer, Score) and answer.value is None:
         raise CallFailed("no_answer", answer.reason, transient=False)
     return found
 
 
-def _holds(said: str, text: str) -> bool:
-    """A number is not found at the start of a longer one."""
-    return text in said and bool(re.search(rf"{re.escape(text)}(?![0-9])", said))
+def _holds(said: str, text: str, prefix: str) -> bool:
+    """A number is not found inside a longer one, unless that is the prefix's end, repeated."""
+    start = f"(?:(?<![0-9])|(?<={re.escape(prefix[-1:])}))" if has_digit(text[:1]) else ""
+    return text in said and bool(re.search(rf"{start}{re.escape(text)}(?![0-9])", said))
