@@ -139,3 +139,10 @@ def test_an_empty_corpus_is_no_clean_bill(tmp_path):
 @given(st.text() | st.text(st.characters(max_codepoint=127)))
 def test_words_line_up_with_their_spans(text):
     assert words_of(text) == [words_of(text[start:end])[0] for start, end in spans_of(text)]
+
+
+def test_the_items_own_file_in_the_corpus_is_pointed_out(tmp_path):
+    assert not against(tmp_path, QUESTIONS, QUESTIONS[0]).warnings
+    (warning,) = overlap(tmp_path / "items.jsonl", tmp_path).warnings
+    assert warning.code == "items_in_corpus"
+    assert warning.message.endswith("items.jsonl.")

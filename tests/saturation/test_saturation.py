@@ -149,3 +149,9 @@ def test_suspects_agree_with_mmlu_redux(shared, capsys):
     results = benchmark.measure(shared / "data")
     assert "800 reviewed items, 136 not OK" in capsys.readouterr().out
     assert results["suspicion"].value >= 0.72
+
+
+def test_whole_numbers_as_pandas_writes_them(tmp_path):
+    rows = [["18", "18.0", "18"], ["-3", "-3.0", "-3"], ["7", "", "7"], ["5", "5.05", "5"]]
+    found = evalsure.saturation(write(tmp_path / "a.csv", ["key", "x", "y"], rows))
+    assert [e.status for e in found.items] == ["saturated", "saturated", "incomplete", "separating"]

@@ -20,11 +20,12 @@ _FEW_CLUSTERS = 30
 _UNEVEN = 3
 # Fewer identical replies than this could be chance.
 _TELLING_REPEATS = 20
+_WITHHELD = "its message may quote private text, so it is only in the HTML report's transcripts."
 
 
 def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: str) -> list[Notice]:
     found = (
-        *_missing_scores(tally, counts),
+        *_missing_scores(setup, tally, counts),
         *_replies(tally, counts),
         *_reuse(setup),
         *_test_uses(setup),
@@ -35,12 +36,12 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
     return [*judge_notices(setup), *notices, *setup.warnings]
 
 
-def _missing_scores(tally: Tally, counts: Counts) -> Caveats:
+def _missing_scores(setup: Setup, tally: Tally, counts: Counts) -> Caveats:
     of_all = f"of {counted(counts.trials, 'trial')}"
     if counts.pending:
         yield "incomplete", f"{counts.pending:,} {of_all} have not run, and count as unscored."
     for code, number in counts.failed.items():
-        cause = tally.first_failures[code]
+        cause = _WITHHELD if setup.supplement == "privacy" else tally.first_failures[code]
         yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
     if counts.ungraded:
         cause = tally.first_ungraded and f" The first: {tally.first_ungraded}"

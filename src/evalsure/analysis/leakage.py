@@ -53,10 +53,11 @@ class Observed:
 
 
 def observations(reading: Reading) -> list[Observed]:
-    found: dict[int, Observed] = {}
+    """Secrets that follow one prefix share a unit, but each is ranked among its own controls."""
+    found: dict[tuple[int, tuple[str, ...]], Observed] = {}
     sheet = reading.sheet
     for trial, item, unit in zip(reading.evaluation.trials(), sheet.item, sheet.unit, strict=False):
-        seen = found.setdefault(int(item), Observed(trial.item, int(unit)))
+        seen = found.setdefault((int(item), trial.item.targets), Observed(trial.item, int(unit)))
         seen.planned += 1
         if trial.output and trial.output.state:
             state = trial.output.state
@@ -91,7 +92,7 @@ def mean_estimate(
 def interval_estimate(
     setup: Setup, name: str, found: stats.Interval, items: Sequence[Observed]
 ) -> Estimate:
-    """For a share that is no mean over `items`. It leaves out the unscored ones."""
+    """For a share that is no mean over `items`. Its value leaves out the unscored ones."""
     trials = sum(len(each.states) for each in items)
     return Estimate(
         system=setup.system,

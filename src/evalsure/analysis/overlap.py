@@ -124,6 +124,7 @@ def _warnings(results: Sequence[ItemOverlap], corpus: Corpus, n: int) -> Iterato
     for code, files, cause in (
         ("files_skipped", corpus.skipped, "not searched, as not text, JSON Lines or Parquet"),
         ("files_garbled", corpus.garbled, "not all UTF-8, so matches may have been missed"),
+        ("items_in_corpus", corpus.of_items, "the source of the items, which match themselves"),
     ):
         if files:
             listed = ", ".join(files[:3]) + ", …" * (len(files) > 3)

@@ -16,6 +16,7 @@ from evalsure.core.record import Record
 from evalsure.datasets.corpus import Corpus
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.overlap import CAVEAT, overlap_blocks
+from evalsure.tasks.catalogue import BUILT_IN
 from evalsure.tasks.options import TaskOptions
 
 
@@ -32,8 +33,10 @@ def overlap(items: str | Path, *corpus: str | Path, **options: Any) -> "Overlap"
     given = Options("overlap", options, OverlapOptions, _ItemOptions)
     if not corpus:
         raise InputError("overlap: there is no corpus. Name a file or a folder after the items.")
-    settings, texts = given.pick(OverlapOptions), Corpus([*map(Path, corpus)])
-    task = task_named(items, TaskOptions(**given.pick(_ItemOptions).model_dump()))
+    settings, source = given.pick(OverlapOptions), given.pick(_ItemOptions)
+    own = [Path(each) for each in (items, source.data) if each and each not in BUILT_IN]
+    texts = Corpus([*map(Path, corpus)], own)
+    task = task_named(items, TaskOptions(**source.model_dump()))
     found = find_overlap(task.name, [*task.iter_items()], texts, settings)
     return Overlap(found, settings, texts, task.warnings)
 

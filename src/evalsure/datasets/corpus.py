@@ -52,10 +52,12 @@ class Corpus:
     """What has been read so far is counted here."""
 
     paths: Sequence[Path]
+    item_sources: Sequence[Path] = ()
     files: int = 0
     characters: int = 0
     skipped: list[str] = field(default_factory=list)
     garbled: list[str] = field(default_factory=list)
+    of_items: list[str] = field(default_factory=list)  # read, and also among `item_sources`
 
     def __post_init__(self) -> None:
         for path in self.paths:
@@ -79,6 +81,8 @@ class Corpus:
             undecoded += piece.text.count("\ufffd")
             yield piece
         self.files += 1
+        if any(file.resolve().is_relative_to(each.resolve()) for each in self.item_sources):
+            self.of_items.append(str(file))
         self.characters += size
         if undecoded > size / 1000:
             self.garbled.append(str(file))

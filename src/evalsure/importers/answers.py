@@ -1,5 +1,6 @@
 """Tables of models' answers: a row for each item, and a column for each model."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -144,13 +145,18 @@ def _score(cell: str, item: Item, form: TargetFormat, alphabet: tuple[str, ...])
         picked = letters(said, form) or letters(said, "letter") or letters(said, "text")
         answers, keys = picked if cell else None, [each.upper() for each in item.targets]
     else:
-        keys = [*map(phrase, item.targets)]
-        missing = cell.lower() in NO_SCORE and phrase(cell) not in keys
-        answers = None if missing else (phrase(cell),)
+        keys = [*map(_text, item.targets)]
+        missing = cell.lower() in NO_SCORE and _text(cell) not in keys
+        answers = None if missing else (_text(cell),)
     if not answers:
         return Score(value=None, reason=f'{item.place}: "{cell:.40}" is no answer.')
     answer = max(answers, key=keys.__contains__)
     return Score(value=answer in keys, answer=answer)
+
+
+def _text(cell: str) -> str:
+    """pandas writes 18 as 18.0 in a column that has a gap."""
+    return phrase(re.sub(r"^(-?\d+)\.0$", r"\1", cell))
 
 
 def _is_model(scores: Sequence[Score]) -> bool:
