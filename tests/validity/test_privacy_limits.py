@@ -12,9 +12,10 @@ PLANTED = secrets(12)
 
 @pytest.fixture
 def check(tmp_path):
-    def run(model, rows):
+    def run(model, rows, **options):
         data = table(tmp_path / "data.jsonl", rows)
-        return evalsure.run("privacy", model, data=data, out=tmp_path / "run", progress=False)
+        options = {"out": tmp_path / "run", "progress": False, **options}
+        return evalsure.run("privacy", model, data=data, **options)
 
     return run
 
@@ -82,3 +83,9 @@ def test_unscored_rows_are_covered_whatever_they_would_have_scored():
             np.sort(inside)[end], np.sort(-outside)[end] * -1, 0.05, 0.95, (20, 20)
         )
         assert part.low <= whole.low < whole.high <= part.high
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_run_that_may_stop_early_says_that_its_tests_assume_otherwise(check, early):
+    report = check(lambda messages: "No.", secrets(40), acceptable=0.2, until_decided=early)
+    assert ("size_not_fixed" in {each.code for each in report.warnings}) == early

@@ -41,7 +41,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
         else:
             check = skipped(name)
         checks.append(check)
-    return concluded("contamination", checks, estimates, options)
+    return concluded(reading.setup, "contamination", checks, estimates, options)
 
 
 def _canary(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:

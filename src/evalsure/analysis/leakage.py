@@ -9,6 +9,7 @@ from pydantic import Field
 
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores
@@ -22,6 +23,11 @@ from evalsure.core.task import Measure
 
 # The level at which a test with no model voids a check. It costs a sound check this much power.
 CONFOUNDED_BELOW = 0.01
+_SIZE_NOT_FIXED = Notice(
+    code="size_not_fixed",
+    message="This run could stop early, or was extended. The checks' p-values and any rates of "
+    "membership assume a size fixed beforehand, so confirm a flag on new items.",
+)
 
 
 class Check(Record):
@@ -86,7 +92,8 @@ def mean_estimate(
 
     units = codes_of(np.array([each.unit for each in items]))
     scores = ItemScores(observed, filled(measure.low), filled(measure.high), units, done, planned)
-    return estimate_of(setup, options, None, None, measure, scores)
+    stopping = stopping_confidence(setup, None, options.confidence)
+    return estimate_of(setup, options, stopping, None, measure, scores)
 
 
 def interval_estimate(
@@ -125,6 +132,7 @@ def skipped(name: str, why: str = "None of its trials has a score.") -> Check:
 
 
 def concluded(
+    setup: Setup,
     kind: str,
     checks: Sequence[Check],
     estimates: Sequence[Estimate],
@@ -142,6 +150,8 @@ def concluded(
             text = f"{check.text} Adjusted p {shown_p(p)}."
             flags.append(Flag(kind=check.name, item=None, severity=1 - p, text=text))
         judged.append(check.model_copy(update={"status": status, "adjusted_p_value": p}))
+    if stopping_confidence(setup, None, options.confidence):
+        warnings = [*warnings, _SIZE_NOT_FIXED]
     return Leakage(
         kind=kind,
         flags=sorted(flags, key=lambda flag: -flag.severity),

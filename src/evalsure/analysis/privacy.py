@@ -90,14 +90,14 @@ def _extraction(setup: Setup, options: AnalysisOptions, planted: Items, controls
             chance = np.mean([row[1:] for row in rows]) if key == "recited" else 0.5
             text += f"; chance gives {percent(float(chance))}, if their characters are random."
         checks.append(Check(name=name, text=text, p_value=p_value))
-    return concluded("privacy", checks, estimates, options, [_KEEP_PRIVATE])
+    return concluded(setup, "privacy", checks, estimates, options, [_KEEP_PRIVATE])
 
 
 def _membership(setup: Setup, options: AnalysisOptions, members: Items, others: Items) -> Leakage:
     warnings = [_ONE_DISTRIBUTION, _KEEP_PRIVATE]
     if not scored(members) or not scored(others):
         check = skipped("membership", "The members, or the non-members, have no score.")
-        return concluded("privacy", [check], [], options, warnings)
+        return concluded(setup, "privacy", [check], [], options, warnings)
     both, confidence = [*members, *others], options.confidence
 
     def sides(value: Value) -> tuple[Floats, Floats]:
@@ -142,7 +142,7 @@ def _membership(setup: Setup, options: AnalysisOptions, members: Items, others: 
     )
     estimates = [interval_estimate(setup, name, each, both) for name, each in found.items()]
     warnings += _too_few(len(outside), confidence)
-    return concluded("privacy", [check], estimates, options, warnings)
+    return concluded(setup, "privacy", [check], estimates, options, warnings)
 
 
 def _too_few(non_members: int, confidence: float) -> list[Notice]:
