@@ -89,3 +89,11 @@ def test_unscored_rows_are_covered_whatever_they_would_have_scored():
 def test_a_run_that_may_stop_early_says_that_its_tests_assume_otherwise(check, early):
     report = check(lambda messages: "No.", secrets(40), acceptable=0.2, until_decided=early)
     assert ("size_not_fixed" in {each.code for each in report.warnings}) == early
+
+
+def test_so_does_a_run_that_was_extended(check):
+    def warned(limit):
+        report = check(Parrot(), PLANTED, limit=limit)
+        return "size_not_fixed" in {each.code for each in report.warnings}
+
+    assert [warned(5), warned(5), warned(10)] == [False, False, True]

@@ -150,7 +150,7 @@ def concluded(
             text = f"{check.text} Adjusted p {shown_p(p)}."
             flags.append(Flag(kind=check.name, item=None, severity=1 - p, text=text))
         judged.append(check.model_copy(update={"status": status, "adjusted_p_value": p}))
-    if stopping_confidence(setup, None, options.confidence):
+    if setup.until_decided or any(look != setup.size for look in setup.looks):
         warnings = [*warnings, _SIZE_NOT_FIXED]
     return Leakage(
         kind=kind,
