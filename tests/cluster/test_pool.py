@@ -168,7 +168,7 @@ def test_a_node_without_the_files_is_bad_input_at_first_and_a_stop_later():
         ("./m", {"cluster": "auto"}, "HOST:PORT or ray://HOST:PORT"),
         ("./m", {"cluster": "127.0.0.1:70000"}, "HOST:PORT or ray://HOST:PORT"),
         ("./m", {"cluster": "ray", "device": "cuda:1"}, "Use cpu or cuda"),
-        ("./m", {"cluster": "ray"}, r'pip install "\.\[local,ray\]"'),
+        ("./m", {"cluster": "ray"}, r'pip install "evalsure\[local,ray\]"'),
     ],
 )
 def test_refusals(model, options, message, monkeypatch, tmp_path):

@@ -16,7 +16,7 @@ from evalsure.api.features_text import (
 )
 from evalsure.api.options import Options
 from evalsure.api.results import Result
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, install_hint
 from evalsure.core.features import Features, Training
 from evalsure.core.model import ModelOptions
 from evalsure.core.rates import Rate
@@ -200,7 +200,4 @@ def _with_bar(steps: Sequence[Any], label: str) -> Iterable[Any]:
 
 def _need_torch() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
-        raise InputError(
-            "Sparse autoencoders need torch and transformers. In your clone of evalsure, run: "
-            'pip install ".[local]"'
-        )
+        raise InputError(f"Sparse autoencoders need torch. {install_hint('local')}")

@@ -19,7 +19,7 @@ from evalsure.cluster.options import ClusterOptions
 from evalsure.cluster.pool import Pool
 from evalsure.cluster.shares import divide
 from evalsure.core.calls import Reply, Request
-from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.errors import InputError, RunStopped, install_hint
 from evalsure.core.model import Capability, Fingerprint, Model, ModelOptions
 from evalsure.core.version import __version__
 from evalsure.models.local import LocalModel
@@ -48,8 +48,7 @@ def create_pool(spec: ModelSpec, options: ModelOptions, cluster: ClusterOptions)
         raise InputError("--cluster needs Linux or macOS. On Windows, use WSL.")
     if not all(map(find_spec, ("ray", "psutil"))):
         raise InputError(
-            "--cluster needs Ray, which is not installed. In your clone of evalsure, run: "
-            'pip install ".[local,ray]"'
+            f"--cluster needs Ray, which is not installed. {install_hint('local,ray')}"
         )
     name = spec.removeprefix("hf:")
     if (folder := Path(name).expanduser()).exists():  # workers have working folders of their own

@@ -144,7 +144,7 @@ def _explained(error: Exception) -> Exception:
         address = re.search(r"\bip[=:] ?([\w.:]+)", text)
         return InputError(
             f"The node {address[1] + ' ' if address else ''}lacks the module {missing[1]}. Install "
-            'this version of evalsure on every node, with: pip install ".[local,ray]"'
+            "this version of evalsure on every node, with the extras local and ray."
         )
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return WorkerLost("its node ran out of memory")

@@ -31,6 +31,11 @@ class CallFailed(EvalsureError):
         self.transient = transient
 
 
+def install_hint(extras: str) -> str:
+    """Pip reads the extras of the copy that is installed, wherever that came from."""
+    return f'Add it with: pip install "evalsure[{extras}]"'
+
+
 def suggestion(name: str, known: Iterable[str], most: int = 30) -> str:
     """The sentence that follows "unknown name": the closest known one, or a list of them."""
     names = list(known)

@@ -97,7 +97,7 @@ def test_without_torch_the_message_names_the_extra(folder, monkeypatch):
         raise PackageNotFoundError(package)
 
     monkeypatch.setattr("evalsure.models.local.setup.version", version)
-    assert 'pip install ".[local]"' in refusal(folder)
+    assert 'pip install "evalsure[local]"' in refusal(folder)
 
 
 def test_a_copy_has_the_same_fingerprint(original, folder):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, install_hint
 from evalsure.core.hashing import digest
 from evalsure.core.record import JsonObject, Record
 
@@ -190,9 +190,7 @@ def _unpacked(path: Path, data: bytes, stated: dict[str, Any]) -> Patch:
         from safetensors import SafetensorError
         from safetensors.numpy import load
     except ImportError:
-        raise InputError(
-            f'{path}: a patch needs safetensors. In your clone of evalsure: pip install ".[local]"'
-        ) from None
+        raise InputError(f"{path}: a patch needs safetensors. {install_hint('local')}") from None
     try:
         header, tensors = _Header.model_validate(stated), load(data)
         left, right = tensors["left"], tensors["right"]

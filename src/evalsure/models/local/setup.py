@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, install_hint
 from evalsure.core.hashing import digest
 from evalsure.core.model import Fingerprint, ModelOptions, model_fingerprint
 from evalsure.models.local.checkpoint import Checkpoint, locate
@@ -87,8 +87,8 @@ def require_stack(name: str) -> str:
         return ", ".join(f"{package} {version(package)}" for package in _STACK)
     except PackageNotFoundError as error:
         raise InputError(
-            f"{name}: a local model needs {error.name}, which is not installed. In your clone "
-            'of evalsure, run: pip install ".[local]"'
+            f"{name}: a local model needs {error.name}, which is not installed. "
+            + install_hint("local")
         ) from None
 
 
