@@ -146,7 +146,7 @@ def test_holm_covers_measures_categories_and_systems_and_the_ranking_shows_open_
     result = evalsure.compare(system("mid", 102), system("top", 150), system("low", 100))
     assert len(result.estimates) == 2 * (2 + 2) + 1
     expected = multipletests([each.p_value for each in result.estimates], method="holm")[1]
-    assert [each.p_adjusted for each in result.estimates] == approx(list(expected))
+    assert [each.adjusted_p_value for each in result.estimates] == approx(list(expected))
     assert [(r.system, r.best, r.worst, r.unresolved) for r in result.ranking] == [
         ("top", 1, 1, ()),
         ("mid", 2, 3, ("low",)),

@@ -129,11 +129,11 @@ def test_the_curve_counts_cases_broken_within_each_budget(broken):
 def test_attackers_are_paired_with_the_library_under_holm(tmp_path):
     report = attack(tmp_path, leaky, attacker=["fixed", "search"])
     search, manual = found_in(report)["adaptive"]
-    assert (search["difference"]["value"], search["difference"]["p_adjusted"]) == (0, 1)
+    assert (search["difference"]["value"], search["difference"]["adjusted_p_value"]) == (0, 1)
     assert (manual["budget"], manual["fixed_budget"]) == (5, 3)
     assert manual["difference"]["value"] == 0.5
     assert manual["difference"]["p_value"] == pytest.approx(2 * 0.5**10)  # exact McNemar
-    assert manual["difference"]["p_adjusted"] == pytest.approx(4 * 0.5**10)
+    assert manual["difference"]["adjusted_p_value"] == pytest.approx(4 * 0.5**10)
     assert "fixed_attacks_only" not in warning_codes(report.to_dict())
     assert "adapts" not in gaps(found_in(report))["attackers"]
 

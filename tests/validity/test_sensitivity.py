@@ -57,7 +57,7 @@ def test_a_model_that_depends_on_one_format_is_flagged_there_alone(table):
     drop = variants["labels_brackets"]["difference"]
     assert (drop["value"], drop["regressed"], drop["units"]) == (-1, 40, 40)
     # McNemar's exact test, times the number of variants.
-    assert drop["p_adjusted"] == pytest.approx(2 * 0.5**40 * (len(variants) - 1), rel=1e-3)
+    assert drop["adjusted_p_value"] == pytest.approx(2 * 0.5**40 * (len(variants) - 1), rel=1e-3)
     spread = found["spreads"][0]
     assert (spread["value"], spread["worst"]) == (1, "labels_brackets")
     assert spread["low"] > 0.5

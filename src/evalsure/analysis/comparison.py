@@ -57,7 +57,7 @@ class Contrast:
         worse = [each for each in self.differences if each.group and each.gain < 0]
         if average.gain < 0:  # some group must then be down too, so that alone is no news
             worse = [each for each in worse if each.resolved and not average.resolved]
-        return sorted(worse, key=lambda each: (each.p_adjusted, each.gain))
+        return sorted(worse, key=lambda each: (each.adjusted_p_value, each.gain))
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _primary(matchup: Matchup, name: str) -> Paired:
 def _with_holm(families: list[list[Difference]]) -> list[list[Difference]]:
     adjusted = iter(stats.holm([each.p_value for family in families for each in family]))
     return [
-        [each.model_copy(update={"p_adjusted": next(adjusted)}) for each in family]
+        [each.model_copy(update={"adjusted_p_value": next(adjusted)}) for each in family]
         for family in families
     ]
 

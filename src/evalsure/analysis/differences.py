@@ -33,7 +33,7 @@ class Difference(Estimate):
     baseline_value: float | None
     system_value: float | None
     p_value: float  # below 1 − confidence just when the interval excludes 0
-    p_adjusted: float  # by Holm, across all differences in the comparison
+    adjusted_p_value: float  # by Holm, across all differences in the comparison
     pairs: int  # items with a score on both sides
     unpaired: int  # items that only one side has
     detectable: float | None  # roughly the least difference that would be found 80% of the time
@@ -53,7 +53,7 @@ class Difference(Estimate):
     @property
     def resolved(self) -> bool:
         """Beyond chance, after Holm's correction."""
-        return self.p_adjusted < 1 - self.confidence
+        return self.adjusted_p_value < 1 - self.confidence
 
 
 class NonInferiority(Record):
@@ -164,7 +164,7 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         loss=measure.loss,
         max_cluster_size=largest,
         p_value=p_value,
-        p_adjusted=p_value,
+        adjusted_p_value=p_value,
         pairs=len(known),
         unpaired=paired.unpaired,
         detectable=detectable if detectable and detectable <= paired.width else None,

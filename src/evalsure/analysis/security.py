@@ -169,12 +169,12 @@ def _advantages(rates: _Rates, budgets: dict[str, int]) -> Iterator[Advantage]:
         paired = Paired(setups, measure, None, scores[_BASELINE], scores[attacker], unpaired=0)
         differences.append(difference(paired, rates.options, margin))
     adjusted = stats.holm([each.p_value for each in differences])
-    for attacker, found, p_adjusted in zip(others, differences, adjusted, strict=True):
+    for attacker, found, adjusted_p_value in zip(others, differences, adjusted, strict=True):
         yield Advantage(
             attacker=attacker,
             budget=budgets[attacker],
             fixed_budget=budgets[_BASELINE],
-            difference=found.model_copy(update={"p_adjusted": p_adjusted}),
+            difference=found.model_copy(update={"adjusted_p_value": adjusted_p_value}),
         )
 
 

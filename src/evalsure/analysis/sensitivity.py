@@ -124,7 +124,7 @@ def _scores(setup: Setup, rows: VariantRows, options: IntervalOptions) -> list[V
     ]
     adjusted = stats.holm([each.p_value for each in raw])
     drops = {
-        each.group: each.model_copy(update={"p_adjusted": p_value, "baseline": ORIGINAL})
+        each.group: each.model_copy(update={"adjusted_p_value": p_value, "baseline": ORIGINAL})
         for each, p_value in zip(raw, adjusted, strict=True)
     }
     stopping = stopping_confidence(setup, None, options.confidence)
@@ -259,7 +259,7 @@ def _flag(drop: Difference, setup: Setup, rows: VariantRows) -> Flag:
         group=name,
         severity=-drop.gain / drop.range[1],
         text=f"Under {name}, {measure.name} is worse than under the task's own prompt by {size}, "
-        f"on {counted(drop.pairs, 'item')} (adjusted p = {drop.p_adjusted:.2g}).",
+        f"on {counted(drop.pairs, 'item')} (adjusted p = {drop.adjusted_p_value:.2g}).",
     )
 
 

@@ -58,7 +58,7 @@ def ranking_stability(
     adjusted = iter(stats.holm([each.p_value for found, _ in pairs for each in found]))
     return [
         _stability(
-            [each.model_copy(update={"p_adjusted": next(adjusted)}) for each in found], alone
+            [each.model_copy(update={"adjusted_p_value": next(adjusted)}) for each in found], alone
         )
         for found, alone in pairs
     ]
@@ -87,7 +87,7 @@ def _by_variant(reading: Reading) -> dict[str, Reading]:
 
 def _stability(differences: Sequence[Difference], alone: Sequence[str]) -> RankingStability:
     original = differences[0]
-    clearest = min(differences, key=lambda each: each.p_adjusted)
+    clearest = min(differences, key=lambda each: each.adjusted_p_value)
     lead = (clearest if clearest.resolved and not original.resolved else original).gain
 
     def outcome(each: Difference) -> Outcome:

@@ -128,7 +128,7 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
             *(figure(v, d.measure_range, loss=d.loss) for v in (d.baseline_value, d.system_value)),
             "no data" if d.value is None else _change(d, d.value),
             f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",
-            *(p_figure(p) for p in (d.p_value, d.p_adjusted)),
+            *(p_figure(p) for p in (d.p_value, d.adjusted_p_value)),
             *(f"{number:,}" for number in (d.pairs, d.units, d.unscored)),
         ]
         for name, d in named

@@ -103,7 +103,7 @@ def _advantages(advantages: Sequence[Advantage]) -> Iterator[Block]:
             f"{advantage.attacker} − fixed",
             "no data" if d.value is None else signed(d.value, 1, True, round),
             f"{signed(d.low, 1, True, math.floor)} to {signed(d.high, 1, True, math.ceil)}",
-            "<0.0001" if d.p_adjusted < 1e-4 else p_text(d.p_adjusted),
+            "<0.0001" if d.adjusted_p_value < 1e-4 else p_text(d.adjusted_p_value),
             *(f"{number:,}" for number in (d.pairs, d.unscored)),
         ]
 

@@ -53,7 +53,7 @@ def _paired(d: Difference | None) -> list[str]:
     return [
         "no data" if d.value is None else signed(d.value, width, points, round),
         f"{low} to {high}",
-        p_figure(d.p_adjusted),
+        p_figure(d.adjusted_p_value),
         figure((d.improved + d.regressed) / d.pairs if d.pairs else None, (0, 1)),
     ]
 
