@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint docs peers benchmark
+.PHONY: setup demo test lint installs docs peers benchmark
 
 setup: $(READY)
 
@@ -24,6 +24,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+installs: $(READY)
+	$(BIN)/python scripts/check_installs.py $(FLAGS)
 
 docs: $(READY)
 	$(BIN)/python scripts/command_reference.py > docs/commands.md
