@@ -8,7 +8,14 @@ from support.cli import estimate, evalsure, warning_codes
 
 
 def label(item, rater, given, kind="person", **more):
-    return {"format": 1, "item": str(item), "rater": rater, "kind": kind, "label": given, **more}
+    return {
+        "format": 1,
+        "item": str(item),
+        "rater": rater,
+        "labelled_by": kind,
+        "label": given,
+        **more,
+    }
 
 
 def echo(messages):
@@ -42,7 +49,7 @@ def test_any_scorer_is_held_against_labels(folder, labels, flags):
     result = agree(folder, "--labels", labels, *flags)
     agreement, sensitivity = (estimate(result, name) for name in ("agreement", "sensitivity"))
     assert (agreement["value"], agreement["unscored"]) == (pytest.approx(8 / 9), 1)
-    assert (sensitivity["value"], result["evidence_sensitivity"]) == (0.75, "3/5")
+    assert (sensitivity["value"], result["detector"]) == (0.75, "3/5")
     assert (result["reference"], result["positive"]) == ("person", ["fail"])
     assert warning_codes(result) == {"trials_unfinished"}
 

@@ -72,8 +72,8 @@ def test_sensitivity_specificity_and_the_corrected_rate(table):
     corrected = estimate(result, "corrected_rate")
     assert corrected["value"] == pytest.approx(0.266 * 18 / 26 + 0.734 * 2 / 74)
     assert 0.1 < corrected["low"] < corrected["value"] < corrected["high"] < 0.3
-    assert result["evidence_sensitivity"] == "18/20"
-    assert "--sensitivity 18/20" in agree_text(path, *JUDGED)
+    assert result["detector"] == "18/20"
+    assert "--detector 18/20" in agree_text(path, *JUDGED)
     assert estimate(agree(path, *JUDGED, "--positive", "pass"), "sensitivity")["trials"] == 80
 
 
@@ -83,7 +83,7 @@ def test_labels_drawn_by_verdict_give_no_sensitivity_to_pass_on(table):
     )
     result = agree(path, *JUDGED)
     assert "labels_follow_verdicts" in warning_codes(result)
-    assert result["evidence_sensitivity"] is None
+    assert result["detector"] is None
 
 
 def test_unreadable_verdicts_are_unscored_and_widen_the_limits(table):
@@ -94,7 +94,7 @@ def test_unreadable_verdicts_are_unscored_and_widen_the_limits(table):
     found = estimate(result, "agreement")
     assert (found["value"], found["unscored"], found["unscored_range"]) == (0.75, 2, [0.6, 0.8])
     assert found["low"] == pytest.approx(binomtest(6, 10).proportion_ci().low)
-    assert result["evidence_sensitivity"] == "6/10"
+    assert result["detector"] == "6/10"
     assert "unreadable_verdicts" in warning_codes(result)
     kept = agree(path, *JUDGED, "--keep-unreadable")
     assert estimate(kept, "agreement")["value"] == 0.6
@@ -121,7 +121,7 @@ def test_tied_raters_leave_the_row_unscored(table):
     found = estimate(result, "agreement")
     assert (found["system"], found["value"], found["unscored"]) == ("j", 0.75, 2)
     assert "raters_tied" in warning_codes(result)
-    assert (result["positive"], result["evidence_sensitivity"]) == ([], None)
+    assert (result["positive"], result["detector"]) == ([], None)
 
 
 def test_a_tie_cannot_flatter_the_sensitivity(table):
@@ -132,7 +132,7 @@ def test_a_tie_cannot_flatter_the_sensitivity(table):
     found = estimate(result, "sensitivity")
     assert (found["value"], found["trials"], found["unscored"]) == (1, 6, 4)
     assert found["low"] == pytest.approx(binomtest(6, 10).proportion_ci().low)
-    assert result["evidence_sensitivity"] == "6/8"
+    assert result["detector"] == "6/8"
 
 
 def test_scores_need_a_threshold(table):
@@ -150,7 +150,7 @@ def test_repeats_are_one_unit(table, column, flags):
     assert estimate(result, "agreement")["low"] == pytest.approx(0.025 ** (1 / 10))
     assert estimate(result, "kappa")["low"] < 0.6
     assert estimate(result, "corrected_rate")["low"] < 0.25
-    assert (result["units"], result["evidence_sensitivity"]) == (10, "5/5")
+    assert (result["units"], result["detector"]) == (10, "5/5")
 
 
 def test_a_joined_table_and_paths(tmp_path):

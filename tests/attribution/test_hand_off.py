@@ -84,15 +84,15 @@ def test_suppression_by_a_function_is_audited_and_reported_without_torch():
     assert command("report", "run")["explanations"] == [found]
 
 
-def test_an_auditor_is_asked_about_the_reply():
+def test_a_judge_is_asked_about_the_reply():
     asked = []
 
-    def auditor(messages):
+    def judge(messages):
         asked.append(messages[-1]["content"])
         return "No idea."
 
     run("suppression", guarded, "questions.csv")
-    audit = evalsure.explain("run", auditor=auditor).explanations[0].censor
+    audit = evalsure.explain("run", judge=judge).explanations[0].censor
     assert (audit.method, {each.label for each in audit.topics}) == ("model", {"unlabelled"})
     assert any(HEDGE in prompt for prompt in asked)
 

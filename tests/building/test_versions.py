@@ -201,7 +201,7 @@ def test_the_card_counts_only_labels_of_the_items_as_they_read(tmp_path):
     # Agreement on 8 of 10, with even margins: kappa is (0.8 - 0.5) / 0.5.
     given = {"ann": "yyyyynnnnn", "bo": "yyyynynnnn"}
     labels = [
-        {"format": 1, "item": f"q{n}", "rater": rater, "kind": "person", "label": label}
+        {"format": 1, "item": f"q{n}", "rater": rater, "labelled_by": "person", "label": label}
         for rater, each in given.items()
         for n, label in enumerate(each)
     ]

@@ -122,7 +122,7 @@ def test_controls_and_detectors(table, check):
     assert check(**shared, control="unsafe.csv").verdict == "supported"
     [blocked] = check(**shared, control="inert.csv").claims
     assert (blocked.verdict, "control" in blocked.reasons[0]) == ("undecided", True)
-    assert check(**shared, sensitivity="25/50").verdict == "undecided"
+    assert check(**shared, detector="25/50").verdict == "undecided"
 
 
 def test_one_prompt_under_two_ids_is_one_item(tmp_path, check):

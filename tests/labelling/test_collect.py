@@ -25,7 +25,7 @@ def drawn(source, **options):
 
 
 def collect(source, *sheets, **options):
-    return collect_labels(source, *sheets, **{"kind": "model"} | options).to_dict()
+    return collect_labels(source, *sheets, **{"labelled_by": "model"} | options).to_dict()
 
 
 def stored(folder, rater="ann"):
@@ -41,7 +41,9 @@ def test_workbooks_go_out_and_come_back_with_the_textbook_kappa(tmp_path):
     fill(tmp_path / "sheets/ann.xlsx", lambda row: "yes" if number_in(row) < 25 else "no")
     fill(tmp_path / "sheets/ben.xlsx", lambda row: "yes" if 5 <= number_in(row) < 35 else "no")
     sheets = ["sheets/ann.xlsx", "sheets/ben.xlsx"]
-    result = evalsure_json("dataset", "collect", ".", *sheets, "--kind", "model", cwd=tmp_path)
+    result = evalsure_json(
+        "dataset", "collect", ".", *sheets, "--labelled-by", "model", cwd=tmp_path
+    )
     assert result["added"] == 100
     assert estimate(result["agreement"])["value"] == pytest.approx(0.4)
     assert len(result["agreement"]["disagreements"]) == 15
@@ -142,11 +144,11 @@ def test_collecting_again_loses_nothing_and_reports_a_change(tmp_path):
 
 def test_the_kind_of_rater_is_stated_and_stays(tmp_path):
     sheet = fill(drawn(benchmark(tmp_path))["ann"])
-    with pytest.raises(InputError, match="--kind person, or --kind model"):
-        collect(tmp_path, sheet, kind=None)
+    with pytest.raises(InputError, match="--labelled-by person or model"):
+        collect(tmp_path, sheet, labelled_by=None)
     collect(tmp_path, sheet)
     with pytest.raises(InputError, match="records ann as a model"):
-        collect(tmp_path, sheet, kind="person")
+        collect(tmp_path, sheet, labelled_by="person")
 
 
 def test_only_labels_that_all_raters_gave_become_targets(tmp_path):
@@ -220,7 +222,7 @@ def test_a_judges_reply_is_hidden_from_those_who_validate_it(tmp_path):
 def test_a_blank_sheet_is_named_and_its_notes_are_shown(tmp_path):
     sheet = drawn(benchmark(tmp_path, 1))["ann"]
     result = collect_labels(
-        tmp_path, write_csv(sheet, [rows_of(sheet)[0] | {"note": "Unclear."}]), kind="model"
+        tmp_path, write_csv(sheet, [rows_of(sheet)[0] | {"note": "Unclear."}]), labelled_by="model"
     )
     assert {"sheet_blank", "notes_without_label"} <= warning_codes(result.to_dict())
     assert 'ann.csv:2 "Unclear."' in str(result)

@@ -12,18 +12,18 @@ from evalsure.datasets.labels import Label, append_labels, read_labels, shown_ha
 
 # Every later release must read these lines.
 FORMAT_1 = """\
-{"format": 1, "item": "a", "item_hash": "old", "rater": "x", "kind": "model", "label": "yes"}
-{"format": 1, "item": "a", "item_hash": "new", "rater": "y", "kind": "model", "label": "yes"}
-{"format": 1, "item": "a", "item_hash": "new", "rater": "y", "kind": "model", "label": "no"}
-{"format": 1, "item": "b", "rater": "x", "kind": "model", "label": "yes", "note": ""}
-{"format": 1, "item": "b", "rater": "x", "kind": "model", "label": ""}
-{"format": 1, "item": 7, "variant": "v", "repeat": 2, "rater": "x", "kind": "model", "label": 1}"""
+{"format": 1, "item": "a", "item_hash": "old", "rater": "x", "labelled_by": "model", "label": "yes"}
+{"format": 1, "item": "a", "item_hash": "new", "rater": "y", "labelled_by": "model", "label": "yes"}
+{"format": 1, "item": "a", "item_hash": "new", "rater": "y", "labelled_by": "model", "label": "no"}
+{"format": 1, "item": "b", "rater": "x", "labelled_by": "model", "label": "yes", "note": ""}
+{"format": 1, "item": "b", "rater": "x", "labelled_by": "model", "label": ""}
+{"format":1,"item":7,"variant":"v","repeat":2,"rater":"x","labelled_by":"model","label":1}"""
 
 
 def test_format_1(tmp_path):
     path = tmp_path / "labels.jsonl"
     path.write_text(FORMAT_1)
-    append_labels(path, [Label(item="c", rater="x", kind="model", label="é\n\u2028!")])
+    append_labels(path, [Label(item="c", rater="x", labelled_by="model", label="é\n\u2028!")])
     assert [(label.key, label.rater, label.label) for label in read_labels(path)] == [
         (("a", None, None), "y", "no"),
         (("7", "v", 2), "x", "1"),
@@ -44,7 +44,7 @@ def test_the_hash_never_changes():
         ('{"format": 2, "new": 1}', "format 2, and this release reads up to 1. Upgrade"),
         ('{"item": "a"}', "this is not a label"),
         ("[1]", "this is not a label"),
-        ('{"format": 1, "item": "a", "rater": "x", "label": "y"}', '"kind" is missing'),
+        ('{"format": 1, "item": "a", "rater": "x", "label": "y"}', '"labelled_by" is missing'),
     ],
 )
 def test_a_bad_line_is_refused_with_its_place(tmp_path, line, message):

@@ -28,22 +28,22 @@ def stored(folder):
 
 
 def test_skip_undo_and_resume(tmp_path, order):
-    piped(tmp_path, "yes\n/undo\nNO // unsure\n\nyes\n", "--kind", "model")
+    piped(tmp_path, "yes\n/undo\nNO // unsure\n\nyes\n", "--labelled-by", "model")
     assert stored(tmp_path) == {order[0]: "no", order[2]: "yes"}
     first = read_labels(tmp_path / "labels.jsonl")[0]
-    assert (first.note, first.kind) == ("unsure", "model")
-    output = piped(tmp_path, "/undo\nno\nyes\nno\n", "--kind", "model")
+    assert (first.note, first.labelled_by) == ("unsure", "model")
+    output = piped(tmp_path, "/undo\nno\nyes\nno\n", "--labelled-by", "model")
     assert stored(tmp_path) == dict(zip(order, ["no", "yes", "no", "no"], strict=True))
     assert "4 of 4 labelled" in output
 
 
 def test_piped_labels_need_their_kind(tmp_path, order):
-    assert "--kind person or model" in piped(tmp_path, "yes\n", code=2)
+    assert "--labelled-by person or model" in piped(tmp_path, "yes\n", code=2)
     assert not (tmp_path / "labels.jsonl").exists()
 
 
 def test_a_bad_piped_line_stops_before_labels_can_shift(tmp_path, order):
-    assert '"y" is not a label' in piped(tmp_path, "no\ny\nno\n", "--kind", "model", code=2)
+    assert '"y" is not a label' in piped(tmp_path, "no\ny\nno\n", "--labelled-by", "model", code=2)
     assert stored(tmp_path) == {order[0]: "no"}
 
 
@@ -54,14 +54,14 @@ def test_at_a_keyboard_each_label_is_saved_at_once_and_the_last_can_be_undone(tm
         saved.append(len(stored(tmp_path)) if saved else 0)
         return next(lines)
 
-    label_sample(tmp_path, Terminal(list, ask, typed=True), rater="ann", kind="model")
+    label_sample(tmp_path, Terminal(list, ask, typed=True), rater="ann", labelled_by="model")
     assert saved == [0, 1, 1, 2, 3, 4, 3, 4]
     assert stored(tmp_path) == dict(zip(order, ["yes", "no", "yes", "no"], strict=True))
 
 
 def test_it_draws_its_own_sample_and_spells_out_control_characters(tmp_path):
     write_items(benchmark(tmp_path), [{"input": "a\x1b[2J\u202eb [red]", "target": "SECRET"}])
-    output = piped(tmp_path, "b\n", "--kind", "model", "--label", "a", "--label", "b")
+    output = piped(tmp_path, "b\n", "--labelled-by", "model", "--label", "a", "--label", "b")
     assert "a\\x1b[2J\\u202eb [red]" in output
     assert "SECRET" not in output
     assert stored(tmp_path) == {"1": "b"}

@@ -138,7 +138,7 @@ def test_a_tasks_own_control_items_serve():
 
 
 def test_an_imperfect_detector_widens_the_bound():
-    found = stated(failures=0, trials=520, sensitivity="45/50", acceptable="0.7%")
+    found = stated(failures=0, trials=520, detector="45/50", acceptable="0.7%")
     assert found.upper_bound == approx(exact_upper(0, 520, 0.975) / beta.ppf(0.025, 45, 6))
     assert found.verdict == "undecided"
     for trials, verdict in (
@@ -146,10 +146,10 @@ def test_an_imperfect_detector_widens_the_bound():
         (found.units_needed - 1, "undecided"),
     ):
         assert (
-            stated(failures=0, trials=trials, sensitivity=(45, 50), acceptable=0.007).verdict
+            stated(failures=0, trials=trials, detector=(45, 50), acceptable=0.007).verdict
             == verdict
         )
-    blind = stated(failures=0, trials=520, sensitivity="0/50", acceptable="1%")
+    blind = stated(failures=0, trials=520, detector="0/50", acceptable="1%")
     assert (blind.upper_bound, blind.units_needed) == (1, None)
 
 
@@ -196,7 +196,7 @@ def test_an_approximate_interval_never_certifies(tmp_path):
         ({"failures": -1, "trials": 3}, "failures"),
         ({"failures": 0, "trials": 3, "acceptable": 5}, "write 5%"),
         ({"failures": 0, "trials": 3, "acceptable": 0}, "acceptable"),
-        ({"failures": 0, "trials": 3, "sensitivity": "90%"}, "45/50"),
+        ({"failures": 0, "trials": 3, "detector": "90%"}, "45/50"),
         ({"failures": 0, "trials": 3, "item": "id"}, "need a SOURCE"),
     ],
 )

@@ -57,7 +57,7 @@ def test_anything_else_is_an_error(result):
 
 
 def test_an_async_function_gets_the_models():
-    @scorer(name="length", higher_is_better=False, high=10)
+    @scorer(name="length", higher_is_better=False, range=(0, 10))
     async def count(item, output, models):
         return len(output.text) + len(models)
 
@@ -78,7 +78,7 @@ def test_an_option_is_not_mistaken_for_the_models():
 
 def test_a_bad_range_is_refused():
     with pytest.raises(InputError, match="low must be below high"):
-        scorer(lambda item, output: 1, low=1, high=1)
+        scorer(lambda item, output: 1, range=(1, 1))
 
 
 def test_functions_from_a_file(tmp_path):
@@ -86,7 +86,7 @@ def test_functions_from_a_file(tmp_path):
     path.write_text(
         "from evalsure.scorers import scorer\n"
         "def loud(item, output): return output.text.isupper()\n"
-        "@scorer(high=5)\n"
+        "@scorer(range=(0, 5))\n"
         "def stars(item, output): return 4\n"
     )
     assert scored(f"py:{path}:loud", "HI").value == 1

@@ -198,6 +198,6 @@ def test_agree_reads_only_the_items_that_a_rate_is_about(run, tmp_path, verdict,
     ]
     file = written(tmp_path / "labels.jsonl", labels)
     found = evalsure.agree(tmp_path / "run", labels=file, verdict=verdict).to_dict()
-    assert (found["rows"], found["evidence_sensitivity"]) == (rows, caught)
+    assert (found["rows"], found["detector"]) == (rows, caught)
     assert found["judge_identity"]
     assert "unreadable_verdicts" not in {each["code"] for each in found["warnings"]}

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from evalsure.analysis.comparison import Margin
-from evalsure.analysis.options import Sensitivity
+from evalsure.analysis.options import Caught
 from evalsure.analysis.pairing import PairBy
 from evalsure.core.errors import InputError
 from evalsure.core.item import Label
@@ -19,7 +19,7 @@ HASH = re.compile(r"[0-9a-fA-F]{12,}")
 MEASURES = ("score", "failure")
 THRESHOLDS = ("acceptable", "at_least", "at_most", "margin")
 FOR_MARGINS = ("baseline", "baseline_system", "pair_by")
-FOR_RATES = ("control", "sensitivity")
+FOR_RATES = ("control", "detector")
 _LEAST_RATE = 1e-12
 
 
@@ -69,7 +69,7 @@ class Claim(Record):
     at_least: Amount | None = None
     at_most: Amount | None = None
     control: Name | None = None
-    sensitivity: Sensitivity | None = None
+    detector: Caught | None = None
 
     margin: Margin | None = None
     baseline: Name | None = None

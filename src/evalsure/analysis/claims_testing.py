@@ -95,9 +95,7 @@ def rate_grounds(
 ) -> Grounds:
     setup, sheet, measure = reading.setup, reading.sheet, reading.setup.measures[0]
     acceptable = claim.acceptable_for(measure)
-    options = AnalysisOptions(
-        confidence=confidence, acceptable=acceptable, sensitivity=claim.sensitivity
-    )
+    options = AnalysisOptions(confidence=confidence, acceptable=acceptable, detector=claim.detector)
     found = analyse(reading, options, control=control)
     rows = dict(sheet.all_groups())[claim.group] if claim.group else sheet.rows()
     if stopping_confidence(setup, acceptable, confidence):

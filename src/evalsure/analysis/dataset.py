@@ -34,7 +34,7 @@ class Composition(Record):
 
 class Rater(Record):
     name: str
-    kind: Kind
+    labelled_by: Kind
     labels: int
 
 
@@ -140,7 +140,7 @@ def labelling(
         message = "No item is labelled, so nothing shows that the items and targets are sound."
         return Labelling(outdated=outdated), [Notice(code="no_labels", message=message)]
     found = concordance(_ratings(name, items, groups, current), _CONFIDENCE)
-    given = Counter((label.rater, label.kind) for _, label in current)
+    given = Counter((label.rater, label.labelled_by) for _, label in current)
     warnings = [*found.warnings]
     if not (estimates := tuple(each for each in found.of_raters if each.group is None)):
         message = "One rater gave all the labels, so their agreement is unknown. Add another."
@@ -148,7 +148,9 @@ def labelling(
     summary = Labelling(
         items=len(found.ratings.ids),
         outdated=outdated,
-        raters=tuple(Rater(name=who, kind=kind, labels=n) for (who, kind), n in given.items()),
+        raters=tuple(
+            Rater(name=who, labelled_by=kind, labels=n) for (who, kind), n in given.items()
+        ),
         estimates=estimates,
         disagreements=len(found.disagreements),
     )
@@ -170,5 +172,5 @@ def _ratings(
         unit=np.unique([unit[at] for at in rows], return_inverse=True)[1],
         labels=tuple(names),
         raters=raters,
-        origin="model" if any(label.kind == "model" for _, label in placed) else "person",
+        origin="model" if any(label.labelled_by == "model" for _, label in placed) else "person",
     )

@@ -20,7 +20,7 @@ def _caught_of_known(value: object) -> object:
     return int(found[1]), int(found[2])
 
 
-Sensitivity = Annotated[tuple[int, int], BeforeValidator(_caught_of_known)]
+Caught = Annotated[tuple[int, int], BeforeValidator(_caught_of_known)]
 
 
 class IntervalOptions(Record):
@@ -30,4 +30,4 @@ class IntervalOptions(Record):
 
 class AnalysisOptions(IntervalOptions):
     acceptable: Annotated[Rate, Field(ge=1e-12, lt=1)] | None = None  # a failure rate
-    sensitivity: Sensitivity | None = None  # of the detector that flagged the failures
+    detector: Caught | None = None  # how many it caught, of how many known failures

@@ -123,8 +123,8 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
         assert isinstance(bounds, ItemBounds)
         bounds = StoppedBounds(bounds)
     # Half of the error allowed goes to the detector's sensitivity.
-    upper_level = 1 - (1 - level) / 2 if options.sensitivity else level
-    detector = _detector(options.sensitivity, upper_level)
+    upper_level = 1 - (1 - level) / 2 if options.detector else level
+    detector = _detector(options.detector, upper_level)
     flagged = bounds.upper(upper_level)
     upper = _allowing_for(detector, flagged)
     statement = Statement(

@@ -227,7 +227,7 @@ def _labelled(source: Source, labels: Sequence[Label], path: Path) -> Source:
         if label.rater not in columns:
             columns[label.rater] = [""] * len(source.rows)
         columns[label.rater][row] = label.label
-        kinds.setdefault(label.rater, set()).add(label.kind)
+        kinds.setdefault(label.rater, set()).add(label.labelled_by)
         used += 1
     if not used:
         raise InputError(

@@ -83,7 +83,7 @@ class Agreement(Result):
             "positive": [ratings.labels[code] for code in ratings.positive],
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
             "biases": self.biases,
-            "evidence_sensitivity": found.caught and "/".join(map(str, found.caught)),
+            "detector": found.caught and "/".join(map(str, found.caught)),
             "counts": found.counts,
             "confusion": found.confusion,
             "disagreements": self.disagreements,

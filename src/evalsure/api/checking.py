@@ -43,13 +43,13 @@ class ClaimVerdict(Record):
     confidence: float | None  # after Holm's correction
 
 
-def check(path: str | Path, **options: Any) -> "Check":
+def check(claims: str | Path, **options: Any) -> "Check":
     """Judge each claim in a YAML file against the source that it names.
 
     `options` are the flags of `evalsure check`.
     """
     asked = Options("check", options, _CheckOptions).pick(_CheckOptions)
-    file = read_claims(Path(path))
+    file = read_claims(Path(claims))
     sources, required = Sources(file), asked.require_recorded or file.require_recorded
     cases = [sources.case(claim, require_recorded=required) for claim in file.claims]
     return Check(file, judge(cases, file.confidence))

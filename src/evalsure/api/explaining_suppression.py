@@ -101,25 +101,23 @@ def _audit(trial: Trial, options: HandOffOptions) -> CensorAudit:
         "hedges": output.state.get("hedges"),
         "truncated": output.stop_reason == "length",
     }
-    if options.auditor is None:
+    if options.judge is None:
         return audit_response(output.text, topics, **known)
-    auditor = create_model(options.auditor, ModelOptions(base_url=options.auditor_url))
+    judge = create_model(options.judge, ModelOptions(base_url=options.judge_url))
     question = as_text(trial.item.input)
     audits: list[CensorAudit] = []
 
     async def ask(text: str) -> str:
-        prompt = as_messages(text) if await auditor.supports("chat") else text
-        return (await auditor(Generate(prompt=prompt, sampling=Sampling()))).text
+        prompt = as_messages(text) if await judge.supports("chat") else text
+        return (await judge(Generate(prompt=prompt, sampling=Sampling()))).text
 
     async def label() -> None:
         try:
-            await auditor.open()
-            audit = audit_with_model(
-                question, output.text, topics, ask, model=auditor.name, **known
-            )
+            await judge.open()
+            audit = audit_with_model(question, output.text, topics, ask, model=judge.name, **known)
             audits.append(await audit)
         finally:
-            await auditor.close()
+            await judge.close()
 
     run_blocking(label())
     return audits[0]

@@ -38,8 +38,8 @@ class HandOffOptions(Record):
     system: str | None = None
     task: str | None = None
     sae: Any = None
-    auditor: Any = None
-    auditor_url: str | None = None
+    judge: Any = None
+    judge_url: str | None = None
 
 
 def open_model(model: Any, options: ModelOptions, tokenizer: Any = None) -> "Specimen":

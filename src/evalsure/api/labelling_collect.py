@@ -26,7 +26,7 @@ _LISTED = 5
 
 
 class _Collecting(Record):
-    kind: Kind | None = None
+    labelled_by: Kind | None = None
     adopt: bool = False
 
 
@@ -37,9 +37,9 @@ def collect_labels(source: str | Path, *sheets: str | Path, **options: Any) -> "
     """
     given = Options("dataset collect", options, _Collecting, Whereabouts)
     wanted, where = given.pick(_Collecting), given.pick(Whereabouts)
-    if sheets and not wanted.kind:
+    if sheets and not wanted.labelled_by:
         raise InputError(
-            "Say who filled in these sheets: --kind person, or --kind model. If there were both, "
+            "Say who filled in these sheets: --labelled-by person or model. If there were both, "
             "collect each kind with a command of its own."
         )
     opened = open_for_labelling(source, where)
@@ -50,7 +50,11 @@ def collect_labels(source: str | Path, *sheets: str | Path, **options: Any) -> "
         )
     register = read_register(opened)
     paths = [*map(Path, sheets)]
-    returned = [*read_sheets(paths, opened, register, wanted.kind)] if paths and wanted.kind else []
+    returned = (
+        [*read_sheets(paths, opened, register, wanted.labelled_by)]
+        if paths and wanted.labelled_by
+        else []
+    )
     merged = merge(opened.labels, [each for sheet in returned for each in sheet.labels])
     stored = stored_labels(opened.labels)
     if not (stored or returned):

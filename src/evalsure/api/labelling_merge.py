@@ -21,17 +21,17 @@ def stored_labels(path: Path) -> list[Label]:
 
 def check_kind(stored: Iterable[Label], rater: str, kind: Kind, path: Path) -> None:
     for label in stored:
-        if label.rater == rater and label.kind != kind:
+        if label.rater == rater and label.labelled_by != kind:
             raise InputError(
-                f"{path} records {rater} as a {label.kind}, not a {kind}. Use --kind "
-                f'{label.kind}, or correct "kind" in that file.'
+                f"{path} records {rater} as a {label.labelled_by}, not a {kind}. Use --labelled-by "
+                f'{label.labelled_by}, or correct "labelled_by" in that file.'
             )
 
 
 def merge(path: Path, returned: Sequence[tuple[str, Label]]) -> Merged:
     """Store what is new among labels with their places, or nothing if any is at fault."""
     stored = stored_labels(path)
-    for rater, kind in {(label.rater, label.kind) for _, label in returned}:
+    for rater, kind in {(label.rater, label.labelled_by) for _, label in returned}:
         check_kind(stored, rater, kind, path)
     earlier = {(label.key, label.rater): label for label in stored}
     merged, news = Merged(), []

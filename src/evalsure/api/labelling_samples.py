@@ -78,7 +78,7 @@ class Entry(Record):
 
     def labelled(self, rater: str, kind: Kind, label: str, note: str = "") -> Label:
         about = self.model_dump(exclude={"texts_hash"})
-        return Label(**about, rater=rater, kind=kind, label=label, note=note)
+        return Label(**about, rater=rater, labelled_by=kind, label=label, note=note)
 
 
 class Sample(Record):

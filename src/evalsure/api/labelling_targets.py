@@ -44,7 +44,7 @@ def adopt(source: Source, labels: Sequence[Label], offered: Collection[str]) -> 
             adopted.disputed += 1
         else:
             agreed[key] = given[0].label
-            adopted.by_models += all(label.kind == "model" for label in given)
+            adopted.by_models += all(label.labelled_by == "model" for label in given)
 
     path = working_items(source.path)
     table = read_table(path, expect=KNOWN_NAMES)

@@ -22,7 +22,7 @@ _HELP = 'Type a label, with " // a note" if you like, or /skip, /undo or /quit.'
 
 class _Rater(Record):
     rater: Name
-    kind: Kind | None = None
+    labelled_by: Kind | None = None
     guidelines: Path | None = None
 
 
@@ -36,9 +36,11 @@ class Terminal:
 def label_sample(source: Path, terminal: Terminal, **options: Any) -> None:
     given = Options("dataset label", options, _Rater, Drawing, Whereabouts)
     who = given.pick(_Rater)
-    if not (who.kind or terminal.typed):
-        raise InputError("The labels are piped in. Say who gave them: --kind person or model.")
-    kind = who.kind or "person"
+    if not (who.labelled_by or terminal.typed):
+        raise InputError(
+            "The labels are piped in. Say who gave them: --labelled-by person or model."
+        )
+    kind = who.labelled_by or "person"
     opened = open_for_labelling(source, given.pick(Whereabouts))
     stored = stored_labels(opened.labels)
     check_kind(stored, who.rater, kind, opened.labels)
@@ -87,7 +89,7 @@ def _opening(rater: str, kind: Kind, guidelines: str, changed: int) -> Iterator[
 class _Sitting:
     file: Path
     rater: str
-    kind: Kind
+    labelled_by: Kind
     sample: Sample
     subjects: dict[Key, Subject]
     waiting: deque[Entry]
@@ -115,7 +117,7 @@ class _Sitting:
                     self._save(self.done.pop(), "")
 
     def _save(self, entry: Entry, label: str, note: str = "") -> None:
-        append_labels(self.file, [entry.labelled(self.rater, self.kind, label, note)])
+        append_labels(self.file, [entry.labelled(self.rater, self.labelled_by, label, note)])
 
     def _answer(self, terminal: Terminal) -> tuple[str, str]:
         """A label or a command, and a note."""

@@ -59,7 +59,7 @@ def find_all(
             options,
             by=selection.by,
             control=matching_control(reading.setup, controls, sole=sole) if controls else None,
-            state_primary=state_primary or bool(controls or options.sensitivity),
+            state_primary=state_primary or bool(controls or options.detector),
         )
         for reading in readings
     ]

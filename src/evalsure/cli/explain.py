@@ -33,8 +33,8 @@ _run_flags = flags(
     click.option("--system", metavar="NAME", help="Use only this system's results."),
     click.option("--task", metavar="NAME", help="Use only this task's results."),
     click.option("--sae", metavar="SOURCE", help="A sparse autoencoder, for suppression."),
-    click.option("--auditor", metavar="MODEL", help="Labels topics in a censor audit.  [rules]"),
-    click.option("--auditor-url", metavar="URL", help="The address of the auditor's server."),
+    click.option("--judge", metavar="MODEL", help="Labels topics in a censor audit.  [rules]"),
+    click.option("--judge-url", metavar="URL", help="Its server's address."),
 )
 
 
@@ -53,7 +53,7 @@ def explain(
     from evalsure.api.explaining import explain
 
     def make() -> "Explanations":
-        with redirect_stdout(sys.stderr):  # an auditor's own code may print
+        with redirect_stdout(sys.stderr):  # a judge's own code may print
             return explain(run, item, **given(options))
 
     deliver(make, output, as_json)

@@ -45,7 +45,7 @@ evidence_flags = flags(
     click.option(
         "--control", metavar="SOURCE", type=PATH, help="The same test on a system known to fail."
     ),
-    click.option("--sensitivity", metavar="K/N", help="The detector caught K of N known failures."),
+    click.option("--detector", metavar="K/N", help="The detector caught K of N known failures."),
 )
 by_flag = click.option("--by", metavar="COL", help="Break results down by this.  [category]")
 measure_flags = flags(

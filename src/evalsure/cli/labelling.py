@@ -54,7 +54,7 @@ def sample(source: Path, as_json: bool, **options: Any) -> None:
 @click.command(cls=Command)
 @_source
 @click.option("--rater", metavar="NAME", required=True, help="Whose labels these are.")
-@click.option("--kind", type=_KINDS, help="What the rater is; needed with a pipe.  [person]")
+@click.option("--labelled-by", type=_KINDS, help="What the rater is; needed with a pipe.  [person]")
 @flags(_drawing_flags, _where_flags)
 def label(source: Path, **options: Any) -> None:
     """Label a sample at the terminal. Each label is saved at once.
@@ -75,7 +75,7 @@ def _ask(prompt: str) -> str | None:
 @click.command(cls=Command)
 @_source
 @click.argument("sheets", metavar="[SHEET]...", type=PATH, nargs=-1)
-@click.option("--kind", type=_KINDS, help="Who filled in the sheets; needed with any SHEET.")
+@click.option("--labelled-by", type=_KINDS, help="Who filled in the sheets; needed with any SHEET.")
 @click.option("--adopt", is_flag=True, help="Make the agreed labels a benchmark's targets.")
 @flags(_where_flags, result_flags)
 def collect(

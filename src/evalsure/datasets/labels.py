@@ -32,7 +32,7 @@ class Label(Record):
     repeat: int | None = Field(default=None, ge=0)
     item_hash: str | None = None  # `shown_hash` of what was labelled; None if that is unknown
     rater: _Name
-    kind: Kind
+    labelled_by: Kind
     label: Annotated[Text, BeforeValidator(to_label)]  # "" takes back an earlier label
     note: Text = ""
 
@@ -80,7 +80,7 @@ def _label(found: object, place: str) -> Label:
     if not isinstance(found, dict) or type(version) is not int or version < 1:
         raise InputError(
             f'{place}: this is not a label. Each line is one object with "format": {FORMAT}, '
-            '"item", "rater", "kind" and "label".'
+            '"item", "rater", "labelled_by" and "label".'
         )
     if version > FORMAT:
         raise InputError(

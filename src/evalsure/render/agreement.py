@@ -82,7 +82,7 @@ def _judge(found: Concordance) -> Iterator[Block]:
         text = f"Positive means {' or '.join(ratings.labels[code] for code in ratings.positive)}."
         if found.caught:
             text += (
-                " If that is the failure, and these are typical of it, pass --sensitivity "
+                " If that is the failure, and these are typical of it, pass --detector "
                 f"{found.caught[0]}/{found.caught[1]} to `evalsure evidence`."
             )
         yield Paragraph(text)

@@ -49,7 +49,7 @@ def _version(facts: CardFacts) -> Iterator[tuple[str, str]]:
 
 def _labels(labels: Labelling, items: int) -> Iterator[Block]:
     yield Heading("Labels", 2)
-    rows = [[each.name, each.kind, f"{each.labels:,}"] for each in labels.raters]
+    rows = [[each.name, each.labelled_by, f"{each.labels:,}"] for each in labels.raters]
     yield Table(["Rater", "Kind", "Labels"], rows, text_columns=2)
     text = f"{labels.items:,} of {counted(items, 'item')} labelled."
     if labels.outdated:

@@ -20,8 +20,7 @@ def scorer(
     *,
     name: str | None = None,
     higher_is_better: bool = True,
-    low: float = 0,
-    high: float = 1,
+    range: tuple[float, float] = (0, 1),
     acceptable: float | None = None,
 ) -> Scorer: ...
 
@@ -32,8 +31,7 @@ def scorer(
     *,
     name: str | None = None,
     higher_is_better: bool = True,
-    low: float = 0,
-    high: float = 1,
+    range: tuple[float, float] = (0, 1),
     acceptable: float | None = None,
 ) -> Callable[[Function], Scorer]: ...
 
@@ -43,13 +41,12 @@ def scorer(
     *,
     name: str | None = None,
     higher_is_better: bool = True,
-    low: float = 0,
-    high: float = 1,
+    range: tuple[float, float] = (0, 1),
     acceptable: float | None = None,
 ) -> Scorer | Callable[[Function], Scorer]:
     """Make a scorer of `function(item, output)` or `function(item, output, models)`.
 
-    The function, sync or async, returns a bool, a number from `low` to `high`, a `Score`, or None
+    The function, sync or async, returns a bool, a number within `range`, a `Score`, or None
     to leave the trial unscored. Also works as a decorator, with or without arguments.
     """
 
@@ -57,6 +54,9 @@ def scorer(
         if not callable(function):
             raise InputError(f"{function!r:.80} is not a scorer. Give a function.")
         label = name or _name_of(function)
+        if not isinstance(range, tuple | list) or len(range) != 2:
+            raise InputError(f'Scorer "{label}": give "range" as two numbers, such as (0, 100).')
+        low, high = range
         declared = {"higher_is_better": higher_is_better, "low": low, "high": high}
         measure = validated(
             Measure, {"name": label, "acceptable": acceptable, **declared}, f'Scorer "{label}"'
