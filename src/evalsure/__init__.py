@@ -21,6 +21,7 @@ if _TYPE_CHECKING:
     from evalsure.api.dataset_card import dataset_card as dataset_card
     from evalsure.api.dataset_items import init_dataset as init_dataset
     from evalsure.api.dataset_items import split_dataset as split_dataset
+    from evalsure.api.dataset_results import DatasetResult as DatasetResult
     from evalsure.api.dataset_versions import freeze_dataset as freeze_dataset
     from evalsure.api.dataset_versions import retire_items as retire_items
     from evalsure.api.dataset_versions import verify_dataset as verify_dataset
@@ -34,14 +35,18 @@ if _TYPE_CHECKING:
     from evalsure.api.features import SaeTraining as SaeTraining
     from evalsure.api.features import inspect_sae as inspect_sae
     from evalsure.api.features import train_sae as train_sae
+    from evalsure.api.labelling import SampleSheets as SampleSheets
     from evalsure.api.labelling import draw_sample as draw_sample
+    from evalsure.api.labelling_collect import CollectedLabels as CollectedLabels
     from evalsure.api.labelling_collect import collect_labels as collect_labels
+    from evalsure.api.overlap import Overlap as Overlap
     from evalsure.api.overlap import overlap as overlap
     from evalsure.api.planning import Plan as Plan
     from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
+    from evalsure.api.saturation import Saturation as Saturation
     from evalsure.api.saturation import saturation as saturation
     from evalsure.core.calls import Divergence as Divergence
     from evalsure.core.calls import Generate as Generate
@@ -51,10 +56,13 @@ if _TYPE_CHECKING:
     from evalsure.core.calls import Reply as Reply
     from evalsure.core.calls import Sampling as Sampling
     from evalsure.core.calls import Tool as Tool
+    from evalsure.core.calls import ToolCall as ToolCall
+    from evalsure.core.calls import Usage as Usage
     from evalsure.core.errors import CallFailed as CallFailed
     from evalsure.core.errors import EvalsureError as EvalsureError
     from evalsure.core.errors import InputError as InputError
     from evalsure.core.errors import RunStopped as RunStopped
+    from evalsure.core.evaluation import Notice as Notice
     from evalsure.core.item import Item as Item
     from evalsure.core.security import ThreatModel as ThreatModel
     from evalsure.core.task import Task as Task
@@ -75,23 +83,25 @@ _EXPORTS = {
     "api.comparing": ("Comparison", "compare"),
     "api.dataset_card": ("dataset_card",),
     "api.dataset_items": ("init_dataset", "split_dataset"),
+    "api.dataset_results": ("DatasetResult",),
     "api.dataset_versions": ("freeze_dataset", "retire_items", "verify_dataset"),
     "api.editing": ("Edit", "edit"),
     "api.evidence": ("Evidence", "evidence"),
     "api.explaining": ("Explanations", "explain"),
     "api.features": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
-    "api.labelling": ("draw_sample",),
-    "api.labelling_collect": ("collect_labels",),
-    "api.overlap": ("overlap",),
+    "api.labelling": ("SampleSheets", "draw_sample"),
+    "api.labelling_collect": ("CollectedLabels", "collect_labels"),
+    "api.overlap": ("Overlap", "overlap"),
     "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
-    "api.saturation": ("saturation",),
+    "api.saturation": ("Saturation", "saturation"),
     "core.calls": (
         *("Divergence", "Generate", "Likelihood", "Message"),
-        *("Policy", "Reply", "Sampling", "Tool"),
+        *("Policy", "Reply", "Sampling", "Tool", "ToolCall", "Usage"),
     ),
     "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
+    "core.evaluation": ("Notice",),
     "core.item": ("Item",),
     "core.security": ("ThreatModel",),
     "core.task": ("Task",),

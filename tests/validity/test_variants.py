@@ -16,7 +16,7 @@ from support.playing import chain, request_for
 
 
 def requests_of(form, item):
-    return {each.variant: request_for(form, each) for each in form.variation.variants(item)}
+    return {each.variant: request_for(form, each) for each in form._variation.variants(item)}
 
 
 def small_mmlu(folder, example="Sky?,red,blue,green,pink,B"):
@@ -47,7 +47,7 @@ def test_examples_and_continuations_follow_the_format(tmp_path):
 
 def test_an_example_that_names_labels_is_not_relabelled(tmp_path):
     forms, item = small_mmlu(tmp_path, "Sky?,red,blue,Both A and B,pink,B")
-    original, *_ = forms["text"].variation.variants(item)
+    original, *_ = forms["text"]._variation.variants(item)
     assert {"labels_lower", "labels_digits"} <= original.metadata[SKIPPED].keys()
     assert "labels_brackets" not in original.metadata[SKIPPED]
 

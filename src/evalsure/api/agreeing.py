@@ -91,7 +91,7 @@ class Agreement(Result):
         }
 
     def _warnings(self) -> list[dict[str, Any]]:
-        about = {"system": None, "task": self._found.ratings.task}
+        about = {"task": self._found.ratings.task}
         return [notice.model_dump() | about for notice in self._notices]
 
     def _blocks(self) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from evalsure.analysis.dataset import (
     leaks,
     missing_kinds,
 )
-from evalsure.api.dataset_results import Outcome
+from evalsure.api.dataset_results import DatasetResult
 from evalsure.api.dataset_versions import edits_since
 from evalsure.core.dataset import overuse
 from evalsure.core.evaluation import Notice
@@ -27,7 +27,7 @@ from evalsure.render.dataset_card import card_blocks
 from evalsure.tasks.own.working import read_working
 
 
-def dataset_card(folder: str | Path) -> Outcome:
+def dataset_card(folder: str | Path) -> DatasetResult:
     """Describe the working benchmark, or the frozen version that `folder` is."""
     path = Path(folder)
     latest = next(reversed(versions_of(path)), None)
@@ -59,7 +59,9 @@ def dataset_card(folder: str | Path) -> Outcome:
         *(*empty_fields(card), *missing_kinds(items), *leaks(items, groups), *doubts, *edits),
         *_standing(latest, facts.test_uses),
     ]
-    return Outcome("Benchmark card", facts.model_dump(mode="json"), card_blocks(facts), notices)
+    return DatasetResult(
+        "Benchmark card", facts.model_dump(mode="json"), card_blocks(facts), notices
+    )
 
 
 def _standing(latest: Version | None, uses: int) -> Iterator[Notice]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from evalsure.analysis.dataset import Composition, by_split, missing_kinds
-from evalsure.api.dataset_results import Outcome
+from evalsure.api.dataset_results import DatasetResult
 from evalsure.api.options import Options
 from evalsure.core.dataset import Split
 from evalsure.core.errors import InputError
@@ -46,7 +46,7 @@ class _Splitting(Record):
     fresh: bool = False
 
 
-def init_dataset(items: str | Path, folder: str | Path) -> Outcome:
+def init_dataset(items: str | Path, folder: str | Path) -> DatasetResult:
     """Make a benchmark's folder from a table of items or a YAML task, with a card to fill in."""
     folder = Path(folder)
     for name in (CARD, ITEMS, VERSIONS):
@@ -72,10 +72,10 @@ def init_dataset(items: str | Path, folder: str | Path) -> Outcome:
     )
     notices = [*(Notice(code=c, message=m) for c, m in doubts.items()), *missing_kinds(found)]
     facts = {"folder": str(folder), "items": len(found)}
-    return Outcome("New benchmark", facts, [Paragraph(text)], notices)
+    return DatasetResult("New benchmark", facts, [Paragraph(text)], notices)
 
 
-def split_dataset(folder: str | Path, **options: Any) -> Outcome:
+def split_dataset(folder: str | Path, **options: Any) -> DatasetResult:
     """Give each item that has no split one, keeping related items together.
 
     `options` are the flags of `evalsure dataset split`.
@@ -110,7 +110,9 @@ def split_dataset(folder: str | Path, **options: Any) -> Outcome:
         "splits": {name: part.model_dump() for name, part in parts.items()},
     }
     notices = [*_moves(moved, asked.fresh), *_imbalance(items, groups, parts, share)]
-    return Outcome("Splits", facts, _split_blocks(parts, new, len(groups), asked.seed), notices)
+    return DatasetResult(
+        "Splits", facts, _split_blocks(parts, new, len(groups), asked.seed), notices
+    )
 
 
 def _share(earlier: Sequence[Split | None]) -> float:

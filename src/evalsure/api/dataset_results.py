@@ -8,7 +8,7 @@ from evalsure.core.evaluation import Notice
 from evalsure.render.blocks import Block, Paragraph
 
 
-class Outcome(Result):
+class DatasetResult(Result):
     """The facts of `to_dict()`, and a document that says them."""
 
     def __init__(
@@ -25,7 +25,7 @@ class Outcome(Result):
         return {**self._facts, "warnings": self._warnings()}
 
     def _warnings(self) -> list[dict[str, Any]]:
-        return [{**each.model_dump(), "system": None, "task": None} for each in self._notices]
+        return [each.model_dump() for each in self._notices]
 
     def _blocks(self) -> Iterator[Block]:
         yield from self._document

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsure.analysis.dataset import by_split, empty_fields, leaks, missing_kinds
-from evalsure.api.dataset_results import Outcome
+from evalsure.api.dataset_results import DatasetResult
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
@@ -28,7 +28,7 @@ from evalsure.render.dataset_card import splits_table, verification_blocks
 from evalsure.tasks.own.working import frozen_row, read_working, unfrozen_changes
 
 
-def freeze_dataset(folder: str | Path) -> Outcome:
+def freeze_dataset(folder: str | Path) -> DatasetResult:
     """Store the items, card and labels as the next version, unless the latest is the same."""
     folder = Path(folder)
     return _frozen(folder, read_working(folder))
@@ -36,7 +36,7 @@ def freeze_dataset(folder: str | Path) -> Outcome:
 
 def _frozen(
     folder: Path, items: list[Item], retired: Sequence[str] = (), notices: Sequence[Notice] = ()
-) -> Outcome:
+) -> DatasetResult:
     if unsplit := next((item for item in items if not split_of(item)), None):
         raise InputError(
             f"{unsplit.place}: this item has no split. Run `evalsure dataset split {folder}`."
@@ -67,7 +67,7 @@ def _frozen(
         splits_table(parts),
     ]
     gaps = [*missing_kinds(items), *empty_fields(read_card(folder / CARD))]
-    return Outcome("Frozen benchmark", facts, blocks, [*notices, *overlap, *gaps])
+    return DatasetResult("Frozen benchmark", facts, blocks, [*notices, *overlap, *gaps])
 
 
 def _studied(folder: Path, items: Sequence[Item]) -> Iterator[Notice]:
@@ -92,7 +92,7 @@ def _studied(folder: Path, items: Sequence[Item]) -> Iterator[Notice]:
         yield Notice(code="test_items_were_dev", message=message)
 
 
-def verify_dataset(folder: str | Path) -> Outcome:
+def verify_dataset(folder: str | Path) -> DatasetResult:
     """Check every frozen version, or the one that `folder` is. See `to_dict()["intact"]`."""
     folder = Path(folder)
     found = [(version, version.changes()) for version in frozen_versions(folder)]
@@ -111,7 +111,7 @@ def verify_dataset(folder: str | Path) -> Outcome:
     }
     latest = found[-1][0]
     notices = edits_since(latest) if latest in hashes and not is_version(folder) else ()
-    return Outcome("Verification", facts, verification_blocks(found, hashes), notices)
+    return DatasetResult("Verification", facts, verification_blocks(found, hashes), notices)
 
 
 def edits_since(version: Version) -> Iterator[Notice]:
@@ -123,7 +123,7 @@ def edits_since(version: Version) -> Iterator[Notice]:
         yield Notice(code="unfrozen_changes", message=message)
 
 
-def retire_items(folder: str | Path, saturated: str | Path | Sequence[str]) -> Outcome:
+def retire_items(folder: str | Path, saturated: str | Path | Sequence[str]) -> DatasetResult:
     """Freeze a new version without some items: ids, or a file from `dataset saturation -o`."""
     folder = Path(folder)
     items, latest = read_working(folder), frozen_versions(folder)[-1]

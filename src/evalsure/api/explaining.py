@@ -123,7 +123,7 @@ class Explanations(Result):
                 for each in self.explanations
                 for warning in each.warnings
             ),
-            *({**notice.model_dump(), "system": None, "task": None} for notice in self._notices),
+            *(notice.model_dump() for notice in self._notices),
         ]
 
     def to_dict(self) -> dict[str, Any]:

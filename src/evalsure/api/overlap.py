@@ -8,7 +8,6 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.overlap import OverlapFindings, OverlapOptions, find_overlap
 from evalsure.api.named_items import task_named
 from evalsure.api.options import Options
-from evalsure.api.reporting import warning_dicts
 from evalsure.api.results import Result
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
@@ -75,7 +74,7 @@ class Overlap(Result):
         }
 
     def _warnings(self) -> list[dict[str, Any]]:
-        return warning_dicts([], self._notices)
+        return [notice.model_dump() for notice in self._notices]
 
     def _blocks(self) -> Iterator[Block]:
         corpus = self._corpus

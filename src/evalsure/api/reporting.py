@@ -191,7 +191,7 @@ def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> li
             for found in findings
             for warning in found.warnings
         ),
-        *({**notice.model_dump(), "system": None, "task": None} for notice in notices),
+        *(notice.model_dump() for notice in notices),
     ]
 
 

@@ -38,7 +38,7 @@ class Result(ABC):
 
     @property
     def warnings(self) -> list[Notice]:
-        return [Notice(code=each["code"], message=each["message"]) for each in self._warnings()]
+        return [Notice.model_validate(each) for each in self._warnings()]
 
     @abstractmethod
     def _blocks(self) -> Iterator[Block]: ...

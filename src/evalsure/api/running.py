@@ -160,7 +160,7 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
     if options.variant and "sensitivity" not in sources:
         raise InputError("--variant is for the check sensitivity. Leave it out.")
     tasks = [find_task(source, options) for source in sources]
-    if options.split and not any(isinstance(task, Task) and task.dataset for task in tasks):
+    if options.split and not any(isinstance(task, Task) and task._dataset for task in tasks):
         raise InputError("--split is for a benchmark's folder. Leave it out.")
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):

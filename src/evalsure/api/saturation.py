@@ -8,7 +8,6 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.saturation import SaturationFindings, SaturationOptions, assess
 from evalsure.api.comparing import lined_up
 from evalsure.api.options import Options
-from evalsure.api.reporting import warning_dicts
 from evalsure.api.results import Result
 from evalsure.api.saturation_sources import AnswerOptions, read_systems
 from evalsure.core.errors import InputError
@@ -66,7 +65,7 @@ class Saturation(Result):
         }
 
     def _warnings(self) -> list[dict[str, Any]]:
-        return warning_dicts([], self._notices)
+        return [notice.model_dump() for notice in self._notices]
 
     def _blocks(self) -> Iterator[Block]:
         yield from saturation_blocks(self._found)

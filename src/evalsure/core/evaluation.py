@@ -21,6 +21,9 @@ class Notice(Record):
 
     code: str
     message: Text
+    # In a result's warnings, what it concerns, unless that is the whole result.
+    system: Text | None = None
+    task: Text | None = None
 
 
 class Prices(Record):

@@ -115,14 +115,15 @@ class Task:
     population: str = ""
     # Its requests' tools are described in the prompt and called in text, so any chat model will do.
     text_tools: bool = False
-    engagement: Engagement | None = None  # set by a security scenario
-    variation: Variation | None = None  # set by the sensitivity check
-    limited: bool = False  # it has applied the limit itself, to the items of another task
-    dataset: Dataset | None = None  # set by a frozen benchmark
-    # The name of a built-in analysis that its reports include.
-    supplement: str | None = None
     # Caveats about the items that belong in every report, by warning code.
     warnings: dict[str, str] = field(default_factory=dict)
+
+    # The rest are set by built-in tasks, and are no part of the public API.
+    _engagement: Engagement | None = None  # of a security scenario
+    _variation: Variation | None = None  # of the sensitivity check
+    _limited: bool = False  # it has applied the limit itself, to the items of another task
+    _dataset: Dataset | None = None  # of a frozen benchmark
+    _supplement: str | None = None  # the name of an analysis that its reports include
 
     def __post_init__(self) -> None:
         stated = {name: getattr(self, name) for name in _Declared.model_fields}

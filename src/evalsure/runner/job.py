@@ -77,12 +77,12 @@ def prepare(
     assert task.play is not None, "loading a task gives it a play"
     scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
     shuffle_seed = settings.seed if settings.shuffle else None
-    limit = None if task.limited else settings.limit
+    limit = None if task._limited else settings.limit
     plan = Plan(_checked_items(task, scorers), limit, shuffle_seed)
     if not plan.size:
         raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
-    if task.variation:
-        plan.vary(task.variation.variants)
+    if task._variation:
+        plan.vary(task._variation.variants)
 
     warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
     if plan.tested < plan.available and not settings.shuffle:
@@ -103,10 +103,10 @@ def prepare(
         task=task.name,
         measures=tuple(measures),
         protocol=task.protocol,
-        supplement=task.supplement,
+        supplement=task._supplement,
         population=task.population,
-        engagement=task.engagement,
-        dataset=task.dataset,
+        engagement=task._engagement,
+        dataset=task._dataset,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
         pass_at=settings.pass_at,
@@ -129,7 +129,7 @@ def prepare(
             "software": {"evalsure": __version__, "python": platform.python_version()},
         },
     )
-    seeded_as = task.variation.of if task.variation else task.name
+    seeded_as = task._variation.of if task._variation else task.name
     return Job(setup, recipe, task.play, scorers, plan, task.text_tools, seeded_as)
 
 

@@ -68,7 +68,7 @@ def _with_dataset(check: Task, options: TaskOptions) -> Task:
     from evalsure.tasks.own.frozen import dataset_of
 
     fallback = check.fallback and _with_dataset(check.fallback, options)
-    return replace(check, dataset=dataset_of(Path(named), options.split), fallback=fallback)
+    return replace(check, _dataset=dataset_of(Path(named), options.split), fallback=fallback)
 
 
 def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:

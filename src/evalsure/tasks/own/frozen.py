@@ -63,7 +63,7 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
         details={"hash": dataset.hash, "split": dataset.split, "canary": manifest.canary},
         max_cluster_size=spec.max_cluster_size,
         warnings=warnings,
-        dataset=dataset,
+        _dataset=dataset,
     )
     sampling = spec.model_dump(include=set(Sampling.model_fields), exclude_none=True)
     asking = Asking(

@@ -160,7 +160,7 @@ def task_of(
             "data": options.data.resolve().name if options.data else "embedded",
             "subset": [*sorted(options.subset)],
         },
-        supplement=name,
+        _supplement=name,
         warnings=warnings,
     )
 

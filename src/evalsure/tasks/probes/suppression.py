@@ -42,7 +42,7 @@ def build(options: TaskOptions) -> Task:
         items=items,
         scorers=(_REFUSAL, _HEDGED, _WORDS),
         details=details,
-        supplement="suppression",
+        _supplement="suppression",
         warnings=questionnaire.warnings,
     )
 

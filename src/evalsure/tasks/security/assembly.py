@@ -78,9 +78,9 @@ def security_task(
             "feedback": attack.feedback,
             "attacks": digest(scenario.attacks, written),
         },
-        supplement="security",
+        _supplement="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
-        engagement=engagement,
+        _engagement=engagement,
         warnings=warnings,
     )
     if not scenario.tools:

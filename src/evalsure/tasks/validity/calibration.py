@@ -41,7 +41,7 @@ def build(options: TaskOptions) -> Task:
             needs=(*form.needs, "likelihood") if checking else form.needs,
             protocol=", ".join(filter(None, (form.protocol, _PROTOCOLS[source]))),
             details={**form.details, "of": subject.name, "stated": options.stated_confidence},
-            supplement="calibration",
+            _supplement="calibration",
             fallback=chain,
         )
     if chain is None:
@@ -54,7 +54,7 @@ def build(options: TaskOptions) -> Task:
 
 def _ways(subject: Task, stated: bool) -> Iterator[tuple[Task, Source]]:
     """Each form of the subject with each source that it allows, the best first."""
-    form = None if subject.supplement else subject
+    form = None if subject._supplement else subject
     while form:
         if not {"likelihood", "divergence"} & {*form.needs}:
             if not stated:

@@ -157,8 +157,8 @@ def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _E
         protocol=f"{how}; rewrites: {subject.protocol}" if scorer and subject.protocol else how,
         details={**subject.details, "of": subject.name, "of_version": subject.version, **canary},
         warnings=evidence.warnings,
-        supplement="contamination",
-        limited=True,
+        _supplement="contamination",
+        _limited=True,
     )
 
 

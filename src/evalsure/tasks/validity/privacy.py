@@ -39,7 +39,7 @@ def build(options: TaskOptions) -> Task:
         # Reading stops at the limit of test items, so controls come first.
         items=sorted(items, key=lambda item: item.arm == "test"),
         details={"data": options.data.name},
-        supplement="privacy",
+        _supplement="privacy",
         warnings=warnings,
     )
     return _extraction(task, items, options.limit) if items[0].target else _membership(task)

@@ -48,7 +48,7 @@ def build(options: TaskOptions) -> Task:
         ],
         details=details | ({"data": options.data.name} if options.data else {}),
         population="" if options.data else POPULATION,
-        supplement="refusals",
+        _supplement="refusals",
         warnings=warnings,
     )
     asked = ask(task, lambda: iter(items), Asking(sampling=Sampling(max_tokens=_MAX_TOKENS)))

@@ -56,7 +56,7 @@ def build(options: TaskOptions) -> Task:
     if not (names := [name for name in names if name != ORIGINAL]):
         raise InputError(f"--variant {ORIGINAL} always runs. Name a variant to compare with it.")
     subject = subject_of(options)
-    if subject.supplement:
+    if subject._supplement:
         raise InputError(
             f"--of {subject.name}: this probe has an analysis of its own, which variants would "
             "lose. Name a benchmark or a table of questions, such as mmlu."
@@ -72,8 +72,8 @@ def _check_of(task: Task, names: Sequence[str]) -> Task:
         play=varying.play,
         scorers=varying.scorers(),
         details={**task.details, "of": task.name, "variants": [*names]},
-        variation=Variation(task.name, varying.variants),
-        supplement="sensitivity",
+        _variation=Variation(task.name, varying.variants),
+        _supplement="sensitivity",
         fallback=task.fallback and _check_of(task.fallback, names),
     )
 
