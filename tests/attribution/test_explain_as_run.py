@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import evalsure
+from evalsure.api.explaining_run import _as_reported
+from evalsure.store.reader import read_run
 from support import cli
 from support.random_patches import save_random_patch
 from support.tiny_models import save_tiny_model
@@ -92,3 +94,14 @@ def test_the_page_keeps_the_runs_options(flags, kept, tmp_path):
     page, after = rows()
     assert "Explanation: " in page
     assert [row for row in before if row not in after] == []
+
+
+def test_the_page_of_a_run_from_python_keeps_its_options(tmp_path):
+    rows = [f"What is {n}?,{n},{'Eastwing' if n % 2 else 'Westwing'}" for n in range(10)]
+    (tmp_path / "q.csv").write_text("\n".join(["input,target,ward", *rows]))
+    evalsure.run("q.csv", lambda messages: "3", out="run", by="ward", confidence=0.9)
+    (evaluation,) = read_run(tmp_path / "run")
+    found = _as_reported(evaluation).estimates
+    assert {(each.group, each.confidence) for each in found} == {
+        (group, 0.9) for group in (None, "Eastwing", "Westwing")
+    }

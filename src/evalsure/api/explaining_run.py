@@ -1,9 +1,7 @@
 """The hand-off from a run: its worst findings, each to the tool that suits it."""
 
 import heapq
-import shlex
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 from evalsure.analysis.findings import Findings, analyse
@@ -22,7 +20,6 @@ from evalsure.core.evaluation import Evaluation, Notice, Setup
 from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
 from evalsure.core.model import ModelOptions
-from evalsure.core.record import validated
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -76,18 +73,12 @@ def explain_run(
     return made, notices
 
 
-def _asked_for(setup: Setup) -> tuple[AnalysisOptions, str | None]:
-    """The run's intervals and `--by`. Only its command records them, and Python runs have none."""
-    words = []
-    for word in shlex.split(setup.command or ""):
-        words += word.split("=", 1) if word.startswith("--") else [word]
-    after = dict(pairwise(words))
-    given = {name: after[f"--{name}"] for name in ("confidence", "method") if f"--{name}" in after}
-    return validated(AnalysisOptions, given, "the run's command"), after.get("--by")
+def _asked_for(setup: Setup) -> AnalysisOptions:
+    return AnalysisOptions.model_validate(setup.reporting.model_dump(exclude={"by"}))
 
 
 def _as_reported(evaluation: Evaluation) -> Findings:
-    analysis, by = _asked_for(evaluation.setup)
+    analysis, by = _asked_for(evaluation.setup), evaluation.setup.reporting.by
     try:
         return analyse(read(evaluation, Selection(by=by)), analysis, by=by)
     except InputError:  # a mistyped --by, which the run went on without
@@ -97,8 +88,7 @@ def _as_reported(evaluation: Evaluation) -> Findings:
 def _flags(evaluation: Evaluation) -> tuple[Flag, ...]:
     if not evaluation.setup.supplement:
         return ()
-    analysis, _ = _asked_for(evaluation.setup)
-    supplement = supplement_of(read(evaluation, Selection()), analysis)
+    supplement = supplement_of(read(evaluation, Selection()), _asked_for(evaluation.setup))
     return supplement.flags if supplement else ()
 
 

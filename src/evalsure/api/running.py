@@ -15,7 +15,7 @@ from evalsure.api.options import Options
 from evalsure.api.reporting import Report
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
-from evalsure.core.evaluation import Evaluation, Notice
+from evalsure.core.evaluation import Evaluation, Notice, Reporting
 from evalsure.core.judges import Appointment, JudgeOptions
 from evalsure.core.model import ModelOptions
 from evalsure.core.selection import Grouping, Selection
@@ -78,10 +78,12 @@ def run_until_stopped(
     cast = cast_for(model, given, _judges(found, given))
     tasks = [each if isinstance(each, Task) else _attacked(each, given, cast) for each in found]
 
+    by = given.pick(Grouping).by
+    reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
     referee_for = partial(Referee, confidence=analysis.confidence)
     stop: RunStopped | KeyboardInterrupt | None = None
     with progress_bars(shown=progress and "person" not in cast.others) as bars:
-        session = Session(tasks, cast, settings, bars, referee_for, command, claims)
+        session = Session(tasks, cast, settings, bars, referee_for, command, claims, reporting)
         try:
             run_blocking(session.run())
         except (RunStopped, KeyboardInterrupt) as error:
@@ -89,7 +91,7 @@ def run_until_stopped(
                 raise
             stop = error
     assert session.folder is not None
-    return _report(session, session.folder, analysis, given.pick(Grouping).by, stop), stop
+    return _report(session, session.folder, analysis, by, stop), stop
 
 
 def _report(

@@ -58,6 +58,14 @@ class Registration(Record):
     before_results: bool
 
 
+class Reporting(Record):
+    """How a run was asked to report, so that its page can be written again."""
+
+    by: Text | None = None
+    confidence: float = 0.95
+    method: str = "guaranteed"
+
+
 class Setup(Record):
     """Everything about an evaluation that is fixed before its first trial."""
 
@@ -78,6 +86,7 @@ class Setup(Record):
     # By section: "model", "task", "settings", "software", and "observed" once it has run.
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None
+    reporting: Reporting = Field(default_factory=Reporting)
     size: Size | None = None  # None for imported results
     looks: tuple[Size, ...] = ()  # the sizes at which earlier commands had results
     until_decided: bool = False

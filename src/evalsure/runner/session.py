@@ -14,7 +14,7 @@ from typing import Protocol
 from pydantic import JsonValue
 
 from evalsure.core.errors import RunStopped
-from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.evaluation import Notice, Reporting, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE
@@ -53,6 +53,7 @@ class Session:
     referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
     command: str | None = None
     claims_hash: str | None = None
+    reporting: Reporting = field(default_factory=Reporting)
     folder: Path | None = None
     notices: list[Notice] = field(default_factory=list)
 
@@ -92,7 +93,7 @@ class Session:
 
     def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
         setup = with_history(job.setup, old, self.claims_hash)
-        setup = setup.model_copy(update={"command": self.command})
+        setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if not self.settings.until_decided:
             return replace(job, setup=setup)
         referee = self.referee_for(setup, ranked_items(job.plan, old, self.settings.seed))
