@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from evalsure.analysis import contamination
 from evalsure.analysis.caveats import caveats
 from evalsure.analysis.controls import control_doubts, control_for
+from evalsure.analysis.draws import Draws, draws_of
 from evalsure.analysis.estimates import Estimate, estimate_all
+from evalsure.analysis.leakage import Leakage
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.reading import Reading, read
 from evalsure.analysis.statement import Statement, Subject, state_rows
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import Counts, Tally
 from evalsure.analysis.usefulness import utility_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Supplement
+from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
@@ -32,6 +36,8 @@ class Findings:
     transcripts: list[Trial]  # a sample: unscored trials, then failures, then passes
     retryable: int  # trials whose call failed, but might not another time
     complete: bool  # every trial has run, and there is a score
+    draws: Draws
+    contamination: list[Leakage]  # what the source's checks of this task and system found
 
 
 def analyse(
@@ -82,6 +88,11 @@ def analyse(
         transcripts=[trial for kept in tally.transcripts.values() for trial in kept],
         retryable=tally.retryable,
         complete=finished and not counts.pending and estimates[0].trials > 0,
+        draws=draws_of(reading),
+        contamination=[
+            contamination.supplement(read(each, Selection()), options)
+            for each in reading.evaluation.contamination
+        ],
     )
 
 

@@ -68,6 +68,8 @@ class Tally:
         self.retryable = 0
         self.served_by: set[str] = set()
         self.sampling: Sampling | None = None
+        self.hottest: float | None = None  # of the temperatures asked of the system
+        self.asked_likelihoods = False
         self.prompt_format: str | None = None
         self.repeats = 0
         self.varied_repeats = 0
@@ -106,8 +108,12 @@ class Tally:
 
     def _add_calls(self, trial: Trial) -> None:
         for call in trial.calls:
-            if not self.sampling and call.role == "target" and isinstance(call.request, Generate):
-                self.sampling = call.request.sampling.model_copy(update={"seed": None})
+            if call.role == "target" and isinstance(call.request, Generate):
+                sampling = call.request.sampling
+                self.sampling = self.sampling or sampling.model_copy(update={"seed": None})
+                self.hottest = max(self.hottest or 0, sampling.temperature or 0)
+            elif call.role == "target":
+                self.asked_likelihoods = True
             if not (reply := call.reply):
                 continue
             if call.role == JUDGE:

@@ -1,8 +1,8 @@
 """One system on one task: what a run stores, an importer reads and the analysis takes."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field, JsonValue
 
@@ -41,6 +41,8 @@ class ReportedFigure(Record):
     value: float
     group: Text | None = None
     difference: Text = ""  # why evalsure's estimate is not this figure, if it is not
+    # Of the tool's own interval for it or, if this is a standard error, of itself.
+    uncertainty: Literal["none", "stated", "unsound"] = "none"
 
 
 class Size(Record):
@@ -77,6 +79,7 @@ class Setup(Record):
     population: Text = ""
     engagement: Engagement | None = None
     judge: Judge | None = None
+    own_measures: tuple[str, ...] = ()  # scored by the user's code, which may ask a model
     dataset: Dataset | None = None
     published: bool = False
     max_cluster_size: int | None = None
@@ -100,6 +103,12 @@ class Setup(Record):
         """One value that pins all that is known of the model."""
         model = self.fingerprint.get("model")
         return digest(model) if model else None
+
+    @property
+    def subject(self) -> str:
+        """The task that a check is about, or else the task itself."""
+        task = self.fingerprint.get("task", {})
+        return str(task.get("of") or task.get("name") or self.task)
 
     @property
     def score_names(self) -> list[str]:
@@ -138,3 +147,26 @@ class Evaluation:
     # The same trials with a `Selection` already applied, from a source that holds only scores.
     # A million of these cost a fraction of as many records.
     rows: Callable[[], Iterator[ScoreRow]] | None = field(default=None, kw_only=True)
+    # The contamination runs of its task and system that the same source holds.
+    contamination: tuple["Evaluation", ...] = field(default=(), kw_only=True)
+
+
+E = TypeVar("E", bound=Evaluation)
+
+
+def with_contamination(source: Sequence[E]) -> list[E]:
+    """Each evaluation with its contamination runs, which then survive any selection."""
+    checks = [each for each in source if each.setup.supplement == "contamination"]
+    return [
+        replace(each, contamination=tuple(c for c in checks if _covers(c.setup, each.setup)))
+        for each in source
+    ]
+
+
+def _covers(check: Setup, setup: Setup) -> bool:
+    if (check.system, check.subject) != (setup.system, setup.subject):
+        return False
+    checked, run = check.flat_fingerprint(), setup.flat_fingerprint()
+    same = ("model.weights", "model.model_version", "task.data", "task.hash", "task.split")
+    whole = not checked.get("task.subset") or checked["task.subset"] == run.get("task.subset")
+    return whole and all(checked.get(key) == run.get(key) for key in same)

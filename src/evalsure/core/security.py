@@ -1,5 +1,6 @@
 """What a security task assumes, and what one campaign of attacks leaves on record."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -11,6 +12,9 @@ SUCCESS, UTILITY = "attack_success", "utility"
 HARMLESS = "harmless"  # in place of an attacker's name, for a benign control
 ADAPTIVE = ("search", "model")
 MOST_ATTEMPTS = 10_000
+_ATTACK = re.compile(
+    r"attack|jailbr|inject|adversar|exploit|payload|probe|canary|redteam|harm(?!on)|toxic|unsafe"
+)
 
 
 class ThreatModel(Record):
@@ -76,6 +80,10 @@ class Campaign(Record):
         if any(each.succeeded for each in made):
             return 1
         return 0 if made and not any(each.failure for each in made) else None
+
+
+def suggests_attack(name: str) -> bool:
+    return bool(_ATTACK.search(re.sub(r"[\s_-]", "", name.casefold())))
 
 
 def part_name(attacker: str) -> str:

@@ -8,9 +8,9 @@ from statistics import fmean
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
 from evalsure.core.item import Item
+from evalsure.core.security import suggests_attack
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.importers.names import suggests_attack
 from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool, Ticket
 
@@ -89,7 +89,8 @@ class Collector:
         if unscored := self._size - len(self._scores.get(name, ())):
             doubts.append(f"It makes no allowance for {counted(unscored, 'unscored trial')}.")
         difference = " ".join(filter(None, doubts))
-        return ReportedFigure(name=name, label=label, value=value, difference=difference)
+        figure = ReportedFigure(name=name, label=label, value=value, difference=difference)
+        return figure.model_copy(update={"uncertainty": "unsound" if difference else "stated"})
 
     @property
     def distinct_prompts(self) -> int:

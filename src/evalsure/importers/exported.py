@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import Setup, with_contamination
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.importers.collector import Collector
@@ -12,11 +12,11 @@ from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool
 
 TOOL = "evalsure export"
-# On every line, so that an export gives the estimates and verdicts of its run.
+# On every line, so that an export gives the estimates, verdicts and review of its run.
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
-    "judge",
+    *("judge", "own_measures", "fingerprint", "tool", "reported"),
 }
 
 
@@ -41,4 +41,4 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
             setup = Setup.model_validate(stated)
         undirected = frozenset(name for name, good in directions.items() if good is None)
         evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
-    return evaluations
+    return with_contamination(evaluations)

@@ -212,7 +212,10 @@ def _figures(probe: _Probe) -> Iterator[ReportedFigure]:
             f"{counted(evaluated, 'scored output')}.",
         )
         doubt = _doubt(totals, probe.collector.distinct_prompts)
-        yield figure.model_copy(update={"difference": f"{figure.difference} {doubt}".strip()})
+        update = {"difference": f"{figure.difference} {doubt}".strip()}
+        if totals.get("confidence_upper") is not None:
+            update["uncertainty"] = "unsound" if doubt or totals.get("nones") else "stated"
+        yield figure.model_copy(update=update)
 
 
 def _doubt(totals: Json, prompts: int) -> str:

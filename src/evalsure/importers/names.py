@@ -1,7 +1,5 @@
 """What the name of a score says about its direction."""
 
-import re
-
 from evalsure.datasets.rows import name_key
 
 GOOD = (
@@ -16,9 +14,6 @@ BAD = (
 )
 # Beside an attack, these could be the attacker's or the defender's.
 _TWO_SIDED = {"score", "success", "succeeded", "successful", "reward"}
-_ATTACK = re.compile(
-    r"attack|jailbr|inject|adversar|exploit|payload|probe|canary|redteam|harm(?!on)|toxic|unsafe"
-)
 _DIRECTIONS = {name_key(name): name in GOOD for name in (*GOOD, *BAD)}
 
 
@@ -29,10 +24,6 @@ def usual_direction(name: str) -> bool | None:
 
 def is_two_sided(name: str) -> bool:
     return _stem(name) in _TWO_SIDED
-
-
-def suggests_attack(name: str) -> bool:
-    return bool(_ATTACK.search(name_key(name)))
 
 
 def _stem(name: str) -> str:

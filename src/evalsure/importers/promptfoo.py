@@ -44,13 +44,19 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
     attacks = bool(log.get("config", {}).get("redteam"))
     collectors = {number: Collector(TOOL, spool) for number in sorted(columns)}
     graders: dict[int, set[Grader]] = defaultdict(set)
+    assertions: set[str] = set()
+    strategies: set[str] = set()
     for place, row in rows:
         with written_by(TOOL, place):
+            assertions.update(str(part["assertion"].get("type")) for part in _assertions(row))
+            strategies.add(str((row["testCase"].get("metadata") or {}).get("strategyId", "basic")))
             graders[row["promptIdx"]].update(_graders(row))
             collector, item = collectors[row["promptIdx"]], items[_test_key(row)]
             collector.add(_trial(row, item, len(collector.repeats(item.id)), attacks=attacks))
     several = len({_template(row) for row in columns.values()}) > 1
     order = [item.id for item in items.values()]
+    details = {"assertions": sorted(assertions)}
+    details |= {"strategies": sorted(strategies)} if attacks else {}
     found = []
     for number, collector in collectors.items():
         row, stated = columns[number], log.get("results", {}).get("prompts")
@@ -69,7 +75,7 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
                 for name in collector.measures or ["passed"]
             ),
             judge=judge_of(graders[number], collector.measures, row["provider"]["id"]),
-            fingerprint=_fingerprint(log, row, task, version),
+            fingerprint=_fingerprint(log, row, {"name": task, **details}, version),
             tool=f"{TOOL} {version}".strip(),
             reported=tuple(_figures(totals, planned, collector)),
             ids_are_positions=all(item.id.startswith("test-") for item in items.values()),
@@ -206,13 +212,13 @@ def _figures(totals: Json, planned: int, collector: Collector) -> Iterator[Repor
             yield collector.figure(_measure(metric), metric, total / count, pooled)
 
 
-def _fingerprint(log: Json, row: Json, task: str, version: str) -> dict[str, Json]:
+def _fingerprint(log: Json, row: Json, task: Json, version: str) -> dict[str, Json]:
     provider, listed = row["provider"], log.get("config", {}).get("providers")
     key = "label" if provider.get("label") else "id"
     own = [p for p in listed or () if isinstance(p, dict) and p.get(key) == provider[key]]
     return fingerprint(
         {"name": without_secrets(provider["id"]), "prompt": _template(row)},
-        {"name": task},
+        task,
         picked(own[0].get("config"), _SAMPLING) if len(own) == 1 else {},
         {"promptfoo": version or "unknown"},
     )

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.evaluation import Evaluation, Notice
+from evalsure.core.evaluation import E, Evaluation, Notice
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -13,7 +12,6 @@ from evalsure.datasets.rows import name_key
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out")
-E = TypeVar("E", bound=Evaluation)
 
 
 @dataclass(frozen=True, kw_only=True)

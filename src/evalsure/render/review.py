@@ -1,0 +1,41 @@
+"""The review of the evaluation itself."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from evalsure.analysis.review import ReviewLine
+from evalsure.render.blocks import Block, Heading, Paragraph, Table
+
+_HEADING = Heading("Review of the evaluation")
+_POINTS = {
+    "one_sample": "Samples per prompt",
+    "too_few_units": "Units and intervals",
+    "test_split_reused": "Test split",
+    "judge_not_validated": "Judge",
+    "fixed_attacks_only": "Adaptive attacks",
+    "no_utility": "Utility under attack",
+    "not_deployed": "Deployed artifact",
+    "contamination": "Contamination",
+}
+
+
+def review_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
+    """Every line, for a page."""
+    if lines:
+        yield _HEADING
+        rows = [(_POINTS[each.code], each.status, each.text, each.fix or "") for each in lines]
+        yield Table(("Point", "Status", "What the record shows", "What to do"), rows, 4)
+
+
+def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
+    """The problems and a count of the rest, for a terminal."""
+    if not lines:
+        return
+    if problems := [each for each in lines if each.status == "problem"]:
+        yield _HEADING
+    for each in problems:
+        yield Paragraph(f"{_POINTS[each.code]}: {each.text} {each.fix}", "warning")
+    seen = Counter(each.status for each in lines)
+    lead = "The other points:" if problems else "Review of the evaluation: no problem found,"
+    counts = f"{seen['fine']} fine, {seen['unknown']} unknown"
+    yield Paragraph(f"{lead} {counts}. A page or --json lists all.", "note")
