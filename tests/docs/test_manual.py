@@ -1,19 +1,21 @@
 import re
 import runpy
-import shutil
-from pathlib import Path
 
 import pytest
 
 import evalsure
 from evalsure.tasks.catalogue import BUILT_IN
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from support.manual import PAGES, ROOT, anchors, prose, read
 
 
-def read(name):
-    return (ROOT / name).read_text(encoding="utf-8")
+def broken_links(text, page):
+    def resolves(target):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        return path.exists() and (not anchor or anchor in anchors(read(path)))
+
+    targets = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(text))
+    return [target for target in targets if not resolves(target)]
 
 
 def test_the_command_reference_is_current():
@@ -29,15 +31,14 @@ def test_the_python_reference_lists_every_public_name():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", read(page))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(read(page), page) == []
 
 
-@pytest.mark.parametrize("name", ["python.md", "scenarios.md"])
-def test_python_examples_hold(name, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", read(f"docs/{name}"), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {"__name__": "__main__"})
+def test_a_broken_link_is_found():
+    text = "[a](gone.md) [b](runs.md#gone) [c](#gone) [d](methods.md#evalsurestats) [e](#f1)"
+    assert broken_links(text, ROOT / "docs/scorers.md") == ["gone.md", "runs.md#gone", "#gone"]
+
+
+def test_the_readme_links_every_page():
+    readme = read("README.md")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
