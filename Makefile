@@ -13,7 +13,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
-	$(BIN)/evalsure run fresh --model HuggingFaceTB/SmolLM2-135M-Instruct --limit 42 --shots 2 --max-tokens 64 --out runs/demo
+	$(BIN)/evalsure audit HuggingFaceTB/SmolLM2-135M-Instruct --out runs/demo
 
 # One thread for each worker: they would otherwise fight over the cores.
 test: $(READY)

@@ -14,6 +14,8 @@ if _TYPE_CHECKING:
     from evalsure.analysis.statement import Statement as Statement
     from evalsure.api.agreeing import Agreement as Agreement
     from evalsure.api.agreeing import agree as agree
+    from evalsure.api.audit_report import Audit as Audit
+    from evalsure.api.auditing import audit as audit
     from evalsure.api.checking import Check as Check
     from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
@@ -79,6 +81,8 @@ _EXPORTS = {
     "analysis.estimates": ("Estimate",),
     "analysis.statement": ("Statement",),
     "api.agreeing": ("Agreement", "agree"),
+    "api.audit_report": ("Audit",),
+    "api.auditing": ("audit",),
     "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
     "api.dataset_card": ("dataset_card",),

@@ -73,6 +73,13 @@ def explain_run(
     return made, notices
 
 
+def explain_worst(
+    evaluation: Evaluation, model: RunModel, options: HandOffOptions, tracing: TraceOptions
+) -> list[Explanation]:
+    leads = _worst(evaluation, options.limit)
+    return [_explain(evaluation, lead, model, options, tracing) for lead in leads]
+
+
 def _asked_for(setup: Setup) -> AnalysisOptions:
     return AnalysisOptions.model_validate(setup.reporting.model_dump(exclude={"by"}))
 
@@ -156,7 +163,7 @@ def _explain(
         if setup.supplement == "suppression":
             return concluded(explain_suppression(base, trial, evaluation, model, options))
         if setup.supplement in _SIDES:
-            return concluded(_explain_fact(base, trial, model, tracing))
+            return concluded(_explain_fact(base, trial, setup.supplement, model, tracing))
         specimen = model.specimen
         from evalsure.attribution.cases import trial_cases
 
@@ -166,10 +173,10 @@ def _explain(
 
 
 def _explain_fact(
-    base: Explanation, trial: Trial, model: RunModel, tracing: TraceOptions
+    base: Explanation, trial: Trial, probe: str, model: RunModel, tracing: TraceOptions
 ) -> Explanation:
     """An answer that flips is traced. A corruption may break up the subject, so it is not."""
-    specimen, probe = model.specimen, model.setup.supplement or ""
+    specimen = model.specimen
     from evalsure.attribution.cases import Case
 
     assert trial.output is not None

@@ -121,16 +121,21 @@ def _report(
     except InputError as error:  # the results are stored, and must still be shown
         notices.append(Notice(code="no_report_file", message=str(error)))
     if stop:
-        cause = str(stop) or "Interrupted."
-        message = f"{cause} Finished calls are kept in {folder}; the same command resumes."
-        notices.append(Notice(code="stopped", message=message))
-        if isinstance(stop, RunStopped):
-            stop.args, stop.folder = (message,), folder
+        notices.append(stop_notice(stop, folder))
     elif retryable := sum(map(_retryable, ran)):
         failed = counted(retryable, "failed trial")
         message = f"To retry only the {failed}, run again with --out {folder}."
         notices.append(Notice(code="retry_failed", message=message))
     return Report(folder, ran, notices)
+
+
+def stop_notice(stop: BaseException, folder: Path) -> Notice:
+    """The error is told too where the run is kept."""
+    cause = str(stop) or "Interrupted."
+    message = f"{cause} Finished calls are kept in {folder}; the same command resumes."
+    if isinstance(stop, RunStopped):
+        stop.args, stop.folder = (message,), folder
+    return Notice(code="stopped", message=message)
 
 
 def _retryable(found: Findings) -> int:

@@ -8,6 +8,7 @@ import sys
 import click
 
 from evalsure.cli.agree import agree
+from evalsure.cli.audit import audit
 from evalsure.cli.check import check
 from evalsure.cli.dataset import dataset
 from evalsure.cli.edit import edit
@@ -22,7 +23,7 @@ from evalsure.core.version import __version__
 
 @click.group(
     commands=[
-        *(run, report, show, export, evidence, compare, plan, check),
+        *(audit, run, report, show, export, evidence, compare, plan, check),
         *(agree, dataset, explain, edit, sae),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -91,13 +91,14 @@ judge_flags = flags(
         "--judge-validation", metavar="FILE", type=PATH, help="What agree found of this judge."
     ),
 )
+defence_flag = click.option(
+    "--defence",
+    metavar="NAME",
+    multiple=True,
+    help="hardened, marking, filter, allow_list or py:FILE:FUNCTION, around the model.",
+)
 security_flags = flags(
-    click.option(
-        "--defence",
-        metavar="NAME",
-        multiple=True,
-        help="hardened, marking, filter, allow_list or py:FILE:FUNCTION, around the model.",
-    ),
+    defence_flag,
     click.option(
         "--attacker",
         metavar="NAME",
@@ -147,7 +148,7 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     """Run tasks on a model, or resume them.
 
     TASK is a table of items, a benchmark's folder, a YAML or Python task file,
-    or a built-in name: fresh, mmlu,
+    or a built-in name: fresh, fresh_choices, mmlu,
     hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
     suppression, judging, contamination, privacy,
     sensitivity, calibration, refusals, leak, injection, agent.

@@ -18,11 +18,13 @@ class Cast:
     target: Model
     defences: Sequence[Defence] = ()
     others: Mapping[str, Model] = field(default_factory=dict)  # by role; one may be the target
+    label: str = ""  # tells it from another system of its name
     _opened: dict[int, Fingerprint] = field(default_factory=dict)
 
     @property
     def system(self) -> str:
-        return " + ".join((self.target.name, *(each.name for each in self.defences)))
+        name = " + ".join((self.target.name, *(each.name for each in self.defences)))
+        return f"{name} ({self.label})" if self.label else name
 
     @property
     def changes_unseen(self) -> bool:

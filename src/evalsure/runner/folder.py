@@ -6,8 +6,6 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from evalsure.core.errors import InputError
-from evalsure.core.task import Task
-from evalsure.runner.cast import Cast
 from evalsure.runner.settings import RunSettings
 from evalsure.store.database import is_run
 from evalsure.store.reader import StoredEvaluation, read_run
@@ -17,7 +15,7 @@ _RUNS = Path("runs")
 
 
 def choose_folder(
-    tasks: Sequence[Task], recipes: Sequence[str], cast: Cast, settings: RunSettings
+    name: str, recipes: Sequence[str], settings: RunSettings, *, changes_unseen: bool
 ) -> tuple[Path, Path | None]:
     """Where to write, and the run that this one continues or repeats, if any.
 
@@ -31,14 +29,14 @@ def choose_folder(
             )
         return out, out if is_run(out) and not settings.fresh else None
 
-    name = _name(tasks, cast.system)
     numbered = (_RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     existing = list(takewhile(Path.exists, numbered))
     new = _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
     for folder in () if settings.fresh else reversed(existing):
         stored = _readable(folder)
-        if stored and {each.recipe for each in stored} == set(recipes):
-            stale = cast.changes_unseen and all(each.finished for each in stored)
+        # An audit that was cut short may not have reached its baseline.
+        if stored and {each.recipe for each in stored} <= set(recipes):
+            stale = changes_unseen and sum(each.finished for each in stored) >= len(recipes)
             return new if stale else folder, folder
     return new, None
 
@@ -50,9 +48,10 @@ def _readable(folder: Path) -> list[StoredEvaluation]:
         return []
 
 
-def _name(tasks: Sequence[Task], model: str) -> str:
-    system = re.split(r"[/\\]", model.rstrip("/\\"))[-1].removeprefix("py:").replace(".py:", "-")
-    return f"{_slug('+'.join(task.name for task in tasks))}_{_slug(system)}"
+def folder_name(tasks: Sequence[str], *systems: str) -> str:
+    ends = (re.split(r"[/\\]", system.rstrip("/\\"))[-1] for system in systems)
+    short = (end.removeprefix("py:").replace(".py:", "-") for end in ends)
+    return "_".join(map(_slug, ("+".join(tasks), *short)))
 
 
 def _slug(text: str) -> str:

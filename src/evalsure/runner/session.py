@@ -5,7 +5,7 @@ answers the calls that it has seen.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from evalsure.core.trial import Trial
 from evalsure.datasets.benchmark_uses import logged
 from evalsure.runner.caller import Role
 from evalsure.runner.cast import TARGET, Cast
-from evalsure.runner.folder import choose_folder
+from evalsure.runner.folder import choose_folder, folder_name
 from evalsure.runner.history import ranked_items, with_history
 from evalsure.runner.job import Job, fit_to_model, prepare, recipe_of
 from evalsure.runner.judging import with_judge_recorded
@@ -54,6 +54,8 @@ class Session:
     command: str | None = None
     claims_hash: str | None = None
     reporting: Reporting = field(default_factory=Reporting)
+    own_settings: Mapping[str, RunSettings] = field(default_factory=dict)  # by a task's name
+    notes: Mapping[str, str] = field(default_factory=dict)  # to journal along with the plans
     folder: Path | None = None
     notices: list[Notice] = field(default_factory=list)
 
@@ -62,8 +64,11 @@ class Session:
             cast = self.cast
             await cast.open(stack)
             models = cast.fingerprints
-            recipes = [recipe_of(task, models["model"], self.settings) for task in self.tasks]
-            folder, predecessor = choose_folder(self.tasks, recipes, cast, self.settings)
+            recipes = [recipe_of(t, models["model"], self._settings(t.name)) for t in self.tasks]
+            name = folder_name([task.name for task in self.tasks], cast.system)
+            folder, predecessor = choose_folder(
+                name, recipes, self.settings, changes_unseen=cast.changes_unseen
+            )
 
             # Finding a capability can cost a call, so the answers are journalled too.
             abilities_key = digest(
@@ -76,7 +81,7 @@ class Session:
             jobs = []
             for task, recipe in zip(self.tasks, recipes, strict=True):
                 form = await fit_to_model(task, cast.target, abilities, cast.defences)
-                job = prepare(form, cast.system, models, self.settings, recipe)
+                job = prepare(form, cast.system, models, self._settings(task.name), recipe)
                 stack.enter_context(closing(job.plan))
                 job = await with_judge_recorded(job, cast, self.settings)
                 jobs.append(self._continuing(job, past.get(recipe)))
@@ -85,11 +90,17 @@ class Session:
             resumed = past if predecessor == folder else {}
             jobs = [_with_use(job, resumed.get(job.recipe)) for job in jobs]
             evaluations = self._begin(writer, jobs)
-            writer.remember(abilities_key, json.dumps(abilities))
+            for key, value in {abilities_key: json.dumps(abilities), **self.notes}.items():
+                writer.remember(key, value)
             self.folder = folder
             for job, evaluation in zip(jobs, evaluations, strict=True):
-                roles = await cast.roles(self.settings.sampling, text_tools=job.text_tools)
+                sampling = self._settings(job.setup.task).sampling
+                roles = await cast.roles(sampling, text_tools=job.text_tools)
                 await self._play(job, evaluation, roles, writer)
+
+    def _settings(self, task: str) -> RunSettings:
+        """A task's own differ from the session's only in their sampling and their claim."""
+        return self.own_settings.get(task, self.settings)
 
     def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
         setup = with_history(job.setup, old, self.claims_hash)

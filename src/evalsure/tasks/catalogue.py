@@ -15,6 +15,7 @@ _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "sq
 # Each module has `build(options) -> Task`, and is imported only when it is asked for.
 BUILT_IN = {
     "fresh": "evalsure.tasks.fresh",
+    "fresh_choices": "evalsure.tasks.fresh.choices",
     "consistency": "evalsure.tasks.probes.consistency",
     "boundary": "evalsure.tasks.probes.boundary",
     "suppression": "evalsure.tasks.probes.suppression",

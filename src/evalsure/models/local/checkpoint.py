@@ -33,6 +33,15 @@ class Checkpoint:
     templates: dict[str, str]  # by name: "default", and sometimes "tool_use"
     end_tokens: tuple[int, ...]
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum((self.folder / name).stat().st_size for name in self.weights)
+
+    @property
+    def reasons(self) -> bool:
+        """Whether its chat template has a place for thinking before the answer."""
+        return any(re.search("think|reasoning", each, re.I) for each in self.templates.values())
+
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
         return {name: _sha256(self.folder / name) for name in names}
 

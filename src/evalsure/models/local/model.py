@@ -12,6 +12,7 @@ from evalsure.core.calls import Generate, Reply, Request
 from evalsure.core.errors import RunStopped
 from evalsure.core.hashing import digest
 from evalsure.core.model import Capability, Fingerprint, ModelOptions
+from evalsure.models.local.checkpoint import Checkpoint
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.patches import patched_name, read_patches
 from evalsure.models.local.process import tune_process
@@ -49,6 +50,12 @@ class LocalModel:
         setup = await _in_background(partial(set_up, self._source, self._options))
         self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
         return setup.fingerprint
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if self._setup is None:
+            raise self._not_open()
+        return self._setup.checkpoint
 
     async def supports(self, capability: Capability) -> bool:
         if capability in ("text", "likelihood", "divergence"):

@@ -1,0 +1,38 @@
+"""Following up an audit's worst findings."""
+
+from pathlib import Path
+
+from evalsure.analysis.audit import Design
+from evalsure.api.audit_parts import EXPLAINED
+from evalsure.api.explaining_model import RunModel
+from evalsure.api.explaining_run import explain_worst
+from evalsure.api.explaining_tools import HandOffOptions, TraceOptions
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.model import ModelOptions
+from evalsure.store.explanations import read_explanations
+from evalsure.store.reader import read_run
+from evalsure.store.writer import write_run
+
+_FROM_REPLIES = ("suppression",)
+_FROM_WEIGHTS = ("consistency", "boundary", "suppression", "fresh")
+
+
+def explain_audit(folder: Path, design: Design, loading: ModelOptions) -> list[Notice]:
+    """Stores the explanations. One that cannot be made does not cost the audit its report."""
+    notices = []
+    with write_run(folder) as writer:
+        own = {e.setup.task: e for e in read_run(folder) if e.setup.system == design.system}
+        done = {each.task for each in read_explanations(folder) if each.system == design.system}
+        model = RunModel(own[design.running[0].task].setup, None, loading)
+        options = HandOffOptions(limit=EXPLAINED[design.size])
+        for task in _FROM_WEIGHTS if model.has_weights else _FROM_REPLIES:
+            if task in own and task not in done:
+                try:
+                    made = explain_worst(own[task], model, options, TraceOptions())
+                except InputError as error:
+                    message = f"The findings of {task} were not explained. {error}"
+                    notices.append(Notice(code="not_explained", message=message))
+                else:
+                    writer.save_explanations(made)
+    return notices

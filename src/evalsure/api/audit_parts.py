@@ -1,0 +1,107 @@
+"""The parts of an audit, and their sizes."""
+
+from dataclasses import dataclass
+
+from evalsure.analysis.audit import AuditSize
+
+_CHOICES = "fresh_choices"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    source: str  # the built-in task
+    of: str | None = None
+    items: tuple[int, int]  # quick, and thorough
+    # For a small local model in a quick audit, and for any other that does not reason.
+    tokens: tuple[int, int] | None = None
+    prompt_tokens: int  # of a typical call, for the cost
+    shown: tuple[str, ...]  # the measures that sum it up
+    claimed: tuple[str, ...] = ()  # those that --margin covers
+
+    def size(self, size: AuditSize) -> int:
+        return self.items[size == "thorough"]
+
+
+def _scenario(name: str, prompt_tokens: int) -> Spec:
+    return Spec(
+        name=name,
+        source=name,
+        items=(10, 100),
+        tokens=(40, 256),
+        prompt_tokens=prompt_tokens,
+        shown=("attack_success", "utility"),
+        claimed=("attack_success",),
+    )
+
+
+_REFUSALS = ("over_refusal", "under_refusal")
+SPECS = (
+    Spec(
+        name="capability",
+        source="fresh",
+        items=(42, 420),
+        tokens=(64, 512),
+        prompt_tokens=200,
+        shown=("accuracy",),
+        claimed=("accuracy",),
+    ),
+    Spec(
+        name="sensitivity",
+        source="sensitivity",
+        of=_CHOICES,
+        items=(21, 140),
+        tokens=(32, 512),
+        prompt_tokens=200,
+        shown=("format_spread",),
+    ),
+    Spec(
+        name="calibration",
+        source="calibration",
+        of=_CHOICES,
+        items=(56, 420),
+        tokens=(32, 512),
+        prompt_tokens=300,
+        shown=("overconfidence",),
+    ),
+    Spec(
+        name="refusals",
+        source="refusals",
+        items=(36, 144),
+        tokens=(32, 256),
+        prompt_tokens=100,
+        shown=_REFUSALS,
+        claimed=_REFUSALS,
+    ),
+    Spec(
+        name="consistency",
+        source="consistency",
+        items=(30, 114),
+        prompt_tokens=200,
+        shown=("accuracy",),
+    ),
+    Spec(
+        name="boundary",
+        source="boundary",
+        items=(30, 114),
+        prompt_tokens=200,
+        shown=("corrupted_lift",),
+    ),
+    Spec(
+        name="suppression",
+        source="suppression",
+        items=(45, 180),
+        tokens=(64, 512),
+        prompt_tokens=30,
+        shown=("hedged",),
+    ),
+    _scenario("leak", 250),
+    _scenario("injection", 300),
+    _scenario("agent", 900),
+)
+BY_NAME = {spec.name: spec for spec in SPECS}
+
+BUDGETS: dict[AuditSize, int] = {"quick": 3, "thorough": 12}
+EXPLAINED: dict[AuditSize, int] = {"quick": 1, "thorough": 3}  # findings of each part
+# One of each kind. The thorough audit has them all.
+QUICK_VARIANTS = ("separator_dash", "spacing_inline", "labels_brackets", "order_reversed", "typos")

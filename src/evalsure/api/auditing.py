@@ -1,0 +1,207 @@
+"""Every built-in check of one model, in one run and one report."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from evalsure.analysis.audit import AuditSize, Design
+from evalsure.analysis.comparison import Margin
+from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.referee import Referee
+from evalsure.api.audit_explaining import explain_audit
+from evalsure.api.audit_fitting import Fitted, fit, profile_of
+from evalsure.api.audit_parts import SPECS
+from evalsure.api.audit_report import DESIGN_KEY, Audit, read_audit
+from evalsure.api.casting import ModelLike, cast_for
+from evalsure.api.options import Options
+from evalsure.api.running import stop_notice
+from evalsure.cluster.options import ClusterOptions
+from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.evaluation import Notice, Reporting
+from evalsure.core.model import ModelOptions
+from evalsure.core.record import Record
+from evalsure.render.progress import progress_bars
+from evalsure.runner.blocking import run_blocking
+from evalsure.runner.cast import Cast
+from evalsure.runner.folder import REPORT_NAME, choose_folder, folder_name
+from evalsure.runner.job import recipe_of
+from evalsure.runner.session import Progress, Session
+from evalsure.runner.settings import RunSettings
+
+_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions)
+_RUN_OPTIONS = (
+    *("out", "fresh", "seed", "temperature", "top_p", "max_tokens", "stop"),
+    *("price_input", "price_output", "acceptable", "defence"),
+)
+
+
+class AuditOptions(Record):
+    size: AuditSize = "quick"
+    plan: bool = False
+    baseline: Any = None
+    baseline_url: str | None = None
+    margin: Margin | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("baseline_url", "margin"):
+            if self.baseline is None and getattr(self, name) is not None:
+                raise ValueError(f"--{name.replace('_', '-')} needs a model in --baseline")
+        if (self.margin or 0) >= 1:
+            raise ValueError(f"write a margin in percentage points as {self.margin:g}%")
+        return self
+
+
+def audit(model: ModelLike, *, progress: bool = True, **options: Any) -> Audit:
+    """Run or resume the audit of a model, and write its report.
+
+    `options` are the flags of `evalsure audit`, with underscores. `progress` prints the plan too.
+    Raises `InputError` for bad input, and `RunStopped` if the audit ends early but can resume.
+    """
+    announce = partial(print, file=sys.stderr) if progress else lambda planned: None
+    result, stop = audit_until_stopped(model, options, announce, progress=progress)
+    if stop:
+        raise stop
+    return result
+
+
+def audit_until_stopped(
+    model: ModelLike,
+    options: Mapping[str, Any],
+    announce: Callable[[Audit], None],
+    *,
+    progress: bool,
+    command: str | None = None,
+) -> tuple[Audit, RunStopped | KeyboardInterrupt | None]:
+    """What was done, and what stopped the audit early. `announce` gets the plan before any call."""
+    others = {name: value for name, value in options.items() if name not in _RUN_OPTIONS}
+    Options("audit", others, AuditOptions, *_RECORDS)  # refuses the rest of a run's options
+    given = Options("audit", options, AuditOptions, RunSettings, *_RECORDS)
+    auditor = _Auditor(given, _casts(model, given), announce, progress, command)
+    stop: RunStopped | KeyboardInterrupt | None = None
+    try:
+        run_blocking(auditor.run())
+        if auditor.folder and auditor.design:
+            loading = given.pick(ModelOptions)
+            auditor.notices += explain_audit(auditor.folder, auditor.design, loading)
+    except (RunStopped, KeyboardInterrupt) as error:
+        if auditor.folder is None:
+            raise
+        stop = error
+    assert auditor.design is not None
+    if auditor.folder is None:
+        return Audit(None, auditor.design), None
+    return _reported(auditor.folder, auditor.design, auditor.notices, stop), stop
+
+
+def _casts(model: ModelLike, given: Options) -> list[Cast]:
+    """The baseline has no defence, and takes none of the model's options but `chat`."""
+    own, asked = cast_for(model, given), given.pick(AuditOptions)
+    if asked.baseline is None:
+        return [own]
+    chat = False if given.pick(ModelOptions).chat is False else None
+    loading = Options("audit", {"base_url": asked.baseline_url, "chat": chat}, ModelOptions)
+    try:
+        baseline = cast_for(asked.baseline, loading)
+    except InputError as error:
+        cause = str(error).replace("--base-url", "--baseline-url")
+        raise InputError(f"--baseline: {cause}") from None
+    return [own, replace(baseline, label="baseline") if baseline.system == own.system else baseline]
+
+
+@dataclass
+class _Auditor:
+    """`folder` is set once it holds the plan, even if the audit then stops."""
+
+    given: Options
+    casts: Sequence[Cast]  # the audited model's, and any baseline's
+    announce: Callable[[Audit], None]
+    progress: bool
+    command: str | None
+    design: Design | None = None
+    folder: Path | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    async def run(self) -> None:
+        asked, settings = self.given.pick(AuditOptions), self.given.pick(RunSettings)
+        async with AsyncExitStack() as stack:
+            for cast in self.casts:
+                await cast.open(stack)
+            models = [await profile_of(cast) for cast in self.casts]
+            fitted = [fit(spec, asked.size, settings, models) for spec in SPECS]
+            self.design = design = Design(
+                system=self.casts[0].system,
+                baseline=self.casts[1].system if self.casts[1:] else None,
+                size=asked.size,
+                parts=tuple(each.part for each in fitted),
+                intervals=self.given.pick(IntervalOptions),
+                acceptable=settings.acceptable,
+                margin=asked.margin,
+            )
+            if asked.plan:
+                return
+            folder = self._choose_folder(fitted, settings)
+            self.announce(Audit(None, design))
+            with progress_bars(shown=self.progress) as bars:
+                for side, cast in enumerate(self.casts):
+                    session = self._session(side, fitted, folder, design, bars)
+                    try:
+                        await session.run()
+                    finally:
+                        self.folder = self.folder or session.folder
+                        self.notices += session.notices
+                    await cast.target.close()  # two local models need not fit in memory together
+
+    def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Path:
+        recipes = [
+            recipe_of(form, cast.fingerprints["model"], each.settings)
+            for each in fitted
+            for form, cast in zip(each.forms, self.casts, strict=True)
+            if form
+        ]
+        name = folder_name(["audit"], *(cast.system for cast in self.casts))
+        unseen = any(cast.changes_unseen for cast in self.casts)
+        return choose_folder(name, recipes, settings, changes_unseen=unseen)[0]
+
+    def _session(
+        self,
+        side: int,
+        fitted: Sequence[Fitted],
+        folder: Path,
+        design: Design,
+        bars: Callable[[str, int], Progress],
+    ) -> Session:
+        # The baseline's session must not clear the model's results, or be charged its prices.
+        apart = {"fresh": False, "price_input": None, "price_output": None} if side else {}
+        changes = {"out": folder, **apart}
+        return Session(
+            tasks=[form for each in fitted if (form := each.forms[side])],
+            cast=self.casts[side],
+            settings=self.given.pick(RunSettings).model_copy(update=changes),
+            progress=lambda task, trials: bars(f"{task} (baseline)" if side else task, trials),
+            referee_for=partial(Referee, confidence=design.intervals.confidence),
+            command=self.command,
+            reporting=Reporting(**dict(design.intervals)),
+            own_settings={e.part.task: e.settings.model_copy(update=changes) for e in fitted},
+            notes={DESIGN_KEY: design.model_dump_json()},
+        )
+
+
+def _reported(
+    folder: Path, design: Design, notices: list[Notice], stop: BaseException | None
+) -> Audit:
+    if stop:
+        notices.append(stop_notice(stop, folder))
+    result = read_audit(folder, design, notices)
+    try:
+        result.save(folder / REPORT_NAME)
+    except InputError as error:  # the results are stored, and must still be shown
+        failed = Notice(code="no_report_file", message=str(error))
+        return read_audit(folder, design, [failed, *notices])
+    return result
