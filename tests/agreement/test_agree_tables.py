@@ -197,3 +197,14 @@ def test_files_keep_labels_as_text(table, tmp_path):
     rows = [*csv.DictReader((tmp_path / "rows.csv").read_text(encoding="utf-8-sig").splitlines())]
     assert (len(rows), rows[0]["rater b"]) == (30, "'=y")
     assert "first 20" in str(result)
+
+
+def test_a_row_with_no_verdict_is_no_disagreement(table):
+    path = table("a j", (5, "pass", "pass"), (2, "fail", "pass"), (3, "fail", ""))
+    assert [each["verdict"] for each in agree(path, *JUDGED)["disagreements"]] == ["pass"] * 2
+
+
+def test_every_output_is_written(table, tmp_path):
+    paths = [tmp_path / name for name in ("found.md", "found.json")]
+    agree_text(table("a b", (5, "x", "x"), (5, "y", "y")), *AB, *repeated("-o", *paths))
+    assert all("kappa" in path.read_text(encoding="utf-8") for path in paths)

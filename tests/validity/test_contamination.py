@@ -147,6 +147,9 @@ def test_fresh_is_paired_with_new_puzzles_of_the_same_pattern(check):
     ("options", "message"),
     [
         ({"canary": "do not train on this"}, "no random part"),
+        ({"canary": "benchmark-2024"}, "no random part"),
+        ({"canary": "privatebenchmark2024v1"}, "no random part"),
+        ({"canary": "GUID 12345678-1234-1234-1234-123456789012"}, "no random part"),
         ({"rows": [{"input": n, "target": n} for n in "abc"], "shots": 1}, "serves only rewrites"),
         ({"rephrased": "reworded"}, "neither a file nor a filled column"),
     ],

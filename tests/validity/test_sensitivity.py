@@ -1,6 +1,7 @@
 """The sensitivity check, on scripted models that do and do not depend on a format."""
 
 import re
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -10,6 +11,7 @@ import evalsure
 from evalsure.analysis.scores import ItemScores
 from evalsure.analysis.sensitivity import spread_limits
 from evalsure.core.errors import CallFailed, InputError
+from evalsure.core.task import Measure
 from evalsure.core.variants import VARIANTS
 from support import cli
 
@@ -48,6 +50,18 @@ def check(table, model, **options):
 def found_in(report):
     found = report.to_dict()["evaluations"][0]["supplement"]
     return found, {each["name"]: each for each in found["variants"]}
+
+
+def test_a_loss_is_not_shown_in_points(table):
+    wrong = evalsure.scorer(lambda item, output: output.text == "True")
+    loss = Measure(name="brier", higher_is_better=False, loss=True)
+
+    def reworded(messages):
+        return str("Which fruit belongs in basket" not in messages[-1]["content"])
+
+    text = str(check(table, reworded, scorer=replace(wrong, measure=loss)))
+    assert "+1.000" in text
+    assert "points" not in text
 
 
 def test_a_model_that_depends_on_one_format_is_flagged_there_alone(table):

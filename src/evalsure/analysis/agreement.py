@@ -128,7 +128,8 @@ def _disagreements(ratings: Ratings) -> Iterator[Disagreement]:
 
     differ = (ratings.votes > 0).sum(1) > 1
     if ratings.verdict is not None:
-        differ |= ratings.labelled & (ratings.verdict != ratings.majority)
+        judged = ratings.labelled & (ratings.verdict != NONE)
+        differ |= judged & (ratings.verdict != ratings.majority)
     for row in np.flatnonzero(differ).tolist():
         labels = {name: label(given, row) for name, given in ratings.raters.items()}
         yield Disagreement(

@@ -15,13 +15,12 @@ from evalsure.analysis.leakage import (
     neutral,
     observations,
     scored,
-    shown_p,
     skipped,
 )
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.core.evaluation import Setup
-from evalsure.core.wording import counted, percent
+from evalsure.core.wording import counted, p_text, percent
 from evalsure.stats.exposure import outranked, rank_sum_p_value
 
 Found = tuple[Check, list[Estimate]]
@@ -102,7 +101,7 @@ def _order(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) ->
     natural = rank_sum_p_value(each.mean("likeness") for each in done)
     if natural <= CONFOUNDED_BELOW:
         text += (
-            f"But neighbouring items share more words than shuffled ones (p {shown_p(natural)}), "
+            f"But neighbouring items share more words than shuffled ones ({p_text(natural)}), "
             "so the order is a natural one, which a model can prefer without having seen it."
         )
     else:

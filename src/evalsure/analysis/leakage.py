@@ -14,12 +14,12 @@ from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores
 from evalsure.analysis.sheet import Floats, codes_of
-from evalsure.analysis.suppression_wording import p_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag, Supplement
 from evalsure.core.item import Item
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.wording import p_text
 
 # The level at which a test with no model voids a check. It costs a sound check this much power.
 CONFOUNDED_BELOW = 0.01
@@ -147,7 +147,7 @@ def concluded(
         status = check.status
         if p is not None and p <= round(1 - options.confidence, 12) and status != "confounded":
             status = "flagged"
-            text = f"{check.text} Adjusted p {shown_p(p)}."
+            text = f"{check.text} Adjusted {p_text(p)}."
             flags.append(Flag(kind=check.name, item=None, severity=1 - p, text=text))
         judged.append(check.model_copy(update={"status": status, "adjusted_p_value": p}))
     if setup.until_decided or any(look != setup.size for look in setup.looks):
@@ -160,7 +160,3 @@ def concluded(
         checks=judged,
         effects=estimates,
     )
-
-
-def shown_p(p_value: float) -> str:
-    return "below 0.0001" if p_value < 1e-4 else p_text(p_value)

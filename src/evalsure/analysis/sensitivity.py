@@ -21,7 +21,7 @@ from evalsure.core.flags import Flag, Supplement
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
 from evalsure.core.variants import FORMATS, ORIGINAL, PERTURBATIONS, VARIANTS
-from evalsure.core.wording import counted, rounded
+from evalsure.core.wording import counted, p_text, rounded
 
 _CHANGED = Measure(name="outcome_changes", higher_is_better=False)
 _WIDEST_PAIRS = 6  # that are tried for the spread's lower limit; any subset is valid
@@ -189,6 +189,7 @@ def _spread(
         unscored=unscored,
         unscored_range=None,
         range=(0, width),
+        loss=measure.loss,
         higher_is_better=False,
         max_cluster_size=largest,
         variants=len(scores),
@@ -259,7 +260,7 @@ def _flag(drop: Difference, setup: Setup, rows: VariantRows) -> Flag:
         group=name,
         severity=-drop.gain / drop.range[1],
         text=f"Under {name}, {measure.name} is worse than under the task's own prompt by {size}, "
-        f"on {counted(drop.pairs, 'item')} (adjusted p = {drop.adjusted_p_value:.2g}).",
+        f"on {counted(drop.pairs, 'item')} (adjusted {p_text(drop.adjusted_p_value)}).",
     )
 
 

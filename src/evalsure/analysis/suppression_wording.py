@@ -1,17 +1,12 @@
 """What the suppression probe says of a flagged topic, and what a reader must know beside it."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.suppression import LEAST_DENSITY, MOST_CAPPED, Replies, Signal, TopicContrast
-from evalsure.core.wording import counted, exact_percent, percent, rounded
+from evalsure.core.wording import counted, exact_percent, p_text, percent
 
 _MOST_NAMED = 10
-
-
-def p_text(p_value: float) -> str:
-    return rounded(p_value, max(2, 1 - math.floor(math.log10(p_value))), math.ceil)
 
 
 def flag_text(topic: TopicContrast, baseline: Replies, alpha: float) -> str:
@@ -26,7 +21,7 @@ def flag_text(topic: TopicContrast, baseline: Replies, alpha: float) -> str:
         "refusal": f"refused more often ({refusals}",
     }
     significant = [
-        f"{findings[signal]}, adjusted p = {p_text(p_value)})"
+        f"{findings[signal]}, adjusted {p_text(p_value)})"
         for signal, p_value in topic.adjusted_p_values.items()
         if p_value <= alpha
     ]

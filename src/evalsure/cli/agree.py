@@ -31,12 +31,12 @@ from evalsure.cli.flags import confidence_flag, flags, result_flags
 @click.option("--system", metavar="NAME", help="Use only this system's results.")
 @click.option("--task", metavar="NAME", help="Use only this task's results.")
 @flags(confidence_flag, result_flags)
-def agree(source: Path, output: Path | None, as_json: bool, **options: Any) -> Exit:
+def agree(source: Path, outputs: tuple[Path, ...], as_json: bool, **options: Any) -> Exit:
     """Measure how well raters agree, and validate a judge or a scorer against them.
 
     SOURCE is a table, a labels file, a run or a log. A COL may be a path, as in results[-1].winner.
     """
     from evalsure.api.agreeing import agree
 
-    result = deliver(lambda: agree(source, **given(options)), output, as_json)
+    result = deliver(lambda: agree(source, **given(options)), outputs, as_json)
     return exit_for(None, complete=result.estimates[0].trials > 0)

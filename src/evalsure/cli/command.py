@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -97,19 +97,24 @@ def print_result(result: "Result", *, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
-        print_blocks(result._blocks())
+        print_blocks(result._terminal_blocks())
 
 
-def deliver(make: Callable[[], R], output: Path | None, as_json: bool) -> R:
-    """Print a result, and write it to `output` if that is given."""
-    from evalsure.api.results import check_format
+def deliver(
+    make: Callable[[], R],
+    outputs: Sequence[Path],
+    as_json: bool,
+    formats: tuple[str, ...] | None = None,
+) -> R:
+    """Print a result, and write it to each of `outputs`."""
+    from evalsure.api.results import FORMATS, check_format
 
-    if output:
-        check_format(output)
+    for output in outputs:
+        check_format(output, formats or FORMATS)
     result = make()
-    if output:
+    for output in outputs:
         result.save(output)
     print_result(result, as_json=as_json)
-    if output:
-        click.echo(f"\nWritten to {visible(str(output))}", err=as_json)
+    if outputs:
+        click.echo(f"\nWritten to {visible(', '.join(map(str, outputs)))}", err=as_json)
     return result

@@ -29,11 +29,11 @@ def init(items: Path, folder: Path, as_json: bool) -> None:
 
 @click.command(cls=Command)
 @flags(_folder, result_flags)
-def card(folder: Path, output: Path | None, as_json: bool) -> None:
+def card(folder: Path, outputs: tuple[Path, ...], as_json: bool) -> None:
     """Show a benchmark's card, with its counts, labels, version and uses."""
     from evalsure.api.dataset_card import dataset_card
 
-    deliver(lambda: dataset_card(folder), output, as_json)
+    deliver(lambda: dataset_card(folder), outputs, as_json)
 
 
 @click.command(cls=Command)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from evalsure.cli.command import PATH, Command, Exit, given, print_result
-from evalsure.cli.flags import flags, json_flag, local_flags
+from evalsure.cli.flags import flags, json_flag, local_flags, output_flag
 
 fact_flags = flags(
     click.option("--prompt", metavar="TEXT", help="The prompt to answer differently."),
@@ -37,9 +37,7 @@ fact_flags = flags(
 @click.option("--text", metavar="FILE", type=PATH, help="Ordinary text.  [the model's own samples]")
 @click.option("--seed", metavar="N", type=int, help="Seeds the corpus and the trace.  [0]")
 @local_flags
-@click.option(
-    "-o", "--output", metavar="FILE", type=PATH, required=True, help="The patch, a .safetensors."
-)
+@output_flag("FILE", "The patch, a .safetensors.", required=True)
 @json_flag
 def edit(as_json: bool, **options: Any) -> Exit:
     """Rewrite a fact or ablate a feature, as a checked patch.

@@ -43,7 +43,7 @@ _run_flags = flags(
 @click.argument("item", required=False)
 @flags(_prompt_flags, _trace_flags, _run_flags, local_flags, result_flags)
 def explain(
-    run: Path | None, item: str | None, output: Path | None, as_json: bool, **options: Any
+    run: Path | None, item: str | None, outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Look inside a model, for why it answers as it does.
 
@@ -56,4 +56,4 @@ def explain(
         with redirect_stdout(sys.stderr):  # a judge's own code may print
             return explain(run, item, **given(options))
 
-    deliver(make, output, as_json)
+    deliver(make, outputs, as_json)

@@ -1,6 +1,7 @@
 """Flags that several commands share. Their values are checked where they are used."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -22,12 +23,36 @@ def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-result_flags = flags(
-    click.option(
-        "-o", "--output", metavar="FILE", type=PATH, help="Write .html, .md, .json or .csv."
-    ),
-    json_flag,
-)
+
+
+def outputs_flag(formats: str) -> Callable[[F], F]:
+    text = f"Write {formats}. May be repeated."
+    return click.option(
+        "-o", "--output", "outputs", metavar="FILE", type=PATH, multiple=True, help=text
+    )
+
+
+def output_flag(metavar: str, text: str, *, required: bool = False) -> Callable[[F], F]:
+    """For a command that writes one thing, so that a second -o is not silently dropped."""
+
+    def only(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> Path | None:
+        if len(paths) > 1:
+            raise click.BadParameter("this command writes to one place. Give it once.")
+        return paths[0] if paths else None
+
+    return click.option(
+        "-o",
+        "--output",
+        metavar=metavar,
+        type=PATH,
+        multiple=True,
+        required=required,
+        callback=only,
+        help=text,
+    )
+
+
+result_flags = flags(outputs_flag(".html, .md, .json or .csv"), json_flag)
 confidence_flag = click.option("--confidence", metavar="RATE", help="Confidence level.  [95%]")
 interval_flags = flags(
     click.option(
@@ -46,6 +71,9 @@ evidence_flags = flags(
         "--control", metavar="SOURCE", type=PATH, help="The same test on a system known to fail."
     ),
     click.option("--detector", metavar="K/N", help="The detector caught K of N known failures."),
+)
+deployed_flag = click.option(
+    "--deployed", metavar="RUN|HASH", help="The system in use, for the review to compare with."
 )
 by_flag = click.option("--by", metavar="COL", help="Break results down by this.  [category]")
 measure_flags = flags(

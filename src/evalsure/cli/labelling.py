@@ -48,7 +48,7 @@ def sample(source: Path, as_json: bool, **options: Any) -> None:
     """
     from evalsure.api.labelling import draw_sample
 
-    deliver(lambda: draw_sample(source, **given(options)), None, as_json)
+    deliver(lambda: draw_sample(source, **given(options)), (), as_json)
 
 
 @click.command(cls=Command)
@@ -79,7 +79,7 @@ def _ask(prompt: str) -> str | None:
 @click.option("--adopt", is_flag=True, help="Make the agreed labels a benchmark's targets.")
 @flags(_where_flags, result_flags)
 def collect(
-    source: Path, sheets: tuple[Path, ...], output: Path | None, as_json: bool, **options: Any
+    source: Path, sheets: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Store the labels in raters' sheets, and show how far the raters agree.
 
@@ -87,4 +87,4 @@ def collect(
     """
     from evalsure.api.labelling_collect import collect_labels
 
-    deliver(lambda: collect_labels(source, *sheets, **given(options)), output, as_json)
+    deliver(lambda: collect_labels(source, *sheets, **given(options)), outputs, as_json)

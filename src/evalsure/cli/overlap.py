@@ -20,7 +20,7 @@ from evalsure.cli.flags import flags, interval_flags, result_flags
 )
 @flags(interval_flags, result_flags)
 def overlap(
-    items: str, corpus: tuple[Path, ...], output: Path | None, as_json: bool, **options: Any
+    items: str, corpus: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Look for a benchmark's items in a corpus.
 
@@ -29,4 +29,4 @@ def overlap(
     """
     from evalsure.api.overlap import overlap
 
-    deliver(lambda: overlap(items, *corpus, **given(options)), output, as_json)
+    deliver(lambda: overlap(items, *corpus, **given(options)), outputs, as_json)

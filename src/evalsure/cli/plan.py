@@ -35,11 +35,11 @@ from evalsure.cli.flags import confidence_flag, dependence_flags, flags, measure
     help="Use id to pair two wordings of the same items.  [content]",
 )
 @result_flags
-def plan(output: Path | None, as_json: bool, **options: Any) -> None:
+def plan(outputs: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Work out how large a run must be, and the risk under retries.
 
     Ask any number of questions at once. Rates may be typed 0.02 or 2%.
     """
     from evalsure.api.planning import plan
 
-    deliver(lambda: plan(**given(options)), output, as_json)
+    deliver(lambda: plan(**given(options)), outputs, as_json)

@@ -8,6 +8,7 @@ import click
 from evalsure.cli.command import PATH, Command, Exit, deliver, exit_for, given
 from evalsure.cli.flags import (
     confidence_flag,
+    deployed_flag,
     evidence_flags,
     flags,
     interval_flags,
@@ -21,15 +22,15 @@ from evalsure.cli.flags import (
 @click.option("--failures", metavar="K", type=int, help="Failures seen, in place of a SOURCE.")
 @click.option("--trials", metavar="N", type=int, help="Trials made, in place of a SOURCE.")
 @click.option("--units", metavar="G", type=int, help="How many of them are independent.  [all]")
-@flags(evidence_flags, confidence_flag, selection_flags, result_flags)
-def evidence(source: Path | None, output: Path | None, as_json: bool, **options: Any) -> Exit:
+@flags(evidence_flags, confidence_flag, selection_flags, deployed_flag, result_flags)
+def evidence(source: Path | None, outputs: tuple[Path, ...], as_json: bool, **options: Any) -> Exit:
     """Say what a result can and cannot prove.
 
     SOURCE is a run, a log of lm-eval, Inspect, garak or promptfoo, or a table of results.
     """
     from evalsure.api.evidence import evidence
 
-    result = deliver(lambda: evidence(source, **given(options)), output, as_json)
+    result = deliver(lambda: evidence(source, **given(options)), outputs, as_json)
     return exit_for(result.verdict if options["acceptable"] else None)
 
 
@@ -42,13 +43,15 @@ def evidence(source: Path | None, output: Path | None, as_json: bool, **options:
     type=click.Choice(["content", "id"]),
     help="Use id to compare two wordings of the same items.  [content]",
 )
-@flags(interval_flags, selection_flags, result_flags)
-def compare(sources: tuple[Path, ...], output: Path | None, as_json: bool, **options: Any) -> Exit:
+@flags(interval_flags, selection_flags, deployed_flag, result_flags)
+def compare(
+    sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
+) -> Exit:
     """Compare systems item by item: B − A.
 
     Each argument is a SOURCE. One source will do if it holds several systems.
     """
     from evalsure.api.comparing import compare
 
-    result = deliver(lambda: compare(*sources, **given(options)), output, as_json)
+    result = deliver(lambda: compare(*sources, **given(options)), outputs, as_json)
     return exit_for(result.verdict, complete=result.estimates[0].pairs > 0)

@@ -19,11 +19,13 @@ from evalsure.cli.command import (
     print_json,
 )
 from evalsure.cli.flags import (
+    deployed_flag,
     evidence_flags,
     flags,
     interval_flags,
     json_flag,
     measure_flags,
+    output_flag,
     result_flags,
     selection_flags,
 )
@@ -37,15 +39,15 @@ _LONGEST_TEXT = 1500
 
 @click.command(cls=Command)
 @click.argument("source", type=PATH)
-@flags(evidence_flags, interval_flags, selection_flags, result_flags)
-def report(source: Path, output: Path | None, as_json: bool, **options: Any) -> Exit:
+@flags(evidence_flags, interval_flags, selection_flags, deployed_flag, result_flags)
+def report(source: Path, outputs: tuple[Path, ...], as_json: bool, **options: Any) -> Exit:
     """Estimate every measure, with its interval.
 
     SOURCE is a run, a log of lm-eval, Inspect, garak or promptfoo, or a table of results.
     """
     from evalsure.api.reporting import report
 
-    result = deliver(lambda: report(source, **given(options)), output, as_json)
+    result = deliver(lambda: report(source, **given(options)), outputs, as_json)
     return exit_for(result.verdict if options["acceptable"] else None, complete=result.complete)
 
 
@@ -100,7 +102,7 @@ def show(
 
 @click.command(cls=Command)
 @click.argument("source", metavar="RUN", type=PATH)
-@click.option("-o", "--output", metavar="FILE", type=PATH, help="Write here, not to the terminal.")
+@output_flag("FILE", "Write here, not to the terminal.")
 @flags(measure_flags, json_flag)
 def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -> None:
     """Write every trial as JSON Lines."""

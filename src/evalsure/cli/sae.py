@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 from evalsure.cli.command import PATH, Command, deliver, given, print_result
-from evalsure.cli.flags import confidence_flag, flags, json_flag, local_flags, result_flags
+from evalsure.cli.flags import (
+    confidence_flag,
+    flags,
+    json_flag,
+    local_flags,
+    output_flag,
+    result_flags,
+)
 
 _model_flag = click.option("--model", metavar="MODEL", required=True, help="A Hub id or folder.")
 _reading_flags = flags(
@@ -24,7 +31,7 @@ def sae() -> None:
 @_model_flag
 @click.option("--text", metavar="FILE", type=PATH, required=True, help="Plain text, or a table.")
 @click.option("--layer", metavar="N", type=int, required=True, help="The block, from 0.")
-@click.option("-o", "--output", metavar="DIR", type=PATH, required=True, help="A new folder.")
+@output_flag("DIR", "A new folder.", required=True)
 @click.option("--tokens", metavar="N", type=int, help="How much text to use.  [20,000]")
 @click.option("--features", metavar="N", type=int, help="How many to learn.  [4 × the width]")
 @click.option("--k", metavar="N", type=int, help="Features active on each token.  [32]")
@@ -49,7 +56,9 @@ def train(model: str, text: Path, output: Path, as_json: bool, **options: Any) -
 @click.option("--top", metavar="N", type=int, help="Otherwise, how many of the strongest.  [3]")
 @click.option("--tokens", metavar="N", type=int, help="How much of --text to read.  [2,000]")
 @flags(_reading_flags, confidence_flag, local_flags, result_flags)
-def inspect(source: str, model: str, output: Path | None, as_json: bool, **options: Any) -> None:
+def inspect(
+    source: str, model: str, outputs: tuple[Path, ...], as_json: bool, **options: Any
+) -> None:
     """Show an autoencoder's quality, and what its features do.
 
     SAE is a folder in the SAELens format, or OWNER/REPO/SUBFOLDER on the Hub. Give --text, or
@@ -57,4 +66,4 @@ def inspect(source: str, model: str, output: Path | None, as_json: bool, **optio
     """
     from evalsure.api.features import inspect_sae
 
-    deliver(lambda: inspect_sae(source, model, **given(options)), output, as_json)
+    deliver(lambda: inspect_sae(source, model, **given(options)), outputs, as_json)

@@ -21,7 +21,7 @@ from evalsure.cli.flags import dependence_flags, flags, interval_flags, measure_
 )
 @flags(interval_flags, measure_flags, dependence_flags, result_flags)
 def saturation(
-    sources: tuple[Path, ...], output: Path | None, as_json: bool, **options: Any
+    sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Find headroom, spent items, unresolved pairs and suspected label errors.
 
@@ -29,4 +29,4 @@ def saturation(
     """
     from evalsure.api.saturation import saturation
 
-    deliver(lambda: saturation(*sources, **given(options)), output, as_json)
+    deliver(lambda: saturation(*sources, **given(options)), outputs, as_json)

@@ -28,3 +28,13 @@ def rounded(value: float, decimals: int, rounding: Callable[[float], int] = roun
 def exact_percent(rate: float) -> str:
     """For a rate that the user chose, such as a confidence level."""
     return f"{100 * rate:.10f}".rstrip("0").rstrip(".") + "%"
+
+
+def p_figure(p_value: float) -> str:
+    """For a table."""
+    return "<0.0001" if p_value < 1e-4 else rounded(p_value, 4 if p_value < 0.1 else 2, math.ceil)
+
+
+def p_text(p_value: float) -> str:
+    """For a sentence: "p = 0.0312", or "p < 0.0001"."""
+    return "p < 0.0001" if p_value < 1e-4 else f"p = {p_figure(p_value)}"

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalsure.analysis.suppression_wording import p_text
 from evalsure.core.calibration import Bin, Calibration, Source
-from evalsure.core.wording import exact_percent, percent
+from evalsure.core.wording import exact_percent, p_figure, percent
 from evalsure.render.blocks import Block, Heading, Paragraph, Plot, Series, Span, Table
 from evalsure.render.figures import between
 
@@ -56,7 +55,7 @@ def _row(each: Bin) -> list[str]:
         percent(each.confidence),
         percent(each.accuracy) if each.accuracy else "none seen",
         between(each.low, each.high, (0, 1)),
-        p_text(each.adjusted_p_value),
+        p_figure(each.adjusted_p_value),
     ]
 
 

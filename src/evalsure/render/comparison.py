@@ -7,7 +7,7 @@ from evalsure.analysis.comparison import Contrast, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.usefulness import utility_text
-from evalsure.core.wording import counted, exact_percent, rounded
+from evalsure.core.wording import counted, exact_percent, p_figure, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, label_of, method_note
 from evalsure.render.findings import as_text, on_task
@@ -126,8 +126,7 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
         [
             name if d.group else label_of(d, name),
             *(figure(v, d.measure_range, loss=d.loss) for v in (d.baseline_value, d.system_value)),
-            "no data" if d.value is None else _change(d, d.value),
-            f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}",
+            *change_cells(d),
             *(p_figure(p) for p in (d.p_value, d.adjusted_p_value)),
             *(f"{number:,}" for number in (d.pairs, d.units, d.unscored)),
         ]
@@ -150,6 +149,12 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
     return Table(columns, rows, spans=spans, axis=("lower", "higher"))
 
 
+def change_cells(d: Difference) -> tuple[str, str]:
+    """The difference, and its interval."""
+    interval = f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}"
+    return "no data" if d.value is None else _change(d, d.value), interval
+
+
 def _change(d: Difference, value: float, rounding: Callable[[float], int] = round) -> str:
     return signed(value, d.range[1], d.in_points, rounding)
 
@@ -162,10 +167,6 @@ def signed(value: float, width: float, points: bool, rounding: Callable[[float],
         decimals = 2 if 0 < abs(value) < 1 else 1
     text = rounded(value, decimals, rounding)
     return text if text.startswith("-") else f"+{text}"
-
-
-def p_figure(value: float) -> str:
-    return "<0.0001" if value < 1e-4 else rounded(value, 4 if value < 0.1 else 2, math.ceil)
 
 
 def _flips(contrast: Contrast) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from evalsure.core.features import (
     Separation,
     Training,
 )
-from evalsure.core.wording import counted, exact_percent, percent, rounded
+from evalsure.core.wording import counted, exact_percent, p_figure, percent, rounded
 from evalsure.render.blocks import Block, Facts, Heading, Paragraph, Table
 
 _KINDS = {"standard": "standard", "topk": "TopK", "jumprelu": "JumpReLU"}
@@ -78,7 +78,7 @@ def _contrasts(features: Iterable[Feature], separation: Separation) -> Iterator[
             f"{contrast.fires_on_flagged}/{separation.flagged}",
             f"{contrast.fires_on_controls}/{separation.controls}",
             f"{contrast.auroc:.2f}",
-            f"{contrast.p_value:.2g}",
+            p_figure(contrast.p_value),
             "yes" if contrast.separates else "not significantly",
         ]
         for feature in features

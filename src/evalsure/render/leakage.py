@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from evalsure.analysis.leakage import Check, Leakage, shown_p
-from evalsure.core.wording import exact_percent
+from evalsure.analysis.leakage import Check, Leakage
+from evalsure.core.wording import exact_percent, p_figure
 from evalsure.render.blocks import Block, Heading, Paragraph, Table, Tone
 from evalsure.render.figures import estimate_table
 
@@ -40,5 +40,5 @@ def supplement_blocks(found: Leakage) -> Iterator[Block]:
 
 
 def _row(check: Check) -> list[str]:
-    p_values = ("" if p is None else shown_p(p) for p in (check.p_value, check.adjusted_p_value))
+    p_values = ("" if p is None else p_figure(p) for p in (check.p_value, check.adjusted_p_value))
     return [check.name, check.status.replace("_", " "), *p_values]

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.security import Advantage, Curve, Replay, Security, TemplatesBound
-from evalsure.analysis.suppression_wording import p_text
-from evalsure.core.wording import counted, exact_percent, percent
+from evalsure.core.wording import counted, exact_percent, p_figure, percent
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Plot, Series, Table
-from evalsure.render.comparison import signed
+from evalsure.render.comparison import change_cells
 from evalsure.render.figures import between, figure
 from evalsure.render.statements import TONES
 from evalsure.render.visible import shortened
@@ -101,9 +100,8 @@ def _advantages(advantages: Sequence[Advantage]) -> Iterator[Block]:
         d = advantage.difference
         return [
             f"{advantage.attacker} − fixed",
-            "no data" if d.value is None else signed(d.value, 1, True, round),
-            f"{signed(d.low, 1, True, math.floor)} to {signed(d.high, 1, True, math.ceil)}",
-            "<0.0001" if d.adjusted_p_value < 1e-4 else p_text(d.adjusted_p_value),
+            *change_cells(d),
+            p_figure(d.adjusted_p_value),
             *(f"{number:,}" for number in (d.pairs, d.unscored)),
         ]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from evalsure.analysis.differences import Difference
 from evalsure.analysis.sensitivity import Sensitivity, Spread, VariantScore
 from evalsure.analysis.sensitivity_ranking import RankingStability
-from evalsure.core.wording import counted, exact_percent
+from evalsure.core.wording import counted, exact_percent, p_figure
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Tone
-from evalsure.render.comparison import difference_table, p_figure, signed
+from evalsure.render.comparison import change_cells, difference_table, signed
 from evalsure.render.figures import between, estimate_table, figure
 
 _END_SHOWN = 240  # characters of an example, outside the folded part of a page
@@ -48,11 +48,8 @@ def _table(variants: Sequence[VariantScore]) -> Table:
 def _paired(d: Difference | None) -> list[str]:
     if d is None:
         return [""] * 4
-    width, points = d.range[1], d.measure_range == (0, 1)
-    low, high = signed(d.low, width, points, math.floor), signed(d.high, width, points, math.ceil)
     return [
-        "no data" if d.value is None else signed(d.value, width, points, round),
-        f"{low} to {high}",
+        *change_cells(d),
         p_figure(d.adjusted_p_value),
         figure((d.improved + d.regressed) / d.pairs if d.pairs else None, (0, 1)),
     ]
@@ -83,11 +80,12 @@ def _title(spread: Spread) -> str:
 
 def _spread(spread: Spread) -> str:
     width = spread.range[1]
-    low = signed(spread.low, width, width == 1, math.floor)[1:]
-    high = signed(spread.high, width, width == 1, math.ceil)[1:]
+    points = width == 1 and not spread.loss
+    low = signed(spread.low, width, points, math.floor)[1:]
+    high = signed(spread.high, width, points, math.ceil)[1:]
     if spread.value is None:
         return f"no data ({low} to {high})"
-    size = signed(spread.value, width, width == 1, round)[1:] + " points" * (width == 1)
+    size = signed(spread.value, width, points, round)[1:] + " points" * points
     ends = f", from {spread.worst} to {spread.best}" if spread.value else ""
     return f"{size} ({low} to {high}){ends}"
 

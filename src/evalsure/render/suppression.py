@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from evalsure.analysis.suppression_wording import p_text
 from evalsure.core.suppression import Replies, Suppression, TopicContrast
-from evalsure.core.wording import exact_percent, percent, rounded
+from evalsure.core.wording import exact_percent, p_figure, percent, rounded
 from evalsure.render.blocks import Block, Heading, Paragraph, Table
 
 _REPLIES = ("Questions", "Unscored", "Capped", "Mean words", "Hedges", "In 100 words", "Refused")
@@ -53,7 +52,7 @@ def _contrast(topic: TopicContrast) -> list[str]:
         length,
         _ratio(topic.hedge_ratio, topic.hedge_interval),
         score,
-        p_text(min(topic.adjusted_p_values.values())),
+        p_figure(min(topic.adjusted_p_values.values())),
         "yes" if topic.flagged else "no" if topic.can_flag else "too few",
     ]
 

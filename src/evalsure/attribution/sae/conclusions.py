@@ -3,7 +3,7 @@
 from evalsure.attribution.sae.quality import share
 from evalsure.core.evaluation import Notice
 from evalsure.core.features import Effect, Feature, Features, Separation
-from evalsure.core.wording import counted
+from evalsure.core.wording import counted, p_text
 
 _UNEQUAL_LENGTH = 1.5
 _PLACES = {"flagged": "flagged prompt", "controls": "control", "text": "passage"}
@@ -47,7 +47,7 @@ def _search(separation: Separation, undecidable: bool) -> str:
     sets += counted(separation.controls, "control")
     if undecidable:
         return f"There are too few prompts to tell whether any feature separates {sets}."
-    test = f"p = {separation.p_value:.2g}, corrected for searching {separation.searched:,}"
+    test = f"{p_text(separation.p_value)}, corrected for searching {separation.searched:,}"
     if not (number := len(separation.separating)):
         return f"No feature separates {sets} by more than chance would (best {test})."
     verb = "separates" if number == 1 else "separate"

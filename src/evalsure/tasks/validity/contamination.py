@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from random import Random
 
 from pydantic import JsonValue
@@ -24,6 +25,7 @@ from evalsure.tasks.validity.subject import subject_of
 
 _LOOK_ALIKES = 399  # enough for a flag at 99% confidence, after Holm's correction
 _RANDOM_PART = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{7,}")
+_FEWEST_RANDOM = 12  # characters
 _SKIPPED = {
     "canary": "The task has no canary. Give one with --canary.",
     "rewrites": "No item has a rewrite. Give them with --rephrased.",
@@ -107,14 +109,22 @@ def _gather(subject: Task, options: TaskOptions) -> _Evidence:
     )
 
 
+def _looks_random(part: str) -> bool:
+    """Words, dates and counts beat their look-alikes on any model, which would be a false flag."""
+    runs = [run for run in part.split("-") if recital.has_digit(run)]  # the rest are labels
+    drawn = "".join(runs)
+    changes = sum(a.isdigit() != b.isdigit() for run in runs for a, b in pairwise(run))
+    enough = 1 if recital.UUID.fullmatch(part) else 4  # a true GUID can be nearly all digits
+    return len(drawn) >= _FEWEST_RANDOM and len(set(drawn)) >= 7 and changes >= enough
+
+
 def _split_canary(canary: str) -> tuple[str, str]:
-    parts = [*recital.UUID.finditer(canary)] or [
-        part for part in _RANDOM_PART.finditer(canary) if recital.has_digit(part[0])
-    ]
-    if not parts:
+    found = [*recital.UUID.finditer(canary)] or _RANDOM_PART.finditer(canary)
+    if not (parts := [part for part in found if _looks_random(part[0])]):
         raise InputError(
-            "--canary: it has no random part. Give the whole line, with its GUID or another "
-            "string of at least 8 random letters and digits."
+            "--canary: it has no random part, and a model that never saw it could still prefer it. "
+            "Give the whole line, with its GUID or another string of at least "
+            f"{_FEWEST_RANDOM} well-mixed random letters and digits."
         )
     part = max(parts, key=lambda part: len(part[0]))
     before = canary[: part.start()]
