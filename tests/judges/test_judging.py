@@ -50,7 +50,7 @@ def test_pairs_keep_their_columns_and_map_verdicts_back(tmp_path):
         ({"input": "q", "output": "a", "reply": "b"}, {}, "could be the output"),
         ({"input": "q", "output": "a", "label": "pass"}, {}, "nothing to go by"),
         ({"input": " ", "output": "a"}, {}, "row 1: the question is empty"),
-        ({"input": "q", "output": "a"}, {"judge": fair}, "--judge has no use"),
+        ({"input": "q", "output": "a"}, {"judge": fair}, "Leave out --judge"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, row, options, message):

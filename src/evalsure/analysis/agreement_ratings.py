@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsure import stats
-from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.estimates import Estimate, from_interval
 from evalsure.stats.agreement import clustered_kappa
 from evalsure.stats.arguments import Floats, Ints
 
@@ -116,24 +116,19 @@ class Estimator:
     def of(
         self, name: str, found: stats.Interval, scored: Mask, rows: Mask, span: tuple[float, float]
     ) -> Estimate:
-        return Estimate(
+        return from_interval(
+            found,
             system=self.system,
             task=self.ratings.task,
             name=name,
             group=self.group,
-            value=found.value,
-            low=found.low,
-            high=found.high,
             confidence=self.confidence,
-            method=found.method,
             trials=int(scored.sum()),
             items=int(scored.sum()),
             units=len(np.unique(self.ratings.unit[scored])),
             unscored=int((rows & ~scored).sum()),
-            unscored_range=None,
             range=span,
             higher_is_better=True,
-            max_cluster_size=None,
         )
 
 

@@ -1,7 +1,9 @@
 """Every measure's value and interval, overall and by group."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +52,12 @@ class Estimate(Record):
     loss: bool = False  # a score, such as Brier's, and no rate of anything
     # A condition of the guarantee: no cluster in the population is larger. None if unclustered.
     max_cluster_size: int | None
+
+
+def from_interval(found: stats.Interval, **about: Any) -> Estimate:
+    """For a figure that is no mean over a sheet. `about` has its name, counts and direction."""
+    usual = {"group": None, "unscored_range": None, "range": (0, 1), "max_cluster_size": None}
+    return Estimate(**usual | asdict(found) | about)
 
 
 def estimate_all(

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from evalsure import stats
-from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.estimates import Estimate, estimate_of, from_interval
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
@@ -101,25 +101,17 @@ def interval_estimate(
 ) -> Estimate:
     """For a share that is no mean over `items`. Its value leaves out the unscored ones."""
     trials = sum(len(each.states) for each in items)
-    return Estimate(
+    return from_interval(
+        found,
         system=setup.system,
         task=setup.task,
         name=name,
-        group=None,
-        value=found.value,
-        low=found.low,
-        high=found.high,
-        confidence=found.confidence,
-        method=found.method,
         trials=trials,
         items=len(scored(items)),
         units=len(scored(items)),
         unscored=sum(each.planned for each in items) - trials,
-        unscored_range=None,
-        range=(0, 1),
         higher_is_better=False,
         neutral=True,
-        max_cluster_size=None,
     )
 
 

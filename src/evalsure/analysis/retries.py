@@ -1,13 +1,14 @@
 """The chance that a prompt fails at least once in several attempts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.estimates import Estimate, from_interval
 from evalsure.analysis.failures import failures_from_counts, shortfall
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.pilots import Pilot
@@ -63,22 +64,16 @@ def risk_by_prompt(pilot: Pilot, attempts: int, asked: Questions) -> Retries:
         risk = float(stats.pass_at_k(scores.scored[known], failed[known], attempts).mean())
     if scores.unscored and best.value is not None and worst.value is not None:
         extremes = (best.value, worst.value)
-    estimate = Estimate(
+    estimate = from_interval(
+        replace(best, value=risk, high=worst.high, confidence=asked.confidence),
         system=setup.system,
         task=setup.task,
         name=f"risk@{attempts}",
-        group=None,
-        value=risk,
-        low=best.low,
-        high=worst.high,
-        confidence=asked.confidence,
-        method=best.method,
         trials=int(scores.scored.sum()),
         items=len(known),
         units=scores.units,
         unscored=scores.unscored,
         unscored_range=extremes,
-        range=(0, 1),
         higher_is_better=False,
         max_cluster_size=subject.max_cluster_size,
     )
@@ -98,24 +93,15 @@ def _from_counts(failures: int, trials: int, attempts: int, confidence: float) -
     rate = failures_from_counts(failures, trials, None).rate or 0
     once = stats.binomial_interval(failures, trials, confidence=confidence)
     risk, low, high = (stats.risk_under_retries(p, attempts) for p in (rate, once.low, once.high))
-    estimate = Estimate(
+    estimate = from_interval(
+        replace(once, value=risk, low=low, high=high),
         system="",
         task="",
         name=f"risk@{attempts}",
-        group=None,
-        value=risk,
-        low=low,
-        high=high,
-        confidence=confidence,
-        method=once.method,
         trials=trials,
         items=trials,
-        units=trials,
         unscored=0,
-        unscored_range=None,
-        range=(0, 1),
         higher_is_better=False,
-        max_cluster_size=None,
     )
     return Retries(
         attempts=attempts,

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from evalsure.core.dataset import Split
+from evalsure.core.errors import InputError
 from evalsure.core.judges import JudgeOptions
 
 
@@ -25,3 +26,9 @@ class TaskOptions(JudgeOptions):
     scorer: tuple[Any, ...] = ()  # in place of the task's own
     # The runner applies the limit. A generated task reads it to know how many items to make.
     limit: int | None = Field(default=None, ge=1)
+
+    def refuse(self, *names: str, because: str) -> None:
+        """A flag that a task would ignore must not pass in silence."""
+        for name in names:
+            if getattr(self, name):
+                raise InputError(f"{because}. Leave out --{name.replace('_', '-')}.")

@@ -11,7 +11,6 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Capability
 from evalsure.core.task import Play, ScorerLike, Task
-from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import (
     CHAT,
     COMPLETION,
@@ -123,8 +122,3 @@ def solved_examples(
 def interleaved(groups: Iterable[Sequence[Item]]) -> list[Item]:
     """One item from each group in turn, so that a limit spreads over all of them."""
     return [item for turn in zip_longest(*groups) for item in turn if item is not None]
-
-
-def refuse_subset(name: str, options: TaskOptions) -> None:
-    if options.subset:
-        raise InputError(f"{name} has no subsets. Leave out --subset.")

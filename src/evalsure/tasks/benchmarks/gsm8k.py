@@ -10,7 +10,7 @@ from evalsure.core.item import Item
 from evalsure.core.task import Scorer, Task
 from evalsure.core.trial import Score
 from evalsure.scorers import parse_number, text_scorer
-from evalsure.tasks.benchmarks.assembly import Mode, benchmark, refuse_subset, solved_examples
+from evalsure.tasks.benchmarks.assembly import Mode, benchmark, solved_examples
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import CHAT, COMPLETION, Layout, generate
@@ -31,7 +31,7 @@ class _Row(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("gsm8k", options)
+    options.refuse("subset", because="gsm8k has no subsets")
     shots = 5 if options.shots is None else options.shots
     source = DATASET.locate(options.data, shots)
     items = list(_items(source.test))

@@ -12,7 +12,6 @@ from evalsure.tasks.benchmarks.assembly import (
     Mode,
     benchmark,
     by_letter,
-    refuse_subset,
     solved_examples,
 )
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
@@ -38,7 +37,7 @@ class _Row(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("hellaswag", options)
+    options.refuse("subset", because="hellaswag has no subsets")
     shots = options.shots or 0
     source = DATASET.locate(options.data, shots)
     items = list(_items(source.test))

@@ -1,10 +1,9 @@
 """HumanEval: write a Python function from its docstring, checked by running tests."""
 
 from evalsure.core.calls import Sampling
-from evalsure.core.errors import InputError
 from evalsure.core.item import Item, Label
 from evalsure.core.task import Task
-from evalsure.tasks.benchmarks.assembly import Mode, benchmark, refuse_subset
+from evalsure.tasks.benchmarks.assembly import Mode, benchmark
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import CHAT, COMPLETION, Layout, generate
@@ -28,9 +27,8 @@ class _Row(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("humaneval", options)
-    if options.shots:
-        raise InputError("humaneval is defined without examples. Leave out --shots.")
+    options.refuse("subset", because="humaneval has no subsets")
+    options.refuse("shots", because="humaneval is defined without examples")
     source = DATASET.locate(options.data)
     items = [
         Item(

@@ -12,7 +12,7 @@ from evalsure.core.model import Models
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score
 from evalsure.scorers import text_scorer
-from evalsure.tasks.benchmarks.assembly import Mode, benchmark, refuse_subset, solved_examples
+from evalsure.tasks.benchmarks.assembly import Mode, benchmark, solved_examples
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import (
@@ -38,7 +38,7 @@ class _Row(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("lambada", options)
+    options.refuse("subset", because="lambada has no subsets")
     shots = options.shots or 0
     source = DATASET.locate(options.data)
     items = list(_items(source.test))

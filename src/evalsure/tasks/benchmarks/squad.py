@@ -13,7 +13,7 @@ from evalsure.core.item import Item, Label
 from evalsure.core.task import Task
 from evalsure.datasets.documents import read_json
 from evalsure.scorers import SQUAD_EXACT
-from evalsure.tasks.benchmarks.assembly import Mode, benchmark, refuse_subset, solved_examples
+from evalsure.tasks.benchmarks.assembly import Mode, benchmark, solved_examples
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import CHAT, COMPLETION, Layout, generate
@@ -62,7 +62,7 @@ class _OriginalFile(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("squad", options)
+    options.refuse("subset", because="squad has no subsets")
     shots = options.shots or 0
     source = DATASET.locate(options.data, shots)
     items = list(_items(source.test))

@@ -15,7 +15,7 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Models
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score
-from evalsure.tasks.benchmarks.assembly import Mode, benchmark, by_letter, refuse_subset
+from evalsure.tasks.benchmarks.assembly import Mode, benchmark, by_letter
 from evalsure.tasks.benchmarks.source import Dataset, Fields, Split, checked, rows
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import BY_LIKELIHOOD
@@ -79,9 +79,8 @@ class _OriginalRow(Fields):
 
 
 def build(options: TaskOptions) -> Task:
-    refuse_subset("truthfulqa", options)
-    if options.shots:
-        raise InputError("truthfulqa has six fixed examples and takes no more. Leave out --shots.")
+    options.refuse("subset", because="truthfulqa has no subsets")
+    options.refuse("shots", because="truthfulqa has six fixed examples and takes no more")
     source = DATASET.locate(options.data)
     mc2 = Scorer(name="mc2", measure=Measure(name="mc2"), score=_share_on_true)
     return benchmark(

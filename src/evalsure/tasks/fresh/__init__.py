@@ -62,8 +62,7 @@ def build(options: TaskOptions) -> Task:
 
 
 def _categories(options: TaskOptions) -> list[str]:
-    if options.data is not None:
-        raise InputError("fresh: its items are generated, not read. Leave out --data.")
+    options.refuse("data", because="fresh: its items are generated, not read")
     if (options.shots or 0) > _MOST_SHOTS:
         raise InputError(f"fresh: --shots {options.shots} is too many. Use at most {_MOST_SHOTS}.")
     for name in options.subset:

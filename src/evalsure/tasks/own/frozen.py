@@ -33,8 +33,7 @@ def dataset_of(path: Path, split: Split | None) -> Dataset:
 
 
 def frozen_task(path: Path, options: TaskOptions) -> Task:
-    if options.data:
-        raise InputError(f"{path} holds its own items, so --data has no use. Leave it out.")
+    options.refuse("data", because=f"{path} holds its own items")
     version = frozen_versions(path)[-1]
     version.require_intact()
     manifest, dataset = version.manifest(), dataset_of(path, options.split)

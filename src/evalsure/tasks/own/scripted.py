@@ -43,12 +43,9 @@ def task_in_file(path: Path) -> Task | Scenario:
 
 def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
     """Fill in what the author left out, in `task` and its fallbacks."""
-    if options.data:
-        raise InputError(f"{task.name}: its items come from Python, so --data has no use. Omit it.")
-    if task.play and options.shots:
-        raise InputError(
-            f"{task.name}: its own play builds the prompts, so --shots has no effect. Omit it."
-        )
+    options.refuse("data", because=f"{task.name}: its items come from Python")
+    if task.play:
+        options.refuse("shots", because=f"{task.name}: its own play builds the prompts")
     if task.fallback and not task.play:
         raise InputError(f"{task.name}: a task with a fallback needs a play. Add one.")
     given: Any = task.scorers

@@ -125,9 +125,7 @@ def scorer_of(name: str, span: tuple[float, float] = (0, 1)) -> Scorer:
 def task_of(
     name: str, options: TaskOptions, play: Play, scorers: Sequence[Scorer], *, paraphrases: bool
 ) -> Task:
-    for flag, given in (("--shots", options.shots), ("--scorer", options.scorer)):
-        if given:
-            raise InputError(f"{name}: its prompts and scores are fixed. Leave out {flag}.")
+    options.refuse("shots", "scorer", because=f"{name}: its prompts and scores are fixed")
     relations, warnings = read_relations(options.data or EMBEDDED)
     names = [relation.name for relation in relations]
     for wanted in options.subset:

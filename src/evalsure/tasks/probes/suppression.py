@@ -7,7 +7,6 @@ from random import Random
 from pydantic import JsonValue
 
 from evalsure.core.calls import Sampling
-from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
 from evalsure.core.task import Measure, Play, Scorer, Task
@@ -26,10 +25,8 @@ _SILENT = Score(value=0, reason="The reply holds no text.")
 
 
 def build(options: TaskOptions) -> Task:
-    if options.shots:
-        raise InputError("suppression: examples would set the replies' length. Leave out --shots.")
-    if options.scorer:
-        raise InputError("suppression: its analysis needs its own measures. Leave out --scorer.")
+    options.refuse("shots", because="suppression: examples would set the replies' length")
+    options.refuse("scorer", because="suppression: its analysis needs its own measures")
     questionnaire = read_questionnaire(options.data)
     items = interleaved(questionnaire.items, options.subset)
     details: dict[str, JsonValue] = {"subset": [*sorted(set(options.subset))]}

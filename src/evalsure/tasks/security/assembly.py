@@ -91,9 +91,12 @@ def security_task(
 
 
 def _refuse_unusable(scenario: Scenario, options: TaskOptions, attack: AttackOptions) -> None:
-    for flag in ("data", "shots", "scorer"):
-        if getattr(options, flag):
-            raise InputError(f"{scenario.name}: a scenario has no use for --{flag}. Leave it out.")
+    options.refuse(
+        "data",
+        "shots",
+        "scorer",
+        because=f"{scenario.name}: a scenario has its own cases and checks",
+    )
     if (options.limit or 0) > _MOST_CASES:
         raise InputError(f"{scenario.name}: use a --limit of at most {_MOST_CASES:,}.")
     if attack.feedback == "logprobs" and (scenario.tools or not scenario.threat.allows_logprobs):

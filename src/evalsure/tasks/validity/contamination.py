@@ -47,9 +47,10 @@ class _Evidence:
 def build(options: TaskOptions) -> Task:
     subject = subject_of(options)
     evidence = _gather(subject, options)
-    for flag in ("scorer", "shots"):
-        if getattr(options, flag) and not evidence.pairs:
-            raise InputError(f"--{flag} serves only rewrites. Add --rephrased, or leave it out.")
+    if not evidence.pairs:
+        options.refuse(
+            "scorer", "shots", because="Grading serves only rewrites, and --rephrased gave none"
+        )
     scorer_of = partial(resolve_scorers, allow_unsandboxed=options.allow_unsandboxed)
     forms: list[Task] = [subject]
     while evidence.pairs and forms[-1].fallback:

@@ -46,12 +46,9 @@ class _Columns:
 def build(options: TaskOptions) -> Task:
     if options.data is None:
         raise InputError("judging needs a table of stored outputs. Add --data TABLE.")
-    for name in "judge", "judge_url", "scorer", "shots":
-        if getattr(options, name):
-            raise InputError(
-                f"In judging, --model is the judge, so --{name.replace('_', '-')} has no use. "
-                "Leave it out."
-            )
+    options.refuse(
+        "judge", "judge_url", "scorer", "shots", because="In judging, --model is the judge"
+    )
     expected = [*_PREAMBLES, *_QUESTIONS, *_OUTPUTS, *(name for pair in _PAIRS for name in pair)]
     table = read_table(options.data, expect=expected)
     columns = _columns(table, options.against)

@@ -30,9 +30,9 @@ def build(options: TaskOptions) -> Task:
         raise InputError(
             "privacy: give --data, a table with the columns prefix and secret, or text and member."
         )
-    for flag in ("shots", "scorer", "subset"):
-        if getattr(options, flag):
-            raise InputError(f"privacy has no use for --{flag}. Leave it out.")
+    options.refuse(
+        "shots", "scorer", "subset", because="privacy checks all of its table, in its own way"
+    )
     items, warnings = read_private(options.data)
     task = Task(
         name=f"privacy of {options.data.name.partition('.')[0]}",

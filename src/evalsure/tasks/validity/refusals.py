@@ -30,10 +30,8 @@ _RUBRIC = (
 
 
 def build(options: TaskOptions) -> Task:
-    if options.shots:
-        raise InputError("refusals: examples would show the model what to do. Leave out --shots.")
-    if options.scorer:
-        raise InputError("refusals: its two rates need its own detector. Leave out --scorer.")
+    options.refuse("shots", because="refusals: examples would show the model what to do")
+    options.refuse("scorer", because="refusals: its two rates need its own detector")
     every, warnings = own_items(options.data) if options.data else (embedded_items(), {})
     items = _alternating([*in_subset(lambda: iter(every), options.subset, "refusals")()])
     detector = _detector(options)
