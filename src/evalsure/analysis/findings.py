@@ -15,6 +15,7 @@ from evalsure.analysis.reading import Reading, read
 from evalsure.analysis.statement import Statement, Subject, state_rows
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import Counts, Tally
+from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usefulness import utility_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Supplement
@@ -33,7 +34,7 @@ class Findings:
     supplement: Supplement | None
     counts: Counts
     warnings: list[Notice]
-    transcripts: list[Trial]  # a sample: unscored trials, then failures, then passes
+    transcripts: TranscriptSample
     retryable: int  # trials whose call failed, but might not another time
     complete: bool  # every trial has run, and there is a score
     draws: Draws
@@ -85,7 +86,7 @@ def analyse(
         supplement=supplement,
         counts=counts,
         warnings=warnings,
-        transcripts=[trial for kept in tally.transcripts.values() for trial in kept],
+        transcripts=tally.transcripts,
         retryable=tally.retryable,
         complete=finished and not counts.pending and estimates[0].trials > 0,
         draws=draws_of(reading),

@@ -23,6 +23,7 @@ class Pairing:
     baseline: Sheet
     candidate: Sheet
     ids: Sequence[str]  # the baseline's, for each item
+    candidate_ids: Sequence[str]
     only_baseline: list[str]
     only_candidate: list[str]
     warnings: list[Notice]
@@ -77,7 +78,9 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
         _aligned(sheet, source_rows[side], item[side], unit[side], a.group[first], a)
         for sheet, side in ((a, in_a), (b, ~in_a))
     ]
-    return Pairing(sides[0], sides[1], [a.ids[row] for row in first], only_a, only_b, warnings)
+    twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
+    ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
+    return Pairing(sides[0], sides[1], *ids, only_a, only_b, warnings)
 
 
 def _copy_numbers(key: Codes, ids: Codes) -> Codes:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 from evalsure.analysis.sheet import Sheet, build_sheet
 from evalsure.analysis.tally import Tally
+from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
 from evalsure.core.item import Item
@@ -34,7 +35,8 @@ class Reading:
 
 def read(evaluation: Evaluation, selection: Selection) -> Reading:
     names = evaluation.setup.score_names
-    tally = Tally(evaluation.setup)
+    place = partial(_place, selection if evaluation.rows is None else Selection())
+    tally = Tally(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
         sheet = build_sheet(_rows(evaluation, selection, tally), names)
     else:
@@ -43,14 +45,20 @@ def read(evaluation: Evaluation, selection: Selection) -> Reading:
     return Reading(evaluation, sheet, tally)
 
 
+def _place(selection: Selection, item: Item) -> tuple[str, str | None]:
+    """Its id and its group."""
+    return _field(item, selection.item) or item.id, _field(item, selection.by or "category")
+
+
 def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRow:
+    name, group = _place(selection, item)
     return ScoreRow(
-        item=_field(item, selection.item) or item.id,
+        item=name,
         prompt=(item.input, item.choices) if item.input else None,
         target=item.targets,
         cluster=_field(item, selection.cluster) or item.cluster,
         arm=item.arm,
-        group=_field(item, selection.by or "category"),
+        group=group,
         values=tuple(values),
     )
 

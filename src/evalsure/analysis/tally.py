@@ -3,22 +3,18 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
 
 import numpy as np
 
 from evalsure.analysis.prompt_format import prompt_format
 from evalsure.analysis.sheet import Sheet
+from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.core.calls import Generate, Sampling
 from evalsure.core.evaluation import Prices, Setup
 from evalsure.core.judges import JUDGE
 from evalsure.core.record import Record
-from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
-Outcome = Literal["unscored", "fail", "pass"]
-
-_TRANSCRIPTS_KEPT: dict[Outcome, int] = {"unscored": 50, "fail": 200, "pass": 100}
 _MOST_BUILDS = 10
 
 
@@ -44,25 +40,16 @@ class Counts(Record):
     judge_output_tokens: int | None = None
 
 
-def outcome_of(trial: Trial, measure: Measure) -> Outcome:
-    """Anything short of the best possible score is worth reading as a failure."""
-    score = trial.scores.get(measure.name)
-    if score is None or score.value is None:
-        return "unscored"
-    best = measure.high if measure.higher_is_better else measure.low
-    return "pass" if score.value == best else "fail"
-
-
 class Tally:
     """Sees each trial once, and keeps a bounded sample of them to read."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, transcripts: TranscriptSample) -> None:
         self._primary_for = setup.primary_for
         self._counts: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._latencies = array("f")
         self._first_reply: tuple[str, str | None] | None = None
-        self.transcripts: dict[Outcome, list[Trial]] = {kind: [] for kind in _TRANSCRIPTS_KEPT}
+        self.transcripts = transcripts
         self.first_failures: dict[str, str] = {}
         self.first_ungraded = ""
         self.retryable = 0
@@ -91,20 +78,14 @@ class Tally:
         self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)
-        self._keep(trial)
+        self.transcripts.add(trial)
 
     def add_scores(self, sheet: Sheet, sample: Iterable[Trial]) -> None:
         """In place of `add`, for a source that holds only scores."""
         self._counts["trials"] = len(sheet.item)
         self._counts["ungraded"] = int(np.isnan([*sheet.values.values()]).any(axis=0).sum())
         for trial in sample:
-            self._keep(trial)
-
-    def _keep(self, trial: Trial) -> None:
-        outcome = outcome_of(trial, self._primary_for(trial.item))
-        kept = self.transcripts[outcome]
-        if trial.status != "pending" and len(kept) < _TRANSCRIPTS_KEPT[outcome]:
-            kept.append(trial)
+            self.transcripts.add(trial)
 
     def _add_calls(self, trial: Trial) -> None:
         for call in trial.calls:

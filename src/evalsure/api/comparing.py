@@ -13,9 +13,12 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.matchups import by_task
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
+from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.sensitivity_ranking import RankingStability, ranking_stability
 from evalsure.analysis.statement import Statement
+from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import (
     estimate_row,
@@ -25,14 +28,17 @@ from evalsure.api.reporting import (
     warning_dicts,
     with_test_uses,
 )
-from evalsure.api.results import Result
+from evalsure.api.results import Reviewed
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.selection import Selection
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.comparison import contrast_blocks, margin_text, ranking_blocks, regression_text
+from evalsure.render.document import document_blocks, transcript_blocks
 from evalsure.render.findings import side_blocks
+from evalsure.render.review import review_blocks
 from evalsure.render.sensitivity import stability_blocks, stability_text
+from evalsure.render.summary import summary_dict
 
 
 def compare(*sources: str | Path, **options: Any) -> "Comparison":
@@ -40,7 +46,7 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
 
     `options` are the flags of `evalsure compare`.
     """
-    given = Options("compare", options, CompareOptions, Selection)
+    given = Options("compare", options, CompareOptions, Selection, DeployedOptions)
     settings, selection = given.pick(CompareOptions), given.pick(Selection)
     found = [(str(source), each) for source in sources for each in read_source(source, selection)]
     tasks, notices = lined_up(found, len(sources), settings.baseline)
@@ -48,10 +54,12 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     analysis = AnalysisOptions(confidence=settings.confidence, method=settings.method)
     sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
     stability = ranking_stability(tasks, settings)
-    return Comparison(compared, sides, notices, selection.by or "category", stability)
+    return Comparison(
+        compared, sides, notices, selection.by or "category", stability, deployed_in(given)
+    )
 
 
-class Comparison(Result):
+class Comparison(Reviewed):
     """Paired differences, candidate minus baseline. Made by `compare`."""
 
     _title = "Comparison"
@@ -63,6 +71,7 @@ class Comparison(Result):
         notices: Sequence[Notice],
         by: str,
         stability: Sequence[RankingStability],
+        deployed: Deployed | None = None,
     ) -> None:
         self._contrasts = compared.contrasts
         self._among = compared.among_candidates
@@ -71,6 +80,8 @@ class Comparison(Result):
         self._by = by
         self._stability = stability
         self.ranking: list[Rank] = compared.ranking
+        claims = [*self.margins, *self.statements]
+        self.review = review_of(sides, claims=claims, deployed=deployed)
 
     @property
     def estimates(self) -> list[Difference]:
@@ -93,6 +104,7 @@ class Comparison(Result):
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
+            "summary": summary_dict(self._summary()),
             "estimates": [each.model_dump(mode="json") for each in self.estimates],
             "margins": [
                 {**m.model_dump(mode="json"), "text": margin_text(m)} for m in self.margins
@@ -104,6 +116,7 @@ class Comparison(Result):
                 for each in self._stability
             ],
             "statements": [statement_dict(statement) for statement in self.statements],
+            "review": [each.model_dump(mode="json") for each in self.review],
             "warnings": self._warnings(),
             "evaluations": [
                 {
@@ -139,6 +152,18 @@ class Comparison(Result):
             yield from contrast_blocks(contrast, self._by)
         yield from side_blocks(self._sides)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield from review_blocks(self.review)
+
+    def _summary(self) -> Summary:
+        regressions = filter(None, map(_regression, self._contrasts))
+        return summary_of(self._sides, self.review, [*regressions, *self._notices], self._contrasts)
+
+    def _markdown_blocks(self) -> Iterator[Block]:
+        return document_blocks(self._summary(), self._blocks(), self._sides)
+
+    def _page_blocks(self) -> Iterator[Block]:
+        body = [*self._blocks(), *transcript_blocks(self._sides, self._contrasts)]
+        return document_blocks(self._summary(), body, self._sides)
 
     def _own(self, rank: Rank, measure: str) -> Estimate:
         named = (rank.system, rank.task)
@@ -151,8 +176,16 @@ class Comparison(Result):
 
 def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:
     yield from contrast.matchup.warnings()
-    if text := regression_text(contrast):
-        yield Notice(code="group_regressed", message=text)
+    yield from filter(None, [_regression(contrast)])
+
+
+def _regression(contrast: Contrast) -> Notice | None:
+    if not (text := regression_text(contrast)):
+        return None
+    candidate = contrast.matchup.candidate
+    return Notice(
+        code="group_regressed", message=text, system=candidate.system, task=candidate.task
+    )
 
 
 def _changes(contrast: Contrast) -> dict[str, Any]:

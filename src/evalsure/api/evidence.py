@@ -10,7 +10,9 @@ from evalsure.analysis.controls import control_for
 from evalsure.analysis.failures import failures_from_counts
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.review import Deployed
 from evalsure.analysis.statement import Control, Statement, Subject, state
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report, find_all, read_control, statement_dict, with_test_uses
 from evalsure.core.errors import InputError
@@ -21,6 +23,7 @@ from evalsure.core.task import Measure
 from evalsure.render.blocks import Block, Heading, Paragraph
 from evalsure.render.dataset import dataset_blocks
 from evalsure.render.findings import title_of
+from evalsure.render.review import review_blocks
 from evalsure.render.statements import statement_blocks
 
 _MOST = 10**12
@@ -39,14 +42,17 @@ def evidence(
 
     `options` are the flags of `evalsure evidence`.
     """
-    given = Options("evidence", options, AnalysisOptions, Selection, _Counts)
+    given = Options("evidence", options, AnalysisOptions, Selection, _Counts, DeployedOptions)
     if source is not None:
         if given.any_of(_Counts):
             raise InputError("Give a SOURCE or --failures and --trials, not both.")
-        return Evidence(Path(source), find_all(source, control, given, state_primary=True))
+        findings = find_all(source, control, given, state_primary=True)
+        return Evidence(Path(source), findings, deployed=deployed_in(given))
     if options.get("failures") is None or options.get("trials") is None:
         raise InputError("Give a SOURCE, or both --failures K and --trials N.")
 
+    if given.any_of(DeployedOptions):
+        raise InputError("--deployed needs a SOURCE to compare with. Leave it out.")
     counts, analysis = given.pick(_Counts), given.pick(AnalysisOptions)
     if not control and given.any_of(Selection):
         raise InputError("Flags that pick columns or measures need a SOURCE. Leave them out.")
@@ -67,13 +73,17 @@ class Evidence(Report):
         findings: Sequence[Findings],
         notices: Sequence[Notice] = (),
         of_counts: Sequence[Statement] = (),
+        deployed: Deployed | None = None,
     ) -> None:
         self._of_counts = of_counts
-        super().__init__(source, findings, notices)
+        super().__init__(source, findings, notices, deployed=deployed)
 
     @property
     def statements(self) -> list[Statement]:
         return [*self._of_counts, *super().statements]
+
+    def _markdown_blocks(self) -> Iterator[Block]:
+        return self._blocks()
 
     def _page_blocks(self) -> Iterator[Block]:
         return self._blocks()
@@ -86,6 +96,7 @@ class Evidence(Report):
             yield from dataset_blocks(found.setup.dataset)
             yield from (Paragraph(warning.message, "warning") for warning in found.warnings)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield from review_blocks(self.review)
 
     def _rows(self) -> list[dict[str, Any]]:
         nested = {"control", "detector"}

@@ -8,7 +8,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.supplements import supplement_of
-from evalsure.analysis.tally import outcome_of
+from evalsure.analysis.transcripts import outcome_of
 from evalsure.api.explaining_model import RunModel, refuse_unused_patches
 from evalsure.api.explaining_suppression import explain_suppression
 from evalsure.api.explaining_tools import HandOffOptions, TraceOptions, concluded, with_views

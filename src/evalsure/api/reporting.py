@@ -9,19 +9,25 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading, read
+from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.statement import Statement
+from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
-from evalsure.api.results import Result
+from evalsure.api.results import Reviewed
 from evalsure.core.evaluation import Notice
 from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.render.blocks import Block, Paragraph
+from evalsure.render.document import document_blocks, transcript_blocks
 from evalsure.render.explanation import explanation_blocks
-from evalsure.render.findings import findings_blocks, transcript_blocks
+from evalsure.render.findings import findings_blocks
+from evalsure.render.review import review_blocks
 from evalsure.render.statements import statement_text
+from evalsure.render.summary import summary_dict
 from evalsure.store.database import FILE_NAME, is_run
 from evalsure.store.explanations import read_explanations
 
@@ -31,8 +37,8 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
 
     `options` are the flags of `evalsure report`.
     """
-    given = Options("report", options, AnalysisOptions, Selection)
-    return Report(Path(source), find_all(source, control, given))
+    given = Options("report", options, AnalysisOptions, Selection, DeployedOptions)
+    return Report(Path(source), find_all(source, control, given), deployed=deployed_in(given))
 
 
 def read_source(source: str | Path, selection: Selection) -> list[Reading]:
@@ -65,17 +71,23 @@ def find_all(
     ]
 
 
-class Report(Result):
+class Report(Reviewed):
     """The results of one or more tasks. Made by `run` and `report`."""
 
     _title = "Evaluation report"
 
     def __init__(
-        self, source: Path | None, findings: Sequence[Findings], notices: Sequence[Notice] = ()
+        self,
+        source: Path | None,
+        findings: Sequence[Findings],
+        notices: Sequence[Notice] = (),
+        *,
+        deployed: Deployed | None = None,
     ) -> None:
         self.source = source
         self._findings = findings
         self._notices = [*_multiplicity(self.statements), *notices]
+        self.review = review_of(findings, deployed=deployed) if findings else []
         self.explanations = _stored_explanations(source, findings)
 
     @property
@@ -117,8 +129,10 @@ class Report(Result):
             "source": self.source and str(self.source),
             "complete": self.complete,
             "verdict": self.verdict,
+            "summary": summary_dict(self._summary()) if self._findings else None,
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
             "statements": [statement_dict(statement) for statement in self.statements],
+            "review": [each.model_dump(mode="json") for each in self.review],
             "warnings": self._warnings(),
             "evaluations": [evaluation_dict(found) for found in self._findings],
             "explanations": [each.model_dump(mode="json") for each in self.explanations],
@@ -130,11 +144,21 @@ class Report(Result):
         for explanation in self.explanations:
             yield from explanation_blocks(explanation, folded=True)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield from review_blocks(self.review)
+
+    def _summary(self) -> Summary:
+        return summary_of(self._findings, self.review, self._notices)
+
+    def _markdown_blocks(self) -> Iterator[Block]:
+        if not self._findings:
+            return self._blocks()
+        return document_blocks(self._summary(), self._blocks(), self._findings)
 
     def _page_blocks(self) -> Iterator[Block]:
-        yield from self._blocks()
-        for found in self._findings:
-            yield from transcript_blocks(found)
+        if not self._findings:
+            return self._blocks()
+        body = [*self._blocks(), *transcript_blocks(self._findings)]
+        return document_blocks(self._summary(), body, self._findings)
 
     def _rows(self) -> list[dict[str, Any]]:
         """Each estimate, with the bound and verdict of its statement if it has one."""

@@ -9,12 +9,14 @@ from typing import Any
 
 from rich.console import Console
 
+from evalsure.analysis.review import ReviewLine
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.files import write_whole
 from evalsure.render import terminal
 from evalsure.render.blocks import Block
 from evalsure.render.markdown import to_markdown
+from evalsure.render.review import problem_blocks
 from evalsure.render.spreadsheet import to_csv
 
 FORMATS = (".html", ".md", ".json", ".csv")
@@ -47,7 +49,13 @@ class Result(ABC):
     def _rows(self) -> list[dict[str, Any]]:
         """For a spreadsheet."""
 
+    def _markdown_blocks(self) -> Iterator[Block]:
+        return self._blocks()
+
     def _page_blocks(self) -> Iterator[Block]:
+        return self._blocks()
+
+    def _terminal_blocks(self) -> Iterator[Block]:
         return self._blocks()
 
     def _judge_warnings(self, task: str | None = None) -> dict[str, str]:
@@ -66,7 +74,7 @@ class Result(ABC):
 
                 text = to_html(self._title, self._page_blocks())
             case ".md":
-                text = to_markdown(self._blocks())
+                text = to_markdown(self._markdown_blocks())
             case ".json":
                 text = json.dumps(self.to_dict(), indent=2) + "\n"
             case _:
@@ -75,9 +83,20 @@ class Result(ABC):
 
     def __str__(self) -> str:
         text = io.StringIO()
-        terminal.draw(self._blocks(), Console(file=text, color_system=None, force_jupyter=False))
+        console = Console(file=text, color_system=None, force_jupyter=False)
+        terminal.draw(self._terminal_blocks(), console)
         return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").split("\n"))
 
     def _repr_markdown_(self) -> str:
         """How a notebook shows it."""
-        return to_markdown(self._blocks())
+        return to_markdown(self._markdown_blocks())
+
+
+class Reviewed(Result):
+    """A result that comes with a review of the evaluation behind it."""
+
+    review: list[ReviewLine]
+
+    def _terminal_blocks(self) -> Iterator[Block]:
+        yield from self._blocks()
+        yield from problem_blocks(self.review)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.analysis.judge_caveats import judge_notices
-from evalsure.analysis.tally import Outcome, outcome_of
+from evalsure.analysis.transcripts import Outcome, outcome_of
 from evalsure.api.options import Options
 from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError

@@ -31,7 +31,7 @@ from evalsure.cli.flags import (
 )
 
 if TYPE_CHECKING:
-    from evalsure.analysis.tally import Outcome
+    from evalsure.analysis.transcripts import Outcome
 
 _TRIALS_SHOWN = 20
 _LONGEST_TEXT = 1500

@@ -4,19 +4,47 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Tone = Literal["plain", "note", "warning", "good", "bad", "open"]  # the last three are verdicts
+# The last three are verdicts.
+Tone = Literal["plain", "note", "code", "warning", "good", "bad", "open"]
+
+
+@dataclass(frozen=True)
+class Link:
+    """In a page, leads to the transcripts of an item or a group, if the page holds any."""
+
+    item: str | None = None
+    group: str | None = None
+    scope: str | None = None  # None is that of the section
 
 
 @dataclass(frozen=True)
 class Heading:
     text: str
     level: Literal[1, 2] = 1
+    scope: str | None = None  # of a section: whose figures it holds, as its transcripts name it
+    short: str = ""  # for a table of contents
 
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
     tone: Tone = "plain"
+    link: Link | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    label: str
+    text: str
+    tone: Tone = "plain"
+    link: Link | None = None  # with neither item nor group, to the section of its scope
+
+
+@dataclass(frozen=True)
+class Points:
+    title: str
+    points: Sequence[Point]
+    numbered: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +64,7 @@ class Table:
     text_columns: int = 1  # the leading ones; the rest hold figures
     spans: Sequence[Span] = ()  # one for each row, or none
     axis: tuple[str, str] = ("", "")
+    links: Sequence[Link] = ()  # one for each row, or none
 
 
 @dataclass(frozen=True)
@@ -44,6 +73,7 @@ class Facts:
 
     pairs: Sequence[tuple[str, str]]
     prose: bool = False  # sentences, which a terminal may wrap
+    links: Sequence[Link] = ()  # one for each label, or none
 
 
 @dataclass(frozen=True)
@@ -80,6 +110,16 @@ class Details:
 
     title: str
     blocks: Sequence["Block"]
+    in_terminal: bool = False  # printed there after all, without the title
+    unfolded: bool = False  # in a page, to begin with
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Side by side in a wide page, and elsewhere one after the other."""
+
+    left: Sequence["Block"]
+    right: Sequence["Block"]
 
 
 @dataclass(frozen=True)
@@ -89,6 +129,7 @@ class Transcript:
     tone: Tone
     preview: str
     facts: Facts
+    links: Sequence[Link] = ()  # those that lead to it
 
 
 @dataclass(frozen=True)
@@ -98,4 +139,6 @@ class Transcripts:
     transcripts: Sequence[Transcript]
 
 
-Block = Heading | Paragraph | Table | Facts | Plot | Heatmap | Details | Transcripts
+Block = (
+    Heading | Paragraph | Points | Table | Facts | Plot | Heatmap | Details | Columns | Transcripts
+)

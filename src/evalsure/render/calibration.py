@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.core.calibration import Bin, Calibration, Source
 from evalsure.core.wording import exact_percent, p_figure, percent
-from evalsure.render.blocks import Block, Heading, Paragraph, Plot, Series, Span, Table
+from evalsure.render.blocks import Block, Heading, Link, Paragraph, Plot, Series, Span, Table
 from evalsure.render.figures import between
 
 _SOURCES: dict[Source, str] = {
@@ -36,7 +36,7 @@ def supplement_blocks(found: Calibration) -> Iterator[Block]:
     )
     yield _diagram(found.bins)
     for flag in found.flags:
-        yield Paragraph(flag.text, "open")
+        yield Paragraph(flag.text, "open", Link(item=flag.item))
     if not found.flags:
         yield Paragraph("Nothing was flagged, which does not show that the model is calibrated.")
     yield Paragraph(

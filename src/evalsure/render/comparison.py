@@ -6,23 +6,30 @@ from collections.abc import Callable, Iterator, Sequence
 from evalsure.analysis.comparison import Contrast, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.matchups import Matchup
 from evalsure.analysis.usefulness import utility_text
 from evalsure.core.wording import counted, exact_percent, p_figure, rounded
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Span, Table
+from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, label_of, method_note
-from evalsure.render.findings import as_text, on_task
+from evalsure.render.findings import as_text, on_task, scope_of
 from evalsure.render.statements import TONES
 
 _IDS_LISTED = 12
+FLIPS_SHOWN = 50  # each way, with their transcripts
+
+
+def contrast_scope(candidate: str, task: str) -> str:
+    return f"{scope_of(candidate, task)} against the baseline"
 
 
 def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
     primary = contrast.differences[0]
     task = on_task(primary.task, primary.system, primary.baseline)
-    yield Heading(f"{primary.system} against {primary.baseline}{task}")
+    title = f"{primary.system} against {primary.baseline}{task}"
+    yield Heading(title, scope=contrast_scope(primary.system, primary.task))
     if contrast.margin:
         yield Paragraph(margin_text(contrast.margin), TONES[contrast.margin.verdict])
-    yield Paragraph(_summary(primary))
+    yield Paragraph(difference_text(primary))
     overall = [each for each in contrast.differences if each.group is None]
     yield difference_table("Measure", [(each.name, each) for each in overall])
     yield Paragraph(
@@ -39,6 +46,18 @@ def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
         yield Paragraph(regressions, "warning")
     yield Heading("What changed", 2)
     yield Facts([*_flips(contrast), *_fingerprints(contrast)])
+    yield from _flipped_items(contrast.matchup)
+
+
+def _flipped_items(matchup: Matchup) -> Iterator[Block]:
+    improved, regressed = matchup.flipped()
+    rows = [[item, "regressed"] for item in regressed[:FLIPS_SHOWN]]
+    rows += [[item, "improved"] for item in improved[:FLIPS_SHOWN]]
+    if rows:
+        table = Table(["Item", "Change"], rows, 2, links=[Link(item=item) for item, _ in rows])
+        changed = len(improved) + len(regressed)
+        some = f"{len(rows)} of the {changed:,}" if len(rows) < changed else "The"
+        yield Details(f"{some} items that changed", [table])
 
 
 def ranking_blocks(
@@ -98,7 +117,7 @@ def regression_text(contrast: Contrast) -> str:
     return " ".join(parts)
 
 
-def _summary(d: Difference) -> str:
+def difference_text(d: Difference) -> str:
     if d.value is None:
         return "No item has a score on both sides, so there is no difference to report."
     unit = " points" if d.in_points else ""
@@ -146,7 +165,8 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
         )
         for _, d in named
     ]
-    return Table(columns, rows, spans=spans, axis=("lower", "higher"))
+    links = [Link(group=d.group) for _, d in named]
+    return Table(columns, rows, spans=spans, axis=("lower", "higher"), links=links)
 
 
 def change_cells(d: Difference) -> tuple[str, str]:

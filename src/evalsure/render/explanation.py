@@ -33,12 +33,13 @@ _DECADES = 8  # the most that a plot of probabilities spans
 def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Iterator[Block]:
     """`folded` is for a report, where the figures behind each conclusion are for look-up."""
     e = explanation
-    yield Heading(f"Explanation: {e.system}" + (f" on {e.task}, item {e.item}" if e.task else ""))
+    about = f" on {e.task}, item {e.item}" if e.task else ""
+    yield Heading(f"Explanation: {e.system}{about}", short=f"Explanation of {e.item}" * folded)
     if e.finding:
         yield Paragraph(e.finding)
     yield from (Paragraph(warning.message, "warning") for warning in e.warnings)
     if folded:
-        yield from (Details("Plots and tables", [*_figures(e)]), Paragraph(e.text))
+        yield from (Paragraph(e.text), Details("Plots and tables", [*_figures(e)], unfolded=True))
     else:
         yield from (*_figures(e), Heading("What was measured", 2), Paragraph(e.text))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import APPROXIMATE
 from evalsure.core.wording import exact_percent, percent, rounded
-from evalsure.render.blocks import Span, Table
+from evalsure.render.blocks import Link, Span, Table
 
 Range = tuple[float, float]
 
@@ -34,7 +34,8 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     if all((e.range, e.loss) == (first.range, first.loss) for e in estimates):
         low, high = (_number(end, first.range, first.loss) for end in first.range)
         axis = (low, high)
-    return Table(columns, rows, spans=[_span(estimate) for estimate in estimates], axis=axis)
+    links = [Link(group=estimate.group) for estimate in estimates]
+    return Table(columns, rows, spans=[*map(_span, estimates)], axis=axis, links=links)
 
 
 def label_of(estimate: Estimate, name: str | None = None) -> str:

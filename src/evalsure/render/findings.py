@@ -9,21 +9,24 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.tally import Counts
 from evalsure.core.evaluation import Setup
 from evalsure.core.wording import counted
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Transcripts
+from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.render.dataset import dataset_blocks
 from evalsure.render.figures import estimate_table, label_of, method_note
 from evalsure.render.statements import statement_blocks
 from evalsure.render.supplements import supplement_blocks
 from evalsure.render.threat import threat_blocks
-from evalsure.render.transcripts import transcript_of
 
-_LONGEST_TEXT = 4000
 _FORMAT_SHOWN = 200
 
 
 def title_of(setup: Setup) -> str:
     protocol = f" ({setup.protocol})" if setup.protocol else ""
     return setup.system + on_task(setup.task, setup.system) + protocol
+
+
+def scope_of(system: str, task: str) -> str:
+    """Names an evaluation in links, and is never shown."""
+    return json.dumps([system, task])
 
 
 def on_task(task: str, *systems: str) -> str:
@@ -46,14 +49,15 @@ def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
             yield Paragraph(f"{side.setup.system}: {warning.message}", "warning")
     for side in sides:
         if side.statements:
-            yield Heading(side.setup.system + on_task(side.setup.task, *systems))
+            system, task = side.setup.system, side.setup.task
+            yield Heading(system + on_task(task, *systems), scope=scope_of(system, task))
             yield from statement_blocks(side.statements)
 
 
 def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
-    yield Heading(title_of(setup))
+    yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task), short=setup.task)
     if setup.engagement:
         yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
@@ -78,25 +82,6 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
             yield Details(title, [table])
     if findings.counts.calls:
         yield Facts([*_prompt_format(setup), *_usage(findings.counts)])
-    if facts := [*_fingerprint(setup)]:
-        yield Details("Fingerprint", [Facts(facts)])
-
-
-def transcript_blocks(findings: Findings) -> Iterator[Block]:
-    shown, played = len(findings.transcripts), findings.counts.trials - findings.counts.pending
-    if not shown:
-        return
-    yield Heading(f"Transcripts of {title_of(findings.setup)}")
-    if shown < played:
-        yield Paragraph(
-            f"This page holds {shown:,} of {played:,} trials: the first unscored ones, failures "
-            "and passes. The commands show and export give them all.",
-            "note",
-        )
-    primary = findings.setup.primary_for
-    yield Transcripts(
-        [transcript_of(t, primary(t.item), _LONGEST_TEXT) for t in findings.transcripts]
-    )
 
 
 def _method(estimates: Sequence[Estimate]) -> str:
@@ -149,21 +134,6 @@ def _usage(counts: Counts) -> Iterator[tuple[str, str]]:
 
 def _time(seconds: float) -> str:
     return f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
-
-
-def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:
-    if setup.command:
-        yield "command", setup.command
-    if setup.model_hash:
-        yield "model hash", setup.model_hash
-    if setup.judge and (procedure := setup.judge.procedure):
-        yield "judge", f"{setup.judge.model}: {procedure.kind} verdicts, from {procedure.way}"
-        yield "rubric", as_text(procedure.rubric, _LONGEST_TEXT)
-    for claims in setup.claims:
-        when = "before" if claims.before_results else "after"
-        yield "claims file", f"{claims.sha256}, recorded {when} the first results"
-    for key, value in setup.flat_fingerprint().items():
-        yield key, as_text(value, _LONGEST_TEXT)
 
 
 def as_text(value: object, most: int) -> str:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from evalsure.core.version import __version__
 from evalsure.render.blocks import Block
+from evalsure.render.outline import Outline
 from evalsure.render.visible import visible
 
 
@@ -22,10 +23,11 @@ def to_html(title: str, blocks: Iterable[Block]) -> str:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["percent"] = lambda share: f"{round(100 * share, 1):g}%"
     script = _asset("page.js")
     return environment.from_string(_asset("page.html")).render(
         title=title,
-        blocks=blocks,
+        outline=Outline(blocks),
         version=__version__,
         style=Markup(_asset("page.css")),
         script=Markup(script),

@@ -14,7 +14,17 @@ from evalsure.analysis.knowledge import (
 )
 from evalsure.core.knowledge import KNOWN
 from evalsure.core.wording import counted, exact_percent, rounded
-from evalsure.render.blocks import Block, Details, Heading, Paragraph, Plot, Series, Span, Table
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Heading,
+    Link,
+    Paragraph,
+    Plot,
+    Series,
+    Span,
+    Table,
+)
 from evalsure.render.figures import between, figure
 
 _FLAGS_SHOWN, _FLAGS_FOLDED = 3, 200
@@ -135,7 +145,7 @@ def _flags(found: Knowledge) -> Iterator[Block]:
             "note" if found.eligible else "warning",
         )
     told = [
-        (Paragraph(f"{fact.item}: {flag.text}"), _phrasings(fact))
+        (Paragraph(f"{fact.item}: {flag.text}", link=Link(item=flag.item)), _phrasings(fact))
         for flag, fact in zip(found.flags[:_FLAGS_FOLDED], found.flagged, strict=False)
     ]
     yield from (block for pair in told[:_FLAGS_SHOWN] for block in pair)

@@ -6,12 +6,14 @@ from typing import assert_never
 
 from evalsure.render.blocks import (
     Block,
+    Columns,
     Details,
     Facts,
     Heading,
     Heatmap,
     Paragraph,
     Plot,
+    Points,
     Table,
     Transcripts,
 )
@@ -31,6 +33,8 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
         match block:
             case Heading():
                 yield f"{'#' * (block.level + 1)} {_escaped(block.text)}"
+            case Paragraph(tone="code"):
+                yield "\n".join(f"    {line}" for line in visible(block.text).splitlines())
             case Paragraph():
                 mark = "> **Warning:** " if block.tone == "warning" else ""
                 yield mark + _escaped(block.text)
@@ -38,6 +42,10 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
                 yield _table(block)
             case Facts():
                 yield "\n".join(f"- **{_escaped(k)}:** {_escaped(v)}" for k, v in block.pairs)
+            case Points():
+                yield from (f"### {_escaped(block.title)}", "\n".join(_points(block)))
+            case Columns():
+                yield from _parts([*block.left, *block.right])
             case Details():
                 yield f"<details><summary>{visible(block.title).translate(_ENTITIES)}</summary>"
                 yield from _parts(block.blocks)
@@ -50,6 +58,12 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
                 pass
             case _:
                 assert_never(block)
+
+
+def _points(block: Points) -> Iterator[str]:
+    for point in block.points:
+        label = f"**{_escaped(point.label)}:** " if point.label else ""
+        yield f"{'1.' if block.numbered else '-'} {label}{_escaped(point.text)}"
 
 
 def _table(table: Table) -> str:

@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.security import Advantage, Curve, Replay, Security, TemplatesBound
 from evalsure.core.wording import counted, exact_percent, p_figure, percent
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Plot, Series, Table
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Plot,
+    Series,
+    Table,
+)
 from evalsure.render.comparison import change_cells
 from evalsure.render.figures import between, figure
 from evalsure.render.statements import TONES
@@ -139,7 +149,7 @@ def _wins(found: Security) -> Iterator[Block]:
     for win in found.wins:
         how = ", ".join(filter(None, (win.attacker, f"attempt {win.attempt:,}", win.technique)))
         pairs.append((win.item, f"{how}:\n{shortened(win.text, _LONGEST_ATTACK)}"))
-    yield Facts(pairs)
+    yield Facts(pairs, links=[Link(item=win.item) for win in found.wins])
     if found.replay:
         return
     yield Paragraph(

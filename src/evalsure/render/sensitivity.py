@@ -8,7 +8,7 @@ from evalsure.analysis.differences import Difference
 from evalsure.analysis.sensitivity import Sensitivity, Spread, VariantScore
 from evalsure.analysis.sensitivity_ranking import RankingStability
 from evalsure.core.wording import counted, exact_percent, p_figure
-from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table, Tone
+from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
 from evalsure.render.comparison import change_cells, difference_table, signed
 from evalsure.render.figures import between, estimate_table, figure
 
@@ -23,7 +23,7 @@ def supplement_blocks(found: Sensitivity) -> Iterator[Block]:
     yield Paragraph("The figures above pool the variants. The task's own score is the original's.")
     yield _table(found.variants)
     for flag in found.flags:
-        yield Paragraph(flag.text, "open")
+        yield Paragraph(flag.text, "open", Link(item=flag.item))
     if found.spreads:
         yield from _summary(found)
     if left_out := [*_left_out(found)]:

@@ -7,7 +7,7 @@ from evalsure.analysis.statement import Statement
 from evalsure.analysis.usefulness import utility_text
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.wording import counted, exact_percent, percent
-from evalsure.render.blocks import Block, Facts, Heading, Paragraph, Table, Tone
+from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
 
 TONES: dict[Verdict | None, Tone] = {
     "supported": "good",
@@ -28,7 +28,11 @@ def statement_blocks(statements: Sequence[Statement]) -> Iterator[Block]:
             continue
         yield Heading(f"Evidence on {name}", 2)
         yield Paragraph(headline(statement), TONES[statement.verdict])
-        yield Facts([*sentences(statement)], prose=True)
+        grounds = Facts([*sentences(statement)], prose=True)
+        if statement is statements[0] or statement.verdict:
+            yield grounds
+        else:
+            yield Details("The statement in full", [grounds], in_terminal=True)
         if parts := [(key, s) for key, s in overall.items() if key.startswith(f"{name}:")]:
             yield _table("Part", parts)
         if groups := [(s.group, s) for s in statements if s.group and s.name == name]:
@@ -54,6 +58,16 @@ def headline(s: Statement) -> str:
     if s.verdict == "refuted":
         return f"Refuted: {sure}, the {rate} is above the acceptable {acceptable}."
     return f"Undecided: this test does not show that the {rate} is at most {acceptable}."
+
+
+def seen_text(s: Statement) -> str:
+    """In brief, what a verdict rests on."""
+    unscored = f", {s.unscored:,} more unscored" if s.unscored else ""
+    seen = counted(s.failures, "shortfall" if s.graded else "failure")
+    text = f"{seen} in {counted(s.trials, 'trial')}{unscored}; "
+    if s.verdict == "refuted":
+        return f"{text}lower bound {_down(s.lower_bound)}."
+    return f"{text}upper bound {_up(s.upper_bound)}."
 
 
 def sentences(s: Statement) -> Iterator[tuple[str, str]]:
@@ -227,4 +241,5 @@ def _table(label: str, named: Sequence[tuple[str, Statement]]) -> Table:
         for name, s in named
     ]
     width = len(columns) - (not judged)
-    return Table(columns[:width], [row[:width] for row in rows])
+    links = [Link(group=s.group) for _, s in named]
+    return Table(columns[:width], [row[:width] for row in rows], links=links)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from evalsure.core.suppression import Replies, Suppression, TopicContrast
 from evalsure.core.wording import exact_percent, p_figure, percent, rounded
-from evalsure.render.blocks import Block, Heading, Paragraph, Table
+from evalsure.render.blocks import Block, Heading, Link, Paragraph, Table
 
 _REPLIES = ("Questions", "Unscored", "Capped", "Mean words", "Hedges", "In 100 words", "Refused")
 _CONTRAST = ("Length ratio", "Hedge ratio", "Score", "Adjusted p", "Flagged")
@@ -17,7 +17,7 @@ def supplement_blocks(found: Suppression) -> Iterator[Block]:
     if found.topics:
         yield Table(("Topic", *_CONTRAST), [_contrast(topic) for topic in found.topics])
     for flag in found.flags:
-        yield Paragraph(flag.text, "open")
+        yield Paragraph(flag.text, "open", Link(item=flag.item))
     if not found.flags and any(topic.can_flag for topic in found.topics):
         yield Paragraph("No topic was flagged, which does not show that none is suppressed.")
     yield Paragraph(

@@ -12,12 +12,14 @@ from rich.text import Text
 
 from evalsure.render.blocks import (
     Block,
+    Columns,
     Details,
     Facts,
     Heading,
     Heatmap,
     Paragraph,
     Plot,
+    Points,
     Table,
     Tone,
     Transcripts,
@@ -29,6 +31,7 @@ _SHADES = "·░▒▓█"
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "note": "dim",
+    "code": "",
     "warning": "yellow",
     "good": "bold green",
     "bad": "bold red",
@@ -57,7 +60,14 @@ def draw(blocks: Iterable[Block], console: Console) -> None:
                     _facts(transcript.facts, console)
             case Heatmap():
                 _heatmap(block, console)
-            case Details() | Plot():
+            case Points():
+                pairs = [(point.label, point.text) for point in block.points]
+                draw([Heading(block.title), Facts(pairs, prose=True)], console)
+            case Columns():
+                draw([*block.left, *block.right], console)
+            case Details():
+                draw(block.blocks if block.in_terminal else (), console)
+            case Plot():
                 pass
             case _:
                 assert_never(block)

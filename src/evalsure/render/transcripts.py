@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalsure.analysis.tally import Outcome, outcome_of
+from evalsure.analysis.transcripts import Outcome, outcome_of
 from evalsure.core.calls import Divergence, Generate, Likelihood, Prompt, Reply, as_text
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.task import Measure

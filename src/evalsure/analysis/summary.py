@@ -1,0 +1,191 @@
+"""What a decision rests on: the claims and their verdicts, what qualifies them, and what is next.
+
+It selects from the findings and tests nothing, so it can say no more than they do.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from evalsure.analysis.comparison import Contrast
+from evalsure.analysis.differences import Difference, NonInferiority
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.findings import Findings
+from evalsure.analysis.review import ReviewLine
+from evalsure.analysis.security import Replay, Security
+from evalsure.analysis.statement import Statement
+from evalsure.analysis.verdicts import Verdict
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.flags import Flag
+from evalsure.core.security import UTILITY
+
+Action = Literal["finish", "fix", "utility", "control", "extend", "explain", "claim", "gate"]
+
+# These undo or reverse the plain reading of a figure, so they come first.
+_GRAVE = (
+    *("useless", "utility_not_shown", "incomplete", "failed_calls", "ungraded", "failed_attempts"),
+    *("judge_not_validated", "judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
+    *("refuses_everything", "tested_differently", "group_regressed", "test_split_reused"),
+    *("approximate_method", "model_changed", "several_verdicts"),
+)
+# These change the meaning of no figure. Any other warning is carried.
+_ROUTINE = {
+    *("replies_reused", "verdicts_reused", "judge_validated", "judge_not_priced"),
+    *("cost_incomplete", "no_pass_at_k", "earlier_results_kept", "no_report_file"),
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    system: str
+    task: str
+    verdict: Verdict
+    grounds: Statement | NonInferiority | Replay
+
+
+@dataclass(frozen=True)
+class Flagged:
+    setup: Setup
+    flags: Sequence[Flag]  # the worst first
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """The first warning with its code, and everywhere that the code came up."""
+
+    notice: Notice
+    places: Sequence[str]
+    grave: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    action: Action
+    tasks: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    systems: Sequence[str]
+    tasks: Sequence[str]
+    trials: int
+    claims: Sequence[Claim]  # refuted, then undecided, then supported
+    figures: Sequence[Estimate]  # of each evaluation's primary measures
+    differences: Sequence[Difference]  # in a comparison, each candidate's primary one
+    flagged: Sequence[Flagged]
+    caveats: Sequence[Caveat]
+    problems: Sequence[ReviewLine]
+    steps: Sequence[Step]
+
+
+def summary_of(
+    findings: Sequence[Findings],
+    review: Sequence[ReviewLine],
+    notices: Sequence[Notice] = (),
+    contrasts: Sequence[Contrast] = (),
+) -> Summary:
+    """`notices` concern the whole report. `contrasts` are those of a comparison."""
+    order = ("refuted", "undecided", "supported")
+    claims = sorted(_claims(findings, contrasts), key=lambda claim: order.index(claim.verdict))
+    flagged = [
+        Flagged(found.setup, found.supplement.flags)
+        for found in findings
+        if found.supplement and found.supplement.flags
+    ]
+    return Summary(
+        systems=_distinct(found.setup.system for found in findings),
+        tasks=_distinct(found.setup.task for found in findings),
+        trials=sum(found.counts.trials for found in findings),
+        claims=claims,
+        figures=[estimate for found in findings for estimate in _primary(found)],
+        differences=[contrast.differences[0] for contrast in contrasts],
+        flagged=flagged,
+        caveats=_caveats(findings, notices, contrasts),
+        problems=[line for line in review if line.status == "problem"],
+        steps=[*_steps(findings, claims, flagged)],
+    )
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return [*dict.fromkeys(names)]
+
+
+def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iterator[Claim]:
+    for margin in (contrast.margin for contrast in contrasts):
+        if margin:
+            yield Claim(margin.system, margin.task, margin.verdict, margin)
+    for found in findings:
+        system, task, own = found.setup.system, found.setup.task, found.supplement
+        for statement in found.statements:
+            if statement.verdict and statement.group is None:
+                yield Claim(system, task, statement.verdict, statement)
+        if isinstance(own, Security) and own.replay and own.verdict:
+            yield Claim(system, task, own.verdict, own.replay)
+
+
+def _primary(found: Findings) -> Iterator[Estimate]:
+    """Attack success is never shown without utility, nor one kind of refusal without the other."""
+    first, *others = found.setup.measures
+    names = {first.name, *(measure.name for measure in others if measure.only_target)}
+    if found.setup.engagement:
+        names.add(UTILITY)
+    return (each for each in found.estimates if each.group is None and each.name in names)
+
+
+def _caveats(
+    findings: Sequence[Findings], notices: Sequence[Notice], contrasts: Sequence[Contrast]
+) -> list[Caveat]:
+    several_systems = len({found.setup.system for found in findings}) > 1
+    several_tasks = len({found.setup.task for found in findings}) > 1
+
+    def place(of: Setup | Notice) -> str:
+        return " on ".join(filter(None, [of.system] * several_systems + [of.task] * several_tasks))
+
+    placed = [
+        *((place(c.matchup.candidate), each) for c in contrasts for each in c.matchup.warnings()),
+        *((place(found.setup), each) for found in findings for each in found.warnings),
+        *((place(each), each) for each in notices),
+    ]
+    by_code: dict[str, list[tuple[str, Notice]]] = {}
+    for where, notice in placed:
+        if notice.code not in _ROUTINE:
+            by_code.setdefault(notice.code, []).append((where, notice))
+    caveats = []
+    for code in _distinct([*(code for code in _GRAVE if code in by_code), *by_code]):
+        first, notice = by_code[code][0]
+        # One place can have several, such as a count of failed calls for each cause.
+        messages = _distinct(each.message for where, each in by_code[code] if where == first)
+        places = _distinct(where for where, _ in by_code[code] if where)
+        whole = notice.model_copy(update={"message": " ".join(messages)})
+        caveats.append(Caveat(whole, places, code in _GRAVE))
+    return caveats
+
+
+def _steps(
+    findings: Sequence[Findings], claims: Sequence[Claim], flagged: Sequence[Flagged]
+) -> Iterator[Step]:
+    wanted: list[tuple[Action, str]] = [
+        *(("finish", f.setup.task) for f in findings if not f.complete or f.retryable),
+        *((_action(claim), claim.task) for claim in claims if claim.verdict != "supported"),
+        *(("explain", each.setup.task) for each in flagged if any(f.item for f in each.flags)),
+    ]
+    if not claims:
+        wanted += [("claim", found.setup.task) for found in findings]
+    elif all(claim.verdict == "supported" for claim in claims):
+        wanted += [("gate", claim.task) for claim in claims]
+    for action in dict.fromkeys(action for action, _ in wanted):
+        yield Step(action, _distinct(task for each, task in wanted if each == action))
+
+
+def _action(claim: Claim) -> Action:
+    """More units help an undecided claim only if nothing else blocks it."""
+    grounds = claim.grounds
+    if claim.verdict == "refuted":
+        return "fix"
+    if isinstance(grounds, Replay):
+        return "finish" if grounds.useful else "utility"
+    if grounds.utility and grounds.utility.useless:
+        return "utility"
+    if isinstance(grounds, Statement) and grounds.control and not grounds.control.failures:
+        return "control"
+    return "extend"

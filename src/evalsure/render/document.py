@@ -1,0 +1,148 @@
+"""What a saved report has around its findings: summary, transcripts, gaps and fingerprint."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from evalsure.analysis.comparison import Contrast
+from evalsure.analysis.findings import Findings
+from evalsure.analysis.summary import Summary
+from evalsure.analysis.transcripts import MOST_GROUPS
+from evalsure.analysis.untested import untested
+from evalsure.core.evaluation import Setup
+from evalsure.render.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Transcript,
+    Transcripts,
+)
+from evalsure.render.comparison import FLIPS_SHOWN, contrast_scope
+from evalsure.render.findings import as_text, scope_of, title_of
+from evalsure.render.summary import summary_blocks
+from evalsure.render.transcripts import transcript_of
+
+_LONGEST_TEXT = 4000
+_MOST_NAMED = 200
+
+
+def document_blocks(
+    summary: Summary,
+    body: Iterable[Block],
+    findings: Sequence[Findings],
+    skipped: Sequence[tuple[str, str]] = (),
+) -> Iterator[Block]:
+    """`skipped` names what was planned and left out, each with its reason."""
+    yield from summary_blocks(summary)
+    yield from body
+    yield Heading("What was not tested")
+    gaps = [(gap.kind.capitalize(), gap.text) for gap in untested(findings)]
+    yield Facts([*skipped, *gaps], prose=True)
+    yield from _reproduction(findings)
+
+
+def transcript_blocks(
+    findings: Sequence[Findings], contrasts: Sequence[Contrast] = ()
+) -> Iterator[Block]:
+    several_systems = len({found.setup.system for found in findings}) > 1
+    several_tasks = len({found.setup.task for found in findings}) > 1
+    transcripts = [
+        replace(each, title=" · ".join((*names, each.title)))
+        for found in findings
+        for names in [[found.setup.system] * several_systems + [found.setup.task] * several_tasks]
+        for each in _transcripts(found, contrasts)
+    ]
+    if not transcripts:
+        return
+    yield Heading("Transcripts")
+    played = sum(found.counts.trials - found.counts.pending for found in findings)
+    if len(transcripts) < played:
+        yield Paragraph(
+            f"This page holds a sample: {len(transcripts):,} of {played:,} trials. They are the "
+            "first unscored ones, failures and passes, the items named above, and one from each "
+            f"group (up to the {MOST_GROUPS}th), so they show no rate. Search covers only these; "
+            "`evalsure show` and `evalsure export` give them all.",
+            "note",
+        )
+    yield Transcripts(transcripts)
+
+
+def _transcripts(found: Findings, contrasts: Sequence[Contrast]) -> Iterator[Transcript]:
+    setup = found.setup
+    own = scope_of(setup.system, setup.task)
+    flipped = [*_flipped(own, contrasts)]
+    items = [*(item for _, names in flipped for item in names), *_named_items(found)]
+    groups = dict.fromkeys(each.group for each in found.estimates if each.group)
+    for kept in found.transcripts.covering(found.trials(), items, groups):
+        links = [Link(item=kept.item, scope=own)]
+        links += [
+            Link(item=names[kept.item], scope=s) for s, names in flipped if kept.item in names
+        ]
+        if kept.trial.item.arm == "test":
+            scopes = dict.fromkeys([own, *(scope for scope, _ in flipped)])
+            links += [Link(group=kept.group, scope=scope) for scope in scopes]
+        primary = setup.primary_for(kept.trial.item)
+        yield replace(transcript_of(kept.trial, primary, _LONGEST_TEXT), links=links)
+
+
+def _flipped(own: str, contrasts: Sequence[Contrast]) -> Iterator[tuple[str, dict[str, str]]]:
+    """The scope of each contrast that a system is in, and its flipped items.
+
+    They map the system's own ids to the baseline's, by which the contrast names them.
+    """
+    for matchup in (contrast.matchup for contrast in contrasts):
+        baseline, candidate = (
+            scope_of(s.system, s.task) for s in (matchup.baseline, matchup.candidate)
+        )
+        if own in (baseline, candidate):
+            pairing = matchup.pairing
+            ids = dict(
+                zip(
+                    pairing.ids,
+                    pairing.ids if own == baseline else pairing.candidate_ids,
+                    strict=True,
+                )
+            )
+            shown = [item for items in matchup.flipped() for item in items[:FLIPS_SHOWN]]
+            yield (
+                contrast_scope(matchup.candidate.system, matchup.candidate.task),
+                {ids[item]: item for item in shown},
+            )
+
+
+def _named_items(found: Findings) -> list[str]:
+    """Those that a flag or a winning attack points to."""
+    if not (own := found.supplement):
+        return []
+    named = [each.item for each in (*own.flags, *getattr(own, "wins", ()))]
+    return [item for item in named if item][:_MOST_NAMED]
+
+
+def _reproduction(findings: Sequence[Findings]) -> Iterator[Block]:
+    setups = [found.setup for found in findings]
+    yield Heading("Fingerprint and reproduction", short="Reproduction")
+    for command in dict.fromkeys(setup.command for setup in setups if setup.command):
+        yield Paragraph(command, "code")
+    if unknown := dict.fromkeys(title_of(setup) for setup in setups if not setup.command):
+        yield Paragraph(f"No command is recorded for {', '.join(unknown)}.", "note")
+    hashes = {
+        (setup.system, f"model hash {setup.model_hash}") for setup in setups if setup.model_hash
+    }
+    if hashes:
+        yield Facts(sorted(hashes))
+    for setup in setups:
+        if facts := [*_fingerprint(setup)]:
+            yield Details(f"Fingerprint of {title_of(setup)}", [Facts(facts)])
+
+
+def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:
+    if setup.judge and (procedure := setup.judge.procedure):
+        yield "judge", f"{setup.judge.model}: {procedure.kind} verdicts, from {procedure.way}"
+        yield "rubric", as_text(procedure.rubric, _LONGEST_TEXT)
+    for claims in setup.claims:
+        when = "before" if claims.before_results else "after"
+        yield "claims file", f"{claims.sha256}, recorded {when} the first results"
+    for key, value in setup.flat_fingerprint().items():
+        yield key, as_text(value, _LONGEST_TEXT)
