@@ -44,6 +44,7 @@ class Case:
     recorded: Recorded
     grounds: Grounds | None  # None if the source is a run of something else
     reasons: list[str]  # why no figures could support the claim
+    setup: Setup | None = None  # of the claim's system and task, if the source holds them
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def draws_of(reading: Reading) -> Draws:
     rows = sheet.rows()
     unscored = np.logical_and.reduce([np.isnan(each[rows]) for each in sheet.values.values()])
     samples = np.bincount(sheet.item[rows[~unscored]])
+    if setup.size and setup.size.samples == 1:  # the variants of an item are not its samples
+        samples = np.minimum(samples, 1)
     generated = tally.hottest is not None or not tally.asked_likelihoods
     applied = _in_log(setup) if setup.tool else _in_run(setup, tally.hottest)
     known = (None, applied) if isinstance(applied, str) else (applied, "")

@@ -18,7 +18,7 @@ _ADAPTIVE_STRATEGIES = {
 _SCENARIOS = "`evalsure run leak injection --model MODEL`"
 _ADAPT = f"Attack with {_SCENARIOS}, whose search adapts."
 _MEASURE = f"Run {_SCENARIOS}, which gives each case a benign task too."
-_NO_ATTACK = does_not_arise("Nothing was attacked.")
+_NO_ATTACK = does_not_arise("Nothing in the record marks this as a test under attack.")
 _FIXED = "Only fixed attacks ran, and a system that resists them often falls to one that adapts."
 
 
@@ -73,7 +73,8 @@ def _is_attack(setup: Setup) -> bool:
 
 def _may_be_attack(setup: Setup) -> bool:
     names = (setup.task, *(each.name for each in setup.measures))
-    hinted = is_bare(setup) or any(map(suggests_attack, names))
+    failures_in_log = setup.tool and setup.measures[0].counts_failures
+    hinted = is_bare(setup) or bool(failures_in_log) or any(map(suggests_attack, names))
     return _is_attack(setup) or (hinted and not setup.supplement)
 
 

@@ -20,7 +20,9 @@ _REPEAT = {
     "lm-eval": "lm-eval logs one score an item: use `evalsure run` with --samples 5.",
 }
 _MORE = "Add items, or raise --limit; `evalsure plan` says how many are needed."
-_VALIDATE = "Label a sample with `evalsure label`, and test the judge with `evalsure agree`."
+_VALIDATE = (
+    "Label a sample with `evalsure dataset sample`, and test the judge with `evalsure agree`."
+)
 # The scorers, metrics and assertions of other tools that follow a rule, and ask no model.
 _RULES = {
     "lm-eval": {"accuracy", "accuracy_norm", "exact_match", "em", "f1"},

@@ -6,13 +6,15 @@ from typing import Any
 
 from evalsure.analysis.claims_testing import Recorded, Ruling, judge
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.review import Deployed, ReviewLine, review_of
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.claims_file import ClaimsFile, read_claims
 from evalsure.api.claims_sources import Sources
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import statement_dict
-from evalsure.api.results import FORMATS, Result, check_format
+from evalsure.api.results import FORMATS, Reviewed, check_format
 from evalsure.core.dataset import Dataset
 from evalsure.core.evaluation import Notice
 from evalsure.core.files import write_whole
@@ -21,6 +23,7 @@ from evalsure.render.blocks import Block
 from evalsure.render.claims import check_blocks, claim_text, overruled_text, recorded_text
 from evalsure.render.dataset import dataset_blocks
 from evalsure.render.junit import Outcome, to_junit
+from evalsure.render.review import review_blocks
 
 CHECK_FORMATS = (*FORMATS, ".xml")
 
@@ -48,25 +51,29 @@ def check(claims: str | Path, **options: Any) -> "Check":
 
     `options` are the flags of `evalsure check`.
     """
-    asked = Options("check", options, _CheckOptions).pick(_CheckOptions)
+    given = Options("check", options, _CheckOptions, DeployedOptions)
+    asked = given.pick(_CheckOptions)
     file = read_claims(Path(claims))
     sources, required = Sources(file), asked.require_recorded or file.require_recorded
     cases = [sources.case(claim, require_recorded=required) for claim in file.claims]
-    return Check(file, judge(cases, file.confidence))
+    return Check(file, judge(cases, file.confidence), deployed_in(given))
 
 
-class Check(Result):
+class Check(Reviewed):
     """Verdicts on claims, in the file's order. Made by `check`."""
 
     _title = "Claims"
 
-    def __init__(self, file: ClaimsFile, rulings: Sequence[Ruling]) -> None:
+    def __init__(
+        self, file: ClaimsFile, rulings: Sequence[Ruling], deployed: Deployed | None
+    ) -> None:
         self._file = file
         self._rulings = rulings
         self._primary_first = sorted(rulings, key=lambda each: not each.case.claim.primary)
         self.claims_sha256 = file.sha256
         has_primary = any(claim.primary for claim in file.claims)
         self.claims = [_verdict_on(each, has_primary=has_primary) for each in rulings]
+        self.review = _review(rulings, deployed)
 
     @property
     def verdict(self) -> Verdict:
@@ -92,6 +99,7 @@ class Check(Result):
             "claims": [each.model_dump(mode="json") for each in self.claims],
             "statements": [statement_dict(each) for each in self.statements],
             "estimates": [each.model_dump(mode="json") for each in self.estimates],
+            "review": [each.model_dump(mode="json") for each in self.review],
             "warnings": self._warnings(),
             "datasets": [{"system": name, **each.model_dump()} for name, each in self._datasets()],
         }
@@ -130,6 +138,7 @@ class Check(Result):
         yield from check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
         for system, dataset in self._datasets():
             yield from dataset_blocks(dataset, system)
+        yield from review_blocks(self.review)
 
     def _datasets(self) -> list[tuple[str, Dataset]]:
         grounds = filter(None, (each.case.grounds for each in self._rulings))
@@ -138,6 +147,19 @@ class Check(Result):
 
     def _rows(self) -> list[dict[str, Any]]:
         return [{**each.model_dump(), "reasons": " ".join(each.reasons)} for each in self.claims]
+
+
+def _review(rulings: Sequence[Ruling], deployed: Deployed | None) -> list[ReviewLine]:
+    """A claim whose pin fails has no figures, but is still about another artifact."""
+    cases = [each.case for each in rulings]
+    sides = [side for case in cases if case.grounds for side in case.grounds.sides]
+    pins = [
+        (case.setup, pin)
+        for case in cases
+        if case.setup and isinstance(pin := case.claim.fingerprint.get("hash"), str)
+    ]
+    claims = [each.bounds for each in rulings if each.bounds]
+    return review_of(sides, claims=claims, deployed=deployed, pins=pins)
 
 
 def _verdict_on(ruling: Ruling, *, has_primary: bool) -> ClaimVerdict:

@@ -20,6 +20,7 @@ from evalsure.analysis.reading import Reading
 from evalsure.api.claims_file import ClaimsFile
 from evalsure.api.reporting import read_source
 from evalsure.core.errors import InputError
+from evalsure.store.database import FILE_NAME
 from evalsure.store.reader import read_run
 
 _NOT_RECORDED = "The claims file has to be recorded before the run's first results, and was not."
@@ -50,7 +51,7 @@ class Sources:
         reasons += grounds.gaps if grounds else ()
         if require_recorded and recorded != "before":
             reasons.append(_NOT_RECORDED)
-        return Case(claim, recorded, grounds, reasons)
+        return Case(claim, recorded, grounds, reasons, reading.setup if found else None)
 
     def _grounds(
         self, claim: Claim, reading: Reading, baselines: list[Reading], controls: list[Reading]
@@ -100,6 +101,8 @@ class Sources:
             return scorers
         # A run lists them in the order of its measures, of which the reading has kept one.
         path = self._path(claim.source)
+        if path.is_file() and path.name != FILE_NAME:  # an export, which may hold only some
+            return scorers
         for whole in (each.setup for each in read_run(path.parent if path.is_file() else path)):
             if (whole.system, whole.task) == (setup.system, setup.task):
                 return scorers[[each.name for each in whole.measures].index(setup.measures[0].name)]

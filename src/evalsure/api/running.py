@@ -9,8 +9,10 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.referee import Referee
+from evalsure.analysis.review import Deployed
 from evalsure.api.casting import ModelLike, cast_for
 from evalsure.api.claims_file import read_claims
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
 from evalsure.cluster.options import ClusterOptions
@@ -37,7 +39,7 @@ from evalsure.tasks.security.scenario import Scenario
 TaskLike = str | Path | Task | Scenario
 _OPTIONS = (
     *(RunSettings, TaskOptions, AttackOptions, ModelOptions, ClusterOptions),
-    *(IntervalOptions, Grouping),
+    *(IntervalOptions, Grouping, DeployedOptions),
 )
 
 
@@ -74,6 +76,7 @@ def run_until_stopped(
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
     claims = read_claims(settings.claims).sha256 if settings.claims else None
+    deployed = deployed_in(given)
     found = _find_tasks(_listed(task), given)
     cast = cast_for(model, given, _judges(found, given))
     tasks = [each if isinstance(each, Task) else _attacked(each, given, cast) for each in found]
@@ -91,7 +94,7 @@ def run_until_stopped(
                 raise
             stop = error
     assert session.folder is not None
-    return _report(session, session.folder, analysis, by, stop), stop
+    return _report(session, session.folder, analysis, by, stop, deployed), stop
 
 
 def _report(
@@ -100,6 +103,7 @@ def _report(
     analysis: AnalysisOptions,
     by: str | None,
     stop: BaseException | None,
+    deployed: Deployed | None,
 ) -> Report:
     """The folder's page covers all that it holds; the result, only the tasks just run."""
     notices = list(session.notices)
@@ -117,7 +121,7 @@ def _report(
     ran = [findings(stored.pop((session.cast.system, task.name))) for task in session.tasks]
     others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
-        Report(folder, [*ran, *others], notices).save(folder / REPORT_NAME)
+        Report(folder, [*ran, *others], notices, deployed=deployed).save(folder / REPORT_NAME)
     except InputError as error:  # the results are stored, and must still be shown
         notices.append(Notice(code="no_report_file", message=str(error)))
     if stop:
@@ -126,7 +130,7 @@ def _report(
         failed = counted(retryable, "failed trial")
         message = f"To retry only the {failed}, run again with --out {folder}."
         notices.append(Notice(code="retry_failed", message=message))
-    return Report(folder, ran, notices)
+    return Report(folder, ran, notices, deployed=deployed)
 
 
 def stop_notice(stop: BaseException, folder: Path) -> Notice:

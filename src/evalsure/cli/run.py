@@ -11,6 +11,7 @@ from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_res
 from evalsure.cli.flags import (
     acceptable_flag,
     by_flag,
+    deployed_flag,
     flags,
     interval_flags,
     json_flag,
@@ -143,7 +144,7 @@ output_flags = flags(
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
 @flags(task_flags, sampling_flags, model_flags, judge_flags, security_flags)
-@flags(claim_flags, by_flag, interval_flags, output_flags)
+@flags(claim_flags, deployed_flag, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 

@@ -62,6 +62,7 @@ class Scorer:
     # Set by slow, repeatable scorers: their scores are stored under this key and reused.
     cache_key: str | None = None
     judge: Appointment | None = None  # set if its scores are a model's verdicts
+    _custom: bool = False  # it calls the user's function
 
 
 # A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.review import ReviewLine
-from evalsure.render.blocks import Block, Heading, Paragraph, Table
+from evalsure.render.blocks import Block, Details, Heading, Paragraph, Table
 
-_HEADING = Heading("Review of the evaluation")
+_TITLE = "Review of the evaluation"
 _POINTS = {
     "one_sample": "Samples per prompt",
     "too_few_units": "Units and intervals",
@@ -20,11 +20,11 @@ _POINTS = {
 
 
 def review_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
-    """Every line, for a page."""
+    """Every line, for a page. A terminal leaves this out."""
     if lines:
-        yield _HEADING
         rows = [(_POINTS[each.code], each.status, each.text, each.fix or "") for each in lines]
-        yield Table(("Point", "Status", "What the record shows", "What to do"), rows, 4)
+        table = Table(("Point", "Status", "What the record shows", "What to do"), rows, 4)
+        yield Details(_TITLE, [table], unfolded=True)
 
 
 def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
@@ -32,10 +32,10 @@ def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
     if not lines:
         return
     if problems := [each for each in lines if each.status == "problem"]:
-        yield _HEADING
+        yield Heading(_TITLE)
     for each in problems:
         yield Paragraph(f"{_POINTS[each.code]}: {each.text} {each.fix}", "warning")
     seen = Counter(each.status for each in lines)
-    lead = "The other points:" if problems else "Review of the evaluation: no problem found,"
+    lead = "The other points:" if problems else f"{_TITLE}: no problem found,"
     counts = f"{seen['fine']} fine, {seen['unknown']} unknown"
     yield Paragraph(f"{lead} {counts}. A page or --json lists all.", "note")

@@ -102,6 +102,7 @@ def prepare(
         system=system,
         task=task.name,
         measures=tuple(measures),
+        own_measures=tuple(each.measure.name for each in scorers if each._custom),
         protocol=task.protocol,
         supplement=task._supplement,
         population=task.population,

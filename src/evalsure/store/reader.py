@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.evaluation import Evaluation, Setup, with_contamination
 from evalsure.core.item import Item
 from evalsure.core.trial import Trial
 from evalsure.store.database import explained, open_for_reading
@@ -32,7 +32,7 @@ def read_run(folder: Path) -> list[StoredEvaluation]:
         "(SELECT count(*) FROM trials WHERE evaluation = id) FROM evaluations ORDER BY id",
     )
     try:
-        return [
+        stored = [
             StoredEvaluation(
                 setup := _setup(record, observed),
                 partial(_trials, folder, number, setup.size.samples if setup.size else 1),
@@ -45,6 +45,7 @@ def read_run(folder: Path) -> list[StoredEvaluation]:
         ]
     except ValidationError:
         raise _unreadable(folder) from None
+    return with_contamination(stored)
 
 
 def _identities(folder: Path, evaluation: int) -> list[str]:
