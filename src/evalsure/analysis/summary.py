@@ -14,11 +14,12 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.security import Replay, Security
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag
 from evalsure.core.security import UTILITY
 
+Place = tuple[str, str]  # a system and a task
 Action = Literal["finish", "fix", "utility", "control", "extend", "explain", "claim", "gate"]
 
 # These undo or reverse the plain reading of a figure, so they come first.
@@ -54,7 +55,7 @@ class Caveat:
     """The first warning with its code, and everywhere that the code came up."""
 
     notice: Notice
-    places: Sequence[str]
+    places: Sequence[Place]
     grave: bool
 
 
@@ -116,8 +117,11 @@ def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iter
             yield Claim(margin.system, margin.task, margin.verdict, margin)
     for found in findings:
         system, task, own = found.setup.system, found.setup.task, found.supplement
-        for statement in found.statements:
-            if statement.verdict and statement.group is None:
+        stated = {each.name: each for each in found.statements if each.group is None}
+        for name, statement in stated.items():
+            # The measure "a:b" is a part of "a", and is news only if it fares worse.
+            whole = stated.get(name.partition(":")[0]) if ":" in name else None
+            if statement.verdict and not (whole and whole.verdict == overall([whole, statement])):
                 yield Claim(system, task, statement.verdict, statement)
         if isinstance(own, Security) and own.replay and own.verdict:
             yield Claim(system, task, own.verdict, own.replay)
@@ -135,18 +139,15 @@ def _primary(found: Findings) -> Iterator[Estimate]:
 def _caveats(
     findings: Sequence[Findings], notices: Sequence[Notice], contrasts: Sequence[Contrast]
 ) -> list[Caveat]:
-    several_systems = len({found.setup.system for found in findings}) > 1
-    several_tasks = len({found.setup.task for found in findings}) > 1
-
-    def place(of: Setup | Notice) -> str:
-        return " on ".join(filter(None, [of.system] * several_systems + [of.task] * several_tasks))
+    def place(of: Setup | Notice) -> Place | None:
+        return (of.system, of.task) if of.system and of.task else None
 
     placed = [
         *((place(c.matchup.candidate), each) for c in contrasts for each in c.matchup.warnings()),
         *((place(found.setup), each) for found in findings for each in found.warnings),
         *((place(each), each) for each in notices),
     ]
-    by_code: dict[str, list[tuple[str, Notice]]] = {}
+    by_code: dict[str, list[tuple[Place | None, Notice]]] = {}
     for where, notice in placed:
         if notice.code not in _ROUTINE:
             by_code.setdefault(notice.code, []).append((where, notice))
@@ -155,7 +156,7 @@ def _caveats(
         first, notice = by_code[code][0]
         # One place can have several, such as a count of failed calls for each cause.
         messages = _distinct(each.message for where, each in by_code[code] if where == first)
-        places = _distinct(where for where, _ in by_code[code] if where)
+        places = [*dict.fromkeys(where for where, _ in by_code[code] if where)]
         whole = notice.model_copy(update={"message": " ".join(messages)})
         caveats.append(Caveat(whole, places, code in _GRAVE))
     return caveats

@@ -65,6 +65,7 @@ class Table:
     spans: Sequence[Span] = ()  # one for each row, or none
     axis: tuple[str, str] = ("", "")
     links: Sequence[Link] = ()  # one for each row, or none
+    tones: Sequence[Tone] = ()  # likewise, for a verdict in the second column
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,10 @@ class Heatmap:
 
 @dataclass(frozen=True)
 class Details:
-    """For look-up: folded in a page, and left out of the terminal."""
+    """For look-up: folded in a page, and left out of the terminal.
+
+    With no title nothing is folded, and the blocks may start a section.
+    """
 
     title: str
     blocks: Sequence["Block"]
@@ -115,11 +119,12 @@ class Details:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Side by side in a wide page, and elsewhere one after the other."""
+class Overview:
+    """In this order, but a wide page puts `aside` beside the other two."""
 
-    left: Sequence["Block"]
-    right: Sequence["Block"]
+    first: Sequence["Block"]
+    aside: Sequence["Block"]
+    last: Sequence["Block"]
 
 
 @dataclass(frozen=True)
@@ -140,5 +145,5 @@ class Transcripts:
 
 
 Block = (
-    Heading | Paragraph | Points | Table | Facts | Plot | Heatmap | Details | Columns | Transcripts
+    Heading | Paragraph | Points | Table | Facts | Plot | Heatmap | Details | Overview | Transcripts
 )

@@ -21,6 +21,7 @@ from evalsure.render.blocks import (
 )
 from evalsure.render.comparison import FLIPS_SHOWN, contrast_scope
 from evalsure.render.findings import as_text, scope_of, title_of
+from evalsure.render.names import Names
 from evalsure.render.summary import summary_blocks
 from evalsure.render.transcripts import transcript_of
 
@@ -36,22 +37,31 @@ def document_blocks(
 ) -> Iterator[Block]:
     """`skipped` names what was planned and left out, each with its reason."""
     yield from summary_blocks(summary)
-    yield from body
+    names, short = _names(findings), {}
+    for system, task in ((found.setup.system, found.setup.task) for found in findings):
+        short[scope_of(system, task)] = name = names.of(system, task) or task
+        short[contrast_scope(system, task)] = f"{name} against the baseline"
+    for block in body:
+        if isinstance(block, Heading) and block.scope:
+            block = replace(block, short=short.get(block.scope, ""))
+        yield block
     yield Heading("What was not tested")
     gaps = [(gap.kind.capitalize(), gap.text) for gap in untested(findings)]
     yield Facts([*skipped, *gaps], prose=True)
     yield from _reproduction(findings)
 
 
+def _names(findings: Sequence[Findings]) -> Names:
+    return Names([each.setup.system for each in findings], [each.setup.task for each in findings])
+
+
 def transcript_blocks(
     findings: Sequence[Findings], contrasts: Sequence[Contrast] = ()
 ) -> Iterator[Block]:
-    several_systems = len({found.setup.system for found in findings}) > 1
-    several_tasks = len({found.setup.task for found in findings}) > 1
+    names = _names(findings)
     transcripts = [
-        replace(each, title=" · ".join((*names, each.title)))
+        replace(each, title=names.of(found.setup.system, found.setup.task, each.title))
         for found in findings
-        for names in [[found.setup.system] * several_systems + [found.setup.task] * several_tasks]
         for each in _transcripts(found, contrasts)
     ]
     if not transcripts:
@@ -93,23 +103,15 @@ def _flipped(own: str, contrasts: Sequence[Contrast]) -> Iterator[tuple[str, dic
     They map the system's own ids to the baseline's, by which the contrast names them.
     """
     for matchup in (contrast.matchup for contrast in contrasts):
-        baseline, candidate = (
-            scope_of(s.system, s.task) for s in (matchup.baseline, matchup.candidate)
-        )
-        if own in (baseline, candidate):
-            pairing = matchup.pairing
-            ids = dict(
-                zip(
-                    pairing.ids,
-                    pairing.ids if own == baseline else pairing.candidate_ids,
-                    strict=True,
-                )
-            )
+        baseline, candidate, pairing = matchup.baseline, matchup.candidate, matchup.pairing
+        sides = {
+            scope_of(baseline.system, baseline.task): pairing.ids,
+            scope_of(candidate.system, candidate.task): pairing.candidate_ids,
+        }
+        if own in sides:
+            own_id = dict(zip(pairing.ids, sides[own], strict=True))
             shown = [item for items in matchup.flipped() for item in items[:FLIPS_SHOWN]]
-            yield (
-                contrast_scope(matchup.candidate.system, matchup.candidate.task),
-                {ids[item]: item for item in shown},
-            )
+            yield contrast_scope(candidate.system, candidate.task), {own_id[i]: i for i in shown}
 
 
 def _named_items(found: Findings) -> list[str]:

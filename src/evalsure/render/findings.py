@@ -57,7 +57,7 @@ def side_blocks(sides: Sequence[Findings]) -> Iterator[Block]:
 def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
-    yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task), short=setup.task)
+    yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task))
     if setup.engagement:
         yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])

@@ -6,11 +6,11 @@ from typing import assert_never
 
 from evalsure.render.blocks import (
     Block,
-    Columns,
     Details,
     Facts,
     Heading,
     Heatmap,
+    Overview,
     Paragraph,
     Plot,
     Points,
@@ -43,9 +43,12 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
             case Facts():
                 yield "\n".join(f"- **{_escaped(k)}:** {_escaped(v)}" for k, v in block.pairs)
             case Points():
-                yield from (f"### {_escaped(block.title)}", "\n".join(_points(block)))
-            case Columns():
-                yield from _parts([*block.left, *block.right])
+                yield from _parts([Heading(block.title, 2)] if block.title else [])
+                yield "\n".join(_points(block))
+            case Overview():
+                yield from _parts([*block.first, *block.aside, *block.last])
+            case Details(title=""):
+                yield from _parts(block.blocks)
             case Details():
                 yield f"<details><summary>{visible(block.title).translate(_ENTITIES)}</summary>"
                 yield from _parts(block.blocks)

@@ -1,9 +1,9 @@
 """A page's sections, and where each of its links leads."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from evalsure.render.blocks import Block, Heading, Link, Transcripts
+from evalsure.render.blocks import Block, Details, Heading, Link, Transcripts
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Outline:
         self.sections: list[Section] = []
         self._sets: dict[Link, int] = {}  # each item and group that has a transcript
         self._scopes: dict[str | None, str] = {}
-        for block in blocks:
+        for block in _unwrapped(blocks):
             starts = block if isinstance(block, Heading) and block.level == 1 else None
             if starts or not self.sections:
                 self.sections.append(Section(f"section-{len(self.sections) + 1}", starts))
@@ -47,3 +47,8 @@ class Outline:
 
     def section_for(self, link: Link | None) -> str | None:
         return self._scopes.get(link.scope) if link else None
+
+
+def _unwrapped(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield from block.blocks if isinstance(block, Details) and not block.title else [block]

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.review import ReviewLine
-from evalsure.render.blocks import Block, Details, Heading, Paragraph, Table
+from evalsure.render.blocks import Block, Details, Heading, Paragraph, Table, Tone
 
 _TITLE = "Review of the evaluation"
-_POINTS = {
+_TONES: dict[str, Tone] = {"fine": "good", "problem": "bad", "unknown": "plain"}
+POINTS = {
     "one_sample": "Samples per prompt",
     "too_few_units": "Units and intervals",
     "test_split_reused": "Test split",
@@ -22,9 +23,10 @@ _POINTS = {
 def review_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
     """Every line, for a page. A terminal leaves this out."""
     if lines:
-        rows = [(_POINTS[each.code], each.status, each.text, each.fix or "") for each in lines]
-        table = Table(("Point", "Status", "What the record shows", "What to do"), rows, 4)
-        yield Details(_TITLE, [table], unfolded=True)
+        rows = [(POINTS[each.code], each.status, each.text, each.fix or "") for each in lines]
+        columns = ("Point", "Status", "What the record shows", "What to do")
+        table = Table(columns, rows, 4, tones=[_TONES[each.status] for each in lines])
+        yield Details("", [Heading(_TITLE), table])
 
 
 def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
@@ -34,7 +36,7 @@ def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
     if problems := [each for each in lines if each.status == "problem"]:
         yield Heading(_TITLE)
     for each in problems:
-        yield Paragraph(f"{_POINTS[each.code]}: {each.text} {each.fix}", "warning")
+        yield Paragraph(f"{POINTS[each.code]}: {each.text} {each.fix}", "warning")
     seen = Counter(each.status for each in lines)
     lead = "The other points:" if problems else f"{_TITLE}: no problem found,"
     counts = f"{seen['fine']} fine, {seen['unknown']} unknown"

@@ -12,10 +12,10 @@ from evalsure.analysis.summary import Action, Caveat, Claim, Flagged, Summary
 from evalsure.core.wording import counted
 from evalsure.render.blocks import (
     Block,
-    Columns,
     Details,
     Heading,
     Link,
+    Overview,
     Paragraph,
     Point,
     Points,
@@ -29,10 +29,12 @@ from evalsure.render.comparison import (
 )
 from evalsure.render.figures import estimate_table, label_of, method_note
 from evalsure.render.findings import scope_of
+from evalsure.render.names import Names
+from evalsure.render.review import POINTS
 from evalsure.render.security import replay_text
 from evalsure.render.statements import TONES, headline, seen_text
 
-_CLAIMS_SHOWN, _FLAGS_SHOWN, _CAVEATS_SHOWN, _NAMES_SHOWN = 6, 3, 2, 3
+_CLAIMS_SHOWN, _FLAGS_SHOWN, _CAVEATS_SHOWN, _NAMES_SHOWN = 5, 3, 2, 3
 _STEPS: dict[Action, str] = {
     "finish": "Finish the run{on}: some trials have no score. The same command takes them up.",
     "fix": "Do not rely on what is refuted{on}. Read the failures, change the system, and test "
@@ -51,21 +53,23 @@ _STEPS: dict[Action, str] = {
 
 
 def summary_blocks(summary: Summary) -> Iterator[Block]:
+    names = Names(summary.systems, summary.tasks)
     yield Heading("Summary")
-    tasks = _listed(summary.tasks) if len(summary.tasks) < 3 else f"{len(summary.tasks)} tasks"
-    trials = counted(summary.trials, "trial")
-    yield Paragraph(f"{_listed(summary.systems)} · {tasks} · {trials}", "note")
+    yield Paragraph(_subject(summary), "note")
     yield Paragraph(_lead(summary), TONES[summary.claims[0].verdict] if summary.claims else "open")
-    claims = [_claim(claim, summary) for claim in summary.claims]
-    flags = [_flag(each, summary) for each in summary.flagged]
-    found = [*_some("Claims", claims, _CLAIMS_SHOWN), *_some("Flagged", flags, _FLAGS_SHOWN)]
-    if not claims:
-        found = [*_some("What the figures show", [*_readings(summary)], _CLAIMS_SHOWN), *found]
-    shown = max(_CAVEATS_SHOWN, sum(each.grave for each in summary.caveats))
-    steps = Points("What to do next", [Point("", text) for text in _steps(summary)], numbered=True)
-    caveats = _some("Read with care", [*map(_caveat, summary.caveats)], shown)
-    yield Columns(found, [steps, *caveats])
-    yield from _figures(summary)
+    claims = _some("Claims", [_claim(claim, names) for claim in summary.claims], _CLAIMS_SHOWN)
+    figures = [*_differences(summary, names), *_figures(summary, names)]
+    grave = sum(each.grave for each in summary.caveats)
+    caveats = [_caveat(each, names) for each in summary.caveats]
+    aside = [
+        Points("What to do next", [Point("", text) for text in _steps(summary)], numbered=True),
+        *_some("Read with care", caveats, max(_CAVEATS_SHOWN, grave)),
+    ]
+    flags = [*_some("Flagged", [_flag(each, names) for each in summary.flagged], _FLAGS_SHOWN)]
+    if summary.claims:
+        yield Overview([*claims], aside, [*flags, *figures])
+    else:
+        yield Overview(figures, aside, flags)
 
 
 def summary_dict(summary: Summary) -> dict[str, Any]:
@@ -103,18 +107,21 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _named(system: str, task: str, summary: Summary, measure: str = "") -> str:
-    """By only what tells it from the others."""
-    parts = [system] * (len(summary.systems) > 1) + [task] * (len(summary.tasks) > 1)
-    return " · ".join(dict.fromkeys([*parts, *filter(None, [measure])])) or task
+def _subject(summary: Summary) -> str:
+    first, *others = summary.systems
+    systems = _listed(summary.systems)
+    if others and all(each.startswith(f"{first} + ") for each in others):
+        systems = f"{first}, alone and with {counted(len(others), 'defence')}"
+    tasks = _listed(summary.tasks) if len(summary.tasks) < 3 else f"{len(summary.tasks)} tasks"
+    return " · ".join(dict.fromkeys((systems, tasks, counted(summary.trials, "trial"))))
 
 
-def _claim(claim: Claim, summary: Summary) -> Point:
+def _claim(claim: Claim, names: Names) -> Point:
     grounds = claim.grounds
-    measure = grounds.name if isinstance(grounds, Statement | NonInferiority) else ""
-    label = _named(claim.system, claim.task, summary, measure)
+    measure = grounds.name if isinstance(grounds, Statement | NonInferiority) else "replay"
     scope = contrast_scope if isinstance(grounds, NonInferiority) else scope_of
     link = Link(scope=scope(claim.system, claim.task))
+    label = names.of(claim.system, claim.task, measure)
     return Point(label, _claim_text(claim), TONES[claim.verdict], link)
 
 
@@ -126,38 +133,17 @@ def _claim_text(claim: Claim) -> str:
     return replay_text(claim.grounds)
 
 
-def _readings(summary: Summary) -> Iterator[Point]:
-    for d in summary.differences:
-        text = f"{d.system} against {d.baseline}. {difference_text(d)}"
-        link = Link(scope=contrast_scope(d.system, d.task))
-        yield Point(_named(d.system, d.task, summary, d.name), text, link=link)
-    for e in () if summary.differences else summary.figures:
-        label = _named(e.system, e.task, summary, label_of(e))
-        yield Point(label, _reading(e), link=Link(scope=scope_of(e.system, e.task)))
-
-
-def _reading(e: Estimate) -> str:
-    if e.value is None:
-        return "No trial was scored, so this shows nothing."
-    table = estimate_table("", [("", e)])
-    _, value, interval, *_ = table.rows[0]
-    return (
-        f"{value.capitalize()} on {counted(e.units, 'independent unit')}. On new items like "
-        f"these it could be anywhere from {interval} ({table.columns[2]})."
-    )
-
-
-def _flag(flagged: Flagged, summary: Summary) -> Point:
+def _flag(flagged: Flagged, names: Names) -> Point:
     setup, worst = flagged.setup, flagged.flags[0]
-    label = _named(setup.system, setup.task, summary)
+    label = names.of(setup.system, setup.task, setup.task)
     if len(flagged.flags) > 1:
         label += f", the worst of {len(flagged.flags):,}"
     link = Link(item=worst.item, scope=scope_of(setup.system, setup.task))
     return Point(label, worst.text, link=link)
 
 
-def _caveat(caveat: Caveat) -> Point:
-    first, *others = caveat.places or [""]
+def _caveat(caveat: Caveat, names: Names) -> Point:
+    first, *others = [names.of(*place) for place in caveat.places] or [""]
     also = f" Likewise, with its own figures, for {_listed(others)}." if others else ""
     return Point(first, caveat.notice.message + also, "warning")
 
@@ -168,22 +154,43 @@ def _steps(summary: Summary) -> Iterator[str]:
         on = f" ({_listed(step.tasks)})" if len(summary.tasks) > 1 else ""
         yield _STEPS[step.action].format(on=on, flag=flag)
     if summary.problems:
-        problems = counted(len(summary.problems), "problem")
-        yield f"Fix the {problems} that the review found in the evaluation itself."
+        points = ", ".join(POINTS[line.code].lower() for line in summary.problems)
+        yield f"Fix the evaluation itself, as its review says: {points}."
 
 
-def _figures(summary: Summary) -> Iterator[Block]:
-    def linked(table: Table, estimates: Sequence[Estimate]) -> Table:
-        return replace(table, links=[Link(scope=scope_of(e.system, e.task)) for e in estimates])
-
-    if not summary.figures:
+def _differences(summary: Summary, names: Names) -> Iterator[Block]:
+    if not (differences := summary.differences):
         return
-    yield Heading("Headline figures", 2)
-    if differences := summary.differences:
-        named = [(_named(d.system, d.task, summary, d.name), d) for d in differences]
-        yield linked(difference_table("Measure", named), differences)
-    rows = [(_named(e.system, e.task, summary, label_of(e)), e) for e in summary.figures]
-    yield linked(estimate_table("Measure", rows), summary.figures)
-    notes = dict.fromkeys(method_note([estimate]) for estimate in summary.figures)
-    methods = next(iter(notes)) if len(notes) == 1 else "Each section gives its method."
-    yield Paragraph(f"Each interval holds on its own. {methods}", "note")
+    named = [(names.of(d.system, d.task, label_of(d)), d) for d in differences]
+    links = [Link(scope=contrast_scope(d.system, d.task)) for d in differences]
+    yield Heading(f"Differences from {differences[0].baseline}", 2)
+    yield _brief(difference_table("Measure", named), differences, links)
+    if len(differences) == 1:
+        yield Paragraph(difference_text(differences[0]))
+        return
+    shown = [name for name, d in named if d.resolved]
+    beyond = f"Beyond chance, after Holm's correction: {'; '.join(shown) or 'none'}."
+    yield Paragraph(f"{beyond} A difference that is not shown may still exist.")
+
+
+def _figures(summary: Summary, names: Names) -> Iterator[Block]:
+    figures = summary.figures
+    named = [(names.of(e.system, e.task, label_of(e)), e) for e in figures]
+    links = [Link(scope=scope_of(e.system, e.task)) for e in figures]
+    table = _brief(estimate_table("Measure", named), figures, links)
+    note = "On new items like these, each figure could be anywhere in its interval."
+    if len(methods := {method_note([estimate]) for estimate in figures}) == 1:
+        note += f" {methods.pop()}"
+    if len(summary.differences) > 1:
+        yield Details("Headline figures of each system", [table, Paragraph(note, "note")])
+    else:
+        yield from (Heading("Headline figures", 2), table, Paragraph(note, "note"))
+
+
+def _brief(table: Table, estimates: Sequence[Estimate], links: Sequence[Link]) -> Table:
+    """With the columns that fit beside the next steps."""
+    wanted = {"Measure", "Value", "Difference", "Units"}
+    wanted |= {"Unscored"} if any(each.unscored for each in estimates) else set()
+    kept = [at for at, name in enumerate(table.columns) if name in wanted or "interval" in name]
+    columns, *rows = ([row[at] for at in kept] for row in (table.columns, *table.rows))
+    return replace(table, columns=columns, rows=rows, links=links)

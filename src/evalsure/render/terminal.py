@@ -12,11 +12,11 @@ from rich.text import Text
 
 from evalsure.render.blocks import (
     Block,
-    Columns,
     Details,
     Facts,
     Heading,
     Heatmap,
+    Overview,
     Paragraph,
     Plot,
     Points,
@@ -63,8 +63,8 @@ def draw(blocks: Iterable[Block], console: Console) -> None:
             case Points():
                 pairs = [(point.label, point.text) for point in block.points]
                 draw([Heading(block.title), Facts(pairs, prose=True)], console)
-            case Columns():
-                draw([*block.left, *block.right], console)
+            case Overview():
+                draw([*block.first, *block.aside, *block.last], console)
             case Details():
                 draw(block.blocks if block.in_terminal else (), console)
             case Plot():
