@@ -202,7 +202,7 @@ def test_each_field_that_differs_from_the_deployed_system_is_named(change):
     ours, theirs = planted(), planted(model=LOCAL | change)
     for one, other in (ours, theirs), (theirs, ours):
         found = line("not_deployed", one, deployed=other.setup)
-        assert (found.status, f"in {[*change][0]}" in found.text) == ("problem", True)
+        assert (found.status, f"in {next(iter(change))}" in found.text) == ("problem", True)
 
 
 def test_what_is_unknown_of_the_deployed_system_is_no_match():

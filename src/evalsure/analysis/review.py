@@ -8,7 +8,7 @@ from evalsure.analysis.review_deployed import Deployed, Pin, deployed_remarks
 from evalsure.analysis.review_remarks import Remark, ReviewLine, line_of
 from evalsure.analysis.review_scores import Claimed
 
-__all__ = ["Deployed", "ReviewLine", "review_of"]
+__all__ = ["Claimed", "Deployed", "ReviewLine", "review_of"]
 
 
 def review_of(

@@ -13,7 +13,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.matchups import by_task
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
-from evalsure.analysis.review import Deployed, review_of
+from evalsure.analysis.review import Claimed, Deployed, review_of
 from evalsure.analysis.sensitivity_ranking import RankingStability, ranking_stability
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
@@ -80,7 +80,7 @@ class Comparison(Reviewed):
         self._by = by
         self._stability = stability
         self.ranking: list[Rank] = compared.ranking
-        claims = [*self.margins, *self.statements]
+        claims: list[Claimed] = [*self.margins, *self.statements]
         self.review = review_of(sides, claims=claims, deployed=deployed)
 
     @property

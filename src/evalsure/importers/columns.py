@@ -7,6 +7,7 @@ from itertools import islice
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.security import suggests_attack
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.datasets.cells import is_empty, readings, to_boolean, to_label, to_text
@@ -112,7 +113,7 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
     binary = [c for c in binary if not _REPEATS.fullmatch(name_key(c))]
     if not columns:
         raise _which_score(table, binary or [c for c in numeric if all(map(_is_score, filled[c]))])
-    attacks = [c for c in table.columns if c not in columns and names.suggests_attack(c)]
+    attacks = [c for c in table.columns if c not in columns and suggests_attack(c)]
     for column in columns:
         if attacks and column not in verdicts and names.is_two_sided(column):
             raise InputError(
