@@ -59,9 +59,15 @@ def logged_sample(number, right):
     asked = {"gen_args_0": {"arg_0": f"What is {number} + 0?", "arg_1": {}}}
     reply = str(number) if right else "Pass."
     return {
-        **{"doc_id": number, "doc": {}, "target": str(number), "arguments": asked},
-        **{"resps": [[reply]], "filtered_resps": [reply], "filter": "none"},
-        **{"metrics": ["exact_match"], "exact_match": float(right)},
+        "doc_id": number,
+        "doc": {},
+        "target": str(number),
+        "arguments": asked,
+        "resps": [[reply]],
+        "filtered_resps": [reply],
+        "filter": "none",
+        "metrics": ["exact_match"],
+        "exact_match": float(right),
     }
 
 
