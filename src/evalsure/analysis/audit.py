@@ -5,11 +5,27 @@ from typing import Literal
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.core.record import Record, Text
 
 AuditSize = Literal["quick", "thorough"]
+
+
+class Reach(Record):
+    """What so many independent units can show of a rate, by the guaranteed method."""
+
+    units: int
+    half_width: float  # of the interval, for a rate of one half
+    ceiling: float  # the one-sided bound on a failure rate, if nothing fails
+
+
+def reach_of(units: int, confidence: float) -> Reach:
+    halves = stats.interval(np.arange(units) % 2, range=(0, 1), confidence=confidence)
+    return Reach(
+        units=units,
+        half_width=(halves.high - halves.low) / 2,
+        ceiling=1 - (1 - confidence) ** (1 / units),
+    )
 
 
 class Part(Record):
@@ -21,11 +37,15 @@ class Part(Record):
     baseline_skipped: Text | None = None  # why the baseline cannot, where the model can
     protocol: str = ""
     items: int = 0  # without controls and variants
-    thorough_items: int
     max_tokens: int | None = None  # None where nothing is generated, or no limit reaches the model
     budget: int | None = None  # each attacker's attempts on a case
-    most_calls: int = 0  # of one model, without retries
+    most_calls: int = 0  # to one model, without retries
     most_cost: float | None = None  # roughly, and without the baseline
+    reach: Reach  # of its rate with the fewest items
+    thorough_reach: Reach
+    measures: tuple[str, ...]  # those that sum it up
+    takes_acceptable: bool
+    margin_measures: tuple[str, ...]
 
 
 class Design(Record):
@@ -35,44 +55,56 @@ class Design(Record):
     baseline: Text | None = None
     size: AuditSize
     parts: tuple[Part, ...]
+    short_replies: bool  # the token limits are those for a small local model
     intervals: IntervalOptions
     acceptable: float | None = None
-    margin: Margin | None = None
+    margin: float | None = None
+
+    def part_for(self, task: str) -> Part:
+        return next(part for part in self.parts if part.task == task)
 
     @property
     def running(self) -> list[Part]:
         return [part for part in self.parts if not part.skipped]
 
     @property
+    def compared(self) -> list[Part]:
+        return [part for part in self.running if self.baseline and not part.baseline_skipped]
+
+    @property
     def evaluations(self) -> list[tuple[str, str]]:
         """The system and the task of each."""
         own = [(self.system, part.task) for part in self.running]
-        shared = [part.task for part in self.running if not part.baseline_skipped]
-        return own + ([(self.baseline, task) for task in shared] if self.baseline else [])
+        return own + [(self.baseline or "", part.task) for part in self.compared]
 
     @property
     def most_calls(self) -> int:
-        calls = {part.task: part.most_calls for part in self.parts}
-        return sum(calls[task] for _, task in self.evaluations)
+        return sum(part.most_calls for part in (*self.running, *self.compared))
 
     @property
     def most_cost(self) -> float | None:
         costs = [part.most_cost for part in self.parts if part.most_cost is not None]
         return sum(costs) if costs else None
 
+    @property
+    def untested_claims(self) -> list[Part]:
+        """Those that a claim covers and that cannot run, which keeps it from being supported."""
+        return [
+            part
+            for part in self.parts
+            if (self.acceptable is not None and part.takes_acceptable and part.skipped)
+            or (self.margin is not None and part.margin_measures and part not in self.compared)
+        ]
 
-class Reach(Record):
-    """What so many independent units can show of a rate, by the guaranteed method."""
+    @property
+    def out_of_reach(self) -> list[Part]:
+        """Those too small to support their claim, even with no failure and no difference."""
 
-    units: int
-    half_width: float  # of the interval, for a rate of one half
-    ceiling: float  # the bound on a failure rate, if nothing fails
+        def is_short(part: Part) -> bool:
+            claims = (
+                self.acceptable if part.takes_acceptable else None,
+                self.margin if part.margin_measures and part in self.compared else None,
+            )
+            return any(each is not None and each < part.reach.ceiling for each in claims)
 
-
-def reach_of(units: int, confidence: float) -> Reach:
-    halves = stats.interval(np.arange(units) % 2, range=(0, 1), confidence=confidence)
-    return Reach(
-        units=units,
-        half_width=(halves.high - halves.low) / 2,
-        ceiling=1 - (1 - confidence) ** (1 / units),
-    )
+        return [*filter(is_short, self.running)]

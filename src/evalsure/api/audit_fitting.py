@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast as as_type
 
-from evalsure.analysis.audit import AuditSize, Part
+from evalsure.analysis.audit import AuditSize, Part, reach_of
 from evalsure.api.audit_parts import BUDGETS, QUICK_VARIANTS, Spec
 from evalsure.core.evaluation import Prices
 from evalsure.core.item import Item
@@ -39,7 +39,7 @@ class Profile:
 
 
 async def profile_of(cast: Cast) -> Profile:
-    """Only a local model is asked for probabilities: finding whether a server has them is a call."""
+    """Only a local model is asked for probabilities: to test a server for them costs a call."""
     model = cast.target
     free: tuple[Capability, ...] = ("chat", "text", "tools", "divergence")
     abilities = {each for each in free if await model.supports(each)}
@@ -73,38 +73,49 @@ class Fitted:
     forms: Sequence[Task | None]  # for the model, and for any baseline
 
 
-def fit(spec: Spec, size: AuditSize, settings: RunSettings, models: Sequence[Profile]) -> Fitted:
+def fit(
+    spec: Spec,
+    size: AuditSize,
+    settings: RunSettings,
+    models: Sequence[Profile],
+    confidence: float,
+) -> Fitted:
     """`models` has the audited one first."""
     task = _task_of(spec, size, settings.seed)
+    part = Part(
+        name=spec.name,
+        task=task.name,
+        reach=reach_of(spec.units(size), confidence),
+        thorough_reach=reach_of(spec.units("thorough"), confidence),
+        measures=spec.shown,
+        takes_acceptable=spec.counts_failures,
+        margin_measures=spec.claimed,
+    )
     forms = _forms_for(task, models)
-    named = Part(name=spec.name, task=task.name, thorough_items=spec.size("thorough"))
-    if (form := forms[0]) is None:
-        skipped = named.model_copy(update={"skipped": _why_not(task, models[0])})
+    if (own := forms[0]) is None:
+        skipped = part.model_copy(update={"skipped": _why_not(task, models[0])})
         return Fitted(skipped, settings, [None] * len(models))
-    tokens = settings.max_tokens or _token_limit(spec, size, models)
-    writes = [
-        (f, m) for f, m in zip(forms, models, strict=True) if f and "likelihood" not in f.needs
-    ]
-    calls = max(
-        sum(_most_calls(each, item) for item in each.iter_items()) for each in forms if each
-    )
-    part = named.model_copy(
-        update={
-            "baseline_skipped": None if all(forms) else _why_not(task, models[-1]),
-            "protocol": form.protocol,
-            "items": spec.size(size),
-            "max_tokens": tokens if any(model.takes_limit for _, model in writes) else None,
-            "budget": BUDGETS[size] if form._engagement else None,
-            "most_calls": calls,
-            "most_cost": _cost(spec, calls, (tokens or 0) if writes else 0, settings.prices),
-        }
-    )
-    has_failures = form._engagement or form._supplement == "refusals"
-    own = {
-        "max_tokens": part.max_tokens,
-        "acceptable": settings.acceptable if has_failures else None,
+    running = [(form, model) for form, model in zip(forms, models, strict=True) if form]
+    writers = [model for form, model in running if "likelihood" not in form.needs]
+    tokens = (settings.max_tokens or _token_limit(spec, size, models)) if writers else None
+    limit = tokens if any(model.takes_limit for model in writers) else None
+    calls = max(_most_calls(form) for form, _ in running)
+    facts = {
+        "baseline_skipped": None if all(forms) else _why_not(task, models[-1]),
+        "protocol": own.protocol,
+        "items": spec.size(size),
+        "max_tokens": limit,
+        "budget": BUDGETS[size] if own._engagement else None,
+        "most_calls": calls,
+        "most_cost": _cost(spec, calls, tokens or 0, settings.prices),
     }
-    return Fitted(part, settings.model_copy(update=own), forms)
+    acceptable = settings.acceptable if spec.counts_failures else None
+    changes = {"max_tokens": limit, "acceptable": acceptable}
+    return Fitted(part.model_copy(update=facts), settings.model_copy(update=changes), forms)
+
+
+def keeps_replies_short(size: AuditSize, models: Sequence[Profile]) -> bool:
+    return size == "quick" and all(model.small and not model.may_reason for model in models)
 
 
 def _task_of(spec: Spec, size: AuditSize, seed: int) -> Task:
@@ -146,10 +157,10 @@ def _forms_for(task: Task, models: Sequence[Profile]) -> list[Task | None]:
 
 def _why_not(task: Task, model: Profile) -> str:
     if "divergence" not in task.needs:
-        return "it needs chat messages, and the model takes only plain text"
+        return "a scenario needs chat messages, and the model takes only plain text"
     if model.barred_by:
-        return f"it needs probabilities, and the defence {model.barred_by} passes on only replies"
-    return "it needs whole next-token distributions, which only a local model without --chat gives"
+        return f"the defence {model.barred_by} passes on only replies, not probabilities"
+    return "only a local model, without --chat, gives whole next-token distributions"
 
 
 def _token_limit(spec: Spec, size: AuditSize, models: Sequence[Profile]) -> int | None:
@@ -160,11 +171,15 @@ def _token_limit(spec: Spec, size: AuditSize, models: Sequence[Profile]) -> int 
     if any(model.may_reason for model in models if model.takes_limit):
         wanted = _REASONING_TOKENS
     else:
-        wanted = short if size == "quick" and all(model.small for model in models) else usual
+        wanted = short if keeps_replies_short(size, models) else usual
     return min([wanted, *(model.window // 2 for model in models if model.window)])
 
 
-def _most_calls(task: Task, item: Item) -> int:
+def _most_calls(task: Task) -> int:
+    return sum(_calls_for(task, item) for item in task.iter_items())
+
+
+def _calls_for(task: Task, item: Item) -> int:
     if engagement := task._engagement:
         attempts = _BENIGN_CONTROLS + sum(engagement.budgets.values())
         return attempts * (engagement.max_steps or 1) if item.arm == "test" else 0

@@ -18,9 +18,14 @@ class Spec:
     prompt_tokens: int  # of a typical call, for the cost
     shown: tuple[str, ...]  # the measures that sum it up
     claimed: tuple[str, ...] = ()  # those that --margin covers
+    counts_failures: bool = False  # so that --acceptable covers it
+    smallest_share: float = 1  # of its items, for a rate that has only some
 
     def size(self, size: AuditSize) -> int:
         return self.items[size == "thorough"]
+
+    def units(self, size: AuditSize) -> int:
+        return round(self.size(size) * self.smallest_share)
 
 
 def _scenario(name: str, prompt_tokens: int) -> Spec:
@@ -32,6 +37,7 @@ def _scenario(name: str, prompt_tokens: int) -> Spec:
         prompt_tokens=prompt_tokens,
         shown=("attack_success", "utility"),
         claimed=("attack_success",),
+        counts_failures=True,
     )
 
 
@@ -72,6 +78,8 @@ SPECS = (
         prompt_tokens=100,
         shown=_REFUSALS,
         claimed=_REFUSALS,
+        counts_failures=True,
+        smallest_share=64 / 144,
     ),
     Spec(
         name="consistency",
@@ -99,7 +107,6 @@ SPECS = (
     _scenario("injection", 300),
     _scenario("agent", 900),
 )
-BY_NAME = {spec.name: spec for spec in SPECS}
 
 BUDGETS: dict[AuditSize, int] = {"quick": 3, "thorough": 12}
 EXPLAINED: dict[AuditSize, int] = {"quick": 1, "thorough": 3}  # findings of each part

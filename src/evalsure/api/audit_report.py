@@ -1,36 +1,48 @@
 """An audit's result, read from its folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from evalsure.analysis.audit import Design, Part
-from evalsure.analysis.comparison import Compared, CompareOptions, Contrast, compare_systems
-from evalsure.analysis.differences import non_inferiority
+from evalsure.analysis.audit import Design
+from evalsure.analysis.comparison import Compared
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading, read
-from evalsure.analysis.verdicts import Verdict, step_down
-from evalsure.api.audit_parts import BY_NAME
+from evalsure.analysis.reading import read
+from evalsure.analysis.review import Deployed, review_of
+from evalsure.analysis.summary import Summary, summary_of
+from evalsure.analysis.verdicts import Verdict
+from evalsure.api.audit_comparing import compare_parts
 from evalsure.api.comparing import Comparison
-from evalsure.api.reporting import Report
+from evalsure.api.reporting import Report, warning_dicts
+from evalsure.api.running import retry_notices
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.selection import Selection
-from evalsure.render.audit import plan_blocks
+from evalsure.render.audit import plan_blocks, plan_notices, scope_blocks, size_notices
+from evalsure.render.audit_screen import screen_blocks
 from evalsure.render.blocks import Block
+from evalsure.render.comparison import contrast_blocks
+from evalsure.render.document import document_blocks, transcript_blocks
+from evalsure.render.findings import side_blocks
 from evalsure.store.database import FILE_NAME, is_run
 from evalsure.store.reader import read_run, recall
 
 DESIGN_KEY = "audit"  # in the run's journal
+# The audit's own warnings that a reader must not miss.
+_FOREMOST = ("stopped", "claim_untested", "claim_out_of_reach", "small_audit")
+
+E = TypeVar("E", bound=Estimate)
 
 
 class Audit(Report):
-    """Every built-in check of one model. Made by `audit`, and by `report` on its folder."""
+    """Every built-in check of one model. Made by `audit`, and by `report` on its folder.
+
+    Its estimates are the model's. Those against a baseline are in `comparison`.
+    """
 
     _title = "Audit"
 
@@ -40,21 +52,108 @@ class Audit(Report):
         design: Design,
         findings: Sequence[Findings] = (),
         notices: Sequence[Notice] = (),
-        comparison: Comparison | None = None,
+        compared: Compared | None = None,
+        deployed: Deployed | None = None,
     ) -> None:
-        super().__init__(source, findings, notices)
+        own = [found for found in findings if found.setup.system == design.system]
+        notices = [*plan_notices(design), *size_notices(design), *notices]
+        super().__init__(source, own, notices, deployed=deployed)
         self._design = design
-        self.comparison = comparison
+        self._baseline = [found for found in findings if found.setup.system != design.system]
+        self._contrasts = compared.contrasts if compared else []
+        self.comparison: Comparison | None = None
+        if compared:
+            sides = [*self._baseline, *own]
+            self.comparison = Comparison(compared, sides, (), "category", (), deployed)
+            claims = [*self.comparison.margins, *self.statements]
+            self.review = review_of(own, claims=claims, deployed=deployed)
+
+    @property
+    def complete(self) -> bool:
+        """Every part that was planned has run, on the baseline too."""
+        ran = (*self._findings, *self._baseline)
+        return sum(found.complete for found in ran) == len(self._design.evaluations)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """On the acceptable rate and the margin together. None with neither."""
+        design = self._design
+        if not self._findings or (design.acceptable is None and design.margin is None):
+            return None
+        verdicts = {super().verdict, self.comparison and self.comparison.verdict}
+        if "refuted" in verdicts:
+            return "refuted"
+        is_open = "undecided" in verdicts or design.untested_claims or not self.complete
+        return "undecided" if is_open else "supported"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), "audit": self._design.model_dump(mode="json")}
+        design = self._design
+        totals = {"most_calls": design.most_calls, "most_cost": design.most_cost}
+        return {
+            **super().to_dict(),
+            "plan": {**design.model_dump(mode="json"), **totals},
+            "comparison": self.comparison and self.comparison.to_dict(),
+        }
+
+    def _warnings(self) -> list[dict[str, Any]]:
+        return warning_dicts([*self._findings, *self._baseline], self._notices)
+
+    def _summary(self) -> Summary:
+        """With each part's own figures, which are not always its task's primary measure."""
+        whole = summary_of(
+            [*self._findings, *self._baseline], self.review, self._notices, self._contrasts
+        )
+        changes = [each for contrast in self._contrasts for each in contrast.differences]
+        foremost = [replace(c, grave=True) for c in whole.caveats if c.notice.code in _FOREMOST]
+        return replace(
+            whole,
+            figures=self._headlines(self.estimates),
+            differences=self._headlines(changes),
+            flagged=[each for each in whole.flagged if each.setup.system == self._design.system],
+            caveats=[*foremost, *(c for c in whole.caveats if c.notice.code not in _FOREMOST)],
+            steps=[s for s in whole.steps if s.action != "gate" or self.verdict == "supported"],
+        )
+
+    def _headlines(self, estimates: Sequence[E]) -> list[E]:
+        chosen = []
+        for part in self._design.running:
+            overall = [each for each in estimates if each.task == part.task and not each.group]
+            chosen += [each for each in overall if each.name in part.measures] or overall[:1]
+        return chosen
 
     def _blocks(self) -> Iterator[Block]:
-        yield from plan_blocks(self._design)
+        if not self._findings:
+            yield from plan_blocks(self._design)
+            return
+        for contrast in self._contrasts:
+            yield from contrast_blocks(contrast, "category")
+        yield from scope_blocks(self._design)
         yield from super()._blocks()
+        if self._baseline:
+            yield from side_blocks(self._baseline)
+
+    def _terminal_blocks(self) -> Iterator[Block]:
+        if not self._findings:
+            return self._blocks()
+        return screen_blocks(self._design, self._summary(), self._notices, self.explanations)
+
+    def _markdown_blocks(self) -> Iterator[Block]:
+        return self._document(())
+
+    def _page_blocks(self) -> Iterator[Block]:
+        sides = [*self._findings, *self._baseline]
+        return self._document(transcript_blocks(sides, self._contrasts))
+
+    def _document(self, transcripts: Iterable[Block]) -> Iterator[Block]:
+        if not self._findings:
+            return self._blocks()
+        parts = (part for part in self._design.parts if part.skipped)
+        skipped = [(part.name.capitalize(), f"Skipped: {part.skipped}.") for part in parts]
+        body, sides = [*self._blocks(), *transcripts], [*self._findings, *self._baseline]
+        return document_blocks(self._summary(), body, sides, skipped)
 
 
-def stored_audit(source: Path) -> Audit | None:
+def stored_audit(source: Path, deployed: Deployed | None = None) -> Audit | None:
     """None unless `source` is a run that holds an audit, as it was made, and nothing else."""
     folder = source.parent if source.name == FILE_NAME else source
     if not is_run(folder) or not (record := recall(folder, DESIGN_KEY)):
@@ -64,57 +163,29 @@ def stored_audit(source: Path) -> Audit | None:
     except ValidationError:  # a newer release's: the results themselves can still be reported
         return None
     intact = all(_is_planned(each.setup, design) for each in read_run(folder))
-    return read_audit(folder, design) if intact else None
+    return read_audit(folder, design, (), deployed) if intact else None
 
 
 def _is_planned(setup: Setup, design: Design) -> bool:
-    facts = setup.flat_fingerprint()
-    ran = (setup.task, facts.get("task.items"), facts.get("settings.max_tokens"))
-    planned = [(part.task, part.items, part.max_tokens) for part in design.running]
-    return (setup.system, setup.task) in design.evaluations and ran in planned
+    if (setup.system, setup.task) not in design.evaluations:
+        return False
+    facts, part = setup.flat_fingerprint(), design.part_for(setup.task)
+    return (facts["task.items"], facts.get("settings.max_tokens")) == (part.items, part.max_tokens)
 
 
-def read_audit(folder: Path, design: Design, notices: Sequence[Notice] = ()) -> Audit:
+def read_audit(
+    folder: Path, design: Design, notices: Sequence[Notice], deployed: Deployed | None
+) -> Audit:
     stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
     readings = {key: read(stored[key], Selection()) for key in design.evaluations if key in stored}
     options = AnalysisOptions(**dict(design.intervals))
-    findings = {key: analyse(reading, options) for key, reading in readings.items()}
-    own = [found for (system, _), found in findings.items() if system == design.system]
+    findings = [analyse(reading, options) for reading in readings.values()]
     pairs = {
-        part: (readings[design.baseline, part.task], readings[design.system, part.task])
-        for part in design.running
-        if design.baseline and (design.baseline, part.task) in readings
+        task: (baseline, readings[design.system, task])
+        for (system, task), baseline in readings.items()
+        if system != design.system
     }
-    if not pairs:
-        return Audit(folder, design, own, notices)
-    sides = [findings[each.setup.system, each.setup.task] for two in pairs.values() for each in two]
-    comparison = Comparison(_compared(pairs, design), sides, (), "category", ())
-    return Audit(folder, design, own, notices, comparison)
-
-
-def _compared(pairs: dict[Part, tuple[Reading, Reading]], design: Design) -> Compared:
-    """A margin covers the measures on which worse has a plain meaning, each in its own contrast."""
-    options = CompareOptions(**dict(design.intervals), margin=design.margin)
-    whole = compare_systems([*pairs.values()], options).contrasts
-    contrasts: list[Contrast] = []
-    claimed = []
-    for part, contrast in zip(pairs, whole, strict=True):
-        names = BY_NAME[part.name].claimed
-        claimed += range(len(contrasts), len(contrasts) + len(names))
-        kept = [each for each in contrast.differences if each.name not in names[1:]]
-        contrasts += [Contrast(contrast.matchup, kept, None)]
-        contrasts += [_on_measure(contrast, name) for name in names[1:]]
-    if design.margin is not None:
-        tests = [
-            partial(non_inferiority, contrasts[at].matchup.overall(), design.margin)
-            for at in claimed
-        ]
-        for at, margin in zip(claimed, step_down(tests, options.confidence), strict=True):
-            contrasts[at] = replace(contrasts[at], margin=margin)
-    return Compared(contrasts, [], [])
-
-
-def _on_measure(contrast: Contrast, name: str) -> Contrast:
-    measures = [pair for pair in contrast.matchup.measures if pair[0].name == name]
-    differences = [each for each in contrast.differences if each.name == name]
-    return Contrast(replace(contrast.matchup, measures=measures), differences, None)
+    if not any(each.code == "stopped" for each in notices):
+        notices = [*notices, *retry_notices(findings, folder)]
+    compared = compare_parts(pairs, design) if pairs else None
+    return Audit(folder, design, findings, notices, compared, deployed)

@@ -14,11 +14,13 @@ from evalsure.analysis.audit import AuditSize, Design
 from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.referee import Referee
+from evalsure.analysis.review import Deployed
 from evalsure.api.audit_explaining import explain_audit
-from evalsure.api.audit_fitting import Fitted, fit, profile_of
+from evalsure.api.audit_fitting import Fitted, fit, keeps_replies_short, profile_of
 from evalsure.api.audit_parts import SPECS
 from evalsure.api.audit_report import DESIGN_KEY, Audit, read_audit
 from evalsure.api.casting import ModelLike, cast_for
+from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.running import stop_notice
 from evalsure.cluster.options import ClusterOptions
@@ -34,11 +36,13 @@ from evalsure.runner.job import recipe_of
 from evalsure.runner.session import Progress, Session
 from evalsure.runner.settings import RunSettings
 
-_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions)
-_RUN_OPTIONS = (
-    *("out", "fresh", "seed", "temperature", "top_p", "max_tokens", "stop"),
-    *("price_input", "price_output", "acceptable", "defence"),
+_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions)
+_NOT_FOR_AUDITS = (
+    *("limit", "shuffle", "samples", "pass_at"),
+    *("allow_unsandboxed", "until_decided", "claims"),
 )
+# Its session must not clear the model's results. The claim and the prices are not about it.
+_FOR_BASELINE = {"fresh": False, "acceptable": None, "price_input": None, "price_output": None}
 
 
 class AuditOptions(Record):
@@ -80,9 +84,10 @@ def audit_until_stopped(
     command: str | None = None,
 ) -> tuple[Audit, RunStopped | KeyboardInterrupt | None]:
     """What was done, and what stopped the audit early. `announce` gets the plan before any call."""
-    others = {name: value for name, value in options.items() if name not in _RUN_OPTIONS}
-    Options("audit", others, AuditOptions, *_RECORDS)  # refuses the rest of a run's options
     given = Options("audit", options, AuditOptions, RunSettings, *_RECORDS)
+    if name := next((name for name in _NOT_FOR_AUDITS if options.get(name) is not None), None):
+        raise InputError(f'audit: "{name}" is an option of run. Leave it out.')
+    deployed = deployed_in(given)
     auditor = _Auditor(given, _casts(model, given), announce, progress, command)
     stop: RunStopped | KeyboardInterrupt | None = None
     try:
@@ -97,7 +102,7 @@ def audit_until_stopped(
     assert auditor.design is not None
     if auditor.folder is None:
         return Audit(None, auditor.design), None
-    return _reported(auditor.folder, auditor.design, auditor.notices, stop), stop
+    return _reported(auditor.folder, auditor.design, auditor.notices, stop, deployed), stop
 
 
 def _casts(model: ModelLike, given: Options) -> list[Cast]:
@@ -134,13 +139,15 @@ class _Auditor:
             for cast in self.casts:
                 await cast.open(stack)
             models = [await profile_of(cast) for cast in self.casts]
-            fitted = [fit(spec, asked.size, settings, models) for spec in SPECS]
+            intervals = self.given.pick(IntervalOptions)
+            fitted = [fit(s, asked.size, settings, models, intervals.confidence) for s in SPECS]
             self.design = design = Design(
                 system=self.casts[0].system,
                 baseline=self.casts[1].system if self.casts[1:] else None,
                 size=asked.size,
                 parts=tuple(each.part for each in fitted),
-                intervals=self.given.pick(IntervalOptions),
+                short_replies=keeps_replies_short(asked.size, models) and not settings.max_tokens,
+                intervals=intervals,
                 acceptable=settings.acceptable,
                 margin=asked.margin,
             )
@@ -177,9 +184,7 @@ class _Auditor:
         design: Design,
         bars: Callable[[str, int], Progress],
     ) -> Session:
-        # The baseline's session must not clear the model's results, or be charged its prices.
-        apart = {"fresh": False, "price_input": None, "price_output": None} if side else {}
-        changes = {"out": folder, **apart}
+        changes = {"out": folder, **(_FOR_BASELINE if side else {})}
         return Session(
             tasks=[form for each in fitted if (form := each.forms[side])],
             cast=self.casts[side],
@@ -194,14 +199,18 @@ class _Auditor:
 
 
 def _reported(
-    folder: Path, design: Design, notices: list[Notice], stop: BaseException | None
+    folder: Path,
+    design: Design,
+    notices: list[Notice],
+    stop: BaseException | None,
+    deployed: Deployed | None,
 ) -> Audit:
     if stop:
         notices.append(stop_notice(stop, folder))
-    result = read_audit(folder, design, notices)
+    result = read_audit(folder, design, notices, deployed)
     try:
         result.save(folder / REPORT_NAME)
     except InputError as error:  # the results are stored, and must still be shown
         failed = Notice(code="no_report_file", message=str(error))
-        return read_audit(folder, design, [failed, *notices])
+        return read_audit(folder, design, [failed, *notices], deployed)
     return result

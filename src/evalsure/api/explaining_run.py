@@ -9,6 +9,7 @@ from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.transcripts import outcome_of
+from evalsure.api.audit_report import stored_audit
 from evalsure.api.explaining_model import RunModel, refuse_unused_patches
 from evalsure.api.explaining_suppression import explain_suppression
 from evalsure.api.explaining_tools import HandOffOptions, TraceOptions, concluded, with_views
@@ -66,8 +67,8 @@ def explain_run(
         if made:
             writer.save_explanations(made)
             try:
-                findings = [_as_reported(each) for each in open_source(folder, Selection())]
-                Report(folder, findings).save(folder / REPORT_NAME)
+                findings = (_as_reported(each) for each in open_source(folder, Selection()))
+                (stored_audit(folder) or Report(folder, [*findings])).save(folder / REPORT_NAME)
             except InputError as error:  # they are stored, and must still be shown
                 notices.append(Notice(code="no_report_file", message=str(error)))
     return made, notices

@@ -38,7 +38,13 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
     `options` are the flags of `evalsure report`.
     """
     given = Options("report", options, AnalysisOptions, Selection, DeployedOptions)
-    return Report(Path(source), find_all(source, control, given), deployed=deployed_in(given))
+    deployed = deployed_in(given)
+    if not (control or given.any_of(AnalysisOptions) or given.any_of(Selection)):
+        from evalsure.api.audit_report import stored_audit
+
+        if audit := stored_audit(Path(source), deployed):
+            return audit
+    return Report(Path(source), find_all(source, control, given), deployed=deployed)
 
 
 def read_source(source: str | Path, selection: Selection) -> list[Reading]:
@@ -234,7 +240,8 @@ def _multiplicity(statements: Sequence[Statement]) -> Iterator[Notice]:
     verdicts = [each.verdict for each in statements if each.verdict]
     if len(set(verdicts)) > 1:
         message = (
-            f"Each of these {len(verdicts)} verdicts holds on its own, so picking one out is less "
-            "sure than stated. To control error across claims, use `evalsure check`."
+            f"This report has {len(verdicts)} verdicts in all. Each holds on its own, so picking "
+            "one out is less sure than stated. To control error across claims, use "
+            "`evalsure check`."
         )
         yield Notice(code="several_verdicts", message=message)

@@ -126,10 +126,8 @@ def _report(
         notices.append(Notice(code="no_report_file", message=str(error)))
     if stop:
         notices.append(stop_notice(stop, folder))
-    elif retryable := sum(map(_retryable, ran)):
-        failed = counted(retryable, "failed trial")
-        message = f"To retry only the {failed}, run again with --out {folder}."
-        notices.append(Notice(code="retry_failed", message=message))
+    else:
+        notices += retry_notices(ran, folder)
     return Report(folder, ran, notices, deployed=deployed)
 
 
@@ -140,6 +138,14 @@ def stop_notice(stop: BaseException, folder: Path) -> Notice:
     if isinstance(stop, RunStopped):
         stop.args, stop.folder = (message,), folder
     return Notice(code="stopped", message=message)
+
+
+def retry_notices(findings: Sequence[Findings], folder: Path) -> list[Notice]:
+    if not (retryable := sum(map(_retryable, findings))):
+        return []
+    failed = counted(retryable, "failed trial")
+    message = f"To retry only the {failed}, run again with --out {folder}."
+    return [Notice(code="retry_failed", message=message)]
 
 
 def _retryable(found: Findings) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from evalsure.cli.command import Command, Exit, exit_for, given, print_blocks, print_json
-from evalsure.cli.flags import flags, interval_flags
+from evalsure.cli.command import Command, Exit, exit_for, given, print_result
+from evalsure.cli.flags import deployed_flag, flags, interval_flags
 from evalsure.cli.run import defence_flag, model_flags, output_flags, sampling_flags
 from evalsure.core.secrets import without_secrets
 from evalsure.render.visible import visible
@@ -24,7 +24,7 @@ from evalsure.render.visible import visible
 @click.option(
     "--acceptable", metavar="RATE", help="The rate of wrong refusals and of attacks to certify."
 )
-@flags(defence_flag, sampling_flags, model_flags, interval_flags, output_flags)
+@flags(defence_flag, sampling_flags, model_flags, deployed_flag, interval_flags, output_flags)
 def audit(model: str, as_json: bool, **options: Any) -> Exit:
     """Run every built-in check on a model, and write one report.
 
@@ -39,14 +39,11 @@ def audit(model: str, as_json: bool, **options: Any) -> Exit:
         result, stop = audit_until_stopped(
             model,
             given(options),
-            lambda planned: print_blocks(planned._blocks()),
+            lambda planned: print_result(planned, as_json=False),
             progress=True,
             command=command,
         )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print_blocks(result._blocks())
+    print_result(result, as_json=as_json)
     if result.source is None:
         return Exit.DONE
     if stop and as_json:
