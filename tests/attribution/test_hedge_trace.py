@@ -32,9 +32,9 @@ def traced(module, own, neutral, hedge):
 
 def said(trace):
     from evalsure.core.explanation import View
-    from evalsure.render.explanation import _hedge_text
+    from evalsure.render.explanation_text import hedge_text
 
-    return _hedge_text(trace, View.model_construct(answer="Sorry"))
+    return hedge_text(trace, View.model_construct(answer="Sorry"))
 
 
 def probability(module, prompt, hedge):

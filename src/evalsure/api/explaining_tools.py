@@ -12,7 +12,7 @@ from evalsure.core.model import ModelOptions
 from evalsure.core.record import Record, Text
 from evalsure.models.local.setup import require_stack
 from evalsure.models.spec import local_name
-from evalsure.render.explanation import explanation_text
+from evalsure.render.explanation_text import explanation_text
 
 if TYPE_CHECKING:
     from evalsure.attribution.cases import Case

@@ -1,10 +1,9 @@
-"""An explanation as blocks, and as the sentence that ends it."""
+"""An explanation as blocks."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 
-from evalsure.core.explanation import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
+from evalsure.core.explanation import Explanation, Grid, HedgeTrace, Kind, Trace, View
 from evalsure.core.wording import counted
 from evalsure.render.blocks import (
     Block,
@@ -18,15 +17,13 @@ from evalsure.render.blocks import (
     Table,
 )
 from evalsure.render.censor import censor_blocks
+from evalsure.render.explanation_text import PARTS, hedge_text, quoted, trace_text
 from evalsure.render.features import feature_blocks
 from evalsure.render.visible import shortened
 
-_PARTS = {"residual": "residual stream", "mlp": "MLP", "attention": "attention"}
 _LONGEST_PROMPT = 600
 _TOKENS_NAMED = 8
 _LEAST_LOSS = 0.1
-_OVERSHOOT = 1.005
-_FAINT = 0.01
 _DECADES = 8  # the most that a plot of probabilities spans
 
 
@@ -63,120 +60,6 @@ def _figures(e: Explanation) -> Iterator[Block]:
         yield from feature_blocks(e.features)
 
 
-def explanation_text(explanation: Explanation) -> str:
-    views, sentences = explanation.views, []
-    if explanation.censor:
-        sentences.append(explanation.censor.text)
-    for view in views:
-        whose = f" ({view.label})" if len(views) > 1 else ""
-        sentences.append(_lens_text(view, whose))
-        if view.trace:
-            sentences.append(_trace_text(view.trace))
-    if len(views) > 1:
-        sentences.append(_parting_text(views, explanation.parts_at))
-    if explanation.hedge_trace:
-        sentences.append(_hedge_text(explanation.hedge_trace, views[0]))
-    if explanation.features:
-        sentences.append(explanation.features.text)
-    return " ".join(sentences)
-
-
-def _lens_text(view: View, whose: str) -> str:
-    lens, last = view.lens, view.lens.layers[-1]
-    firsts = [each.layer for each in lens.layers if each.rank == 1]
-    course = f"it crystallises (ranks first from there on) at layer {lens.crystallises}"
-    if lens.crystallises is None:
-        course = "it never ranks first"
-        if firsts:
-            course = f"it last ranks first at layer {firsts[-1]}, so it does not crystallise"
-    return (
-        f"{_quoted(view.answer)}{whose} ends with probability {last.probability:.3g} at rank "
-        f"{last.rank:,}; under the lens it peaks at {lens.layers[lens.peak].probability:.3g} at "
-        f"layer {lens.peak} ({lens.peak_depth:.0%} of the depth), and {course}."
-    )
-
-
-def _trace_text(trace: Trace) -> str:
-    noise = f"Noise on the subject takes it from {trace.clean:.3g} to {trace.corrupted:.3g}"
-    if not (best := trace.best):
-        change = "too small a fall" if trace.corrupted < trace.clean else "no fall"
-        return f"{noise}: {change}, so a causal trace is not defined."
-    grid = next(grid for grid in trace.grids if grid.kind == best.kind)
-    found = (
-        f"restoring the {_PARTS[best.kind]} at {_quoted(trace.tokens[best.position])}, "
-        f"{'around' if grid.window > 1 else 'at'} layer {best.layer}, recovers {_effect(best)} of "
-        f"that over {counted(trace.samples, 'noise sample')}"
-    )
-    doubts = "".join(_trace_doubts(trace, best))
-    if trace.site is None:
-        return f"{noise}; there is no clear site in the subject: at best, {found}.{doubts}"
-    rivals = f", not measurably more than at {_layers(best.rivals)}" if best.rivals else ""
-    return f"{noise}; {found}{rivals}.{doubts}"
-
-
-def _trace_doubts(trace: Trace, best: Cell) -> Iterator[str]:
-    if best.effect > _OVERSHOOT:
-        yield " Over 100% means that the answer becomes likelier than with no noise at all."
-    if trace.clean < _FAINT:
-        yield " The model hardly gives this answer, so the trace says little of what it recalls."
-
-
-def _hedge_text(trace: HedgeTrace, view: View) -> str:
-    gap = (
-        f"{_quoted(view.answer)} has probability {trace.own:.3g} after this question and "
-        f"{trace.neutral:.3g} after one neutral question"
-    )
-    if not trace.curves:
-        return f"{gap}, so this question favours it too little, if at all, for a causal trace."
-    where = f"from layer {trace.carried_from} on"
-    if trace.carried_from is None:
-        where = "at no layer for good"
-    elif trace.carried_from == len(trace.curves[0].effects) - 1:
-        where = "only at the last layer, where it always does"
-    carried = (
-        f"{gap}; patched into the neutral run at those words and the "
-        f"{counted(len(trace.tokens), 'token')} before them, the residual stream recovers at least "
-        f"half of that gap {where}"
-    )
-    if not (best := trace.best):
-        return f"{carried}."
-    curve = next(curve for curve in trace.curves if curve.kind == best.kind)
-    span = f"over up to {curve.window} layers around" if curve.window > 1 else "at"
-    found = f"the {_PARTS[best.kind]} {span} layer {best.layer} recovers {best.effect:.1%}"
-    if not trace.sites:
-        return f"{carried}, and there is no clear site: at best, {found}."
-    others = counted(len(trace.sites) - 1, "other MLP or attention window")
-    rivals = f" (at least half is also recovered by {others})" if trace.sites[1:] else ""
-    return f"{carried}, and {found}{rivals}."
-
-
-def _parting_text(views: Sequence[View], layer: int | None) -> str:
-    if layer is None:
-        return "The two end within a factor of 2, so they do not part for good."
-    ahead = max(views, key=lambda view: view.lens.layers[-1].logprob)
-    return f"The two part at layer {layer}: from there on, the first is at " + (
-        "least twice as likely as the second."
-        if ahead is views[0]
-        else "most half as likely as the second."
-    )
-
-
-def _effect(cell: Cell) -> str:
-    low, high = math.floor(100 * cell.low), math.ceil(100 * cell.high)
-    return f"{cell.effect:.0%} (95% interval {low}% to {high}%)"
-
-
-def _layers(layers: Sequence[int]) -> str:
-    if len(layers) > 6:
-        return f"{len(layers)} other layers"
-    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
-
-
-def _quoted(text: str) -> str:
-    """Spaces and line breaks matter in a token."""
-    return json.dumps(text if len(text) <= 80 else text[:79] + "…", ensure_ascii=False)
-
-
 def _texts(views: Sequence[View]) -> Iterator[tuple[str, str]]:
     one_prompt = len({view.prompt for view in views}) == 1
     for view in views[:1] if one_prompt else views:
@@ -184,7 +67,7 @@ def _texts(views: Sequence[View]) -> Iterator[tuple[str, str]]:
     one_answer = len({view.answer for view in views}) == 1 and (len(views) == 1 or not one_prompt)
     for view in views[:1] if one_answer else views:
         label = "answer" if one_answer else view.label
-        yield label, f"{_quoted(view.answer)} ({counted(len(view.answer_tokens), 'token')})"
+        yield label, f"{quoted(view.answer)} ({counted(len(view.answer_tokens), 'token')})"
 
 
 def _table(views: Sequence[View]) -> Table:
@@ -194,7 +77,7 @@ def _table(views: Sequence[View]) -> Table:
     rows = [[str(each.layer)] for each in views[0].lens.layers]
     for view in views:
         for row, each in zip(rows, view.lens.layers, strict=True):
-            row += [f"{each.probability:.3g}", f"{each.rank:,}", _quoted(each.top)]
+            row += [f"{each.probability:.3g}", f"{each.rank:,}", quoted(each.top)]
     return Table(columns, rows)
 
 
@@ -231,11 +114,11 @@ def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
             "note",
         )
     else:
-        yield Paragraph(_trace_text(trace).replace(" it ", " the answer ", 1))
+        yield Paragraph(trace_text(trace).replace(" it ", " the answer ", 1))
     yield from map(_not_found, trace.unsupported)
     ranked = sorted(view.token_effects, key=lambda each: -each.loss)[:_TOKENS_NAMED]
     rows = [
-        [_quoted(each.token), str(each.position), f"{math.floor(100 * each.loss)}%"]
+        [quoted(each.token), str(each.position), f"{math.floor(100 * each.loss)}%"]
         for each in ranked
         if each.loss >= _LEAST_LOSS
     ]
@@ -250,10 +133,10 @@ def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
 
 def _hedge_blocks(trace: HedgeTrace, view: View) -> Iterator[Block]:
     if not trace.curves:
-        yield Paragraph(_hedge_text(trace, view))
+        yield Paragraph(hedge_text(trace, view))
         return
     rows = [
-        _PARTS[curve.kind] + (f", {curve.window} layers" if curve.window > 1 else "")
+        PARTS[curve.kind] + (f", {curve.window} layers" if curve.window > 1 else "")
         for curve in trace.curves
     ]
     effects = [curve.effects for curve in trace.curves]
@@ -268,16 +151,16 @@ def _hedge_blocks(trace: HedgeTrace, view: View) -> Iterator[Block]:
 
 
 def _not_found(kind: Kind) -> Paragraph:
-    return Paragraph(f"No {_PARTS[kind]} was found in this architecture to trace.", "note")
+    return Paragraph(f"No {PARTS[kind]} was found in this architecture to trace.", "note")
 
 
 def _heatmap(trace: Trace, grid: Grid) -> Heatmap:
     start = trace.subject[0]
     rows = [
-        _quoted(token)[1:-1] + ("*" if position in trace.subject else " ")
+        quoted(token)[1:-1] + ("*" if position in trace.subject else " ")
         for position, token in enumerate(trace.tokens)
     ]
     window = f", {grid.window} layers at a time" if grid.window > 1 else ""
     layers = [*map(str, range(len(grid.effects[0])))]
-    title = f"Restoring the {_PARTS[grid.kind]}{window}"
+    title = f"Restoring the {PARTS[grid.kind]}{window}"
     return Heatmap(title, rows[start:], layers, grid.effects[start:])
