@@ -1,0 +1,5 @@
+name: judged
+data: sums.csv
+scorer: judge
+judge: py:models.py:judge
+rubric: It is right.
