@@ -26,7 +26,7 @@ Action = Literal["finish", "fix", "utility", "control", "extend", "explain", "cl
 _GRAVE = (
     *("useless", "utility_not_shown", "incomplete", "failed_calls", "ungraded", "failed_attempts"),
     *("judge_not_validated", "judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
-    *("refuses_everything", "tested_differently", "group_regressed", "test_split_reused"),
+    *("refuses_everything", "tested_differently", "test_split_reused"),
     *("approximate_method", "model_changed", "several_verdicts"),
 )
 # These change the meaning of no figure. Any other warning is carried.
@@ -73,6 +73,7 @@ class Summary:
     claims: Sequence[Claim]  # refuted, then undecided, then supported
     figures: Sequence[Estimate]  # of each evaluation's primary measures
     differences: Sequence[Difference]  # in a comparison, each candidate's primary one
+    regressions: Sequence[Difference]  # beyond chance, of a group or of a secondary measure
     flagged: Sequence[Flagged]
     caveats: Sequence[Caveat]
     problems: Sequence[ReviewLine]
@@ -100,6 +101,7 @@ def summary_of(
         claims=claims,
         figures=[estimate for found in findings for estimate in _primary(found)],
         differences=[contrast.differences[0] for contrast in contrasts],
+        regressions=[d for c in contrasts for d in c.differences[1:] if d.resolved and _worse(d)],
         flagged=flagged,
         caveats=_caveats(findings, notices, contrasts),
         problems=[line for line in review if line.status == "problem"],
@@ -109,6 +111,10 @@ def summary_of(
 
 def _distinct(names: Iterable[str]) -> list[str]:
     return [*dict.fromkeys(names)]
+
+
+def _worse(difference: Difference) -> bool:
+    return difference.gain < 0 and not difference.neutral
 
 
 def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iterator[Claim]:

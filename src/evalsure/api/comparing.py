@@ -32,9 +32,9 @@ from evalsure.api.results import Reviewed
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.selection import Selection
-from evalsure.render.blocks import Block, Paragraph
+from evalsure.render.blocks import Block
 from evalsure.render.comparison import contrast_blocks, margin_text, ranking_blocks, regression_text
-from evalsure.render.document import document_blocks, transcript_blocks
+from evalsure.render.document import document_blocks, notice_blocks, transcript_blocks
 from evalsure.render.findings import side_blocks
 from evalsure.render.review import review_blocks
 from evalsure.render.sensitivity import stability_blocks, stability_text
@@ -151,12 +151,11 @@ class Comparison(Reviewed):
         for contrast in self._contrasts:
             yield from contrast_blocks(contrast, self._by)
         yield from side_blocks(self._sides)
-        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield from notice_blocks(self._notices)
         yield from review_blocks(self.review)
 
     def _summary(self) -> Summary:
-        regressions = filter(None, map(_regression, self._contrasts))
-        return summary_of(self._sides, self.review, [*regressions, *self._notices], self._contrasts)
+        return summary_of(self._sides, self.review, self._notices, self._contrasts)
 
     def _markdown_blocks(self) -> Iterator[Block]:
         return document_blocks(self._summary(), self._blocks(), self._sides)
@@ -176,16 +175,8 @@ class Comparison(Reviewed):
 
 def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:
     yield from contrast.matchup.warnings()
-    yield from filter(None, [_regression(contrast)])
-
-
-def _regression(contrast: Contrast) -> Notice | None:
-    if not (text := regression_text(contrast)):
-        return None
-    candidate = contrast.matchup.candidate
-    return Notice(
-        code="group_regressed", message=text, system=candidate.system, task=candidate.task
-    )
+    if text := regression_text(contrast):
+        yield Notice(code="group_regressed", message=text)
 
 
 def _changes(contrast: Contrast) -> dict[str, Any]:

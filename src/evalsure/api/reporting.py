@@ -21,8 +21,8 @@ from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
-from evalsure.render.blocks import Block, Paragraph
-from evalsure.render.document import document_blocks, transcript_blocks
+from evalsure.render.blocks import Block
+from evalsure.render.document import document_blocks, notice_blocks, transcript_blocks
 from evalsure.render.explanation import explanation_blocks
 from evalsure.render.findings import findings_blocks
 from evalsure.render.review import review_blocks
@@ -149,7 +149,7 @@ class Report(Reviewed):
             yield from findings_blocks(found)
         for explanation in self.explanations:
             yield from explanation_blocks(explanation, folded=True)
-        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield from notice_blocks(self._notices)
         yield from review_blocks(self.review)
 
     def _summary(self) -> Summary:

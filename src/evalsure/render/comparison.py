@@ -8,7 +8,7 @@ from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.matchups import Matchup
 from evalsure.analysis.usefulness import utility_text
-from evalsure.core.wording import counted, exact_percent, p_figure, rounded
+from evalsure.core.wording import counted, exact_percent, listed, p_figure, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, label_of, method_note
 from evalsure.render.findings import as_text, on_task, scope_of
@@ -105,15 +105,14 @@ def margin_text(m: NonInferiority) -> str:
 
 
 def regression_text(contrast: Contrast) -> str:
-    def listed(groups: list[Difference]) -> str:
-        named = [f"{each.group} ({_change(each, each.value or 0)})" for each in groups[:5]]
-        return ", ".join(named) + (f" and {len(groups) - 5} more" if len(groups) > 5 else "")
+    def named(groups: list[Difference]) -> str:
+        return listed([f"{each.group} ({_change(each, each.value or 0)})" for each in groups], 5)
 
     worse = contrast.hidden_regressions()
     sure = [each for each in worse if each.resolved]
-    parts = [f"The average hides a regression in {listed(sure)}."] if sure else []
+    parts = [f"The average hides a regression in {named(sure)}."] if sure else []
     if unsure := worse[len(sure) :]:
-        parts.append(f"Worse than the baseline, but within chance: {listed(unsure)}.")
+        parts.append(f"Worse than the baseline, but within chance: {named(unsure)}.")
     return " ".join(parts)
 
 

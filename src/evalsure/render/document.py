@@ -8,7 +8,7 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.summary import Summary
 from evalsure.analysis.transcripts import MOST_GROUPS
 from evalsure.analysis.untested import untested
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.render.blocks import (
     Block,
     Details,
@@ -41,14 +41,24 @@ def document_blocks(
     for system, task in ((found.setup.system, found.setup.task) for found in findings):
         short[scope_of(system, task)] = name = names.of(system, task) or task
         short[contrast_scope(system, task)] = f"{name} against the baseline"
+    one_on_many = len(summary.systems) == 1 < len(summary.tasks)
+    repeated = f"{summary.systems[0]} on " if one_on_many else ""
     for block in body:
         if isinstance(block, Heading) and block.scope:
-            block = replace(block, short=short.get(block.scope, ""))
+            text = block.text.removeprefix(repeated)
+            block = replace(block, text=text, short=short.get(block.scope, ""))
         yield block
     yield Heading("What was not tested")
     gaps = [(gap.kind.capitalize(), gap.text) for gap in untested(findings)]
     yield Facts([*skipped, *gaps], prose=True)
     yield from _reproduction(findings)
+
+
+def notice_blocks(notices: Sequence[Notice]) -> Iterator[Block]:
+    """In a document, under a heading that keeps them out of the last task's section."""
+    if notices:
+        yield Details("", [Heading("Warnings about the whole report", short="Warnings")])
+    yield from (Paragraph(notice.message, "warning") for notice in notices)
 
 
 def _names(findings: Sequence[Findings]) -> Names:
@@ -134,9 +144,13 @@ def _reproduction(findings: Sequence[Findings]) -> Iterator[Block]:
     }
     if hashes:
         yield Facts(sorted(hashes))
-    for setup in setups:
-        if facts := [*_fingerprint(setup)]:
-            yield Details(f"Fingerprint of {title_of(setup)}", [Facts(facts)])
+    prints = [[*_fingerprint(setup)] for setup in setups]
+    shared = [fact for fact in prints[0] if prints[1:] and all(fact in each for each in prints)]
+    if shared:
+        yield Details("Fingerprint: what all have in common", [Facts(shared)])
+    for setup, facts in zip(setups, prints, strict=True):
+        if own := [fact for fact in facts if fact not in shared]:
+            yield Details(f"Fingerprint of {title_of(setup)}", [Facts(own)])
 
 
 def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:

@@ -46,10 +46,9 @@ def _figures(e: Explanation) -> Iterator[Block]:
     if e.censor:
         yield from censor_blocks(e.censor)
     if views:
-        yield from (Heading("Logit lens", 2), Facts([*_texts(views)]), _plot(views), _table(views))
-        yield Paragraph(
-            "Layers count from 0. Rank is that of the answer's worst-placed token.", "note"
-        )
+        yield from (Heading("Logit lens", 2), Facts([*_texts(views)]), _plot(views))
+        note = "Layers count from 0. Rank is that of the answer's worst-placed token."
+        yield Details("Layer by layer", [_table(views), Paragraph(note, "note")], in_terminal=True)
     for view in views:
         if view.trace:
             yield Heading("Causal trace" + (f": {view.label}" if len(views) > 1 else ""), 2)

@@ -10,6 +10,8 @@ from evalsure.render.blocks import Link, Span, Table
 
 Range = tuple[float, float]
 
+LOWER = " (lower is better)"
+
 
 def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     """The plot's axis is each measure's whole range."""
@@ -40,7 +42,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
 
 def label_of(estimate: Estimate, name: str | None = None) -> str:
     plain = estimate.higher_is_better or estimate.neutral
-    return (name or estimate.name) + ("" if plain else " (lower is better)")
+    return (name or estimate.name) + ("" if plain else LOWER)
 
 
 def method_note(estimates: Sequence[Estimate]) -> str:

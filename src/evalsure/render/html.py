@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 
@@ -12,6 +13,8 @@ from evalsure.core.version import __version__
 from evalsure.render.blocks import Block
 from evalsure.render.outline import Outline
 from evalsure.render.visible import visible
+
+_COMMAND = re.compile(r"`(evalsure [^`]+)`")
 
 
 def to_html(title: str, blocks: Iterable[Block]) -> str:
@@ -24,6 +27,7 @@ def to_html(title: str, blocks: Iterable[Block]) -> str:
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["percent"] = lambda share: f"{round(100 * share, 1):g}%"
+    environment.filters["commands"] = _commands
     script = _asset("page.js")
     return environment.from_string(_asset("page.html")).render(
         title=title,
@@ -33,6 +37,11 @@ def to_html(title: str, blocks: Iterable[Block]) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _commands(text: str) -> list[tuple[str, bool]]:
+    """The parts of a sentence, and whether each is a command that it quotes."""
+    return [(part, bool(at % 2)) for at, part in enumerate(_COMMAND.split(text))]
 
 
 def _asset(name: str) -> str:

@@ -27,7 +27,7 @@ from evalsure.render.comparison import (
     difference_text,
     margin_text,
 )
-from evalsure.render.figures import estimate_table, label_of, method_note
+from evalsure.render.figures import LOWER, estimate_table, label_of, method_note
 from evalsure.render.findings import scope_of
 from evalsure.render.names import Names
 from evalsure.render.review import POINTS
@@ -59,17 +59,14 @@ def summary_blocks(summary: Summary) -> Iterator[Block]:
     yield Paragraph(_lead(summary), TONES[summary.claims[0].verdict] if summary.claims else "open")
     claims = _some("Claims", [_claim(claim, names) for claim in summary.claims], _CLAIMS_SHOWN)
     figures = [*_differences(summary, names), *_figures(summary, names)]
-    grave = sum(each.grave for each in summary.caveats)
-    caveats = [_caveat(each, names) for each in summary.caveats]
-    aside = [
+    grave = sum(each.grave for each in summary.caveats) + bool(summary.regressions)
+    caveats = [*_regressions(summary, names), *(_caveat(each, names) for each in summary.caveats)]
+    aside: list[Block] = [
         Points("What to do next", [Point("", text) for text in _steps(summary)], numbered=True),
         *_some("Read with care", caveats, max(_CAVEATS_SHOWN, grave)),
     ]
-    flags = [*_some("Flagged", [_flag(each, names) for each in summary.flagged], _FLAGS_SHOWN)]
-    if summary.claims:
-        yield Overview([*claims], aside, [*flags, *figures])
-    else:
-        yield Overview(figures, aside, flags)
+    aside += _some("Flagged", [_flag(each, names) for each in summary.flagged], _FLAGS_SHOWN)
+    yield Overview([*claims], aside, figures)
 
 
 def summary_dict(summary: Summary) -> dict[str, Any]:
@@ -110,8 +107,12 @@ def _listed(names: Sequence[str]) -> str:
 def _subject(summary: Summary) -> str:
     first, *others = summary.systems
     systems = _listed(summary.systems)
-    if others and all(each.startswith(f"{first} + ") for each in others):
+    defended = others and all(each.startswith(f"{first} + ") for each in others)
+    if defended and all(each.baseline == first for each in summary.differences):
         systems = f"{first}, alone and with {counted(len(others), 'defence')}"
+    elif summary.differences:
+        baseline = summary.differences[0].baseline
+        systems = f"{_listed([s for s in summary.systems if s != baseline])} against {baseline}"
     tasks = _listed(summary.tasks) if len(summary.tasks) < 3 else f"{len(summary.tasks)} tasks"
     return " · ".join(dict.fromkeys((systems, tasks, counted(summary.trials, "trial"))))
 
@@ -122,6 +123,9 @@ def _claim(claim: Claim, names: Names) -> Point:
     scope = contrast_scope if isinstance(grounds, NonInferiority) else scope_of
     link = Link(scope=scope(claim.system, claim.task))
     label = names.of(claim.system, claim.task, measure)
+    if isinstance(grounds, NonInferiority):  # the label names it
+        unnamed = grounds.model_copy(update={"system": "this system", "baseline": "the baseline"})
+        claim = replace(claim, grounds=unnamed)
     return Point(label, _claim_text(claim), TONES[claim.verdict], link)
 
 
@@ -140,6 +144,11 @@ def _flag(flagged: Flagged, names: Names) -> Point:
         label += f", the worst of {len(flagged.flags):,}"
     link = Link(item=worst.item, scope=scope_of(setup.system, setup.task))
     return Point(label, worst.text, link=link)
+
+
+def _regressions(summary: Summary, names: Names) -> Iterator[Point]:
+    if worse := [names.of(d.system, d.task, d.group or d.name) for d in summary.regressions]:
+        yield Point("", f"Worse than the baseline, beyond chance: {_listed(worse)}.", "warning")
 
 
 def _caveat(caveat: Caveat, names: Names) -> Point:
@@ -161,16 +170,16 @@ def _steps(summary: Summary) -> Iterator[str]:
 def _differences(summary: Summary, names: Names) -> Iterator[Block]:
     if not (differences := summary.differences):
         return
-    named = [(names.of(d.system, d.task, label_of(d)), d) for d in differences]
+    named = [(names.of(d.system, d.task, d.name), d) for d in differences]
     links = [Link(scope=contrast_scope(d.system, d.task)) for d in differences]
-    yield Heading(f"Differences from {differences[0].baseline}", 2)
+    yield Heading("Differences from the baseline", 2)
     yield _brief(difference_table("Measure", named), differences, links)
     if len(differences) == 1:
         yield Paragraph(difference_text(differences[0]))
         return
     shown = [name for name, d in named if d.resolved]
     beyond = f"Beyond chance, after Holm's correction: {'; '.join(shown) or 'none'}."
-    yield Paragraph(f"{beyond} A difference that is not shown may still exist.")
+    yield Paragraph(f"{beyond} A difference that is not shown may still exist.", "note")
 
 
 def _figures(summary: Summary, names: Names) -> Iterator[Block]:
@@ -193,4 +202,7 @@ def _brief(table: Table, estimates: Sequence[Estimate], links: Sequence[Link]) -
     wanted |= {"Unscored"} if any(each.unscored for each in estimates) else set()
     kept = [at for at, name in enumerate(table.columns) if name in wanted or "interval" in name]
     columns, *rows = ([row[at] for at in kept] for row in (table.columns, *table.rows))
+    if any(row[0].endswith(LOWER) for row in rows):
+        columns[0] += " (↓ lower is better)"
+        rows = [[name.replace(LOWER, "\xa0↓"), *rest] for name, *rest in rows]
     return replace(table, columns=columns, rows=rows, links=links)
