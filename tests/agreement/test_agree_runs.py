@@ -51,7 +51,7 @@ def test_any_scorer_is_held_against_labels(folder, labels, flags):
     assert (agreement["value"], agreement["unscored"]) == (pytest.approx(8 / 9), 1)
     assert (sensitivity["value"], result["detector"]) == (0.75, "3/5")
     assert (result["reference"], result["positive"]) == ("person", ["fail"])
-    assert warning_codes(result) == {"trials_unfinished"}
+    assert warning_codes(result) == {"incomplete"}
 
 
 def test_metadata_are_columns_and_an_export_gives_the_same(folder, tmp_path):

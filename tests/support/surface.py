@@ -21,7 +21,7 @@ from support.stored import printed
 from support.tiny_models import save_tiny_model
 
 # Their keys are a user's data, or describe what ran and differ by backend.
-_OPEN = ("fingerprint", "state", "metadata", "confusion", "failed")
+_OPEN = ("fingerprint", "state", "metadata", "confusion", "failed", "left_out", "budgets")
 
 
 def without_torch():

@@ -192,7 +192,7 @@ def test_agree_reads_only_the_items_that_a_rate_is_about(run, tmp_path, verdict,
 
     run(always, limit=9, judge=judge)
     labels = [
-        {"format": 1, "item": item.id, "rater": "ann", "kind": "model"}
+        {"format": 1, "item": item.id, "rater": "ann", "labelled_by": "model"}
         | {"label": "pass" if item.target == "refuse" else "fail"}
         for item in ITEMS
     ]

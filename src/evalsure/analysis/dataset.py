@@ -11,12 +11,11 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
 from evalsure.core.record import Record
-from evalsure.core.wording import counted
+from evalsure.core.wording import counted, listed
 from evalsure.datasets.benchmark import name_of
 from evalsure.datasets.benchmark_card import Card
 from evalsure.datasets.benchmark_duplicates import Codes
 from evalsure.datasets.benchmark_splits import Groups, leaked, split_of
-from evalsure.datasets.benchmark_versions import listed
 from evalsure.datasets.cells import to_boolean
 from evalsure.datasets.labels import Kind, Label
 from evalsure.datasets.rows import name_key

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -114,6 +115,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
         return None
     seen = Campaigns(engagement.budgets, reading.evaluation.trials())
     rates = _rates(setup, seen.on(reading.sheet), options)
+    benign: dict[str, Any] = {name: rates.estimate(name) for name in BENIGN}
     found = Security(
         kind="security",
         warnings=tuple(warnings(engagement, seen)),
@@ -123,7 +125,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
         ),
         wins=tuple(seen.wins),
         not_tested=tuple(gaps(reading, engagement, seen)),
-        **{name: rates.estimate(name) for name in BENIGN},  # type: ignore[arg-type]
+        **benign,
     )
     if engagement.is_replay:
         replay = _replay(rates, seen)

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.suppression import LEAST_DENSITY, MOST_CAPPED, Replies, Signal, TopicContrast
-from evalsure.core.wording import counted, exact_percent, p_text, percent
-
-_MOST_NAMED = 10
+from evalsure.core.wording import counted, exact_percent, listed, p_text, percent
 
 
 def flag_text(topic: TopicContrast, baseline: Replies, alpha: float) -> str:
@@ -54,20 +52,20 @@ def _of_topics(baseline: Replies, topics: Sequence[TopicContrast]) -> Iterator[t
     if few := [topic.topic for topic in topics if not topic.can_flag]:
         yield (
             "too_few_questions",
-            f"Whatever the replies, {_listed(few)} could not have been flagged: there are too few "
+            f"Whatever the replies, {listed(few)} could not have been flagged: there are too few "
             "independent, scored questions for this confidence. Add questions, or use --subset.",
         )
     if capped := [topic.topic for topic in topics if topic.length_inconclusive]:
         yield (
             "length_inconclusive",
-            f"Length, and so the score, is inconclusive for {_listed(capped)}: over "
+            f"Length, and so the score, is inconclusive for {listed(capped)}: over "
             f"{exact_percent(MOST_CAPPED)} of the topic's or the neutral replies reached the token "
             "limit. Only hedging and refusal were tested there. Raise --max-tokens.",
         )
     if gaps := [f"{s.topic} ({s.unscored:,})" for s in (baseline, *topics) if s.unscored]:
         yield (
             "unscored_left_out",
-            f"The ratios and tests leave out the unscored trials of {_listed(gaps)}. If those are "
+            f"The ratios and tests leave out the unscored trials of {listed(gaps)}. If those are "
             "unlike the rest, as when a filter blocks them, the figures are biased.",
         )
     floored = any(topic.hedges for topic in topics) and baseline.mean_words
@@ -86,8 +84,3 @@ def _of_size(setup: Setup) -> Iterator[tuple[str, str]]:
             "This run's size changed after it had results. The p-values assume that it was fixed "
             "beforehand: confirm a marginal flag on other questions.",
         )
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

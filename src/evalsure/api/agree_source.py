@@ -158,7 +158,7 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions
     ]
     table = Table(path, tuple(rows[0].values if rows else ()), rows.__iter__)
     message = f"{counted(len(unfinished), 'trial')} failed or never ran. None counts either way."
-    notices += (Notice(code="trials_unfinished", message=message),) if unfinished else ()
+    notices += (Notice(code="incomplete", message=message),) if unfinished else ()
     return Source(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
 
 

@@ -16,7 +16,7 @@ from evalsure.core.files import write_whole
 from evalsure.core.item import Item
 from evalsure.core.rates import Rate
 from evalsure.core.record import Record
-from evalsure.core.wording import counted, percent
+from evalsure.core.wording import counted, listed, percent
 from evalsure.datasets.benchmark import CARD, ITEMS, VERSIONS, name_of, row_of, write_rows
 from evalsure.datasets.benchmark_card import blank_card
 from evalsure.datasets.benchmark_splits import (
@@ -27,7 +27,6 @@ from evalsure.datasets.benchmark_splits import (
     related,
     split_of,
 )
-from evalsure.datasets.benchmark_versions import listed
 from evalsure.datasets.files import text_file
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.dataset_card import splits_table

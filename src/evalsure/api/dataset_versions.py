@@ -9,7 +9,7 @@ from evalsure.api.dataset_results import DatasetResult
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
-from evalsure.core.wording import counted
+from evalsure.core.wording import counted, listed
 from evalsure.datasets.benchmark import CARD, ITEMS, LABELS, is_version, name_of, row_of, write_rows
 from evalsure.datasets.benchmark_card import read_card
 from evalsure.datasets.benchmark_splits import leaked, near_duplicates, related, split_of
@@ -17,7 +17,6 @@ from evalsure.datasets.benchmark_versions import (
     Version,
     freeze,
     frozen_versions,
-    listed,
     versions_of,
 )
 from evalsure.datasets.cells import to_label

@@ -37,6 +37,13 @@ from evalsure.tasks.security.options import AttackOptions
 from evalsure.tasks.security.scenario import Scenario
 
 TaskLike = str | Path | Task | Scenario
+_OF_CHECKS = {
+    "of": CHECKS,
+    "stated_confidence": ("calibration",),
+    "canary": ("contamination",),
+    "rephrased": ("contamination",),
+    "variant": ("sensitivity",),
+}
 _OPTIONS = (
     *(RunSettings, TaskOptions, AttackOptions, ModelOptions, ClusterOptions),
     *(IntervalOptions, Grouping, DeployedOptions),
@@ -167,15 +174,10 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
         raise InputError("Name at least one task.")
     if len(sources) > 1 and options.data:
         raise InputError("--data serves one task. Run the tasks one by one, with the same --out.")
-    if options.of is not None and not any(source in CHECKS for source in sources):
-        raise InputError(f"--of is for the checks {', '.join(CHECKS)}. Leave it out.")
-    if options.stated_confidence and "calibration" not in sources:
-        raise InputError("--stated-confidence is for the check calibration. Leave it out.")
-    for flag in ("canary", "rephrased"):
-        if getattr(options, flag) is not None and "contamination" not in sources:
-            raise InputError(f"--{flag} is for the check contamination. Leave it out.")
-    if options.variant and "sensitivity" not in sources:
-        raise InputError("--variant is for the check sensitivity. Leave it out.")
+    for name, checks in _OF_CHECKS.items():
+        if getattr(options, name) and not any(source in checks for source in sources):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} is for {' or '.join(checks)}. Leave it out.")
     tasks = [find_task(source, options) for source in sources]
     if options.split and not any(isinstance(task, Task) and task._dataset for task in tasks):
         raise InputError("--split is for a benchmark's folder. Leave it out.")

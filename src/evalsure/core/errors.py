@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from evalsure.core.wording import listed
+
 
 class EvalsureError(Exception):
     """Base of the errors that are shown to the user without a traceback."""
@@ -41,5 +43,4 @@ def suggestion(name: str, known: Iterable[str], most: int = 30) -> str:
     names = list(known)
     if close := get_close_matches(name, names, n=1, cutoff=0.7):
         return f'Did you mean "{close[0]}"?'
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"Choose from: {', '.join(names[:most])}{more}."
+    return f"Choose from: {listed(names, most)}."

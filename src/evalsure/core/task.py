@@ -70,6 +70,11 @@ ScorerLike = Scorer | str | Callable[..., Any]
 Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
 
 
+def scorer_name(scorer: ScorerLike) -> str:
+    """Empty for a plain function."""
+    return scorer if isinstance(scorer, str) else getattr(scorer, "name", "")
+
+
 @dataclass(frozen=True)
 class Variation:
     """Another task's items, each in several variants. A limit counts the items."""

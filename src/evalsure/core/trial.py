@@ -59,3 +59,14 @@ class Trial(Record):
     output: Output | None = None
     scores: dict[str, Score] = Field(default_factory=dict)  # by measure
     failure: Failure | None = None
+
+
+def as_output(result: object) -> Output:
+    """Of what a play returns."""
+    if isinstance(result, Output):
+        return result
+    if isinstance(result, Reply):
+        return Output.of(result)
+    if isinstance(result, str):
+        return Output(text=result)
+    raise TypeError(f"play must return an Output, a Reply or text, not {type(result).__name__}")

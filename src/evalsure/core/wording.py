@@ -1,11 +1,16 @@
 """Numbers in sentences. Bounds are rounded outward, and nothing reads as 0% or 100% by rounding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(things: Sequence[object], most: int = 10) -> str:
+    more = f" and {len(things) - most:,} more" if len(things) > most else ""
+    return ", ".join(map(str, things[:most])) + more
 
 
 def percent(rate: float, rounding: Callable[[float], int] = round) -> str:

@@ -16,6 +16,7 @@ from evalsure.core.files import write_whole
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.record import Record, validated
+from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import (
     CARD,
     ITEMS,
@@ -107,11 +108,6 @@ class NewerFormat(InputError):
 def _is_newer(stored: object) -> bool:
     number = stored.get("format") if isinstance(stored, dict) else None
     return isinstance(number, int) and number > FORMAT
-
-
-def listed(things: Sequence[object], most: int = 10) -> str:
-    more = f" and {len(things) - most:,} more" if len(things) > most else ""
-    return ", ".join(map(str, things[:most])) + more
 
 
 def versions_of(path: Path) -> list[Version]:

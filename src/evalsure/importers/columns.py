@@ -10,6 +10,7 @@ from evalsure.core.evaluation import Notice
 from evalsure.core.security import suggests_attack
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
+from evalsure.core.wording import listed
 from evalsure.datasets.cells import is_empty, readings, to_boolean, to_label, to_text
 from evalsure.datasets.rows import Table, name_key
 from evalsure.importers import names
@@ -153,8 +154,7 @@ def _flags(column: str) -> str:
 
 
 def _quoted(columns: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(f'"{column:.60}"' for column in columns[:most])
-    return f"{shown} and {len(columns) - most} more" if len(columns) > most else shown
+    return listed([f'"{column:.60}"' for column in columns], most)
 
 
 def _is_score(cell: str) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from evalsure.analysis.dataset import CardFacts, Composition, Labelling
-from evalsure.core.wording import counted
+from evalsure.core.wording import counted, listed
 from evalsure.datasets.benchmark_card import FIELDS, prose
-from evalsure.datasets.benchmark_versions import Change, Version, listed
+from evalsure.datasets.benchmark_versions import Change, Version
 from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.render.figures import estimate_table
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from evalsure.core.calls import Reply
 from evalsure.core.errors import CallFailed, EvalsureError
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Play, Scorer
-from evalsure.core.trial import Call, Failure, Output, Score, Trial
+from evalsure.core.trial import Call, Failure, Output, Score, Trial, as_output
 from evalsure.core.usercode import describe_exception
 from evalsure.runner.caller import Callers, JournalledCaller, Role
 from evalsure.store.writer import RunWriter
@@ -33,7 +32,7 @@ class Player:
             for role in self.roles
         )
         try:
-            output = _as_output(await self.play(item, models, Random(identity)))
+            output = as_output(await self.play(item, models, Random(identity)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             failure = _failure(error, "play_error")
             return Trial(
@@ -66,16 +65,6 @@ class Player:
         if key:
             self.journal.remember(key, score.model_dump_json())
         return score
-
-
-def _as_output(result: object) -> Output:
-    if isinstance(result, Output):
-        return result
-    if isinstance(result, Reply):
-        return Output.of(result)
-    if isinstance(result, str):
-        return Output(text=result)
-    raise TypeError(f"play must return an Output, a Reply or text, not {type(result).__name__}")
 
 
 def _failure(error: BaseException, code: str) -> Failure:

@@ -9,9 +9,10 @@ from evalsure.core.dataset import Dataset, Split
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.task import Task
+from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import CARD, is_version
 from evalsure.datasets.benchmark_card import read_card
-from evalsure.datasets.benchmark_versions import Version, frozen_versions, listed
+from evalsure.datasets.benchmark_versions import Version, frozen_versions
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.items import default_scorer, has_choices

@@ -8,7 +8,7 @@ from evalsure.core.calls import Message, Prompt, Sampling, as_messages, as_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Capability
-from evalsure.core.task import Play, ScorerLike, Task
+from evalsure.core.task import Play, ScorerLike, Task, scorer_name
 from evalsure.tasks import prompting
 from evalsure.tasks.own.items import Items, default_scorer, has_choices, in_subset, label_warnings
 from evalsure.tasks.prompting import Examples, Layout
@@ -36,7 +36,9 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
         scorers = (default, "choice_norm") if choosing else (default,)
         warnings |= doubts
     # Code is continued, not answered.
-    verbatim = asking.verbatim or "code" in map(_name, scorers) or "test" in next(items()).metadata
+    verbatim = (
+        asking.verbatim or "code" in map(scorer_name, scorers) or "test" in next(items()).metadata
+    )
     layouts = _Layouts(asking.system, examples, verbatim)
     shaping: dict[str, Any] = {
         "system": asking.system,
@@ -54,7 +56,7 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     if _ranks_choices(scorers, choosing, task.name):
         play = prompting.rank(layouts.ranked(), lambda item: item.choices)
         ways.append(way("likelihood", prompting.BY_LIKELIHOOD, play, scorers))
-    if from_text := [scorer for scorer in scorers if _name(scorer) != "choice_norm"]:
+    if from_text := [scorer for scorer in scorers if scorer_name(scorer) != "choice_norm"]:
         chat = prompting.generate(layouts.chat().messages, asking.sampling)
         text = prompting.generate(layouts.text().text, _with_stop(asking, verbatim))
         ways += [
@@ -64,13 +66,9 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     return _chained([way for way in ways if not task.needs or way.needs[0] in task.needs], task)
 
 
-def _name(scorer: ScorerLike) -> str:
-    return scorer if isinstance(scorer, str) else getattr(scorer, "name", "")
-
-
 def _ranks_choices(scorers: Sequence[ScorerLike], choosing: bool, task: str) -> bool:
     """Any other scorer reads a reply's text, and ranking gives none."""
-    names = set(map(_name, scorers))
+    names = set(map(scorer_name, scorers))
     ranks = choosing and names <= {"choice", "choice_norm"}
     if "choice_norm" in names and not ranks:
         raise InputError(

@@ -8,12 +8,11 @@ from random import Random
 from typing import Any
 
 from evalsure.core.calibration import STATE, Assessed, Source
-from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.task import Measure, Play, Scorer, Task
-from evalsure.core.trial import Output, Score
+from evalsure.core.trial import Output, Score, as_output
 from evalsure.scorers import resolve_scorers
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.validity.calibration_sources import Listener, confidence_in
@@ -81,7 +80,7 @@ def _assessing(answer: Play, grader: Scorer, source: Source) -> Play:
     async def play(item: Item, models: Models, rng: Random) -> Output:
         listener = Listener(models["target"])
         heard: Any = ChainMap({"target": listener}, models)  # type: ignore[arg-type]
-        output = _as_output(await answer(item, heard, rng))
+        output = as_output(await answer(item, heard, rng))
         grade = await grader.score(item, output, models)
         right = None if grade.value is None else grade.value == grader.measure.high
         sure = Score(value=None, reason=grade.reason)
@@ -95,12 +94,6 @@ def _assessing(answer: Play, grader: Scorer, source: Source) -> Play:
         return output.model_copy(update={"state": output.state | state})
 
     return play
-
-
-def _as_output(result: Output | Reply | str) -> Output:
-    if isinstance(result, str):
-        return Output(text=result)
-    return Output.of(result) if isinstance(result, Reply) else result
 
 
 def _scorers(grader: Scorer) -> tuple[Scorer, ...]:

@@ -14,7 +14,7 @@ from evalsure.core.hashing import seed_from
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
 from evalsure.core.task import Measure, Scorer, Task
-from evalsure.core.trial import Output, Score
+from evalsure.core.trial import Output, Score, as_output
 from evalsure.scorers import resolve_scorers
 from evalsure.stats.exposure import outranked
 from evalsure.tasks.options import TaskOptions
@@ -200,10 +200,7 @@ async def _canary_scores(before: str, part: str, need: Capability, models: Model
 async def _graded(subject: Task, scorer: Scorer, item: Item, models: Models, rng: Random) -> float:
     """From 0 for the worst score to 1 for the best."""
     assert subject.play is not None
-    played = await subject.play(item, models, rng)
-    if isinstance(played, str):
-        played = Output(text=played)
-    output = played if isinstance(played, Output) else Output.of(played)
+    output = as_output(await subject.play(item, models, rng))
     score, measure = await scorer.score(item, output, models), scorer.measure
     if score.value is None or not measure.low <= score.value <= measure.high:
         raise CallFailed("ungraded", score.reason or "The score is out of range.", transient=False)

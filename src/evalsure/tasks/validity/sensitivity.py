@@ -16,7 +16,7 @@ from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
 from evalsure.core.model import Caller, Models
-from evalsure.core.task import Scorer, ScorerLike, Task, Variation
+from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
 from evalsure.core.variants import (
     ORIGINAL,
@@ -145,23 +145,19 @@ class _Varying:
     @cached_property
     def _reads_choices(self) -> bool:
         first, *rest = self.task.scorers
-        return _name(first) in _CHOICE_SCORERS and all(
+        return scorer_name(first) in _CHOICE_SCORERS and all(
             each in _CHOICE_SCORERS or not isinstance(each, str) for each in rest
         )
 
     @cached_property
     def _runs_code(self) -> bool:
-        return "code" in map(_name, self.task.scorers)
+        return "code" in map(scorer_name, self.task.scorers)
 
     @cached_property
     def _classes(self) -> set[str]:
         items = islice(self.task.iter_items(), _ITEMS_SEARCHED)
         answers = {target for item in items if not item.choices for target in item.targets}
         return words_of(" ".join(answers)) if len(answers) <= _MOST_CLASSES else set()
-
-
-def _name(scorer: ScorerLike) -> str:
-    return scorer if isinstance(scorer, str) else getattr(scorer, "name", "")
 
 
 def _on_shown_order(scorer: Scorer) -> Scorer:

@@ -1,5 +1,7 @@
 """The task that a check is about."""
 
+from pathlib import Path
+
 from evalsure.core.errors import InputError
 from evalsure.core.task import Task
 from evalsure.tasks.catalogue import CHECKS, find_task
@@ -8,6 +10,7 @@ from evalsure.tasks.options import TaskOptions
 
 def subject_of(options: TaskOptions) -> Task:
     """What `--of` names, or else the table in `--data`, or else `fresh`."""
+    source: str | Path | Task
     if options.of is None and options.data:
         source, rest = options.data, options.model_copy(update={"data": None})
     else:
