@@ -46,9 +46,10 @@ def anchors(text):
 def commands(text):
     """The arguments of each `evalsure` command, up to any pipe or redirection."""
     found = []
-    for block in blocks(text, "sh", "bash", "console", "yaml", ""):
-        for line in _COMMAND.findall(block.text.replace("\\\n", " ")):
-            words = shlex.split(line, comments=True)
-            ends = [at for at, word in enumerate(words) if word in (">", ">>", "|", "&&", "||")]
-            found.append(words[: min(ends, default=None)])
+    fenced = [block.text for block in blocks(text, "sh", "bash", "console", "yaml", "")]
+    indented = re.findall(r"(?<=\n\n)(?: {4}.*\n)+", prose(text))
+    for line in _COMMAND.findall("".join(fenced + indented).replace("\\\n", " ")):
+        words = shlex.split(line, comments=True)
+        ends = [at for at, word in enumerate(words) if word in (">", ">>", "|", "&&", "||")]
+        found.append(words[: min(ends, default=None)])
     return found
