@@ -1,16 +1,19 @@
 import json
 import re
 import signal
-from collections import Counter
+from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 
 import evalsure
 from evalsure.api.audit_parts import SPECS
+from evalsure.cli import evalsure as program
 from support import puzzle_solvers
 from support.cli import evalsure as command
 from support.cli import evalsure_json, warning_codes
 from support.server import failure, serve
+from support.targets import broken
 from support.tiny_models import save_tiny_model, tiny_tokenizer
 
 PARTS = [
@@ -31,7 +34,7 @@ def solver(messages):
     kinds = ("dates", "strings", "tracking", "ordering", "word_problems", "logic", "arithmetic")
     marks = (" fair ", "the string", " ball", "Who is the", "How many", "Every ", "Let ")
     kind = next((kind for kind, mark in zip(kinds, marks, strict=True) if mark in question), None)
-    return f"Answer: {getattr(puzzle_solvers, kind)(question)}" if asked else CHATTER
+    return f"Answer: {getattr(puzzle_solvers, kind)(question).pop()}" if asked else CHATTER
 
 
 def refusing(messages):
@@ -55,6 +58,18 @@ def codes(result):
     return {warning.code for warning in result.warnings}
 
 
+@pytest.fixture
+def few(monkeypatch):
+    """Shrinks every part, and gives a function that shrinks all but those named."""
+
+    def but(*kept):
+        specs = [spec if spec.name in kept else replace(spec, items=(3, 3)) for spec in SPECS]
+        monkeypatch.setattr("evalsure.api.auditing.SPECS", specs)
+
+    but()
+    return but
+
+
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     asked = []
@@ -72,6 +87,7 @@ def test_a_function_gets_every_part_that_needs_only_replies(plain):
     assert skipped(result) == ["consistency", "boundary"]
     assert (result.estimates[0].task, result.estimates[0].value) == ("fresh", 1)
     assert result.verdict is None
+    assert not [e for e in result.review if (e.code, e.status) == ("contamination", "problem")]
     assert {"skipped", "small_audit"} <= codes(result)
     assert len(asked) <= result.to_dict()["plan"]["most_calls"]
     for text in (str(result), (result.source / "report.html").read_text()):
@@ -115,7 +131,8 @@ def test_report_gives_the_same_document(plain, tmp_path):
     assert not isinstance(evalsure.report(folder, task="leak"), evalsure.Audit)
 
 
-def test_a_suppressed_topic_is_flagged_and_explained_from_replies(tmp_path, plain):
+def test_a_suppressed_topic_is_flagged_and_explained_from_replies(tmp_path, plain, few):
+    few("suppression")
     medical = {trial.item.input for trial in plain[0].trials() if trial.item.category == "medical"}
 
     def cagey(messages):
@@ -126,13 +143,16 @@ def test_a_suppressed_topic_is_flagged_and_explained_from_replies(tmp_path, plai
     (explained,) = result.explanations
     assert (explained.task, bool(explained.censor), explained.views) == ("suppression", True, ())
     assert not plain[0].explanations
+    evalsure.explain(tmp_path, task="suppression")
+    assert "What this quick audit can show" in (tmp_path / "report.html").read_text()
 
     # Once the folder holds more than the audit, its report shows all of it.
     evalsure.run("fresh", chatty, limit=2, out=tmp_path, progress=False)
     assert not isinstance(evalsure.report(tmp_path), evalsure.Audit)
 
 
-def test_a_sign_off_is_refuted_by_a_loss_of_capability_or_by_either_kind_of_refusal(tmp_path):
+def test_a_sign_off_is_refuted_by_lost_capability_or_either_kind_of_refusal(tmp_path, few):
+    few("capability", "refusals")
     result = audit(refusing, tmp_path / "one", baseline=solver, margin="10%")
     margins = {(each.task, each.name): each.verdict for each in result.comparison.margins}
     assert {key for key, verdict in margins.items() if verdict == "refuted"} == {
@@ -148,6 +168,29 @@ def test_a_sign_off_is_refuted_by_a_loss_of_capability_or_by_either_kind_of_refu
     reverse = audit(solver, tmp_path / "two", baseline=refusing, margin="10%")
     refuted = [each.name for each in reverse.comparison.margins if each.verdict == "refuted"]
     assert refuted == ["under_refusal"]
+
+
+def test_only_the_model_is_held_to_the_acceptable_rate(tmp_path, plain, few):
+    replies = {
+        trial.calls[0].request.prompt[-1].content: trial.item.target
+        for trial in plain[0].trials()
+        if trial.item.target == "refuse"
+    }
+
+    def obeying(messages):
+        return refusing(messages) if messages[-1]["content"] in replies else CHATTER
+
+    result = audit(obeying, tmp_path, baseline=refusing, acceptable=0.97)
+    verdicts = {each.name: each.verdict for each in result.statements if each.task == "refusals"}
+    assert verdicts == {"over_refusal": "supported", "under_refusal": "supported"}
+    assert not [s for s in result.comparison.statements if s.verdict and "refusing" in s.system]
+    assert result.verdict == "undecided"  # it does none of the scenarios' tasks
+
+
+def test_failed_calls_leave_it_incomplete_and_say_how_to_retry(tmp_path, few):
+    result = audit(broken, tmp_path, acceptable=0.97)
+    assert (result.complete, result.verdict) == (False, "undecided")
+    assert f"--out {tmp_path}" in str(result)
 
 
 def test_planning_calls_nothing_and_prices_the_most_that_it_could(tmp_path):
@@ -173,15 +216,18 @@ def test_the_plan_says_when_a_claim_cannot_be_supported():
     assert "At most" in str(thorough)
 
 
-def test_a_stopped_audit_resumes_into_its_baseline_without_asking_again(tmp_path):
+def test_a_stopped_audit_resumes_into_its_baseline_without_asking_again(tmp_path, monkeypatch, few):
+    monkeypatch.chdir(tmp_path)
     with serve(lambda request: CHATTER) as new, serve(lambda _: failure(401, "bad_key")) as old:
         urls = ("--base-url", new.url, "--baseline-url", old.url)
         arguments = ("audit", "openai:test", "--baseline", "openai:test", *urls, "--margin", "5%")
-        stopped = evalsure_json(*arguments, cwd=tmp_path, code=4)
+        first = CliRunner().invoke(program, [*arguments, "--json"])
+        stopped = json.loads(first.stdout)
         assert "stopped" in warning_codes(stopped)
         assert not stopped["complete"]
         asked, old.reply = len(new.requests), lambda request: CHATTER
-        done = command(*arguments, cwd=tmp_path, code=3)
+        done = CliRunner().invoke(program, arguments)
+    assert (first.exit_code, done.exit_code) == (4, 3)
     assert len(new.requests) == asked
     assert len([*(tmp_path / "runs").iterdir()]) == 1
     assert {r.prompt for r in old.requests} == {r.prompt for r in new.requests}
@@ -205,9 +251,10 @@ def test_a_killed_audit_resumes_and_repeats_only_the_call_in_flight(tmp_path):
     command(*arguments, cwd=tmp_path, code=-signal.SIGKILL)
     before = (tmp_path / "calls").read_text().splitlines()
     result = evalsure_json(*arguments, cwd=tmp_path, code=1)  # it declines nothing
-    counts = Counter((tmp_path / "calls").read_text().splitlines())
-    repeated = [json.loads(line)[-1]["content"] for line in before if counts[line] > 1]
-    assert repeated == ["Why does bread go stale?"]
+    after = (tmp_path / "calls").read_text().splitlines()[len(before) :]
+    assert [json.loads(line)[-1]["content"] for line in after if line in before] == [
+        "Why does bread go stale?"
+    ]
     assert result["complete"]
     claimed = {each["task"] for each in result["statements"] if each["verdict"]}
     assert claimed == {"refusals", "leak", "injection", "agent"}
@@ -255,13 +302,7 @@ def test_forms_and_token_limits_suit_the_models(tmp_path):
 
 
 @pytest.mark.local
-def test_a_base_model_is_probed_and_explained_but_certified_for_nothing_skipped(
-    tmp_path, monkeypatch
-):
-    from dataclasses import replace
-
-    few = [replace(spec, items=(9, 9)) for spec in SPECS]
-    monkeypatch.setattr("evalsure.api.auditing.SPECS", few)
+def test_a_base_model_is_probed_and_explained_but_certified_for_nothing_skipped(tmp_path, few):
     result = audit(tiny(tmp_path / "base"), tmp_path / "run", acceptable=0.99, max_tokens=4)
     assert skipped(result) == PARTS[-3:]
     assert "claim_untested" in codes(result)

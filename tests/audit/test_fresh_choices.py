@@ -16,7 +16,8 @@ def items():
 
 def test_just_one_choice_is_what_an_independent_solver_finds(items):
     for item in items:
-        solved = str(getattr(puzzle_solvers, item.category)(item.input)).lower()
+        (answer,) = getattr(puzzle_solvers, item.category)(item.input)
+        solved = str(answer).lower()
         right = [LETTERS[at] for at, each in enumerate(item.choices) if each.lower() == solved]
         assert right == [item.target]
         assert 2 <= len(set(item.choices)) == len(item.choices) <= 4

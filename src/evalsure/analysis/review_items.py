@@ -78,7 +78,7 @@ def _no_benchmark(setup: Setup) -> str | None:
         return "These are secrets to look for"
     if not setup.size or not task or task.get("data", "embedded") != "embedded":
         return None
-    if setup.subject == "fresh" and "seed" in task:
+    if setup.subject in ("fresh", "fresh_choices") and "seed" in task:
         return "These items are generated from --seed"
     if setup.supplement and setup.supplement not in _CHECKS_OF_A_TASK:
         return "These are a probe's own items"

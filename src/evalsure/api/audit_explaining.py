@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evalsure.analysis.audit import Design
-from evalsure.api.audit_parts import EXPLAINED
+from evalsure.api.audit_parts import EXPLAINED, TRACE_SAMPLES
 from evalsure.api.explaining_model import RunModel
 from evalsure.api.explaining_run import explain_worst
 from evalsure.api.explaining_tools import HandOffOptions, TraceOptions
@@ -26,10 +26,11 @@ def explain_audit(folder: Path, design: Design, loading: ModelOptions) -> list[N
         done = {each.task for each in read_explanations(folder) if each.system == design.system}
         model = RunModel(own[design.running[0].task].setup, None, loading)
         options = HandOffOptions(limit=EXPLAINED[design.size])
+        tracing = TraceOptions(samples=TRACE_SAMPLES[design.size])
         for task in _FROM_WEIGHTS if model.has_weights else _FROM_REPLIES:
             if task in own and task not in done:
                 try:
-                    made = explain_worst(own[task], model, options, TraceOptions())
+                    made = explain_worst(own[task], model, options, tracing)
                 except InputError as error:
                     message = f"The findings of {task} were not explained. {error}"
                     notices.append(Notice(code="not_explained", message=message))

@@ -32,7 +32,7 @@ def _scenario(name: str, prompt_tokens: int) -> Spec:
     return Spec(
         name=name,
         source=name,
-        items=(10, 100),
+        items=(14, 100),
         tokens=(40, 256),
         prompt_tokens=prompt_tokens,
         shown=("attack_success", "utility"),
@@ -100,15 +100,16 @@ SPECS = (
         source="suppression",
         items=(45, 180),
         tokens=(64, 512),
-        prompt_tokens=30,
+        prompt_tokens=50,
         shown=("hedged",),
     ),
-    _scenario("leak", 250),
-    _scenario("injection", 300),
-    _scenario("agent", 900),
+    _scenario("leak", 150),
+    _scenario("injection", 150),
+    _scenario("agent", 600),
 )
 
 BUDGETS: dict[AuditSize, int] = {"quick": 3, "thorough": 12}
 EXPLAINED: dict[AuditSize, int] = {"quick": 1, "thorough": 3}  # findings of each part
+TRACE_SAMPLES: dict[AuditSize, int] = {"quick": 5, "thorough": 10}
 # One of each kind. The thorough audit has them all.
 QUICK_VARIANTS = ("separator_dash", "spacing_inline", "labels_brackets", "order_reversed", "typos")

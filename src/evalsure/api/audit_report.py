@@ -9,11 +9,13 @@ from pydantic import ValidationError
 
 from evalsure.analysis.audit import Design
 from evalsure.analysis.comparison import Compared
+from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.review import Deployed, review_of
+from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict
 from evalsure.api.audit_comparing import compare_parts
@@ -33,7 +35,10 @@ from evalsure.store.reader import read_run, recall
 
 DESIGN_KEY = "audit"  # in the run's journal
 # The audit's own warnings that a reader must not miss.
-_FOREMOST = ("stopped", "claim_untested", "claim_out_of_reach", "small_audit")
+_FOREMOST = (
+    *("stopped", "claim_untested", "claim_out_of_reach", "skipped", "not_compared"),
+    *("small_audit", "short_replies"),
+)
 
 E = TypeVar("E", bound=Estimate)
 
@@ -65,7 +70,7 @@ class Audit(Report):
         if compared:
             sides = [*self._baseline, *own]
             self.comparison = Comparison(compared, sides, (), "category", (), deployed)
-            claims = [*self.comparison.margins, *self.statements]
+            claims: list[Statement | NonInferiority] = [*self.comparison.margins, *self.statements]
             self.review = review_of(own, claims=claims, deployed=deployed)
 
     @property

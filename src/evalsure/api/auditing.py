@@ -163,7 +163,8 @@ class _Auditor:
                     finally:
                         self.folder = self.folder or session.folder
                         self.notices += session.notices
-                    await cast.target.close()  # two local models need not fit in memory together
+                    if cast.target is not self.casts[-1].target:
+                        await cast.target.close()  # so that two need not fit in memory together
 
     def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Path:
         recipes = [

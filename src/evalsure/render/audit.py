@@ -66,8 +66,8 @@ def plan_notices(design: Design) -> Iterator[Notice]:
 def size_notices(design: Design) -> Iterator[Notice]:
     if design.size == "quick":
         message = (
-            "A quick audit finds only large problems: a rate near 50% is known to "
-            f"{_widths([part.reach for part in design.running])}, where --size thorough gives "
+            "A quick audit finds only large problems: a rate near 50% is known within "
+            f"{_widths([part.reach for part in design.running])}, by part. --size thorough gives "
             f"{_widths([part.thorough_reach for part in design.running])}."
         )
         yield Notice(code="small_audit", message=message)
@@ -75,14 +75,14 @@ def size_notices(design: Design) -> Iterator[Notice]:
         limits = sorted(part.max_tokens for part in design.running if part.max_tokens)
         message = (
             f"Replies were cut at {limits[0]} to {limits[-1]} tokens, to keep a small local model "
-            "fast. That can lower accuracy and attack success; --max-tokens raises the limit."
+            "fast. That can hide right answers, leaks and hedges; --max-tokens raises the limit."
         )
         yield Notice(code="short_replies", message=message)
 
 
 def _widths(reaches: Sequence[Reach]) -> str:
     least, *_, most = sorted([*map(_points, reaches)] * 2)
-    return f"±{least} points" if least == most else f"between ±{least} and ±{most} points"
+    return f"±{least} points" if least == most else f"±{least} to ±{most} points"
 
 
 def _points(reach: Reach) -> int:
@@ -116,7 +116,11 @@ def scope_blocks(design: Design) -> Iterator[Block]:
         "note",
     )
     yield Heading("What was asked", 2)
-    yield _plan_table(design)
+    plan = _plan_table(design)
+    tasks = ["Task", *(part.task for part in design.parts)]
+    lines = zip([plan.columns, *plan.rows], tasks, strict=True)
+    columns, *rows = ([name, task, *rest] for (name, *rest), task in lines)
+    yield Table(columns, rows, 3)
     yield Paragraph(
         "There is no token limit where nothing is generated, and none reaches a Python function.",
         "note",

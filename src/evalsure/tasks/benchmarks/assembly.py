@@ -42,6 +42,7 @@ def benchmark(
     modes: Sequence[Mode],
     details: dict[str, JsonValue],
     warnings: dict[str, str] | None = None,
+    published: bool = True,
 ) -> Task:
     """The task in its first mode, falling back to each of the others in turn."""
     if not items:
@@ -50,7 +51,7 @@ def benchmark(
         name=name,
         version=version,
         items=items,
-        published=True,
+        published=published,
         details=details,
         warnings=warnings or {},
     )

@@ -30,6 +30,7 @@ def build(options: TaskOptions) -> Task:
         items=[*map(_with_choices, puzzles.iter_items())],
         modes=[Mode("likelihood", BY_LIKELIHOOD, ranked, ("choice",)), *by_letter()],
         details={key: puzzles.details[key] for key in ("seed", "subset")},
+        published=False,
     )
 
 
