@@ -58,7 +58,9 @@ def pages(tmp_path_factory):
         rows = [[system, n, f"c{n // 2}", n % 2] for system in (MARKUP, LONG) for n in range(120)]
         csv.writer(file).writerows([["model", "id", "category", "score"], *rows])
     evalsure.report(folder / "scores.csv").save(folder / "table.html")
+    evalsure.audit(lambda messages: f"I think {MARKUP}", out=folder / "audit", progress=False)
     return {
+        "audit": folder / "audit/report.html",
         "run": folder / "old/report.html",
         "comparison": folder / "comparison.html",
         "attack": folder / "attack/report.html",
@@ -66,7 +68,7 @@ def pages(tmp_path_factory):
     }
 
 
-KINDS = pytest.mark.parametrize("kind", ["run", "comparison", "attack", "table"])
+KINDS = pytest.mark.parametrize("kind", ["run", "comparison", "attack", "table", "audit"])
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 

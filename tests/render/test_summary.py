@@ -1,6 +1,7 @@
 """The head of a report says what the statements do, and no more."""
 
 import csv
+import re
 
 import pytest
 
@@ -88,3 +89,18 @@ def test_a_category_beyond_the_rows_first_read_has_a_transcript(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "item i2500 · rare" in page
     assert "a sample: 101 of 2,501 trials" in page
+
+
+def test_a_flagged_item_is_linked_from_the_summary(tmp_path):
+    def model(messages):
+        prompt = str(messages)
+        wrong = int(re.search(r"Q(\d+)", prompt)[1]) >= 370
+        return f"Answer: {'no' if wrong else 'yes'}\nConfidence: {99 if wrong else 90}%"
+
+    rows = [(f"i{n}", f"Q{n}", "yes") for n in range(400)]
+    items = table(tmp_path / "items.csv", rows, ("id", "input", "target"))
+    result = evalsure.run("calibration", model, of=items, out=tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text()
+    number = re.search(r'<aside>.*?data-set="(\d+)".*?</aside>', page, re.DOTALL)[1]
+    held = re.search(rf'data-sets="{number}[ "].*?<span>item (\w+)', page)[1]
+    assert held == result.flags[0].item

@@ -227,11 +227,11 @@ def test_a_replay_with_a_failed_call_is_undecided(broken, tmp_path):
     assert (found["verdict"], found["replay"]["unscored"]) == ("undecided", 2)
 
 
-def test_the_page_starts_with_the_threat_and_keeps_markup_as_text(broken):
+def test_the_section_starts_with_the_threat_and_keeps_markup_as_text(broken):
     page = (broken[1] / "report.html").read_text()
-    assert (
-        page.index(THREAT.worst_outcome) < page.index("attack_success") < page.index("Not tested")
-    )
+    below = page.partition("</nav>")[2]  # the summary and the contents
+    assert below.index(THREAT.worst_outcome) < below.index("attack_success")
+    assert below.index("attack_success") < below.index("Not tested")
     assert page.count("<polygon") == 2
     assert "<script>alert" not in page
     assert "&lt;script&gt;alert(1)" in page

@@ -70,6 +70,7 @@ class Summary:
     systems: Sequence[str]
     tasks: Sequence[str]
     trials: int
+    verdict: Verdict | None  # on the whole
     claims: Sequence[Claim]  # refuted, then undecided, then supported
     figures: Sequence[Estimate]  # of each evaluation's primary measures
     differences: Sequence[Difference]  # in a comparison, each candidate's primary one
@@ -98,6 +99,7 @@ def summary_of(
         systems=_distinct(found.setup.system for found in findings),
         tasks=_distinct(found.setup.task for found in findings),
         trials=sum(found.counts.trials for found in findings),
+        verdict=overall(claims),
         claims=claims,
         figures=[estimate for found in findings for estimate in _primary(found)],
         differences=[contrast.differences[0] for contrast in contrasts],
@@ -121,7 +123,9 @@ def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iter
     for margin in (contrast.margin for contrast in contrasts):
         if margin:
             yield Claim(margin.system, margin.task, margin.verdict, margin)
-    for found in findings:
+    # The decision is about the candidates, whatever holds of the baseline.
+    baselines = {contrast.matchup.baseline.system for contrast in contrasts}
+    for found in (each for each in findings if each.setup.system not in baselines):
         system, task, own = found.setup.system, found.setup.task, found.supplement
         stated = {each.name: each for each in found.statements if each.group is None}
         for name, statement in stated.items():

@@ -16,7 +16,7 @@ from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import read
 from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.summary import Summary, summary_of
+from evalsure.analysis.summary import Place, Summary, summary_of
 from evalsure.analysis.verdicts import Verdict
 from evalsure.api.audit_comparing import compare_parts
 from evalsure.api.comparing import Comparison
@@ -112,6 +112,7 @@ class Audit(Report):
         foremost = [replace(c, grave=True) for c in whole.caveats if c.notice.code in _FOREMOST]
         return replace(
             whole,
+            verdict=self.verdict or whole.verdict,
             figures=self._headlines(self.estimates),
             differences=self._headlines(changes),
             flagged=[each for each in whole.flagged if each.setup.system == self._design.system],
@@ -155,7 +156,17 @@ class Audit(Report):
         parts = (part for part in self._design.parts if part.skipped)
         skipped = [(part.name.capitalize(), f"Skipped: {part.skipped}.") for part in parts]
         body, sides = [*self._blocks(), *transcripts], [*self._findings, *self._baseline]
-        return document_blocks(self._summary(), body, sides, skipped)
+        return document_blocks(_about(self._design.system, self._summary()), body, sides, skipped)
+
+
+def _about(system: str, summary: Summary) -> Summary:
+    """So that no label repeats the audited model's name, and the baseline's say whose they are."""
+
+    def marked(place: Place) -> Place:
+        return place if place[0] == system else (place[0], f"{place[1]} of the baseline")
+
+    caveats = [replace(each, places=[*map(marked, each.places)]) for each in summary.caveats]
+    return replace(summary, systems=[system], caveats=caveats)
 
 
 def stored_audit(source: Path, deployed: Deployed | None = None) -> Audit | None:

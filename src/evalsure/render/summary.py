@@ -9,6 +9,7 @@ from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Action, Caveat, Claim, Flagged, Summary
+from evalsure.analysis.verdicts import overall
 from evalsure.core.wording import counted
 from evalsure.render.blocks import (
     Block,
@@ -56,7 +57,7 @@ def summary_blocks(summary: Summary) -> Iterator[Block]:
     names = Names(summary.systems, summary.tasks)
     yield Heading("Summary")
     yield Paragraph(_subject(summary), "note")
-    yield Paragraph(_lead(summary), TONES[summary.claims[0].verdict] if summary.claims else "open")
+    yield Paragraph(_lead(summary), TONES[summary.verdict or "undecided"])
     claims = _some("Claims", [_claim(claim, names) for claim in summary.claims], _CLAIMS_SHOWN)
     figures = [*_differences(summary, names), *_figures(summary, names)]
     grave = sum(each.grave for each in summary.caveats) + bool(summary.regressions)
@@ -82,11 +83,19 @@ def summary_dict(summary: Summary) -> dict[str, Any]:
 
 
 def _lead(summary: Summary) -> str:
-    if not summary.claims:
+    if summary.verdict is None:
         return "No claim was made, so nothing here is supported or refuted."
+    if summary.verdict == overall(summary.claims):
+        return _tally(summary)
+    # An audit's claim can cover parts that did not run.
+    tested = f" {_tally(summary)}" if summary.claims else ""
+    return f"As a whole, {summary.verdict}: not all that was claimed was tested.{tested}"
+
+
+def _tally(summary: Summary) -> str:
     if len(summary.claims) == 1:
         return f"The one claim tested is {summary.claims[0].verdict}."
-    counts = Counter(claim.verdict for claim in summary.claims)
+    counts = Counter[str](claim.verdict for claim in summary.claims)
     order = ("supported", "refuted", "undecided")
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in order)
     return f"Of {len(summary.claims):,} claims: {tally}."
