@@ -242,3 +242,9 @@ def test_a_line_is_fine_only_if_every_evaluation_is(statuses):
     assert (found.status == "fine") == ({*statuses} == {"fine"})
     assert (found.status == "problem") == ("problem" in statuses)
     assert len(found.tasks) == statuses.count(found.status)
+
+
+def test_no_rerun_is_advised_for_replies_that_could_not_be_graded():
+    found = line("too_few_units", planted(values=(None,)))
+    assert found.status == "problem"
+    assert "again" not in found.fix

@@ -133,8 +133,20 @@ def margin_grounds(claim: Claim, reading: Reading, baseline: Reading, confidence
     gaps += _unpaired(claim, matchup, baseline)
     if (utility := bounds_at(confidence).utility) and not utility.shown:
         gaps.append(utility_text(utility))
-    warnings = [*matchup.warnings(), *_weak_pin(claim, reading.setup)]
+    warnings = [*matchup.warnings(), *_same_system(matchup), *_weak_pin(claim, reading.setup)]
     return Grounds(bounds_at, difference(paired, options, claim.margin), sides, gaps, warnings)
+
+
+def _same_system(matchup: Matchup) -> Iterator[Notice]:
+    """A model run into both folders by mistake is no worse than itself."""
+    a, b = matchup.baseline, matchup.candidate
+    changed = any(not key.startswith("observed.") for key in matchup.fingerprint_changes())
+    if a.system == b.system and a.model_hash and not changed:
+        message = (
+            "Nothing on record differs from the baseline, so this may compare a system with "
+            "itself. Check that the baseline is the run that you meant."
+        )
+        yield Notice(code="same_as_baseline", message=message)
 
 
 def _within(matchup: Matchup, group: str | None) -> Paired:

@@ -20,6 +20,7 @@ _REPEAT = {
     "lm-eval": "lm-eval logs one score an item: use `evalsure run` with --samples 5.",
 }
 _MORE = "Add items, or raise --limit; `evalsure plan` says how many are needed."
+_SEE_WHY = "The warnings say why, and `evalsure show RUN` has the replies."
 _VALIDATE = (
     "Label a sample with `evalsure dataset sample`, and test the judge with `evalsure agree`."
 )
@@ -66,7 +67,9 @@ def units(found: Findings, claims: Sequence[Claimed]) -> Iterator[Remark]:
     yield from _reported(setup)
     overall = [each for each in found.estimates if each.group is None]
     if not any(each.units for each in overall):
-        yield Remark("problem", "No unit has a score.", "Run again, to retry what failed.")
+        again = found.retryable or found.counts.pending
+        fix = "Run again, to take up what is missing." if again else _SEE_WHY
+        yield Remark("problem", "No unit has a score.", fix)
     elif bare := [each.name for each in overall if each.low == each.high]:
         text = f"The {primary.method} interval of {listed(bare)} has no width."
         yield Remark("problem", text, "Leave out --method.")

@@ -53,6 +53,7 @@ class Tally:
         self.first_failures: dict[str, str] = {}
         self.first_ungraded = ""
         self.retryable = 0
+        self.cut_zeros = 0  # trials with a reply cut off, and a 0 on the primary measure
         self.served_by: set[str] = set()
         self.sampling: Sampling | None = None
         self.hottest: float | None = None  # of the temperatures asked of the system
@@ -74,7 +75,9 @@ class Tally:
             self.first_ungraded = self.first_ungraded or ungraded[0].reason
         primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
-        self._counts["truncated"] += _truncated(trial)
+        cut = _truncated(trial)
+        self._counts["truncated"] += cut
+        self.cut_zeros += bool(cut and primary and primary.value == 0)
         self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.claims import Claim
 from evalsure.analysis.claims_testing import Recorded, Ruling
-from evalsure.analysis.differences import NonInferiority
+from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Verdict
 from evalsure.core.wording import counted, exact_percent
@@ -102,13 +102,29 @@ def _claim_blocks(ruling: Ruling) -> Iterator[Block]:
     group = f", group {claim.group}" if claim.group else ""
     task = on_task(claim.task, claim.system)
     about = f"{claim.measure} of {claim.system}{task}{group}, in {claim.source}."
-    facts = [("About", about), ("Recorded", recorded_text(ruling.case.recorded))]
+    facts = [("About", about), *_against(ruling), ("Recorded", recorded_text(ruling.case.recorded))]
     stated = [*sentences(bounds)] if isinstance(bounds, Statement) and not ruling.withheld else []
     if ruling.verdict == "undecided":
         facts += [pair for pair in stated if pair[0] == "Sufficiency"]
     yield Facts(facts, prose=True)
     if stated:
         yield Details("Statement of evidential strength", [Facts(stated, prose=True)])
+
+
+def _against(ruling: Ruling) -> Iterator[tuple[str, str]]:
+    """What a difference is between, and how much it rests on."""
+    d = ruling.case.grounds.estimate if ruling.case.grounds else None
+    if not isinstance(d, Difference):
+        return
+    yield "Baseline", f"{d.baseline}, in {ruling.case.claim.baseline}."
+    if d.pairs:
+        old, new = (
+            figure(value, d.measure_range, loss=d.loss)
+            for value in (d.baseline_value, d.system_value)
+        )
+        size = f"{counted(d.pairs, 'paired item')} in {counted(d.units, 'unit')}"
+        moved = f"{d.improved:,} improved, {d.regressed:,} regressed"
+        yield "Seen", f"{new} against the baseline's {old}, on {size}: {moved}."
 
 
 def _name(claim: Claim) -> str:

@@ -64,7 +64,7 @@ def require_target(item: Item) -> None:
     if not item.targets or not all(target.strip() for target in item.targets):
         raise InputError(
             f"{item.place}: the target is missing or blank, so a reply cannot be scored. "
-            "Add one, or choose a scorer that needs none."
+            'Add one (in a table, under the header "answer"), or choose a scorer that needs none.'
         )
 
 
