@@ -27,11 +27,11 @@ _GRAVE = (
     *("useless", "utility_not_shown", "incomplete", "failed_calls", "ungraded", "failed_attempts"),
     *("judge_not_validated", "judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
     *("refuses_everything", "tested_differently", "test_split_reused"),
-    *("approximate_method", "model_changed", "several_verdicts"),
+    *("approximate_method", "model_changed", "replies_reused", "several_verdicts"),
 )
 # These change the meaning of no figure. Any other warning is carried.
 _ROUTINE = {
-    *("replies_reused", "verdicts_reused", "judge_validated", "judge_not_priced"),
+    *("judge_validated", "judge_not_priced"),
     *("cost_incomplete", "no_pass_at_k", "earlier_results_kept", "no_report_file"),
 }
 

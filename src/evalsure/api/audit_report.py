@@ -110,6 +110,7 @@ class Audit(Report):
         )
         changes = [each for contrast in self._contrasts for each in contrast.differences]
         foremost = [replace(c, grave=True) for c in whole.caveats if c.notice.code in _FOREMOST]
+        wanted = {"gate": self.verdict == "supported", "claim": self.verdict is None}
         return replace(
             whole,
             verdict=self.verdict or whole.verdict,
@@ -117,7 +118,7 @@ class Audit(Report):
             differences=self._headlines(changes),
             flagged=[each for each in whole.flagged if each.setup.system == self._design.system],
             caveats=[*foremost, *(c for c in whole.caveats if c.notice.code not in _FOREMOST)],
-            steps=[s for s in whole.steps if s.action != "gate" or self.verdict == "supported"],
+            steps=[step for step in whole.steps if wanted.get(step.action, True)],
         )
 
     def _headlines(self, estimates: Sequence[E]) -> list[E]:

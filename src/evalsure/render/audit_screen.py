@@ -1,6 +1,7 @@
 """An audit on one screen of a terminal."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from evalsure.analysis.audit import Design
 from evalsure.analysis.differences import NonInferiority
@@ -32,7 +33,11 @@ def screen_blocks(
         yield _differences(design, summary)
     if len(design.compared) < len(design.running) or not summary.differences:
         yield _figures(design, summary)
-    told = summary_dict(summary)
+    steps = [
+        replace(step, tasks=[design.part_for(task).name for task in step.tasks])
+        for step in summary.steps
+    ]
+    told = summary_dict(replace(summary, steps=steps))
     lines = [("Claims", told["text"])] if summary.claims else []
     lines += _first_labelled("Flagged", [*_flags(design, summary)] or ["Nothing, at this size."])
     if explained:
@@ -112,4 +117,6 @@ def _cautions(design: Design, summary: Summary) -> Iterator[str]:
             first, *others = [named(*place) for place in caveat.places] or [""]
             also = f" Likewise {', '.join(others)}." if others else ""
             sentence = caveat.notice.message.split(". ")[0].rstrip(".")
+            if caveat.notice.code == "replies_reused":  # the rest is what makes it matter
+                sentence = caveat.notice.message.rstrip(".")
             yield f"{first}: " * bool(first) + f"{sentence}.{also}"
