@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from pytest import approx
 from scipy.stats import binomtest
 
 import evalsure
+from evalsure.cli import evalsure as command_line
 from evalsure.models.local.patches import read_patches
 from support.stored import FORMAT_1, RUNS, figures, printed
 
@@ -62,6 +64,11 @@ def test_an_export_holds_all_that_it_did():
         return old == new
 
     assert within([*map(json.loads, lines)], printed("export run")["trials"])
+
+
+def test_an_export_to_two_places_is_refused():
+    done = CliRunner().invoke(command_line, ["export", "run", "-o", "a.jsonl", "-o", "b.jsonl"])
+    assert (done.exit_code, [*Path().glob("?.jsonl")]) == (2, [])
 
 
 def test_the_run_resumes_with_no_call_and_no_new_use():

@@ -25,7 +25,10 @@ def lost(name, facts):
 
 
 def test_nothing_recorded_is_lost():
-    assert lost("surface.json", surface.without_torch()) == []
+    facts = {*surface.without_torch()}
+    assert lost("surface.json", facts) == []
+    planted = ["flags evalsure run: --limit=1", "json report: estimates[].low"]
+    assert lost("surface.json", facts - {*planted} | {"json report: new"}) == planted
 
 
 @pytest.mark.local

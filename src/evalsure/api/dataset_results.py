@@ -24,9 +24,6 @@ class DatasetResult(Result):
     def to_dict(self) -> dict[str, Any]:
         return {**self._facts, "warnings": self._warnings()}
 
-    def _warnings(self) -> list[dict[str, Any]]:
-        return [each.model_dump() for each in self._notices]
-
     def _blocks(self) -> Iterator[Block]:
         yield from self._document
         yield from (Paragraph(each.message, "warning") for each in self._notices)

@@ -145,9 +145,6 @@ class SampleSheets(Result):
             "warnings": self._warnings(),
         }
 
-    def _warnings(self) -> list[dict[str, Any]]:
-        return [notice.model_dump() for notice in self._notices]
-
     def _rows(self) -> list[dict[str, Any]]:
         return [{"rater": rater, "sheet": str(path)} for rater, path in self.sheets.items()]
 

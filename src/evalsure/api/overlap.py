@@ -73,9 +73,6 @@ class Overlap(Result):
             "warnings": self._warnings(),
         }
 
-    def _warnings(self) -> list[dict[str, Any]]:
-        return [notice.model_dump() for notice in self._notices]
-
     def _blocks(self) -> Iterator[Block]:
         corpus = self._corpus
         yield from overlap_blocks(self._found, self._options.ngram, corpus.files, corpus.characters)

@@ -3,7 +3,7 @@
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,15 @@ def check_format(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
 
 class Result(ABC):
     _title: str
+    _notices: Sequence[Notice] = ()
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
 
-    @abstractmethod
     def _warnings(self) -> list[dict[str, Any]]:
         """As in JSON, with the system and task that each concerns."""
+        return [notice.model_dump() for notice in self._notices]
 
     @property
     def warnings(self) -> list[Notice]:

@@ -64,9 +64,6 @@ class Saturation(Result):
             "warnings": self._warnings(),
         }
 
-    def _warnings(self) -> list[dict[str, Any]]:
-        return [notice.model_dump() for notice in self._notices]
-
     def _blocks(self) -> Iterator[Block]:
         yield from saturation_blocks(self._found)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
