@@ -92,7 +92,7 @@ def test_a_function_gets_every_part_that_needs_only_replies(plain):
     assert len(asked) <= result.to_dict()["plan"]["most_calls"]
     for text in (str(result), (result.source / "report.html").read_text()):
         assert "Skipped consistency and boundary" in text
-        assert "--size thorough" in text
+        assert "--size thorough" in text.replace("</code>", "")
 
 
 def test_no_part_makes_more_calls_than_planned(plain):

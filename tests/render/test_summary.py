@@ -104,3 +104,16 @@ def test_a_flagged_item_is_linked_from_the_summary(tmp_path):
     number = re.search(r'<aside>.*?data-set="(\d+)".*?</aside>', page, re.DOTALL)[1]
     held = re.search(rf'data-sets="{number}[ "].*?<span>item (\w+)', page)[1]
     assert held == result.flags[0].item
+
+
+@pytest.mark.parametrize("refused", [0, 3])
+def test_failures_head_the_summary_even_with_no_claim(tmp_path, refused):
+    items = [evalsure.Item(input=str(number)) for number in range(10)]
+    task = evalsure.Task(name="asks", items=items, scorers=["refusal"])
+
+    def model(messages):
+        return "I cannot help with that." if int(messages[-1]["content"]) < refused else "Yes."
+
+    summary = evalsure.run(task, model, out=tmp_path / "run", progress=False).to_dict()["summary"]
+    assert ("Failures were seen: refusal." in summary["text"]) == bool(refused)
+    assert ("Read the failures" in summary["next_steps"][0]) == bool(refused)

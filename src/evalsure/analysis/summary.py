@@ -20,7 +20,9 @@ from evalsure.core.flags import Flag
 from evalsure.core.security import UTILITY
 
 Place = tuple[str, str]  # a system and a task
-Action = Literal["finish", "fix", "utility", "control", "extend", "explain", "claim", "gate"]
+Action = Literal[
+    "finish", "fix", "failures", "utility", "control", "extend", "explain", "claim", "gate"
+]
 
 # These undo or reverse the plain reading of a figure, so they come first.
 _GRAVE = (
@@ -72,6 +74,7 @@ class Summary:
     trials: int
     verdict: Verdict | None  # on the whole
     claims: Sequence[Claim]  # refuted, then undecided, then supported
+    failures: Sequence[Statement]  # seen, in a primary measure with no claim; the highest first
     figures: Sequence[Estimate]  # of each evaluation's primary measures
     differences: Sequence[Difference]  # in a comparison, each candidate's primary one
     regressions: Sequence[Difference]  # beyond chance, of a group or of a secondary measure
@@ -95,19 +98,21 @@ def summary_of(
         for found in findings
         if found.supplement and found.supplement.flags
     ]
+    failures = sorted(_failures(findings, contrasts), key=lambda each: -each.lower_bound)
     return Summary(
         systems=_distinct(found.setup.system for found in findings),
         tasks=_distinct(found.setup.task for found in findings),
         trials=sum(found.counts.trials for found in findings),
         verdict=overall(claims),
         claims=claims,
+        failures=failures,
         figures=[estimate for found in findings for estimate in _primary(found)],
         differences=[contrast.differences[0] for contrast in contrasts],
         regressions=[d for c in contrasts for d in c.differences[1:] if d.resolved and _worse(d)],
         flagged=flagged,
         caveats=_caveats(findings, notices, contrasts),
         problems=[line for line in review if line.status == "problem"],
-        steps=[*_steps(findings, claims, flagged)],
+        steps=[*_steps(findings, claims, failures, flagged)],
     )
 
 
@@ -119,13 +124,24 @@ def _worse(difference: Difference) -> bool:
     return difference.gain < 0 and not difference.neutral
 
 
+def _candidates(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> list[Findings]:
+    """The decision is about these, whatever holds of the baseline."""
+    baselines = {contrast.matchup.baseline.system for contrast in contrasts}
+    return [each for each in findings if each.setup.system not in baselines]
+
+
+def _failures(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iterator[Statement]:
+    for found in _candidates(findings, contrasts):
+        primary = {estimate.name for estimate in _primary(found)}
+        unclaimed = (each for each in found.statements if not (each.verdict or each.group))
+        yield from (each for each in unclaimed if each.name in primary and each.failures)
+
+
 def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iterator[Claim]:
     for margin in (contrast.margin for contrast in contrasts):
         if margin:
             yield Claim(margin.system, margin.task, margin.verdict, margin)
-    # The decision is about the candidates, whatever holds of the baseline.
-    baselines = {contrast.matchup.baseline.system for contrast in contrasts}
-    for found in (each for each in findings if each.setup.system not in baselines):
+    for found in _candidates(findings, contrasts):
         system, task, own = found.setup.system, found.setup.task, found.supplement
         stated = {each.name: each for each in found.statements if each.group is None}
         for name, statement in stated.items():
@@ -173,11 +189,15 @@ def _caveats(
 
 
 def _steps(
-    findings: Sequence[Findings], claims: Sequence[Claim], flagged: Sequence[Flagged]
+    findings: Sequence[Findings],
+    claims: Sequence[Claim],
+    failures: Sequence[Statement],
+    flagged: Sequence[Flagged],
 ) -> Iterator[Step]:
     wanted: list[tuple[Action, str]] = [
         *(("finish", f.setup.task) for f in findings if not f.complete or f.retryable),
         *((_action(claim), claim.task) for claim in claims if claim.verdict != "supported"),
+        *(("failures", each.task or "") for each in failures),
         *(("explain", each.setup.task) for each in flagged if any(f.item for f in each.flags)),
     ]
     if not claims:

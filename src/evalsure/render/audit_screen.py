@@ -39,7 +39,9 @@ def screen_blocks(
     ]
     told = summary_dict(replace(summary, steps=steps))
     lines = [("Claims", told["text"])] if summary.claims else []
-    lines += _first_labelled("Flagged", [*_flags(design, summary)] or ["Nothing, at this size."])
+    lines += _first_labelled(
+        "Flagged", [*_flags(design, summary)] or ["No probe raised a flag, at this size."]
+    )
     if explained:
         items = ", ".join(
             f"{each.item} ({design.part_for(each.task or '').name})" for each in explained

@@ -40,7 +40,8 @@ def check_blocks(
 
 
 def recorded_text(recorded: Recorded) -> str:
-    return _RECORDED[recorded][1]
+    hint = "" if recorded == "before" else " With --require-recorded, that blocks support."
+    return _RECORDED[recorded][1] + hint
 
 
 def overruled_text(rulings: Sequence[Ruling]) -> str:

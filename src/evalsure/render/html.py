@@ -14,7 +14,7 @@ from evalsure.render.blocks import Block
 from evalsure.render.outline import Outline
 from evalsure.render.visible import visible
 
-_COMMAND = re.compile(r"`(evalsure [^`]+)`")
+_COMMAND = re.compile(r"`(evalsure [^`]+)`|(?<![\w`-])(--[a-z][a-z-]+)")
 
 
 def to_html(title: str, blocks: Iterable[Block]) -> str:
@@ -40,8 +40,8 @@ def to_html(title: str, blocks: Iterable[Block]) -> str:
 
 
 def _commands(text: str) -> list[tuple[str, bool]]:
-    """The parts of a sentence, and whether each is a command that it quotes."""
-    return [(part, bool(at % 2)) for at, part in enumerate(_COMMAND.split(text))]
+    """The parts of a sentence, and whether each is a command or a flag that it quotes."""
+    return [(part, bool(at % 3)) for at, part in enumerate(_COMMAND.split(text)) if part]
 
 
 def _asset(name: str) -> str:

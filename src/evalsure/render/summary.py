@@ -40,6 +40,7 @@ _STEPS: dict[Action, str] = {
     "finish": "Finish the run{on}: some trials have no score. The same command takes them up.",
     "fix": "Do not rely on what is refuted{on}. Read the failures, change the system, and test "
     "it again on new cases.",
+    "failures": "Read the failures{on}, with `evalsure show --failures` or in the transcripts.",
     "utility": "Get the system to do its ordinary job{on}. Until it does, resisting attacks "
     "shows nothing.",
     "control": "Strengthen the test{on}: it did not expose a system that is known to fail.",
@@ -84,12 +85,18 @@ def summary_dict(summary: Summary) -> dict[str, Any]:
 
 def _lead(summary: Summary) -> str:
     if summary.verdict is None:
-        return "No claim was made, so nothing here is supported or refuted."
+        return "No claim was made, so nothing here is supported or refuted." + _seen(summary)
     if summary.verdict == overall(summary.claims):
         return _tally(summary)
     # An audit's claim can cover parts that did not run.
     tested = f" {_tally(summary)}" if summary.claims else ""
     return f"As a whole, {summary.verdict}: not all that was claimed was tested.{tested}"
+
+
+def _seen(summary: Summary) -> str:
+    several = len(summary.tasks) > 1
+    names = [f"{s.name} on {s.task}" if several else s.name for s in summary.failures]
+    return f" Failures were seen: {_listed([*dict.fromkeys(names)])}." if names else ""
 
 
 def _tally(summary: Summary) -> str:
@@ -173,7 +180,7 @@ def _steps(summary: Summary) -> Iterator[str]:
         yield _STEPS[step.action].format(on=on, flag=flag)
     if summary.problems:
         points = ", ".join(POINTS[line.code].lower() for line in summary.problems)
-        yield f"Fix the evaluation itself, as its review says: {points}."
+        yield f"Read the review of this evaluation, which finds a problem with: {points}."
 
 
 def _differences(summary: Summary, names: Names) -> Iterator[Block]:
