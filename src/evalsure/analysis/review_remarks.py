@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from evalsure.core import wording
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record, Text
 
@@ -68,9 +69,7 @@ def line_of(code: str, remarks: Sequence[tuple[Setup, Remark]]) -> ReviewLine:
 
 
 def listed(names: Sequence[str]) -> str:
-    distinct = [*dict.fromkeys(names)]
-    more = len(distinct) - _MOST_LISTED
-    return ", ".join(distinct[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+    return wording.listed([*dict.fromkeys(names)], _MOST_LISTED)
 
 
 def tool_of(setup: Setup) -> str | None:

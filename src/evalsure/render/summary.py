@@ -10,7 +10,7 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Action, Caveat, Claim, Flagged, Summary
 from evalsure.analysis.verdicts import overall
-from evalsure.core.wording import counted
+from evalsure.core.wording import counted, listed
 from evalsure.render.blocks import (
     Block,
     Details,
@@ -116,8 +116,7 @@ def _some(title: str, points: Sequence[Point], most: int) -> Iterator[Block]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return listed(names, _NAMES_SHOWN)
 
 
 def _subject(summary: Summary) -> str:
