@@ -1,5 +1,6 @@
 """What the terminal's one screen must not leave out."""
 
+import signal
 from dataclasses import replace
 
 import pytest
@@ -33,6 +34,15 @@ def test_next_steps_name_parts_as_the_table_does(screen):
     assert "what is undecided (capability" in screen("--baseline", "py:app.py:b", "--margin", "5%")
 
 
+@pytest.fixture
+def interruptible():
+    """As the program's entry point makes it. A job in the background starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupted_audit_does_not_ask_for_the_claim_that_it_was_given(screen, tmp_path):
     (tmp_path / "app.py").write_text(
         "import signal, time\n"

@@ -201,9 +201,8 @@ def test_an_export_and_a_single_measure_give_the_same_figures(broken, tmp_path):
     command("export", run, "--output", exported)
     whole, moved = found_in(report), found_in(evalsure.report(exported))
     assert found_in(evalsure.report(run, failure="false_alarm")) == whole
-    assert moved | {"not_tested": None} == whole | {"not_tested": None}
+    assert moved == whole
     assert "weights are unknown" in gaps(whole)["versions"]
-    assert "no fingerprint" in gaps(moved)["versions"]
 
 
 @pytest.mark.parametrize(
