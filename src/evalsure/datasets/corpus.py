@@ -174,21 +174,19 @@ def _unescaped(escapes: re.Match[str]) -> str:
 
 
 def _parquet(path: Path) -> Iterator[Piece]:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
-        with pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file:
-            batches = file.iter_batches(_PARQUET_ROWS, use_threads=False)
-            for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                text = "\n".join(_strings(row))
-                parts = (text[at : at + PIECE] for at in range(0, len(text), PIECE))
-                yield from _windows(parts, f"{path}, row ", number, True)
-    except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
-        raise InputError(
-            f"{path}: this Parquet file is cut off or damaged ({str(error).strip():.100}). "
-            "Copy it again."
-        ) from None
+    from evalsure.datasets.parquet import refusing_damage
+
+    with (
+        refusing_damage(str(path)),
+        pq.ParquetFile(path, buffer_size=MIB, pre_buffer=False) as file,
+    ):
+        batches = file.iter_batches(_PARQUET_ROWS, use_threads=False)
+        for number, row in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
+            text = "\n".join(_strings(row))
+            parts = (text[at : at + PIECE] for at in range(0, len(text), PIECE))
+            yield from _windows(parts, f"{path}, row ", number, True)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -51,19 +51,24 @@ def read_parquet(path: Path) -> Table:
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     """Text is left in its dictionaries, so that its size is known before it is expanded."""
+    with refusing_damage(path.name), path.open("rb") as raw:
+        plain = raw.read(4) == b"PAR1"
+        source = raw if plain else io.BytesIO(b"".join(chunks(path, MAX_DOCUMENT)))
+        metadata = pq.read_metadata(source)
+        leaves = [metadata.schema.column(n) for n in range(metadata.num_columns)]
+        if any(leaf.path.count(".") > MAX_DEPTH for leaf in leaves):
+            raise too_deep(path.name)
+        paths = [leaf.path for leaf in leaves]
+        yield pq.ParquetFile(source, metadata=metadata, read_dictionary=paths)
+
+
+@contextmanager
+def refusing_damage(place: str) -> Iterator[None]:
     try:
-        with path.open("rb") as raw:
-            plain = raw.read(4) == b"PAR1"
-            source = raw if plain else io.BytesIO(b"".join(chunks(path, MAX_DOCUMENT)))
-            metadata = pq.read_metadata(source)
-            leaves = [metadata.schema.column(n) for n in range(metadata.num_columns)]
-            if any(leaf.path.count(".") > MAX_DEPTH for leaf in leaves):
-                raise too_deep(path.name)
-            paths = [leaf.path for leaf in leaves]
-            yield pq.ParquetFile(source, metadata=metadata, read_dictionary=paths)
+        yield
     except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
         raise InputError(
-            f"{path.name}: this Parquet file is cut off or damaged ({str(error).strip():.100}). "
+            f"{place}: this Parquet file is cut off or damaged ({str(error).strip():.100}). "
             "Copy it again."
         ) from None
 
