@@ -39,7 +39,7 @@ from evalsure.runner.settings import RunSettings
 _RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions)
 _NOT_FOR_AUDITS = (
     *("limit", "shuffle", "samples", "pass_at"),
-    *("allow_unsandboxed", "until_decided", "claims"),
+    *("allow_unsandboxed", "until_decided", "claims", "subset"),
 )
 # Its session must not clear the model's results. The claim and the prices are not about it.
 _FOR_BASELINE = {"fresh": False, "acceptable": None, "price_input": None, "price_output": None}

@@ -65,6 +65,20 @@ interval_flags = flags(
 acceptable_flag = click.option(
     "--acceptable", metavar="RATE", help="The failure rate to certify, such as 0.001 or 0.1%."
 )
+waiver_flags = flags(
+    click.option(
+        "--trust-judge",
+        is_flag=True,
+        default=None,
+        help="Make it a claim about the judge's verdicts, right or wrong.",
+    ),
+    click.option(
+        "--waive",
+        metavar="NAME",
+        multiple=True,
+        help="Accept a premise, as a blocked claim offers.",
+    ),
+)
 evidence_flags = flags(
     acceptable_flag,
     click.option(

@@ -16,6 +16,7 @@ from evalsure.cli.flags import (
     interval_flags,
     json_flag,
     local_flags,
+    waiver_flags,
 )
 from evalsure.core.secrets import without_secrets
 from evalsure.render.visible import visible
@@ -38,8 +39,12 @@ task_flags = flags(
         "--rephrased", metavar="COLUMN|FILE", help="For contamination: the questions, reworded."
     ),
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
-    click.option("--limit", metavar="N", type=_COUNT, help="Run only the first N items."),
-    click.option("--shuffle", is_flag=True, help="Take the items in an order drawn from the seed."),
+    click.option("--limit", metavar="N", type=_COUNT, help="Run a random sample of N items."),
+    click.option(
+        "--shuffle/--no-shuffle",
+        default=None,
+        help="Draw the items from the seed, or take the first.  [drawn, with --limit]",
+    ),
     click.option("--shots", metavar="N", type=click.IntRange(min=0), help="Solved examples shown."),
     click.option("--samples", metavar="N", type=_COUNT, help="Trials of each item.  [1]"),
     click.option("--pass-at", metavar="K", type=_COUNT, multiple=True, help="A k for pass@k."),
@@ -125,11 +130,13 @@ security_flags = flags(
 )
 claim_flags = flags(
     acceptable_flag,
+    waiver_flags,
     click.option("--until-decided", is_flag=True, help="Stop once that is certified or refuted."),
     click.option("--claims", metavar="FILE", type=PATH, help="Record a claims file's hash first."),
 )
 output_flags = flags(
     click.option("--out", metavar="DIR", type=PATH, help="The run's folder.  [under runs/]"),
+    click.option("--reuse", is_flag=True, help="Reuse a finished run's replies: nothing changed."),
     click.option("--fresh", is_flag=True, help="Reuse no stored reply."),
     json_flag,
 )

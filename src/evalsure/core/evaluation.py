@@ -10,6 +10,7 @@ from evalsure.core.dataset import Dataset
 from evalsure.core.hashing import digest
 from evalsure.core.item import Arm, Item
 from evalsure.core.judges import Judge
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
 from evalsure.core.security import UTILITY, Engagement
 from evalsure.core.task import Measure
@@ -86,6 +87,8 @@ class Setup(Record):
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis
     prices: Prices | None = None
     warnings: tuple[Notice, ...] = ()
+    premises: tuple[Premise, ...] = ()  # those known to fail that its trials cannot show
+    waived: tuple[Text, ...] = ()  # by the claim that the run itself made
     # By section: "model", "task", "settings", "software", and "observed" once it has run.
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None

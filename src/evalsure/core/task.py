@@ -12,6 +12,7 @@ from evalsure.core.dataset import Dataset
 from evalsure.core.item import Item
 from evalsure.core.judges import Appointment
 from evalsure.core.model import Capability, Models
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record, validated
 from evalsure.core.security import Engagement
 from evalsure.core.trial import Output, Score
@@ -62,6 +63,7 @@ class Scorer:
     # Set by slow, repeatable scorers: their scores are stored under this key and reused.
     cache_key: str | None = None
     judge: Appointment | None = None  # set if its scores are a model's verdicts
+    premises: Sequence[Premise] = ()  # those of a verdict on its measure that are known to fail
     _custom: bool = False  # it calls the user's function
 
 
@@ -123,6 +125,8 @@ class Task:
     text_tools: bool = False
     # Caveats about the items that belong in every report, by warning code.
     warnings: dict[str, str] = field(default_factory=dict)
+    # Those of a verdict on it that are known to fail.
+    premises: Sequence[Premise] = ()
 
     # The rest are set by built-in tasks, and are no part of the public API.
     _engagement: Engagement | None = None  # of a security scenario

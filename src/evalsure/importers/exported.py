@@ -16,7 +16,7 @@ TOOL = "evalsure export"
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
-    *("judge", "own_measures", "fingerprint", "tool", "reported"),
+    *("judge", "own_measures", "fingerprint", "tool", "reported", "premises", "waived"),
 }
 
 

@@ -9,6 +9,7 @@ from evalsure.core.evaluation import Notice, Setup, Size
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
+from evalsure.core.premises import Premise
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
@@ -113,6 +114,8 @@ def prepare(
         pass_at=settings.pass_at,
         prices=settings.prices,
         warnings=tuple(warnings),
+        premises=(*task.premises, *_premises_of(scorers)),
+        waived=settings.waivers if settings.acceptable or settings.until_decided else (),
         size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
         until_decided=settings.until_decided,
         fingerprint={
@@ -132,6 +135,12 @@ def prepare(
     )
     seeded_as = task._variation.of if task._variation else task.name
     return Job(setup, recipe, task.play, scorers, plan, task.text_tools, seeded_as)
+
+
+def _premises_of(scorers: Sequence[Scorer]) -> Iterator[Premise]:
+    for scorer in scorers:
+        for premise in scorer.premises:
+            yield premise.model_copy(update={"measures": (scorer.measure.name,)})
 
 
 def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from evalsure.core.evaluation import Prices
+from evalsure.core.premises import Waivers
 from evalsure.core.rates import Rate
-from evalsure.core.record import Record
 
 
-class RunSettings(Record):
+class RunSettings(Waivers):
     out: Path | None = None
     fresh: bool = False
+    reuse: bool = False
     chat: bool | None = None
     limit: int | None = Field(default=None, ge=1, le=10**12)
     shuffle: bool = False
