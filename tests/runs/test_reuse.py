@@ -44,7 +44,7 @@ def test_samples_are_separate_draws_and_more_cost_only_the_difference(run, serve
 
 def test_a_higher_limit_adds_only_the_new_items_and_a_lower_loses_none(run):
     assert [run(out="r", limit=limit)[1] for limit in (3, 5, 2, 6)] == [3, 2, 0, 1]
-    report, _ = run(out="r", limit=2)
+    report, _ = run(out="r", limit=2, shuffle=False)
     assert report.estimates[0].trials == 2
     assert "first_items_only" in codes(report)
 

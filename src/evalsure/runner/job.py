@@ -10,6 +10,7 @@ from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.premises import Premise
+from evalsure.core.sample import first_items_only
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
@@ -18,6 +19,7 @@ from evalsure.runner.playing import Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.scorers import resolve_scorers
 from evalsure.store.plan import Plan
+from evalsure.store.reader import StoredEvaluation
 
 _REMEDIES: dict[Capability, str] = {
     "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",
@@ -72,33 +74,41 @@ async def fit_to_model(
 
 
 def prepare(
-    task: Task, system: str, models: Mapping[str, Fingerprint], settings: RunSettings, recipe: str
+    task: Task,
+    system: str,
+    models: Mapping[str, Fingerprint],
+    settings: RunSettings,
+    recipe: str,
+    old: StoredEvaluation | None = None,
 ) -> Job:
-    """`models` has the system under test as "model", and any others by their roles."""
+    """`models` has the system under test as "model", and any others by their roles.
+
+    `old` is the run that this one continues.
+    """
     assert task.play is not None, "loading a task gives it a play"
     scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
-    shuffle_seed = settings.seed if settings.shuffle else None
-    limit = None if task._limited else settings.limit
-    plan = Plan(_checked_items(task, scorers), limit, shuffle_seed)
+    plan, at_random = _planned(task, scorers, settings, old)
     if not plan.size:
         raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
     if task._variation:
         plan.vary(task._variation.variants)
 
     warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
-    if plan.tested < plan.available and not settings.shuffle:
+    if not task._limited and settings.limit and plan.tested > settings.limit:
         message = (
-            f"Only the first {plan.tested:,} of the items ran, which may be unlike the rest. "
-            "Add --shuffle for a random sample."
+            f"A sample takes related items together, so --limit {settings.limit} became "
+            f"{plan.tested:,} items."
         )
-        warnings.append(Notice(code="first_items_only", message=message))
+        warnings.append(Notice(code="limit_rounded_up", message=message))
+    unfair = plan.tested < plan.available and not at_random
+    sampled = [first_items_only(plan.tested)] if unfair else []
     # Measures that share out the items are all primary.
     claim = {"acceptable": settings.acceptable} if settings.acceptable else {}
     measures = [
         each.measure.model_copy(update=claim if not at or each.measure.only_target else {})
         for at, each in enumerate(scorers)
     ]
-    recorded = {"samples", "seed", "limit", "shuffle", *settings.sampling}
+    recorded = {"samples", "seed", "limit", *settings.sampling}
     setup = Setup(
         system=system,
         task=task.name,
@@ -114,7 +124,7 @@ def prepare(
         pass_at=settings.pass_at,
         prices=settings.prices,
         warnings=tuple(warnings),
-        premises=(*task.premises, *_premises_of(scorers)),
+        premises=(*sampled, *task.premises, *_premises_of(scorers)),
         waived=settings.waivers if settings.acceptable or settings.until_decided else (),
         size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
         until_decided=settings.until_decided,
@@ -127,14 +137,40 @@ def prepare(
                 "protocol": task.protocol,
                 "scorers": [scorer.name for scorer in scorers],
                 "items": plan.tested,
+                **({} if task._limited else {"available": plan.available}),
                 "items_hash": plan.items_hash(),
             },
-            "settings": settings.model_dump(mode="json", include=recorded),
+            "settings": {
+                **settings.model_dump(mode="json", include=recorded),
+                "shuffle": at_random,
+            },
             "software": {"evalsure": __version__, "python": platform.python_version()},
         },
     )
     seeded_as = task._variation.of if task._variation else task.name
     return Job(setup, recipe, task.play, scorers, plan, task.text_tools, seeded_as)
+
+
+def _planned(
+    task: Task, scorers: tuple[Scorer, ...], settings: RunSettings, old: StoredEvaluation | None
+) -> tuple[Plan, bool]:
+    """The items, and whether they were drawn at random."""
+    items = _checked_items(task, scorers)
+    if task._limited:
+        return Plan(items, None, settings.seed if settings.shuffle else None), settings.at_random
+    plan = Plan(items, settings.limit, settings.seed if settings.at_random else None)
+    if old and not old.finished and settings.limit:
+        # However they were chosen, an unfinished run keeps its items until it is asked for others.
+        facts = old.setup.flat_fingerprint()
+        was_random = bool(facts["settings.shuffle"])
+        if (
+            settings.limit == facts["settings.limit"]
+            and settings.shuffle in (None, was_random)
+            and plan.available == facts.get("task.available", plan.available)
+            and plan.restore(old.identities())
+        ):
+            return plan, was_random
+    return plan, settings.at_random
 
 
 def _premises_of(scorers: Sequence[Scorer]) -> Iterator[Premise]:

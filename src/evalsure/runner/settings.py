@@ -8,18 +8,16 @@ from pydantic import Field, model_validator
 from evalsure.core.evaluation import Prices
 from evalsure.core.premises import Waivers
 from evalsure.core.rates import Rate
+from evalsure.core.sample import SampleOptions
 
 
-class RunSettings(Waivers):
+class RunSettings(SampleOptions, Waivers):
     out: Path | None = None
     fresh: bool = False
     reuse: bool = False
     chat: bool | None = None
-    limit: int | None = Field(default=None, ge=1, le=10**12)
-    shuffle: bool = False
     samples: int = Field(default=1, ge=1, le=1_000_000)
     pass_at: tuple[Annotated[int, Field(ge=1)], ...] = ()
-    seed: int = 0
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     top_p: float | None = Field(default=None, gt=0, le=1)
     max_tokens: int | None = Field(default=None, ge=1)

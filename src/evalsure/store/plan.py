@@ -11,6 +11,26 @@ from evalsure.core.item import Item
 from evalsure.store.database import explained
 
 _PLACE = "the temporary folder"
+_ALL = "SELECT row, copy FROM numbered ORDER BY rank, row"
+_FIRST = """
+SELECT row, copy FROM (SELECT *, row_number() OVER (PARTITION BY arm ORDER BY row) AS nth
+FROM numbered) WHERE nth <= :limit ORDER BY row
+"""
+# The cluster that reaches the limit is finished: stopping short of it would pass over large ones.
+# A limit also caps the cost, so one that would double the run and add over 100 items is cut, in
+# the order of its prompts' hashes. A sample that covers everything keeps its order.
+_DRAWN = """
+SELECT row, copy FROM (
+    SELECT *, rank() OVER clusters AS opens, count(*) OVER clusters AS closes,
+        row_number() OVER (PARTITION BY arm ORDER BY rank, prompt, row) AS nth
+    FROM numbered WINDOW clusters AS (PARTITION BY arm ORDER BY rank)
+) WHERE nth <= :limit OR (opens <= :limit AND closes <= :limit + max(:limit, 100))
+ORDER BY rank * (SELECT count(*) > :limit FROM staged WHERE arm = 'test'), row
+"""
+_EARLIER = """
+SELECT row, copy FROM numbered JOIN earlier ON identity = prompt || '.' || copy
+ORDER BY earlier.rowid
+"""
 
 
 class Planned(NamedTuple):
@@ -21,7 +41,7 @@ class Planned(NamedTuple):
 
 
 class Plan:
-    """The first `limit` items: as given, or with whole clusters in an order drawn from a seed.
+    """About `limit` items: whole clusters in an order drawn from a seed, or else the first.
 
     Controls do not use up the limit: it applies to each arm.
     """
@@ -32,25 +52,39 @@ class Plan:
             "CREATE TABLE staged (rank, id, variant, place, unit, prompt, rest, item, arm, "
             "UNIQUE (id, variant))"
         )
-        self.available = 0  # test items; at least one past the limit, if there are more
-        # Past the limit, items matter only for shuffling and for the sizes of clusters.
-        read_all = shuffle_seed is not None
+        self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
+        self.available = 0  # test items, before the limit
         with explained(_PLACE):
             for item in items:
                 self.available += item.arm == "test"
-                read_all = read_all or item.cluster is not None
-                if not read_all and limit and self.available > limit:
-                    break
                 self._stage(item, shuffle_seed)
-            self.tested = min(self.available, limit or self.available)
-            self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
-            self.size = self._db.execute(
-                "INSERT INTO chosen SELECT NULL, row, copy FROM (SELECT rowid AS row, rank, "
-                "row_number() OVER (PARTITION BY prompt ORDER BY rowid) AS copy, "
-                "row_number() OVER (PARTITION BY arm ORDER BY rank, rowid) AS nth FROM staged) "
-                "WHERE nth <= coalesce(?, nth) ORDER BY rank, row",
-                (limit,),
-            ).rowcount
+            chosen = _ALL if limit is None else _FIRST if shuffle_seed is None else _DRAWN
+            self._choose(chosen, limit)
+
+    def _choose(self, selection: str, limit: int | None = None) -> None:
+        """`selection` gives the row and the copy of each item, in order."""
+        self._db.execute("DELETE FROM chosen")
+        self.size = self._db.execute(
+            "INSERT INTO chosen (row, copy) WITH numbered AS (SELECT rowid AS row, rank, arm, "
+            "prompt, row_number() OVER (PARTITION BY prompt ORDER BY rowid) AS copy FROM staged) "
+            + selection,
+            {"limit": limit},
+        ).rowcount
+        query = "SELECT count(*) FROM chosen JOIN staged ON staged.rowid = row WHERE arm = 'test'"
+        self.tested: int = self._db.execute(query).fetchone()[0]
+
+    def restore(self, identities: Iterable[str]) -> bool:
+        """Take an earlier plan's items in place of these, if all of them are still there."""
+        with explained(_PLACE):
+            self._db.execute("CREATE TABLE earlier (identity PRIMARY KEY)")
+            self._db.executemany("INSERT OR IGNORE INTO earlier VALUES (?)", zip(identities))
+            (missing,) = self._db.execute(
+                "SELECT count(*) FROM earlier WHERE identity NOT IN (SELECT prompt || '.' || "
+                "row_number() OVER (PARTITION BY prompt) FROM staged)"
+            ).fetchone()
+            if not missing:
+                self._choose(_EARLIER)
+        return not missing
 
     def _stage(self, item: Item, shuffle_seed: int | None) -> None:
         prompt = item.prompt_hash

@@ -8,9 +8,12 @@ from pydantic import Field
 from evalsure.core.dataset import Split
 from evalsure.core.errors import InputError
 from evalsure.core.judges import JudgeOptions
+from evalsure.core.sample import SampleOptions
 
 
-class TaskOptions(JudgeOptions):
+class TaskOptions(SampleOptions, JudgeOptions):
+    """The runner applies the limit. A generated task reads it to know how many items to make."""
+
     data: Path | None = None
     of: Any = None  # the task that a check is about
     stated_confidence: bool = False  # for calibration
@@ -19,13 +22,9 @@ class TaskOptions(JudgeOptions):
     split: Split | None = None  # of a frozen benchmark
     canary: str | None = None  # for `contamination`, as are the next two
     rephrased: str | Path | None = None  # a column, or a file
-    shuffle: bool = False
     subset: tuple[str, ...] = ()
     shots: int | None = Field(default=None, ge=0)
-    seed: int = 0
     scorer: tuple[Any, ...] = ()  # in place of the task's own
-    # The runner applies the limit. A generated task reads it to know how many items to make.
-    limit: int | None = Field(default=None, ge=1)
 
     def refuse(self, *names: str, because: str) -> None:
         """A flag that a task would ignore must not pass in silence."""

@@ -43,6 +43,7 @@ def benchmark(
     details: dict[str, JsonValue],
     warnings: dict[str, str] | None = None,
     published: bool = True,
+    generated: bool = False,
 ) -> Task:
     """The task in its first mode, falling back to each of the others in turn."""
     if not items:
@@ -54,6 +55,7 @@ def benchmark(
         published=published,
         details=details,
         warnings=warnings or {},
+        _limited=generated,
     )
 
     def task(mode: Mode, *others: Mode) -> Task:
@@ -121,5 +123,5 @@ def solved_examples(
 
 
 def interleaved(groups: Iterable[Sequence[Item]]) -> list[Item]:
-    """One item from each group in turn, so that a limit spreads over all of them."""
+    """One item from each group in turn, so that the first few spread over all of them."""
     return [item for turn in zip_longest(*groups) for item in turn if item is not None]

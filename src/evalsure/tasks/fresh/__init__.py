@@ -50,6 +50,7 @@ def build(options: TaskOptions) -> Task:
         needs=("chat",),
         protocol=CHAT,
         details={"seed": options.seed, "subset": list(categories), "shots": chat_shots},
+        _limited=True,
     )
     fallback = replace(
         task,

@@ -31,6 +31,7 @@ def build(options: TaskOptions) -> Task:
         modes=[Mode("likelihood", BY_LIKELIHOOD, ranked, ("choice",)), *by_letter()],
         details={key: puzzles.details[key] for key in ("seed", "subset")},
         published=False,
+        generated=True,
     )
 
 

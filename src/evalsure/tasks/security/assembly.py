@@ -81,6 +81,7 @@ def security_task(
         _supplement="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
         _engagement=engagement,
+        _limited=callable(scenario.cases) and not attack.replay,
         warnings=warnings,
     )
     if not scenario.tools:
