@@ -94,7 +94,9 @@ def test_a_function_with_a_scorer_of_ones_own(tmp_path, quiz):
     assert initials(report) == "ufuuffuu"
 
 
-@pytest.mark.parametrize(("corpus", "expected"), [(canary(), "problem"), (canary(1), "fine")])
+@pytest.mark.parametrize(
+    ("corpus", "expected"), [(canary(), "flagged canary"), (canary(1), "open")]
+)
 def test_contamination_counts_in_the_same_source_only(tmp_path, corpus, expected):
     data, out = table(tmp_path / "test.jsonl", SUMS), tmp_path / "run"
     model, other = Parrot(corpus, can=("chat",)), Parrot(can=("chat",))
@@ -110,8 +112,7 @@ def test_contamination_counts_in_the_same_source_only(tmp_path, corpus, expected
         evalsure.report(export_of(out, tmp_path / "e.jsonl"), task="gsm8k"),
     ):
         found = line(result, "contamination")
-        assert found.status == expected
-        assert ("flagged canary" if expected == "problem" else "proves nothing") in found.text
+        assert (found.status, expected in found.text) == ("problem", True)
     assert "holds no" in line(run("gsm8k", other, out, **options), "contamination").text
     run("gsm8k", model, tmp_path / "apart", **options)
     assert "holds no" in line(evalsure.compare(out, tmp_path / "apart"), "contamination").text

@@ -18,12 +18,39 @@ from evalsure.analysis.leakage import (
     skipped,
 )
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading
-from evalsure.core.evaluation import Setup
-from evalsure.core.wording import counted, p_text, percent
+from evalsure.analysis.reading import Reading, read
+from evalsure.core.evaluation import Evaluation, Notice, Setup
+from evalsure.core.selection import Selection
+from evalsure.core.wording import counted, listed, p_text, percent
 from evalsure.stats.exposure import outranked, rank_sum_p_value
 
 Found = tuple[Check, list[Estimate]]
+
+_MISSES = {
+    "canary": "training on the items without their canary",
+    "rewrites": "what was memorised and survives rewording",
+    "order": "training on shuffled or reformatted items",
+}
+
+
+def checks_of(evaluation: Evaluation) -> list[Leakage]:
+    """What its contamination runs found. Each keeps its own confidence, whatever a claim's is."""
+    return [
+        supplement(
+            read(each, Selection()), AnalysisOptions(confidence=each.setup.reporting.confidence)
+        )
+        for each in evaluation.contamination
+    ]
+
+
+def left_open(checks: Sequence[Check]) -> str:
+    """Why checks that raised no flag do not clear a system."""
+    ran = {each.name for each in checks if each.status == "not_flagged"}
+    reasons = [f"{name} cannot see {missed}" for name, missed in _MISSES.items() if name in ran]
+    if absent := [name for name in _MISSES if name not in ran]:
+        verb = "was" if len(absent) == 1 else "were"
+        reasons.insert(0, f"{listed(absent)} {verb} skipped or confounded")
+    return "; ".join(reasons)
 
 
 def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
@@ -40,7 +67,12 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
         else:
             check = skipped(name)
         checks.append(check)
-    return concluded(reading.setup, "contamination", checks, estimates, options)
+    found = concluded(reading.setup, "contamination", checks, estimates, options)
+    if found.flags:
+        return found
+    message = f"Whether the system was trained on the items is still open: {left_open(checks)}."
+    notice = Notice(code="contamination_open", message=message)
+    return found.model_copy(update={"warnings": (notice, *found.warnings)})
 
 
 def _canary(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:

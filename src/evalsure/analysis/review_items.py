@@ -2,7 +2,9 @@
 
 import re
 
+from evalsure.analysis.contamination import left_open
 from evalsure.analysis.findings import Findings
+from evalsure.analysis.item_wear import CONTAMINATED
 from evalsure.analysis.leakage import Leakage
 from evalsure.analysis.review_remarks import Remark, does_not_arise, listed, tool_of
 from evalsure.core.dataset import overuse
@@ -16,6 +18,7 @@ _PUBLIC = re.compile(
     re.IGNORECASE,
 )
 _CHECKS_OF_A_TASK = ("sensitivity", "calibration", "contamination")
+_CONFIRM = "Confirm on unseen items, such as `evalsure run fresh`."
 
 
 def test_split(found: Findings) -> Remark:
@@ -44,10 +47,9 @@ def contamination(found: Findings) -> Remark:
     checks = [check for each in results for check in each.checks]
     if flagged := [each.name for each in checks if each.status == "flagged"]:
         text = f"The contamination check flagged {listed(flagged)}, so the score may be too good."
-        return Remark("problem", text, "Confirm on unseen items, such as `evalsure run fresh`.")
-    if ran := [each.name for each in checks if each.status == "not_flagged"]:
-        text = f"Checked by {listed(ran)}, with no flag. Finding nothing proves nothing."
-        return Remark("fine", text)
+        return Remark("problem", text, _CONFIRM)
+    if stored := next((each for each in setup.premises if each.code == CONTAMINATED), None):
+        return Remark("problem", stored.cause, _CONFIRM)
     if kind := _no_benchmark(setup):
         return does_not_arise(f"{kind}, not a public benchmark.")
     if tool_of(setup) == "garak":
@@ -60,8 +62,13 @@ def contamination(found: Findings) -> Remark:
     fix += " --out RUN`, into this run's folder." if setup.size else "`."
     unchecked = "the source holds no contamination check of it for this system"
     if results:
-        unchecked = "every contamination check was skipped or confounded"
-        fix = "Give the contamination run --canary or --rephrased."
+        unchecked = f"the contamination check leaves the question open: {left_open(checks)}"
+        fix = "Search the training data with `evalsure dataset overlap`, or run unseen items."
+        ran = {each.name for each in checks if each.status == "not_flagged"}
+        if ran == {each.name for each in checks}:
+            return Remark("unknown", f"Nothing was flagged, but {unchecked}.", fix)
+        if not ran >= {"canary", "rewrites"}:
+            fix = f"Give the contamination run --canary or --rephrased. {fix}"
     if setup.published or _PUBLIC.search(setup.subject):
         return Remark("problem", f"The benchmark is public, and {unchecked}.", fix)
     return Remark(

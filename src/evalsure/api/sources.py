@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation
+from evalsure.core.evaluation import Evaluation, with_contamination
 from evalsure.core.selection import Selection
 from evalsure.importers.logs import read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
 from evalsure.store.database import FILE_NAME, is_run
-from evalsure.store.reader import read_run
+from evalsure.store.reader import StoredEvaluation, read_run
 
 
 def open_source(source: str | Path, selection: Selection | None = None) -> Sequence[Evaluation]:
@@ -19,12 +19,20 @@ def open_source(source: str | Path, selection: Selection | None = None) -> Seque
     return select(_read(path, selection), selection, str(path))
 
 
+def open_run(folder: Path) -> list[StoredEvaluation]:
+    """With the contamination runs beside it, which is where they go when given no --out."""
+    own, here = read_run(folder), folder.resolve()
+    beside = (each for each in sorted(here.parent.glob("contamination*")) if each != here)
+    checks = [check for each in beside if is_run(each) for check in read_run(each)]
+    return with_contamination([*own, *checks])[: len(own)]
+
+
 def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
     folder = path.parent if path.name == FILE_NAME else path
     if is_run(folder):
-        if evaluations := read_run(folder):
+        if evaluations := open_run(folder):
             return evaluations
         raise InputError(
             f"{folder} was cut off before its first trial. Run the same command again."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalsure.analysis.item_wear import exported_setup
 from evalsure.analysis.judge_caveats import judge_notices
 from evalsure.analysis.transcripts import Outcome, outcome_of
 from evalsure.api.options import Options
@@ -25,12 +26,13 @@ def select_trials(
     for evaluation in open_source(
         source, Options(str(source), selection, Selection).pick(Selection)
     ):
+        setup = exported_setup(evaluation)
         for trial in evaluation.trials():
             first = first or trial.item.id
             if item in (None, trial.item.id):
-                found, primary = True, evaluation.setup.primary_for(trial.item)
+                found, primary = True, setup.primary_for(trial.item)
                 if not outcomes or outcome_of(trial, primary) in outcomes:
-                    yield evaluation.setup, trial
+                    yield setup, trial
     if not found:
         raise InputError(f'There is no item "{item}". The ids look like "{first}".')
 
