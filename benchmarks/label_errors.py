@@ -52,9 +52,6 @@ def measure(data: Path) -> dict[str, stats.Interval]:
     return {
         "suspicion": stats.auroc(suspicion, marks),
         "plain vote": stats.auroc([1 - (item.score or 0) for item in items], marks),
-        "plain vote, stray words as wrong": stats.auroc(
-            [-round((item.score or 0) * item.systems) for item in items], marks
-        ),
         "suspicion, within subjects": stats.auroc(
             suspicion, marks, groups=[item.category for item in items]
         ),

@@ -53,7 +53,7 @@ def test_a_clean_key_has_no_suspects(tmp_path):
 
 
 def test_each_kind_of_item_through_the_command(tmp_path):
-    rows = ["AAAA", "ABBB", "ABCD", "AABA", ["A", "A", "The", " a"], ["A", "B", "", "To"]]
+    rows = ["AAAA", "ABBB", "ABCD", "AABA", ["A", "A", "NaN", " a"], ["A", "B", "", "error"]]
     table, out = answers(tmp_path / "a.csv", rows), tmp_path / "items.csv"
     result = evalsure_json("dataset", "saturation", table, "-o", out)
     assert result["saturated"] == ["q0"]

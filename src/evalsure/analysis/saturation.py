@@ -53,8 +53,7 @@ def assess(readings: Sequence[Reading], options: SaturationOptions) -> Saturatio
     own = [_estimate(panel, each, options, options.confidence) for each in panel.systems]
     if all(each.value is None for each in own):
         raise InputError("No system has a scored answer. Finish the runs, or check the key.")
-    sign = -1 if panel.measure.higher_is_better else 1
-    own.sort(key=lambda each: np.inf if each.value is None else sign * each.value)
+    own.sort(key=_at_its_worst)
     compared = compare_systems([readings], CompareOptions(**options.model_dump()))
     saturated = (
         ids for ids, each in zip(panel.ids, items, strict=True) if each.status == "saturated"
@@ -69,6 +68,17 @@ def assess(readings: Sequence[Reading], options: SaturationOptions) -> Saturatio
         saturated=[name for ids in saturated for name in ids],
         warnings=[*_warnings(panel)],
     )
+
+
+def _extremes(estimate: Estimate) -> tuple[float, float]:
+    """Its value with every unscored answer at the bottom, and at the top."""
+    return estimate.unscored_range or (estimate.value or 0, estimate.value or 0)
+
+
+def _at_its_worst(estimate: Estimate) -> tuple[bool, float]:
+    """A system must not lead by leaving out what it would get wrong."""
+    low, high = _extremes(estimate)
+    return estimate.value is None, -low if estimate.higher_is_better else high
 
 
 def _estimate(panel: Panel, system: Panelist, options: IntervalOptions, level: float) -> Estimate:
@@ -94,12 +104,14 @@ def _headroom(panel: Panel, own: Sequence[Estimate], options: IntervalOptions) -
         )
 
     assert best.value is not None
+    # Any system's unscored answers could make it the best.
+    least, most = map(min, zip(*(gaps(*_extremes(each)) for each in own), strict=True))
     changes = {
         "name": "headroom",
         "value": gaps(best.value)[0],
         "low": min(gaps(each.low, each.high)[0] for each in own),
         "high": min(gaps(each.low, each.high)[1] for each in joint),
-        "unscored_range": best.unscored_range and tuple(gaps(*best.unscored_range)),
+        "unscored_range": (least, most) if least < most else None,
         "range": (0.0, measure.high - measure.low),
         "higher_is_better": True,
         "neutral": True,
@@ -129,7 +141,10 @@ def _warnings(panel: Panel) -> Iterator[Notice]:
     yield from {w.message: w for each in panel.systems for w in each.setup.warnings}.values()
     gaps = [f"{e.setup.system} ({e.scores.unscored:,})" for e in panel.systems if e.scores.unscored]
     if gaps:
-        message = f"Unscored answers count as neither right nor wrong: {', '.join(gaps)}."
+        message = (
+            f"Unscored answers could be right or wrong: {', '.join(gaps)}. Systems are listed by "
+            "the score that they are sure of."
+        )
         yield Notice(code="unscored_answers", message=message)
     if len(panel.systems) < _FEW_SYSTEMS:
         message = (

@@ -24,6 +24,7 @@ from evalsure.tasks.own.columns import KNOWN_NAMES, SYNONYMS, Columns, assign_ro
 
 _OF_RESULTS = ("model", "model_name", "model_id", "system", *names.GOOD, *names.BAD)
 _LABELS = ("id", "category", "cluster")
+_ERROR = re.compile(r"\W*(\w*(error|exception)\s*[:\]>]|(http|error)( code:?)? [45]\d\d\b)", re.I)
 
 
 @dataclass(frozen=True)
@@ -146,12 +147,18 @@ def _score(cell: str, item: Item, form: TargetFormat, alphabet: tuple[str, ...])
         answers, keys = picked if cell else None, [each.upper() for each in item.targets]
     else:
         keys = [*map(_text, item.targets)]
-        missing = cell.lower() in NO_SCORE and _text(cell) not in keys
-        answers = None if missing else (_text(cell),)
-    if not answers:
-        return Score(value=None, reason=f'{item.place}: "{cell:.40}" is no answer.')
-    answer = max(answers, key=keys.__contains__)
-    return Score(value=answer in keys, answer=answer)
+        answers = None if _no_reply(cell) and _text(cell) not in keys else (_text(cell),)
+    if answers:
+        answer = max(answers, key=keys.__contains__)
+        return Score(value=answer in keys, answer=answer)
+    if _no_reply(cell):
+        return Score(value=None, reason=f'{item.place}: "{cell:.40}" is no reply.')
+    return Score(value=0, reason=f'{item.place}: "{cell:.40}" is no answer.', unparseable=True)
+
+
+def _no_reply(cell: str) -> bool:
+    """A gap or a failed call. "I don't know" is a reply, and a wrong one."""
+    return cell.lower() in NO_SCORE or bool(_ERROR.match(cell))
 
 
 def _text(cell: str) -> str:

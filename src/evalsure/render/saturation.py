@@ -20,8 +20,11 @@ _SHARES = {
 def saturation_blocks(found: SaturationFindings) -> Iterator[Block]:
     room, systems = found.headroom, counted(len(found.systems), "system")
     yield Heading(f"Saturation of {room.task}: {systems}, {counted(len(found.items), 'item')}")
+    size = figure(room.value, room.range)
+    if room.unscored_range:
+        size = f"{between(*room.unscored_range, room.range)}, as unscored answers may fall"
     yield Paragraph(
-        f"Headroom is {figure(room.value, room.range)} ({between(room.low, room.high, room.range)})"
+        f"Headroom is {size} ({between(room.low, room.high, room.range)})"
         f": the gap from the best system, here {room.system}, to a perfect score. The interval "
         f"allows for its being the best of {len(found.systems)}. Wrong keys count as headroom."
     )
