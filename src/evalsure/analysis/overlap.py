@@ -11,7 +11,7 @@ from pydantic import Field
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.item_shares import share_of
 from evalsure.analysis.options import IntervalOptions
-from evalsure.analysis.overlap_index import Signature, signatures
+from evalsure.analysis.overlap_index import Signature, signatures, solution_fields
 from evalsure.analysis.overlap_search import Match, search
 from evalsure.analysis.overlap_words import Hashes
 from evalsure.analysis.reading import row_of
@@ -33,8 +33,9 @@ class OverlapOptions(IntervalOptions):
 class ItemOverlap(Record):
     id: str
     category: str | None
-    # "weak" is a match of a whole question that is shorter than n.
-    status: Literal["overlap", "weak", "not_found", "unchecked"]
+    # "weak" is a match of a whole question or solution that is shorter than n.
+    # "unknown" was not found, but could be in a file that was not read.
+    status: Literal["overlap", "weak", "not_found", "unknown", "unchecked"]
     ngrams: int  # of the full length, without boilerplate
     ngrams_found: int
     place: Text | None
@@ -43,8 +44,10 @@ class ItemOverlap(Record):
 
 @dataclass(frozen=True)
 class OverlapFindings:
-    estimates: list[Estimate]  # among the items with an n-gram, then among the short ones
+    estimates: list[Estimate]  # among the items with an n-gram, then those with a short text
+    counts: dict[str, tuple[int, int]]  # by estimate: the items found, of those looked for
     items: list[ItemOverlap]
+    solutions: list[str]  # the fields that were looked for as reference solutions
     warnings: list[Notice]
 
     @property
@@ -64,41 +67,50 @@ def find_overlap(
     found = search(corpus, wanted)
     if not corpus.characters:
         raise InputError(f"{corpus.paths[0]}: there is no text in the corpus. Check the path.")
-    results = [_result(*each, found) for each in zip(items, sought, strict=True)]
+    results = [_result(*each, found, corpus) for each in zip(items, sought, strict=True)]
     setup = Setup(system="corpus", task=task, measures=())
-    status, long = np.array([e.status for e in results]), np.array([e.ngrams > 0 for e in results])
     parts = {
-        "overlap": ("overlap", long),
-        "weak_overlap": ("weak", (status != "unchecked") & ~long),
+        "overlap": [(each.ngrams > 0, each.ngrams_found > 0) for each in results],
+        "weak_overlap": [(bool(e.short), any(h in found for h in e.short)) for e in sought],
     }
-    estimates = [
-        share_of(name, (status[rows] == mark).astype(np.float64), unit[rows], setup, options)
-        for name, (mark, rows) in parts.items()
-        if rows.any()
-    ]
-    return OverlapFindings(estimates, results, [*_warnings(results, corpus, options.ngram)])
+    estimates, counts = [], {}
+    for name, (rows, hits) in ((name, np.array(marks).T) for name, marks in parts.items()):
+        if not rows.any():
+            continue
+        marks = np.where(hits[rows], 1.0, np.nan if corpus.unread else 0.0)
+        share = share_of(name, marks, unit[rows], setup, options)
+        # Only the matches are then certain, and a mean of those alone is no share.
+        estimates.append(share.model_copy(update={"value": None}) if share.unscored else share)
+        counts[name] = int(hits.sum()), int(rows.sum())
+    solutions = [*dict.fromkeys(name for item in items for name in solution_fields(item))]
+    warnings = [*_warnings(results, corpus, options.ngram)]
+    return OverlapFindings(estimates, counts, results, solutions, warnings)
 
 
 def _by_length(sought: Sequence[Signature], n: int) -> dict[int, Hashes]:
     parts = defaultdict(list)
     for each in sought:
         parts[n].append(each.grams)
-        parts[each.short_length].append(each.short)
+        for whole, length in each.short.items():
+            parts[length].append(np.array([whole], np.uint64))
     joined = {length: np.unique(np.concatenate(own)) for length, own in parts.items()}
     return {length: hashes for length, hashes in joined.items() if len(hashes)}
 
 
-def _result(item: Item, sought: Signature, found: Mapping[int, Match]) -> ItemOverlap:
+def _result(
+    item: Item, sought: Signature, found: Mapping[int, Match], corpus: Corpus
+) -> ItemOverlap:
     whole, short = (
-        Counter(found[gram] for gram in grams.tolist() if gram in found)
-        for grams in (sought.grams, sought.short)
+        Counter(found[gram] for gram in grams if gram in found)
+        for grams in (sought.grams.tolist(), sought.short)
     )
     best = max(sorted(whole or short), key=whole.__getitem__, default=None)
-    checked = len(sought.grams) or len(sought.short)
+    absent = "unknown" if corpus.unread else "not_found"
+    checked = len(sought.grams) or sought.short
     return ItemOverlap(
         id=item.id,
         category=item.category,
-        status="overlap" if whole else "weak" if short else "not_found" if checked else "unchecked",
+        status="overlap" if whole else "weak" if short else absent if checked else "unchecked",
         ngrams=len(sought.grams),
         ngrams_found=whole.total(),
         place=best.place if best else None,
@@ -111,7 +123,7 @@ def _warnings(results: Sequence[ItemOverlap], corpus: Corpus, n: int) -> Iterato
     if short := sum(not each.ngrams for each in results) - unchecked:
         message = (
             f"{counted(short, 'item has', 'items have')} fewer than {n} words in a row that are "
-            "not boilerplate. Each question was looked for whole. Short text recurs by chance, so "
+            "not boilerplate. Each was looked for whole. Short text recurs by chance, so "
             "such a match is weak evidence."
         )
         yield Notice(code="short_items", message=message)

@@ -11,10 +11,13 @@ from evalsure.api.options import Options
 from evalsure.api.results import Result
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.item import Item
 from evalsure.core.record import Record
+from evalsure.core.task import Task
 from evalsure.datasets.corpus import Corpus
 from evalsure.render.blocks import Block, Paragraph
 from evalsure.render.overlap import CAVEAT, overlap_blocks
+from evalsure.tasks.benchmarks import humaneval
 from evalsure.tasks.catalogue import BUILT_IN
 from evalsure.tasks.options import TaskOptions
 
@@ -36,8 +39,19 @@ def overlap(items: str | Path, *corpus: str | Path, **options: Any) -> "Overlap"
     own = [Path(each) for each in (items, source.data) if each and each not in BUILT_IN]
     texts = Corpus([*map(Path, corpus)], own)
     task = task_named(items, TaskOptions(**source.model_dump()))
-    found = find_overlap(task.name, [*task.iter_items()], texts, settings)
+    found = find_overlap(task.name, _with_solutions(task, items, source.data), texts, settings)
     return Overlap(found, settings, texts, task.warnings)
+
+
+def _with_solutions(task: Task, named: str | Path, data: Path | None) -> list[Item]:
+    """HumanEval's items leave out its solutions, which no run needs."""
+    if named != "humaneval":
+        return [*task.iter_items()]
+    solutions = humaneval.solutions(data)
+    return [
+        item.model_copy(update={"metadata": {"canonical_solution": solutions[item.id]}})
+        for item in task.iter_items()
+    ]
 
 
 class Overlap(Result):
@@ -60,6 +74,7 @@ class Overlap(Result):
         self.estimates: list[Estimate] = found.estimates
         self.matches = found.matches
         self.items = found.items
+        self.complete = not corpus.unread  # every file was read
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -68,14 +83,19 @@ class Overlap(Result):
             "items": len(self.items),
             "ngram": self._options.ngram,
             "boilerplate": self._options.boilerplate,
-            "corpus": {"files": self._corpus.files, "characters": self._corpus.characters},
+            "solutions": self._found.solutions,
+            "complete": self.complete,
+            "corpus": {
+                "files": self._corpus.files,
+                "characters": self._corpus.characters,
+                "unread": self._corpus.unread,
+            },
             "caveat": CAVEAT,
             "warnings": self._warnings(),
         }
 
     def _blocks(self) -> Iterator[Block]:
-        corpus = self._corpus
-        yield from overlap_blocks(self._found, self._options.ngram, corpus.files, corpus.characters)
+        yield from overlap_blocks(self._found, self._options.ngram, self._corpus)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
 
     def _rows(self) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalsure.cli.command import PATH, Command, deliver, given
+from evalsure.cli.command import PATH, Command, Exit, deliver, exit_for, given
 from evalsure.cli.flags import flags, interval_flags, result_flags
 
 
@@ -21,12 +21,14 @@ from evalsure.cli.flags import flags, interval_flags, result_flags
 @flags(interval_flags, result_flags)
 def overlap(
     items: str, corpus: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
-) -> None:
+) -> Exit:
     """Look for a benchmark's items in a corpus.
 
     ITEMS is a table, a benchmark folder or a built-in. Each CORPUS is text, JSON Lines or Parquet,
-    plain or with gzip or zstd, or a folder of such files.
+    plain or with gzip, zstd, xz or bzip2, or a folder of such files. Exits with 4 if some file
+    could not be read.
     """
     from evalsure.api.overlap import overlap
 
-    deliver(lambda: overlap(items, *corpus, **given(options)), outputs, as_json)
+    found = deliver(lambda: overlap(items, *corpus, **given(options)), outputs, as_json)
+    return exit_for(None, complete=found.complete)

@@ -1,7 +1,9 @@
 """A corpus of any size, as a stream of pieces of bounded length."""
 
+import bz2
 import io
 import json
+import lzma
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +21,9 @@ _REREAD = 2**13  # of them start the next piece too, so that no match is lost at
 _LONG_LINE = 1000
 _PARQUET_ROWS = 64
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
+_XZ, _BZIP2 = re.compile(rb"\xfd7zXZ"), re.compile(rb"BZh\d(1AY|\x17rE)")
+_PACKED = (".gz", ".zst", ".xz", ".bz2")
+_NESTING = 3  # how many times over JSON may have been put into a string
 _NOT_TEXT = re.compile(rb"PK\x03\x04|%PDF-|\xfd7zXZ|BZh\d1AY|PAR1\x15|version https://git-lfs")
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"')
 _ESCAPE = r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
@@ -64,6 +69,11 @@ class Corpus:
             if not path.exists():
                 raise InputError(f"{path}: no such file or folder. Check the path.")
 
+    @property
+    def unread(self) -> list[str]:
+        """The files that could hold a copy which no search would find."""
+        return [*self.skipped, *self.garbled]
+
     def __iter__(self) -> Iterator[Piece]:
         for path in self.paths:
             for file in _files_in(path) if path.is_dir() else [path]:
@@ -80,6 +90,7 @@ class Corpus:
             size += max(0, len(piece.text) - _REREAD * piece.cut_before)
             undecoded += piece.text.count("\ufffd")
             yield piece
+            yield from _nested(piece)
         self.files += 1
         if any(file.resolve().is_relative_to(each.resolve()) for each in self.item_sources):
             self.of_items.append(str(file))
@@ -107,14 +118,14 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def _pieces(path: Path) -> Iterator[Piece]:
     with _unpacked(path) as file:
         start = file.read(4096)
-    if start.startswith(b"PAR1\x15") and path.suffix not in (".gz", ".zst"):
+    if start.startswith(b"PAR1\x15") and path.suffix not in _PACKED:
         yield from _parquet(path)
         return
     encoding = marked_encoding(start)
     if _NOT_TEXT.match(start) or (b"\0" in start and not encoding):
         raise _NotText(
-            f"{path}: this is not text, JSON Lines or Parquet, plain or with gzip or zstd. "
-            "Unpack or convert it."
+            f"{path}: this is not text, JSON Lines or Parquet, plain or with gzip, zstd, xz or "
+            "bzip2. Unpack or convert it."
         )
     escaped = _JSON_START.match(start) or {".json", ".jsonl", ".ndjson"} & {*path.suffixes}
     with _unpacked(path) as file, io.TextIOWrapper(file, encoding or "utf-8", "replace") as text:
@@ -127,19 +138,25 @@ def _pieces(path: Path) -> Iterator[Piece]:
 @contextmanager
 def _unpacked(path: Path) -> Iterator[IO[bytes]]:
     with open_bytes(path) as file:
-        packed = _ZSTD.match(file.read(4))
+        start = file.read(8)
         file.seek(0)
-        if not packed:
+        if _ZSTD.match(start):
+            import pyarrow as pa  # zstandard's reader takes a file that was cut off for a whole one
+
+            form, stream = "zstd", pa.CompressedInputStream(file, "zstd")
+        elif _XZ.match(start):
+            form, stream = "xz", lzma.LZMAFile(file)  # noqa: SIM115
+        elif _BZIP2.match(start):
+            form, stream = "bzip2", bz2.BZ2File(file)
+        else:
             yield file
             return
-        import pyarrow as pa  # zstandard's reader takes a file that was cut off for a whole one
-
         try:
-            with pa.CompressedInputStream(file, "zstd") as stream:
+            with stream:
                 yield stream
-        except OSError as error:
+        except (OSError, EOFError, lzma.LZMAError) as error:
             raise InputError(
-                f"{path}: the zstd cannot be read ({error}). Copy it again, or unpack it."
+                f"{path}: the {form} cannot be read ({error}). Copy it again, or unpack it."
             ) from None
 
 
@@ -171,6 +188,20 @@ def _json_lines(file: IO[str], source: str) -> Iterator[Piece]:
 def _unescaped(escapes: re.Match[str]) -> str:
     text: str = json.loads(f'"{escapes[0]}"')
     return text
+
+
+def _nested(piece: Piece) -> Iterator[Piece]:
+    """The text with further escapes undone, for JSON inside a field or a cell.
+
+    Each layer is searched, since "\\times" in a formula looks like an escape too.
+    """
+    text = piece.text
+    for _ in range(_NESTING):
+        # A new line break would shift the lines that a match is placed by.
+        text, escapes = _ESCAPES.subn(lambda found: _unescaped(found).replace("\n", " "), text)
+        if not escapes:
+            return
+        yield piece._replace(text=text)
 
 
 def _parquet(path: Path) -> Iterator[Piece]:

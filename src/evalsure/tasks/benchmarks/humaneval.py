@@ -1,5 +1,7 @@
 """HumanEval: write a Python function from its docstring, checked by running tests."""
 
+from pathlib import Path
+
 from evalsure.core.calls import Sampling
 from evalsure.core.item import Item, Label
 from evalsure.core.task import Task
@@ -24,6 +26,17 @@ class _Row(Fields):
     prompt: str
     test: str
     entry_point: str
+
+
+class _Solved(Fields):
+    task_id: Label
+    canonical_solution: str | None = None
+
+
+def solutions(data: Path | None) -> dict[str, str | None]:
+    """By the items' ids."""
+    found = checked(_Solved, rows(DATASET.locate(data).test))
+    return {row.task_id: row.canonical_solution for _, row in found}
 
 
 def build(options: TaskOptions) -> Task:
