@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -35,11 +36,24 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
         try:
+            self._refuse_repeats(ctx, args)
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if as_json:
                 _print_error(error.format_message(), Exit.BAD_INPUT)
             raise
+
+    def _refuse_repeats(self, ctx: click.Context, args: list[str]) -> None:
+        """Click would keep the last value, and drop the others in silence."""
+        _, _, order = self.make_parser(ctx).parse_args([*args])
+        for flag, times in Counter(order).items():
+            # A switch says the same each time, unless it has an opposite.
+            switch = isinstance(flag, click.Option) and flag.is_flag and not flag.secondary_opts
+            if times > 1 and not (flag.multiple or switch):
+                name = " or ".join([max(flag.opts, key=len), *flag.secondary_opts])
+                raise click.UsageError(
+                    f"{name} was given {times} times, and only one can be used. Give it once.", ctx
+                )
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -85,19 +99,23 @@ def print_json(value: object) -> None:
     sys.stdout.flush()
 
 
-def print_blocks(blocks: Iterable["Block"]) -> None:
+def print_line(text: str, *, err: bool = False) -> None:
+    click.echo(text, err=err)
+
+
+def print_blocks(blocks: Iterable["Block"], *, err: bool = False) -> None:
     from rich.console import Console
 
     from evalsure.render.terminal import draw
 
-    draw(blocks, Console(highlight=False))
+    draw(blocks, Console(highlight=False, stderr=err))
 
 
-def print_result(result: "Result", *, as_json: bool) -> None:
+def print_result(result: "Result", *, as_json: bool, err: bool = False) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
-        print_blocks(result._terminal_blocks())
+        print_blocks(result._terminal_blocks(), err=err)
 
 
 def deliver(
