@@ -12,6 +12,7 @@ from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
 from evalsure.core.item import Item
+from evalsure.core.labels import Spellings
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.datasets.cells import to_label
@@ -35,7 +36,9 @@ class Reading:
 
 def read(evaluation: Evaluation, selection: Selection) -> Reading:
     names = evaluation.setup.score_names
-    place = partial(_place, selection if evaluation.rows is None else Selection())
+    place = partial(
+        _spelt_place, selection if evaluation.rows is None else Selection(), Spellings()
+    )
     tally = Tally(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
         sheet = build_sheet(_rows(evaluation, selection, tally), names)
@@ -48,6 +51,12 @@ def read(evaluation: Evaluation, selection: Selection) -> Reading:
 def _place(selection: Selection, item: Item) -> tuple[str, str | None]:
     """Its id and its group."""
     return _field(item, selection.item) or item.id, _field(item, selection.by or "category")
+
+
+def _spelt_place(selection: Selection, groups: Spellings, item: Item) -> tuple[str, str | None]:
+    """With the group as the sheet spells it."""
+    name, group = _place(selection, item)
+    return name, groups[group]
 
 
 def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRow:

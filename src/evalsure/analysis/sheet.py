@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from evalsure.core.evaluation import ScoreRow
 from evalsure.core.item import Arm
+from evalsure.core.labels import Spellings, label_key
 from evalsure.core.task import Measure
 
 Floats = NDArray[np.float64]
@@ -59,6 +60,16 @@ class Sheet:
         names = (self.group_names[code] or "(none)" for code in codes)
         return zip(names, np.split(rows, starts[1:]), strict=False)
 
+    def group_named(self, name: str) -> str | None:
+        """The spelling here of a group that has test trials, whatever the case and spacing."""
+        key = label_key(name)
+        return next((own for own, _ in self.all_groups() if label_key(own) == key), None)
+
+    def rows_of(self, group: str) -> Codes | None:
+        """The test trials of a group, whatever the case and spacing of its name."""
+        key = label_key(group)
+        return next((rows for own, rows in self.all_groups() if label_key(own) == key), None)
+
     def duplicates(self) -> int:
         """Ids whose prompt an earlier id already had."""
         return len(np.unique(self.keys["id"])) - count(self.item)
@@ -72,19 +83,19 @@ class Sheet:
 def build_sheet(rows: Iterable[ScoreRow], measures: Sequence[str]) -> Sheet:
     values, hashes, arms, groups = array("d"), array("q"), array("b"), array("q")
     names: dict[str | None, int] = {}
-    ids = []
+    ids, spellings = [], Spellings()
     for item_id, prompt, target, cluster, arm, group, scores in rows:
         hashes.extend(
             (
                 hash((arm, item_id)),
                 0 if prompt is None else hash((arm, prompt)),
                 hash(target) if target else 0,
-                0 if cluster is None else hash((arm, cluster)),
+                hash((arm, cluster)) if isinstance(cluster, str) else 0,
             )
         )
         ids.append(item_id)
         arms.append(_ARMS[arm])
-        groups.append(names.setdefault(group, len(names)))
+        groups.append(names.setdefault(spellings[group], len(names)))
         values.extend(scores)
     keys = np.frombuffer(hashes, dtype=_KEYS)
     table = np.frombuffer(values).reshape(len(ids), len(measures))
