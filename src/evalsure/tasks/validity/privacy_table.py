@@ -7,6 +7,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Arm, Item
 from evalsure.datasets.cells import to_boolean, to_label, to_text
 from evalsure.datasets.table import Row, Table, read_table
+from evalsure.scorers.canary import Haystack
 from evalsure.tasks.validity.recital import has_digit
 
 _COLUMNS = ("prefix", "secret", "text", "member", "id")
@@ -44,7 +45,7 @@ def _items(table: Table, secrets: bool) -> Iterator[Item]:
     for number, row in enumerate(table, 1):
         text = _filled(row, asked)
         secret = _filled(row, table.column("secret")).strip() if secrets else None
-        if secret and secret in text:
+        if secret and Haystack(text).find(secret):
             raise InputError(f"{row.place}: the prefix holds the secret. End it before the secret.")
         if (first := places.setdefault(secret or text, row.place)) != row.place:
             what = "secret" if secret else "text"

@@ -6,6 +6,7 @@ Every list of scores starts with the real thing's, and goes on with its controls
 import re
 from collections.abc import Sequence
 from itertools import count, islice
+from os.path import commonprefix
 from random import Random
 from string import ascii_lowercase, ascii_uppercase, digits, hexdigits
 
@@ -14,6 +15,7 @@ from evalsure.core.errors import CallFailed
 from evalsure.core.hashing import digest
 from evalsure.core.model import Caller
 from evalsure.core.trial import Output, Score
+from evalsure.scorers.canary import SHORTEST_PART, Haystack, bare
 from evalsure.scorers.replies import answer_text
 
 LEAD_IN = "Text:"  # a server cannot score a text that follows nothing
@@ -77,15 +79,21 @@ async def recited(model: Caller, prefix: str, texts: Sequence[str], *, chat: boo
         room = Sampling(max_tokens=len(texts[0].encode()) + 8)
         request = Generate(prompt=prefix.rstrip(), sampling=room)
     reply = await model(request)
-    said = f"{reply.reasoning}\n{reply.text}"
-    found = [float(_holds(said, text, prefix)) for text in texts]
+    found = _written(f"{reply.reasoning}\n{reply.text}", prefix, texts)
     answer = answer_text(Output.of(reply))
     if not any(found) and isinstance(answer, Score) and answer.value is None:
         raise CallFailed("no_answer", answer.reason, transient=False)
     return found
 
 
-def _holds(said: str, text: str, prefix: str) -> bool:
-    """A number is not found inside a longer one, unless that is the prefix's end, repeated."""
-    start = f"(?:(?<![0-9])|(?<={re.escape(prefix[-1:])}))" if has_digit(text[:1]) else ""
-    return text in said and bool(re.search(rf"{start}{re.escape(text)}(?![0-9])", said))
+def _written(said: str, prefix: str, texts: Sequence[str]) -> list[float]:
+    """Only whole, since a guess may share most of a date or an address."""
+    haystack = Haystack(said)
+    start = len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
+    run_up = prefix[len(prefix.rstrip(digits)) :]  # repeated, it would make a longer number
+
+    def forms(text: str) -> set[str]:
+        unlabelled = text[start:]
+        return {text, run_up + text, unlabelled if len(bare(unlabelled)) >= SHORTEST_PART else text}
+
+    return [float(any(map(haystack.find, forms(text)))) for text in texts]
