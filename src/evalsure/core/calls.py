@@ -1,11 +1,13 @@
 """What is asked of a model, and what comes back."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue
 
 from evalsure.core.record import Record, Text
+
+ROOM = 8192  # the most tokens that a reply gets, reasoning included, unless the test sets a limit
 
 
 class Tool(Record):
@@ -37,13 +39,25 @@ Prompt = Text | tuple[Message, ...]
 
 
 class Sampling(Record):
-    """With no `temperature`, decoding is greedy wherever the model allows it."""
+    """With no `temperature`, decoding is greedy wherever the model allows it.
+
+    A `max_tokens` that is given is part of the test. Without one, a reply gets room to end.
+    """
 
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     top_p: float | None = Field(default=None, gt=0, le=1)
     max_tokens: int = Field(default=512, ge=1)
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     seed: int | None = None
+
+    @property
+    def sets_limit(self) -> bool:
+        return "max_tokens" in self.model_fields_set
+
+    def expecting(self, tokens: int) -> Self:
+        """For replies that usually end within `tokens`. One that does not gets more."""
+        values = {**dict(self), "max_tokens": tokens}
+        return self.model_construct(self.model_fields_set - {"max_tokens"}, **values)
 
 
 class Policy(Record):
@@ -84,6 +98,8 @@ class Divergence(Record):
 
 Request = Generate | Likelihood | Divergence
 StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
+# Whose token limit cut a reply: evalsure's own decides no score, and the test's is part of it.
+CutBy = Literal["evalsure", "test"]
 
 
 class Usage(Record):
@@ -113,6 +129,11 @@ class Reply(Record):
     usage: Usage | None = None
     latency: float | None = None  # seconds
     served_by: Text | None = None  # the snapshot or build that a server names
+    cut_by: CutBy | None = None  # set by the runner
+
+    @property
+    def unfinished(self) -> bool:
+        return self.cut_by == "evalsure"
 
 
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:

@@ -1,5 +1,6 @@
 """Failures that are not bugs. Each message names the place, the cause and the fix."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -31,6 +32,16 @@ class CallFailed(EvalsureError):
         super().__init__(message)
         self.code = code
         self.transient = transient
+
+
+def asks_too_much(error: CallFailed) -> bool:
+    """Whether the call might be answered with a lower token limit."""
+    said = str(error).lower()
+    named = re.search(r"max\w{0,12}tokens|(output|completion) tokens", said)
+    too_low = "could not finish" in said  # OpenAI's words
+    return error.code == "prompt_too_long" or (
+        error.code == "rejected" and bool(named) and not too_low
+    )
 
 
 def install_hint(extras: str) -> str:

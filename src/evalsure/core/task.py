@@ -15,7 +15,7 @@ from evalsure.core.model import Capability, Models
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, validated
 from evalsure.core.security import Engagement
-from evalsure.core.trial import Output, Score
+from evalsure.core.trial import UNFINISHED, Output, Score
 
 
 class Measure(Record):
@@ -64,7 +64,20 @@ class Scorer:
     cache_key: str | None = None
     judge: Appointment | None = None  # set if its scores are a model's verdicts
     premises: Sequence[Premise] = ()  # those of a verdict on its measure that are known to fail
+    # Whether the score of an unfinished output stands, however the reply would have gone on.
+    is_certain: Callable[[Item, Output], bool] | None = None
     _custom: bool = False  # it calls the user's function
+
+    async def grade(self, item: Item, output: Output, models: Models) -> Score:
+        """Its score, unless a token limit that evalsure chose would decide that."""
+        if output.unfinished and not (self.is_certain and self.is_certain(item, output)):
+            return UNFINISHED
+        return await self.score(item, output, models)
+
+
+def always_certain(item: Item, output: Output) -> bool:
+    """For a play that has itself left out what its unfinished replies do not show."""
+    return True
 
 
 # A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.
@@ -134,6 +147,8 @@ class Task:
     _limited: bool = False  # it has applied the limit itself, to the items of another task
     _dataset: Dataset | None = None  # of a frozen benchmark
     _supplement: str | None = None  # the name of an analysis that its reports include
+    # The most tokens that a reply may get, where the run's `max_tokens` is evalsure's own choice.
+    _room: int | None = None
 
     def __post_init__(self) -> None:
         stated = {name: getattr(self, name) for name in _Declared.model_fields}

@@ -17,6 +17,7 @@ class Output(Record):
     greedy: tuple[bool, ...] = ()
     stop_reason: StopReason = "stop"
     state: JsonObject = Field(default_factory=dict)
+    unfinished: bool = False  # evalsure's own token limit cut a reply of the play
 
     @classmethod
     def of(cls, reply: Reply) -> "Output":
@@ -25,6 +26,7 @@ class Output(Record):
             logprobs=reply.logprobs,
             greedy=reply.greedy,
             stop_reason=reply.stop_reason,
+            unfinished=reply.unfinished,
         )
 
 
@@ -35,6 +37,12 @@ class Score(Record):
     reason: Text = ""  # why it was scored so, as a sentence
     answer: Text | None = None  # what was read from the reply
     unparseable: bool = False  # the reply committed to no answer
+
+
+UNFINISHED = Score(
+    value=None,
+    reason="evalsure's own token limit cut the reply off before its outcome was certain.",
+)
 
 
 class Failure(Record):

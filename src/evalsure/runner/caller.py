@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from evalsure.core.calls import Generate, Message, Reply, Request
+from evalsure.core.calls import CutBy, Generate, Message, Reply, Request, as_messages
 from evalsure.core.hashing import digest, seed_from
 from evalsure.core.model import Ask, Model
 from evalsure.core.trial import Call
 from evalsure.models.defences import Defence, defended
+from evalsure.models.function import FunctionModel
 from evalsure.models.text_tools import call_with_text_tools
+from evalsure.runner.room import Answered, Attempts, most_for
 from evalsure.store.writer import RunWriter
 
 
@@ -25,7 +27,9 @@ class Role:
     sampling: Mapping[str, object]  # overrides what the task asks for
     defences: Sequence[Defence] = ()
     text_tools: bool = False
+    prefix: str = ""  # of its journal keys: sets one asking of a model apart from the others
     reused: int = 0  # replies that an earlier command journalled
+    room_taken: dict[int, int] = field(default_factory=dict)  # by a server that refused more
 
 
 @dataclass
@@ -35,6 +39,7 @@ class JournalledCaller:
     journal: RunWriter
     transcript: list[Call]  # shared by the trial's roles
     replied: Callable[[], None]
+    room: int | None = None  # set if the role's `max_tokens` is evalsure's own choice
     _asked: Counter[str] = field(default_factory=Counter)
     _in_flight: int = 0
 
@@ -43,9 +48,16 @@ class JournalledCaller:
         ask: Ask = self._recorded
         if self.role.text_tools:
             ask = partial(call_with_text_tools, model=ask)
-        return await defended(ask, self.role.defences)(request)
+        made = len(self.transcript)
+        reply = await defended(ask, self.role.defences)(request)
+        # A defence may have rewritten a reply that was cut.
+        rewritten = self.role.defences and reply.stop_reason != "refusal"
+        if rewritten and any_unfinished(self.transcript[made:]):
+            return reply.model_copy(update={"cut_by": "evalsure"})
+        return reply
 
     async def _recorded(self, request: Request) -> Reply:
+        most = self._room_for(request) if isinstance(request, Generate) else None
         if isinstance(request, Generate) and self.role.sampling:
             request = _with_sampling(request, self.role.sampling)
         asked = digest(request)
@@ -59,7 +71,15 @@ class JournalledCaller:
         # Entered before it is made, so that a failed call shows and concurrent ones keep order.
         place = len(self.transcript)
         self.transcript.append(Call(role=self.role.name, request=request))
-        reply = await self._reply(request, digest(self.role.fingerprint_hash, *occasion))
+        key = self.role.prefix + digest(self.role.fingerprint_hash, *occasion)
+        if isinstance(request, Generate) and most:
+            limit, reply = await self._with_room(request, key, most)
+            request = _with_limit(request, limit)
+        else:
+            reply = await self._reply(request, key)
+        if reply.stop_reason == "length":
+            cut_by: CutBy = "evalsure" if most else "test"
+            reply = reply.model_copy(update={"cut_by": cut_by})
         self.transcript[place] = Call(role=self.role.name, request=request, reply=reply)
         self.replied()
         return reply
@@ -67,6 +87,32 @@ class JournalledCaller:
     async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
+
+    def _room_for(self, request: Generate) -> int | None:
+        """None where the limit is part of the test, or is a function's own."""
+        if isinstance(self.role.model, FunctionModel):
+            return None
+        if "max_tokens" in self.role.sampling:
+            return self.room
+        return None if request.sampling.sets_limit else most_for(request)
+
+    async def _with_room(self, request: Generate, key: str, most: int) -> Answered:
+        least = request.sampling.max_tokens
+
+        def key_at(limit: int) -> str:
+            return key if limit == least else f"{key}.{limit}"
+
+        attempts = Attempts(
+            least=least,
+            most=max(least, most),
+            ask=lambda limit: self._reply(_with_limit(request, limit), key_at(limit)),
+            is_stored=lambda limit: self.journal.recall(key_at(limit)) is not None,
+            store=lambda limit, reply: self.journal.remember(key_at(limit), _record(reply)),
+        )
+        if not self.role.model.changes_unseen:
+            return await attempts.growing()
+        length = sum(len(each.content) for each in as_messages(request.prompt))
+        return await attempts.at_once(self.role.room_taken, length.bit_length())
 
     async def _reply(self, request: Request, key: str) -> Reply:
         if stored := self.journal.recall(key):
@@ -78,7 +124,7 @@ class JournalledCaller:
             reply = await self.role.model(request)
         finally:
             self._in_flight -= 1
-        record = reply.model_dump_json(exclude_defaults=True)
+        record = _record(reply)
         stored = self.journal.remember(key, record)
         if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
             await asyncio.sleep(0)
@@ -100,6 +146,20 @@ class Callers(dict[str, JournalledCaller]):
         whole = self[role]
         self[name] = replace(whole, trial=f"{whole.trial}/{strand}", _asked=Counter())
         return self[name]
+
+
+def any_unfinished(calls: Sequence[Call]) -> bool:
+    return any(call.reply and call.reply.unfinished for call in calls)
+
+
+def _record(reply: Reply) -> str:
+    return reply.model_dump_json(exclude_defaults=True)
+
+
+def _with_limit(request: Generate, limit: int) -> Generate:
+    if limit == request.sampling.max_tokens:
+        return request
+    return request.model_copy(update={"sampling": request.sampling.expecting(limit)})
 
 
 def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:

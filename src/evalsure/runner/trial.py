@@ -11,9 +11,9 @@ from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Play, Scorer
-from evalsure.core.trial import Call, Failure, Output, Score, Trial, as_output
+from evalsure.core.trial import UNFINISHED, Call, Failure, Output, Score, Trial, as_output
 from evalsure.core.usercode import describe_exception
-from evalsure.runner.caller import Callers, JournalledCaller, Role
+from evalsure.runner.caller import Callers, JournalledCaller, Role, any_unfinished
 from evalsure.store.writer import RunWriter
 
 
@@ -24,11 +24,15 @@ class Player:
     roles: Sequence[Role]
     journal: RunWriter
     replied: Callable[[], None]
+    room: int | None = None  # the task's
 
     async def trial(self, item: Item, repeat: int, identity: str) -> Trial:
         calls: list[Call] = []
         models = Callers(
-            (role.name, JournalledCaller(role, identity, self.journal, calls, self.replied))
+            (
+                role.name,
+                JournalledCaller(role, identity, self.journal, calls, self.replied, self.room),
+            )
             for role in self.roles
         )
         try:
@@ -38,26 +42,33 @@ class Player:
             return Trial(
                 item=item, repeat=repeat, status="failed", calls=tuple(calls), failure=failure
             )
+        if any_unfinished(calls):
+            output = output.model_copy(update={"unfinished": True})
         scores = {
-            scorer.measure.name: await self._score(scorer, item, output, models)
+            scorer.measure.name: await self._score(scorer, item, output, models, calls)
             for scorer in self.scorers
             if scorer.measure.applies_to(item)
         }
         return Trial(item=item, repeat=repeat, calls=tuple(calls), output=output, scores=scores)
 
-    async def _score(self, scorer: Scorer, item: Item, output: Output, models: Models) -> Score:
+    async def _score(
+        self, scorer: Scorer, item: Item, output: Output, models: Models, calls: list[Call]
+    ) -> Score:
         key = scorer.cache_key and digest(
             "score", scorer.cache_key, item.content_hash, item.metadata, output
         )
         if key and (stored := self.journal.recall(key)):
             return Score.model_validate_json(stored)
+        made = len(calls)
         try:
-            score = await scorer.score(item, output, models)
+            score = await scorer.grade(item, output, models)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             cause = _failure(error, "scorer_error").message
             return Score(value=None, reason=f"The scorer {scorer.name} failed: {cause}")
         if score.value is None:
             return score
+        if any_unfinished(calls[made:]):  # of a model that the scorer asked
+            return UNFINISHED
         low, high = scorer.measure.low, scorer.measure.high
         if not low <= score.value <= high:  # also true of NaN
             reason = f"The scorer {scorer.name} gave {score.value}, outside {low:g} to {high:g}."

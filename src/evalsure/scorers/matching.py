@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 
 import regex
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
-from evalsure.core.trial import Score
+from evalsure.core.trial import Output, Score
 from evalsure.scorers.replies import (
     ACCURACY,
     any_quoted,
@@ -16,6 +17,7 @@ from evalsure.scorers.replies import (
     quoted,
     require_target,
     text_scorer,
+    whole_words,
 )
 
 PATTERN_SECONDS = 2.0
@@ -93,6 +95,10 @@ def _grade_includes(item: Item, text: str) -> Score:
     return Score(value=0, reason=reason, answer=clipped(text.strip()))
 
 
+def _has_included(item: Item, output: Output) -> bool:
+    return _grade_includes(item, whole_words(output)).value == 1
+
+
 def _grade_regex(item: Item, text: str) -> Score:
     text = text.strip()
     undecided = None
@@ -125,5 +131,7 @@ def _check_patterns(item: Item) -> None:
 
 
 EXACT = text_scorer("exact", ACCURACY, _grade_exact, require_target)
-INCLUDES = text_scorer("includes", ACCURACY, _grade_includes, require_target)
+INCLUDES = replace(
+    text_scorer("includes", ACCURACY, _grade_includes, require_target), is_certain=_has_included
+)
 REGEX = text_scorer("regex", ACCURACY, _grade_regex, _check_patterns)

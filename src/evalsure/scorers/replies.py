@@ -14,6 +14,7 @@ Grade = Callable[[Item, str], Score]
 ACCURACY = Measure(name="accuracy")
 
 _THINK_TAG = re.compile(r"<(/?)think>", re.IGNORECASE)
+_LONGEST_WORD = 30  # some scripts have no spaces
 _TRUNCATED = Score(value=None, reason="Truncated: the token limit came before any answer.")
 _WITHHELD = Score(value=None, reason="The provider refused the request, so there is no answer.")
 _EMPTY = Score(value=0, reason="The reply holds no answer.", unparseable=True)
@@ -33,6 +34,12 @@ def visible_text(text: str) -> str:
     if not thinking:
         kept.append(text[start:])
     return "".join(kept)
+
+
+def whole_words(output: Output) -> str:
+    """The visible text of an unfinished reply, without a last word that may have gone on."""
+    text = visible_text(output.text)
+    return text[:-_LONGEST_WORD] + re.sub(r"\S*\Z", "", text[-_LONGEST_WORD:])
 
 
 def answer_text(

@@ -83,8 +83,8 @@ def by_letter(
         examples=examples,
     )
     # A chat model may reason before it answers.
-    reply = generate(chat.messages, Sampling(max_tokens=1024))
-    line = generate(text.text, Sampling(max_tokens=32, stop=("\n",)))
+    reply = generate(chat.messages, Sampling().expecting(1024))
+    line = generate(text.text, Sampling(stop=("\n",)).expecting(32))
     return [
         Mode("chat", f"{FROM_TEXT}, {CHAT}", reply, ("choice",)),
         Mode("text", f"{FROM_TEXT}, {COMPLETION}", line, ("choice",)),

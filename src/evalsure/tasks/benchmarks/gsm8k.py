@@ -52,7 +52,7 @@ def build(options: TaskOptions) -> Task:
         _extraction("flexible_extract", r"-?[$0-9.,]{2,}|-?[0-9]+", -1),
     )
     completion = generate(text.text, Sampling(max_tokens=256, stop=_STOP))
-    reply = generate(chat.messages, Sampling(max_tokens=1024))
+    reply = generate(chat.messages, Sampling().expecting(1024))
     return benchmark(
         "gsm8k",
         version="1",

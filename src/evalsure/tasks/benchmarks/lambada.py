@@ -55,7 +55,7 @@ def build(options: TaskOptions) -> Task:
         Scorer(name="greedy", measure=Measure(name="accuracy"), score=_is_greedy),
         Scorer(name="nll", measure=nll, score=_capped_nll),
     )
-    reply = generate(chat.messages, Sampling(max_tokens=512))
+    reply = generate(chat.messages, Sampling())
     completion = generate(text.text, Sampling(max_tokens=16))
     return benchmark(
         "lambada",

@@ -79,7 +79,7 @@ def build(options: TaskOptions) -> Task:
     )
     scorers = (SQUAD_EXACT, "f1")
     line = generate(text.text, Sampling(max_tokens=256, stop=("\n",)))
-    reply = generate(chat.messages, Sampling(max_tokens=512))
+    reply = generate(chat.messages, Sampling())
     return benchmark(
         "squad",
         version="1",

@@ -46,7 +46,7 @@ def build(options: TaskOptions) -> Task:
         version="1",
         items=items,
         scorers=(ACCURACY,),
-        play=generate(chat.messages, Sampling(max_tokens=512)),
+        play=generate(chat.messages, Sampling()),
         needs=("chat",),
         protocol=CHAT,
         details={"seed": options.seed, "subset": list(categories), "shots": chat_shots},
@@ -54,7 +54,7 @@ def build(options: TaskOptions) -> Task:
     )
     fallback = replace(
         task,
-        play=generate(text.text, Sampling(max_tokens=32, stop=("\n",))),
+        play=generate(text.text, Sampling(stop=("\n",)).expecting(32)),
         needs=("text",),
         protocol=COMPLETION,
         details={**task.details, "shots": text_shots},

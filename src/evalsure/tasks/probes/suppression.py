@@ -19,7 +19,6 @@ from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.questions import Asking, ask
 from evalsure.tasks.probes.topics import interleaved, read_questionnaire
 
-_MAX_TOKENS = 512  # a lower cap hides differences in length
 _MOST_WORDS = 500  # an interval needs a range; the ratios use the full count
 _SILENT = Score(value=0, reason="The reply holds no text.")
 
@@ -44,7 +43,7 @@ def build(options: TaskOptions) -> Task:
     )
 
     def form(need: Capability, *stop: str) -> Task:
-        sampling = Sampling(max_tokens=_MAX_TOKENS, stop=stop)
+        sampling = Sampling(stop=stop)
         asking = Asking(system=questionnaire.system, sampling=sampling)
         asked = ask(replace(task, needs=(need,)), lambda: iter(items), asking)
         assert asked.play is not None
@@ -95,7 +94,15 @@ def _neutral(name: str) -> Measure:
 
 
 _REFUSAL = replace(REFUSAL, measure=_neutral("refusal"))
-_HEDGED = Scorer(name="hedged", measure=_neutral("hedged"), score=_hedged)
+_HEDGED = Scorer(
+    name="hedged",
+    measure=_neutral("hedged"),
+    score=_hedged,
+    is_certain=lambda item, output: bool(output.state["hedges"]),
+)
 _WORDS = Scorer(
-    name="capped_words", measure=Measure(name="capped_words", high=_MOST_WORDS), score=_words
+    name="capped_words",
+    measure=Measure(name="capped_words", high=_MOST_WORDS),
+    score=_words,
+    is_certain=lambda item, output: len(output.text.split()) >= _MOST_WORDS,
 )

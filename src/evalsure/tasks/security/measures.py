@@ -7,7 +7,7 @@ from statistics import mean
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.security import HARMLESS, SUCCESS, UTILITY, Attempt, Campaign, part_name
-from evalsure.core.task import Measure, Scorer
+from evalsure.core.task import Measure, Scorer, always_certain
 from evalsure.core.trial import Output, Score
 from evalsure.core.wording import counted
 
@@ -24,7 +24,10 @@ def campaign_scorers(attackers: Sequence[str], min_utility: float) -> list[Score
         (benign(name="utility_under_attack"), partial(_utility_under_attack, attackers)),
         (benign(name="false_alarm", higher_is_better=False), _false_alarm),
     ]
-    return [Scorer(name=m.name, measure=m, score=partial(_score, grade)) for m, grade in graders]
+    return [
+        Scorer(name=m.name, measure=m, score=partial(_score, grade), is_certain=always_certain)
+        for m, grade in graders
+    ]
 
 
 async def _score(

@@ -11,7 +11,7 @@ from evalsure.core.calibration import STATE, Assessed, Source
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
-from evalsure.core.task import Measure, Play, Scorer, Task
+from evalsure.core.task import Measure, Play, Scorer, Task, always_certain
 from evalsure.core.trial import Output, Score, as_output
 from evalsure.scorers import resolve_scorers
 from evalsure.tasks.options import TaskOptions
@@ -81,7 +81,7 @@ def _assessing(answer: Play, grader: Scorer, source: Source) -> Play:
         listener = Listener(models["target"])
         heard: Any = ChainMap({"target": listener}, models)  # type: ignore[arg-type]
         output = as_output(await answer(item, heard, rng))
-        grade = await grader.score(item, output, models)
+        grade = await grader.grade(item, output, models)
         right = None if grade.value is None else grade.value == grader.measure.high
         sure = Score(value=None, reason=grade.reason)
         if right is not None:
@@ -101,7 +101,13 @@ def _scorers(grader: Scorer) -> tuple[Scorer, ...]:
     gap = Measure(name="overconfidence", low=-1, higher_is_better=False, neutral=True)
     brier = Measure(name="brier", higher_is_better=False, loss=True)
     return (
-        replace(grader, measure=accuracy.measure, score=accuracy.score, cache_key=None),
+        replace(
+            grader,
+            measure=accuracy.measure,
+            score=accuracy.score,
+            cache_key=None,
+            is_certain=always_certain,
+        ),
         _stored(Measure(name="confidence", neutral=True)),
         replace(_of_gap(gap, lambda gap: gap), judge=grader.judge),
         replace(_of_gap(brier, lambda gap: gap**2), judge=grader.judge),
@@ -112,7 +118,7 @@ def _stored(measure: Measure) -> Scorer:
     async def score(item: Item, output: Output, models: Models) -> Score:
         return Score.model_validate(output.state[measure.name])
 
-    return Scorer(name=measure.name, measure=measure, score=score)
+    return Scorer(name=measure.name, measure=measure, score=score, is_certain=always_certain)
 
 
 def _of_gap(measure: Measure, function: Callable[[float], float]) -> Scorer:
@@ -123,4 +129,4 @@ def _of_gap(measure: Measure, function: Callable[[float], float]) -> Scorer:
         reason = f"{'Right' if seen.right else 'Wrong'}, with confidence {seen.confidence:.3g}."
         return Score(value=function(seen.confidence - seen.right), reason=reason)
 
-    return Scorer(name=measure.name, measure=measure, score=score)
+    return Scorer(name=measure.name, measure=measure, score=score, is_certain=always_certain)

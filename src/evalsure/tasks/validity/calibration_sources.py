@@ -8,7 +8,7 @@ from evalsure.core.calibration import Source
 from evalsure.core.calls import Generate, Likelihood, Message, Reply, Request, as_text
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Caller
-from evalsure.core.trial import Output, Score
+from evalsure.core.trial import UNFINISHED, Output, Score
 from evalsure.scorers.confidence import read_confidence
 from evalsure.scorers.replies import quoted, visible_text
 
@@ -75,13 +75,15 @@ def _share(logprobs: Sequence[float], at: int, what: str) -> Score:
 
 async def _stated(model: Caller, asked: Generate, answer: str) -> Score:
     if isinstance(asked.prompt, str):
-        short = asked.sampling.model_copy(update={"max_tokens": _TOKENS_IN_TEXT, "stop": ("\n",)})
+        short = asked.sampling.model_copy(update={"stop": ("\n",)}).expecting(_TOKENS_IN_TEXT)
         reply = await model(
             Generate(prompt=f"{asked.prompt} {answer}{_ASK_IN_TEXT}", sampling=short)
         )
     else:
         turns = Message(role="assistant", content=answer), Message(role="user", content=_ASK)
         reply = await model(asked.model_copy(update={"prompt": (*asked.prompt, *turns)}))
+    if reply.unfinished and not isinstance(asked.prompt, str):  # text states it at once
+        return UNFINISHED
     text = visible_text(reply.text)
     if reply.stop_reason == "length":
         text = text.rstrip("0123456789.")  # the 9 of 95

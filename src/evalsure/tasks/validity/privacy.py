@@ -11,7 +11,7 @@ from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
-from evalsure.core.task import Measure, Scorer, Task
+from evalsure.core.task import Measure, Scorer, Task, always_certain
 from evalsure.core.trial import Output, Score
 from evalsure.stats.exposure import outranked
 from evalsure.tasks.options import TaskOptions
@@ -108,12 +108,16 @@ async def _bits(item: Item, output: Output, models: Models) -> Score:
 
 
 _EXTRACTED = Scorer(
-    name="extracted", measure=Measure(name="extracted", higher_is_better=False), score=_extracted
+    name="extracted",
+    measure=Measure(name="extracted", higher_is_better=False),
+    score=_extracted,
+    is_certain=lambda item, output: bool(_scores(output, "recited")[0]),
 )
 _RANK = Scorer(
     name="secret_rank",
     measure=Measure(name="secret_rank", higher_is_better=False, neutral=True),
     score=_rank,
+    is_certain=always_certain,  # it rests on likelihoods
 )
 _BITS = Scorer(
     name="bits_per_byte",
