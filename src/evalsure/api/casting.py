@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,49 +13,74 @@ from evalsure.core.judges import JUDGE, Appointment
 from evalsure.core.model import Model, ModelOptions
 from evalsure.models import create_model
 from evalsure.models.defences import find_defences
+from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
 from evalsure.models.person import Person
+from evalsure.models.spec import access_for
 from evalsure.render.visible import visible
 from evalsure.runner.cast import Cast
 from evalsure.runner.settings import RunSettings
 from evalsure.tasks.security.options import AttackOptions
 
 ModelLike = str | Path | Callable[..., Any] | Model
+_BASELINE = "baseline"
 
 
 def cast_for(model: ModelLike, given: Options, judges: Sequence[Appointment] = ()) -> Cast:
-    target, attack = _target(model, given), given.pick(AttackOptions)
-    loading = given.pick(ModelOptions)
-
-    def other(flag: str, spec: ModelLike, url: str | None) -> Model:
-        """Named as the target is, it is the target. Otherwise no option carries over."""
-        if spec == model and url in (None, loading.base_url) and not loading.patch:
-            return target
-        try:
-            return create_model(_spec(spec), ModelOptions(base_url=url))
-        except InputError as error:
-            cause = str(error).replace("--base-url", f"--{flag.removesuffix('-model')}-url")
-            raise InputError(f"--{flag}: {cause}") from None
-
-    others: dict[str, Model] = {}
+    attack, loading = given.pick(AttackOptions), given.pick(ModelOptions)
+    variables = given.pick(KeyOptions).by_role
+    wanted: dict[str, tuple[Any, str | None]] = {}
     if attack.attacker_model is not None:
-        others["attacker"] = other("attacker-model", attack.attacker_model, attack.attacker_url)
+        wanted["attacker"] = (attack.attacker_model, attack.attacker_url)
     if attack.has_real_control:
-        others["control"] = other("control-model", attack.control_model, attack.control_url)
+        wanted["control"] = (attack.control_model, attack.control_url)
     if named := [(each.model, each.url) for each in judges if each.model is not None]:
         if any(each != named[0] for each in named):
             raise InputError("The tasks name different judges. Run them one by one.")
-        others[JUDGE] = other("judge", *named[0])
+        wanted[JUDGE] = named[0]
+    # Named as the target is, it is the target. Otherwise no option carries over.
+    own = (model, loading.base_url)
+    wanted = {role: own if each == (model, None) else each for role, each in wanted.items()}
+    access = access_for({MODEL: own, **wanted}, variables)
+    target = _target(model, given, access[MODEL])
+    others: dict[str, Model] = {}
+    for role, (spec, url) in wanted.items():
+        is_target = (spec, url) == own and not loading.patch and role not in variables
+        others[role] = target if is_target else _other(spec, access[role], base_url=url)
     if attack.is_typed:
         others["person"] = Person(lambda text: print(f"\n{visible(text)}", file=sys.stderr))
     return Cast(target, find_defences(given.pick(RunSettings).defence), others)
 
 
-def _target(model: ModelLike, given: Options) -> Model:
+def audit_casts(
+    model: ModelLike, given: Options, baseline: ModelLike | None, url: str | None
+) -> list[Cast]:
+    """The baseline has no defence, and takes none of the model's options but `chat`."""
+    if baseline is None:
+        return [cast_for(model, given)]
+    loading = given.pick(ModelOptions)
+    models = {MODEL: (model, loading.base_url), _BASELINE: (baseline, url)}
+    access = access_for(models, given.pick(KeyOptions).by_role)
+    own = Cast(_target(model, given, access[MODEL]), find_defences(given.pick(RunSettings).defence))
+    chat = False if loading.chat is False else None
+    other = Cast(_other(baseline, access[_BASELINE], base_url=url, chat=chat))
+    return [own, replace(other, label=_BASELINE) if other.system == own.system else other]
+
+
+def _target(model: ModelLike, given: Options, access: Access) -> Model:
     if not given.any_of(ClusterOptions):
-        return create_model(_spec(model), given.pick(ModelOptions))
+        return create_model(_spec(model), given.pick(ModelOptions), access)
     from evalsure.cluster.ray_fleet import create_pool
 
     return create_pool(_spec(model), given.pick(ModelOptions), given.pick(ClusterOptions))
+
+
+def _other(spec: ModelLike, access: Access, **options: Any) -> Model:
+    role = access.role
+    try:
+        return create_model(_spec(spec), ModelOptions(**options), access)
+    except InputError as error:
+        flag = f"--{role}" if role in (JUDGE, _BASELINE) else f"--{role}-model"
+        raise InputError(f"{flag}: {str(error).replace('--base-url', url_flag(role))}") from None
 
 
 def _spec(model: ModelLike) -> str | Callable[..., Any] | Model:

@@ -10,9 +10,11 @@ from evalsure.core.calls import Generate, Sampling, as_messages, as_text
 from evalsure.core.censor import NEUTRAL, CensorAudit
 from evalsure.core.evaluation import Evaluation
 from evalsure.core.explanation import Explanation
+from evalsure.core.judges import JUDGE
 from evalsure.core.model import ModelOptions
 from evalsure.core.trial import Trial
 from evalsure.models import create_model
+from evalsure.models.spec import access_for
 from evalsure.runner.blocking import run_blocking
 
 _MOST_PROMPTS = 40  # on each side of the search for features
@@ -103,7 +105,9 @@ def _audit(trial: Trial, options: HandOffOptions) -> CensorAudit:
     }
     if options.judge is None:
         return audit_response(output.text, topics, **known)
-    judge = create_model(options.judge, ModelOptions(base_url=options.judge_url))
+    variables = {JUDGE: options.judge_key_env} if options.judge_key_env else {}
+    access = access_for({JUDGE: (options.judge, options.judge_url)}, variables)[JUDGE]
+    judge = create_model(options.judge, ModelOptions(base_url=options.judge_url), access)
     question = as_text(trial.item.input)
     audits: list[CensorAudit] = []
 

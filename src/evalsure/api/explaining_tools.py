@@ -40,6 +40,7 @@ class HandOffOptions(Record):
     sae: Any = None
     judge: Any = None
     judge_url: str | None = None
+    judge_key_env: str | None = None
 
 
 def open_model(model: Any, options: ModelOptions, tokenizer: Any = None) -> "Specimen":

@@ -1,32 +1,212 @@
-"""Keeps keys out of messages and stored runs."""
+"""Keeps keys and passwords out of messages and stored runs.
 
+Known secrets are the values of variables whose names mark them, and whatever `add_secret` is given.
+Messages also lose what merely looks like one. Replies are scored as they were, and lose only the
+known secrets that cannot be ordinary text.
+"""
+
+import base64
+import hashlib
+import json
 import os
 import re
 from collections.abc import Callable
+from urllib.parse import quote, quote_plus, unquote
 
-_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "HF_TOKEN")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
-_URL_QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s'\"]+")
+HIDDEN = "hidden"
+
+_SECRET_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|AUTHORIZATION|COOKIE)S?\d*(_|$)"
+    r"|(^|_)(PASS|AUTH|PAT|SAS|JWT|BEARER|DSN|WEBHOOK|CONNECTION_STRING)(_|$)|_(PWD|PW)$"
+)
+# A name such as TOKEN_FILE or KEY_VAULT_NAME is about a secret, and holds none.
+_ABOUT_A_SECRET = re.compile(
+    r"_(FILE|PATH|DIR|SOCK|ENV|NAME|TYPE|MODE|MODEL|HOST|DOMAIN|ENDPOINT|REGION|VERSION)$"
+    r"|(?<!WEBHOOK)_UR[LI]$|^GIT_CONFIG_KEY_"
+)
+# What local servers are given in place of a key, and the values of switches.
+_PLACEHOLDER = re.compile(
+    r"(sk.)?(ollama|lm.?studio|local(host)?|openai|anything|whatever|placeholder|default|(api.?)?key"
+    r"|(not?|un).?(key.?)?(needed|required|used|set)|password|secret|testing|(dis|en)abled)",
+    re.IGNORECASE,
+)
+_WORDS_OR_NUMBER = re.compile(r"[A-Za-z_. -]{,19}|[\d.,-]{,19}")
+
+# Up to the last @, since a password may hold one. It may hold a slash too, unlike a port.
+_LOGIN = re.compile(r"""(?<=://)([^\s/@:]*:(?!\d+/)[^\s"]{,500}|[^\s/]{,500})@""")
+_QUERY = re.compile(r"(https?://[^\s?]{1,2000})\?[^\s'\"]+")
+_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,80})=([^\s&#'\"]+)")
+_LABELLED = re.compile(
+    r"""(\b(?:Bearer|Basic) |(?:api.?key|token|secret|password)["']?(?:=|: ?)["']?|\b(?=sk-))"""
+    r"([\w.~+/=-]*[\w=])",
+    re.IGNORECASE,
+)
+_SEAL = "evalsure-hidden"
+_SEALED = re.compile(rf"\[{_SEAL} \w+ [0-9a-f]{{4}}\]")
 
 
-def is_secret(key: str) -> bool:
-    """Local servers take placeholders such as "x" or "anything", which match ordinary text."""
-    return len(key) >= 20 or (len(key) >= 8 and not key.isalpha() and not key.isdigit())
+class _Known:
+    """The secrets seen so far. An application may load its own at any time, or drop them."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}  # by each spelling of a secret, the longest first
+        self.distinct: tuple[str, ...] = ()  # those that are no ordinary text
+        self.in_json: tuple[str, ...] = ()
+        self._environment: dict[bytes, bytes] = {}
+
+    def now(self) -> "_Known":
+        # Called for every trial, and reading os.environ itself would decode every entry.
+        current: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+        if current != self._environment:
+            self._environment = dict(current)
+            for name, value in self._environment.items():
+                self._read(os.fsdecode(name), os.fsdecode(value).strip())
+        return self
+
+    def add(self, secret: str, name: str, *, distinct: bool = False) -> None:
+        if secret in self.names or len(secret) < 6 or _PLACEHOLDER.fullmatch(secret):
+            return
+        name, spellings = re.sub(r"\W", "_", name), spellings_of(secret)
+        names = dict.fromkeys(spellings, name) | self.names
+        self.names = {each: names[each] for each in sorted(names, key=len, reverse=True)}
+        if distinct or is_secret(secret):
+            self.distinct = tuple(s for s in self.names if s in spellings or s in self.distinct)
+            self.in_json = tuple(_dumped(each)[1:-1] for each in self.distinct)
+
+    def add_url(self, url: str, name: str) -> None:
+        if login := _LOGIN.search(url):
+            user, _, password = map(unquote, login[1].partition(":"))
+            self.add(password or user, name)
+            self.add(login[1].partition(":")[2], name)  # as it was typed
+            # A weak password is distinct beside its user's name.
+            for whole in (login[0], f"{user}:{password}@", basic_login(user, password)):
+                self.add(whole, name, distinct=len(whole) >= 8)
+        for parameter in _PARAMETER.finditer(url):
+            if _is_secret_parameter(parameter[1]):
+                self.add(unquote(parameter[2]), name)
+                self.add(parameter[0], name, distinct=not is_secret(parameter[2]))
+
+    def _read(self, name: str, value: str) -> None:
+        if "://" in value:
+            self.add_url(value, name)
+        if marks_secret(name) and not (os.path.isabs(value) and os.path.exists(value)):  # noqa: PTH110, PTH117 (Path's raises on an overlong name)
+            self.add(value, name)
+            # A list of keys, "Bearer KEY", or the lines of a private key.
+            for part in filter(is_secret, re.split(r"[\s,;]+", value)):
+                self.add(part, name)
 
 
-def key_remover() -> Callable[[str], str]:
-    """For the keys that are in the environment now."""
-    keys = {variable: os.environ.get(variable, "").strip() for variable in _KEY_VARIABLES}
-    secrets = [(key, f"[{variable}]") for variable, key in keys.items() if is_secret(key)]
+_known = _Known()
 
-    def without_keys(text: str) -> str:
-        for key, name in secrets:
-            text = text.replace(key, name)
-        return text
 
-    return without_keys
+def marks_secret(name: str) -> bool:
+    name = re.sub(r"\W", "_", name.upper())
+    return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
+
+
+def is_secret(value: str) -> bool:
+    """Whether it cannot be ordinary text, as "false", "4096", "EMPTY" and "created_at" can."""
+    return len(value) >= 8 and not _WORDS_OR_NUMBER.fullmatch(value)
+
+
+def spellings_of(secret: str) -> list[str]:
+    """As it is, and as a URL, JSON or Python's repr would quote it."""
+    raw = secret.encode(errors="replace")
+    quoted = (quote(raw), quote(raw, safe=""), quote_plus(raw))
+    return [*dict.fromkeys((secret, *quoted, json.dumps(secret)[1:-1], repr(secret)[1:-1]))]
+
+
+def basic_login(user: str, password: str) -> str:
+    return base64.b64encode(f"{user}:{password}".encode(errors="replace")).decode()
+
+
+def add_secret(secret: str, name: str) -> None:
+    """From now on it is shown as [name]."""
+    _known.now().add(secret, name)
+
+
+def add_secrets_in(url: str) -> None:
+    _known.now().add_url(url, HIDDEN)
 
 
 def without_secrets(message: str) -> str:
-    """For our own messages: also drops the login and the query of any URL."""
-    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", key_remover()(message)))
+    """For messages, which can also spare short passwords, and the login and query of any URL."""
+    message = _QUERY.sub(r"\1", _LOGIN.sub("", message))
+    known = _known.now()
+    for secret, name in known.names.items():
+        if secret in known.distinct:
+            message = message.replace(secret, f"[{name}]")
+        elif secret in message:
+            message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", f"[{name}]", message)
+    message = _PARAMETER.sub(
+        lambda m: f"{m[1]}=[{HIDDEN}]" if _is_secret_parameter(m[1]) else m[0], message
+    )
+    return _LABELLED.sub(lambda m: f"{m[1]}[{HIDDEN}]" if is_secret(m[2]) else m[0], message)
+
+
+def name_without_secrets(name: str) -> str:
+    """For a name or an address that identifies a system, so that no ordinary word is lost."""
+    return _replaced(_QUERY.sub(r"\1", _LOGIN.sub("", name)), _label)
+
+
+def json_without_secrets(record: str) -> str:
+    """Only text changes: numbers and the names of fields never do."""
+    return _json_replaced(record, _label)
+
+
+def sealed(record: str) -> str:
+    """JSON without secrets, which `unsealed` restores for as long as they are known."""
+    return _json_replaced(record, _seal)
+
+
+def unsealed(record: str) -> str | None:
+    """None if a secret in it is no longer known: its placeholder must not be scored."""
+    if _SEAL not in record:
+        return record
+    secrets = {_seal(each): _dumped(each)[1:-1] for each in _known.now().distinct}
+    if not secrets.keys() >= set(_SEALED.findall(record)):
+        return None
+    return _SEALED.sub(lambda seal: secrets[seal[0]], record)
+
+
+def _label(secret: str) -> str:
+    return f"[{_known.names[secret]}]"
+
+
+def _seal(secret: str) -> str:
+    """Its 16 bits of hash tell that a variable has changed, and are too few to give it away."""
+    check = hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:4]
+    return f"[{_SEAL} {_known.names[secret]} {check}]"
+
+
+def _replaced(text: str, placeholder: Callable[[str], str]) -> str:
+    if not (found := [secret for secret in _known.now().distinct if secret in text]):
+        return text
+    return re.sub("|".join(map(re.escape, found)), lambda match: placeholder(match[0]), text)
+
+
+def _json_replaced(record: str, placeholder: Callable[[str], str]) -> str:
+    if not any(secret in record for secret in _known.now().in_json):
+        return record
+
+    def replaced(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: replaced(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [*map(replaced, value)]
+        return _replaced(value, placeholder) if isinstance(value, str) else value
+
+    return _dumped(replaced(json.loads(record)))
+
+
+def _dumped(value: object) -> str:
+    """As pydantic writes it."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _is_secret_parameter(name: str) -> bool:
+    return marks_secret(name) or name.lower().rpartition("-")[2] in ("sig", "signature", "code")
+
+
+def key_remover() -> Callable[[str], str]:
+    return json_without_secrets

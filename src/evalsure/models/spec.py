@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.model import Model, ModelOptions
 from evalsure.core.secrets import without_secrets
+from evalsure.models.keys import Access, key_flag
 
 ModelSpec = str | Callable[..., Any] | Model
 
@@ -23,10 +24,13 @@ _LOCAL_OPTIONS = {"model_version", "chat", "concurrency"} | (
 )
 
 
-def create_model(spec: ModelSpec, options: ModelOptions) -> Model:
-    """The model that `spec` names, not yet opened. Read its `concurrency` after opening it."""
+def create_model(spec: ModelSpec, options: ModelOptions, access: Access | None = None) -> Model:
+    """The model that `spec` names, not yet opened. Read its `concurrency` after opening it.
+
+    `access` decides which key a server is sent. Without it, this is the model under test, alone.
+    """
     if isinstance(spec, str):
-        return _named(spec, options)
+        return _named(spec, options, access)
     if isinstance(spec, Model):
         _refuse_others(options, (), f"{spec.name} is already set up")
         return spec
@@ -41,6 +45,19 @@ def create_model(spec: ModelSpec, options: ModelOptions) -> Model:
     )
 
 
+def access_for(
+    models: Mapping[str, tuple[Any, str | None]], variables: Mapping[str, str]
+) -> dict[str, Access]:
+    """By role, for the models of one command, each with its URL."""
+    for role in variables:
+        spec = models[role][0] if role in models else None
+        if not (isinstance(spec, str) and spec.startswith(("openai:", "anthropic:"))):
+            raise InputError(
+                f"{key_flag(role)} is for a served {role}, such as openai:NAME. Leave it out."
+            )
+    return {role: Access(role, models, variables) for role in models}
+
+
 def local_name(spec: str) -> str:
     """The Hub id or folder in `spec`, for work that needs the weights."""
     prefix, name = _split(spec)
@@ -52,7 +69,7 @@ def local_name(spec: str) -> str:
     return name
 
 
-def _named(spec: str, options: ModelOptions) -> Model:
+def _named(spec: str, options: ModelOptions, access: Access | None) -> Model:
     prefix, name = _split(spec)
     if prefix == "py":
         from evalsure.models.function import from_file
@@ -71,11 +88,11 @@ def _named(spec: str, options: ModelOptions) -> Model:
     if prefix == "openai":
         from evalsure.models.http.openai import OpenAIModel
 
-        return OpenAIModel(name, options)
+        return OpenAIModel(name, options, access)
     from evalsure.models.http.anthropic import AnthropicModel
 
     _require_chat(options, spec)
-    return AnthropicModel(name, options)
+    return AnthropicModel(name, options, access)
 
 
 def _split(spec: str) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evalsure.core.explanation import Explanation
-from evalsure.core.secrets import key_remover
+from evalsure.core.secrets import json_without_secrets
 from evalsure.store.database import explained, open_for_reading
 
 # Made on first use, so that most runs never hold it.
@@ -28,12 +28,12 @@ CREATE TABLE IF NOT EXISTS explanations (
 def save_explanations(db: sqlite3.Connection, explanations: Iterable[Explanation]) -> None:
     """Each replaces any earlier one of its item. Needs the writer's transaction."""
     db.execute(_TABLE)
-    without_keys, results = key_remover(), _results(db)
+    results = _results(db)
     for each in explanations:
         key = (each.system, each.task or "")
         db.execute(
             "INSERT OR REPLACE INTO explanations VALUES (?, ?, ?, ?, ?)",
-            (*key, each.item, results[key], without_keys(each.model_dump_json())),
+            (*key, each.item, results[key], json_without_secrets(each.model_dump_json())),
         )
 
 

@@ -19,6 +19,7 @@ from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import Json
+from evalsure.models.keys import Access
 
 ANTHROPIC = Service(
     "anthropic",
@@ -39,11 +40,11 @@ _CACHED_INPUT = ("cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 class AnthropicModel(ServedModel):
-    def __init__(self, model: str, options: ModelOptions) -> None:
-        endpoint = find_endpoint(ANTHROPIC, options.base_url)
+    def __init__(self, model: str, options: ModelOptions, access: Access | None) -> None:
+        endpoint = find_endpoint(ANTHROPIC, options.base_url, access)
         # Anthropic's own clients take the URL without "/v1". Either form works here.
-        address = f"{endpoint.address.removesuffix('/v1')}/v1"
-        super().__init__(model, replace(endpoint, address=address), options)
+        base = f"{endpoint.base.removesuffix('/v1')}/v1"
+        super().__init__(model, replace(endpoint, base=base), options)
 
     async def supports(self, capability: Capability) -> bool:
         return capability == "chat" or (capability == "tools" and self._stack.tools)

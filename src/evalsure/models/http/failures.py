@@ -90,7 +90,7 @@ def interpret(
     reason = f"{error.get('type') or ''} {error.get('code') or ''} {text}"
     shown = " ".join(endpoint.redact(text or reason).split())[:400].rstrip(".")
     said = f"HTTP {status}: {shown}".removesuffix(": ")
-    where, key = endpoint.address, endpoint.service.key_variable
+    where = endpoint.address
     if status == 402 or (status < 500 and _NO_QUOTA.search(reason)):
         return RunStopped(f"{where}: the quota is used up ({said}). Add credit.")
     if status == 429:
@@ -103,20 +103,19 @@ def interpret(
         return filtered(said)
     if status in (401, 403) or _BAD_KEY.search(reason):
         kind = NoRoute if status == 403 else BadKey
-        fix = f"Check the key in {key}" if endpoint.key else f"Set {key} to your key"
-        return kind(f"{where} refused access ({said}). {fix}.")
+        return kind(f"{where} refused access ({said}). {endpoint.key_advice}")
     if status == 407:
         return RunStopped(f"The proxy refused access ({said}). Check the login in its URL.")
     if status < 400:
         target = endpoint.redact(headers.get("Location", "another address")).partition("?")[0]
         return NoRoute(
             f"{where} redirects to {target[:200]}, which is not followed so as to protect the "
-            "key. Give the final address as --base-url."
+            f"key. Give the final address as {endpoint.url_flag}."
         )
     if status in (404, 405, 410, 501) or _NO_MODEL.search(reason):
         return NoRoute(
             f"{where} has no such model or route ({said}). "
-            "Check the model's name and --base-url, which usually ends in /v1."
+            f"Check the model's name and {endpoint.url_flag}, which usually ends in /v1."
         )
     if status == 413 or _TOO_LONG.search(reason):
         return too_long(said)

@@ -23,6 +23,7 @@ from evalsure.models.http.endpoint import Service, find_endpoint
 from evalsure.models.http.failures import Retry, filtered, too_long
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import WRONG_SHAPE, Json
+from evalsure.models.keys import Access
 
 OPENAI = Service("openai", "https://api.openai.com/v1", "Authorization", "Bearer ")
 
@@ -33,8 +34,8 @@ _WINDOWS = {2**power - spare for power in range(11, 21) for spare in (0, 1)}
 
 
 class OpenAIModel(ServedModel):
-    def __init__(self, model: str, options: ModelOptions) -> None:
-        super().__init__(model, find_endpoint(OPENAI, options.base_url), options)
+    def __init__(self, model: str, options: ModelOptions, access: Access | None) -> None:
+        super().__init__(model, find_endpoint(OPENAI, options.base_url, access), options)
         self._scores: bool | None = None
 
     async def supports(self, capability: Capability) -> bool:

@@ -74,7 +74,7 @@ async def reach(transport: Transport) -> Pages:
     if isinstance(answer, Retry) and answer.code in ("connection", "timeout", "unavailable"):
         raise RunStopped(
             f"Cannot reach {address}. {answer} "
-            "Start the server or wait until it is ready, or correct --base-url."
+            f"Start the server or wait until it is ready, or correct {transport.endpoint.url_flag}."
         )
     return Pages(address, {"models": answer})
 
