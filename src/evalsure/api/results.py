@@ -12,7 +12,7 @@ from rich.console import Console
 from evalsure.analysis.review import ReviewLine
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.core.files import write_whole
+from evalsure.core.outputs import sealed, write_output
 from evalsure.render import terminal
 from evalsure.render.blocks import Block
 from evalsure.render.markdown import to_markdown
@@ -66,7 +66,10 @@ class Result(ABC):
         return {"judge_warnings": " ".join(dict.fromkeys(codes))} if found else {}
 
     def save(self, path: str | Path) -> None:
-        """Write a .html, .md, .json or .csv file, by the name's ending."""
+        """Write a .html, .md, .json or .csv file, by the name's ending.
+
+        A file that is not an earlier output of the same kind is kept, and `InputError` raised.
+        """
         path = Path(path)
         check_format(path)
         match path.suffix.lower():
@@ -75,12 +78,12 @@ class Result(ABC):
 
                 text = to_html(self._title, self._page_blocks())
             case ".md":
-                text = to_markdown(self._markdown_blocks())
+                text = sealed(to_markdown(self._markdown_blocks()))
             case ".json":
                 text = json.dumps(self.to_dict(), indent=2) + "\n"
             case _:
                 text = to_csv([row | self._judge_warnings(row.get("task")) for row in self._rows()])
-        write_whole(path, [text])
+        write_output(path, text)
 
     def __str__(self) -> str:
         text = io.StringIO()

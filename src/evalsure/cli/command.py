@@ -39,6 +39,7 @@ class Command(click.Command):
             self._refuse_repeats(ctx, args)
             return super().parse_args(ctx, args)
         except click.UsageError as error:
+            error.message = without_secrets(error.message)
             if as_json:
                 _print_error(error.format_message(), Exit.BAD_INPUT)
             raise
@@ -118,6 +119,14 @@ def print_result(result: "Result", *, as_json: bool, err: bool = False) -> None:
         print_blocks(result._terminal_blocks(), err=err)
 
 
+def _inputs() -> list[Path]:
+    """The paths that the command was given to read."""
+    params = click.get_current_context().params
+    values = (each for name, each in params.items() if name != "outputs")
+    several = (each if isinstance(each, tuple) else (each,) for each in values)
+    return [path for each in several for path in each if isinstance(path, Path)]
+
+
 def deliver(
     make: Callable[[], R],
     outputs: Sequence[Path],
@@ -126,9 +135,11 @@ def deliver(
 ) -> R:
     """Print a result, and write it to each of `outputs`."""
     from evalsure.api.results import FORMATS, check_format
+    from evalsure.core.outputs import check_output
 
     for output in outputs:
         check_format(output, formats or FORMATS)
+        check_output(output, inputs=_inputs())
     result = make()
     for output in outputs:
         result.save(output)

@@ -35,6 +35,10 @@ if TYPE_CHECKING:
 
 _TRIALS_SHOWN = 20
 _LONGEST_TEXT = 1500
+_OTHER_FORMATS = {
+    *(".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".yaml", ".yml"),
+    *(".html", ".md", ".xml", ".gz", ".bz2", ".xz", ".zip"),
+}
 
 
 @click.command(cls=Command)
@@ -109,10 +113,20 @@ def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -
     from evalsure.api.transcripts import exported, select_trials
     from evalsure.core.errors import InputError
     from evalsure.core.files import write_whole
+    from evalsure.core.outputs import EXPORT, check_output
     from evalsure.store.database import FILE_NAME
 
-    if output and output.name.startswith(FILE_NAME):
-        raise InputError(f"{output} would overwrite a run. Choose a name such as trials.jsonl.")
+    if str(output) in ("/dev/stdout", "/dev/fd/1"):  # which lead to stderr while a command runs
+        output = None
+    if output:
+        if output.name.startswith(FILE_NAME):  # or its log, which may be empty or absent
+            raise InputError(f"{output} would overwrite a run. Choose a name such as trials.jsonl.")
+        if output.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(
+                f"{output}: an export is JSON Lines. End the name with .jsonl, or use "
+                "`evalsure report -o FILE` for figures as .csv, .md or .html."
+            )
+        check_output(output, EXPORT, [source])
     records = (exported(*each) for each in select_trials(source, selection))
     lines = (json.dumps(record) + "\n" for record in records)
     if output:
