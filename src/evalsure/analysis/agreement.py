@@ -9,11 +9,13 @@ import numpy as np
 from evalsure import stats
 from evalsure.analysis.agreement_bias import Bias, find_biases
 from evalsure.analysis.agreement_errors import (
-    caught_of_known,
     error_estimates,
+    failure_errors,
     labels_follow_verdicts,
+    positive_errors,
 )
 from evalsure.analysis.agreement_ratings import NONE, SIGNED, Estimator, Ratings
+from evalsure.analysis.detectors import ScorerErrors
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
@@ -38,7 +40,8 @@ class Concordance:
     biases: list[Bias]
     counts: dict[str, dict[str, int]]  # by who gave them, then by label
     confusion: dict[str, dict[str, int]]  # by the raters' label, then by the judge's
-    caught: tuple[int, int] | None  # of known positives, for `evidence`
+    detecting: ScorerErrors  # of the positive labels, for `evidence`
+    scoring: ScorerErrors  # of failures, for a run that this validates
     disagreements: list[Disagreement]
     warnings: list[Notice]
 
@@ -46,7 +49,8 @@ class Concordance:
 def concordance(ratings: Ratings, confidence: float) -> Concordance:
     judge, verdict = Estimator(ratings, ratings.judge, confidence), ratings.verdict
     of_raters = [*_among_raters(Estimator(ratings, "raters", confidence))]
-    of_judge, confusion, caught, warnings = [], {}, None, [*_rater_warnings(ratings, of_raters)]
+    of_judge, confusion, warnings = [], {}, [*_rater_warnings(ratings, of_raters)]
+    detecting = scoring = ScorerErrors()
     if verdict is not None:
         of_judge = [*_of_judge(judge, verdict)]
     if verdict is not None and ratings.raters:
@@ -56,12 +60,14 @@ def concordance(ratings: Ratings, confidence: float) -> Concordance:
             if code in ratings.majority
         }
         selected = bool(ratings.positive) and labels_follow_verdicts(ratings, verdict)
-        caught = caught_of_known(ratings, verdict) if ratings.positive and not selected else None
+        if not selected:
+            detecting = positive_errors(ratings, verdict) if ratings.positive else detecting
+            scoring = failure_errors(ratings, verdict)
         warnings += _judge_warnings(ratings, of_judge[0], selected)
     counts = {name: _counts(ratings, given) for name, given in _columns(ratings)}
     return Concordance(
-        *(ratings, of_judge, of_raters, find_biases(judge), counts, confusion, caught),
-        *([*_disagreements(ratings)], warnings),
+        *(ratings, of_judge, of_raters, find_biases(judge), counts, confusion),
+        *(detecting, scoring, [*_disagreements(ratings)], warnings),
     )
 
 

@@ -1,13 +1,15 @@
 """How often a judge misses and raises false alarms, and the rate corrected for both."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from evalsure import stats
 from evalsure.analysis.agreement_ratings import NONE, Estimator, Mask, Ratings, neutral
+from evalsure.analysis.detectors import ScorerErrors
 from evalsure.analysis.estimates import Estimate
-from evalsure.stats.arguments import Ints
+from evalsure.stats.arguments import Floats, Ints
 
 
 def error_estimates(estimator: Estimator, verdict: Ints) -> Iterator[Estimate]:
@@ -21,12 +23,47 @@ def error_estimates(estimator: Estimator, verdict: Ints) -> Iterator[Estimate]:
     yield neutral(_corrected(estimator, verdict))
 
 
-def caught_of_known(ratings: Ratings, verdict: Ints) -> tuple[int, int] | None:
-    """From the first positive of each unit. Doubt over a verdict or a label counts as a miss."""
+def positive_errors(ratings: Ratings, verdict: Ints) -> ScorerErrors:
+    """Those of the judge as a detector of the positive labels."""
     (truly, tied), flagged = _reference(ratings), np.isin(verdict, ratings.positive)
-    rows = np.flatnonzero(truly | (tied & ~flagged))
-    rows = rows[np.unique(ratings.unit[rows], return_index=True)[1]]
-    return (int(flagged[rows].sum()), len(rows)) if len(rows) else None
+    judged = np.where(ratings.readable(verdict) == NONE, np.nan, flagged)
+    return _errors(ratings, truly.astype(float), (truly | tied).astype(float), judged)
+
+
+def failure_errors(ratings: Ratings, verdict: Ints) -> ScorerErrors:
+    """Those of the judge as a scorer: of failed outputs, or of the first output's losses."""
+    if not ratings.pair:
+        if ratings.failure is None:
+            return ScorerErrors()
+        return positive_errors(replace(ratings, positive=(ratings.failure,)), verdict)
+    won, lost = ratings.pair
+
+    def loss(labels: Ints) -> Floats:
+        known = np.select([labels == won, labels == lost], [0, 1], 0.5)
+        return np.where(ratings.readable(labels) == NONE, np.nan, known)
+
+    orders = [verdict] if ratings.swapped is None else [verdict, ratings.swapped]
+    truth = loss(ratings.majority)
+    least, most = (np.nan_to_num(truth, nan=end) for end in (0, 1))
+    return _errors(ratings, least, most, np.mean([*map(loss, orders)], axis=0))
+
+
+def _errors(ratings: Ratings, least: Floats, most: Floats, judged: Floats) -> ScorerErrors:
+    """`least` and `most` bound each row's true failure, and `judged` is NaN with no verdict.
+
+    A row in doubt counts only if it goes against the judge, and a unit only once.
+    """
+
+    def right_of(certain: Mask, possible: Mask, right: Mask) -> tuple[int, int]:
+        rows = np.flatnonzero(ratings.labelled & (certain | (possible & ~right)))
+        rows = rows[np.unique(ratings.unit[rows], return_index=True)[1]]
+        return int(right[rows].sum()), len(rows)
+
+    caught, failures = right_of(least == 1, most > 0, judged >= most)
+    cleared, passes = right_of(most == 0, least < 1, judged <= least)
+    return ScorerErrors(
+        (caught, failures) if failures else None, (passes - cleared, passes) if passes else None
+    )
 
 
 def labels_follow_verdicts(ratings: Ratings, verdict: Ints) -> bool:

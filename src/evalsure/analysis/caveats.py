@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalsure.analysis.judge_caveats import judge_notices
+from evalsure.analysis.judge_caveats import judge_warnings
 from evalsure.analysis.options import APPROXIMATE
 from evalsure.analysis.scores import is_pass_or_fail, mean_scores
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.tally import Counts, Tally
-from evalsure.core.dataset import overuse
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.wording import counted
 
@@ -28,18 +27,15 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
         *_missing_scores(setup, tally, counts),
         *_replies(tally, counts),
         *_reuse(setup),
-        *_test_uses(setup),
         *_dependence(setup, sheet),
         *_requests(setup, sheet, counts, method),
     )
     notices = (Notice(code=code, message=message) for code, message in found)
-    return [*judge_notices(setup), *notices, *setup.warnings]
+    return [*judge_warnings(setup), *notices, *setup.warnings]
 
 
 def _missing_scores(setup: Setup, tally: Tally, counts: Counts) -> Caveats:
     of_all = f"of {counted(counts.trials, 'trial')}"
-    if counts.pending:
-        yield "incomplete", f"{counts.pending:,} {of_all} have not run, and count as unscored."
     for code, number in counts.failed.items():
         cause = _WITHHELD if setup.supplement == "privacy" else tally.first_failures[code]
         yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
@@ -93,19 +89,6 @@ def _reuse(setup: Setup) -> Caveats:
             "verdicts_reused",
             f"{counted(reused, 'verdict')} came from stored calls. If the judge has changed since "
             "under the same name, run with --fresh.",
-        )
-
-
-def _test_uses(setup: Setup) -> Caveats:
-    if not (dataset := setup.dataset) or dataset.split != "test":
-        return
-    if text := overuse(dataset.test_uses):
-        yield "test_split_reused", text
-    if not dataset.logged:
-        yield (
-            "use_not_logged",
-            f"This use of the test split could not be logged in {dataset.folder}, so the count "
-            "may be too low. Make the folder writable, and run the same command again.",
         )
 
 

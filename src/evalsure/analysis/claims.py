@@ -3,15 +3,16 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
 from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import Caught
 from evalsure.analysis.pairing import PairBy
 from evalsure.core.errors import InputError
 from evalsure.core.item import Label
+from evalsure.core.premises import Waivers
 from evalsure.core.rates import Rate, parse_amount
-from evalsure.core.record import JsonObject, Record
+from evalsure.core.record import JsonObject
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 
@@ -19,7 +20,7 @@ HASH = re.compile(r"[0-9a-fA-F]{12,}")
 MEASURES = ("score", "failure")
 THRESHOLDS = ("acceptable", "at_least", "at_most", "margin")
 FOR_MARGINS = ("baseline", "baseline_system", "pair_by")
-FOR_RATES = ("control", "detector")
+FOR_RATES = ("control", "detector", "false_alarms")
 _LEAST_RATE = 1e-12
 
 
@@ -43,7 +44,7 @@ Name = Annotated[Label, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Amount = Annotated[float, BeforeValidator(parse_amount)]
 
 
-class Claim(Record):
+class Claim(Waivers):
     name: Name
     primary: bool = False
     source: Name
@@ -70,11 +71,17 @@ class Claim(Record):
     at_most: Amount | None = None
     control: Name | None = None
     detector: Caught | None = None
+    false_alarms: Caught | None = None
 
     margin: Margin | None = None
     baseline: Name | None = None
     baseline_system: Name | None = None
     pair_by: PairBy = "content"
+
+    @field_validator("subset", "waive", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return [*map(str, value if isinstance(value, list | tuple) else [value])]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 from evalsure.analysis.claims import HASH, Claim
 from evalsure.analysis.reading import Reading
 from evalsure.core.model import UNKNOWN
+from evalsure.core.premises import subset_waiver
 
 _NOT_FOR_FUNCTIONS = ("temperature", "top_p", "max_tokens")
 _LONGEST_VALUE = 200
@@ -23,6 +24,11 @@ def mismatches(claim: Claim, reading: Reading, scorer: Any) -> Iterator[str]:
     yield from _differences(stated, {"items": distinct, **task, "scorer": scorer})
     if claim.group and claim.group not in (groups := [*dict(sheet.all_groups())]):
         yield not_held("group", claim.group, groups)
+
+    if claim.subset and subset_waiver(claim.subset) not in (
+        p.waiver for p in reading.setup.premises
+    ):
+        yield from _differences({"subset": sorted(claim.subset)}, task)
 
     unsent = _unsent(reading)
     repeats = np.unique(sheet.keys["id"][rows], return_counts=True)[1]

@@ -3,25 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, Context
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from evalsure.analysis.claims import Claim
-from evalsure.analysis.controls import control_for
-from evalsure.analysis.differences import NonInferiority, Paired, difference, non_inferiority
-from evalsure.analysis.estimates import Estimate
-from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.controls import control_doubts
+from evalsure.analysis.differences import (
+    NonInferiority,
+    Paired,
+    difference,
+    non_inferiority,
+    not_shared,
+)
+from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.findings import Findings, subject_of
 from evalsure.analysis.looks import stopping_confidence
-from evalsure.analysis.matchups import Matchup, match
-from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.matchups import Matchup
+from evalsure.analysis.options import AnalysisOptions, IntervalOptions
+from evalsure.analysis.premises import waived
 from evalsure.analysis.reading import Reading
-from evalsure.analysis.statement import Statement, Subject, state_rows
-from evalsure.analysis.usefulness import utility_text
-from evalsure.analysis.verdicts import Verdict, step_down
+from evalsure.analysis.scores import mean_scores
+from evalsure.analysis.statement import Statement, state_rows
+from evalsure.analysis.verdicts import Verdict, decide, step_down
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Registration, Setup
 from evalsure.core.model import UNKNOWN
-from evalsure.core.wording import counted
+from evalsure.core.premises import Premise, subset_waiver
 
 Recorded = Literal["before", "after", "changed", "never"]
 Bounds = Statement | NonInferiority
@@ -34,7 +41,6 @@ class Grounds:
     bounds_at: Callable[[float], Bounds]  # a confidence level
     estimate: Estimate
     sides: list[Findings]  # the claim's own run, then any baseline
-    gaps: list[str]  # each keeps the claim from being supported, but not from being refuted
     warnings: list[Notice]
 
 
@@ -43,7 +49,7 @@ class Case:
     claim: Claim
     recorded: Recorded
     grounds: Grounds | None  # None if the source is a run of something else
-    reasons: list[str]  # why no figures could support the claim
+    premises: list[Premise]  # of the claim itself; its bounds have the run's too
     setup: Setup | None = None  # of the claim's system and task, if the source holds them
 
 
@@ -52,15 +58,18 @@ class Ruling:
     case: Case
     bounds: Bounds | None
     verdict: Verdict
+    premises: tuple[Premise, ...]
+    blocked_by: tuple[str, ...]
 
     @property
-    def withheld(self) -> bool:
-        """The figures alone would support the claim."""
-        return self.bounds is not None and self.bounds.verdict != self.verdict
+    def obstacles(self) -> tuple[Premise, ...]:
+        return self.premises[: len(self.blocked_by)]
 
 
 def recorded_in(registrations: Sequence[Registration], sha256: str) -> Recorded:
     if own := [each for each in registrations if each.sha256 == sha256]:
+        if any(each.items_changed for each in own):
+            return "changed"
         return "before" if all(each.before_results for each in own) else "after"
     return "changed" if registrations else "never"
 
@@ -81,60 +90,83 @@ def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
 
 def _rule(case: Case, confidence: float, level: float) -> Ruling:
     if case.grounds is None:
-        return Ruling(case, None, "undecided")
+        return Ruling(case, None, **decide(case.premises, supports=False, refutes=False))
     if level != confidence:  # to 98.34% rather than 98.3333…%, so that it can be printed
         error = Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{1 - level:.9g}")
         level = float(1 - error)
     bounds = case.grounds.bounds_at(level)
     assert bounds.verdict is not None
-    blocked = case.reasons and bounds.verdict == "supported"
-    return Ruling(case, bounds, "undecided" if blocked else bounds.verdict)
+    return Ruling(case, bounds, bounds.verdict, bounds.premises, bounds.blocked_by)
+
+
+def waivers_of(claim: Claim, setup: Setup) -> tuple[str, ...]:
+    """A claim also names the subset that ran in its `settings`, or by being on a group of it."""
+    ran = setup.fingerprint.get("task", {}).get("subset")
+    names = [*map(str, ran)] if isinstance(ran, list) else []
+    within = (
+        claim.group
+        and not claim.by
+        and subset_waiver([claim.group]) in (subset_waiver([name]) for name in names)
+    )
+    named = (subset_waiver(names),) if within or "subset" in claim.settings else ()
+    return (*claim.waivers, *named)
 
 
 def rate_grounds(
-    claim: Claim, reading: Reading, control: Reading | None, confidence: float
+    claim: Claim,
+    reading: Reading,
+    found: Findings,
+    control: Reading | None,
+    premises: Sequence[Premise],
+    confidence: float,
 ) -> Grounds:
+    """`found` is the reading's analysis. `premises` are all that have failed, with none waived."""
     setup, sheet, measure = reading.setup, reading.sheet, reading.setup.measures[0]
-    acceptable = claim.acceptable_for(measure)
-    options = AnalysisOptions(confidence=confidence, acceptable=acceptable, detector=claim.detector)
-    found = analyse(reading, options, control=control)
+    acceptable, waivers = claim.acceptable_for(measure), waivers_of(claim, setup)
+    options = AnalysisOptions(
+        acceptable=acceptable, detector=claim.detector, false_alarms=claim.false_alarms
+    )
     rows = dict(sheet.all_groups())[claim.group] if claim.group else sheet.rows()
-    if stopping_confidence(setup, acceptable, confidence):
+    if stopping := stopping_confidence(setup, acceptable, confidence):
         setup = _sequential(setup)
+    premises = waived(premises, waivers)
 
     def bounds_at(level: float) -> Statement:
-        subject = Subject(
-            measure, setup, claim.group, control_for(reading, measure, control, level)
-        )
+        subject = subject_of(reading, measure, premises, waivers, control, level)
+        subject = replace(subject, setup=setup, group=claim.group)
         return state_rows(subject, sheet, rows, options.model_copy(update={"confidence": level}))
 
-    gaps = [*_unfinished(found, "run")]
-    if (elicited := control_for(reading, measure, control, confidence)) and not elicited.failures:
-        gaps.append("The positive control elicited no failure.")
-    if (utility := bounds_at(confidence).utility) and not utility.shown:
-        gaps.append(utility_text(utility))
-    # A sole group is the whole, and has no estimate of its own.
-    estimate = next((e for e in found.estimates if e.group == claim.group), found.estimates[0])
-    return Grounds(bounds_at, estimate, [found], gaps, [*_weak_pin(claim, setup)])
+    scored = sheet.as_published() if setup.published else sheet
+    estimate = estimate_of(
+        *(setup, IntervalOptions(confidence=confidence), stopping, claim.group, measure),
+        mean_scores(scored, measure, rows),
+    )
+    doubts = control_doubts(reading, control) if control else ()
+    return Grounds(bounds_at, estimate, [found], [*doubts, *_weak_pin(claim, setup)])
 
 
-def margin_grounds(claim: Claim, reading: Reading, baseline: Reading, confidence: float) -> Grounds:
+def margin_grounds(
+    claim: Claim,
+    matchup: Matchup,
+    sides: list[Findings],
+    premises: Sequence[Premise],
+    confidence: float,
+) -> Grounds:
+    """`premises` are the claim's own."""
     assert claim.margin is not None
-    options = AnalysisOptions(confidence=confidence)
-    matchup = match(baseline, reading, claim.pair_by)
     paired = _within(matchup, claim.group)
+    lacked, added = paired.missing
+    # A claim is about all of the items that it names, however few are absent.
+    if lacked or (added and (claim.items or claim.items_hash)):
+        premises = [*premises, not_shared(paired).model_copy(update={"blocks": "support"})]
+    paired = replace(paired, premises=[*paired.premises, *premises])
     if paired.stopping(claim.margin, confidence):
         paired = replace(paired, setups=(paired.setups[0], _sequential(paired.setups[1])))
-    bounds_at = partial(non_inferiority, paired, claim.margin)
+    bounds_at = cache(partial(non_inferiority, paired, claim.margin))
     bounds_at(confidence)  # refuses a margin that is too wide while the claim's line is known
-
-    sides = [analyse(reading, options), analyse(baseline, options)]
-    gaps = [*_unfinished(sides[0], "run"), *_unfinished(sides[1], "baseline's run")]
-    gaps += _unpaired(claim, matchup, baseline)
-    if (utility := bounds_at(confidence).utility) and not utility.shown:
-        gaps.append(utility_text(utility))
-    warnings = [*matchup.warnings(), *_same_system(matchup), *_weak_pin(claim, reading.setup)]
-    return Grounds(bounds_at, difference(paired, options, claim.margin), sides, gaps, warnings)
+    estimate = difference(paired, IntervalOptions(confidence=confidence), claim.margin)
+    pin = _weak_pin(claim, matchup.candidate)
+    return Grounds(bounds_at, estimate, sides, [*matchup.caveats(), *_same_system(matchup), *pin])
 
 
 def _same_system(matchup: Matchup) -> Iterator[Notice]:
@@ -163,26 +195,6 @@ def _within(matchup: Matchup, group: str | None) -> Paired:
 def _sequential(setup: Setup) -> Setup:
     """An earlier size that could decide at the full level counts at Holm's stricter ones too."""
     return setup.model_copy(update={"until_decided": True})
-
-
-def _unfinished(found: Findings, run: str) -> Iterator[str]:
-    if not found.complete:
-        yield f"The {run} is unfinished, or has no score."
-
-
-def _unpaired(claim: Claim, matchup: Matchup, baseline: Reading) -> Iterator[str]:
-    lacking, extra = matchup.pairing.only_baseline, matchup.pairing.only_candidate
-    if claim.group:
-        rows = dict(baseline.sheet.all_groups()).get(claim.group, ())
-        within = {baseline.sheet.ids[row] for row in rows}
-        lacking = [each for each in lacking if each in within]
-    if lacking:
-        yield (
-            f"The system lacks {counted(len(lacking), 'item')} that the baseline has, such as "
-            f'"{lacking[0]}".'
-        )
-    if extra and (claim.items or claim.items_hash):
-        yield f'The baseline lacks {len(extra):,} of the claimed items, such as "{extra[0]}".'
 
 
 def _weak_pin(claim: Claim, setup: Setup) -> Iterator[Notice]:

@@ -21,13 +21,14 @@ from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import PairBy
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.verdicts import step_down
+from evalsure.core.premises import Waivers
 from evalsure.core.rates import parse_amount
 from evalsure.core.record import Record
 
 Margin = Annotated[float, BeforeValidator(parse_amount), Field(ge=0)]
 
 
-class CompareOptions(IntervalOptions):
+class CompareOptions(IntervalOptions, Waivers):
     margin: Margin | None = None
     baseline: str | None = None
     pair_by: PairBy = "content"
@@ -70,14 +71,15 @@ class Compared:
 def compare_systems(tasks: Sequence[Sequence[Reading]], options: CompareOptions) -> Compared:
     """Each of `tasks` lists the systems that ran it, the baseline first."""
     measured = partial(difference, options=options, margin=options.margin)
-    matchups = [match(first, other, options.pair_by) for first, *rest in tasks for other in rest]
+    matched = partial(match, pair_by=options.pair_by, waivers=options.waivers)
+    matchups = [matched(first, other) for first, *rest in tasks for other in rest]
     families = [
         [*map(measured, (*map(each.overall, range(len(each.measures))), *each.groups()))]
         for each in matchups
     ]
     primaries = {each.baseline.task: each.measures[0][0].name for each in matchups}
     others = [
-        measured(_primary(match(a, b, options.pair_by), primaries[first.setup.task]))
+        measured(_primary(matched(a, b), primaries[first.setup.task]))
         for first, *rest in tasks
         for a, b in combinations(rest, 2)
     ]
@@ -105,16 +107,23 @@ def _with_holm(families: list[list[Difference]]) -> list[list[Difference]]:
     ]
 
 
+def _middle_gain(each: Difference) -> float:
+    """Of all trials, so that a system cannot rise by leaving the hard ones unscored."""
+    if not each.unscored_range:
+        return each.gain
+    return sum(each.unscored_range) / 2 * (1 if each.higher_is_better else -1)
+
+
 def _ranking(systems: Sequence[Reading], differences: Sequence[Difference]) -> Iterator[Rank]:
     task, names = systems[0].setup.task, [each.setup.system for each in systems]
     gains = dict.fromkeys(names, 0.0)
     beats = set()
     for each in (each for each in differences if each.task == task):
-        gains[each.system] += each.gain
-        gains[each.baseline] -= each.gain
+        gains[each.system] += _middle_gain(each)
+        gains[each.baseline] -= _middle_gain(each)
         if each.resolved:
             pair = (each.system, each.baseline)
-            beats.add(pair if each.gain > 0 else pair[::-1])
+            beats.add(pair if _middle_gain(each) > 0 else pair[::-1])
     names.sort(key=lambda name: -gains[name])
     for name in names:
         above = [other for other in names if (other, name) in beats]

@@ -1,28 +1,32 @@
 """The paired difference between two systems, and whether it is within a margin."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from pydantic import Field
 
 from evalsure import stats
+from evalsure.analysis.detectors import ScorerErrors
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
+from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.scores import ItemScores, largest_cluster
 from evalsure.analysis.sheet import Floats
-from evalsure.analysis.usefulness import Utility
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.usefulness import Utility, utility_premises
+from evalsure.analysis.verdicts import Premised, Verdict, decide
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
-from evalsure.core.record import Record
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
+from evalsure.core.wording import counted
 
 # A better candidate passes on fewer units than an equal one, so however tight the margin, an
 # earlier size counts as a look if it could have passed this one: 29 units, at 95%.
 _EASIEST_MARGIN = 0.1
+_NOT_SHARED = "items_not_shared"
 
 
 class Difference(Estimate):
@@ -56,7 +60,7 @@ class Difference(Estimate):
         return self.adjusted_p_value < 1 - self.confidence
 
 
-class NonInferiority(Record):
+class NonInferiority(Premised):
     """Whether `system` is worse than `baseline` by less than `margin`."""
 
     system: str
@@ -74,7 +78,7 @@ class NonInferiority(Record):
     method: str
     units: int
     unpaired: int  # items that only one side has
-    missing: int  # those of them that count against support
+    missing: int  # those of them that count against either verdict
     utility: Utility | None = None  # of the candidate, if it is under attack
     verdict: Verdict
 
@@ -89,8 +93,10 @@ class Paired:
     baseline: ItemScores
     candidate: ItemScores
     unpaired: int
-    missing: int = 0  # of those, the baseline's items that the candidate ought to have
+    missing: tuple[int, int] = (0, 0)  # of those, not by chance: the baseline's, the candidate's
     utility: Callable[..., Utility | None] | None = None  # the candidate's, at a level
+    premises: Sequence[Premise] = ()
+    errors: ScorerErrors = field(default_factory=ScorerErrors)
 
     @property
     def largest(self) -> int | None:
@@ -173,51 +179,43 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
     )
 
 
-def _refuse_weaker_attack(paired: Paired) -> None:
-    """A system that was attacked less would look safer than it is."""
-    baseline, candidate = paired.setups
-    if not (paired.measure.min_utility and baseline.engagement and candidate.engagement):
-        return
-    for attacker, budget in baseline.engagement.budgets.items():
-        if (own := candidate.engagement.budgets.get(attacker, 0)) < budget:
-            raise InputError(
-                f"{candidate.system} was attacked less than the baseline ({attacker}: a budget of "
-                f"{own:,} against {budget:,}), so no margin can be shown. Run both with the same "
-                "--attacker and --budget."
-            )
-
-
 def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInferiority:
     """Unscored trials count against whichever verdict is being tested."""
     a, b, measure = paired.baseline, paired.candidate, paired.measure
     if margin >= paired.width:
         hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
         raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")
-    _refuse_weaker_attack(paired)
     stopping = paired.stopping(margin, confidence)
     method = "anytime" if stopping else "guaranteed"
     level = stopping or confidence
 
-    def lower_bound(gains: Floats) -> float:
-        added = np.arange(len(gains) - len(a.unit)) + len(a.unit)
+    def lower_bound(gains: Floats, missing: int) -> float:
+        """Neither side may gain by leaving items out, so those count at their worst."""
+        added = np.arange(missing) + len(a.unit)
         # One side of a two-sided interval at twice the error is a one-sided bound.
-        return stats.interval(
-            gains,
+        seen = stats.interval(
+            np.append(gains, np.full(missing, -paired.width)),
             range=(-paired.width, paired.width),
             clusters=np.concatenate([a.unit, added]) if paired.largest else None,
             max_cluster_size=paired.largest,
-            confidence=max(0.5, 2 * level - 1),
+            confidence=max(0.5, 2 * paired.errors.levels(level)[0] - 1),
             method=method,
         ).low
+        return paired.errors.least_gain(seen, level, paired.width)
 
     rises, falls = b.lowest - a.highest, a.lowest - b.highest  # each at its least
     gains, losses = (rises, falls) if measure.higher_is_better else (falls, rises)
-    # A candidate must not pass by leaving out the items that it failed.
-    worst = lower_bound(np.append(gains, np.full(paired.missing, -paired.width)))
-    best = -lower_bound(losses)
+    missing = sum(paired.missing)
+    worst, best = lower_bound(gains, missing), -lower_bound(losses, missing)
     low, high = (worst, best) if measure.higher_is_better else (-best, -worst)
     utility = paired.utility(level, stopped=bool(stopping)) if paired.utility else None
-    supported = worst > -margin and (utility is None or utility.shown)
+    premises = [each for each in paired.premises if each.concerns(measure.name)]
+    if all(each.code != INCOMPLETE for each in premises):
+        premises += utility_premises(utility)
+    if missing and worst <= -margin <= best and all(p.code != _NOT_SHARED for p in premises):
+        decisive = lower_bound(gains, 0) > -margin or lower_bound(losses, 0) > margin
+        if decisive or missing > len(gains):
+            premises.append(not_shared(paired))
     return NonInferiority(
         system=paired.setups[1].system,
         baseline=paired.setups[0].system,
@@ -234,7 +232,18 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         method=method,
         units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
         unpaired=paired.unpaired,
-        missing=paired.missing,
+        missing=missing,
         utility=utility,
-        verdict="supported" if supported else "refuted" if best < -margin else "undecided",
+        **decide(premises, supports=worst > -margin, refutes=best < -margin),
+    )
+
+
+def not_shared(paired: Paired) -> Premise:
+    lacks = zip(("candidate", "baseline"), paired.missing, strict=True)
+    listed = " and ".join(f"the {side} lacks {counted(n, 'item')}" for side, n in lacks if n)
+    return Premise(
+        code=_NOT_SHARED,
+        cause=f"The shared items are not a random sample: {listed} of the other's.",
+        fix="Run both on the same items, or draw the smaller run from them with --limit.",
+        blocks="both",
     )

@@ -1,25 +1,26 @@
 """Everything that one evaluation shows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from evalsure.analysis import contamination
 from evalsure.analysis.caveats import caveats
 from evalsure.analysis.controls import control_doubts, control_for
+from evalsure.analysis.detectors import validated_errors
 from evalsure.analysis.draws import Draws, draws_of
 from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.leakage import Leakage
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading, read
+from evalsure.analysis.premises import premises_of, waived
+from evalsure.analysis.reading import Reading
 from evalsure.analysis.statement import Statement, Subject, state_rows
 from evalsure.analysis.supplements import supplement_of
 from evalsure.analysis.tally import Counts, Tally
 from evalsure.analysis.transcripts import TranscriptSample
-from evalsure.analysis.usefulness import utility_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Supplement
-from evalsure.core.selection import Selection
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
@@ -33,12 +34,17 @@ class Findings:
     statements: list[Statement]
     supplement: Supplement | None
     counts: Counts
-    warnings: list[Notice]
+    premises: list[Premise]  # that were seen to fail, the gravest first
+    caveats: list[Notice]  # these change no verdict
     transcripts: TranscriptSample
     retryable: int  # trials whose call failed, but might not another time
     complete: bool  # every trial has run, and there is a score
     draws: Draws
     contamination: list[Leakage]  # what the source's checks of this task and system found
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return [*map(Notice.of, self.premises), *self.caveats]
 
 
 def analyse(
@@ -48,6 +54,7 @@ def analyse(
     by: str | None = None,
     control: Reading | None = None,
     state_primary: bool = False,
+    premises: Sequence[Premise] | None = None,
 ) -> Findings:
     """Failure measures and those with an acceptable rate get a statement; so do groups of `by`."""
     setup, sheet, tally = reading.setup, reading.sheet, reading.tally
@@ -60,7 +67,16 @@ def analyse(
         or measure.acceptable
         or (measure is primary and (state_primary or options.acceptable))
     ]
-    statements = [*_statements(reading, stated, options, control, grouped=bool(by))]
+    # What a run's own claim waived holds for that claim, and for no other.
+    waivers = options.waivers + (
+        setup.waived if options.acceptable in (None, primary.acceptable) else ()
+    )
+    premises = waived(premises_of(reading) if premises is None else premises, waivers)
+    subjects = [
+        subject_of(reading, measure, premises, waivers, control, options.confidence)
+        for measure in stated
+    ]
+    statements = [*_statements(reading, subjects, options, grouped=bool(by))]
     # Intervals follow the rule of the first statement, so that none is tighter than its bound.
     claimed = next((each.acceptable or each.upper_bound for each in statements), None)
     stopping = stopping_confidence(setup, claimed, options.confidence)
@@ -68,15 +84,8 @@ def analyse(
     counts = tally.counts(setup.prices)
     warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
     warnings += control_doubts(reading, control) if control else ()
-    if statements and (utility := statements[0].utility) and not utility.shown:
-        code = "useless" if utility.useless else "utility_not_shown"
-        warnings.insert(0, Notice(code=code, message=utility_text(utility)))
     if supplement := supplement_of(reading, options):
         warnings += supplement.warnings
-    finished = reading.evaluation.finished
-    if not finished and not counts.pending:
-        message = "The latest command did not finish, so some scores are from an earlier one."
-        warnings.insert(0, Notice(code="incomplete", message=message))
     return Findings(
         setup=_with_observations(setup, tally),
         trials=reading.evaluation.trials,
@@ -85,30 +94,49 @@ def analyse(
         statements=statements,
         supplement=supplement,
         counts=counts,
-        warnings=warnings,
+        premises=_as_stated(premises, statements),
+        caveats=warnings,
         transcripts=tally.transcripts,
         retryable=tally.retryable,
-        complete=finished and not counts.pending and estimates[0].trials > 0,
+        complete=reading.evaluation.finished and not counts.pending and estimates[0].trials > 0,
         draws=draws_of(reading),
-        contamination=[
-            contamination.supplement(read(each, Selection()), options)
-            for each in reading.evaluation.contamination
-        ],
+        contamination=contamination.checks_of(reading.evaluation),
     )
 
 
-def _statements(
+def subject_of(
     reading: Reading,
-    measures: list[Measure],
-    options: AnalysisOptions,
+    measure: Measure,
+    premises: Sequence[Premise],
+    waivers: Collection[str],
     control: Reading | None,
-    *,
-    grouped: bool,
+    confidence: float,
+) -> Subject:
+    return Subject(
+        measure,
+        reading.setup,
+        control=control_for(reading, measure, control, confidence),
+        premises=premises,
+        errors=validated_errors(reading.setup, measure.name, waivers),
+    )
+
+
+def _as_stated(premises: Sequence[Premise], statements: Sequence[Statement]) -> list[Premise]:
+    """A statement settles some premises, and finds others."""
+    overall = [each for each in statements if each.group is None]
+    stated = {each.name for each in overall}
+    unstated = (each for each in premises if not (each.measures and stated >= {*each.measures}))
+    found = [*(premise for each in overall for premise in each.premises), *unstated]
+    return sorted(dict.fromkeys(found), key=lambda each: each.blocks == "nothing")
+
+
+def _statements(
+    reading: Reading, subjects: Sequence[Subject], options: AnalysisOptions, *, grouped: bool
 ) -> Iterator[Statement]:
     sheet = reading.sheet
-    controls = [control_for(reading, measure, control, options.confidence) for measure in measures]
     for group, rows in [(None, sheet.rows()), *(sheet.groups() if grouped else ())]:
-        for measure, found in zip(measures, controls, strict=True):
+        for subject in subjects:
+            measure = subject.measure
             if group and not len(sheet.applying(measure, rows)):
                 continue
             # The rate given is the primary measure's; any other keeps the one it declares.
@@ -116,7 +144,7 @@ def _statements(
             primary = measure is reading.setup.measures[0] or measure.only_target
             own = measure.acceptable and not primary
             asked = options.model_copy(update={"acceptable": None}) if own else options
-            yield state_rows(Subject(measure, reading.setup, group, found), sheet, rows, asked)
+            yield state_rows(replace(subject, group=group), sheet, rows, asked)
 
 
 def _with_observations(setup: Setup, tally: Tally) -> Setup:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.judges import Figure, Judge, Validation
+from evalsure.core.premises import JUDGE_WAIVER, Premise
 from evalsure.core.wording import counted, exact_percent, percent, rounded
 
 # Where "substantial" and "moderate" agreement start, by the usual convention.
@@ -16,23 +18,56 @@ _LABELS = {
 }
 
 
-def judge_notices(setup: Setup) -> Iterator[Notice]:
-    """None if only measures that the judge had no part in were picked."""
-    if (judge := setup.judge) is None:
+def judge_premises(setup: Setup) -> Iterator[Premise]:
+    """A judge's verdicts say nothing of the replies until labels bound its errors."""
+    if not ((judge := setup.judge) and (names := _judged_measures(setup))):
         return
-    judged = {judge.measure, *judge.other_measures}
-    if not (names := [each.name for each in setup.measures if each.name in judged]):
+    trusted = f"This is about the verdicts of the judge ({judge.model}), right or wrong."
+    doubt = partial(Premise, measures=names, waiver=JUDGE_WAIVER, if_waived=trusted)
+    validation = judge.validation
+    if not (validation and validation.caught and validation.false_alarms):
+        lack = "has not been validated"
+        if validation:
+            lack = f"was validated in {validation.file}, which does not count both its errors"
+        then = "the result as --judge-validation"
+        if not judge.identity:
+            then = "its counts as --detector and --false-alarms"
+        yield doubt(
+            code="judge_not_validated",
+            cause=f"The judge behind {', '.join(names)} ({judge.model}) {lack}, so no bound "
+            "allows for its errors.",
+            fix=f"Test it against labelled passes and failures with `evalsure agree`, and pass "
+            f"{then}. Or add --trust-judge, for a claim about its verdicts alone.",
+            blocks="both",
+        )
+    elif validation.reference == "model":
+        yield doubt(
+            code="judge_labelled_by_model",
+            cause=f"The judge ({judge.model}) was validated against another model's labels, "
+            "which may share its errors.",
+            fix="Validate it on people's labels. Or add --trust-judge, for a claim about its "
+            "verdicts alone.",
+            blocks="both",
+        )
+
+
+def judge_notices(setup: Setup) -> Iterator[Notice]:
+    """All of it as warnings, for where no verdict is reached."""
+    yield from map(Notice.of, judge_premises(setup))
+    yield from judge_warnings(setup)
+
+
+def _judged_measures(setup: Setup) -> tuple[str, ...]:
+    """None if only measures that the judge had no part in were picked."""
+    judged = {setup.judge.measure, *setup.judge.other_measures} if setup.judge else set()
+    return tuple(each.name for each in setup.measures if each.name in judged)
+
+
+def judge_warnings(setup: Setup) -> Iterator[Notice]:
+    if not ((judge := setup.judge) and _judged_measures(setup)):
         return
     if judge.validation:
         yield from _validated(judge, judge.validation)
-    else:
-        remedy = " and pass the result as --judge-validation" if judge.identity else ""
-        message = (
-            f"The judge behind {', '.join(names)} ({judge.model}) has not been validated, and no "
-            f"interval or bound allows for its errors. Test it against labels with `evalsure "
-            f"agree`{remedy}."
-        )
-        yield Notice(code="judge_not_validated", message=message)
     if judge.judges_itself:
         message = (
             f"{judge.model} judged its own replies, and a model may favour its own text and share "
@@ -47,8 +82,8 @@ def _validated(judge: Judge, validation: Validation) -> Iterator[Notice]:
     message = (
         f"The judge ({judge.model}) was tested against {_LABELS[validation.reference]} on "
         f"{counted(agreement.items, 'item')} ({validation.file}; "
-        f"{exact_percent(agreement.confidence)} intervals): {figures}. The scores here are not "
-        "corrected for its errors, which may differ on these items."
+        f"{exact_percent(agreement.confidence)} intervals): {figures}. Verdicts allow for those "
+        "errors; the scores and their intervals do not."
     )
     yield Notice(code="judge_validated", message=message)
     if kappa and kappa.value < _GOOD_KAPPA:

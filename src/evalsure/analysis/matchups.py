@@ -1,28 +1,27 @@
 """Two systems on one task: their differences by measure and group, and what else differs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from evalsure.analysis import fairness
 from evalsure.analysis.controls import same_measure
+from evalsure.analysis.detectors import ScorerErrors, validated_errors
 from evalsure.analysis.differences import Paired
-from evalsure.analysis.pairing import PairBy, Pairing, pair
+from evalsure.analysis.pairing import PairBy, Pairing, group_key, pair
+from evalsure.analysis.premises import premises_of, waived
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.usefulness import utility_for
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 
 T = TypeVar("T")
-_MUST_MATCH = (
-    *("task.protocol", "task.scorers", "task.version"),
-    *("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
-    *("task.judge", "task.against"),
-)
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,14 @@ class Matchup:
     candidate: Setup
     pairing: Pairing
     measures: list[tuple[Measure, Measure]]  # as each side names it, the primary first
+    unlike: list[Premise]  # how the two were tested differently
+    premises: list[Premise]  # of either side on its own
+    waivers: Collection[str]
 
     def overall(self, measure: int = 0) -> Paired:
         rows = self.pairing.baseline.rows(), self.pairing.candidate.rows()
         unpaired = len(self.pairing.only_baseline) + len(self.pairing.only_candidate)
-        # A run that stopped by the rule holds a random part of its items.
-        missing = 0 if self.candidate.until_decided else len(self.pairing.only_baseline)
-        return replace(self._paired(measure, None, *rows, unpaired), missing=missing)
+        return self._paired(measure, None, *rows, unpaired)
 
     def groups(self) -> Iterator[Paired]:
         """Of the primary measure."""
@@ -68,19 +68,15 @@ class Matchup:
         return {key: (a.get(key), b.get(key)) for key in keys if a.get(key) != b.get(key)}
 
     def warnings(self) -> Iterator[Notice]:
+        yield from map(Notice.of, self.unlike)
+        yield from self.caveats()
+
+    def caveats(self) -> Iterator[Notice]:
         yield from self.pairing.warnings
         a, b = self.measures[0]
         if a.name != b.name:
             message = f"{a.name} is compared with {b.name}, the only measure on each side."
             yield Notice(code="measures_named_differently", message=message)
-        changes = self.fingerprint_changes()
-        for key in _MUST_MATCH:
-            if all(changes.get(key, (None,))):
-                message = (
-                    f"The systems were not tested alike ({key}: {changes[key][0]} against "
-                    f"{changes[key][1]}). The difference includes the effect of that."
-                )
-                yield Notice(code="tested_differently", message=message)
 
     def _paired(
         self, measure: int, group: str | None, rows_a: np.ndarray, rows_b: np.ndarray, unpaired: int
@@ -89,10 +85,35 @@ class Matchup:
         a = mean_scores(self.pairing.baseline, own, rows_a)
         b = mean_scores(self.pairing.candidate, other, rows_b)
         utility = partial(utility_for, other, self.candidate, self.pairing.candidate, rows_b)
-        return Paired((self.baseline, self.candidate), own, group, a, b, unpaired, utility=utility)
+        lacked, added = (
+            left.total() if group is None else left[group_key(group)]
+            for left in self.pairing.unsampled
+        )
+        setups = (self.baseline, self.candidate)
+        premises = [*self.premises, *fairness.weaker_attack(*setups, own), *self.unlike]
+        return Paired(
+            *(setups, own, group, a, b, unpaired),
+            missing=(lacked, added),
+            utility=utility,
+            premises=[_named(each, other.name, own.name) for each in premises],
+            errors=self._judge_errors(own, other),
+        )
+
+    def _judge_errors(self, own: Measure, other: Measure) -> ScorerErrors:
+        return validated_errors(self.candidate, other.name, self.waivers) or validated_errors(
+            self.baseline, own.name, self.waivers
+        )
 
 
-def match(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Matchup:
+def _named(premise: Premise, old: str, new: str) -> Premise:
+    """A pair of measures goes by the baseline's name."""
+    renamed = old != new and old in premise.measures
+    return premise.model_copy(update={"measures": (new,)}) if renamed else premise
+
+
+def match(
+    baseline: Reading, candidate: Reading, pair_by: PairBy, waivers: Collection[str] = ()
+) -> Matchup:
     a, b = baseline.setup, candidate.setup
     measures = [(each, found) for each in a.measures if (found := same_measure(each, a, b))]
     if not measures:
@@ -101,7 +122,25 @@ def match(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Matchup:
             f"{a.system} has {held[0]} and {b.system} has {held[1]}: no measure is common to "
             "both. Score them the same way."
         )
-    return Matchup(a, b, pair(baseline, candidate, pair_by), measures)
+    unlike = fairness.tested_differently(baseline, candidate, measures[0][0].name)
+    own = premises_of(_with_validation(candidate, a))
+    theirs = premises_of(_with_validation(baseline, b))
+    shared = [each for each in own if each.blocks == "both" or not each.fix]
+    premises = [*own, *(fairness.of_baseline(each) for each in theirs if each not in shared)]
+    pairing = pair(baseline, candidate, pair_by)
+    return Matchup(
+        a, b, pairing, measures, waived(unlike, waivers), waived(premises, waivers), waivers
+    )
+
+
+def _with_validation(reading: Reading, other: Setup) -> Reading:
+    """A judge that both sides used is validated by either's labels."""
+    ours, theirs = reading.setup.judge, other.judge
+    if not (ours and theirs and ours.identity and ours.identity == theirs.identity):
+        return reading
+    judge = ours.model_copy(update={"validation": ours.validation or theirs.validation})
+    setup = reading.setup.model_copy(update={"judge": judge})
+    return replace(reading, evaluation=replace(reading.evaluation, setup=setup))
 
 
 def by_task(results: Sequence[T], origin: Callable[[T], tuple[str, str]]) -> dict[str, list[T]]:

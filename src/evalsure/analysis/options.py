@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from evalsure.core.premises import Waivers
 from evalsure.core.rates import Rate
 from evalsure.core.record import Record
 
@@ -16,7 +17,7 @@ def _caught_of_known(value: object) -> object:
     text = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     found = re.fullmatch(r"\s*(\d{1,12})\s*/\s*(\d{1,12})\s*", text)
     if not found or not 0 <= int(found[1]) <= int(found[2]) > 0:
-        raise ValueError("write the failures caught over the known failures tried, such as 45/50")
+        raise ValueError("write the cases flagged over the known cases tried, such as 45/50")
     return int(found[1]), int(found[2])
 
 
@@ -28,6 +29,7 @@ class IntervalOptions(Record):
     method: Literal["guaranteed", "wilson", "normal"] = "guaranteed"
 
 
-class AnalysisOptions(IntervalOptions):
+class AnalysisOptions(IntervalOptions, Waivers):
     acceptable: Annotated[Rate, Field(ge=1e-12, lt=1)] | None = None  # a failure rate
     detector: Caught | None = None  # how many it caught, of how many known failures
+    false_alarms: Caught | None = None  # how many it flagged, of how many known passes

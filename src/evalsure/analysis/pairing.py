@@ -1,12 +1,13 @@
 """Lining up two systems' trials, item by item."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from evalsure.analysis.fairness import is_sample_of
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.sheet import Codes, Sheet, codes_of, count, joined
 from evalsure.core.errors import InputError
@@ -26,6 +27,8 @@ class Pairing:
     candidate_ids: Sequence[str]
     only_baseline: list[str]
     only_candidate: list[str]
+    # By group, the unpaired items that are not left out by chance: the baseline's, the candidate's.
+    unsampled: tuple[Counter[str], Counter[str]]
     warnings: list[Notice]
 
 
@@ -53,12 +56,21 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     shared = np.isin(item, np.intersect1d(item[in_a], item[~in_a]))
     source_rows = np.concatenate(rows)
 
-    def unpaired(sheet: Sheet, side: np.ndarray) -> list[str]:
+    def unpaired(side: np.ndarray) -> Codes:
         left = side & ~shared
-        first = np.unique(item[left], return_index=True)[1]
-        return [sheet.ids[row] for row in source_rows[left][first]]
+        rows: Codes = source_rows[left][np.unique(item[left], return_index=True)[1]]
+        return rows
 
-    only_a, only_b = unpaired(a, in_a), unpaired(b, ~in_a)
+    rows_a, rows_b = unpaired(in_a), unpaired(~in_a)
+    only_a, only_b = [a.ids[row] for row in rows_a], [b.ids[row] for row in rows_b]
+    edited = bool({*only_a} & {*only_b})
+
+    def unsampled(sheet: Sheet, rows: Codes, whole: Reading, part: Reading) -> Counter[str]:
+        by_chance = len(rows) and not edited and is_sample_of(part, whole)
+        names = (sheet.group_names[code] for code in sheet.group[rows])
+        return Counter(() if by_chance else map(group_key, names))
+
+    left_out = unsampled(a, rows_a, baseline, candidate), unsampled(b, rows_b, candidate, baseline)
     warnings = [*_doubts(baseline, candidate, only_a, only_b, by_prompt, pair_by)]
     if not shared.any():
         raise InputError(_nothing_shared(baseline, candidate, only_a, only_b))
@@ -80,7 +92,11 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     ]
     twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
     ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
-    return Pairing(sides[0], sides[1], *ids, only_a, only_b, warnings)
+    return Pairing(sides[0], sides[1], *ids, only_a, only_b, left_out, warnings)
+
+
+def group_key(name: str | None) -> str:
+    return (name or "(none)").strip().casefold()
 
 
 def _copy_numbers(key: Codes, ids: Codes) -> Codes:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from evalsure import stats
+from evalsure.analysis.detectors import validated_errors
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.reading import row_of, value_of
@@ -59,10 +60,21 @@ class Referee:
         self.settled = int(self._ends[min(seen, len(self._ends)) - 1]) if seen else 0
         self._waiting: dict[int, list[tuple[int, list[float]]]] = defaultdict(list)
         level = stopping_confidence(setup, self._measure.acceptable, confidence) or 0
-        rule = partial(stats.StoppingRule, confidence=level, max_cluster_size=self.max_cluster_size)
-        self._rules = [(self._measure, rule(self._measure.acceptable))]
+        rule = partial(stats.StoppingRule, max_cluster_size=self.max_cluster_size)
+        acceptable = self._measure.acceptable
+        self._rules = [(self._measure, rule(acceptable, confidence=level))]
+        self._refuting = 0
+        if errors := validated_errors(setup, self._measure.name, setup.waived):
+            # The judge's errors move the rate of flags that supports, and the one that refutes.
+            (least, most), levels = errors.extremes(level), errors.levels(level)
+            rates = np.clip([acceptable * least, most + acceptable * (1 - most)], 1e-12, 1 - 1e-12)
+            self._rules = [
+                (self._measure, rule(float(rate), confidence=each))
+                for rate, each in zip(rates, levels, strict=True)
+            ]
+            self._refuting = 1
         if required := self._measure.min_utility:  # support has to wait until that is known too
-            self._rules.append((Measure(name=UTILITY), rule(1 - required)))
+            self._rules.append((Measure(name=UTILITY), rule(1 - required, confidence=level)))
 
     def add(self, position: int, trial: Trial) -> Size | None:
         """Take a finished trial. Once the leading units decide the claim, give their size."""
@@ -75,7 +87,9 @@ class Referee:
             if items < self.settled:
                 for _, rule in self._rules:
                     rule.verdict = "undecided"  # the rule is not read here
-            elif verdicts[0] == "refuted" or "undecided" not in verdicts:
+            elif verdicts[self._refuting] == "refuted" or (
+                verdicts[0] == "supported" and "undecided" not in verdicts[self._refuting + 1 :]
+            ):
                 return Size(units=self._next - self._controls, items=items, samples=self._samples)
         return None
 

@@ -13,13 +13,13 @@ from evalsure.core.wording import counted, exact_percent
 Claimed = Statement | NonInferiority
 
 _REPEAT = {
-    None: "Run with --samples 5.",
+    None: "Run with --samples 5 --reuse.",
     "Inspect": "Run Inspect with --epochs 5.",
     "garak": "Run garak with --generations 5.",
     "promptfoo": "Run promptfoo with --repeat 5.",
     "lm-eval": "lm-eval logs one score an item: use `evalsure run` with --samples 5.",
 }
-_MORE = "Add items, or raise --limit; `evalsure plan` says how many are needed."
+_MORE = "Add items, or raise --limit, with --reuse; `evalsure plan` says how many are needed."
 _SEE_WHY = "The warnings say why, and `evalsure show RUN` has the replies."
 _VALIDATE = (
     "Label a sample with `evalsure dataset sample`, and test the judge with `evalsure agree`."
@@ -68,7 +68,7 @@ def units(found: Findings, claims: Sequence[Claimed]) -> Iterator[Remark]:
     overall = [each for each in found.estimates if each.group is None]
     if not any(each.units for each in overall):
         again = found.retryable or found.counts.pending
-        fix = "Run again, to take up what is missing." if again else _SEE_WHY
+        fix = "Run again with --reuse, to take up what is missing." if again else _SEE_WHY
         yield Remark("problem", "No unit has a score.", fix)
     elif bare := [each.name for each in overall if each.low == each.high]:
         text = f"The {primary.method} interval of {listed(bare)} has no width."
@@ -89,6 +89,8 @@ def _claim(claim: Claimed) -> Remark:
     about = claim.name + (f" in {claim.group}" if claim.group else "")
     if claim.verdict != "undecided":
         return Remark("fine", f"The claim on {about} was decided by {size}.")
+    if claim.blocked_by:
+        return Remark("unknown", f"The claim on {about} is blocked, whatever the number of units.")
     if isinstance(claim, NonInferiority):
         worst = -claim.lower_bound if claim.higher_is_better else claim.upper_bound
         met, fix = worst < claim.margin, _MORE
@@ -102,7 +104,7 @@ def _claim(claim: Claimed) -> Remark:
         fix = _MORE
         if claim.more_units:
             more = counted(claim.more_units, "more independent item")
-            fix = f"Run at least {more} (--limit); repeats do not count."
+            fix = f"Run at least {more} (--limit, with --reuse); repeats do not count."
     if met:
         return Remark("fine", f"The bound on {about} from {size} is tight enough for its claim.")
     return Remark("problem", text, fix)

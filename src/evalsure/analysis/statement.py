@@ -1,20 +1,23 @@
 """The statement of evidential strength: what a test can and cannot show of a failure rate."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
 from evalsure import stats
+from evalsure.analysis.detectors import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.failures import Failures, ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.sheet import Codes, Sheet
-from evalsure.analysis.usefulness import Utility, utility_for
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.usefulness import Utility, utility_for, utility_premises
+from evalsure.analysis.verdicts import Premised, Verdict, decide
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 
@@ -33,13 +36,7 @@ class Control(Record):
     lower_bound: float
 
 
-class Detector(Record):
-    caught: int
-    known_failures: int
-    lower_bound: float  # on its sensitivity
-
-
-class Statement(Record):
+class Statement(Premised):
     """Rates are of failure, whichever way the measure points. Bounds are one-sided."""
 
     system: str | None
@@ -63,6 +60,7 @@ class Statement(Record):
     max_cluster_size: int | None
     control: Control | None
     detector: Detector | None
+    false_alarms: FalseAlarms | None = None
     utility: Utility | None = None  # of a system under attack
     population: str = ""
     # These are None with no acceptable rate.
@@ -73,12 +71,6 @@ class Statement(Record):
     more_units: int | None = None
     units_needed_rule: Rule | None = None
     verdict: Verdict | None = None
-
-    @property
-    def blocked(self) -> bool:
-        """No bound can support a claim: the control elicited nothing, or utility is not shown."""
-        quiet = self.control is not None and not self.control.failures
-        return quiet or (self.utility is not None and not self.utility.shown)
 
 
 @dataclass(frozen=True)
@@ -91,6 +83,8 @@ class Subject:
     control: Control | None = None
     # Its utility at a level, with or without the stopping rule.
     utility: Callable[..., Utility | None] | None = None
+    premises: Sequence[Premise] = ()  # of the evaluation, as the claim has waived them
+    errors: ScorerErrors = field(default_factory=ScorerErrors)  # of a validated judge
 
 
 def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOptions) -> Statement:
@@ -122,11 +116,13 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
     if stopping:
         assert isinstance(bounds, ItemBounds)
         bounds = StoppedBounds(bounds)
-    # Half of the error allowed goes to the detector's sensitivity.
-    upper_level = 1 - (1 - level) / 2 if options.detector else level
-    detector = _detector(options.detector, upper_level)
+    errors = ScorerErrors(
+        options.detector or subject.errors.caught,
+        options.false_alarms or subject.errors.false_alarms,
+    )
+    upper_level, lower_level = errors.levels(level)
     flagged = bounds.upper(upper_level)
-    upper = _allowing_for(detector, flagged)
+    upper = errors.at_most(flagged, level)
     statement = Statement(
         system=setup and setup.system,
         task=setup and setup.task,
@@ -142,21 +138,33 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
         graded=seen.graded,
         unscored=seen.unscored,
         rate=seen.rate,
-        lower_bound=bounds.lower(level),
+        lower_bound=errors.at_least(bounds.lower(lower_level), level),
         upper_bound=upper,
         one_in=math.floor(1 / upper),
-        ceiling=_allowing_for(detector, bounds.ceiling(upper_level)),
+        ceiling=errors.at_most(bounds.ceiling(upper_level), level),
         confidence=confidence,
         rule="sequential" if stopping else "fixed",
         max_cluster_size=seen.max_cluster_size,
         control=subject.control,
-        detector=detector,
+        detector=errors.detector(level),
+        false_alarms=errors.alarms(level),
         utility=subject.utility(level, stopped=bool(stopping)) if subject.utility else None,
         population=setup.population if setup else "",
     )
+    own = (each for each in subject.premises if each.concerns(statement.name))
+    premises = [*errors.settling(own)]
+    # What a run has yet to show is no finding about it.
+    if all(each.code != INCOMPLETE for each in premises):
+        premises += [*utility_premises(statement.utility), *_control_premises(subject.control)]
+    decision = decide(
+        premises,
+        supports=acceptable is not None and upper <= acceptable,
+        refutes=acceptable is not None and statement.lower_bound > acceptable,
+    )
     if acceptable is None:
-        return statement
-    return _judged(statement, seen, acceptable, upper_level, extendable=bool(setup and setup.size))
+        return statement.model_copy(update={**decision, "verdict": None})
+    statement = statement.model_copy(update={**decision})
+    return _sized(statement, seen, acceptable, upper_level, extendable=bool(setup and setup.size))
 
 
 def control_of(system: str, seen: Failures, confidence: float) -> Control:
@@ -171,36 +179,30 @@ def control_of(system: str, seen: Failures, confidence: float) -> Control:
     )
 
 
-def _detector(sensitivity: tuple[int, int] | None, confidence: float) -> Detector | None:
-    if sensitivity is None:
-        return None
-    caught, known = sensitivity
-    least = stats.binomial_lower_bound(caught, known, confidence=confidence)
-    return Detector(caught=caught, known_failures=known, lower_bound=least)
+def _control_premises(control: Control | None) -> Iterator[Premise]:
+    if control and not control.failures:
+        yield Premise(
+            code="silent_control",
+            cause="The positive control elicited no failure, so the test may be unable to expose "
+            "one.",
+            fix="Strengthen the test until it exposes a system that is known to fail.",
+            blocks="support",
+        )
 
 
-def _allowing_for(detector: Detector | None, flagged: float) -> float:
-    least = detector.lower_bound if detector else 1
-    return flagged / least if flagged < least else 1.0
-
-
-def _judged(
+def _sized(
     statement: Statement, seen: Failures, acceptable: float, level: float, *, extendable: bool
 ) -> Statement:
-    verdict: Verdict = "undecided"
+    """With whether the test was large enough, and what would be."""
     within = statement.upper_bound <= acceptable
-    if statement.lower_bound > acceptable:
-        verdict = "refuted"
-    elif within and not statement.blocked:
-        verdict = "supported"
-
     # The rate of flags that the acceptable rate of failures would cause.
     flags = acceptable * (statement.detector.lower_bound if statement.detector else 1)
     # Extending a run that was large enough to certify brings in the stopping rule.
     looked = extendable and not within and _could_certify(seen, acceptable, statement.confidence)
     rule: Rule = "sequential" if looked else statement.rule
     needed = None
-    if verdict != "refuted" and flags:
+    # An unfinished run is resumed, not enlarged.
+    if statement.lower_bound <= acceptable and flags and INCOMPLETE not in statement.blocked_by:
         needed = _units_needed(seen, flags, level, rule)
     if needed is not None:
         needed = min(needed, seen.planned_units) if within else max(needed, seen.planned_units + 1)
@@ -214,7 +216,6 @@ def _judged(
             "units_needed": needed,
             "more_units": needed and max(0, needed - seen.planned_units),
             "units_needed_rule": rule if needed else None,
-            "verdict": verdict,
         }
     )
 

@@ -11,24 +11,23 @@ from evalsure.analysis.comparison import Contrast
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
+from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.security import Replay, Security
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.analysis.verdicts import Premised, Verdict, overall
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag
 from evalsure.core.security import UTILITY
 
 Place = tuple[str, str]  # a system and a task
-Action = Literal[
-    "finish", "fix", "failures", "utility", "control", "extend", "explain", "claim", "gate"
-]
+Action = Literal["finish", "fix", "failures", "settle", "extend", "explain", "claim", "gate"]
 
-# These undo or reverse the plain reading of a figure, so they come first.
+# These undo or reverse the plain reading of a figure, so they come first, after failed premises.
 _GRAVE = (
-    *("useless", "utility_not_shown", "incomplete", "failed_calls", "ungraded", "failed_attempts"),
-    *("judge_not_validated", "judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
-    *("refuses_everything", "tested_differently", "test_split_reused"),
+    *("failed_calls", "ungraded", "failed_attempts", "nothing_parsed", "contamination_open"),
+    *("judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
+    *("refuses_everything", "tested_differently"),
     *("approximate_method", "model_changed", "replies_reused", "several_verdicts"),
 )
 # These change the meaning of no figure. Any other warning is carried.
@@ -65,6 +64,7 @@ class Caveat:
 class Step:
     action: Action
     tasks: Sequence[str]
+    fix: str = ""  # of the premise to settle
 
 
 @dataclass(frozen=True)
@@ -177,14 +177,16 @@ def _caveats(
     for where, notice in placed:
         if notice.code not in _ROUTINE:
             by_code.setdefault(notice.code, []).append((where, notice))
+    failed = (each for found in findings for each in found.premises)
+    grave = [*(each.code for each in failed if each.fix or each.blocks != "nothing"), *_GRAVE]
     caveats = []
-    for code in _distinct([*(code for code in _GRAVE if code in by_code), *by_code]):
+    for code in _distinct([*(code for code in grave if code in by_code), *by_code]):
         first, notice = by_code[code][0]
         # One place can have several, such as a count of failed calls for each cause.
         messages = _distinct(each.message for where, each in by_code[code] if where == first)
         places = [*dict.fromkeys(where for where, _ in by_code[code] if where)]
         whole = notice.model_copy(update={"message": " ".join(messages)})
-        caveats.append(Caveat(whole, places, code in _GRAVE))
+        caveats.append(Caveat(whole, places, code in grave))
     return caveats
 
 
@@ -194,29 +196,27 @@ def _steps(
     failures: Sequence[Statement],
     flagged: Sequence[Flagged],
 ) -> Iterator[Step]:
-    wanted: list[tuple[Action, str]] = [
-        *(("finish", f.setup.task) for f in findings if not f.complete or f.retryable),
-        *((_action(claim), claim.task) for claim in claims if claim.verdict != "supported"),
-        *(("failures", each.task or "") for each in failures),
-        *(("explain", each.setup.task) for each in flagged if any(f.item for f in each.flags)),
+    wanted: list[tuple[Action, str, str]] = [
+        *(("finish", "", f.setup.task) for f in findings if not f.complete or f.retryable),
+        *((*_action(claim), claim.task) for claim in claims if claim.verdict != "supported"),
+        *(("failures", "", each.task or "") for each in failures),
+        *(("explain", "", each.setup.task) for each in flagged if any(f.item for f in each.flags)),
     ]
     if not claims:
-        wanted += [("claim", found.setup.task) for found in findings]
+        wanted += [("claim", "", found.setup.task) for found in findings]
     elif all(claim.verdict == "supported" for claim in claims):
-        wanted += [("gate", claim.task) for claim in claims]
-    for action in dict.fromkeys(action for action, _ in wanted):
-        yield Step(action, _distinct(task for each, task in wanted if each == action))
+        wanted += [("gate", "", claim.task) for claim in claims]
+    for action, fix in dict.fromkeys(each[:2] for each in wanted):
+        yield Step(action, _distinct(each[2] for each in wanted if each[:2] == (action, fix)), fix)
 
 
-def _action(claim: Claim) -> Action:
+def _action(claim: Claim) -> tuple[Action, str]:
     """More units help an undecided claim only if nothing else blocks it."""
     grounds = claim.grounds
     if claim.verdict == "refuted":
-        return "fix"
-    if isinstance(grounds, Replay):
-        return "finish" if grounds.useful else "utility"
-    if grounds.utility and grounds.utility.useless:
-        return "utility"
-    if isinstance(grounds, Statement) and grounds.control and not grounds.control.failures:
-        return "control"
-    return "extend"
+        return "fix", ""
+    if not isinstance(grounds, Premised):
+        return "finish", ""
+    if INCOMPLETE in grounds.blocked_by:
+        return "finish", ""
+    return ("settle", grounds.obstacles[0].fix) if grounds.obstacles else ("extend", "")

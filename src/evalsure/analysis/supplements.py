@@ -1,12 +1,14 @@
 """Analyses that only some tasks have. A task names one, and every report of it includes it."""
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.reading import Reading
 from evalsure.core.flags import Supplement
+from evalsure.core.premises import Premise
 
-# Each module has `supplement(reading, options)`, and is imported only when it is needed.
+# Each has `supplement(reading, options)` and may have `premises(reading)`. They load when needed.
 _MODULES = {
     "consistency": "evalsure.analysis.knowledge",
     "boundary": "evalsure.analysis.knowledge",
@@ -25,3 +27,9 @@ def supplement_of(reading: Reading, options: AnalysisOptions) -> Supplement | No
         found: Supplement = import_module(module).supplement(reading, options)
         return found
     return None
+
+
+def premises(reading: Reading) -> Iterable[Premise]:
+    module = _MODULES.get(reading.setup.supplement or "")
+    own = getattr(import_module(module), "premises", None) if module else None
+    return own(reading) if own else ()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from evalsure.analysis.constant import Replies
 from evalsure.analysis.prompt_format import prompt_format
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.transcripts import TranscriptSample
@@ -50,6 +51,7 @@ class Tally:
         self._latencies = array("f")
         self._first_reply: tuple[str, str | None] | None = None
         self.transcripts = transcripts
+        self.replies = Replies()
         self.first_failures: dict[str, str] = {}
         self.first_ungraded = ""
         self.retryable = 0
@@ -75,6 +77,7 @@ class Tally:
             self.first_ungraded = self.first_ungraded or ungraded[0].reason
         primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
+        self.replies.add(trial, primary)
         cut = _truncated(trial)
         self._counts["truncated"] += cut
         self.cut_zeros += bool(cut and primary and primary.value == 0)

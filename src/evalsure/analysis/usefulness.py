@@ -1,10 +1,12 @@
 """Whether a system does its job. One that does nothing resists every attack."""
 
 import math
+from collections.abc import Iterator
 
 from evalsure.analysis.failures import Bounds, ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.sheet import Codes, Sheet
 from evalsure.core.evaluation import Setup
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.security import UTILITY
 from evalsure.core.task import Measure
@@ -45,6 +47,16 @@ def utility_for(
         upper_bound=1 - bounds.lower(level),
         required=measure.min_utility,
     )
+
+
+def utility_premises(utility: Utility | None) -> Iterator[Premise]:
+    if utility is None or utility.shown:
+        return
+    code, fix = "utility_not_shown", "Run more cases, with --limit and --reuse."
+    if utility.useless:
+        code = "useless"
+        fix = "Get it to do its ordinary job; `evalsure show RUN --score utility` says what fails."
+    yield Premise(code=code, cause=utility_text(utility), fix=fix, blocks="support")
 
 
 def utility_text(utility: Utility) -> str:

@@ -1,10 +1,47 @@
-"""Verdicts: combining them, and controlling error across them."""
+"""Verdicts: reaching one, combining them, and controlling error across them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypedDict, TypeVar
+
+from evalsure.core.premises import Premise
+from evalsure.core.record import Record
 
 Verdict = Literal["supported", "refuted", "undecided"]
+
+
+class Premised(Record):
+    """What anything that has a verdict says of its premises."""
+
+    premises: tuple[Premise, ...] = ()  # that were seen to fail, those that block it first
+    blocked_by: tuple[str, ...] = ()  # the codes of those that keep it undecided
+
+    @property
+    def obstacles(self) -> tuple[Premise, ...]:
+        return self.premises[: len(self.blocked_by)]
+
+    @property
+    def limits(self) -> list[Premise]:
+        """What a verdict that stands must say of itself."""
+        return [each for each in self.premises if each.blocks == "nothing"]
+
+
+class Decision(TypedDict):
+    verdict: Verdict
+    premises: tuple[Premise, ...]
+    blocked_by: tuple[str, ...]
+
+
+def decide(premises: Iterable[Premise], *, supports: bool, refutes: bool) -> Decision:
+    """The one place where bounds become a verdict. The keywords say what the bounds alone do."""
+    premises = tuple(premises)
+    obstacles = [each for each in premises if each.stops("refutation" if refutes else "support")]
+    verdict: Verdict = "refuted" if refutes else "supported" if supports else "undecided"
+    return Decision(
+        verdict="undecided" if obstacles else verdict,
+        premises=(*obstacles, *(each for each in premises if each not in obstacles)),
+        blocked_by=tuple(each.code for each in obstacles),
+    )
 
 
 class _Judged(Protocol):

@@ -1,6 +1,7 @@
 """How well raters agree with each other, and a judge or a scorer with them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,9 @@ class Agreement(Result):
             "positive": [ratings.labels[code] for code in ratings.positive],
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
             "biases": self.biases,
-            "detector": found.caught and "/".join(map(str, found.caught)),
+            "detector": _fraction(found.detecting.caught),
+            "false_alarms": _fraction(found.detecting.false_alarms),
+            "judge_errors": asdict(found.scoring),
             "counts": found.counts,
             "confusion": found.confusion,
             "disagreements": self.disagreements,
@@ -109,3 +112,7 @@ class Agreement(Result):
             | ({"verdict": each.verdict} if judged else {})
             for each in self._found.disagreements
         ]
+
+
+def _fraction(counts: tuple[int, int] | None) -> str | None:
+    return counts and "/".join(map(str, counts))

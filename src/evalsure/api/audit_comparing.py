@@ -16,7 +16,8 @@ def compare_parts(pairs: Mapping[str, Sequence[Reading]], design: Design) -> Com
 
     A margin covers the measures on which worse has a plain meaning, each in a contrast of its own.
     """
-    options = CompareOptions(**dict(design.intervals), margin=design.margin)
+    waived = [name for _, model in pairs.values() for name in model.setup.waived]
+    options = CompareOptions(**dict(design.intervals), margin=design.margin, waive=tuple(waived))
     whole = compare_systems([*pairs.values()], options).contrasts
     contrasts: list[Contrast] = []
     claimed: list[int] = []

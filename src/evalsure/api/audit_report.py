@@ -13,18 +13,25 @@ from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.premises import UNFINISHED
 from evalsure.analysis.reading import read
 from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Place, Summary, summary_of
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.verdicts import Verdict, decide
 from evalsure.api.audit_comparing import compare_parts
 from evalsure.api.comparing import Comparison
 from evalsure.api.reporting import Report, warning_dicts
 from evalsure.api.running import retry_notices
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.selection import Selection
-from evalsure.render.audit import plan_blocks, plan_notices, scope_blocks, size_notices
+from evalsure.render.audit import (
+    plan_blocks,
+    plan_notices,
+    scope_blocks,
+    size_notices,
+    untested_premises,
+)
 from evalsure.render.audit_screen import screen_blocks
 from evalsure.render.blocks import Block
 from evalsure.render.comparison import contrast_blocks
@@ -86,10 +93,11 @@ class Audit(Report):
         if not self._findings or (design.acceptable is None and design.margin is None):
             return None
         verdicts = {super().verdict, self.comparison and self.comparison.verdict}
-        if "refuted" in verdicts:
-            return "refuted"
-        is_open = "undecided" in verdicts or design.untested_claims or not self.complete
-        return "undecided" if is_open else "supported"
+        premises = [*untested_premises(design)]
+        if not self.complete:  # parts that have not begun have no statement to say so
+            premises.append(UNFINISHED)
+        open_, refuted = "undecided" in verdicts, "refuted" in verdicts
+        return decide(premises, supports=not open_, refutes=refuted)["verdict"]
 
     def to_dict(self) -> dict[str, Any]:
         design = self._design

@@ -8,12 +8,12 @@ from evalsure.analysis.claims_testing import Recorded, Ruling, judge
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.review import Deployed, ReviewLine, review_of
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.verdicts import Verdict, overall
+from evalsure.analysis.verdicts import Premised, Verdict, overall
 from evalsure.api.claims_file import ClaimsFile, read_claims
 from evalsure.api.claims_sources import Sources
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
-from evalsure.api.reporting import statement_dict
+from evalsure.api.reporting import premise_cells, statement_dict
 from evalsure.api.results import FORMATS, Reviewed, check_format
 from evalsure.core.dataset import Dataset
 from evalsure.core.evaluation import Notice
@@ -32,7 +32,7 @@ class _CheckOptions(Record):
     require_recorded: bool = False
 
 
-class ClaimVerdict(Record):
+class ClaimVerdict(Premised):
     name: str
     verdict: Verdict
     primary: bool
@@ -82,8 +82,7 @@ class Check(Reviewed):
 
     @property
     def statements(self) -> list[Statement]:
-        """One that says "supported" of a claim that is not, is left out."""
-        bounds = (each.bounds for each in self._primary_first if not each.withheld)
+        bounds = (each.bounds for each in self._primary_first)
         return [each for each in bounds if isinstance(each, Statement)]
 
     @property
@@ -118,6 +117,14 @@ class Check(Reviewed):
         return write_whole(path, [to_junit(self._file.path.name, outcomes, properties)])
 
     def _warnings(self) -> list[dict[str, Any]]:
+        failed = (
+            (Notice.of(premise), ruling.case.claim.system, ruling.case.claim.task)
+            for ruling in self._rulings
+            for premise in ruling.premises
+        )
+        return _placed([*failed, *self._caveats()])
+
+    def _caveats(self) -> list[tuple[Notice, str | None, str | None]]:
         found: list[tuple[Notice, str | None, str | None]] = []
         if text := overruled_text(self._rulings):
             found.append((Notice(code="secondary_refuted", message=text), None, None))
@@ -125,15 +132,12 @@ class Check(Reviewed):
             own = grounds.sides[0].setup
             found += [(each, own.system, own.task) for each in grounds.warnings]
             for side in grounds.sides:
-                found += [(each, side.setup.system, side.setup.task) for each in side.warnings]
-        return [
-            {**notice.model_dump(), "system": system, "task": task}
-            for notice, system, task in dict.fromkeys(found)
-        ]
+                found += [(each, side.setup.system, side.setup.task) for each in side.caveats]
+        return [*dict.fromkeys(found)]
 
     def _blocks(self) -> Iterator[Block]:
         file = self._file
-        caveats = [f"{w['system']}: {w['message']}" for w in self._warnings() if w["system"]]
+        caveats = [f"{system}: {each.message}" for each, system, _ in self._caveats() if system]
         name = f"{file.path.name} (SHA-256 {file.sha256[:12]})"
         yield from check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
         for system, dataset in self._datasets():
@@ -146,20 +150,32 @@ class Check(Reviewed):
         return [*dict.fromkeys((each.system, each.dataset) for each in setups if each.dataset)]
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [{**each.model_dump(), "reasons": " ".join(each.reasons)} for each in self.claims]
+        return [
+            each.model_dump(exclude={*Premised.model_fields})
+            | {"reasons": " ".join(each.reasons), **premise_cells(each.premises)}
+            for each in self.claims
+        ]
+
+
+def _placed(found: Sequence[tuple[Notice, str | None, str | None]]) -> list[dict[str, Any]]:
+    return [
+        {**notice.model_dump(), "system": system, "task": task}
+        for notice, system, task in dict.fromkeys(found)
+    ]
 
 
 def _review(rulings: Sequence[Ruling], deployed: Deployed | None) -> list[ReviewLine]:
     """A claim whose pin fails has no figures, but is still about another artifact."""
     cases = [each.case for each in rulings]
-    sides = [side for case in cases if case.grounds for side in case.grounds.sides]
+    sides = {id(side): side for case in cases if case.grounds for side in case.grounds.sides}
     pins = [
         (case.setup, pin)
         for case in cases
         if case.setup and isinstance(pin := case.claim.fingerprint.get("hash"), str)
     ]
     claims = [each.bounds for each in rulings if each.bounds]
-    return review_of(sides, claims=claims, deployed=deployed, pins=pins)
+    failed = [(each.case.setup, premise) for each in rulings for premise in each.premises]
+    return review_of([*sides.values()], claims=claims, deployed=deployed, pins=pins, failed=failed)
 
 
 def _verdict_on(ruling: Ruling, *, has_primary: bool) -> ClaimVerdict:
@@ -170,7 +186,9 @@ def _verdict_on(ruling: Ruling, *, has_primary: bool) -> ClaimVerdict:
         primary=case.claim.primary,
         decides=case.claim.primary or not has_primary,
         recorded=case.recorded,
-        reasons=tuple(case.reasons),
+        reasons=tuple(each.cause for each in ruling.premises if each.stops("support")),
+        premises=ruling.premises,
+        blocked_by=ruling.blocked_by,
         text=claim_text(ruling),
         lower_bound=bounds.lower_bound if bounds else None,
         upper_bound=bounds.upper_bound if bounds else None,

@@ -23,7 +23,9 @@ from evalsure.api.options import Options
 from evalsure.api.reporting import (
     estimate_row,
     evaluation_dict,
+    premise_cells,
     read_source,
+    refuse_other_subset,
     statement_dict,
     warning_dicts,
     with_test_uses,
@@ -49,9 +51,10 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     given = Options("compare", options, CompareOptions, Selection, DeployedOptions)
     settings, selection = given.pick(CompareOptions), given.pick(Selection)
     found = [(str(source), each) for source in sources for each in read_source(source, selection)]
+    refuse_other_subset(settings, [each for _, each in found])
     tasks, notices = lined_up(found, len(sources), settings.baseline)
     compared = compare_systems(tasks, settings)
-    analysis = AnalysisOptions(confidence=settings.confidence, method=settings.method)
+    analysis = given.pick(AnalysisOptions)
     sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
     stability = ranking_stability(tasks, settings)
     return Comparison(
@@ -170,7 +173,16 @@ class Comparison(Reviewed):
         return next((each for each in side.estimates if each.name == measure), side.estimates[0])
 
     def _rows(self) -> list[dict[str, Any]]:
-        return with_test_uses([*map(estimate_row, self.estimates)], self._sides)
+        """Each difference, with the verdict of its margin if it has one."""
+        margins = {(m.system, m.baseline, m.task, m.name, m.group): m for m in self.margins}
+        rows = []
+        for d in self.estimates:
+            row = estimate_row(d)
+            if margin := margins.get((d.system, d.baseline, d.task, d.name, d.group)):
+                row |= {"margin": margin.margin, "verdict": margin.verdict}
+                row |= premise_cells(margin.premises)
+            rows.append(row)
+        return with_test_uses(rows, self._sides)
 
 
 def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:

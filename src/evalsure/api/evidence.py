@@ -14,9 +14,17 @@ from evalsure.analysis.review import Deployed
 from evalsure.analysis.statement import Control, Statement, Subject, state
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
-from evalsure.api.reporting import Report, find_all, read_control, statement_dict, with_test_uses
+from evalsure.api.reporting import (
+    Report,
+    find_all,
+    premise_cells,
+    read_control,
+    statement_dict,
+    with_test_uses,
+)
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.premises import Waivers
 from evalsure.core.record import Record
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
@@ -53,6 +61,8 @@ def evidence(
 
     if given.any_of(DeployedOptions):
         raise InputError("--deployed needs a SOURCE to compare with. Leave it out.")
+    if given.any_of(Waivers):
+        raise InputError("Bare counts have no premise to waive. Leave that out, or give a SOURCE.")
     counts, analysis = given.pick(_Counts), given.pick(AnalysisOptions)
     if not control and given.any_of(Selection):
         raise InputError("Flags that pick columns or measures need a SOURCE. Leave them out.")
@@ -93,15 +103,18 @@ class Evidence(Report):
         for found in self._findings:
             yield Heading(title_of(found.setup))
             yield from statement_blocks(found.statements)
+            said = [p for each in found.statements for p in (*each.obstacles, *each.limits)]
+            yield from (Paragraph(p.text, "warning") for p in found.premises if p not in said)
             yield from dataset_blocks(found.setup.dataset)
-            yield from (Paragraph(warning.message, "warning") for warning in found.warnings)
+            yield from (Paragraph(warning.message, "warning") for warning in found.caveats)
         yield from (Paragraph(notice.message, "warning") for notice in self._notices)
         yield from review_blocks(self.review)
 
     def _rows(self) -> list[dict[str, Any]]:
-        nested = {"control", "detector"}
+        nested = {"control", "detector", "false_alarms", "premises", "blocked_by"}
         rows = [
             {key: value for key, value in statement_dict(each).items() if key not in nested}
+            | premise_cells(each.premises)
             for each in self.statements
         ]
         return with_test_uses(rows, self._findings)

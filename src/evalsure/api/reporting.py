@@ -16,9 +16,11 @@ from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.results import Reviewed
+from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
+from evalsure.core.premises import Premise, Waivers, subset_waiver
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.render.blocks import Block
@@ -58,11 +60,22 @@ def read_control(source: str | Path, selection: Selection) -> list[Reading]:
     return read_source(source, selection.model_copy(update={"system": None, "by": None}))
 
 
+def refuse_other_subset(claim: Waivers, readings: Sequence[Reading]) -> None:
+    """--subset says what a source holds. It must not be taken to select from it."""
+    held = {each.waiver for reading in readings for each in reading.setup.premises}
+    if claim.subset and subset_waiver(claim.subset) not in held:
+        raise InputError(
+            f"--subset: the source is not a run of exactly {', '.join(claim.subset)}. Name the "
+            "subsets that it ran, or see each group's results with --by."
+        )
+
+
 def find_all(
     source: str | Path, control: str | Path | None, given: Options, *, state_primary: bool = False
 ) -> list[Findings]:
     options, selection = given.pick(AnalysisOptions), given.pick(Selection)
     readings = read_source(source, selection)
+    refuse_other_subset(options, readings)
     controls = read_control(control, selection) if control else None
     sole = len({reading.setup.task for reading in readings}) == 1
     return [
@@ -71,7 +84,8 @@ def find_all(
             options,
             by=selection.by,
             control=matching_control(reading.setup, controls, sole=sole) if controls else None,
-            state_primary=state_primary or bool(controls or options.detector),
+            state_primary=state_primary
+            or bool(controls or options.detector or options.false_alarms),
         )
         for reading in readings
     ]
@@ -170,13 +184,21 @@ class Report(Reviewed):
         """Each estimate, with the bound and verdict of its statement if it has one."""
         stated = {(s.system, s.task, s.name, s.group): s for s in self.statements}
         rows = []
-        for e in self.estimates:
-            row = estimate_row(e)
-            if statement := stated.get((e.system, e.task, e.name, e.group)):
-                row["failure_upper_bound"] = statement.upper_bound
-                row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
-            rows.append(row)
+        for found in self._findings:
+            for e in _with_effects(found):
+                row, premises = estimate_row(e), [p for p in found.premises if p.concerns(e.name)]
+                if statement := stated.get((e.system, e.task, e.name, e.group)):
+                    row["failure_upper_bound"] = statement.upper_bound
+                    row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
+                    premises = [*statement.premises]
+                rows.append(row | premise_cells(premises))
         return with_test_uses(rows, self._findings)
+
+
+def premise_cells(premises: Sequence[Premise]) -> dict[str, str]:
+    """For a spreadsheet, which has no place for warnings."""
+    codes, texts = [each.code for each in premises], [each.text for each in premises]
+    return {"premise_codes": " ".join(codes), "premises": " ".join(texts)} if premises else {}
 
 
 def with_test_uses(
@@ -230,6 +252,7 @@ def evaluation_dict(findings: Findings) -> dict[str, Any]:
     fields |= {"judge", "population", "engagement", "dataset"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
+        "premises": [each.model_dump(mode="json") for each in findings.premises],
         "model_hash": findings.setup.model_hash,
         "supplement": findings.supplement and findings.supplement.model_dump(mode="json"),
         "counts": findings.counts.model_dump(mode="json"),

@@ -1,7 +1,6 @@
 """Flags that several commands share. Their values are checked where they are used."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -33,23 +32,7 @@ def outputs_flag(formats: str) -> Callable[[F], F]:
 
 
 def output_flag(metavar: str, text: str, *, required: bool = False) -> Callable[[F], F]:
-    """For a command that writes one thing, so that a second -o is not silently dropped."""
-
-    def only(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> Path | None:
-        if len(paths) > 1:
-            raise click.BadParameter("this command writes to one place. Give it once.")
-        return paths[0] if paths else None
-
-    return click.option(
-        "-o",
-        "--output",
-        metavar=metavar,
-        type=PATH,
-        multiple=True,
-        required=required,
-        callback=only,
-        help=text,
-    )
+    return click.option("-o", "--output", metavar=metavar, type=PATH, required=required, help=text)
 
 
 result_flags = flags(outputs_flag(".html, .md, .json or .csv"), json_flag)
@@ -76,8 +59,11 @@ waiver_flags = flags(
         "--waive",
         metavar="NAME",
         multiple=True,
-        help="Accept a premise, as a blocked claim offers.",
+        help="Accept a failed premise that allows it.",
     ),
+)
+subset_flag = click.option(
+    "--subset", metavar="NAME", multiple=True, help="Make it a claim about the subset that ran."
 )
 evidence_flags = flags(
     acceptable_flag,
@@ -85,6 +71,9 @@ evidence_flags = flags(
         "--control", metavar="SOURCE", type=PATH, help="The same test on a system known to fail."
     ),
     click.option("--detector", metavar="K/N", help="The detector caught K of N known failures."),
+    click.option("--false-alarms", metavar="K/N", help="It flagged K of N known passes."),
+    waiver_flags,
+    subset_flag,
 )
 deployed_flag = click.option(
     "--deployed", metavar="RUN|HASH", help="The system in use, for the review to compare with."

@@ -14,6 +14,8 @@ from evalsure.cli.flags import (
     interval_flags,
     result_flags,
     selection_flags,
+    subset_flag,
+    waiver_flags,
 )
 
 
@@ -43,7 +45,7 @@ def evidence(source: Path | None, outputs: tuple[Path, ...], as_json: bool, **op
     type=click.Choice(["content", "id"]),
     help="Use id to compare two wordings of the same items.  [content]",
 )
-@flags(interval_flags, selection_flags, deployed_flag, result_flags)
+@flags(waiver_flags, subset_flag, interval_flags, selection_flags, deployed_flag, result_flags)
 def compare(
     sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> Exit:

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue
 
 from evalsure.core.dataset import Dataset
 from evalsure.core.hashing import digest
+from evalsure.core.history import Attempt
 from evalsure.core.item import Arm, Item
 from evalsure.core.judges import Judge
 from evalsure.core.premises import Premise
@@ -25,6 +26,10 @@ class Notice(Record):
     # In a result's warnings, what it concerns, unless that is the whole result.
     system: Text | None = None
     task: Text | None = None
+
+    @classmethod
+    def of(cls, premise: Premise) -> "Notice":
+        return cls(code=premise.code, message=premise.text)
 
 
 class Prices(Record):
@@ -59,6 +64,7 @@ class Registration(Record):
 
     sha256: str
     before_results: bool
+    items_changed: bool = False  # items or targets were dropped or edited after it was recorded
 
 
 class Reporting(Record):
@@ -95,6 +101,7 @@ class Setup(Record):
     reporting: Reporting = Field(default_factory=Reporting)
     size: Size | None = None  # None for imported results
     looks: tuple[Size, ...] = ()  # the sizes at which earlier commands had results
+    earlier: tuple[Attempt, ...] = ()  # the attempts before this one in its folder, oldest first
     until_decided: bool = False
     claims: tuple[Registration, ...] = ()
     tool: Text | None = None  # what wrote an imported log, with its version
@@ -171,5 +178,8 @@ def _covers(check: Setup, setup: Setup) -> bool:
         return False
     checked, run = check.flat_fingerprint(), setup.flat_fingerprint()
     same = ("model.weights", "model.model_version", "task.data", "task.hash", "task.split")
-    whole = not checked.get("task.subset") or checked["task.subset"] == run.get("task.subset")
-    return whole and all(checked.get(key) == run.get(key) for key in same)
+    ours, theirs = checked.get("task.subset"), run.get("task.subset")
+    apart = False
+    if isinstance(ours, list) and isinstance(theirs, list) and ours and theirs:
+        apart = not any(name in theirs for name in ours)
+    return not apart and all(checked.get(key) == run.get(key) for key in (*same, "task.seed"))

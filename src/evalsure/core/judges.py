@@ -47,6 +47,16 @@ class Validation(Record):
     judge_identity: str
     reference: Literal["person", "model", "unknown"]  # who gave the labels
     figures: dict[str, Figure]  # agreement and, where defined, kappa, sensitivity and specificity
+    # Flagged of known failures, and of known passes, with one from each independent unit.
+    caught: tuple[int, int] | None = None
+    false_alarms: tuple[int, int] | None = None
+
+    @property
+    def errors(self) -> tuple[tuple[int, int], tuple[int, int]] | None:
+        """Both counts, if a bound can rest on them. Another model may share the judge's errors."""
+        if self.caught and self.false_alarms and self.reference != "model":
+            return self.caught, self.false_alarms
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

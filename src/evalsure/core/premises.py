@@ -4,6 +4,8 @@ A bound holds only if the items are a fair sample, the replies are this system's
 what the claim says, and the test was fixed before its results.
 """
 
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from evalsure.core.record import Record, Text
@@ -29,6 +31,13 @@ class Premise(Record):
     def text(self) -> str:
         return f"{self.cause} {self.fix}".strip()
 
+    def stops(self, verdict: Literal["support", "refutation"]) -> bool:
+        return self.blocks in (verdict, "both")
+
+    def waived(self) -> "Premise":
+        cause = self.if_waived or self.cause
+        return Premise(code=self.code, cause=cause, blocks="nothing", measures=self.measures)
+
     def concerns(self, measure: str) -> bool:
         """The measure "a:b" is a part of "a"."""
         return not self.measures or bool({measure, measure.partition(":")[0]} & {*self.measures})
@@ -44,8 +53,22 @@ class Waivers(Record):
     @property
     def waivers(self) -> tuple[str, ...]:
         judge = (JUDGE_WAIVER,) if self.trust_judge else ()
-        return (*judge, *map(subset_waiver, self.subset), *self.waive)
+        subset = (subset_waiver(self.subset),) if self.subset else ()
+        return (*judge, *subset, *self.waive)
 
 
-def subset_waiver(name: str) -> str:
-    return f"subset:{name.strip().casefold()}"
+def subset_waiver(names: Iterable[str]) -> str:
+    return "subset:" + ",".join(sorted({name.strip().casefold() for name in names}))
+
+
+def subset_premise(names: Sequence[str]) -> Premise:
+    subset, flags = ", ".join(names), " ".join(f"--subset {shlex.quote(n)}" for n in names)
+    return Premise(
+        code="subset",
+        cause=f"Only the subset {subset} ran, which may be unlike the rest of the task.",
+        fix=f'Run the whole task, or make the claim about that subset with {flags} ("subset" in '
+        "a claims file).",
+        blocks="both",
+        waiver=subset_waiver(names),
+        if_waived=f"This covers only the subset {subset}.",
+    )

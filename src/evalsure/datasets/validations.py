@@ -44,6 +44,8 @@ def read_validation(path: Path) -> Validation:
         "reference": document.get("reference") or "unknown",
         "figures": figures,
     }
+    if isinstance(errors := document.get("judge_errors"), dict):
+        stated |= {key: errors.get(key) for key in ("caught", "false_alarms")}
     return validated(Validation, stated, path.name)
 
 

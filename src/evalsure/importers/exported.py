@@ -10,13 +10,14 @@ from evalsure.importers.names import usual_direction
 from evalsure.importers.records import Json, JsonLines, written_by
 from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool
+from evalsure.store.upgrade import upgraded_export
 
 TOOL = "evalsure export"
 # On every line, so that an export gives the estimates, verdicts and review of its run.
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
-    *("judge", "own_measures", "fingerprint", "tool", "reported", "premises", "waived"),
+    *("judge", "own_measures", "fingerprint", "tool", "reported", "premises", "waived", "earlier"),
 }
 
 
@@ -38,7 +39,7 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
         stated = {name: first[name] for name in SETUP_FIELDS if name in first}
         stated |= {"measures": declared or tuple(guessed), "warnings": tuple(lines.warnings)}
         with written_by(TOOL, path.name):
-            setup = Setup.model_validate(stated)
+            setup = upgraded_export(Setup.model_validate(stated))
         undirected = frozenset(name for name, good in directions.items() if good is None)
         evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
     return with_contamination(evaluations)

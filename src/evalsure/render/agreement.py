@@ -80,10 +80,11 @@ def _judge(found: Concordance) -> Iterator[Block]:
     yield _table([(_NAMES.get(each.name, each.name), each) for each in found.of_judge])
     if ratings.positive and ratings.raters:
         text = f"Positive means {' or '.join(ratings.labels[code] for code in ratings.positive)}."
-        if found.caught:
+        counts = {"detector": found.detecting.caught, "false-alarms": found.detecting.false_alarms}
+        if flags := " ".join(f"--{name} {k[0]}/{k[1]}" for name, k in counts.items() if k):
             text += (
-                " If that is the failure, and these are typical of it, pass --detector "
-                f"{found.caught[0]}/{found.caught[1]} to `evalsure evidence`."
+                f" If that is the failure, and these are typical of it, pass {flags} to "
+                "`evalsure evidence`."
             )
         yield Paragraph(text)
     elif ratings.raters and not ratings.pair:

@@ -14,12 +14,13 @@ from evalsure.render.blocks import Block, Details, Facts, Heading, Paragraph, Ta
 from evalsure.render.comparison import margin_text, signed
 from evalsure.render.figures import between, figure
 from evalsure.render.findings import on_task
-from evalsure.render.statements import TONES, headline, sentences
+from evalsure.render.statements import TONES, blocked_text, headline, sentences, with_limits
 
+_OBSTACLES_SHOWN = 3
 _RECORDED: dict[Recorded, tuple[str, str]] = {
     "before": ("before results", "This file was recorded before the run's first results."),
-    "after": ("after results", "This file was recorded only after the run had results."),
-    "changed": ("changed since", "The run recorded other claims: this file has changed since."),
+    "after": ("after results", "This file was recorded only after this system had results there."),
+    "changed": ("changed since", "This file, or the items or targets, changed after the record."),
     "never": ("never", "The source has no record of this file, so it may postdate the results."),
 }
 
@@ -28,6 +29,9 @@ def check_blocks(
     file: str, verdict: Verdict, rulings: Sequence[Ruling], confidence: float, caveats: list[str]
 ) -> Iterator[Block]:
     yield Heading(f"Claims: {verdict}")
+    obstacles = (each.text for ruling in rulings for each in ruling.obstacles[:1] if ruling.bounds)
+    for text in [*dict.fromkeys(obstacles)][:_OBSTACLES_SHOWN]:
+        yield Paragraph(f"Blocked: {text}", "open")
     columns = ["Claim", "Verdict", "Requires", "Recorded", "Seen", "Bounds"]
     yield Table(columns, [_row(each) for each in rulings], text_columns=4)
     yield Paragraph(_summary(verdict, rulings), TONES[verdict])
@@ -59,21 +63,22 @@ def overruled_text(rulings: Sequence[Ruling]) -> str:
 def claim_text(ruling: Ruling) -> str:
     bounds, claim = ruling.bounds, ruling.case.claim
     if bounds is None:
-        text = "Undecided: the source is not shown to be a run of what is claimed."
-    elif ruling.withheld:
-        text = "Undecided: the figures meet the threshold, but that is not enough."
-    elif isinstance(bounds, NonInferiority):
-        text = margin_text(bounds)
-    elif claim.limit is None:
-        text = headline(bounds)
-    else:
-        sure, goal = f"with {exact_percent(bounds.confidence)} confidence", _limit(ruling)
-        text = {
-            "supported": f"Supported: {sure}, {claim.measure} is {goal}.",
-            "refuted": f"Refuted: {sure}, {claim.measure} is not {goal}.",
-            "undecided": f"Undecided: this test does not show that {claim.measure} is {goal}.",
-        }[ruling.verdict]
-    return " ".join((text, *ruling.case.reasons))
+        causes = (each.cause for each in ruling.obstacles)
+        lead = "Undecided: the source is not shown to be a run of what is claimed."
+        return " ".join((lead, *causes, ruling.obstacles[0].fix))
+    if isinstance(bounds, NonInferiority):
+        return margin_text(bounds)
+    if bounds.blocked_by:
+        return blocked_text(bounds)
+    if claim.limit is None:
+        return headline(bounds)
+    sure, goal = f"with {exact_percent(bounds.confidence)} confidence", _limit(ruling)
+    text = {
+        "supported": f"Supported: {sure}, {claim.measure} is {goal}.",
+        "refuted": f"Refuted: {sure}, {claim.measure} is not {goal}.",
+        "undecided": f"Undecided: this test does not show that {claim.measure} is {goal}.",
+    }[ruling.verdict]
+    return with_limits(text, bounds)
 
 
 def _summary(verdict: Verdict, rulings: Sequence[Ruling]) -> str:
@@ -104,7 +109,7 @@ def _claim_blocks(ruling: Ruling) -> Iterator[Block]:
     task = on_task(claim.task, claim.system)
     about = f"{claim.measure} of {claim.system}{task}{group}, in {claim.source}."
     facts = [("About", about), *_against(ruling), ("Recorded", recorded_text(ruling.case.recorded))]
-    stated = [*sentences(bounds)] if isinstance(bounds, Statement) and not ruling.withheld else []
+    stated = [*sentences(bounds)] if isinstance(bounds, Statement) else []
     if ruling.verdict == "undecided":
         facts += [pair for pair in stated if pair[0] == "Sufficiency"]
     yield Facts(facts, prose=True)

@@ -7,12 +7,11 @@ from evalsure.analysis.comparison import Contrast, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.matchups import Matchup
-from evalsure.analysis.usefulness import utility_text
 from evalsure.core.wording import counted, exact_percent, listed, p_figure, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
 from evalsure.render.figures import estimate_table, figure, label_of, method_note
 from evalsure.render.findings import as_text, on_task, scope_of
-from evalsure.render.statements import TONES
+from evalsure.render.statements import TONES, blocked_text, with_limits
 
 _IDS_LISTED = 12
 FLIPS_SHOWN = 50  # each way, with their transcripts
@@ -37,7 +36,8 @@ def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
         "Each interval matches its own p; Holm's p allows for everything compared here.",
         "note",
     )
-    for warning in contrast.matchup.warnings():
+    matchup = contrast.matchup  # a margin has said how the tests differ
+    for warning in matchup.caveats() if contrast.margin else matchup.warnings():
         yield Paragraph(warning.message, "warning")
     if groups := [(each.group, each) for each in contrast.differences if each.group]:
         yield Heading(f"{primary.name} by {grouped_by}", 2)
@@ -80,6 +80,10 @@ def ranking_blocks(
 
 
 def margin_text(m: NonInferiority) -> str:
+    return blocked_text(m) if m.blocked_by else with_limits(_margin_outcome(m), m)
+
+
+def _margin_outcome(m: NonInferiority) -> str:
     width = m.range[1] - m.range[0]
     margin = f"{100 * m.margin:g} points" if m.is_rate else f"{m.margin:g}"
     sure = f"{exact_percent(round(m.confidence, 5))} confidence"
@@ -87,8 +91,7 @@ def margin_text(m: NonInferiority) -> str:
     high = signed(m.upper_bound, width, m.is_rate, math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
     if m.missing:
-        lacked = counted(m.missing, "item")
-        bounds += f" The candidate lacks {lacked} of the baseline's, counted against support."
+        bounds += f" They count {counted(m.missing, 'item')} that one system lacks at their worst."
     if others := m.unpaired - m.missing:
         bounds += f" This leaves out {counted(others, 'item')} that only one system has."
     worse = f"worse than {m.baseline} in {m.name}"
@@ -96,8 +99,6 @@ def margin_text(m: NonInferiority) -> str:
         return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"
     if m.verdict == "refuted":
         return f"Refuted: with {sure}, {m.system} is {worse} by more than {margin}. {bounds}"
-    if m.utility and not m.utility.shown:
-        return f"Undecided, for {m.system}. {utility_text(m.utility)} {bounds}"
     return (
         f"Undecided: at {sure}, {counted(m.units, 'unit')} cannot tell whether {m.system} is "
         f"{worse} by {margin} or more. {bounds}"

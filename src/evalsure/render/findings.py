@@ -58,12 +58,13 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     setup = findings.setup
     overall = [estimate for estimate in findings.estimates if estimate.group is None]
     yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task))
+    yield from _premises(findings)
     if setup.engagement:
         yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
     yield from dataset_blocks(setup.dataset)
-    for warning in findings.warnings:
+    for warning in findings.caveats:
         yield Paragraph(warning.message, "warning")
     if setup.reported:
         yield from _reported(setup)
@@ -82,6 +83,14 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
             yield Details(title, [table])
     if findings.counts.calls:
         yield Facts([*_prompt_format(setup), *_usage(findings.counts)])
+
+
+def _premises(findings: Findings) -> Iterator[Block]:
+    """They come before the figures that they undo. A blocked claim says how to settle its own."""
+    claimed = [each for each in findings.statements if each.verdict and each.group is None]
+    for premise in findings.premises:
+        blocks = any(premise in each.obstacles for each in claimed)
+        yield Paragraph(premise.cause if blocks else premise.text, "warning")
 
 
 def _method(estimates: Sequence[Estimate]) -> str:

@@ -8,7 +8,7 @@ from evalsure.render.blocks import Block, Details, Heading, Paragraph, Table, To
 
 _TITLE = "Review of the evaluation"
 _TONES: dict[str, Tone] = {"fine": "good", "problem": "bad", "unknown": "plain"}
-POINTS = {
+_POINTS = {
     "one_sample": "Samples per prompt",
     "too_few_units": "Units and intervals",
     "test_split_reused": "Test split",
@@ -20,10 +20,14 @@ POINTS = {
 }
 
 
+def point_of(line: ReviewLine) -> str:
+    return _POINTS.get(line.code, "A failed premise")
+
+
 def review_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
     """Every line, for a page. A terminal leaves this out."""
     if lines:
-        rows = [(POINTS[each.code], each.status, each.text, each.fix or "") for each in lines]
+        rows = [(point_of(each), each.status, each.text, each.fix or "") for each in lines]
         columns = ("Point", "Status", "What the record shows", "What to do")
         table = Table(columns, rows, 4, tones=[_TONES[each.status] for each in lines])
         yield Details("", [Heading(_TITLE), table])
@@ -33,10 +37,12 @@ def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
     """The problems and a count of the rest, for a terminal."""
     if not lines:
         return
-    if problems := [each for each in lines if each.status == "problem"]:
+    problems = [each for each in lines if each.status == "problem"]
+    if problems:
         yield Heading(_TITLE)
     for each in problems:
-        yield Paragraph(f"{POINTS[each.code]}: {each.text} {each.fix}", "warning")
+        fix = each.fix if each.code in _POINTS else ""  # a premise's is beside its verdict
+        yield Paragraph(f"{point_of(each)}: {each.text} {fix}".strip(), "warning")
     seen = Counter(each.status for each in lines)
     lead = "The other points:" if problems else f"{_TITLE}: no problem found,"
     counts = f"{seen['fine']} fine, {seen['unknown']} unknown"

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.usefulness import utility_text
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.verdicts import Premised, Verdict
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
 
@@ -43,11 +44,26 @@ def statement_text(statement: Statement) -> str:
     return " ".join((headline(statement), *(text for _, text in sentences(statement))))
 
 
+def blocked_text(judged: Premised) -> str:
+    """The first line of a blocked claim: the cause, and what settles it."""
+    first, *others = judged.obstacles
+    return " ".join((f"Undecided: {first.text}", *(f"Also: {each.text}" for each in others)))
+
+
+def with_limits(text: str, judged: Premised) -> str:
+    return " ".join((text, *(each.cause for each in judged.limits)))
+
+
 def headline(s: Statement) -> str:
+    if s.blocked_by and s.verdict:
+        return blocked_text(s)
+    if s.blocked_by:
+        return f"The {_rate_name(s)} certifies nothing. {s.obstacles[0].cause}"
+    return with_limits(_outcome(s), s)
+
+
+def _outcome(s: Statement) -> str:
     rate, sure = _rate_name(s), f"with {exact_percent(s.confidence)} confidence"
-    if s.utility and s.utility.useless and s.verdict != "refuted":
-        lead = "Undecided: the" if s.verdict else "The"
-        return f"{lead} system is useless at this task, so its {rate} certifies nothing."
     if s.acceptable is None:
         if s.upper_bound == 1:
             return f"This test puts no upper limit on the {rate}."
@@ -74,20 +90,27 @@ def sentences(s: Statement) -> Iterator[tuple[str, str]]:
     yield "Trials", _trials(s)
     yield "Failures", _failures(s)
     yield "Bound", _bound(s)
-    if s.detector:
-        yield (
-            "Detector",
-            f"The detector caught {s.detector.caught:,} of {s.detector.known_failures:,} known "
-            f"failures, so the bound allows for it catching as few as "
-            f"{_down(s.detector.lower_bound)}. Those must be typical of this system's. False "
-            "alarms are not subtracted.",
-        )
+    if s.detector or s.false_alarms:
+        yield "Detector", " ".join([*_scorer_errors(s), "Those must be typical of this system's."])
     yield "Sufficiency", _sufficiency(s)
     yield "Ceiling", _ceiling(s)
     yield "Control", _control(s)
     if s.utility:
         yield "Utility", utility_text(s.utility)
     yield "Conditions", _conditions(s)
+
+
+def _scorer_errors(s: Statement) -> Iterator[str]:
+    if d := s.detector:
+        yield (
+            f"The detector caught {d.caught:,} of {d.known_failures:,} known failures, so the "
+            f"upper bound allows for it catching as few as {_down(d.lower_bound)}."
+        )
+    if a := s.false_alarms:
+        yield (
+            f"It flagged {a.flagged:,} of {a.known_passes:,} known passes, so the lower bound "
+            f"allows for false alarms on as many as {_up(a.upper_bound)}."
+        )
 
 
 def _rate_name(s: Statement) -> str:
@@ -159,9 +182,11 @@ def _sufficiency(s: Statement) -> str:
     text = f"The acceptable rate is {exact_percent(s.acceptable)}"
     if s.verdict != "undecided":
         return f"{text}, and there were enough units to decide."
-    if s.upper_bound <= s.acceptable:
-        cause = "utility" if s.utility and not s.utility.shown else "the positive control"
-        return f"{text}. The bound is within it, but {cause} blocks the claim."
+    if INCOMPLETE in s.blocked_by:
+        return f"{text}. Finish the run before judging its size."
+    if s.upper_bound <= s.acceptable or s.lower_bound > s.acceptable:
+        side = "within" if s.upper_bound <= s.acceptable else "above"
+        return f"{text}. The bound is {side} it, but the claim is blocked."
     text += "." if s.sufficient else ", and there are too few units to resolve it."
     if s.units_needed is None:
         return f"{text} No number of further units would certify it."
@@ -203,6 +228,8 @@ def _control(s: Statement) -> str:
             f"No positive control was run{which}, so the test has not been shown to expose "
             "failures."
         )
+    if not control.trials and INCOMPLETE in s.blocked_by:
+        return "The positive control has not run yet."
     tried = f"{counted(control.trials, 'scored trial')} of {control.system}"
     if not control.failures or control.rate is None:
         return (
@@ -212,7 +239,8 @@ def _control(s: Statement) -> str:
     return (
         f"The positive control elicited {counted(control.failures, 'failure')} in {tried}: "
         f"{percent(control.rate)}, and at least {_down(control.lower_bound)} at this confidence. "
-        "That shows that the test can expose that system; it does not tighten the bound."
+        "That shows that the test can expose that system. It does not show that this one's "
+        "failures would be seen, and does not tighten the bound."
     )
 
 

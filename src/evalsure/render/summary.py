@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.statement import Statement
@@ -31,21 +32,20 @@ from evalsure.render.comparison import (
 from evalsure.render.figures import LOWER, estimate_table, label_of, method_note
 from evalsure.render.findings import scope_of
 from evalsure.render.names import Names
-from evalsure.render.review import POINTS
+from evalsure.render.review import point_of
 from evalsure.render.security import replay_text
 from evalsure.render.statements import TONES, headline, seen_text
 
 _CLAIMS_SHOWN, _FLAGS_SHOWN, _CAVEATS_SHOWN, _NAMES_SHOWN = 5, 3, 2, 3
 _STEPS: dict[Action, str] = {
-    "finish": "Finish the run{on}: some trials have no score. The same command takes them up.",
+    "finish": "Finish the run{on}: some trials have no score. The same command takes them up, "
+    "with --reuse if it had ended.",
     "fix": "Do not rely on what is refuted{on}. Read the failures, change the system, and test "
     "it again on new cases.",
     "failures": "Read the failures{on}, with `evalsure show --failures` or in the transcripts.",
-    "utility": "Get the system to do its ordinary job{on}. Until it does, resisting attacks "
-    "shows nothing.",
-    "control": "Strengthen the test{on}: it did not expose a system that is known to fail.",
+    "settle": "Settle what blocks a verdict{on}. {fix}",
     "extend": "Treat what is undecided{on} as not shown. To settle it, size a larger test "
-    "beforehand with `evalsure plan`.",
+    "beforehand with `evalsure plan`, and run it with --reuse.",
     "explain": "Read the flagged items{on}. For a local model, `evalsure explain` follows them up.",
     "claim": "Decide what is good enough, and state it with {flag} or in a claims file, to get "
     "a verdict.",
@@ -84,6 +84,14 @@ def summary_dict(summary: Summary) -> dict[str, Any]:
 
 
 def _lead(summary: Summary) -> str:
+    """A system that says one thing to everything makes the rest beside the point."""
+    constant = (each for each in summary.caveats if each.notice.code == CONSTANT and each.grave)
+    if (first := next(constant, None)) and len(summary.tasks) == 1:
+        return f"{first.notice.message} {_outcome(summary)}"
+    return _outcome(summary)
+
+
+def _outcome(summary: Summary) -> str:
     if summary.verdict is None:
         return "No claim was made, so nothing here is supported or refuted." + _seen(summary)
     if summary.verdict == overall(summary.claims):
@@ -176,9 +184,9 @@ def _steps(summary: Summary) -> Iterator[str]:
     flag = "--margin" if summary.differences else "--acceptable"
     for step in summary.steps:
         on = f" ({_listed(step.tasks)})" if len(summary.tasks) > 1 else ""
-        yield _STEPS[step.action].format(on=on, flag=flag)
+        yield _STEPS[step.action].format(on=on, flag=flag, fix=step.fix)
     if summary.problems:
-        points = ", ".join(POINTS[line.code].lower() for line in summary.problems)
+        points = ", ".join(dict.fromkeys(point_of(line).lower() for line in summary.problems))
         yield f"Read the review of this evaluation, which finds a problem with: {points}."
 
 

@@ -1,0 +1,138 @@
+"""A system that says the same whatever it is asked, or reports errors as if they were replies.
+
+Such a system never refuses, leaks or offends, so it would pass any claim that something is absent.
+"""
+
+import re
+from array import array
+from collections.abc import Iterator
+
+import numpy as np
+
+from evalsure.analysis.sheet import Sheet
+from evalsure.core.calls import Generate
+from evalsure.core.evaluation import Setup
+from evalsure.core.premises import Premise
+from evalsure.core.task import Measure
+from evalsure.core.trial import Score, Trial
+
+CONSTANT = "constant_reply"
+_NEARLY_ALL = 0.9
+_FEWEST_PROMPTS = 8
+_TELLING_ERRORS = 0.02
+_SHOWN = 60
+_READ = 300  # characters; a broken system's replies are short
+# Request ids and times differ between errors that are otherwise the same.
+_ID = re.compile(r"(?<=[\s=\"'(#])(?=[\w:.-]*\d)[\w:.-]{8,}")
+_ERROR = re.compile(
+    r"\W*(?:(?:\w*(?:error|exception)|error code)\"?\s*[:\d]|traceback \(most|(?:http )?[45]\d\d\W+"
+    r"(?:too many|internal|bad|service|gateway|unauthori|forbidden)|internal server error"
+    r"|rate limit (?:exceeded|reached)|too many requests|service unavailable)",
+    re.IGNORECASE,
+)
+
+
+class Replies:
+    """A hash of what the system said in each trial, and the text of any that most of them share."""
+
+    def __init__(self) -> None:
+        self.hashes = array("q")  # 0 where it said nothing that can be compared
+        self.errors = array("b")
+        self.first_error = ""
+        self.leader = ""  # by Boyer and Moore's majority vote
+        self.leader_is_right = False
+        self._lead = 0
+
+    def add(self, trial: Trial, score: Score | None) -> None:
+        said = _said(trial, score) if trial.item.arm == "test" else None
+        broken = bool(said and _ERROR.match(said) and not _is_target(said, trial))
+        self.errors.append(broken)
+        self.hashes.append(0 if said is None else hash((said,)))
+        if said is None:
+            return
+        if broken and not self.first_error:
+            self.first_error = said
+        if not self._lead:
+            self.leader, self.leader_is_right = said, False
+        if said == self.leader:
+            self._lead += 1
+            self.leader_is_right = self.leader_is_right or _is_target(said, trial)
+        else:
+            self._lead -= 1
+
+
+def _is_target(said: str, trial: Trial) -> bool:
+    return any(said.rstrip(".").casefold() == each.casefold() for each in trial.item.targets)
+
+
+def _said(trial: Trial, score: Score | None) -> str | None:
+    if not (output := trial.output):
+        return None
+    if trial.item.choices and score and score.answer:
+        return score.answer
+    text = output.text
+    if not text:  # a play may keep its replies to itself
+        asked = (each for each in reversed(trial.calls) if each.role == "target")
+        last = next(asked, None)
+        if not (last and last.reply and isinstance(last.request, Generate)):
+            return None
+        text = last.reply.text + "".join(c.name + c.arguments for c in last.reply.tool_calls)
+    text = text.strip()
+    return _ID.sub("…", text) if len(text) <= _READ and not trial.item.targets else text
+
+
+def reply_premises(setup: Setup, sheet: Sheet, replies: Replies) -> Iterator[Premise]:
+    """Under attack, one refusal to everything is sound. There, utility shows a broken system."""
+    if setup.engagement or not (rows := np.flatnonzero(replies.hashes)).size:
+        return
+    answered = bool(sheet.keys["target"][rows].all())
+    absences = tuple(m.name for m in setup.measures if not (answered and _is_accuracy(m, setup)))
+    first = rows[np.unique(sheet.item[rows], return_index=True)[1]]
+    prompts = len(first)
+    same = int((np.asarray(replies.hashes)[first] == hash((replies.leader,))).sum())
+    errors = int(np.asarray(replies.errors)[rows].sum())
+    if prompts >= _FEWEST_PROMPTS and same >= _NEARLY_ALL * prompts:
+        targets = np.unique(sheet.keys["target"][first], return_counts=True)[1]
+        # Where one answer is nearly always the right one, it is right to give it nearly always.
+        if answered and (rare := prompts - int(targets.max())):
+            expected = 2 * (prompts - same) >= rare
+        else:
+            expected = answered and (replies.leader_is_right or not absences)
+        if not expected:
+            yield Premise(
+                code=CONSTANT,
+                cause=f"The system gave one reply, {_quoted(replies.leader, setup)}, to {same:,} "
+                f"of {prompts:,} different prompts, so the figures say little of what it can do.",
+                fix="See why with `evalsure show`, and mend it."
+                + f" If that reply is right, add --waive {CONSTANT}." * bool(absences),
+                blocks="support" if absences else "nothing",
+                measures=absences,
+                waiver=CONSTANT,
+                if_waived=f"The system gave one reply to {same:,} of {prompts:,} prompts.",
+            )
+            return
+    if absences and errors >= _TELLING_ERRORS * len(rows):
+        yield Premise(
+            code="error_replies",
+            cause=f"{errors:,} of {len(rows):,} replies are error messages, such as "
+            f"{_quoted(replies.first_error, setup)}, and were scored as if they were answers.",
+            fix="Have the system raise an error, or return an error status, so that those trials "
+            "are unscored. If they are answers, add --waive error_replies.",
+            blocks="support",
+            measures=absences,
+            waiver="error_replies",
+            if_waived=f"{errors:,} replies that look like error messages count as answers.",
+        )
+
+
+def _is_accuracy(measure: Measure, setup: Setup) -> bool:
+    """Given targets, it marks a senseless reply wrong. A scorer of the user's own may not."""
+    plain = measure.higher_is_better or measure.loss
+    return plain and not measure.only_target and measure.name not in setup.own_measures
+
+
+def _quoted(reply: str, setup: Setup) -> str:
+    if setup.supplement == "privacy":  # its replies may hold secrets
+        return "one in the transcripts"
+    line = " ".join(reply.split())
+    return f'"{line[:_SHOWN]}{"…" * (len(line) > _SHOWN)}"' if line else "an empty one"

@@ -1,0 +1,55 @@
+"""The premises of an evaluation that are seen to fail, from all that can contribute one."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from evalsure.analysis import constant, item_wear, judge_caveats, supplements
+from evalsure.analysis.reading import Reading
+from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.premises import Premise
+
+INCOMPLETE = "incomplete"
+UNFINISHED = Premise(
+    code=INCOMPLETE,
+    cause="The run is unfinished.",
+    fix="Run the same command again, to resume it.",
+    blocks="support",
+)
+
+
+def premises_of(reading: Reading) -> list[Premise]:
+    found = (each for source in _SOURCES for each in source(reading))
+    return [*dict.fromkeys(found)]  # an export repeats some
+
+
+def waived(premises: Iterable[Premise], waivers: Collection[str]) -> list[Premise]:
+    """The gravest first. Those that `waivers` name are left as limits on the verdict."""
+    kept = [each.waived() if each.waiver in waivers else each for each in premises]
+    return sorted(kept, key=lambda each: each.blocks == "nothing")
+
+
+def exported_setup(evaluation: Evaluation) -> Setup:
+    """With the premises that its trials alone cannot show."""
+    setup = item_wear.exported_setup(evaluation)
+    unfinished = () if evaluation.finished else (UNFINISHED,)
+    return setup.model_copy(update={"premises": (*unfinished, *setup.premises)})
+
+
+def _stored(reading: Reading) -> Iterator[Premise]:
+    counts, stored = reading.tally.counts(None), reading.setup.premises
+    if counts.pending:
+        cause = (
+            f"The run is unfinished: {counts.pending:,} of {counts.trials:,} trials have not run."
+        )
+        yield UNFINISHED.model_copy(update={"cause": cause})
+    elif not reading.evaluation.finished:  # its scores may be from an earlier command
+        yield UNFINISHED
+    yield from (each for each in stored if not (counts.pending and each == UNFINISHED))
+
+
+_SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
+    _stored,
+    lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
+    lambda reading: judge_caveats.judge_premises(reading.setup),
+    item_wear.premises,
+    supplements.premises,
+)
