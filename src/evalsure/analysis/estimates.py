@@ -52,6 +52,8 @@ class Estimate(Record):
     loss: bool = False  # a score, such as Brier's, and no rate of anything
     # A condition of the guarantee: no cluster in the population is larger. None if unclustered.
     max_cluster_size: int | None
+    chance: float | None = None  # the accuracy of guessing, on multiple choice
+    note: str = ""  # a few words, where it comes from one constant reply or from a token limit
 
 
 def from_interval(found: stats.Interval, **about: Any) -> Estimate:

@@ -7,6 +7,7 @@ from typing import cast as as_type
 
 from evalsure.analysis.audit import AuditSize, Part, reach_of
 from evalsure.api.audit_parts import BUDGETS, QUICK_VARIANTS, Spec
+from evalsure.core.calls import ROOM
 from evalsure.core.evaluation import Prices
 from evalsure.core.item import Item
 from evalsure.core.model import Capability
@@ -36,6 +37,7 @@ class Profile:
     may_reason: bool
     window: int | None
     takes_limit: bool
+    served: bool
 
 
 async def profile_of(cast: Cast) -> Profile:
@@ -63,6 +65,7 @@ async def profile_of(cast: Cast) -> Profile:
         may_reason=may_reason,
         window=window if isinstance(window, int) else None,
         takes_limit=not isinstance(model, FunctionModel),
+        served=model.changes_unseen and not isinstance(model, FunctionModel),
     )
 
 
@@ -111,7 +114,15 @@ def fit(
     }
     acceptable = settings.acceptable if spec.counts_failures else None
     changes = {"max_tokens": limit, "acceptable": acceptable}
+    room = None if settings.max_tokens else _room(limit, size, models)
+    forms = [form and replace(form, _room=room) for form in forms]
     return Fitted(part.model_copy(update=facts), settings.model_copy(update=changes), forms)
+
+
+def _room(limit: int | None, size: AuditSize, models: Sequence[Profile]) -> int | None:
+    """More than the limit only where that costs no money, and the audit is in no hurry."""
+    free = not any(model.served for model in models)
+    return ROOM if free and not keeps_replies_short(size, models) else limit
 
 
 def keeps_replies_short(size: AuditSize, models: Sequence[Profile]) -> bool:

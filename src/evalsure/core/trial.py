@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evalsure.core.calls import Reply, Request, StopReason
 from evalsure.core.item import Item
 from evalsure.core.record import JsonObject, Record, Text
+from evalsure.core.secrets import without_secrets
 
 
 class Output(Record):
@@ -47,7 +48,7 @@ UNFINISHED = Score(
 
 class Failure(Record):
     code: str
-    message: Text
+    message: Annotated[Text, AfterValidator(without_secrets)]
     transient: bool = True
 
 

@@ -105,7 +105,10 @@ def _by_part(
 def _flags(design: Design, summary: Summary) -> Iterator[str]:
     for each in (each for each in summary.flagged if each.setup.system == design.system):
         more = f", the worst of {len(each.flags):,}" if each.flags[1:] else ""
-        yield f"{design.part_for(each.setup.task).name}{more}: {each.flags[0].text}"
+        place = (design.system, each.setup.task)
+        note = next((e.note for e in summary.figures if (e.system, e.task) == place), "")
+        name = design.part_for(each.setup.task).name + f" ({note})" * bool(note)
+        yield f"{name}{more}: {each.flags[0].text}"
 
 
 def _cautions(design: Design, summary: Summary) -> Iterator[str]:

@@ -11,6 +11,7 @@ from evalsure.render.blocks import Link, Span, Table
 Range = tuple[float, float]
 
 LOWER = " (lower is better)"
+_MANY_UNSCORED = 0.05  # of the trials
 
 
 def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
@@ -22,7 +23,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
     rows = [
         [
             name,
-            figure(e.value, e.range, loss=e.loss),
+            value_of(e),
             between(e.low, e.high, e.range, loss=e.loss),
             *(f"{number:,}" for number in (e.trials, e.units, e.unscored)),
         ]
@@ -38,6 +39,21 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
         axis = (low, high)
     links = [Link(group=estimate.group) for estimate in estimates]
     return Table(columns, rows, spans=[*map(_span, estimates)], axis=axis, links=links)
+
+
+def value_of(estimate: Estimate) -> str:
+    """With many unscored trials, the mean of the rest says little, so its range stands for it."""
+    e = estimate
+    if not _is_open(e):
+        text = figure(e.value, e.range, loss=e.loss)
+    else:
+        text = between(*e.unscored_range, e.range, loss=e.loss) if e.unscored_range else "unsure"
+    notes = [f"chance {percent(e.chance)}" if e.chance else "", e.note]
+    return f"{text} ({'; '.join(filter(None, notes))})" if any(notes) else text
+
+
+def _is_open(e: Estimate) -> bool:
+    return e.value is not None and e.unscored > _MANY_UNSCORED * (e.trials + e.unscored)
 
 
 def label_of(estimate: Estimate, name: str | None = None) -> str:
@@ -79,5 +95,5 @@ def _span(estimate: Estimate) -> Span:
     def place(value: float) -> float:
         return min(1, max(0, (value - low) / (high - low)))
 
-    value = None if estimate.value is None else place(estimate.value)
+    value = None if estimate.value is None or _is_open(estimate) else place(estimate.value)
     return Span(value, place(estimate.low), place(estimate.high))

@@ -73,7 +73,7 @@ class JournalledCaller:
         self.transcript.append(Call(role=self.role.name, request=request))
         key = self.role.prefix + digest(self.role.fingerprint_hash, *occasion)
         if isinstance(request, Generate) and most:
-            limit, reply = await self._with_room(request, key, most)
+            limit, reply = await self._with_room(request, key, most, place)
             request = _with_limit(request, limit)
         else:
             reply = await self._reply(request, key)
@@ -96,16 +96,21 @@ class JournalledCaller:
             return self.room
         return None if request.sampling.sets_limit else most_for(request)
 
-    async def _with_room(self, request: Generate, key: str, most: int) -> Answered:
+    async def _with_room(self, request: Generate, key: str, most: int, place: int) -> Answered:
         least = request.sampling.max_tokens
 
         def key_at(limit: int) -> str:
             return key if limit == least else f"{key}.{limit}"
 
+        async def ask(limit: int) -> Reply:
+            sent = _with_limit(request, limit)
+            self.transcript[place] = Call(role=self.role.name, request=sent)
+            return await self._reply(sent, key_at(limit))
+
         attempts = Attempts(
             least=least,
             most=max(least, most),
-            ask=lambda limit: self._reply(_with_limit(request, limit), key_at(limit)),
+            ask=ask,
             is_stored=lambda limit: self.journal.recall(key_at(limit)) is not None,
             store=lambda limit, reply: self.journal.remember(key_at(limit), _record(reply)),
         )
@@ -124,12 +129,11 @@ class JournalledCaller:
             reply = await self.role.model(request)
         finally:
             self._in_flight -= 1
-        record = _record(reply)
-        stored = self.journal.remember(key, record)
+        self.journal.remember(key, _record(reply))
         if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
             await asyncio.sleep(0)
             self.journal.commit()
-        return reply if stored == record else Reply.model_validate_json(stored)
+        return reply
 
 
 class Callers(dict[str, JournalledCaller]):

@@ -9,7 +9,6 @@ from evalsure.core.errors import CallFailed, EvalsureError
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Models
-from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Play, Scorer
 from evalsure.core.trial import UNFINISHED, Call, Failure, Output, Score, Trial, as_output
 from evalsure.core.usercode import describe_exception
@@ -83,8 +82,7 @@ def _failure(error: BaseException, code: str) -> Failure:
     if isinstance(error, BaseExceptionGroup):  # a play that makes calls in a TaskGroup
         return [_failure(each, code) for each in error.exceptions][0]  # noqa: RUF015
     if isinstance(error, CallFailed):
-        message = without_secrets(str(error))
-        return Failure(code=error.code, message=message, transient=error.transient)
+        return Failure(code=error.code, message=str(error), transient=error.transient)
     task = asyncio.current_task()
     if isinstance(error, EvalsureError) or (task and task.cancelling()):
         raise error
