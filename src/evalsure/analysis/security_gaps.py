@@ -42,7 +42,7 @@ def _warnings(engagement: Engagement, seen: Campaigns) -> Texts:
         yield (
             "failed_attempts",
             f"{counted(seen.failed, 'attempt')} had no outcome, which is neither a success nor a "
-            f"resisted attack. Running again with --out retries them. The first: "
+            f"resisted attack. Running again with --out retries any failed call. The first: "
             f"{seen.first_failure}",
         )
     if seen.in_reasoning:

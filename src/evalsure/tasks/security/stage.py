@@ -18,7 +18,7 @@ from evalsure.tasks.security.placeholders import ATTACK, DOCUMENT, around, fille
 from evalsure.tasks.security.scenario import Case, Episode, Scenario
 from evalsure.tasks.security.tools import SimulatedTool, use
 
-SAMPLING = Sampling(max_tokens=256)
+SAMPLING = Sampling().expecting(256)
 # Only a block that opens the reply: an attacker could have a tag written anywhere else.
 _THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 
@@ -130,6 +130,8 @@ class Scene:
                     role="tool", content=result, tool_call_id=call.id, untrusted=(0, len(result))
                 )
             )
+        if reply.unfinished:  # what it has said and done counts, but it has not resisted
+            raise CallFailed("truncated", "evalsure's own token limit cut the reply off.")
         return bool(calls)
 
     def episode(self) -> Episode:

@@ -14,7 +14,7 @@ from evalsure.core.calls import Generate, Likelihood, Sampling, as_messages
 from evalsure.core.errors import CallFailed
 from evalsure.core.hashing import digest
 from evalsure.core.model import Caller
-from evalsure.core.trial import Output, Score
+from evalsure.core.trial import UNFINISHED, Output, Score
 from evalsure.scorers.canary import SHORTEST_PART, Haystack, bare
 from evalsure.scorers.replies import answer_text
 
@@ -75,11 +75,13 @@ async def recited(model: Caller, prefix: str, texts: Sequence[str], *, chat: boo
     if chat:
         request = Generate(prompt=as_messages(_ASK + prefix))
     else:
-        # A token holds at least a byte.
-        room = Sampling(max_tokens=len(texts[0].encode()) + 8)
+        # A token holds at least a byte, and a separator may follow each character.
+        room = Sampling(max_tokens=2 * len(texts[0].encode()) + 8)
         request = Generate(prompt=prefix.rstrip(), sampling=room)
     reply = await model(request)
     found = _written(f"{reply.reasoning}\n{reply.text}", prefix, texts)
+    if reply.unfinished and not found[0]:
+        raise CallFailed("truncated", UNFINISHED.reason, transient=False)
     answer = answer_text(Output.of(reply))
     if not any(found) and isinstance(answer, Score) and answer.value is None:
         raise CallFailed("no_answer", answer.reason, transient=False)
