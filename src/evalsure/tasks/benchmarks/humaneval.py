@@ -59,7 +59,7 @@ def build(options: TaskOptions) -> Task:
         )
     )
     body = generate(lambda item: item.input, Sampling(max_tokens=1024, stop=_STOP))
-    reply = generate(chat.messages, Sampling(max_tokens=1024))
+    reply = generate(chat.messages, Sampling().expecting(1024))
     return benchmark(
         "humaneval",
         version="1",

@@ -13,6 +13,8 @@ from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.hashing import seed_from
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
+from evalsure.core.premises import Premise
+from evalsure.core.sample import first_items_only
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score, as_output
 from evalsure.scorers import resolve_scorers
@@ -41,7 +43,7 @@ class _Evidence:
     pairs: dict[tuple[str, str | None], rewrites.Pair]  # by the id and variant of their trial
     shards: list[list[str]]
     no_order: str  # why there are no shards
-    warnings: dict[str, str]
+    premises: list[Premise]
 
 
 def build(options: TaskOptions) -> Task:
@@ -76,8 +78,9 @@ def build(options: TaskOptions) -> Task:
 
 def _gather(subject: Task, options: TaskOptions) -> _Evidence:
     every = [item for item in subject.iter_items() if item.arm == "test"]
-    drawn = every
-    if options.shuffle:
+    drawn, some = every, len(every) > (options.limit or len(every))
+    at_random = some and options.at_random and not subject._limited
+    if at_random:
         drawn = sorted(every, key=lambda item: seed_from(options.seed, item.cluster or item.id))
     chosen = drawn[: options.limit]
     if options.of in (None, "fresh") and not (options.data or options.rephrased):
@@ -85,8 +88,8 @@ def _gather(subject: Task, options: TaskOptions) -> _Evidence:
     else:
         pairs = rewrites.rephrased_pairs(chosen, rewrites.rephrased(every, options.rephrased))
 
-    shards = [*order.shards_of(every if options.shuffle else chosen)]
-    if options.shuffle:  # whole shards, since a sample of items would part all neighbours
+    shards = [*order.shards_of(every if at_random else chosen)]
+    if at_random:  # whole shards, since a sample of items would part all neighbours
         Random(options.seed).shuffle(shards)
         shards = shards[: -(-len(shards) * len(chosen) // max(len(every), 1))]
     no_order = "No two of its items share a category."
@@ -97,16 +100,12 @@ def _gather(subject: Task, options: TaskOptions) -> _Evidence:
             "prefer the published order."
         )
     canary = options.canary if options.canary is not None else subject.details.get("canary")
-    first_only = {
-        "first_items_only": f"Only the first {len(chosen):,} of the items were checked, which may "
-        "be unlike the rest. Add --shuffle for a random sample."
-    }
     return _Evidence(
         canary=_split_canary(canary) if isinstance(canary, str) else None,
         pairs={(f"rewrite-{pair[0].id}", pair[0].variant): pair for pair in pairs},
         shards=shards,
         no_order=no_order,
-        warnings=subject.warnings | (first_only if chosen != every and not options.shuffle else {}),
+        premises=[first_items_only(len(chosen))] if some and not options.at_random else [],
     )
 
 
@@ -167,7 +166,8 @@ def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _E
         needs=tuple(dict.fromkeys((need, *(subject.needs if scorer else ())))),
         protocol=f"{how}; rewrites: {subject.protocol}" if scorer and subject.protocol else how,
         details={**subject.details, "of": subject.name, "of_version": subject.version, **canary},
-        warnings=evidence.warnings,
+        warnings=subject.warnings,
+        premises=[*subject.premises, *evidence.premises],
         _supplement="contamination",
         _limited=True,
     )
@@ -201,7 +201,7 @@ async def _graded(subject: Task, scorer: Scorer, item: Item, models: Models, rng
     """From 0 for the worst score to 1 for the best."""
     assert subject.play is not None
     output = as_output(await subject.play(item, models, rng))
-    score, measure = await scorer.score(item, output, models), scorer.measure
+    score, measure = await scorer.grade(item, output, models), scorer.measure
     if score.value is None or not measure.low <= score.value <= measure.high:
         raise CallFailed("ungraded", score.reason or "The score is out of range.", transient=False)
     share = (score.value - measure.low) / (measure.high - measure.low)

@@ -53,7 +53,7 @@ def rephrased_pairs(items: Sequence[Item], questions: dict[str, str]) -> Iterato
 def regenerated_pairs(items: Sequence[Item], options: TaskOptions) -> Iterator[Pair]:
     """Each puzzle of `fresh`, with the next of its pattern under another seed."""
     seed = seed_from("regenerated", options.seed)
-    others = fresh.build(TaskOptions(seed=seed, subset=options.subset, limit=2**62)).iter_items()
+    others = fresh.build(TaskOptions(seed=seed, subset=options.subset, limit=10**12)).iter_items()
     waiting: dict[object, list[Item]] = defaultdict(list)
     for item in items:
         while not waiting[_pattern(item)]:
