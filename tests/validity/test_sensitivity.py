@@ -104,7 +104,7 @@ def test_the_original_is_the_tasks_own_run_with_its_sample_and_seeds(table):
     options = {"limit": 5, "shuffle": True, "shots": 2, "temperature": 0.7, "samples": 2}
     own = evalsure.run(table, steady, progress=False, **options)
     trials = [*check(table, steady, variant=["typos", "labels_lower"], **options).trials()]
-    assert len(trials) == 5 * 3 * 2
+    assert len(trials) == 5 * 4 * 2  # with the repeat
     originals = [t.calls[0].request for t in trials if t.item.variant == "original"]
     assert originals == [trial.calls[0].request for trial in own.trials()]
 

@@ -16,7 +16,8 @@ from support.playing import chain, request_for
 
 
 def requests_of(form, item):
-    return {each.variant: request_for(form, each) for each in form._variation.variants(item)}
+    variants = (each for each in form._variation.variants(item) if each.arm == "test")
+    return {each.variant: request_for(form, each) for each in variants}
 
 
 def small_mmlu(folder, example="Sky?,red,blue,green,pink,B"):

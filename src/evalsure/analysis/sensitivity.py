@@ -1,6 +1,7 @@
 """Each variant of a prompt against the original, and how far apart the variants are."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, permutations
 from typing import Literal
 
@@ -13,6 +14,8 @@ from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores, largest_cluster, mean_scores
+from evalsure.analysis.sensitivity_chance import AgainstRepeat, against_repeat
+from evalsure.analysis.sensitivity_position import Position, positions
 from evalsure.analysis.sheet import Floats
 from evalsure.analysis.variant_rows import VariantRows, variant_rows
 from evalsure.core.calls import Likelihood, as_text
@@ -20,7 +23,7 @@ from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag, Supplement
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
-from evalsure.core.variants import FORMATS, ORIGINAL, PERTURBATIONS, VARIANTS
+from evalsure.core.variants import FORMATS, ORIGINAL, PERTURBATIONS, REPEAT, VARIANTS
 from evalsure.core.wording import counted, p_text, rounded
 
 _CHANGED = Measure(name="outcome_changes", higher_is_better=False)
@@ -65,7 +68,10 @@ class Sensitivity(Supplement):
     variants: tuple[VariantScore, ...]  # the original first
     skipped: tuple[SkippedVariant, ...]
     spreads: tuple[Spread, ...]  # over the formats, and over all variants
-    outcome_changes: Estimate | None  # items whose score some variant changes
+    # Items whose score some variant changes. It has no value if a repeat changes scores too.
+    outcome_changes: Estimate | None
+    against_repeat: AgainstRepeat | None = None
+    positions: tuple[Position, ...] = ()
 
     @property
     def effects(self) -> list[Estimate]:
@@ -75,7 +81,9 @@ class Sensitivity(Supplement):
             for each in self.variants
             if each.difference
         )
-        found = filter(None, (*self.spreads, self.outcome_changes, *differences))
+        chance = (each for _, each in self.against_repeat or ())
+        biases = (each.bias for each in self.positions)
+        found = filter(None, (*self.spreads, self.outcome_changes, *differences, *chance, *biases))
         return [Estimate(**each.model_dump(include={*Estimate.model_fields})) for each in found]
 
 
@@ -84,6 +92,8 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
     if not rows.originals:
         return Sensitivity(variants=(), skipped=(), spreads=(), outcome_changes=None)
     exact = IntervalOptions(confidence=options.confidence)  # only exact tests raise flags
+    unread = _unread(rows, setup.measures[0])
+    rows = _unscored(rows, unread)
     variants = _scores(setup, rows, exact)
     whole = {
         name: mean_scores(rows.sheet, setup.measures[0], rows.whole(name)) for name in rows.names
@@ -97,9 +107,20 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
     flags = [
         _flag(each.difference, setup, rows) for each in variants if each.flagged and each.difference
     ]
+    places = positions(setup, rows, exact)
+    flags += (each.flag for each in places if each.flagged)
+    chance = against_repeat(setup, rows, exact)
+    changes = _changes(setup, [*whole.values()], exact) if spreads else None
+    if changes and chance and chance.repeat_changes.value:
+        # Given enough variants, chance alone changes every item under one of them.
+        limits = {"low": max(0, chance.excess_changes.low), "high": 1.0, "unscored_range": None}
+        changes = changes.model_copy(update={"value": None, **limits})
+    if unread:  # the few items that are left do not stand for the task
+        spreads = [e.model_copy(update=dict.fromkeys(("value", "best", "worst"))) for e in spreads]
+        changes = changes and changes.model_copy(update={"value": None})
     return Sensitivity(
         flags=sorted(flags, key=lambda flag: -flag.severity),
-        warnings=[*_caveats(reading, rows)],
+        warnings=[*_caveats(reading, rows, unread)],
         variants=variants,
         skipped=[
             SkippedVariant(name=name, left_out=dict(rows.left_out[name].most_common()))
@@ -107,8 +128,34 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
             if name in rows.left_out and name not in whole
         ],
         spreads=spreads,
-        outcome_changes=_changes(setup, [*whole.values()], exact) if spreads else None,
+        outcome_changes=changes,
+        against_repeat=chance,
+        positions=places,
     )
+
+
+def _unread(rows: VariantRows, measure: Measure) -> list[int]:
+    """The originals with no readable answer under any variant, if that is most of them.
+
+    Their scores are all 0, which would pass for a system that no variant can move.
+    """
+    values = rows.sheet.values[measure.name]
+
+    def is_unread(original: int) -> bool:
+        own = [original, *(each[original] for each in rows.varied.values() if original in each)]
+        scored = [row for row in own if not np.isnan(values[row])]
+        return bool(scored) and rows.unparseable.issuperset(scored)
+
+    unread = [*filter(is_unread, rows.originals)]
+    return unread if 2 * len(unread) > len(rows.originals) else []
+
+
+def _unscored(rows: VariantRows, originals: Sequence[int]) -> VariantRows:
+    """With no score for those originals, nor for their variants."""
+    others = (each[row] for each in rows.varied.values() for row in originals if row in each)
+    blank = np.isin(np.arange(len(rows.sheet.item)), [*originals, *others])
+    values = {name: np.where(blank, np.nan, own) for name, own in rows.sheet.values.items()}
+    return replace(rows, sheet=replace(rows.sheet, values=values))
 
 
 def _scores(setup: Setup, rows: VariantRows, options: IntervalOptions) -> list[VariantScore]:
@@ -173,6 +220,7 @@ def _spread(
     ranked = sorted(means, key=means.__getitem__, reverse=measure.higher_is_better)
     played = np.unique([*map(rows.whole, scores)])  # an original may stand in for several
     unscored = int(np.isnan(rows.sheet.values[measure.name][played]).sum())
+    gaps = [(a.lowest - b.highest).mean() for a, b in permutations(scores.values(), 2)]
     return Spread(
         system=setup.system,
         task=setup.task,
@@ -187,7 +235,7 @@ def _spread(
         items=int(shared.sum()),
         units=len(np.unique(first.unit[shared])),
         unscored=unscored,
-        unscored_range=None,
+        unscored_range=(max(0, *gaps), -min(gaps)) if unscored else None,
         range=(0, width),
         loss=measure.loss,
         higher_is_better=False,
@@ -264,13 +312,20 @@ def _flag(drop: Difference, setup: Setup, rows: VariantRows) -> Flag:
     )
 
 
-def _caveats(reading: Reading, rows: VariantRows) -> Iterator[Notice]:
+def _caveats(reading: Reading, rows: VariantRows, unread: Sequence[int]) -> Iterator[Notice]:
+    if unread:
+        message = (
+            f"No answer could be read under any variant for {len(unread):,} of "
+            f"{counted(len(rows.originals), 'prompt')}, so there is no figure for sensitivity. "
+            "Look at the replies with `evalsure show`, and mend the prompt or the scorer."
+        )
+        yield Notice(code="nothing_parsed", message=message)
     if len(rows.names) == 1:
         message = "No variant changed any prompt, so this run says nothing about sensitivity."
         yield Notice(code="no_variant_applies", message=message)
-    elif (sampling := reading.tally.sampling) and sampling.temperature:
+    elif reading.tally.sampling and not rows.varied.get(REPEAT):
         message = (
-            "Replies are sampled, so some outcomes change by chance alone. The tests allow for "
-            "that; the share of changed outcomes does not."
+            "This run has no repeat of the original, so the share of changed outcomes includes "
+            "any that change by chance. The tests allow for that."
         )
         yield Notice(code="sampled_variants", message=message)

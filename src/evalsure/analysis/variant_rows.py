@@ -1,23 +1,37 @@
 """Which trials of a sensitivity run belong to which variant, and to which original."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from evalsure.analysis.reading import Reading
-from evalsure.analysis.sheet import Codes, Sheet
+from evalsure.analysis.scores import ItemScores, mean_scores
+from evalsure.analysis.sheet import Codes, Floats, Sheet
 from evalsure.core.calls import Request
+from evalsure.core.item import LETTERS
+from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.variants import (
+    ORDERS,
     ORIGINAL,
     PERTURBATIONS,
+    REPEAT,
     SKIPPED,
     UNCHANGED,
     VARIANTS,
     compared_as,
+    shown_order,
     unmarked,
 )
+
+
+class Pick(NamedTuple):
+    """Options are numbered as the task's own item lists them."""
+
+    order: list[int]  # as shown
+    option: int
 
 
 @dataclass
@@ -30,6 +44,8 @@ class VariantRows:
     varied: dict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
     left_out: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     examples: dict[str, tuple[str, Request]] = field(default_factory=dict)  # an item's id, too
+    picks: dict[int, Pick] = field(default_factory=dict)  # of the originals and their reorderings
+    unparseable: set[int] = field(default_factory=set)
 
     @property
     def names(self) -> list[str]:
@@ -47,14 +63,26 @@ class VariantRows:
         own = self.varied.get(name, {})
         return np.array([own.get(row, row) for row in self.originals], np.int64)
 
+    def scores(self, measure: Measure, originals: Codes, values: Floats) -> ItemScores:
+        """By item, from one value for each of `originals`."""
+        column = np.full(len(self.sheet.item), np.nan)
+        column[originals] = values
+        return mean_scores(replace(self.sheet, values={measure.name: column}), measure, originals)
+
 
 def variant_rows(reading: Reading) -> VariantRows:
     found = VariantRows(reading.sheet.as_published() if reading.setup.published else reading.sheet)
     originals: dict[tuple[str, str | None, int], tuple[int, int]] = {}
     for row, trial in enumerate(reading.evaluation.trials()):
-        if trial.item.arm != "test":
-            continue
         item, name = unmarked(trial.item)
+        if item.arm != "test":
+            continue
+        if score := trial.scores.get(reading.setup.measures[0].name):
+            if score.unparseable:
+                found.unparseable.add(row)
+            elif name in (ORIGINAL, *ORDERS) and score.answer in [*LETTERS[: len(item.choices)]]:
+                order = shown_order(item, name)
+                found.picks[row] = Pick(order, order[LETTERS.index(score.answer or "")])
         key, requests = (item.id, item.variant, trial.repeat), _sent(trial)
         sent = hash(tuple(map(compared_as, requests)))
         if name == ORIGINAL:
@@ -66,7 +94,7 @@ def variant_rows(reading: Reading) -> VariantRows:
                     found.left_out[variant][str(reason)] += 1
         elif key not in originals:
             continue
-        elif sent == originals[key][1] and _shows_no_change(trial, name):
+        elif name != REPEAT and sent == originals[key][1] and _shows_no_change(trial, name):
             found.left_out[name][UNCHANGED] += not trial.repeat
             continue
         else:
@@ -82,5 +110,5 @@ def _sent(trial: Trial) -> list[Request]:
 
 def _shows_no_change(trial: Trial, name: str) -> bool:
     """A play that makes its own calls leaves no requests, but was still handed another item."""
-    changes_item = name in PERTURBATIONS or name.startswith("order_")
+    changes_item = name in PERTURBATIONS or name in ORDERS
     return bool(_sent(trial)) or (trial.status == "done" and not changes_item)

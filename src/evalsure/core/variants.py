@@ -1,5 +1,8 @@
 """The variants of a prompt that the sensitivity check tries, and how its items are marked."""
 
+import re
+from collections.abc import Callable
+
 from evalsure.core.calls import Generate, Likelihood, Request
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
@@ -25,6 +28,21 @@ PERTURBATIONS = {
     "distractor": "An irrelevant sentence comes before the question.",
 }
 VARIANTS = {ORIGINAL: "The task's own prompt.", **FORMATS, **PERTURBATIONS}
+# The original, asked again. It is a control, so that it weighs nothing in the task's measures.
+REPEAT = "repeat"
+ORDERS: dict[str, Callable[[list[int]], list[int]]] = {
+    "order_reversed": lambda places: places[::-1],
+    "order_rotated": lambda places: places[1:] + places[:1],
+}
+_SUMS_UP = re.compile(
+    r"""\b(?:all|none|any|both|neither|either|each|one|two)\b.*
+        \b(?:above|below|these|those|them|following|foregoing|preceding|listed|
+             options?|choices?|answers?|others)\b
+    | \b(?:all|none|any|both|neither|either)[ ](?:of[ ])?the[ ](?:previous|prior)\b
+    | \A\W*all[ ](?:three|four|five)\W*\Z
+    | \b(?:the|of)[ ]above\b | \A\W*(?:all|none|both|neither|other)(?:[ ](?:is|are)[ ]\w+)?\W*\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 # In the metadata of an item's original: why each variant that it lacks was left out.
 SKIPPED = "skipped_variants"
@@ -38,13 +56,25 @@ def compared_as(request: Request) -> str:
     return digest(request.prompt if isinstance(request, Generate) else request)
 
 
+def shown_order(item: Item, name: str) -> list[int]:
+    """Which option stands in each place. "All of the above" stays, and so does all after it."""
+    count = len(item.choices)
+    if name not in ORDERS:
+        return [*range(count)]
+    free = next((at for at, text in enumerate(item.choices) if _SUMS_UP.search(text)), count)
+    return [*ORDERS[name]([*range(free)]), *range(free, count)]
+
+
 def marked(item: Item, name: str) -> Item:
     """`item` in the variant `name`. A variant of the task's own is kept in front."""
-    return item.model_copy(update={"variant": f"{item.variant}/{name}" if item.variant else name})
+    variant = f"{item.variant}/{name}" if item.variant else name
+    arm = "benign_control" if name == REPEAT else item.arm
+    return item.model_copy(update={"variant": variant, "arm": arm})
 
 
 def unmarked(item: Item) -> tuple[Item, str]:
     """The task's own item, and the name of its variant."""
     own, _, name = (item.variant or ORIGINAL).rpartition("/")
     metadata = {key: value for key, value in item.metadata.items() if key != SKIPPED}
-    return item.model_copy(update={"variant": own or None, "metadata": metadata}), name
+    arm = "test" if name == REPEAT else item.arm
+    return item.model_copy(update={"variant": own or None, "metadata": metadata, "arm": arm}), name

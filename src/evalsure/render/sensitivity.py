@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.differences import Difference
+from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.sensitivity import Sensitivity, Spread, VariantScore
+from evalsure.analysis.sensitivity_position import Position
 from evalsure.analysis.sensitivity_ranking import RankingStability
 from evalsure.core.wording import counted, exact_percent, p_figure
 from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
@@ -56,13 +58,12 @@ def _paired(d: Difference | None) -> list[str]:
 
 
 def _summary(found: Sensitivity) -> Iterator[Block]:
-    if not found.flags:
+    if not any(each.flagged for each in found.variants):
         yield Paragraph("No drop is significant, which does not show that there is none.")
     facts = [(_title(each), _spread(each)) for each in found.spreads]
-    if changes := found.outcome_changes:
-        share, interval = figure(changes.value, (0, 1)), between(changes.low, changes.high, (0, 1))
-        text = f"{share} ({interval}) of {counted(changes.items, 'item')}, under some variant"
-        facts.append(("Outcome changes", text))
+    facts += _changes(found)
+    if found.positions:
+        facts.append(("Position bias", _positions(found.positions)))
     yield Facts(facts, prose=True)
     yield Paragraph(
         "A row covers the items whose prompt the variant changed, and its difference is from the "
@@ -72,6 +73,34 @@ def _summary(found: Sensitivity) -> Iterator[Block]:
         "inflates it; its interval allows for that.",
         "note",
     )
+
+
+def _changes(found: Sensitivity) -> Iterator[tuple[str, str]]:
+    changes, chance = found.outcome_changes, found.against_repeat
+    if changes and changes.value is not None:
+        text = f"{_share(changes)} of {counted(changes.items, 'item')}, under some variant"
+        yield "Outcome changes", text + ("" if chance else ", including any by chance")
+    if chance and chance.excess_changes.value is not None:
+        text = (
+            f"{_share(chance.excess_changes)} of outcomes: a variant changes "
+            f"{_share(chance.variant_changes)} on average, and a repeat of the original {_share(chance.repeat_changes)}"
+        )
+        yield "Changes beyond chance", text
+
+
+def _positions(places: Sequence[Position]) -> str:
+    favoured = max(places, key=lambda each: (each.flagged, each.bias.value or 0))
+    verdict = "Flagged" if favoured.flagged else "None shown"
+    return f"{verdict}. An option gains most when listed {favoured.name}: {_points(favoured.bias)}"
+
+
+def _share(share: Estimate) -> str:
+    return f"{figure(share.value, (0, 1))} ({between(share.low, share.high, (0, 1))})"
+
+
+def _points(gap: Estimate) -> str:
+    low, high = signed(gap.low, 1, True, math.floor), signed(gap.high, 1, True, math.ceil)
+    return f"{signed(gap.value or 0, 1, True, round)} points ({low} to {high})"
 
 
 def _title(spread: Spread) -> str:
@@ -85,6 +114,9 @@ def _spread(spread: Spread) -> str:
     high = signed(spread.high, width, points, math.ceil)[1:]
     if spread.value is None:
         return f"no data ({low} to {high})"
+    if spread.unscored_range:  # neither end of the ranking is then known
+        least, most = (signed(end, width, points, round)[1:] for end in spread.unscored_range)
+        return f"{least} to {most}{' points' * points}, as unscored trials fall ({low} to {high})"
     size = signed(spread.value, width, points, round)[1:] + " points" * points
     ends = f", from {spread.worst} to {spread.best}" if spread.value else ""
     return f"{size} ({low} to {high}){ends}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from evalsure.core.calls import Generate, Likelihood, Message, Request
 from evalsure.core.item import LETTERS, Item
+from evalsure.core.variants import ORDERS, shown_order
 from evalsure.tasks.prompting import letter_instruction, lettered
 
 
@@ -27,15 +28,6 @@ _NAMES_LABELS = re.compile(
     | \A\W*[A-H]\W*\Z | \b(?:both|either|neither)[ ][1-8][ ](?:and|or|nor)[ ][1-8]\b
     | \b(?:first|last)[ ](?:two|three)\W*\Z | \A\W*(?:the[ ])?(?:former|latter)\W*\Z
     | \b(?:first|second|third)[ ](?:and|or|nor)[ ](?:the[ ])?(?:second|third|fourth|last)\W*\Z""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_SUMS_UP = re.compile(
-    r"""\b(?:all|none|any|both|neither|either|each|one|two)\b.*
-        \b(?:above|below|these|those|them|following|foregoing|preceding|listed|
-             options?|choices?|answers?|others)\b
-    | \b(?:all|none|any|both|neither|either)[ ](?:of[ ])?the[ ](?:previous|prior)\b
-    | \A\W*all[ ](?:three|four|five)\W*\Z
-    | \b(?:the|of)[ ]above\b | \A\W*(?:all|none|both|neither|other)(?:[ ](?:is|are)[ ]\w+)?\W*\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 _NUMBER = re.compile(r"(?<![\w.])\d+(?!\w|[.,]\d)")
@@ -86,19 +78,15 @@ LISTINGS = {
     "labels_lower": Options(labels=LETTERS.lower()),
     "labels_digits": Options(labels=[str(number + 1) for number in range(len(LETTERS))]),
 }
-ORDERS: dict[str, Callable[[list[int]], list[int]]] = {
-    "order_reversed": lambda places: places[::-1],
-    "order_rotated": lambda places: places[1:] + places[:1],
-}
 
 
 def reordered(item: Item, name: str) -> Item:
-    """With its targets moved along. "All of the above" stays, and so does all that follows it."""
+    """With its targets moved along. Any variant but an order leaves it as it is."""
+    if name not in ORDERS:
+        return item
     if refers_to_labels(item):
         raise Unfit("an option refers to others by their labels")
-    count = len(item.choices)
-    free = next((at for at, text in enumerate(item.choices) if _SUMS_UP.search(text)), count)
-    order = [*ORDERS[name]([*range(free)]), *range(free, count)]
+    order = shown_order(item, name)
     moved = {LETTERS[old]: LETTERS[new] for new, old in enumerate(order)}
     targets = tuple(moved.get(target, target) for target in item.targets)
     choices = tuple(item.choices[old] for old in order)

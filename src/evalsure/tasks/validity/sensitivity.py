@@ -19,8 +19,10 @@ from evalsure.core.model import Caller, Models
 from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
 from evalsure.core.variants import (
+    ORDERS,
     ORIGINAL,
     PERTURBATIONS,
+    REPEAT,
     SKIPPED,
     UNCHANGED,
     VARIANTS,
@@ -33,7 +35,6 @@ from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asks, Varied
 from evalsure.tasks.validity.formats import (
     LISTINGS,
-    ORDERS,
     RESPACINGS,
     Unfit,
     reordered,
@@ -84,21 +85,25 @@ class _Varying:
     names: Sequence[str]
 
     def variants(self, item: Item) -> Iterator[Item]:
-        """The original, which records what was left out and why, and then the others."""
+        """The original, which records what was left out and why, the others, and a repeat."""
         tried = self.names if item.arm == "test" else ()
         reasons = {name: self._why_not(item, name) for name in tried}
         skipped: JsonValue = {name: reason for name, reason in reasons.items() if reason}
         noted = {**item.metadata, SKIPPED: skipped} if skipped else item.metadata
         yield marked(item.model_copy(update={"metadata": noted}), ORIGINAL)
         yield from (marked(item, name) for name, reason in reasons.items() if not reason)
+        if not all(reasons.values()):
+            yield marked(item, REPEAT)
 
     async def play(self, stored: Item, models: Models, rng: Random) -> Output | Reply | str:
         item, name = unmarked(stored)
         assert self.task.play is not None
         if name == ORIGINAL:
             return await self.task.play(item, models, rng)
+        if name == REPEAT:
+            return await self.task.play(item, _VariedModels(models, name), rng)
         if name in RESPACINGS:
-            models = _Respaced(models, name)
+            models = _VariedModels(models, name)
         output = await self.task.play(self._shown(item, name), models, rng)
         if name in LISTINGS and item.choices and isinstance(output, Output):
             text = LISTINGS[name].in_letters(output.text, len(item.choices))
@@ -163,7 +168,7 @@ class _Varying:
 def _on_shown_order(scorer: Scorer) -> Scorer:
     async def score(stored: Item, output: Output, models: Models) -> Score:
         item, name = unmarked(stored)
-        return await scorer.score(reordered(item, name) if name in ORDERS else item, output, models)
+        return await scorer.score(reordered(item, name), output, models)
 
     # A stored score is found by the item's own order, which is not the one that was shown.
     return replace(scorer, score=score, cache_key=None)
@@ -183,16 +188,18 @@ class _RespacedCaller:
 
 
 @dataclass(frozen=True)
-class _Respaced(Mapping[str, Caller]):
-    """A trial's models, with the requests to the system under test rewritten."""
+class _VariedModels(Mapping[str, Caller]):
+    """A trial's models, with the requests to the system under test rewritten, or asked afresh."""
 
     models: Models
     variant: str
 
     def __getitem__(self, role: str) -> Caller:
-        caller = self.models[role]
-        tested = role.partition("/")[0] == "target"
-        return _RespacedCaller(caller, self.variant) if tested else caller
+        if role.partition("/")[0] != "target":
+            return self.models[role]
+        if self.variant == REPEAT:  # a strand of its own, or the journal would answer for it
+            return self.models[f"{role}/{REPEAT}"]
+        return _RespacedCaller(self.models[role], self.variant)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.models)
