@@ -2,12 +2,11 @@
 
 import shlex
 import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from evalsure.cli.command import Command, Exit, exit_for, given, print_result
+from evalsure.cli.command import Command, Exit, exit_for, given, print_line, print_result
 from evalsure.cli.flags import deployed_flag, flags, interval_flags
 from evalsure.cli.run import defence_flag, model_flags, output_flags, sampling_flags
 from evalsure.core.secrets import without_secrets
@@ -35,19 +34,18 @@ def audit(model: str, as_json: bool, **options: Any) -> Exit:
     from evalsure.runner.folder import REPORT_NAME
 
     command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
-    with redirect_stdout(sys.stderr):  # the user's own code may print
-        result, stop = audit_until_stopped(
-            model,
-            given(options),
-            lambda planned: print_result(planned, as_json=False),
-            progress=True,
-            command=command,
-        )
+    result, stop = audit_until_stopped(
+        model,
+        given(options),
+        lambda planned: print_result(planned, as_json=False, err=True),
+        progress=True,
+        command=command,
+    )
     print_result(result, as_json=as_json)
     if result.source is None:
         return Exit.DONE
     if stop and as_json:
         click.echo(f"Error: {visible(result.warnings[-1].message)}", err=True)
     if (page := result.source / REPORT_NAME).exists():
-        click.echo(f"\nReport: {visible(str(page))}", err=as_json)
+        print_line(f"\nReport: {visible(str(page))}", err=as_json)
     return Exit.INCOMPLETE if stop or not result.complete else exit_for(result.verdict)

@@ -2,12 +2,11 @@
 
 import shlex
 import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_result
+from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_line, print_result
 from evalsure.cli.flags import (
     acceptable_flag,
     by_flag,
@@ -165,15 +164,12 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     from evalsure.runner.folder import REPORT_NAME
 
     command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
-    with redirect_stdout(sys.stderr):  # the user's own code may print
-        report, stop = run_until_stopped(
-            tasks, model, given(options), progress=True, command=command
-        )
+    report, stop = run_until_stopped(tasks, model, given(options), progress=True, command=command)
     print_result(report, as_json=as_json)
     if stop and as_json:
         click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)
     if report.source and (page := report.source / REPORT_NAME).exists():
-        click.echo(f"\nReport: {visible(str(page))}", err=as_json)
+        print_line(f"\nReport: {visible(str(page))}", err=as_json)
     if stop or not report.complete:
         return Exit.INCOMPLETE
     gated = any(options[name] for name in ("acceptable", "until_decided", "replay"))
