@@ -17,7 +17,7 @@ _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken")
 _TOKENIZER = (*_VOCABULARIES, "tokeniz*", "merges.txt", "*_tokens.json", "special_tokens_map.json")
 _SETTINGS = ("generation_config.json", "chat_template.*", "additional_chat_templates/*.jinja")
-_ADAPTER = ("adapter_config.json", "adapter_model.*")
+_ADAPTER = ("adapter_config.json", "adapter_model.*", "*adapters.safetensors")  # PEFT's, and MLX's
 _NOT_CAUSAL = re.compile(r"For(MaskedLM|\w+Classification|QuestionAnswering)$")
 
 
@@ -84,11 +84,13 @@ def _find(name: str, revision: str | None, code: Sequence[str]) -> tuple[Path, s
 
 
 def _read(name: str, folder: Path, revision: str | None, code: Sequence[str]) -> Checkpoint:
+    names = sorted(path.name for path in folder.iterdir() if path.is_file())
+    if adapter := _matching(names, _ADAPTER):
+        raise unmerged_adapter(name, adapter[0])
     if not (folder / "config.json").is_file():
         raise InputError(f"{name}: there is no config.json. Give a folder from save_pretrained().")
     config = _read_json(folder / "config.json")
     _check_causal(name, config)
-    names = sorted(path.name for path in folder.iterdir() if path.is_file())
     weights = _weights(name, folder, config)
     # transformers would make up an empty tokenizer.
     if not _matching(names, _VOCABULARIES):
@@ -98,7 +100,7 @@ def _read(name: str, folder: Path, revision: str | None, code: Sequence[str]) ->
         folder=folder,
         revision=revision,
         config=config,
-        weights=(*weights, *_matching(names, _ADAPTER)),
+        weights=tuple(weights),
         tokenizer=_matching(names, _TOKENIZER),
         code=_matching(names, code),
         templates=_templates(folder),
@@ -117,6 +119,8 @@ def _matching(names: Iterable[str], patterns: Sequence[str]) -> tuple[str, ...]:
 
 def _needed(names: list[str], code: Sequence[str]) -> tuple[str, ...]:
     """Of a repository's files, the small ones and the weights in one format."""
+    if adapter := _matching(sorted(names), _ADAPTER):
+        return adapter[:1]  # in the cache, it has the repository refused offline too
     layouts = [
         layout
         for whole in _WEIGHTS
@@ -154,6 +158,14 @@ def not_causal(name: str, kind: str) -> InputError:
     return InputError(
         f"{name}: {kind} is not a causal language model. Give one that predicts the next token, "
         "or wrap this one in a function and give py:FILE:FUNCTION."
+    )
+
+
+def unmerged_adapter(name: str, sign: str) -> InputError:
+    return InputError(
+        f"{name}: it holds an adapter ({sign}), which evalsure does not apply. Merge it with "
+        "peft's merge_and_unload(), save the model and its tokenizer to a new folder, and give "
+        "that. To test the weights beside it, give a folder without the adapter."
     )
 
 

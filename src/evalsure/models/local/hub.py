@@ -52,7 +52,7 @@ def _explained(error: Exception, repo: str, revision: str | None) -> InputError 
         case errors.EntryNotFoundError() if not isinstance(error, errors.LocalEntryNotFoundError):
             return InputError(
                 f"{repo}: the Hub has no config.json under this name. Check the spelling, and "
-                "give a model in the transformers format."
+                "give a model in the transformers format. An adapter has to be merged first."
             )
     cause = without_secrets(" ".join(str(error.__cause__ or error).split()))
     cause = cause.partition(" For more information")[0]

@@ -1,6 +1,7 @@
 """Loads the tokenizer and the weights, and refuses a model whose answers would be wrong."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import transformers
 
 from evalsure.core.errors import EvalsureError, InputError, RunStopped
 from evalsure.models.local.chat import ChatTemplate
-from evalsure.models.local.checkpoint import not_causal
+from evalsure.models.local.checkpoint import not_causal, unmerged_adapter
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.network import Network, is_out_of_memory
 from evalsure.models.local.patches import apply_patches
@@ -24,6 +25,7 @@ from evalsure.models.local.translator import Translator
 from evalsure.models.local.tree_network import TreeNetwork
 
 _WINDOW_KEYS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len")
+_ADAPTER_WEIGHT = re.compile(r"(^|[._])(lora|ia3|adapters?)([._]|$)", re.IGNORECASE)
 _NO_LIMIT = 10**9  # a tokenizer with no limit states a huge one
 # transformers changes torch's default dtype while it loads, so two models must take turns.
 _LOADING = Lock()
@@ -90,6 +92,9 @@ def _load_weights(setup: Setup, config: Any) -> Any:
         **_source(setup),
     )
     module, report = loaded
+    # transformers drops the weights that it has no place for.
+    if unused := sorted(filter(_ADAPTER_WEIGHT.search, report["unexpected_keys"])):
+        raise unmerged_adapter(checkpoint.name, unused[0])
     random = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
     if random:
         raise InputError(
