@@ -100,7 +100,7 @@ def test_the_services_own_host_gets_the_new_name_and_no_probing(monkeypatch):
         (Answer(""), "", "stop"),
         (Answer("So far", "length"), "So far", "length"),
         (Answer("I won't.", "refusal"), "I won't.", "refusal"),
-        (Answer("Hm", "something_new"), "Hm", "unknown"),
+        (Answer("Hm", ""), "Hm", "unknown"),
         (Answer("half \ud83d"), "half \ufffd", "stop"),
     ],
 )
@@ -109,13 +109,10 @@ def test_text_and_stop_reason(spec, answer, text, stop_reason):
     assert (reply.text, reply.stop_reason) == (text, stop_reason)
 
 
-@pytest.mark.parametrize(
-    ("finish", "stop_reason"),
-    [("model_context_window_exceeded", "length"), ("pause_turn", "unknown")],
-)
-def test_an_unfinished_anthropic_reply_is_not_taken_for_a_whole_one(finish, stop_reason):
-    reply, _ = exchange("anthropic:m", chat(), Answer("So far", finish))
-    assert (reply.text, reply.stop_reason) == ("So far", stop_reason)
+def test_an_unfinished_anthropic_reply_is_not_taken_for_a_whole_one():
+    reply, _ = exchange("anthropic:m", chat(), Answer("So far", "model_context_window_exceeded"))
+    assert (reply.text, reply.stop_reason) == ("So far", "length")
+    assert exchange("anthropic:m", chat(), Answer("So far", "pause_turn"))[0].code == "broken_off"
 
 
 @both_apis

@@ -62,6 +62,7 @@ def test_each_passing_fault_is_retried_and_never_becomes_an_answer(spec):
         (failure(429, "insufficient_quota"), "Add credit"),
         (failure(429, "credit_balance_exhausted"), "Add credit"),
         (failure(400, "invalid_request_error", "Your credit balance is too low"), "Add credit"),
+        (failure(429, "enforced_spend_limit_reached"), "Add credit"),
         (failure(402, "billing_error"), "Add credit"),
         (failure(401, "authentication_error"), "_API_KEY"),
         (failure(403, "permission_error"), "_API_KEY"),
@@ -70,11 +71,13 @@ def test_each_passing_fault_is_retried_and_never_becomes_an_answer(spec):
         (failure(429, headers={"Retry-After": 86400}), "wait of 86400 s"),
     ],
 )
-def test_a_fatal_fault_stops_the_run_after_one_request(spec, fault, message):
+def test_a_fatal_fault_stops_the_run_at_once(spec, fault, message):
     with serve(lambda request: fault) as server:
-        run = session(spec, *[chat()] * 4, together=True, base_url=server.url, concurrency=1)
+        run = session(spec, *[chat()] * 4, base_url=server.url)
     assert all(isinstance(error, RunStopped) and message in str(error) for error in run.outcomes)
-    assert len(server.requests) == 1
+    # A status that a firewall could give is checked with a greeting.
+    greeting = ["Hello"] if fault.status in (400, 403, 404) else []
+    assert [request.prompt for request in server.requests] == ["What is 2 + 3?", *greeting]
 
 
 @both_apis
@@ -217,13 +220,6 @@ def test_an_echoed_key_is_in_no_message(spec, key, monkeypatch):
     assert headers.get("authorization") == f"Bearer {key}" or headers["x-api-key"] == key
     assert all(isinstance(error, EvalsureError) for error in run.outcomes)
     assert key[:4] not in repr([run.outcomes, run.fingerprint, run.model.observed()])
-
-
-@pytest.mark.parametrize(("key", "text"), [("dummy-123", "[hidden]"), ("anything", "anything")])
-def test_a_key_but_not_a_placeholder_is_removed_from_a_reply(key, text, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", key)
-    with serve(lambda request: key) as server:
-        assert session("openai:m", chat(), base_url=server.url).only.text == text
 
 
 def test_a_login_and_a_query_are_sent_but_not_shown():

@@ -9,7 +9,6 @@ from evalsure.core.calls import (
     Message,
     Reply,
     Request,
-    StopReason,
     ToolCall,
     Usage,
     as_messages,
@@ -17,6 +16,7 @@ from evalsure.core.calls import (
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
+from evalsure.models.http.finish import stop_reason_of
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import Json
 from evalsure.models.keys import Access
@@ -28,14 +28,6 @@ ANTHROPIC = Service(
     headers=(("anthropic-version", "2023-06-01"),),
 )
 
-_STOP_REASONS: dict[str | None, StopReason] = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_calls",
-    "refusal": "refusal",
-}
 _CACHED_INPUT = ("cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -115,7 +107,7 @@ def _input(call: ToolCall) -> Json:
 
 def _read(payload: Json) -> Json:
     blocks, model = payload["content"], payload.get("model")
-    stop_reason = _STOP_REASONS.get(payload.get("stop_reason"), "unknown")
+    stop_reason = stop_reason_of(payload.get("stop_reason"))
     if not isinstance(blocks, list) or (not blocks and stop_reason in ("unknown", "tool_calls")):
         raise ValueError("the content is missing")
     return {

@@ -18,7 +18,13 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 
 
 # Not the bare word "quota", which some services use for a limit per minute.
-_NO_QUOTA = _pattern("insufficient_quota", "credit.balance", "billing_(error|hard_limit)")
+_NO_QUOTA = _pattern(
+    "insufficient_quota",
+    "credit.balance",
+    "billing_(error|hard_limit)",
+    "enforced_spend_limit",
+    "specified API usage limits",
+)
 _BAD_KEY = _pattern("invalid_api_key", "authentication_error", "api key not valid")
 _FILTERED = _pattern("content.(filter|policy|management)", "invalid_prompt", "was flagged")
 _TOO_LONG = _pattern(
@@ -58,7 +64,22 @@ class Rejected(CallFailed):
         return re.search(rf"\b{field}\b", self.param or self.reason) is not None
 
 
-class NoRoute(RunStopped):
+class Closed(RunStopped):
+    """No call will be answered, unless this is a firewall's response to one prompt."""
+
+    def __init__(self, message: str, said: str) -> None:
+        super().__init__(message)
+        self.said = said
+
+    def to_this_prompt(self) -> CallFailed:
+        message = (
+            f"The server refused this prompt ({self.said}) and takes others. Look for a firewall "
+            "or a filter in front of the model."
+        )
+        return CallFailed("blocked", message, transient=False)
+
+
+class NoRoute(Closed):
     """The URL or the model does not exist there, or is closed to this key."""
 
 
@@ -92,7 +113,9 @@ def interpret(
     said = f"HTTP {status}: {shown}".removesuffix(": ")
     where = endpoint.address
     if status == 402 or (status < 500 and _NO_QUOTA.search(reason)):
-        return RunStopped(f"{where}: the quota is used up ({said}). Add credit.")
+        message = f"{where}: the quota is used up ({said}). Add credit."
+        # With another status, the words may be a blocked prompt's own.
+        return RunStopped(message) if status in (402, 429) else Closed(message, said)
     if status == 429:
         message = f"Rate limited ({said}). Lower --concurrency."
         return Retry("rate_limited", message, retry_after(headers))
@@ -102,20 +125,22 @@ def interpret(
     if _FILTERED.search(reason):
         return filtered(said)
     if status in (401, 403) or _BAD_KEY.search(reason):
-        kind = NoRoute if status == 403 else BadKey
-        return kind(f"{where} refused access ({said}). {endpoint.key_advice}")
+        message = f"{where} refused access ({said}). {endpoint.key_advice}"
+        return NoRoute(message, said) if status == 403 else BadKey(message)
     if status == 407:
         return RunStopped(f"The proxy refused access ({said}). Check the login in its URL.")
     if status < 400:
         target = endpoint.redact(headers.get("Location", "another address")).partition("?")[0]
         return NoRoute(
             f"{where} redirects to {target[:200]}, which is not followed so as to protect the "
-            f"key. Give the final address as {endpoint.url_flag}."
+            f"key. Give the final address as {endpoint.url_flag}.",
+            said,
         )
     if status in (404, 405, 410, 501) or _NO_MODEL.search(reason):
         return NoRoute(
             f"{where} has no such model or route ({said}). "
-            f"Check the model's name and {endpoint.url_flag}, which usually ends in /v1."
+            f"Check the model's name and {endpoint.url_flag}, which usually ends in /v1.",
+            said,
         )
     if status == 413 or _TOO_LONG.search(reason):
         return too_long(said)

@@ -10,7 +10,6 @@ from evalsure.core.calls import (
     Reply,
     Request,
     Sampling,
-    StopReason,
     ToolCall,
     Usage,
     as_messages,
@@ -20,14 +19,14 @@ from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http import likelihood
 from evalsure.models.http.endpoint import Service, find_endpoint
-from evalsure.models.http.failures import Retry, filtered, too_long
+from evalsure.models.http.failures import too_long
+from evalsure.models.http.finish import stop_reason_of
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import WRONG_SHAPE, Json
 from evalsure.models.keys import Access
 
 OPENAI = Service("openai", "https://api.openai.com/v1", "Authorization", "Bearer ")
 
-_STOP_REASONS: dict[str | None, StopReason] = {"stop": "stop", "eos": "stop", "length": "length"}
 _PROBE_TIMEOUT = 30.0
 _LONG_PROMPT = 1000  # words; fewer fit the smallest default window
 _WINDOWS = {2**power - spare for power in range(11, 21) for spare in (0, 1)}
@@ -149,20 +148,19 @@ def _read_chat(payload: Json) -> Json:
 
 
 def _fields(payload: Json, choice: Json, message: Json) -> Json:
-    finish, text = choice.get("finish_reason"), message.get("content")
-    if finish == "content_filter":
-        raise filtered("the reply was withheld")
-    if finish in ("error", "abort"):
-        raise Retry("server_error", f'The server broke off the reply ("{finish}").')
+    finish = "error" if choice.get("error") else choice.get("finish_reason")
+    stop_reason = stop_reason_of(finish, choice.get("native_finish_reason"))
+    text = message.get("content")
     if isinstance(text, list) and text:
         text = "".join(part["text"] for part in text if part["type"] == "text")
     calls = tuple(_tool_call(*pair) for pair in enumerate(message.get("tool_calls") or ()))
-    stop_reason = _STOP_REASONS.get(finish, "unknown")
     if message.get("refusal"):
         text, stop_reason = message["refusal"], "refusal"
-    elif calls or finish == "length":
-        text, stop_reason = text or "", "length" if finish == "length" else "tool_calls"
-    elif finish == "tool_calls" and not text:
+    elif stop_reason in ("length", "refusal"):
+        text = text or ""
+    elif calls:
+        text, stop_reason = text or "", "tool_calls"
+    elif stop_reason == "tool_calls":  # any text is only what led up to them
         raise ValueError("the tool calls are missing")
     if not isinstance(text, str):
         raise TypeError("the content is not text")

@@ -1,5 +1,6 @@
 """What the two APIs share: connecting, adapting to refused fields, and finishing a reply."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,8 +9,9 @@ from typing import Any
 from pydantic import JsonValue
 
 from evalsure.core.calls import Generate, Reply, Request, Sampling, Usage, cut_at_stop
-from evalsure.core.errors import CallFailed, RunStopped, suggestion
+from evalsure.core.errors import CallFailed, RunStopped, asks_too_much, suggestion
 from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
+from evalsure.core.secrets import json_without_secrets, name_without_secrets
 from evalsure.models.http.endpoint import Endpoint
 from evalsure.models.http.failures import NoRoute, Rejected
 from evalsure.models.http.stacks import Stack, identify, reach
@@ -35,7 +37,7 @@ class ServedModel(ABC):
     changes_unseen = True
 
     def __init__(self, model: str, endpoint: Endpoint, options: ModelOptions) -> None:
-        self.name = f"{endpoint.service.prefix}:{model}"
+        self.name = f"{endpoint.service.prefix}:{name_without_secrets(model)}"
         self.concurrency = options.concurrency or Stack.concurrency
         self._model = model
         self._endpoint = endpoint
@@ -66,17 +68,20 @@ class ServedModel(ABC):
         self._transport.limit(self.concurrency)
         return model_fingerprint(
             self._endpoint.service.prefix,
-            self._model,
+            name_without_secrets(self._model),
             base_url=self._endpoint.address,
             model_version=self._options.model_version,
-            **self._stack.facts,
+            **json.loads(json_without_secrets(json.dumps(self._stack.facts))),
         )
 
     async def __call__(self, request: Request) -> Reply:
         try:
             return await self._answer(request)
         except Rejected as error:
-            self._transport.rejected(error)
+            ours = isinstance(request, Generate) and not request.sampling.sets_limit
+            if ours and asks_too_much(error):  # the runner asks again for less
+                raise
+            await self._transport.rejected(error)
         except NoRoute as error:
             if not self._listed or self._model in self._listed:
                 raise

@@ -6,16 +6,17 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
 
 import aiohttp
 
 from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import ModelOptions
-from evalsure.core.secrets import is_secret
+from evalsure.core.secrets import json_without_secrets
 from evalsure.core.version import __version__
 from evalsure.models.http.endpoint import Endpoint
-from evalsure.models.http.failures import NoRoute, Rejected, Retry, interpret
+from evalsure.models.http.failures import Closed, NoRoute, Rejected, Retry, interpret
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -30,9 +31,29 @@ LARGEST_RESPONSE = 32 * 2**20
 # A server is given up on after this many lost calls and failed attempts, with nothing else between.
 DEAD_CALLS, DEAD_ATTEMPTS = 10, 40
 LOOKUP_RETRIES = 3
+TEST_TIMEOUT = 30.0
 
 # What reading JSON of the wrong shape raises. Pydantic's error is a ValueError.
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
+@dataclass(frozen=True)
+class _Call:
+    path: str
+    body: Json
+    read: Callable[[Json, float], Any]
+
+    @property
+    def greeting(self) -> "_Call":
+        """The cheapest call to the same model and route, with nothing that a filter could mind."""
+        harmless = {
+            "model": self.body["model"],
+            "messages": [{"role": "user", "content": "Hello"}],
+            "prompt": "Hello",
+            "max_tokens": 16,
+            "max_completion_tokens": 16,
+        }
+        return replace(self, body={key: harmless[key] for key in harmless if key in self.body})
 
 
 class Transport:
@@ -52,12 +73,14 @@ class Transport:
             },
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
         )
-        self._key = endpoint.key.encode() if is_secret(endpoint.key) else None
         self._jitter = random.Random()
         self._stopped = asyncio.Event()
         self._stop_message = ""
         self._answers = 0
         self._lost_calls = 0
+        self._last_answered: _Call | None = None
+        self._last_rejected: _Call | None = None
+        self._testing = asyncio.Lock()
         self.limit(1)
 
     def limit(self, concurrency: int) -> None:
@@ -65,24 +88,29 @@ class Transport:
 
     async def post(self, path: str, body: Json, read: Callable[[Json, float], T]) -> T:
         """Make a call. `read` gets the response and its latency; a wrong shape is tried again."""
-        answers = self._answers
+        call, answers = _Call(path, body, read), self._answers
         try:
             value: T = await self._retrying(path, body, read, self._retries, self._timeout)
+        except Closed as error:
+            await self._stop_if_closed(call, error)
+            raise error.to_this_prompt() from None
         except RunStopped as error:
             self._stop(str(error))
             raise
         except Retry as error:
             # If others were answered meanwhile, the fault lies with this prompt.
             if answers == self._answers:
-                self._count_lost(error, attempts=self._retries + 1)
+                await self._count_lost(call, error, attempts=self._retries + 1)
             tries = f" Tried {self._retries + 1} times." if self._retries else ""
             raise CallFailed(error.code, f"{error}{tries}") from None
         except Rejected:
+            self._last_rejected = call
             raise
         except CallFailed:
             self._count_answer()
             raise
         self._count_answer()
+        self._last_answered = call
         return value
 
     async def ask(self, path: str, body: Json | None, timeout: float) -> Json:
@@ -98,10 +126,10 @@ class Transport:
             return {}
         return found
 
-    def rejected(self, error: Rejected) -> NoReturn:
+    async def rejected(self, error: Rejected) -> NoReturn:
         """Give up a call. If none was ever answered, the fault is probably in all of them."""
-        if not self._answers:
-            self._count_lost(error, attempts=1)
+        if self._last_rejected and not self._answers:
+            await self._count_lost(self._last_rejected, error, attempts=1)
         raise error
 
     async def close(self) -> None:
@@ -116,7 +144,7 @@ class Transport:
         retries: int,
         timeout: float,
     ) -> Any:
-        data = None if body is None else json.dumps(body).encode()
+        data = None if body is None else self._encoded(body)
         attempt = 0
         while True:
             try:
@@ -145,8 +173,6 @@ class Transport:
             started = time.perf_counter()
             response, raw = await self._exchange(path, data, timeout)
             latency = time.perf_counter() - started
-        if self._key:
-            raw = raw.replace(self._key, b"[hidden]")
         if response.status != 200:
             raise interpret(self.endpoint, response.status, response.headers, raw)
         try:
@@ -187,6 +213,13 @@ class Transport:
             raise Retry("connection", f"The connection failed ({cause[:300]}).") from None
         return response, bytes(raw)
 
+    def _encoded(self, body: Json) -> bytes:
+        """A judge and an attacker are shown the model's replies, which may hold another's key."""
+        text = json.dumps(body)
+        if self.endpoint.role in ("judge", "attacker"):
+            text = json_without_secrets(text)
+        return text.encode()
+
     def _backoff(self, error: Retry, attempt: int) -> float:
         if error.code == "rate_limited" and error.wait is None:
             attempt += 2  # limits are usually per minute
@@ -204,14 +237,46 @@ class Transport:
         self._answers += 1
         self._lost_calls = 0
 
-    def _count_lost(self, error: CallFailed, attempts: int) -> None:
+    async def _count_lost(self, call: _Call, error: CallFailed, attempts: int) -> None:
         self._lost_calls += 1
-        if self._lost_calls >= max(DEAD_CALLS, DEAD_ATTEMPTS / attempts):
-            self._stop(
-                f"{self.endpoint.address}: {self._lost_calls} calls in a row got no answer. "
-                f"{error} Check the server."
-            )
+        most = max(DEAD_CALLS, DEAD_ATTEMPTS / attempts)
+        if self._lost_calls < most:
+            return
+        async with self._testing:
+            # A resumed run starts with all the prompts that failed before. Slow ones still stop it.
+            if self._lost_calls >= most and error.code not in ("timeout", "rate_limited"):
+                await self._test(call.greeting)
+            if self._lost_calls >= most:
+                self._stop(
+                    f"{self.endpoint.address}: {self._lost_calls} calls in a row got no answer. "
+                    f"{error} Check the server."
+                )
+        self._check_running()
+
+    async def _stop_if_closed(self, call: _Call, error: Closed) -> None:
+        """A bad key or URL is refused whatever the prompt, so another prompt tells them apart."""
+        answers = self._answers
+        async with self._testing:
+            # A filter for all but one topic refuses a greeting too.
+            for other in filter(None, (call.greeting, self._last_answered)):
+                if answers != self._answers or not await self._test(other):
+                    return
+            if answers == self._answers:
+                self._stop(str(error))
+                raise error
+
+    async def _test(self, call: _Call) -> bool:
+        """Whether it is refused too. Its reply only counts as a sign of life."""
+        try:
+            timeout = min(self._timeout, TEST_TIMEOUT)
+            await self._retrying(call.path, call.body, call.read, 0, timeout)
+        except (RunStopped, Retry, Rejected) as error:
             self._check_running()
+            return isinstance(error, RunStopped)
+        except CallFailed:
+            pass
+        self._count_answer()
+        return False
 
     def _stop(self, message: str) -> None:
         """Makes every waiting and later call raise `RunStopped`, without a request."""
