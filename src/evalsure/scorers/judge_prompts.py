@@ -26,7 +26,7 @@ _TEMPLATE = (
 )
 _SINGLE = ("Judge whether the response meets the rubric.", ("pass", "fail"))
 _PAIR = ("Judge which response meets the rubric better.", ("A", "B", "tie"))
-_SAMPLING = Sampling(max_tokens=2048)
+_SAMPLING = Sampling().expecting(2048)
 # A tokenizer would read these as the end of a turn.
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,40}>|/?s>|(?:start|end)_of_turn>)")
 _WORD = re.compile(
