@@ -104,9 +104,10 @@ def test_messages_several_targets_and_every_role(load):
         ("input\na\n", "exact", [None], []),
         ("input,target,answer\na,x,y\n", "exact", ["x"], []),
         ("input;targets\na;['x', 'y']\n", "exact", [("x", "y")], []),
-        ("input;target\na;['x', 'y']\n", "exact", ["['x', 'y']"], ["targets_look_like_lists"]),
-        ("context,question,answer\na,b,c\n", "exact", ["c"], ["column_not_shown"]),
-        ("input,category\na,Geo\nb,geo\n", "exact", [None, None], ["labels_alike"]),
+        ("input;target\na;['x', 'y']\n", "exact", [("x", "y")], ["targets_look_like_lists"]),
+        ("context,question,answer\na,b,c\n", "exact", ["c"], []),
+        ("input,category\na,Geo\nb,geo\n", "exact", [None, None], []),
+        ("input,category\na,Geo\nb,geo.\n", "exact", [None, None], ["labels_alike"]),
         ("input,split\na,dev\nb,test\n", "exact", [None, None], ["splits_pooled"]),
     ],
 )

@@ -16,6 +16,11 @@ def name_key(name: str) -> str:
     return _IGNORED.sub("", name).casefold()
 
 
+def name_words(name: str) -> list[str]:
+    """The words of "gpt4_judgeScore": gpt, judge and score."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def trimmed(name: str) -> str:
     return name.strip().strip("\ufeff\u200b").strip()
 

@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping
 from itertools import count
 
-from evalsure.core.calls import Generate, Likelihood, Message, Reply, Sampling
+from evalsure.core.calls import Generate, Likelihood, Message, Reply, Sampling, as_text
 from evalsure.core.hashing import digest
+from evalsure.core.item import LETTERS, Item
 from evalsure.core.judges import Procedure
 from evalsure.core.model import Ask
 from evalsure.scorers.replies import visible_text
@@ -37,6 +38,12 @@ _WORD = re.compile(
 def wording(procedure: Procedure) -> str:
     """A hash of the prompt without its material. A validation holds for one wording only."""
     return digest(procedure, _TEMPLATE, _form(procedure), _SAMPLING)
+
+
+def question_of(item: Item) -> str:
+    """All that the model was asked, whether the judge is being tested or used."""
+    options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, item.choices, strict=False))
+    return "\n".join((as_text(item.input).strip(), *options))
 
 
 async def verdict_on(

@@ -6,7 +6,8 @@ from itertools import takewhile
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS
-from evalsure.datasets.rows import Table
+from evalsure.datasets.rows import Table, name_key
+from evalsure.tasks.own.context import context_columns
 
 SYNONYMS = {
     "input": "inputs question questions prompt query problem instruction messages text",
@@ -21,8 +22,11 @@ SYNONYMS = {
     "arm": "",
     "variant": "",
     "system": "system_prompt system_message",
+    "context": "",  # any number of columns: see `context_columns`
 }
 KNOWN_NAMES = [name for role, synonyms in SYNONYMS.items() for name in (role, *synonyms.split())]
+# Beside a question, a text is what it is about. Beside an answer, a solution is the working.
+_LESSER = {"input": ("text", "instruction"), "target": ("solution", "canonicalsolution")}
 _NUMBERS = [str(n) for n in range(len(LETTERS) + 1)]
 # Each way to name a column for every choice: A, B, ...; option_a, ...; choice1, ...
 _SERIES = [
@@ -40,6 +44,10 @@ Named = Mapping[str, str | tuple[str, ...] | None]
 class Columns:
     roles: dict[str, str]
     choices: tuple[str, ...]  # where each choice has a column of its own
+    # Shown with the input. They stay in the metadata too, for scorers and for --cluster.
+    context: tuple[str, ...] = ()
+    # Those whose place is settled; None if the user has said what the prompt holds.
+    placed: frozenset[str] | None = None
 
     @property
     def used(self) -> set[str]:
@@ -54,11 +62,14 @@ def assign_roles(
     The `reserved` columns get no role unless they are named for one.
     """
     roles = {role: table.column(name) for role, name in named.items() if isinstance(name, str)}
-    several = named.get("choices")
-    choices = tuple(map(table.column, several)) if isinstance(several, tuple) else ()
-    taken = {*roles.values(), *choices, *reserved}
+    choices, context = (
+        tuple(map(table.column, several)) if isinstance(several := named.get(role), tuple) else ()
+        for role in ("choices", "context")
+    )
+    context = (roles.pop("context"),) if "context" in roles else context
+    taken = {*roles.values(), *choices, *context, *reserved}
     for role in SYNONYMS:
-        if role in named or (role == "input" and in_prompt is not None):
+        if role in named or role == "context" or (role == "input" and in_prompt is not None):
             continue
         if found := _find_role(table, role, taken, in_prompt or ()):
             roles[role] = found
@@ -70,7 +81,13 @@ def assign_roles(
             f"{table.path.name}: no column is named input, question or prompt; found {shown}. "
             "Add or rename the header, or name the column in a YAML task: columns: {input: NAME}."
         )
-    return Columns(roles, choices)
+    if in_prompt is not None or "context" in named:
+        return Columns(roles, choices, context)
+    placed = {*roles.values(), *choices, *reserved}
+    free = [column for column in table.columns if column not in placed]
+    answer = roles.get("target") or table.find("target", *SYNONYMS["target"].split())
+    context = tuple(context_columns(table, roles["input"], answer, free))
+    return Columns(roles, choices, context, frozenset({*placed, *context}))
 
 
 def _find_role(
@@ -84,6 +101,8 @@ def _find_role(
         # What the prompt shows cannot be the answer.
         if column and column not in taken and not (role == "target" and column in in_prompt)
     ]
+    for lesser in _LESSER.get(role, ()):
+        found = [each for each in found if name_key(each) != lesser] or found
     if len(found) > 1:
         raise InputError(
             f'{table.path.name}: both "{found[0]}" and "{found[1]}" could be the {role}. Rename '

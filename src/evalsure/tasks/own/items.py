@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
+from evalsure.core.labels import label_key
 from evalsure.datasets.cells import readings
 from evalsure.datasets.rows import name_key
 from evalsure.tasks.own.choices import TargetFormat, letters, target_format
@@ -63,10 +64,11 @@ def in_subset(items: Items, subset: Sequence[str], source: str) -> Items:
     known = {item.category for item in items() if item.category}
     if not known:
         raise InputError(f"{source}: --subset picks categories, and the items have none.")
+    keys, wanted = set(map(label_key, known)), set(map(label_key, subset))
     for name in subset:
-        if name not in known:
+        if label_key(name) not in keys:
             raise InputError(f'{source}: no category "{name}". {suggestion(name, sorted(known))}')
-    return lambda: (item for item in items() if item.category in subset)
+    return lambda: (item for item in items() if label_key(item.category or "") in wanted)
 
 
 def is_number(target: str) -> bool:
@@ -113,7 +115,7 @@ def label_warnings(items: Items) -> dict[str, str]:
     first: dict[tuple[str, str], str] = {}
     for role, label in labels:
         folded = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
-        if (other := first.setdefault((role, folded), label)) != label:
+        if label_key(other := first.setdefault((role, folded), label)) != label_key(label):
             warnings["labels_alike"] = (
                 f'The {role} "{label}" differs from "{other}". If they are one, respell it.'
             )

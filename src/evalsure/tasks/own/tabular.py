@@ -1,37 +1,54 @@
 """Items from the rows of a table."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.record import validated
 from evalsure.datasets.cells import is_empty, number_speller, readings, to_label, to_text
 from evalsure.datasets.rows import Row, Table, name_key
-from evalsure.tasks.own.choices import read_choices, written_list
+from evalsure.tasks.own.choices import read_choices
 from evalsure.tasks.own.columns import Columns
+from evalsure.tasks.own.context import asks, refuse_unplaced, turns_in, with_context
 from evalsure.tasks.own.items import Items, is_number, with_targets
+from evalsure.tasks.own.targets import (
+    PLURALS,
+    alternatives_in,
+    lists_are_answers,
+    refuse_checks,
+    target_in,
+)
 from evalsure.tasks.own.template import Template
 
 _LABELS = ("id", "category", "cluster", "variant", "split")
 # The code scorer looks for these spellings.
 _METADATA_KEYS = {"test": "test", "entrypoint": "entry_point"}
-_MEANT_FOR_THE_MODEL = ("context", "passage", "document", "instruction", "question", "prompt")
+_ROWS_SHOWING_LISTS = 200
 _UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
-_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(role|content)"')
 
 
 def table_items(
-    table: Table, columns: Columns, template: Template | None, *, draft: bool = False
+    table: Table,
+    columns: Columns,
+    template: Template | None,
+    *,
+    draft: bool = False,
+    lists: Literal["by_question", "whole", "as_typed"] = "by_question",
 ) -> Items:
     """The items as they are written: ids may be missing, and targets are not yet letters.
 
-    In a `draft`, some items may still lack a target.
+    In a `draft`, some items may still lack a target. A list among the targets is one answer, or
+    several, as `lists` says; "as_typed" takes text for one answer and a real list for several.
     """
     roles = columns.roles
+    whole = lists == "whole" or (
+        lists == "by_question"
+        and "target" in roles
+        and wants_lists(table, columns, roles["target"], template)
+    )
     extra = {
         column: _METADATA_KEYS.get(name_key(column), column)
         for column in table.columns
@@ -46,16 +63,55 @@ def table_items(
             }
             if arm := to_text(cells.get("arm")).strip():
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
-            asked = _rendered(template, row) if template else cells["input"]
-            fields["input"] = _input(asked, to_text(cells.get("system")), row.place)
+            fields["input"] = prompt_in(row, columns, template)
+            fields["choices"] = choices = choices_in(row, columns)
             if "target" in roles and not (draft and is_empty(cells["target"])):
-                fields["target"] = _target(cells["target"], roles["target"], row.place)
-            listed = [row.values[column] for column in columns.choices]
-            fields["choices"] = read_choices(cells.get("choices", listed), row.place)
+                cell = cells["target"]
+                literal = isinstance(cell, str) and (lists == "as_typed" or cell.strip() in choices)
+                fields["target"] = target_in(
+                    cell, roles["target"], row.place, whole=whole or literal
+                )
             fields["metadata"] = _metadata(row, extra)
             yield validated(Item, {**fields, "origin": row.place}, row.place)
 
     return items
+
+
+def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> object:
+    """The item's input, as text or as messages."""
+    roles = columns.roles
+    if template:
+        asked: object = _rendered(template, row)
+    elif columns.context:
+        asked = with_context(row, roles["input"], columns.context)
+    else:
+        asked = row.values[roles["input"]]
+    return _input(
+        asked, to_text(row.values[roles["system"]]) if "system" in roles else "", row.place
+    )
+
+
+def choices_in(row: Row, columns: Columns) -> tuple[str, ...]:
+    if "choices" in columns.roles:
+        return read_choices(row.values[columns.roles["choices"]], row.place)
+    return read_choices([row.values[column] for column in columns.choices], row.place)
+
+
+def wants_lists(
+    table: Table, columns: Columns, target: str, template: Template | None = None
+) -> bool:
+    """Whether a list in the column `target` is the one right answer."""
+    roles = columns.roles
+    if "choices" in roles or columns.choices:
+        return False
+
+    def question(row: Row) -> str:
+        if template:
+            return _rendered(template, row)
+        asking = (*filter(asks, columns.context), roles["input"], roles.get("system", ""))
+        return "\n".join(to_text(row.values.get(column)) for column in asking)
+
+    return lists_are_answers(table, target, question)
 
 
 def _rendered(template: Template, row: Row) -> str:
@@ -65,38 +121,18 @@ def _rendered(template: Template, row: Row) -> str:
 
 
 def _input(cell: object, system: str, place: str) -> object:
-    if isinstance(cell, str) and _MESSAGES.match(cell):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
     if is_empty(cell) or cell == []:
         raise InputError(f"{place}: the input is empty. Fill it in, or remove the row.")
-    if isinstance(cell, list) and all(isinstance(turn, dict) for turn in cell):
-        # Parquet gives every message the keys of all the others.
-        turns = [{key: value for key, value in turn.items() if value is not None} for turn in cell]
-    elif isinstance(cell, list | dict):
+    turns = turns_in(cell)
+    if not turns and isinstance(cell, list | dict):
         raise InputError(
             f"{place}: the input {to_text(cell):.60} is neither text nor a list of "
             '{"role", "content"} messages. Build it with the prompt of a YAML task.'
         )
-    elif not system.strip():
+    if not turns and not system.strip():
         return to_text(cell)
-    else:
-        turns = [{"role": "user", "content": to_text(cell)}]
+    turns = turns or [{"role": "user", "content": to_text(cell)}]
     return [{"role": "system", "content": system}, *turns] if system.strip() else turns
-
-
-def _target(cell: object, column: str, place: str) -> str | tuple[str, ...]:
-    if isinstance(cell, str) and name_key(column) in ("targets", "answers"):
-        listed = written_list(cell)
-        cell = cell if listed is None else listed
-    answers = cell if isinstance(cell, list) else [cell]
-    if not answers or any(map(is_empty, answers)):
-        raise InputError(
-            f'{place}: the target (column "{column}") is empty. Fill it in, or remove the row.'
-        )
-    # Space around one line is padding; in code it is indentation.
-    texts = tuple(text if "\n" in text.strip() else text.strip() for text in map(to_text, answers))
-    return texts if len(texts) > 1 else texts[0]
 
 
 def _metadata(row: Row, extra: dict[str, str]) -> dict[str, Any]:
@@ -141,21 +177,28 @@ def _is_english(text: str, plain: str) -> bool:
 
 
 def table_warnings(table: Table, columns: Columns, templated: bool) -> dict[str, str]:
-    """What a table's author may have expected to happen, and will not."""
-    warnings = dict(table.warnings)
-    name = table.path.name
-    unseen = {*filter(None, map(table.find, _MEANT_FOR_THE_MODEL))} - columns.used
-    if unseen and not templated:
-        warnings["column_not_shown"] = (
-            f'{name}: the model sees only "{columns.roles["input"]}", not "{min(unseen)}". '
-            "To combine columns, write a prompt in a YAML task."
-        )
+    """What was assumed of a table that is to be asked. Raises where a guess would set the score."""
     target = columns.roles.get("target")
-    if target and name_key(target) not in ("targets", "answers"):
-        cells = (row.values[target] for row in table)
-        if all(isinstance(cell, str) and cell.startswith(('["', "['")) for cell in cells):
-            warnings["targets_look_like_lists"] = (
-                f'{name}: each cell of "{target}" is one literal answer, brackets and all. '
-                'If they are lists of right answers, name the column "targets".'
+    refuse_checks(table, target)
+    if columns.placed is not None and not templated:
+        refuse_unplaced(table, columns.roles["input"], columns.placed)
+    return dict(table.warnings)
+
+
+def list_warnings(items: Items, table: Table, column: str) -> dict[str, str]:
+    """How lists in the target column were read, where its name and type do not settle it."""
+    for row, item in islice(zip(table, items(), strict=True), _ROWS_SHOWING_LISTS):
+        listed = alternatives_in(cell := row.values[column], column) or ()
+        if len(listed) < 2 or item.choices:
+            continue
+        if len(item.targets) == 1:
+            how = 'one answer, the whole list. If any one is right, name the column "targets"'
+        elif isinstance(cell, str) and name_key(column) not in PLURALS:
+            how = (
+                "answers of which any one is right. If the whole list is the answer, write "
+                '"target_format: text" in a YAML task'
             )
-    return warnings
+        else:
+            continue
+        return {"targets_look_like_lists": f"{row.place}: {to_text(cell):.60} was read as {how}."}
+    return {}

@@ -43,7 +43,9 @@ def read_working(folder: Path) -> list[Item]:
     spec, _ = settings_of(read_card(folder / CARD))
     table = read_table(path, expect=KNOWN_NAMES)
     columns = assign_roles(table, {}, None)
-    written = table_items(_metadata_gathered(table, columns.used), columns, None, draft=True)
+    gathered = _metadata_gathered(table, columns.used)
+    # Its targets were read once already, by `dataset init`.
+    written = table_items(gathered, columns, None, draft=True, lists="as_typed")
     items = [*numbered(written, path.name)()]
     require_unique(items)
     return [*with_letters(lambda: iter(items), spec.target_format)()]
