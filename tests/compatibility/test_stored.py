@@ -73,7 +73,7 @@ def test_an_export_to_two_places_is_refused():
 
 def test_the_run_resumes_with_no_call_and_no_new_use():
     for line in RUNS:
-        assert printed(line)["complete"]
+        assert printed(f"{line} --reuse")["complete"]
     assert not Path("calls.log").exists()
     assert not Path("run/earlier").exists()
     assert printed("dataset card benchmark")["test_uses"] == 1
@@ -81,7 +81,7 @@ def test_the_run_resumes_with_no_call_and_no_new_use():
 
 
 def test_extending_the_run_makes_only_the_new_calls():
-    printed(RUNS[0].replace("--samples 2", "--samples 3"))
+    printed(RUNS[0].replace("--samples 2", "--samples 3 --reuse"))
     assert len(Path("calls.log").read_text(encoding="utf-8").split()) == 8
 
 

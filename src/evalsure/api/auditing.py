@@ -1,9 +1,10 @@
 """Every built-in check of one model, in one run and one report."""
 
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -19,24 +20,25 @@ from evalsure.api.audit_explaining import explain_audit
 from evalsure.api.audit_fitting import Fitted, fit, keeps_replies_short, profile_of
 from evalsure.api.audit_parts import SPECS
 from evalsure.api.audit_report import DESIGN_KEY, Audit, read_audit
-from evalsure.api.casting import ModelLike, cast_for
+from evalsure.api.casting import ModelLike, audit_casts
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
-from evalsure.api.running import stop_notice
+from evalsure.api.running import announcer, stop_notice
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Notice, Reporting
 from evalsure.core.model import ModelOptions
 from evalsure.core.record import Record
+from evalsure.models.keys import KeyOptions
 from evalsure.render.progress import progress_bars
 from evalsure.runner.blocking import run_blocking
 from evalsure.runner.cast import Cast
-from evalsure.runner.folder import REPORT_NAME, choose_folder, folder_name
-from evalsure.runner.job import recipe_of
+from evalsure.runner.folder import REPORT_NAME, Place, choose_folder, folder_name
+from evalsure.runner.reuse import recipes_of
 from evalsure.runner.session import Progress, Session
 from evalsure.runner.settings import RunSettings
 
-_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions)
+_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions, KeyOptions)
 _NOT_FOR_AUDITS = (
     *("limit", "shuffle", "samples", "pass_at"),
     *("allow_unsandboxed", "until_decided", "claims", "subset"),
@@ -88,7 +90,9 @@ def audit_until_stopped(
     if name := next((name for name in _NOT_FOR_AUDITS if options.get(name) is not None), None):
         raise InputError(f'audit: "{name}" is an option of run. Leave it out.')
     deployed = deployed_in(given)
-    auditor = _Auditor(given, _casts(model, given), announce, progress, command)
+    asked = given.pick(AuditOptions)
+    casts = audit_casts(model, given, asked.baseline, asked.baseline_url)
+    auditor = _Auditor(given, casts, announce, progress, command)
     stop: RunStopped | KeyboardInterrupt | None = None
     try:
         run_blocking(auditor.run())
@@ -105,21 +109,6 @@ def audit_until_stopped(
     return _reported(auditor.folder, auditor.design, auditor.notices, stop, deployed), stop
 
 
-def _casts(model: ModelLike, given: Options) -> list[Cast]:
-    """The baseline has no defence, and takes none of the model's options but `chat`."""
-    own, asked = cast_for(model, given), given.pick(AuditOptions)
-    if asked.baseline is None:
-        return [own]
-    chat = False if given.pick(ModelOptions).chat is False else None
-    loading = Options("audit", {"base_url": asked.baseline_url, "chat": chat}, ModelOptions)
-    try:
-        baseline = cast_for(asked.baseline, loading)
-    except InputError as error:
-        cause = str(error).replace("--base-url", "--baseline-url")
-        raise InputError(f"--baseline: {cause}") from None
-    return [own, replace(baseline, label="baseline") if baseline.system == own.system else baseline]
-
-
 @dataclass
 class _Auditor:
     """`folder` is set once it holds the plan, even if the audit then stops."""
@@ -132,6 +121,7 @@ class _Auditor:
     design: Design | None = None
     folder: Path | None = None
     notices: list[Notice] = field(default_factory=list)
+    began: int = field(default_factory=time.time_ns)
 
     async def run(self) -> None:
         asked, settings = self.given.pick(AuditOptions), self.given.pick(RunSettings)
@@ -153,11 +143,11 @@ class _Auditor:
             )
             if asked.plan:
                 return
-            folder = self._choose_folder(fitted, settings)
+            place = self._choose_folder(fitted, settings)
             self.announce(Audit(None, design))
             with progress_bars(shown=self.progress) as bars:
                 for side, cast in enumerate(self.casts):
-                    session = self._session(side, fitted, folder, design, bars)
+                    session = self._session(side, fitted, place, design, bars)
                     try:
                         await session.run()
                     finally:
@@ -166,36 +156,42 @@ class _Auditor:
                     if cast.target is not self.casts[-1].target:
                         await cast.target.close()  # so that two need not fit in memory together
 
-    def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Path:
-        recipes = [
-            recipe_of(form, cast.fingerprints["model"], each.settings)
+    def _recipes(self, fitted: Sequence[Fitted]) -> list[tuple[str, str]]:
+        return [
+            recipes_of(form, cast, each.settings)
             for each in fitted
             for form, cast in zip(each.forms, self.casts, strict=True)
             if form
         ]
+
+    def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Place:
         name = folder_name(["audit"], *(cast.system for cast in self.casts))
-        unseen = any(cast.changes_unseen for cast in self.casts)
-        return choose_folder(name, recipes, settings, changes_unseen=unseen)[0]
+        may_change = any(cast.may_change(cast.target) for cast in self.casts)
+        return choose_folder(name, self._recipes(fitted), settings, may_change=may_change)
 
     def _session(
         self,
         side: int,
         fitted: Sequence[Fitted],
-        folder: Path,
+        place: Place,
         design: Design,
         bars: Callable[[str, int], Progress],
     ) -> Session:
-        changes = {"out": folder, **(_FOR_BASELINE if side else {})}
+        changes = _FOR_BASELINE if side else {}
         return Session(
             tasks=[form for each in fitted if (form := each.forms[side])],
             cast=self.casts[side],
             settings=self.given.pick(RunSettings).model_copy(update=changes),
             progress=lambda task, trials: bars(f"{task} (baseline)" if side else task, trials),
             referee_for=partial(Referee, confidence=design.intervals.confidence),
+            announce=announcer(shown=self.progress),
             command=self.command,
             reporting=Reporting(**dict(design.intervals)),
             own_settings={e.part.task: e.settings.model_copy(update=changes) for e in fitted},
             notes={DESIGN_KEY: design.model_dump_json()},
+            began=self.began,
+            place=place,
+            all_recipes=self._recipes(fitted),
         )
 
 

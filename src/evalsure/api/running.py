@@ -1,6 +1,7 @@
 """Running tasks on a model, and reporting on the result."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from evalsure.api.claims_file import read_claims
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
+from evalsure.api.sources import open_run
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
@@ -23,13 +25,14 @@ from evalsure.core.model import ModelOptions
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
 from evalsure.core.wording import counted
+from evalsure.models.keys import KeyOptions
 from evalsure.render.progress import progress_bars
+from evalsure.render.visible import visible
 from evalsure.runner.blocking import run_blocking
 from evalsure.runner.cast import Cast
 from evalsure.runner.folder import REPORT_NAME
 from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
-from evalsure.store.reader import read_run
 from evalsure.tasks.catalogue import CHECKS, find_task
 from evalsure.tasks.judged import appointment_in
 from evalsure.tasks.options import TaskOptions
@@ -46,7 +49,7 @@ _OF_CHECKS = {
 }
 _OPTIONS = (
     *(RunSettings, TaskOptions, AttackOptions, ModelOptions, ClusterOptions),
-    *(IntervalOptions, Grouping, DeployedOptions),
+    *(IntervalOptions, Grouping, DeployedOptions, KeyOptions),
 )
 
 
@@ -91,9 +94,12 @@ def run_until_stopped(
     by = given.pick(Grouping).by
     reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
     referee_for = partial(Referee, confidence=analysis.confidence)
+    announce = announcer(shown=progress)
     stop: RunStopped | KeyboardInterrupt | None = None
     with progress_bars(shown=progress and "person" not in cast.others) as bars:
-        session = Session(tasks, cast, settings, bars, referee_for, command, claims, reporting)
+        session = Session(
+            tasks, cast, settings, bars, referee_for, announce, command, claims, reporting
+        )
         try:
             run_blocking(session.run())
         except (RunStopped, KeyboardInterrupt) as error:
@@ -124,7 +130,7 @@ def _report(
             notices.append(Notice(code="unknown_group", message=str(error)))
             return analyse(read(evaluation, Selection()), analysis)
 
-    stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
+    stored = {(each.setup.system, each.setup.task): each for each in open_run(folder)}
     ran = [findings(stored.pop((session.cast.system, task.name))) for task in session.tasks]
     others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
@@ -136,6 +142,10 @@ def _report(
     else:
         notices += retry_notices(ran, folder)
     return Report(folder, ran, notices, deployed=deployed)
+
+
+def announcer(*, shown: bool) -> Callable[[str], None]:
+    return lambda text: print(visible(text), file=sys.stderr, flush=True) if shown else None
 
 
 def stop_notice(stop: BaseException, folder: Path) -> Notice:
@@ -151,7 +161,7 @@ def retry_notices(findings: Sequence[Findings], folder: Path) -> list[Notice]:
     if not (retryable := sum(map(_retryable, findings))):
         return []
     failed = counted(retryable, "failed trial")
-    message = f"To retry only the {failed}, run again with --out {folder}."
+    message = f"To retry only the {failed}, run again with --reuse --out {folder}."
     return [Notice(code="retry_failed", message=message)]
 
 

@@ -7,12 +7,14 @@ from typing import Annotated, Literal, Protocol, runtime_checkable
 from pydantic import AfterValidator, Field, JsonValue
 
 from evalsure.core.calls import Message, Reply, Request
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 
 Capability = Literal["chat", "text", "likelihood", "divergence", "tools"]
 Fingerprint = dict[str, JsonValue]
 
 UNKNOWN = "unknown"
+PREMISES = "premises"  # a key of what is observed
 _ALWAYS_STATED = ("weights", "tokenizer", "chat_template", "dtype", "quantisation", "stack")
 
 
@@ -20,6 +22,11 @@ def model_fingerprint(backend: str, model: str, **known: JsonValue) -> Fingerpri
     """A model's identity. What the backend could not find out is recorded as unknown."""
     stated = {key: value for key, value in known.items() if value is not None}
     return {"backend": backend, "model": model, **dict.fromkeys(_ALWAYS_STATED, UNKNOWN), **stated}
+
+
+def observed_premises(*premises: Premise) -> dict[str, JsonValue]:
+    """Failed premises as a part of `Model.observed`. The run stores them with its own."""
+    return {PREMISES: {each.code: each.identity() for each in premises}} if premises else {}
 
 
 class ModelOptions(Record):
@@ -59,7 +66,10 @@ class Model(Protocol):
         """Raises `CallFailed` if this call has no answer, `RunStopped` if no call will."""
 
     def observed(self) -> dict[str, JsonValue]:
-        """What was learnt only by running it, such as a setting that the server refused."""
+        """What was learnt only by running it, such as a setting that the server refused.
+
+        What bears on a verdict goes through `observed_premises`.
+        """
 
     async def close(self) -> None:
         """Safe at any point, also after a failed `open` or with calls in flight."""

@@ -2,8 +2,11 @@
 
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -16,6 +19,21 @@ from evalsure.core.record import describe_invalid
 from evalsure.core.secrets import without_secrets
 
 _PACKAGE = str(Path(__file__).parent.parent)
+_moved_to: dict[Path, Path] = {}  # from our working folder, to where the user's code last went
+
+
+@contextmanager
+def users_working_folder() -> Iterator[None]:
+    """The user's code keeps the working folder that it chose with os.chdir, and we keep ours."""
+    ours = Path.cwd()
+    if (theirs := _moved_to.pop(ours, None)) and theirs.is_dir():
+        os.chdir(theirs)
+    try:
+        yield
+    finally:
+        with suppress(FileNotFoundError):  # it went to a temporary folder, and deleted that
+            _moved_to[ours] = Path.cwd()
+        os.chdir(ours)
 
 
 def load_module(path: Path) -> ModuleType:
@@ -34,7 +52,8 @@ def load_module(path: Path) -> ModuleType:
     try:
         # Compiled afresh: cached bytecode misses an edit made within the same second.
         source = importlib.util.decode_source(resolved.read_bytes())
-        exec(compile(source, resolved, "exec"), module.__dict__)
+        with users_working_folder():
+            exec(compile(source, resolved, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         if isinstance(error, InputError):

@@ -16,6 +16,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.hashing import digest, file_sha256
+from evalsure.core.imports import imported_modules, is_own
 from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
 from evalsure.core.usercode import describe_exception, load_module, source_of
 from evalsure.models.threads import Outcome, Threads
@@ -144,9 +145,23 @@ def from_callable(function: Function, options: ModelOptions) -> FunctionModel:
         "function",
         name,
         source=digest(source_of(inner), bound),
+        imports=_around(inner),
         model_version=options.model_version,
     )
     return FunctionModel(name, function, fingerprint, options, Threads())
+
+
+def _around(function: object) -> str | None:
+    """Its module and what that imports. A script is left out: it also holds the run's options."""
+    module = inspect.getmodule(function)
+    if not (module and is_own(path := Path(getattr(module, "__file__", None) or ""))):
+        return None
+    own = {} if module.__name__ == "__main__" else {"": file_sha256(path)}
+    return _hashed(own | imported_modules(path, module.__package__ or ""))
+
+
+def _hashed(modules: dict[str, str]) -> str | None:
+    return digest(modules) if modules else None
 
 
 def from_file(spec: str, path: Path, name: str, options: ModelOptions) -> FunctionModel:
@@ -161,6 +176,7 @@ def from_file(spec: str, path: Path, name: str, options: ModelOptions) -> Functi
         "function",
         f"{path.name}:{name}",
         source=file_sha256(path),
+        imports=_hashed(imported_modules(path)),
         model_version=options.model_version,
     )
     return FunctionModel(spec, function, fingerprint, options, threads)

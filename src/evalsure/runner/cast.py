@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest
 from evalsure.core.model import Fingerprint, Model
 from evalsure.models.defences import Defence
 from evalsure.runner.caller import Role
+from evalsure.runner.memo import Shelf
 
 TARGET = "target"
 
@@ -27,8 +29,16 @@ class Cast:
         return f"{name} ({self.label})" if self.label else name
 
     @property
-    def changes_unseen(self) -> bool:
-        return self.target.changes_unseen
+    def models(self) -> list[Model]:
+        """Each once, the target first."""
+        return [*{id(each): each for each in (self.target, *self.others.values())}.values()]
+
+    def may_change(self, model: Model) -> bool:
+        """Behind its fingerprint. A version is the user's word that it does not."""
+        return model.changes_unseen and not self.fingerprint_of(model).get("model_version")
+
+    def fingerprint_of(self, model: Model) -> Fingerprint:
+        return self._opened[id(model)]
 
     @property
     def concurrency(self) -> int:
@@ -44,10 +54,10 @@ class Cast:
 
     def journal_key(self, model: Model) -> str:
         """Without the defences: runs that differ only in those share the calls that they can."""
-        return digest(self._opened[id(model)])
+        return digest(self.fingerprint_of(model))
 
     async def open(self, stack: AsyncExitStack) -> None:
-        for model in (self.target, *self.others.values()):
+        for model in self.models:
             if id(model) not in self._opened:
                 stack.push_async_callback(model.close)
                 self._opened[id(model)] = await model.open()
@@ -58,12 +68,21 @@ class Cast:
                     "with a chat template."
                 )
 
-    async def roles(self, sampling: Mapping[str, object], *, text_tools: bool) -> list[Role]:
+    async def roles(
+        self, sampling: Mapping[str, object], shelves: Mapping[str, Shelf], *, text_tools: bool
+    ) -> list[Role]:
         """The target first. A control is run as the target is, but undefended."""
-        key = self.journal_key
-        found = [Role(TARGET, self.target, key(self.target), sampling, self.defences, text_tools)]
+
+        def role(name: str, model: Model) -> Role:
+            shelf = shelves[self.journal_key(model)]
+            return Role(name, model, shelf.fingerprint_hash, {}, prefix=shelf.prefix)
+
+        tested = partial(replace, sampling=sampling)
+        found = [tested(role(TARGET, self.target), defences=self.defences, text_tools=text_tools)]
         for name, model in self.others.items():
-            is_control = name == "control"
-            in_text = is_control and (text_tools or not await model.supports("tools"))
-            found.append(Role(name, model, key(model), sampling if is_control else {}, (), in_text))
+            if name == "control":
+                in_text = text_tools or not await model.supports("tools")
+                found.append(tested(role(name, model), text_tools=in_text))
+            else:
+                found.append(role(name, model))
         return found

@@ -1,11 +1,13 @@
 """Which folder a run goes to, and so whether it resumes."""
 
 import re
-from collections.abc import Sequence
-from itertools import count, takewhile
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from evalsure.core.errors import InputError
+from evalsure.runner.memo import Past
 from evalsure.runner.settings import RunSettings
 from evalsure.store.database import is_run
 from evalsure.store.reader import StoredEvaluation, read_run
@@ -14,31 +16,53 @@ REPORT_NAME = "report.html"
 _RUNS = Path("runs")
 
 
-def choose_folder(
-    name: str, recipes: Sequence[str], settings: RunSettings, *, changes_unseen: bool
-) -> tuple[Path, Path | None]:
-    """Where to write, and the run that this one continues or repeats, if any.
+class Place(NamedTuple):
+    folder: Path  # where to write
+    predecessor: Path | None  # the run that this one continues or repeats
+    beside: Sequence[Path] = ()  # the folders of the same command with no --out, newest first
 
-    That is `--out`, or else the latest run with these recipes if it may be reused, or a new folder.
+
+def choose_folder(
+    name: str, recipes: Sequence[Collection[str]], settings: RunSettings, *, may_change: bool
+) -> Place:
+    """`--out`, or else the latest run with these recipes if it may be reused, or a new folder.
+
+    `recipes` has, for each evaluation, those that it may be stored under.
     """
+    if settings.reuse and settings.fresh:
+        raise InputError("--reuse keeps the stored replies, and --fresh drops them. Give one.")
     if out := settings.out:
         if (out / REPORT_NAME).exists() and not is_run(out):
             raise InputError(
                 f"{out} is not a run, and its {REPORT_NAME} would be overwritten. "
                 "Use another --out."
             )
-        return out, out if is_run(out) and not settings.fresh else None
+        return Place(out, out if is_run(out) and not settings.fresh else None)
 
-    numbered = (_RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
-    existing = list(takewhile(Path.exists, numbered))
-    new = _RUNS / (f"{name}-{len(existing) + 1}" if existing else name)
-    for folder in () if settings.fresh else reversed(existing):
+    numbered = _numbered(_RUNS, f"{name}-")
+    existing = [each for each in (*numbered.values(), _RUNS / name) if each.exists()]
+    new = _RUNS / (f"{name}-{max(numbered, default=1) + 1}" if existing else name)
+    for folder in () if settings.fresh else existing:
         stored = _readable(folder)
         # An audit that was cut short may not have reached its baseline.
-        if stored and {each.recipe for each in stored} <= set(recipes):
-            stale = changes_unseen and sum(each.finished for each in stored) >= len(recipes)
-            return new if stale else folder, folder
-    return new, None
+        if stored and {each.recipe for each in stored} <= {*chain(*recipes)}:
+            finished = sum(each.finished for each in stored) >= len(recipes)
+            again = finished and may_change and not settings.reuse
+            return Place(new if again else folder, folder, existing)
+    return Place(new, None, existing)
+
+
+def past_runs(place: Place) -> Iterator[Past]:
+    """What each folder holds, and then what it held before, newest first."""
+    for folder in dict.fromkeys((place.folder, *place.beside)):
+        for run in (folder, *_numbered(folder / "earlier", "").values()):
+            yield from (Past(run, each) for each in _readable(run))
+
+
+def _numbered(parent: Path, prefix: str) -> dict[int, Path]:
+    """The highest number first."""
+    ends = ((each.name.removeprefix(prefix), each) for each in parent.glob(f"{prefix}*"))
+    return dict(sorted(((int(end), each) for end, each in ends if end.isdecimal()), reverse=True))
 
 
 def _readable(folder: Path) -> list[StoredEvaluation]:

@@ -8,6 +8,7 @@ from evalsure.core.judges import JUDGE, Judge
 from evalsure.core.model import UNKNOWN, Fingerprint
 from evalsure.runner.cast import Cast
 from evalsure.runner.job import Job
+from evalsure.runner.reuse import as_first_released
 from evalsure.runner.settings import RunSettings
 from evalsure.scorers.judge_prompts import wording
 
@@ -26,9 +27,10 @@ async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Jo
         raise InputError(f"The judge {model.name} gives no log-likelihoods. Use --judge-by text.")
     own = sections["model" if under_test else JUDGE]
     # Sampling flags reach only the model under test.
-    identity = digest(own, wording(procedure), settings.sampling if under_test else {})
+    asked = (wording(procedure), settings.sampling if under_test else {})
+    identity, released = digest(own, *asked), digest(as_first_released(own), *asked)
     validation = appointed.validation
-    if validation and validation.judge_identity != identity:
+    if validation and validation.judge_identity not in (identity, released):
         raise InputError(
             f"{validation.file} validates another judge: the model, its settings, the rubric, the "
             f"kind of verdict ({procedure.kind}) or --judge-by ({procedure.way}) differs. "

@@ -1,13 +1,15 @@
 """One invocation of a run, from opening the model to the last trial.
 
 Resuming, extending and rescoring are one mechanism: every trial is replayed, and the journal
-answers the calls that it has seen.
+answers the calls that it has seen. `reuse` decides which of those a command may see.
 """
 
 import json
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
@@ -18,28 +20,42 @@ from evalsure.core.evaluation import Notice, Reporting, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE
-from evalsure.core.model import Capability
+from evalsure.core.model import PREMISES, Capability, observed_premises
+from evalsure.core.premises import Premise
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
+from evalsure.core.usercode import users_working_folder
+from evalsure.core.wording import listed
 from evalsure.datasets.benchmark_uses import logged
+from evalsure.runner.attempts import lineage, model_hash_of
 from evalsure.runner.caller import Role
 from evalsure.runner.cast import TARGET, Cast
-from evalsure.runner.folder import choose_folder, folder_name
-from evalsure.runner.history import ranked_items, with_history
-from evalsure.runner.job import Job, fit_to_model, prepare, recipe_of
+from evalsure.runner.folder import Place, choose_folder, folder_name, past_runs
+from evalsure.runner.history import History, ranked_items
+from evalsure.runner.job import Job, fit_to_model, prepare
 from evalsure.runner.judging import with_judge_recorded
+from evalsure.runner.memo import Memo, Past, memo_key, past_in
 from evalsure.runner.playing import Playing, Referee
+from evalsure.runner.reuse import Asking, Reuse, announcements, recipes_of, with_recipe
 from evalsure.runner.settings import RunSettings
 from evalsure.runner.trial import Player
-from evalsure.store.database import is_run
-from evalsure.store.reader import StoredEvaluation, read_run, recall
-from evalsure.store.writer import RunWriter, write_run
+from evalsure.store.reader import StoredEvaluation, recall
+from evalsure.store.writer import Kept, RunWriter, write_run
+
+_OLDER_VERSION = "older_version"
 
 
 class Progress(Protocol):
     def replied(self) -> None: ...
 
     def finished(self, trial: Trial) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Planned:
+    job: Job
+    asking: Asking
+    memo: Memo
 
 
 @dataclass
@@ -51,92 +67,147 @@ class Session:
     settings: RunSettings
     progress: Callable[[str, int], Progress]  # from a task's name and number of trials
     referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
+    announce: Callable[[str], None]
     command: str | None = None
     claims_hash: str | None = None
     reporting: Reporting = field(default_factory=Reporting)
     own_settings: Mapping[str, RunSettings] = field(default_factory=dict)  # by a task's name
     notes: Mapping[str, str] = field(default_factory=dict)  # to journal along with the plans
+    # The sessions of one command share these three.
+    began: int = field(default_factory=time.time_ns)
+    place: Place | None = None
+    all_recipes: Sequence[tuple[str, str]] = ()
     folder: Path | None = None
     notices: list[Notice] = field(default_factory=list)
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            cast = self.cast
+            cast, settings = self.cast, self.settings
             await cast.open(stack)
-            models = cast.fingerprints
-            recipes = [recipe_of(t, models["model"], self._settings(t.name)) for t in self.tasks]
+            recipes = [recipes_of(task, cast, self._settings(task.name)) for task in self.tasks]
             name = folder_name([task.name for task in self.tasks], cast.system)
-            folder, predecessor = choose_folder(
-                name, recipes, self.settings, changes_unseen=cast.changes_unseen
+            place = self.place or choose_folder(
+                name, recipes, settings, may_change=cast.may_change(cast.target)
             )
+            held = [] if settings.fresh else [*past_in(place.folder)]
+            of_command = {*chain(*recipes, *self.all_recipes)}
+            reuse = Reuse(cast, held, of_command, self.began, settings.reuse)
+            askings = [*map(reuse.asking, recipes)]
 
             # Finding a capability can cost a call, so the answers are journalled too.
-            abilities_key = digest(
-                "capabilities", cast.journal_key(cast.target), self.settings.chat
+            shelf = askings[0].shelves[cast.journal_key(cast.target)]
+            abilities_key = shelf.prefix + digest(
+                "capabilities", shelf.fingerprint_hash, settings.chat
             )
-            reusable = is_run(folder) and not self.settings.fresh
-            stored = recall(folder, abilities_key) if reusable else None
+            stored = recall(place.folder, abilities_key) if held else None
             abilities: dict[Capability, bool] = json.loads(stored or "{}")
-            past = {each.recipe: each for each in read_run(predecessor)} if predecessor else {}
-            jobs = []
-            for task, recipe in zip(self.tasks, recipes, strict=True):
+            planned = []
+            for task, recipe, asking in zip(self.tasks, recipes, askings, strict=True):
                 form = await fit_to_model(task, cast.target, abilities, cast.defences)
-                job = prepare(form, cast.system, models, self._settings(task.name), recipe)
-                stack.enter_context(closing(job.plan))
-                job = await with_judge_recorded(job, cast, self.settings)
-                jobs.append(self._continuing(job, past.get(recipe)))
+                planned.append(await self._plan(form, recipe, asking, place, stack))
 
-            writer = stack.enter_context(write_run(folder))
-            resumed = past if predecessor == folder else {}
-            jobs = [_with_use(job, resumed.get(job.recipe)) for job in jobs]
-            evaluations = self._begin(writer, jobs)
+            writer = stack.enter_context(write_run(place.folder))
+            planned = [*map(_with_use, planned)]
+            evaluations = self._begin(writer, planned)
             for key, value in {abilities_key: json.dumps(abilities), **self.notes}.items():
                 writer.remember(key, value)
-            self.folder = folder
-            for job, evaluation in zip(jobs, evaluations, strict=True):
-                sampling = self._settings(job.setup.task).sampling
-                roles = await cast.roles(sampling, text_tools=job.text_tools)
+            self.folder = place.folder
+            told = (announcements(each, cast, place, wanted=settings.reuse) for each in askings)
+            for text in dict.fromkeys(chain(*told)):
+                self.announce(text)
+            for each, evaluation in zip(planned, evaluations, strict=True):
+                job, sampling = each.job, self._settings(each.job.setup.task).sampling
+                roles = await cast.roles(sampling, each.memo.shelves, text_tools=job.text_tools)
                 await self._play(job, evaluation, roles, writer)
 
     def _settings(self, task: str) -> RunSettings:
         """A task's own differ from the session's only in their sampling and their claim."""
         return self.own_settings.get(task, self.settings)
 
-    def _continuing(self, job: Job, old: StoredEvaluation | None) -> Job:
-        setup = with_history(job.setup, old, self.claims_hash)
+    async def _plan(
+        self,
+        task: Task,
+        recipes: tuple[str, str],
+        asking: Asking,
+        place: Place,
+        stack: AsyncExitStack,
+    ) -> _Planned:
+        cast, settings = self.cast, self._settings(task.name)
+        continued = asking.continued and asking.continued.stored
+        job = prepare(task, cast.system, cast.fingerprints, settings, recipes[0], continued)
+        stack.enter_context(closing(job.plan))
+        job = await with_judge_recorded(job, cast, self.settings)
+        repeated = (
+            with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
+        )
+        old = repeated and repeated.stored
+        history = History(lineage(job.setup, past_runs(place)), bool(continued), old)
+        setup, memo = history.applied(job.setup, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
+        memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
+        return _Planned(self._refereed(replace(job, setup=setup), old), asking, memo)
+
+    def _refereed(self, job: Job, old: StoredEvaluation | None) -> Job:
         if not self.settings.until_decided:
-            return replace(job, setup=setup)
-        referee = self.referee_for(setup, ranked_items(job.plan, old, self.settings.seed))
+            return job
+        referee = self.referee_for(job.setup, ranked_items(job.plan, old, self.settings.seed))
         job.plan.reorder(referee.order)
         # The part that runs may lack the largest cluster.
-        setup = setup.model_copy(update={"max_cluster_size": referee.max_cluster_size})
+        setup = job.setup.model_copy(update={"max_cluster_size": referee.max_cluster_size})
         return replace(job, setup=setup, referee=referee)
 
-    def _begin(self, writer: RunWriter, jobs: Sequence[Job]) -> list[int]:
+    def _begin(self, writer: RunWriter, planned: Sequence[_Planned]) -> list[int]:
         """Store every plan, first keeping a copy of any results that it would replace."""
-        stored = {(each.setup.system, each.setup.task): each for each in read_run(writer.folder)}
-        pairs = [(stored.get((job.setup.system, job.setup.task)), job) for job in jobs]
-        changed = any(old and old.played and _replaces(job, old) for old, job in pairs)
-        if stored and (self.settings.fresh or changed):
-            cause = (
-                "Starting anew" if self.settings.fresh else "The model, settings or items changed"
-            )
+        others = {_name(each.stored.setup): each for each in past_in(writer.folder)}
+        held = bool(others)
+        pairs = [(others.pop(_name(each.job.setup), None), each) for each in planned]
+        causes = [_replacing(old.stored, each) for old, each in pairs if old and old.stored.played]
+        cause = "Starting anew" if self.settings.fresh else next(filter(None, causes), None)
+        if held and cause:
             message = f"{cause}; the earlier results are kept in {writer.keep_copy()}."
             self.notices.append(Notice(code="earlier_results_kept", message=message))
+        unused = _prefixes(old.memo for old, _ in pairs if old)
+        unused -= _prefixes(each.memo for each in (*planned, *others.values()))
         if self.settings.fresh:
             writer.clear()
-        return [
-            writer.begin(job.setup, job.recipe, job.plan, reset=not _scored_alike(old, job))
-            for old, job in pairs
-        ]
+        evaluations = []
+        for old, each in pairs:
+            job, memo = each.job, (memo_key(*_name(each.job.setup)), each.memo.model_dump_json())
+            keep = _kept(old.stored, each) if old else "nothing"
+            evaluations.append(writer.begin(job.setup, job.recipe, job.plan, memo, keep=keep))
+            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None}})
+        writer.forget(unused)
+        if not self.settings.fresh:
+            self._mark_left_behind(writer, [*others.values()], planned)
+        return evaluations
+
+    def _mark_left_behind(
+        self, writer: RunWriter, others: Sequence[Past], planned: Sequence[_Planned]
+    ) -> None:
+        """The system's other tasks in the folder keep their replies, which may now be stale."""
+        now = planned[0].job.setup
+        own = [each for each in others if each.stored.setup.system == now.system]
+        for past in (each for each in own if model_hash_of(each, now) != now.model_hash):
+            premise = Premise(
+                code=_OLDER_VERSION,
+                cause=f"{now.system} has since run {now.task} with another fingerprint, so this "
+                "is about an earlier version of it.",
+                fix="Run this task again.",
+                blocks="nothing",
+            )
+            writer.observe(past.stored.setup, observed_premises(premise))
+        if own and any(self.cast.target in each.asking.again for each in planned):
+            tasks = listed([each.stored.setup.task for each in own])
+            message = f"{writer.folder} still holds {now.system}'s earlier replies on {tasks}."
+            self.notices.append(Notice(code="not_asked_again", message=message))
 
     async def _play(
         self, job: Job, evaluation: int, roles: Sequence[Role], writer: RunWriter
     ) -> None:
         settings, task = self.settings, job.setup.task
         progress = self.progress(task, job.plan.size * settings.samples)
-        player = Player(job.play, job.scorers, roles, writer, progress.replied)
+        room = next(each._room for each in self.tasks if each.name == task)
+        player = Player(job.play, job.scorers, roles, writer, progress.replied, room)
         playing = Playing(
             player=player,
             evaluation=evaluation,
@@ -149,13 +220,18 @@ class Session:
         )
 
         def observed() -> dict[str, JsonValue]:
-            keys = {TARGET: "replies_reused", JUDGE: "verdicts_reused"}
+            keys = {
+                TARGET: "replies_reused",
+                JUDGE: "verdicts_reused",
+                "attacker": "attacks_reused",
+            }
             doubtful = (each for each in roles if each.reused and each.model.changes_unseen)
             reused = {keys[each.name]: each.reused for each in doubtful if each.name in keys}
             return {**roles[0].model.observed(), **reused}
 
         try:
-            decided = await playing.run()
+            with users_working_folder():
+                decided = await playing.run()
         except BaseException:
             with suppress(RunStopped):  # the disk may be what stopped the run
                 writer.end(evaluation, observed(), finished=False)
@@ -165,28 +241,40 @@ class Session:
         writer.end(evaluation, observed(), finished=True)
 
 
-def _with_use(job: Job, resumed: StoredEvaluation | None) -> Job:
+def _name(setup: Setup) -> tuple[str, str]:
+    return setup.system, setup.task
+
+
+def _prefixes(memos: Iterable[Memo | None]) -> set[str]:
+    return {shelf.prefix for memo in memos if memo for shelf in memo.shelves.values()}
+
+
+def _with_use(planned: _Planned) -> _Planned:
     """Log the use of a benchmark's test split, before any of its items is asked."""
-    if not (setup := job.setup).dataset:
-        return job
-    dataset = logged(setup.dataset, resumed.setup.dataset if resumed else None, setup)
-    return replace(job, setup=setup.model_copy(update={"dataset": dataset}))
+    if not (setup := planned.job.setup).dataset:
+        return planned
+    resumed = planned.asking.continued
+    dataset = logged(setup.dataset, resumed.stored.setup.dataset if resumed else None, setup)
+    setup = setup.model_copy(update={"dataset": dataset})
+    return replace(planned, job=replace(planned.job, setup=setup))
 
 
-def _replaces(job: Job, old: StoredEvaluation) -> bool:
-    """Whether results would drop out of the run."""
-    if old.recipe != job.recipe:
-        return True
-    return bool(set(old.identities()).difference(row.identity for row in job.plan.rows()))
+def _replacing(old: StoredEvaluation, planned: _Planned) -> str | None:
+    """Why results would drop out of the run, if any would."""
+    if planned.asking.again:
+        return f"{planned.asking.again[0].name} was asked again"
+    kept = (row.identity for row in planned.job.plan.rows())
+    if not planned.asking.old or set(old.identities()).difference(kept):
+        return "The model, settings or items changed"
+    return None
 
 
-def _scored_alike(old: StoredEvaluation | None, job: Job) -> bool:
-    return (
-        old is not None
-        and old.recipe == job.recipe
-        and old.setup.measures == job.setup.measures
-        and all(
-            old.setup.fingerprint["task"].get(key) == job.setup.fingerprint["task"].get(key)
-            for key in ("scorers", "protocol", JUDGE, "against")
-        )
+def _kept(old: StoredEvaluation, planned: _Planned) -> Kept:
+    if not planned.asking.continued:
+        return "nothing"
+    before, now = old.setup, planned.job.setup
+    scored_alike = before.measures == now.measures and all(
+        before.fingerprint["task"].get(key) == now.fingerprint["task"].get(key)
+        for key in ("scorers", "protocol", JUDGE, "against")
     )
+    return "trials" if scored_alike else "observations"

@@ -14,8 +14,11 @@ from pydantic import ValidationError
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Setup, with_contamination
 from evalsure.core.item import Item
+from evalsure.core.model import PREMISES
+from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
 from evalsure.store.database import explained, open_for_reading
+from evalsure.store.upgrade import upgraded_run
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,10 @@ def recall(folder: Path, key: str) -> str | None:
 
 
 def _setup(record: str, observed: str) -> Setup:
-    setup = Setup.model_validate_json(record)
-    fingerprint = {**setup.fingerprint, "observed": json.loads(observed)}
-    return setup.model_copy(update={"fingerprint": fingerprint})
+    setup, learnt = upgraded_run(Setup.model_validate_json(record)), json.loads(observed)
+    premises = (*setup.premises, *map(Premise.model_validate, learnt.pop(PREMISES, {}).values()))
+    fingerprint = {**setup.fingerprint, "observed": learnt}
+    return setup.model_copy(update={"fingerprint": fingerprint, "premises": premises})
 
 
 def _trials(folder: Path, evaluation: int, samples: int) -> Iterator[Trial]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import JsonValue
@@ -15,13 +16,14 @@ from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Setup
 from evalsure.core.explanation import Explanation
 from evalsure.core.item import Item
-from evalsure.core.secrets import key_remover
+from evalsure.core.secrets import json_without_secrets, sealed, unsealed
 from evalsure.core.trial import Trial
 from evalsure.store.database import FILE_NAME, explained, open_for_writing
 from evalsure.store.explanations import save_explanations
 from evalsure.store.plan import Plan
 
 _PAGE = 256
+Kept = Literal["nothing", "observations", "trials"]  # the last includes the observations
 
 
 class RunWriter:
@@ -29,7 +31,6 @@ class RunWriter:
         self.folder = folder
         self._db = connection
         self._stopped: RunStopped | None = None
-        self._without_keys = key_remover()
         self._inheriting: set[int] = set()
         with explained(folder):  # later entries get higher row ids
             self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
@@ -37,7 +38,7 @@ class RunWriter:
     def recall(self, key: str) -> str | None:
         with explained(self.folder):
             row = self._db.execute("SELECT value FROM journal WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        return unsealed(row[0]) if row else None
 
     def is_inherited(self, key: str) -> bool:
         """Whether an earlier command stored it."""
@@ -45,11 +46,9 @@ class RunWriter:
         with explained(self.folder):
             return bool(self._db.execute(query, (key, self._last_inherited)).fetchone())
 
-    def remember(self, key: str, value: str) -> str:
-        """Gives the value as stored, which is without any API key."""
-        value = self._without_keys(value)
-        self._write("INSERT OR REPLACE INTO journal VALUES (?, ?)", key, value)
-        return value
+    def remember(self, key: str, value: str) -> None:
+        """Secrets are left out, and `recall` puts them back."""
+        self._write("INSERT OR REPLACE INTO journal VALUES (?, ?)", key, sealed(value))
 
     def commit(self) -> None:
         """Writes wait for this, so that calls which finish together share one commit."""
@@ -75,21 +74,24 @@ class RunWriter:
             self._stopped = error
             raise
 
-    def begin(self, setup: Setup, recipe: str, plan: Plan, *, reset: bool) -> int:
+    def begin(
+        self, setup: Setup, recipe: str, plan: Plan, memo: tuple[str, str], *, keep: Kept
+    ) -> int:
         """Record what is about to run, in place of any earlier plan for that system and task.
 
-        Earlier trials stand until they are replayed, unless `reset` drops them.
+        `memo` is a journal entry that belongs with it. Trials that are kept stand until replayed.
         """
         with self._transaction():
+            self._db.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", memo)
             (evaluation,) = self._db.execute(
                 "INSERT INTO evaluations VALUES (NULL, ?, ?, ?, 0, ?, '{}') "
                 "ON CONFLICT (system, task) DO UPDATE SET recipe = excluded.recipe, finished = 0, "
-                "observed = iif(recipe = excluded.recipe, observed, '{}'), "
+                "observed = iif(?, observed, '{}'), "
                 "setup = excluded.setup RETURNING id",
-                (setup.system, setup.task, recipe, setup.model_dump_json()),
+                (setup.system, setup.task, recipe, setup.model_dump_json(), keep != "nothing"),
             ).fetchone()
             self._db.execute("DELETE FROM items WHERE evaluation = ?", (evaluation,))
-            if reset:
+            if keep != "trials":
                 self._db.execute("DELETE FROM trials WHERE evaluation = ?", (evaluation,))
             else:
                 query = "UPDATE trials SET inherited = 1 WHERE evaluation = ?"
@@ -119,7 +121,7 @@ class RunWriter:
                 yield identity, key, Item.model_validate_json(item)
 
     def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
-        record = self._without_keys(trial.model_dump_json(exclude={"item"}))
+        record = json_without_secrets(trial.model_dump_json(exclude={"item"}))
         key = (evaluation, item_key, trial.repeat)
         if evaluation in self._inheriting and self._replays_differently(key, record):
             # The user's code or examples changed unseen: old and new scores must not mix.
@@ -156,6 +158,21 @@ class RunWriter:
                 "WHERE id = ?",
                 (finished, json.dumps(observed), evaluation),
             )
+
+    def observe(self, setup: Setup, observed: dict[str, JsonValue]) -> None:
+        """Add to what is known of an evaluation. None takes a key away."""
+        self._write(
+            "UPDATE evaluations SET observed = json_patch(observed, ?) "
+            "WHERE system = ? AND task = ?",
+            *(json.dumps(observed), setup.system, setup.task),
+        )
+
+    def forget(self, prefixes: Iterable[str]) -> None:
+        """Drop the journal's entries under each prefix, so that asking again does not grow it."""
+        with self._transaction():
+            for prefix in filter(None, prefixes):
+                self._db.execute("DELETE FROM journal WHERE key GLOB ?", (f"{prefix}*",))
+            self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
 
     def save_explanations(self, explanations: Iterable[Explanation]) -> None:
         with self._transaction():
