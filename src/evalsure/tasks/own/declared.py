@@ -22,7 +22,13 @@ from evalsure.tasks.own.items import Items, has_choices, numbered, with_letters
 from evalsure.tasks.own.questions import Asking, ask
 from evalsure.tasks.own.scripted import relative_to
 from evalsure.tasks.own.spec import Spec, parse_spec
-from evalsure.tasks.own.tabular import table_items, table_warnings, with_decimal_points
+from evalsure.tasks.own.tabular import (
+    list_warnings,
+    table_items,
+    table_warnings,
+    with_decimal_points,
+)
+from evalsure.tasks.own.targets import holds_lists
 from evalsure.tasks.own.template import compile_template, variables
 
 
@@ -170,11 +176,19 @@ def _items(
     )
     in_prompt = template.columns if template else None
     columns = assign_roles(table, spec.columns, in_prompt, [against] if against else [])
-    items = numbered(table_items(table, columns, template, draft=draft), table.path.name)
-    if columns.choices or "choices" in columns.roles:
+    choosing = bool(columns.choices) or "choices" in columns.roles
+    target = columns.roles.get("target")
+    whole = spec.target_format == "text" and not choosing and holds_lists(table, target)
+    written = table_items(
+        table, columns, template, draft=draft, lists="whole" if whole else "by_question"
+    )
+    items = numbered(written, table.path.name)
+    if choosing:
         items = with_letters(items, spec.target_format)
     warnings = table_warnings(table, columns, templated=template is not None)
-    if spec.target_format and not has_choices(items):
+    if target and not whole:
+        warnings |= list_warnings(items, table, target)
+    if spec.target_format and not whole and not has_choices(items):
         raise InputError(
             f"{declared.place('target_format')}: target_format is for multiple choice, and "
             f'{table.path.name} has no choices. Name them under "columns", or remove it.'

@@ -55,10 +55,11 @@ def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
         place = place_of(path, lines, "columns", role)
         if role not in SYNONYMS:
             raise InputError(f'{place}: unknown role "{role}". {suggestion(role, SYNONYMS)}')
-        if isinstance(name, tuple) and role != "choices":
+        if isinstance(name, tuple) and role not in ("choices", "context"):
             raise InputError(f"{place}: the {role} is one column, not a list. Name one.")
     given = spec.model_fields_set | {f"columns.{role}" for role in spec.columns}
-    for one, other in ("data", "items"), ("scorer", "scorers"), ("columns.input", "prompt"):
+    in_prompt = ((f"columns.{role}", "prompt") for role in ("input", "context"))
+    for one, other in ("data", "items"), ("scorer", "scorers"), *in_prompt:
         if {one, other} <= given:
             place = place_of(path, lines, other)
             raise InputError(f'{place}: "{one}" and "{other}" do the same job. Keep one.')

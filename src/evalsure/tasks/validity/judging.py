@@ -20,13 +20,17 @@ from evalsure.core.trial import Output, Score
 from evalsure.datasets.cells import is_empty, to_label, to_text
 from evalsure.datasets.table import Row, Table, read_table
 from evalsure.scorers.judge import measure_of, rulings_on, score_of
+from evalsure.scorers.judge_prompts import question_of
 from evalsure.scorers.replies import visible_text
 from evalsure.tasks.judged import procedure_for, validation_in
 from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.own.columns import SYNONYMS, Columns, assign_roles
+from evalsure.tasks.own.context import refuse_unplaced
 from evalsure.tasks.own.items import Items, in_subset, numbered
+from evalsure.tasks.own.tabular import choices_in, prompt_in, wants_lists
+from evalsure.tasks.own.targets import target_in
 
-_PREAMBLES = ("system", "instruction", "context")
-_QUESTIONS = ("input", "question", "prompt", "query", "problem")
+_QUESTIONS = ("input", *SYNONYMS["input"].split())
 _OUTPUTS = ("output", "response", "completion", "reply", "answer")
 _PAIRS = [(f"{name}_{a}", f"{name}_{b}") for name in _OUTPUTS for a, b in ("12", "ab")]
 # Never "label" or "gold", which here hold the verdict that the judge is tested against.
@@ -37,7 +41,7 @@ _ORDERS = ("verdict", "swapped")
 
 @dataclass(frozen=True)
 class _Columns:
-    question: tuple[str, ...]
+    question: Columns
     outputs: dict[str, str]  # by key in the metadata
     reference: str | None
     labels: dict[str, str]
@@ -49,7 +53,7 @@ def build(options: TaskOptions) -> Task:
     options.refuse(
         "judge", "judge_url", "scorer", "shots", because="In judging, --model is the judge"
     )
-    expected = [*_PREAMBLES, *_QUESTIONS, *_OUTPUTS, *(name for pair in _PAIRS for name in pair)]
+    expected = [*_QUESTIONS, *_OUTPUTS, *(name for pair in _PAIRS for name in pair)]
     table = read_table(options.data, expect=expected)
     columns = _columns(table, options.against)
     items = in_subset(_items(table, columns), options.subset, table.path.name)
@@ -82,9 +86,6 @@ def build(options: TaskOptions) -> Task:
 
 
 def _columns(table: Table, against: str | None) -> _Columns:
-    asked = (*map(table.find, _PREAMBLES), _sole(table, _QUESTIONS, "question"))
-    if not (question := tuple(filter(None, asked))):
-        raise _missing(table, "input, question, prompt or instruction")
     pairs = ([*filter(None, map(table.find, pair))] for pair in _PAIRS)
     texts = None if against else next(filter(None, pairs), None)
     if texts and len(texts) == 1:
@@ -97,7 +98,20 @@ def _columns(table: Table, against: str | None) -> _Columns:
     keys = ("output_1", "output_2") if len(texts) == 2 else ("output",)
     reference = _sole(table, _REFERENCES, "reference") if len(texts) == 1 else None
     labels = {role: found for role, names in _LABELS.items() if (found := table.find(*names))}
+    question = _question_columns(table, [*texts, *filter(None, [reference])])
     return _Columns(question, dict(zip(keys, texts, strict=True)), reference, labels)
+
+
+def _question_columns(table: Table, taken: list[str]) -> Columns:
+    """Those that a run would show the model, and so its judge."""
+    named = dict.fromkeys(SYNONYMS.keys() - {"input", "choices", "system", "context"})
+    if not table.find(*_QUESTIONS):
+        named["input"] = table.find("context", "system")
+        if not named["input"]:
+            raise _missing(table, "input, question, prompt or instruction")
+    columns = assign_roles(table, named, None, taken)
+    refuse_unplaced(table, columns.roles["input"], columns.placed or ())
+    return columns
 
 
 def _sole(table: Table, names: tuple[str, ...], role: str, but: str | None = None) -> str | None:
@@ -119,18 +133,21 @@ def _missing(table: Table, names: str) -> InputError:
 
 def _items(table: Table, columns: _Columns) -> Items:
     """An item's input is its question and outputs. Rows that share a question are a cluster."""
-    asked = Counter(digest(_question(row, columns)) for row in table)
-    used = {*columns.question, *columns.outputs.values()}
+    asked = Counter(digest(question_of(_asked(row, columns))) for row in table)
+    shown = columns.question
+    whole = bool(columns.reference and wants_lists(table, shown, columns.reference))
+    used = {*shown.used, *shown.context, *columns.outputs.values()}
 
     def items() -> Iterator[Item]:
         for row in table:
-            question, cells = _question(row, columns), row.values
+            question, cells = question_of(_asked(row, columns)), row.values
             texts = {key: to_text(cells[column]) for key, column in columns.outputs.items()}
             fields: dict[str, Any] = {"cluster": key} if asked[key := digest(question)] > 1 else {}
             for role, column in columns.labels.items():
                 fields |= {role: label} if (label := to_label(cells[column])) else {}
             if columns.reference:
-                fields["target"] = _filled(row, to_text(cells[columns.reference]), "reference")
+                _filled(row, to_text(cell := cells[columns.reference]), "reference")
+                fields["target"] = target_in(cell, columns.reference, row.place, whole=whole)
             fields["input"] = (
                 Message(role="user", content=question),
                 *(Message(role="assistant", content=text) for text in texts.values()),
@@ -145,9 +162,12 @@ def _items(table: Table, columns: _Columns) -> Items:
     return numbered(items, table.path.name)
 
 
-def _question(row: Row, columns: _Columns) -> str:
-    parts = (to_text(row.values[column]).strip() for column in columns.question)
-    return _filled(row, "\n\n".join(filter(None, parts)), "question")
+def _asked(row: Row, columns: _Columns) -> Item:
+    shown = columns.question
+    asking = (shown.roles["input"], *shown.context)
+    _filled(row, "".join(to_text(row.values[column]) for column in asking), "question")
+    fields = {"input": prompt_in(row, shown), "choices": choices_in(row, shown)}
+    return validated(Item, fields, row.place)
 
 
 def _filled(row: Row, text: str, what: str) -> str:
