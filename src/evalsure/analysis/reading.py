@@ -15,6 +15,7 @@ from evalsure.core.item import Item
 from evalsure.core.labels import Spellings
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
+from evalsure.core.units import unit_row
 from evalsure.datasets.cells import to_label
 from evalsure.datasets.rows import name_key
 
@@ -41,7 +42,7 @@ def read(evaluation: Evaluation, selection: Selection) -> Reading:
     )
     tally = Tally(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
-        sheet = build_sheet(_rows(evaluation, selection, tally), names)
+        sheet = build_sheet(_rows(evaluation, selection, tally), names, evaluation.setup)
     else:
         sheet = build_sheet(evaluation.rows(), names)
         tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
@@ -61,12 +62,13 @@ def _spelt_place(selection: Selection, groups: Spellings, item: Item) -> tuple[s
 
 def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRow:
     name, group = _place(selection, item)
+    _, prompt, target, cluster, arm = unit_row(item)
     return ScoreRow(
         item=name,
-        prompt=(item.input, item.choices) if item.input else None,
-        target=item.targets,
-        cluster=_field(item, selection.cluster) or item.cluster,
-        arm=item.arm,
+        prompt=prompt,
+        target=target,
+        cluster=_field(item, selection.cluster) or cluster,
+        arm=arm,
         group=group,
         values=tuple(values),
     )

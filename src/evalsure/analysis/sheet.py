@@ -1,28 +1,30 @@
 """An evaluation's scores as arrays, with which trials depend on which.
 
-Trials are repeats of one item if they share an id or a prompt. Items are one unit if they share
-a cluster. Only units are independent.
+Only units are independent. `core.units` says which trials are one item, and which items one unit.
 """
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsure.core.evaluation import ScoreRow
+from evalsure.core.evaluation import ScoreRow, Setup
 from evalsure.core.item import Arm
 from evalsure.core.labels import Spellings, label_key
 from evalsure.core.task import Measure
+from evalsure.core.units import BATCH, UnitFinder, Units, joined_on
+from evalsure.core.units import codes_of as codes_of
+from evalsure.core.units import count as count
+from evalsure.core.units import joined as joined
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
 _ARMS = {arm: code for code, arm in enumerate(get_args(Arm))}
-# Hashes that stand for texts, so that a million trials fit in little memory. 0 is "not given".
-_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Sheet:
     group_names: list[str | None]
     keys: NDArray[np.void]
     ids: Sequence[str]
+    found: Units | None = None  # how the units of its source came about
 
     def rows(self, arm: Arm = "test") -> Codes:
         return np.flatnonzero(self.arm == _ARMS[arm])
@@ -77,71 +80,40 @@ class Sheet:
     def as_published(self) -> "Sheet":
         """With identical prompts under different ids kept apart."""
         item = codes_of(self.keys["id"])
-        return replace(self, item=item, unit=_joined_on(item, self.keys, "cluster"))
+        return replace(self, item=item, unit=joined_on(item, self.keys, "cluster"))
 
 
-def build_sheet(rows: Iterable[ScoreRow], measures: Sequence[str]) -> Sheet:
-    values, hashes, arms, groups = array("d"), array("q"), array("b"), array("q")
+def build_sheet(
+    rows: Iterable[ScoreRow], measures: Sequence[str], setup: Setup | None = None
+) -> Sheet:
+    values, arms, groups = array("d"), array("b"), array("q")
     names: dict[str | None, int] = {}
-    ids, spellings = [], Spellings()
-    for item_id, prompt, target, cluster, arm, group, scores in rows:
-        hashes.extend(
-            (
-                hash((arm, item_id)),
-                0 if prompt is None else hash((arm, prompt)),
-                hash(target) if target else 0,
-                hash((arm, cluster)) if isinstance(cluster, str) else 0,
-            )
-        )
-        ids.append(item_id)
-        arms.append(_ARMS[arm])
-        groups.append(names.setdefault(spellings[group], len(names)))
-        values.extend(scores)
-    keys = np.frombuffer(hashes, dtype=_KEYS)
+    ids: list[str] = []
+    spellings, rows = Spellings(), iter(rows)
+    finder = UnitFinder(stated_only=setup is not None and _states_its_units(setup))
+    while batch := [*islice(rows, BATCH)]:
+        named, prompts, targets, clusters, armed, grouped, scores = zip(*batch, strict=True)
+        finder.add_columns(named, prompts, targets, clusters, armed)
+        ids += named
+        arms.extend(map(_ARMS.__getitem__, armed))
+        groups.extend([names.setdefault(spellings[group], len(names)) for group in grouped])
+        values.extend(chain.from_iterable(scores))
     table = np.frombuffer(values).reshape(len(ids), len(measures))
-    item = _joined_on(codes_of(keys["id"]), keys, "prompt")
+    found = finder.units()
     return Sheet(
         values={name: table[:, column] for column, name in enumerate(measures)},
-        item=item,
-        unit=_joined_on(item, keys, "cluster"),
+        item=found.item,
+        unit=found.unit,
         arm=np.frombuffer(arms, dtype=np.int8),
         group=np.frombuffer(groups, dtype=np.int64),
         group_names=list(names),
-        keys=keys,
+        keys=found.keys,
         ids=ids,
+        found=found,
     )
 
 
-def codes_of(keys: NDArray[np.integer]) -> Codes:
-    """Number the distinct keys 0, 1, ... in order of first appearance."""
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    rank = np.empty(len(first), dtype=np.int64)
-    rank[np.argsort(first)] = np.arange(len(first))
-    return rank[inverse]
-
-
-def count(codes: Codes) -> int:
-    return int(codes.max(initial=-1)) + 1
-
-
-def _joined_on(codes: Codes, keys: NDArray[np.void], name: str) -> Codes:
-    given = keys[name] != 0
-    if not given.any():
-        return codes
-    return joined(codes, codes_of(np.where(given, keys[name], ~keys["id"])))
-
-
-def joined(a: Codes, b: Codes) -> Codes:
-    """The finest grouping in which rows that share a code in `a`, or one in `b`, are together."""
-    for fine, coarse in ((a, b), (b, a)):
-        lookup = np.empty(count(fine), dtype=np.int64)
-        lookup[fine] = coarse
-        if np.array_equal(lookup[fine], coarse):
-            return coarse
-
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    nodes = count(a) + count(b)
-    links = coo_array((np.ones(len(a)), (a, b + count(a))), shape=(nodes, nodes))
-    return codes_of(connected_components(links.tocsr(), directed=False)[1][a])
+def _states_its_units(setup: Setup) -> bool:
+    """A published score must not move. A scenario's draws are independent, however alike."""
+    drawn = setup.engagement and "available" not in setup.fingerprint.get("task", {})
+    return setup.published or bool(drawn)

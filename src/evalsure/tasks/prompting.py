@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from typing import Any, Protocol
 
@@ -21,6 +21,7 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Models
 from evalsure.core.task import Play
 from evalsure.core.trial import Output
+from evalsure.core.units import UnitFinder, unit_row
 
 Examples = Callable[[Item], Sequence[Item]]
 
@@ -141,10 +142,13 @@ def letter_instruction(labels: Sequence[str], noun: str = "letter") -> str:
     return f"Answer with the {noun} of one choice, {labels[0]} to {labels[-1]}."
 
 
-def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
+def first_examples(
+    pool: Iterable[Item], shots: int, source: str, asked: Iterable[Item] | None = None
+) -> Examples:
     """The first `shots` items of `pool`, skipping any that would give an item's answer away.
 
-    Nearly all items get the same examples, so their prompts share a prefix.
+    Nearly all items get the same examples, so their prompts share a prefix. Given the `asked`
+    items, it also skips their near-duplicates, which a published benchmark's prompts keep.
     """
     if not shots:
         return lambda item: ()
@@ -153,13 +157,14 @@ def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
         distinct.setdefault(example.prompt_hash, example)
         if len(distinct) > shots + _SPARE_EXAMPLES:
             break
+    unit = {} if asked is None else _units(chain(distinct.values(), asked))
 
     def examples(item: Item) -> Sequence[Item]:
         own = item.prompt_hash
         usable = (
             example
             for key, example in distinct.items()
-            if key != own and not _related(item, example)
+            if unit.get(key, key) != unit.get(own, own) and not _related(item, example)
         )
         chosen = list(islice(usable, shots))
         if len(chosen) < shots:
@@ -170,6 +175,15 @@ def first_examples(pool: Iterable[Item], shots: int, source: str) -> Examples:
         return chosen
 
     return examples
+
+
+def _units(items: Iterable[Item]) -> dict[str, int]:
+    """By prompt. Ids are left out, since a file of examples numbers its own."""
+    finder, prompts = UnitFinder(), []
+    for item in items:
+        prompts.append(item.prompt_hash)
+        finder.add((prompts[-1], *unit_row(item)[1:4], "test"))
+    return dict(zip(prompts, finder.units().unit.tolist(), strict=True))
 
 
 def _related(item: Item, example: Item) -> bool:

@@ -1,0 +1,251 @@
+"""Which rows repeat one item, and which items are one independent unit.
+
+Rows are one item if they share an id or a prompt, or if they have the same target and prompts
+that differ only in case, spacing or punctuation. Items are one unit if they share a cluster or
+are near-duplicates. The plan of a run and the analysis of any results both ask here.
+"""
+
+from array import array
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
+from itertools import count as count_from
+from tempfile import SpooledTemporaryFile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsure.core.item import LETTERS, Arm, Item
+from evalsure.core.labels import Marks, label_key, marks_clusters, marks_in
+from evalsure.core.spelling import spelt
+from evalsure.core.twins import Codes, twin_links
+
+# An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
+Row = tuple[str, Hashable | None, tuple[str, ...], str | Marks | None, Arm]
+Column = Sequence[Any]
+
+# Hashes that stand for texts, so that a million rows fit in little memory. 0 is "not given".
+_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
+_SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer")])
+_FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
+BATCH = 512  # rows
+_IN_MEMORY = 2**24  # bytes of prompts; more go to disk
+_CONTEXT = 300  # this many prompts that can have no twin show which words are common
+
+
+@dataclass(frozen=True)
+class Units:
+    """Each array has one entry for each row. Codes count up in order of first appearance."""
+
+    keys: NDArray[np.void]
+    item: Codes
+    unit: Codes
+    twins: tuple[Codes, Codes]  # rows of different items, and their near-duplicates
+    column: str | None  # that marks the clusters, if none were stated
+
+    def name(self, item: Item) -> str:
+        """For the unit of this item. A plan stores it, since a sample may not show the unit."""
+        if item.cluster:
+            return item.cluster
+        label = dict(marks_in(item.metadata)).get(self.column or "")
+        return f"{self.column}{_FOUND}{label:.200}" if label else f"like {item.prompt_hash[:12]}"
+
+    def related(self) -> Iterator[tuple[int, int]]:
+        """Each row that shares its unit with another, and that unit."""
+        rows = np.flatnonzero(np.bincount(self.unit)[self.unit] > 1)
+        return zip(rows.tolist(), self.unit[rows].tolist(), strict=True)
+
+    def largest(self, rows: Sequence[int]) -> int:
+        """The number of items in the largest unit of these rows."""
+        first = np.unique(self.item[rows], return_index=True)[1]
+        return int(np.bincount(self.unit[rows][first]).max(initial=1))
+
+
+class UnitFinder:
+    """Takes rows one at a time. Those of different arms are never related.
+
+    With `stated_only`, only ids, identical prompts and stated clusters relate rows.
+    """
+
+    def __init__(self, *, stated_only: bool = False) -> None:
+        self._stated_only = stated_only
+        self._waiting: list[Row] = []
+        self._rows, self._keys, self._spelt = 0, bytearray(), bytearray()
+        self._marks: dict[str, tuple[array[int], array[int]]] = {}  # rows and labels, by column
+        self._column: str | None = None
+        self._words = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  # closed by `units`
+
+    def add(self, row: Row) -> None:
+        self._waiting.append(row)
+        if len(self._waiting) == BATCH:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self.add_columns(*zip(*self._waiting, strict=True))
+            self._waiting = []
+
+    def add_columns(
+        self, ids: Column, prompts: Column, targets: Column, clusters: Column, arms: Column
+    ) -> None:
+        """A batch of rows, a column at a time, which makes a million of them quick."""
+        arm = _hashes(arms)
+        keys = np.zeros(len(ids), _KEYS)
+        keys["id"] = _hashes(ids) ^ arm
+        if any(targets):
+            keys["target"] = [hash(target) if target else 0 for target in targets]
+        if any(clusters):
+            keys["cluster"] = [*map(self._stated, count_from(self._rows), clusters, arms)]
+        if any(prompts):
+            keys["prompt"] = (_hashes(prompts) ^ arm) * np.array([*map(bool, prompts)])
+            new = np.flatnonzero((np.diff(keys["prompt"], prepend=0) != 0) & (keys["prompt"] != 0))
+            if not self._stated_only:
+                self._spell(new, prompts, targets, arm[new], keys["target"][new])
+        self._keys += keys.tobytes()
+        self._rows += len(ids)
+
+    def _stated(self, row: int, cluster: str | Marks | None, arm: str) -> int:
+        """The key of a stated cluster. Marks are kept aside, until all have been seen."""
+        if isinstance(cluster, str):
+            if _FOUND in cluster and marks_clusters(column := cluster.partition(_FOUND)[0]):
+                self._column = column
+            return hash((arm, _label_key(cluster)))
+        for column, label in () if self._stated_only else cluster or ():
+            if column not in self._marks:
+                self._marks[column] = array("q"), array("q")
+            rows, labels = self._marks[column]
+            rows.append(row)
+            labels.append(hash((arm, label)))
+        return 0
+
+    def _spell(
+        self, rows: Codes, prompts: Column, targets: Column, arm: Codes, target: Codes
+    ) -> None:
+        chosen = rows.tolist()
+        inputs, choices = zip(*[prompts[at] for at in chosen], strict=True)
+        texts = [
+            given if type(given) is str else "\n".join([turn.content for turn in given])
+            for given in inputs
+        ]
+        same, figures, words = spelt(texts)
+        found = np.zeros(len(rows), _SPELT)
+        options = order = np.zeros_like(rows)
+        if any(choices) or target.any():
+            answers = map(_answer, [targets[at] for at in chosen], choices)
+            found["answer"], options, order = np.array([*answers]).T
+        found["row"] = rows + self._rows
+        found["same"] = _hashes(same) ^ arm ^ target ^ order
+        found["kind"] = _hashes(figures) ^ arm ^ found["answer"] ^ options
+        self._spelt += found.tobytes()
+        self._words.write(words)
+
+    def units(self) -> Units:
+        self._flush()
+        keys, texts = np.frombuffer(self._keys, _KEYS), np.frombuffer(self._spelt, _SPELT)
+        item = joined_on(codes_of(keys["id"]), keys, "prompt")
+        _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
+        item = linked(item, texts["row"], texts["row"][first][inverse])
+        if not keys["cluster"].any():
+            self._column = self._mark_clusters(keys["cluster"], item)
+        with self._words:
+            a, b = self._twins(texts, np.sort(first))
+        twins = a[item[a] != item[b]], b[item[a] != item[b]]
+        unit = linked(joined_on(item, keys, "cluster"), *twins)
+        return Units(keys, item, unit, twins, self._column)
+
+    def _mark_clusters(self, clusters: Codes, item: Codes) -> str | None:
+        """Fill in `clusters` from the column that leaves the fewest."""
+        fewest, chosen = count(item), None
+        for column, marked in self._marks.items():
+            rows, labels = (np.frombuffer(each, dtype=np.int64) for each in marked)
+            label, items = codes_of(labels), codes_of(item[rows])
+            spread = np.bincount(np.unique(items * count(label) + label) // count(label))
+            # One label for every row is a setting. So are labels that the items each recur under.
+            if (count(label) == 1 and len(rows) == len(item)) or np.mean(spread > 1) > 0.5:
+                continue
+            if (left := count(label) + count(item) - count(items)) < fewest:
+                fewest, chosen = left, column
+                clusters[:] = 0
+                clusters[rows] = labels
+        return chosen
+
+    def _twins(self, texts: NDArray[np.void], distinct: Codes) -> tuple[Codes, Codes]:
+        _, kind, sizes = np.unique(texts["kind"][distinct], return_inverse=True, return_counts=True)
+        wanted = sizes[kind] > 1
+        if not wanted.any():
+            return distinct[:0], distinct[:0]
+        wanted[:: max(1, len(wanted) // _CONTEXT)] = True
+        answer = codes_of(np.concatenate([[0], texts["answer"][distinct]]))[1:]  # 0 is none
+        read = np.zeros(len(texts), dtype=bool)
+        read[distinct[wanted]] = True
+        self._words.seek(0)
+        words = compress(self._words, read.tolist())
+        a, b = twin_links(words, texts["kind"][read], answer[wanted], np.bincount(answer))
+        return texts["row"][read][a], texts["row"][read][b]
+
+
+def unit_row(item: Item) -> Row:
+    prompt = (item.input, item.choices) if item.input else None
+    return item.id, prompt, item.targets, item.cluster or marks_in(item.metadata), item.arm
+
+
+_label_key = lru_cache(4096)(label_key)
+
+
+@lru_cache(4096)
+def _answer(target: tuple[str, ...], choices: tuple[str, ...]) -> tuple[int, int, int]:
+    """Hashes of the right answers' words, of the choices in any order, and of them in theirs."""
+    options = [label_key(choice).rstrip(".") for choice in choices]
+    named = dict(zip(LETTERS, options, strict=False)) if options else {}
+    answer = sum({hash(named.get(each) or label_key(each).rstrip(".")) for each in target})
+    if not options:
+        return hash(answer), 0, 0
+    return hash(answer), hash(frozenset(options)), hash(tuple(options))
+
+
+def _hashes(values: Iterable[Hashable]) -> Codes:
+    return np.fromiter(map(hash, values), np.int64)
+
+
+def codes_of(keys: NDArray[np.integer]) -> Codes:
+    """Number the distinct keys 0, 1, ... in order of first appearance."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    rank = np.empty(len(first), dtype=np.int64)
+    rank[np.argsort(first)] = np.arange(len(first))
+    return rank[inverse]
+
+
+def count(codes: Codes) -> int:
+    return int(codes.max(initial=-1)) + 1
+
+
+def joined_on(codes: Codes, keys: NDArray[np.void], name: str) -> Codes:
+    given = keys[name] != 0
+    if not given.any():
+        return codes
+    return joined(codes, codes_of(np.where(given, keys[name], ~keys["id"])))
+
+
+def joined(a: Codes, b: Codes) -> Codes:
+    """The finest grouping in which rows that share a code in `a`, or one in `b`, are together."""
+    for fine, coarse in ((a, b), (b, a)):
+        lookup = np.empty(count(fine), dtype=np.int64)
+        lookup[fine] = coarse
+        if np.array_equal(lookup[fine], coarse):
+            return coarse
+    return linked(a, np.arange(len(b)), np.unique(b, return_index=True)[1][b])
+
+
+def linked(codes: Codes, a: Codes, b: Codes) -> Codes:
+    """`codes`, with that of each row in `a` joined to that of its partner in `b`."""
+    apart = codes[a] != codes[b]
+    if not apart.any():
+        return codes
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ends = codes[a[apart]], codes[b[apart]]
+    links = coo_array((np.ones(apart.sum()), ends), shape=(count(codes),) * 2)
+    return codes_of(connected_components(links.tocsr(), directed=False)[1][codes])
