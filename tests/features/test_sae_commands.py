@@ -117,7 +117,7 @@ def test_a_chosen_feature_is_measured_on_text(place, trained, tmp_path):
         place / "sae", place / "model", feature=strongest.index, **options
     )
     assert (result.features, result.separation) == ((strongest,), None)
-    assert result.quality.tokens == 400
+    assert result.quality.tokens == trained["quality"]["tokens"]  # the held-out ones
     for name in ("out.csv", "out.html", "out.md"):
         result.save(tmp_path / name)
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())

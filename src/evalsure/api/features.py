@@ -1,6 +1,7 @@
 """Training a sparse autoencoder, and inspecting its features."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -102,12 +103,16 @@ def inspect_sae(
             "sae inspect: give --text, or both --flagged and --controls, or all three."
         )
     sides = [read_prompts(side, asked.column) for side in (flagged, controls) if side is not None]
-    documents = [] if text is None else read_documents(text, asked.column, asked.tokens)
     _need_torch()
     from evalsure.attribution.sae import Search, contrast_features, load_sae, text_features
+    from evalsure.attribution.sae.seen import BLOCK
     from evalsure.attribution.specimen import open_specimen
 
     autoencoder = load_sae(sae)
+    seen = autoencoder.seen
+    # Far enough to get past the training text, if this is it.
+    reach = asked.tokens + (BLOCK * len(seen.blocks) if seen else 0)
+    documents = [] if text is None else read_documents(text, asked.column, reach)
     for feature in asked.feature:
         autoencoder.direction(feature)  # refuses an unknown one before the model is loaded
     specimen = open_specimen(model, loading.model_copy(update={"chat": None}), tokenizer)
@@ -118,9 +123,13 @@ def inspect_sae(
         answer = asked.answer.strip()
         target = specimen.tokenizer.plain(answer) if chat else specimen.split("a", f" {answer}")[1]
     search = Search(asked.feature, asked.top, asked.confidence, asked.seed)
-    passages = passages_of(specimen, documents, asked.tokens, spare=len((target or ())[1:]))
+    cut = partial(passages_of, specimen, documents, asked.tokens, len((target or ())[1:]))
+    passages = cut()
     if not sides:
-        found = text_features(specimen, autoencoder, passages, target=target, search=search)
+        held_out = cut(skip=seen) if seen else ()
+        found = text_features(
+            specimen, autoencoder, passages, held_out=held_out, target=target, search=search
+        )
     else:
         first, second = (prompt_tokens(specimen, side, chat=chat) for side in sides)
         found = contrast_features(

@@ -1,6 +1,6 @@
 """The text that an autoencoder is trained on or inspected with."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,7 +60,11 @@ def prompt_tokens(specimen: "Specimen", prompts: Iterable[str], *, chat: bool) -
 
 
 def passages_of(
-    specimen: "Specimen", documents: Iterable[str], tokens: int, spare: int = 0
+    specimen: "Specimen",
+    documents: Iterable[str],
+    tokens: int,
+    spare: int = 0,
+    skip: Container[Tokens] = (),
 ) -> list[Tokens]:
     """Distinct passages that each start with one BOS, up to this many tokens after it."""
     window = specimen.translator.window
@@ -69,8 +73,9 @@ def passages_of(
     for document in documents:
         whole = specimen.tokenizer.plain(document)
         for start in range(0, len(whole), length):
-            passage = specimen.tokenizer.with_one_bos(whole[start : start + min(length, tokens)])
-            if passage[1:] and passage not in passages:
+            full = specimen.tokenizer.with_one_bos(whole[start : start + length])
+            passage = full[: tokens + 1]
+            if passage[1:] and passage not in passages and full not in skip:
                 specimen.ids(passage, ())  # refuses tokens that the weights do not know
                 passages[passage] = None
                 if (tokens := tokens - len(passage) + 1) <= 0:

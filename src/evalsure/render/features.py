@@ -55,6 +55,9 @@ def _described(sae: Autoencoder) -> tuple[str, str]:
 
 
 def _quality(quality: Quality, confidence: float, label: str = "Read") -> Iterator[tuple[str, str]]:
+    if not quality.passages:
+        yield "Quality", "not measured: it was trained on all of this text"
+        return
     yield label, f"{counted(quality.tokens, 'token')} in {counted(quality.passages, 'passage')}"
     yield "Variance explained", _share(quality.variance_explained)
     yield "Active features", f"{quality.active_features:.1f} a token"

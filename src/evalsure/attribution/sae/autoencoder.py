@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from evalsure.attribution.anatomy import Anatomy
 from evalsure.attribution.sae.hooks import Hook
+from evalsure.attribution.sae.seen import SeenText
 from evalsure.attribution.specimen import Specimen
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
@@ -32,6 +33,7 @@ class Sae:
     centred: bool = False  # it expects each state less the mean of its own entries
     model: str | None = None  # what it was trained on, as far as its files say
     model_weights: str | None = None
+    seen: SeenText | None = None  # its training text, if its files record that
 
     @property
     def layer(self) -> int:

@@ -1,6 +1,6 @@
 """What a study of features may claim, and what it has to admit."""
 
-from evalsure.attribution.sae.quality import share
+from evalsure.attribution.sae.quality import explained
 from evalsure.core.evaluation import Notice
 from evalsure.core.features import Effect, Feature, Features, Separation
 from evalsure.core.wording import counted, p_text
@@ -11,8 +11,9 @@ _PLACES = {"flagged": "flagged prompt", "controls": "control", "text": "passage"
 
 def conclusion(found: Features) -> str:
     quality, separation = found.quality, found.separation
-    explained = f"The autoencoder explains {share(quality.variance_explained)} of the variance"
-    sentences = [f"{explained} at {found.autoencoder.hook} on {counted(quality.tokens, 'token')}."]
+    sentences = [f"{explained(quality, found.autoencoder.hook, 'token')}."]
+    if any(warning.code == "sae_training_text_unknown" for warning in found.warnings):
+        sentences.append("That is too good if it was trained on this text.")
     if separation:
         undecidable = any(warning.code == "too_few_prompts" for warning in found.warnings)
         sentences.append(_search(separation, undecidable))

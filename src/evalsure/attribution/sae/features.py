@@ -21,6 +21,11 @@ from evalsure.core.features import Contrast, Feature, Features, Separation, Side
 from evalsure.models.local.jobs import Tokens
 
 _STEERED_TOKENS = 16  # of a passage of text, which has no natural end to measure at
+_TEXT_UNKNOWN = Notice(
+    code="sae_training_text_unknown",
+    message="This autoencoder's files do not record its training text, so none could be left out "
+    "of its quality. Give other text, or train it again.",
+)
 
 
 @dataclass(frozen=True)
@@ -83,19 +88,19 @@ def text_features(
     sae: Sae,
     text: Sequence[Tokens],
     *,
+    held_out: Sequence[Tokens] = (),
     target: Tokens | None = None,
     search: Search | None = None,
 ) -> Features:
-    """The features with the most activation on the text."""
+    """The features with the most activation on the text. Quality is on `held_out`, if given."""
     search = search or Search()
     study = _Study(specimen, sae, {"text": _distinct(text, ())}, target)
     totals = torch.zeros_like(study.sae.encoder_bias)
     for states in study.of("text"):
         totals += study.sae.encode(states).sum(0)
     strongest = totals.topk(min(search.top, int(totals.count_nonzero()))).indices.tolist()
-    return study.report(
-        dict.fromkeys(study.checked(search.features) or strongest), search, None, []
-    )
+    chosen = dict.fromkeys(study.checked(search.features) or strongest)
+    return study.report(chosen, search, None, [], held_out)
 
 
 def _distinct(prompts: Sequence[Tokens], others: Sequence[Tokens]) -> list[Tokens]:
@@ -149,12 +154,16 @@ class _Study:
         search: Search,
         separation: Separation | None,
         warnings: list[Notice],
+        held_out: Sequence[Tokens] = (),
     ) -> Features:
         # The prompts come first. Where there are any, it is their reconstruction that matters.
         judged = slice(separation.flagged + separation.controls if separation else None)
-        quality = quality_of(
-            self.site, self.sae, self.passages[judged], self.states[judged], search.confidence
-        )
+        passages, states = self.passages[judged], self.states[judged]
+        if held_out and held_out != passages:
+            passages, states = [*held_out], [*map(self.site.states, held_out)]
+        quality = quality_of(self.site, self.sae, passages, states, search.confidence)
+        if self.sae.model_weights and not self.sae.seen:
+            warnings = [*warnings, _TEXT_UNKNOWN]
         # Bonferroni: each feature has two effects that may be said to differ from random ones.
         each = 1 - (1 - search.confidence) / max(1, 2 * len(contrasts))
         bench = Bench(self.site, self.sae, self.target, each, search.seed)

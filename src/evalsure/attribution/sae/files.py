@@ -13,10 +13,12 @@ from torch import Tensor
 
 from evalsure.attribution.sae.autoencoder import Sae
 from evalsure.attribution.sae.hooks import Hook
+from evalsure.attribution.sae.seen import SeenText
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.secrets import without_secrets
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
+SEEN = "evalsure_seen.safetensors"
 _LARGEST_CONFIG = 2**20
 # SAELens's own directory of releases marks these as centred, whatever their configs say.
 _CENTRED_RELEASES = (
@@ -57,6 +59,7 @@ def load_sae(source: str | Path) -> Sae:
         decoder=decoder,
         decoder_bias=tensors["b_dec"],
         threshold=tensors.get("threshold"),
+        seen=_read_seen(name) if config.get("evalsure_seen") else None,
         **settings,
     )
 
@@ -88,6 +91,7 @@ def save_topk(sae: Sae, folder: Path, context: int) -> None:
             "prepend_bos": True,
             "model_from_pretrained_kwargs": {"center_writing_weights": sae.centred},
             "evalsure_model_weights": sae.model_weights,
+            "evalsure_seen": sae.seen is not None,
         },
     }
     tensors = {"W_enc": sae.encoder, "b_enc": sae.encoder_bias}
@@ -98,6 +102,8 @@ def save_topk(sae: Sae, folder: Path, context: int) -> None:
         draft.mkdir(parents=True)
         (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         save_file({key: each.cpu().contiguous() for key, each in tensors.items()}, draft / WEIGHTS)
+        if sae.seen:
+            save_file({"blocks": torch.tensor(sorted(sae.seen.blocks))}, draft / SEEN)
         draft.replace(target)  # fails unless the folder is absent or empty
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder} could not be written ({error}). Choose another.") from None
@@ -183,6 +189,16 @@ def _settings(config: dict[str, Any], name: str) -> dict[str, Any]:
         "model": str(model) if model else None,
         "model_weights": config.get("evalsure_model_weights"),
     }
+
+
+def _read_seen(name: str) -> SeenText:
+    try:
+        return SeenText(frozenset(load_file(_fetch(name, SEEN))["blocks"].flatten().tolist()))
+    except (InputError, OSError, SafetensorError, KeyError):
+        raise InputError(
+            f"{name}: {SEEN}, which records its training text, is missing or damaged. Copy the "
+            "whole folder again."
+        ) from None
 
 
 def _read_tensors(name: str, kind: str, width: int, size: int) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from evalsure.attribution.sae.means import mean_of
 from evalsure.attribution.sae.passes import Site
 from evalsure.core.evaluation import Notice
 from evalsure.core.features import Quality
-from evalsure.core.wording import percent
+from evalsure.core.wording import counted, percent
 from evalsure.models.local.jobs import Tokens
 
 _ENOUGH_VARIANCE, _ENOUGH_LOSS = 0.7, 0.8
@@ -22,6 +22,11 @@ _SMALLEST_HARM = 0.01  # nats; a share of less than this would be noise
 def quality_of(
     site: Site, sae: Sae, passages: Sequence[Tokens], states: Sequence[Tensor], confidence: float
 ) -> Quality:
+    """On those of the passages that it was not trained on, since it fits the others too well."""
+    unseen = [at for at, each in enumerate(passages) if not (sae.seen and each in sae.seen)]
+    if not unseen:
+        return Quality(passages=0, tokens=0, variance_explained=None, active_features=0)
+    passages, states = [passages[at] for at in unseen], [states[at] for at in unseen]
     offsets = [each.mean(-1, keepdim=True) * sae.centred for each in states]
     tokens = sum(map(len, states))
     mean = (
@@ -63,6 +68,9 @@ def _losses(losses: list[list[float]], confidence: float) -> dict[str, Any]:
 
 
 def quality_warnings(quality: Quality) -> list[Notice]:
+    if not quality.passages:
+        message = "The autoencoder was trained on all of this text. Measure it on other text."
+        return [Notice(code="sae_no_held_out_text", message=message)]
     checks = (
         (quality.variance_explained, _ENOUGH_VARIANCE, "explains {} of the variance"),
         (quality.loss_recovered, _ENOUGH_LOSS, "recovers {} of the loss"),
@@ -79,6 +87,16 @@ def quality_warnings(quality: Quality) -> list[Notice]:
         "what the model computes here. Use an autoencoder trained on more text of this kind."
     )
     return [Notice(code="sae_poor_reconstruction", message=message)]
+
+
+def explained(quality: Quality, hook: str, tokens: str) -> str:
+    """A sentence without its full stop. `tokens` is what to call them."""
+    if not quality.passages:
+        return "The autoencoder's quality was not measured, for want of text that it has not seen"
+    return (
+        f"The autoencoder explains {share(quality.variance_explained)} of the variance at {hook} "
+        f"on {counted(quality.tokens, tokens)}"
+    )
 
 
 def share(value: float | None) -> str:

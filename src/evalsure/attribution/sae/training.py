@@ -18,7 +18,8 @@ from evalsure.attribution.sae.autoencoder import Sae, weights_of
 from evalsure.attribution.sae.files import save_topk
 from evalsure.attribution.sae.hooks import Hook
 from evalsure.attribution.sae.passes import Site
-from evalsure.attribution.sae.quality import quality_of, quality_warnings, share
+from evalsure.attribution.sae.quality import explained, quality_of, quality_warnings
+from evalsure.attribution.sae.seen import SeenText
 from evalsure.attribution.specimen import Specimen
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
@@ -60,6 +61,7 @@ def train(
         k=recipe.k,
         model=specimen.name,
         model_weights=weights_of(specimen),
+        seen=SeenText.of(passages[:cut]),
         **weights,  # type: ignore[arg-type]
     )
     save_topk(sae, folder, context=max(map(len, passages)))
@@ -82,9 +84,8 @@ def train(
             Notice(code="sae_demonstration", message=demonstration),
             *quality_warnings(quality),
         ),
-        text=f"The autoencoder explains {share(quality.variance_explained)} of the variance at "
-        f"{hook} on {quality.tokens:,} held-out tokens; {dead:,} of its {sae.size:,} features "
-        "are dead.",
+        text=f"{explained(quality, str(hook), 'held-out token')}; {dead:,} of its {sae.size:,} "
+        "features are dead.",
     )
 
 
