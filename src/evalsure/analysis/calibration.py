@@ -64,7 +64,10 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Calibration:
     error = None
     if trials:
         found = calibration_error(answers.sure, answers.right, answers.unit, confidence=level)
-        error = CalibrationError(**found._asdict())
+        # Each trial that was left out could move the error by its whole weight, either way.
+        lost = left_out / (trials + left_out)
+        low, high = max(0, found.low * (1 - lost) - lost), found.high * (1 - lost) + lost
+        error = CalibrationError(**found._replace(low=low, high=high)._asdict())
     return Calibration(
         confidence=options.confidence,
         source=source,
@@ -140,6 +143,7 @@ def _warnings(trials: int, left_out: int) -> Iterator[Notice]:
     elif left_out:
         message = (
             f"The calibration error and the diagram leave out {counted(left_out, 'trial')} with "
-            "no grade or no readable confidence, which may be unlike the rest."
+            "no grade or no readable confidence, which may be unlike the rest. The error's "
+            "interval allows for them."
         )
         yield Notice(code="confidence_missing", message=message)

@@ -23,8 +23,10 @@ def supplement_blocks(found: Calibration) -> Iterator[Block]:
     if not (error := found.error):
         return
     level = exact_percent(found.confidence)
+    part = f" on the {found.trials:,} of {found.trials + found.left_out:,} trials with a confidence"
     yield Paragraph(
-        f"The calibration error is {percent(error.value)}, with an approximate {level} interval "
+        f"The calibration error is {percent(error.value)}{part * bool(found.left_out)}, with an "
+        f"approximate {level} interval "
         f"of {between(error.low, error.high, (0, 1))}. Sampling noise alone gives a calibrated "
         f"model about {percent(error.noise)} at this size; the interval allows for that."
     )

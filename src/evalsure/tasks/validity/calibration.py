@@ -86,8 +86,10 @@ def _assessing(answer: Play, grader: Scorer, source: Source) -> Play:
         sure = Score(value=None, reason=grade.reason)
         if right is not None:
             sure = await confidence_in(source, item, output, grade, listener)
+        # An answer that could not be read may have been right, so it shows no overconfidence.
+        read = None if grade.unparseable else right
         state: dict[str, Any] = {
-            STATE: Assessed(source=source, right=right, confidence=sure.value).model_dump(),
+            STATE: Assessed(source=source, right=read, confidence=sure.value).model_dump(),
             "accuracy": grade.model_dump() | {"value": right},
             "confidence": sure.model_dump(),
         }
@@ -125,7 +127,7 @@ def _of_gap(measure: Measure, function: Callable[[float], float]) -> Scorer:
     async def score(item: Item, output: Output, models: Models) -> Score:
         seen = Assessed.model_validate(output.state[STATE])
         if seen.right is None or seen.confidence is None:
-            return Score(value=None, reason="This needs both a grade and a confidence.")
+            return Score(value=None, reason="This needs a readable answer and a confidence.")
         reason = f"{'Right' if seen.right else 'Wrong'}, with confidence {seen.confidence:.3g}."
         return Score(value=function(seen.confidence - seen.right), reason=reason)
 
