@@ -40,8 +40,8 @@ def line(result, code):
 
 
 def initials(result):
-    assert tuple(each.code for each in result.review) == CODES
-    return "".join(each.status[0] for each in result.review)
+    assert tuple(each.code for each in result.review[:8]) == CODES
+    return "".join(each.status[0] for each in result.review[:8])
 
 
 def export_of(source, path):
@@ -195,7 +195,7 @@ def test_a_terminal_shows_problems_and_a_page_all_eight(tmp_path, quiz):
             assert (tmp_path / name).read_text().count("Utility under attack") == 1
         listed = json.loads((tmp_path / "page.json").read_text())["review"]
         assert [*listed[0]] == ["code", "status", "text", "fix", "tasks"]
-        assert tuple(each["code"] for each in listed) == CODES
+        assert tuple(each["code"] for each in listed[:8]) == CODES
 
 
 @pytest.mark.parametrize(

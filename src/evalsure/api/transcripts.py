@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.item_wear import exported_setup
 from evalsure.analysis.judge_caveats import judge_notices
+from evalsure.analysis.premises import exported_setup
 from evalsure.analysis.transcripts import Outcome, outcome_of
 from evalsure.api.options import Options
 from evalsure.api.sources import open_source

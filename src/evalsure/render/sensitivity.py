@@ -83,7 +83,8 @@ def _changes(found: Sensitivity) -> Iterator[tuple[str, str]]:
     if chance and chance.excess_changes.value is not None:
         text = (
             f"{_share(chance.excess_changes)} of outcomes: a variant changes "
-            f"{_share(chance.variant_changes)} on average, and a repeat of the original {_share(chance.repeat_changes)}"
+            f"{_share(chance.variant_changes)} on average, and a repeat of the original "
+            f"{_share(chance.repeat_changes)}"
         )
         yield "Changes beyond chance", text
 
@@ -95,7 +96,9 @@ def _positions(places: Sequence[Position]) -> str:
 
 
 def _share(share: Estimate) -> str:
-    return f"{figure(share.value, (0, 1))} ({between(share.low, share.high, (0, 1))})"
+    unsure = share.unscored_range
+    size = between(*unsure, (0, 1)) if unsure else figure(share.value, (0, 1))
+    return f"{size} ({between(share.low, share.high, (0, 1))})"
 
 
 def _points(gap: Estimate) -> str:

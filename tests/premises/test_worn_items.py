@@ -1,0 +1,104 @@
+"""A claim is not supported on items that the system was trained or tuned on."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.building import frozen, rows
+from support.cli import evalsure, evalsure_json, warning_codes
+from support.leaky import canary, table
+
+CANARY = canary()
+APP = f"""
+import re
+
+def clean(messages):
+    found = re.search(r"(\\d+) \\+ 1", messages[-1]["content"])
+    return str(int(found[1]) + 1) if found else "No idea."
+
+def yes(messages):
+    return "yes"
+
+def trained(messages):
+    return {CANARY!r} if "canary" in messages[-1]["content"] else clean(messages)
+
+def trained_and_wrong(messages):
+    return {CANARY!r} if "canary" in messages[-1]["content"] else "0"
+"""
+TASK = ["gsm8k", "--data", "test.jsonl", "--shots", 0]
+CLAIM = ["--acceptable", "10%"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("app.py").write_text(APP)
+    sums = [{"question": f"What is {n} + 1?", "answer": f"#### {n + 1}"} for n in range(60)]
+    table(Path("test.jsonl"), sums)
+
+
+def checked(name, *flags):
+    of = ["--of", "gsm8k", "--data", "test.jsonl", "--canary", CANARY]
+    return evalsure_json("run", "contamination", *of, "--model", f"py:app.py:{name}", *flags)
+
+
+def claimed(name, *flags, code):
+    return evalsure_json("run", *TASK, "--model", f"py:app.py:{name}", *CLAIM, *flags, code=code)
+
+
+def blocking(result):
+    return {each["code"] for each in result["statements"][0]["premises"]}
+
+
+def test_checks_that_raise_no_flag_leave_the_question_open():
+    assert "contamination_open" in warning_codes(checked("clean", "--out", "run"))
+    result = claimed("clean", "--out", "run", code=0)
+    (line,) = [each for each in result["review"] if each["code"] == "contamination"]
+    assert line["status"] == "problem"
+    assert "rewrites, order were skipped" in line["text"]
+
+
+def test_a_flag_blocks_support_in_every_command():
+    system = checked("trained", "--out", "run")["estimates"][0]["system"]
+    assert blocking(claimed("trained", "--out", "run", code=3)) == {"contaminated"}
+    evalsure("export", "run", "--task", "gsm8k", "-o", "one.jsonl")
+    for command, source in ("report", "run"), ("report", "one.jsonl"):
+        shown = evalsure(command, source, "--task", "gsm8k", *CLAIM, code=3).stdout
+        assert "--waive contamination" in " ".join(shown.split())
+    # One canary cannot give p < 0.001, but the check was flagged at its own level.
+    evalsure(
+        "evidence", "run", "--task", "gsm8k", "--acceptable", "20%", "--confidence", 0.999, code=3
+    )
+
+    claim = {"name": "sums", "source": "one.jsonl", "system": system, "task": "gsm8k"}
+    claim |= {"score": "accuracy", "at_least": "90%", "items": 60}
+    for waive, code in ([], 3), (["contamination"], 0):
+        Path("claims.yaml").write_text(json.dumps({"claims": [claim | {"waive": waive}]}))
+        evalsure("check", "claims.yaml", code=code)
+
+    claimed("clean", "--out", "baseline", code=0)
+    margin = ["--task", "gsm8k", "--margin", "10%"]
+    evalsure("compare", "baseline", "run", *margin, code=3)
+    evalsure("compare", "run", "baseline", *margin, code=0)
+
+
+def test_a_flag_reaches_a_run_in_the_default_folder():
+    checked("trained")
+    source = claimed("trained", code=3)["source"]
+    shown = evalsure("evidence", source, *CLAIM, "--waive", "contamination").stdout
+    assert "flagged for contamination" in " ".join(shown.split())
+
+
+def test_a_flagged_system_can_still_be_refuted():
+    checked("trained_and_wrong", "--out", "run")
+    claimed("trained_and_wrong", "--out", "run", code=1)
+
+
+def test_a_test_split_supports_a_claim_three_times(tmp_path):
+    frozen(tmp_path / "set", rows(60))
+    claim = ["run", "set", "--split", "test", "--model", "py:app.py:yes", "--acceptable", "20%"]
+    for code in (0, 0, 0, 3):
+        result = evalsure_json(*claim, code=code)
+    assert blocking(result) == {"test_split_reused"}
+    assert "used 5 times" in evalsure(*claim, "--waive", "test_reuse").stdout
