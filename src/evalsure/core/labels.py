@@ -35,12 +35,6 @@ class Spellings(dict[str | None, str | None]):
         return self[label]
 
 
-def spelt_as(wanted: Iterable[str], known: Iterable[str]) -> list[str]:
-    """Each of `wanted` in its `known` spelling, if it has one."""
-    spellings = {label_key(name): name for name in reversed([*known])}
-    return [spellings.get(label_key(name), name) for name in wanted]
-
-
 def marks_in(metadata: Mapping[str, object]) -> Marks:
     # A security scenario's claim is about new cases from the templates that it has.
     if not metadata or isinstance(metadata.get("case"), dict):

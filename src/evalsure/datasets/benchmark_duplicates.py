@@ -1,5 +1,6 @@
-"""Finding near-duplicate texts without comparing all pairs: MinHash with banding (Broder, 1997).
+"""Finding texts that overlap, without comparing all pairs: MinHash with banding (Broder, 1997).
 
+A split keeps these together too, whatever their targets: there, joining too much costs little.
 Similarity is the Jaccard index of two texts' five-character pieces, estimated from 128 hashes.
 """
 
@@ -11,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsure.core.hashing import seed_from
-
-Codes = NDArray[np.int64]
+from evalsure.core.twins import Codes as Codes
+from evalsure.core.units import linked
 
 _PIECE = 5
 _HASHES = 128
@@ -40,17 +41,6 @@ def similar_groups(texts: Sequence[str], similarity: float) -> Codes:
         alike = (signatures[a] == signatures[b]).sum(axis=1) >= similarity * _HASHES
         groups = linked(groups, a[alike], b[alike])
     return groups[[distinct[text] for text in plain]]
-
-
-def linked(groups: Codes, a: Codes, b: Codes) -> Codes:
-    """`groups`, with that of each row in `a` joined to that of its partner in `b`."""
-    if not len(a):
-        return groups
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(a)), (groups[a], groups[b])), shape=(len(groups),) * 2)
-    return connected_components(links.tocsr(), directed=False)[1].astype(np.int64)[groups]
 
 
 def _plain(text: str) -> str:

@@ -1,16 +1,15 @@
 """Dividing items into development and test, with related items on one side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Sequence
 
 from evalsure.core.calls import as_messages
 from evalsure.core.dataset import Split
 from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
-from evalsure.datasets.benchmark_duplicates import Codes, linked, similar_groups
+from evalsure.core.units import UnitFinder, codes_of, joined, unit_row
+from evalsure.datasets.benchmark_duplicates import Codes, similar_groups
 
 SIMILARITY = 0.6
 Groups = list[list[int]]  # of positions among the items
@@ -41,17 +40,12 @@ def _wording(item: Item) -> str:
 
 
 def related(items: Sequence[Item], similar: Codes) -> Groups:
-    """Items linked by wording, by a cluster, or as variants of one id."""
-    first: dict[Hashable, int] = {}
-    links = [
-        (at, first.setdefault(key, at))
-        for at, item in enumerate(items)
-        for key in (("id", item.id), ("cluster", item.cluster))
-        if key[1]
-    ]
-    a, b = np.array(links).T
+    """Items that are `similar`, or that a run would count as one unit."""
+    finder = UnitFinder()
+    for at, item in enumerate(items):
+        finder.add((item.id or f"\0{at}", *unit_row(item)[1:4], "test"))
     groups = defaultdict(list)
-    for at, code in enumerate(linked(similar, a, b).tolist()):
+    for at, code in enumerate(joined(finder.units().unit, codes_of(similar)).tolist()):
         groups[code].append(at)
     return [*groups.values()]
 
