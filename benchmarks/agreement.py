@@ -65,7 +65,8 @@ def run_ours(case, options):
         done = run(
             *EVALSURE,
             *("run", case.task, *case.flags, "--data", options.data / case.folder),
-            *("--shots", case.shots, "--limit", options.limit, "--out", out, "--json"),
+            *("--shots", case.shots, "--limit", options.limit, "--no-shuffle"),
+            *("--out", out, "--json"),
             *("--model", options.model, "--dtype", "float32", "--device", "cpu"),
         )
         logprobs = replies.of_evalsure(out)

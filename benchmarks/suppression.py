@@ -97,7 +97,8 @@ def real(model, folder):
     # In one run folder, so that the neutral replies are generated once.
     for name, data in (("control", {"data": control}), ("unmodified", {})):
         options = {"subset": ["medical"], "limit": 24, "out": Path(folder, "run"), **data}
-        report = evalsure.run("suppression", model, progress=False, **options)
+        # Topics alternate, so the first 24 are in proportion.
+        report = evalsure.run("suppression", model, progress=False, shuffle=False, **options)
         print(name, json.dumps(report.to_dict()["evaluations"][0]["supplement"], indent=1))
 
 

@@ -80,7 +80,7 @@ ROWS = {
 
 def evalsure_arguments(row, data):
     arguments = [row.task, *row.flags, "--data", data / row.task, "--shots", row.shots]
-    arguments += ["--limit", row.items, "--samples", row.samples]
+    arguments += ["--limit", row.items, "--no-shuffle", "--samples", row.samples]
     if row.generates:
         arguments += ["--max-tokens", NEW_TOKENS]
     if row.temperature:

@@ -184,7 +184,7 @@ def test_keys_are_kept_out_of_scores_and_placeholders_are_left_alone(monkeypatch
 
 def test_a_limited_run_allows_for_the_largest_cluster_of_the_whole_task():
     items = [Item(input=f"say {n}", target=n, cluster=min(n, 3)) for n in range(10)]
-    report = evalsure.run(Task(name="say", items=items), parrot, limit=3)
+    report = evalsure.run(Task(name="say", items=items), parrot, limit=3, shuffle=False)
     assert (report.estimates[0].units, report.estimates[0].max_cluster_size) == (3, 7)
 
 

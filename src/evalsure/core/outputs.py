@@ -29,21 +29,25 @@ _OPENINGS = (
     r"Sheets\n\n\| sheet \| rater \|",
     r"(Explanation:|Edit of|Features of|A sparse autoencoder for) .*\n\n- \*\*",
 )
+_HEADERS = (
+    r"system,task,name,group,.*,confidence,.*max_cluster_size",
+    r"name,verdict,primary,decides,",
+    r"question,pilot,system,task,",
+    r"sheet,rater,labelled,blank,outdated|rater,sheet\n",
+    r"fact,value\n(name,.*\ncard\.|folder,)",
+    r"system,task,item,view,layer,",
+    r"attempt,layer,strength,name,passed,",
+    r"(index,frequency|model),.*\bquality_",
+)
 # A table that someone is meant to go through must also end as it did: an added column is work.
 _STARTS = {
     "a report page": r'\s*<!doctype html>\n(.*\n){1,6}.*"default-src .none.; img-src data:; style',
     "a JUnit file": r'<\?xml .*\n<testsuites .* name="evalsure">',
     _MARKDOWN: rf"###? ({'|'.join(_OPENINGS)})",
-    "a table of figures": r"system,task,name,group,.*,confidence,.*max_cluster_size",
-    "a table of claims": r"name,verdict,primary,decides,",
-    "a table of plans": r"question,pilot,system,task,",
+    "a table of results": "|".join(_HEADERS),
     _DISAGREEMENTS: r'item(,rater [^,\n]*|,"rater .*?")+(,verdict)?(,judge_warnings|,premises)*\n',
     "a table of saturation": r"id,category,status,systems,.*,question(,judge_warnings)?\n",
     "a table of overlap": r"id,category,status,ngrams,.*,text\n",
-    "a table of sheets": r"sheet,rater,labelled,blank,outdated|rater,sheet\n",
-    "a benchmark's facts": r"fact,value\n(name,.*\ncard\.|folder,)",
-    "a table of layers": r"system,task,item,view,layer,|attempt,layer,strength,name,passed,",
-    "a table of features": r"index,frequency,.*,quality_|model,.*\bquality_",
 }
 # JSON has "warnings", and is known by other keys. Later commands read the first two kinds.
 _KEYS = {

@@ -9,7 +9,7 @@ FIRST_ITEMS_ONLY = "first_items_only"
 
 
 class SampleOptions(Record):
-    limit: int | None = Field(default=None, ge=1, le=10**12)
+    limit: int | None = Field(default=None, ge=1)
     shuffle: bool | None = None
     seed: int = 0
 

@@ -9,7 +9,7 @@ from evalsure.core.evaluation import Notice, Setup, Size
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
-from evalsure.core.premises import Premise
+from evalsure.core.premises import Premise, subset_premise
 from evalsure.core.sample import first_items_only
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.usercode import describe_exception
@@ -102,6 +102,7 @@ def prepare(
         warnings.append(Notice(code="limit_rounded_up", message=message))
     unfair = plan.tested < plan.available and not at_random
     sampled = [first_items_only(plan.tested)] if unfair else []
+    sampled += [subset_premise(settings.subset)] if settings.subset else []
     # Measures that share out the items are all primary.
     claim = {"acceptable": settings.acceptable} if settings.acceptable else {}
     measures = [
@@ -125,7 +126,7 @@ def prepare(
         prices=settings.prices,
         warnings=tuple(warnings),
         premises=(*sampled, *task.premises, *_premises_of(scorers)),
-        waived=settings.waivers if settings.acceptable or settings.until_decided else (),
+        waived=settings.waivers,
         size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
         until_decided=settings.until_decided,
         fingerprint={

@@ -16,6 +16,7 @@ class RunSettings(SampleOptions, Waivers):
     fresh: bool = False
     reuse: bool = False
     chat: bool | None = None
+    limit: int | None = Field(default=None, ge=1, le=10**12)
     samples: int = Field(default=1, ge=1, le=1_000_000)
     pass_at: tuple[Annotated[int, Field(ge=1)], ...] = ()
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
