@@ -34,7 +34,7 @@ def codes(report):
 
 
 def test_samples_are_separate_draws_and_more_cost_only_the_difference(run, server):
-    run = partial(run, out="r", limit=1, temperature=1)
+    run = partial(run, out="r", limit=1, temperature=1, reuse=True)
     assert run(samples=5)[1] == 5
     assert run(samples=5)[1] == 0
     report, calls = run(samples=7)
@@ -43,7 +43,7 @@ def test_samples_are_separate_draws_and_more_cost_only_the_difference(run, serve
 
 
 def test_a_higher_limit_adds_only_the_new_items_and_a_lower_loses_none(run):
-    assert [run(out="r", limit=limit)[1] for limit in (3, 5, 2, 6)] == [3, 2, 0, 1]
+    assert [run(out="r", limit=limit, reuse=True)[1] for limit in (3, 5, 2, 6)] == [3, 2, 0, 1]
     report, _ = run(out="r", limit=2, shuffle=False)
     assert report.estimates[0].trials == 2
     assert "first_items_only" in codes(report)
@@ -66,7 +66,7 @@ def test_a_shuffled_sample_is_seeded_and_grows_by_extension(run, tmp_path):
 def test_another_scorer_makes_no_call(run, server):
     server.reply = lambda request: f"It is {add(request)}"
     assert run(out="r", scorer="exact")[0].estimates[0].value == 0
-    report, calls = run(out="r", scorer=["includes", "exact"])
+    report, calls = run(out="r", scorer=["includes", "exact"], reuse=True)
     assert (calls, [each.value for each in report.estimates]) == (0, [1, 0])
 
 
@@ -84,7 +84,7 @@ def test_another_scorer_makes_no_call(run, server):
 def test_a_change_gets_new_replies_and_keeps_the_old_results(run, server, change):
     run(out="r")
     server.reply = lambda request: "0"
-    report, calls = run(out="r", **change)
+    report, calls = run(out="r", reuse="fresh" not in change, **change)
     assert (calls, report.estimates[0].value) == (6, 0)
     assert "earlier_results_kept" in codes(report)
     assert evalsure.report("r/earlier/1").estimates[0].value == 1
@@ -96,7 +96,7 @@ def test_editing_the_table_costs_only_the_changed_prompts(run, tmp_path):
     run(out="r")
     rows[2]["target"] = 99
     write_csv(tmp_path / "sums.csv", [{"input": "7 + 7", "target": 14}, *reversed(rows)])
-    report, calls = run(out="r")
+    report, calls = run(out="r", reuse=True)
     assert (calls, report.estimates[0].value) == (1, 5 / 6)
 
 
@@ -105,16 +105,16 @@ def test_a_failed_call_is_never_stored_as_an_answer(run, server, fault):
     server.reply = lambda request: fault if " 2 +" in request.prompt else add(request)
     assert run(out="r")[0].estimates[0].unscored == 1
     server.reply = add
-    report, calls = run(out="r")
+    report, calls = run(out="r", reuse=True)
     assert (calls, report.estimates[0].value, report.estimates[0].unscored) == (1, 1, 0)
 
 
-def test_a_finished_run_of_a_server_is_reused_only_when_named(run):
+def test_a_finished_run_of_a_server_is_reused_only_when_asked(run):
     first, _ = run()
     second, calls = run()
     assert (calls, second.source.name) == (6, f"{first.source.name}-2")
-    assert not codes(second)
-    named, calls = run(out=first.source)
+    assert codes(second) == {"earlier_attempts"}
+    named, calls = run(out=first.source, reuse=True)
     assert calls == 0
     assert codes(named) == codes(evalsure.report(named.source)) == {"replies_reused"}
 

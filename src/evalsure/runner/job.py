@@ -157,9 +157,13 @@ def _planned(
 ) -> tuple[Plan, bool]:
     """The items, and whether they were drawn at random."""
     items = _checked_items(task, scorers)
+    # A published score must not move. A scenario's draws are independent, however alike.
+    stated = task.published or bool(task._limited and task._engagement)
     if task._limited:
-        return Plan(items, None, settings.seed if settings.shuffle else None), settings.at_random
-    plan = Plan(items, settings.limit, settings.seed if settings.at_random else None)
+        seed = settings.seed if settings.shuffle else None
+        return Plan(items, None, seed, stated_only=stated), settings.at_random
+    seed = settings.seed if settings.at_random else None
+    plan = Plan(items, settings.limit, seed, stated_only=stated)
     if old and not old.finished and settings.limit:
         # However they were chosen, an unfinished run keeps its items until it is asked for others.
         facts = old.setup.flat_fingerprint()

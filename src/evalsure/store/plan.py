@@ -2,12 +2,14 @@
 
 import hashlib
 import sqlite3
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest, seed_from
 from evalsure.core.item import Item
+from evalsure.core.units import UnitFinder, Units, unit_row
 from evalsure.store.database import explained
 
 _PLACE = "the temporary folder"
@@ -46,7 +48,14 @@ class Plan:
     Controls do not use up the limit: it applies to each arm.
     """
 
-    def __init__(self, items: Iterable[Item], limit: int | None, shuffle_seed: int | None) -> None:
+    def __init__(
+        self,
+        items: Iterable[Item],
+        limit: int | None,
+        shuffle_seed: int | None,
+        *,
+        stated_only: bool = False,
+    ) -> None:
         self._db = sqlite3.connect("")  # an unnamed file, deleted on closing
         self._db.execute(
             "CREATE TABLE staged (rank, id, variant, place, unit, prompt, rest, item, arm, "
@@ -54,12 +63,35 @@ class Plan:
         )
         self._db.execute("CREATE TABLE chosen (position INTEGER PRIMARY KEY, row, copy)")
         self.available = 0  # test items, before the limit
+        finder, tests = UnitFinder(stated_only=stated_only), array("q")
         with explained(_PLACE):
-            for item in items:
+            for row, item in enumerate(items):
                 self.available += item.arm == "test"
                 self._stage(item, shuffle_seed)
+                finder.add(unit_row(item))
+                if item.arm == "test":
+                    tests.append(row)
+            found = finder.units()
+            self._largest = found.largest(tests)
+            self._join(found, shuffle_seed)
             chosen = _ALL if limit is None else _FIRST if shuffle_seed is None else _DRAWN
             self._choose(chosen, limit)
+
+    def _join(self, found: Units, shuffle_seed: int | None) -> None:
+        """Give each unit that was found one rank, and its name as the cluster of its items."""
+        self._db.execute("CREATE TABLE found (row INTEGER PRIMARY KEY, code)")
+        self._db.executemany("INSERT INTO found VALUES (? + 1, ?)", found.related())
+        self._db.execute("CREATE INDEX by_code ON found (code)")
+        for code, record, _ in self._db.execute(
+            "SELECT code, item, min(prompt) FROM found JOIN staged ON staged.rowid = row "
+            "GROUP BY code HAVING count(DISTINCT unit) > 1"
+        ).fetchall():
+            name = found.name(Item.model_validate_json(record))
+            self._db.execute(
+                "UPDATE staged SET unit = ?1, rank = ?2, item = json_insert(item, '$.cluster', ?1) "
+                "WHERE rowid IN (SELECT row FROM found WHERE code = ?3)",
+                (name, 0 if shuffle_seed is None else seed_from(shuffle_seed, name), code),
+            )
 
     def _choose(self, selection: str, limit: int | None = None) -> None:
         """`selection` gives the row and the copy of each item, in order."""
@@ -159,12 +191,7 @@ class Plan:
 
     def largest_cluster(self) -> int:
         """Among all of the items, also those past the limit."""
-        with explained(_PLACE):
-            (largest,) = self._db.execute(
-                "SELECT max(size) FROM (SELECT min(count(DISTINCT id), count(DISTINCT prompt)) "
-                "AS size FROM staged WHERE unit != prompt GROUP BY unit)"
-            ).fetchone()
-        return int(largest or 1)
+        return self._largest
 
     def items_hash(self) -> str:
         """Covers what the items ask and expect, and their order."""
