@@ -102,3 +102,14 @@ def test_a_test_split_supports_a_claim_three_times(tmp_path):
         result = evalsure_json(*claim, code=code)
     assert blocking(result) == {"test_split_reused"}
     assert "used 5 times" in evalsure(*claim, "--waive", "test_reuse").stdout
+
+
+def test_a_flag_on_the_development_split_reaches_the_test_split(tmp_path):
+    folder = frozen(tmp_path / "set", rows(60))
+    own = json.loads((folder / "versions/1/manifest.json").read_text())["canary"]
+    reply = f"{own!r} if 'canary' in str(messages).lower() else 'yes'"
+    Path("knows.py").write_text(f"def reply(messages):\n    return {reply}\n")
+    model = ["--model", "py:knows.py:reply"]
+    evalsure("run", "contamination", "--of", "set", *model)
+    result = evalsure_json("run", "set", "--split", "test", *model, "--acceptable", "20%", code=3)
+    assert blocking(result) == {"contaminated"}

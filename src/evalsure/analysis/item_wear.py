@@ -31,8 +31,8 @@ def _contamination(evaluation: Evaluation) -> Iterator[Premise]:
     if flagged := {flag.kind: None for found in checks_of(evaluation) for flag in found.flags}:
         yield Premise(
             code=CONTAMINATED,
-            cause=f"The contamination check flagged this system on {setup.subject} (by "
-            f"{listed([*flagged])}), so it may have been trained on the items.",
+            cause=f"The contamination check flagged this system (by {listed([*flagged])}), so it "
+            f"may have been trained on the items of {setup.subject}.",
             fix="Run items that it cannot have seen, or add --waive contamination to claim only "
             "its score on these.",
             blocks="support",
