@@ -1,15 +1,18 @@
 """The weights beside an adapter are never scored in its place."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from huggingface_hub import ModelInfo
 
+from evalsure import run
 from evalsure.core.errors import InputError
 from evalsure.core.model import ModelOptions
 from evalsure.models.local import hub
 from evalsure.models.local.checkpoint import locate
-from support.cli import estimate, evalsure, evalsure_json
+from support.cli import evalsure, evalsure_json
 from support.items import write_sums
 from support.models import chat, session
 from support.tiny_models import save_tiny_model
@@ -30,8 +33,8 @@ def test_an_adapter_is_refused_and_a_plain_folder_is_scored(base, tmp_path):
         done = evalsure(*command, "--model", tuned, cwd=tmp_path, code=2)
         assert "merge_and_unload" in done.stderr
     (tuned / "adapter_config.json").unlink()
-    result = evalsure_json("run", "sums.csv", "--model", tuned, "--max-tokens", 2, cwd=tmp_path)
-    assert estimate(result)["trials"] == 2
+    report = run(tmp_path / "sums.csv", tuned, max_tokens=2, out=tmp_path / "run", progress=False)
+    assert report.estimates[0].trials == 2
 
 
 @pytest.mark.parametrize(
@@ -67,3 +70,16 @@ def test_an_adapter_inside_the_file_of_weights_is_refused(base, tmp_path):
     extra = {"model.layers.0.self_attn.q_proj.lora_A.weight": torch.ones(2, 32)}
     save_file(load_file(base / "model.safetensors") | extra, tuned / "model.safetensors")
     assert "holds an adapter" in str(session(str(tuned), chat(max_tokens=1)).only)
+
+
+def test_a_stored_run_of_a_folder_with_an_adapter_is_undecided(tmp_path):
+    run(write_sums(tmp_path, 40), lambda messages: "7", out=tmp_path / "run", progress=False)
+    with closing(sqlite3.connect(tmp_path / "run/run.sqlite")) as db, db:
+        db.execute(
+            "UPDATE evaluations "
+            "SET setup = json_set(setup, '$.fingerprint.model.weights', json(?))",
+            ['{"model.safetensors": "a", "adapter_config.json": "b"}'],
+        )
+    claim = ("evidence", "run", "--acceptable", "10%")
+    assert "adapter_not_applied" in str(evalsure_json(*claim, cwd=tmp_path, code=3))
+    evalsure(*claim, "--waive", "adapter", cwd=tmp_path, code=1)
