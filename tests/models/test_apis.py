@@ -162,7 +162,7 @@ def test_refused_fields_are_learnt_once_and_reported():
     assert [reply.text for reply in run.outcomes] == ["7 "] * 3
     assert len(server.requests) == 4 + 3
     assert server.requests[-1].body.keys() == {"model", "messages", "max_completion_tokens"}
-    assert run.model.observed().keys() == set(fields)
+    assert run.model.observed().keys() == {*fields, "premises"}
 
 
 @both_apis

@@ -10,7 +10,14 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Generate, Reply, Request, Sampling, Usage, cut_at_stop
 from evalsure.core.errors import CallFailed, RunStopped, asks_too_much, suggestion
-from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
+from evalsure.core.model import (
+    Capability,
+    Fingerprint,
+    ModelOptions,
+    model_fingerprint,
+    observed_premises,
+)
+from evalsure.core.premises import Premise
 from evalsure.core.secrets import json_without_secrets, name_without_secrets
 from evalsure.models.http.endpoint import Endpoint
 from evalsure.models.http.failures import NoRoute, Rejected
@@ -89,7 +96,11 @@ class ServedModel(ABC):
             raise RunStopped(f'{error} It does not list "{self._model}". {hint}') from None
 
     def observed(self) -> dict[str, JsonValue]:
-        return dict(self._notes)
+        if "temperature" not in self._refused:
+            return dict(self._notes)
+        cause = _DISPENSABLE["temperature"]
+        premise = Premise(code="temperature_refused", cause=cause, blocks="nothing")
+        return self._notes | observed_premises(premise)
 
     async def close(self) -> None:
         if self._opened:
