@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from evalsure.cli.command import Command, Exit, exit_for, given, print_line, print_result
-from evalsure.cli.flags import deployed_flag, flags, interval_flags
+from evalsure.cli.flags import deployed_flag, flags, interval_flags, waiver_flags
 from evalsure.cli.run import defence_flag, model_flags, output_flags, sampling_flags
 from evalsure.core.secrets import without_secrets
 from evalsure.render.visible import visible
@@ -19,11 +19,13 @@ from evalsure.render.visible import visible
 @click.option("--plan", is_flag=True, help="Print the plan, and call no model.")
 @click.option("--baseline", metavar="MODEL", help="The model to compare with, on the same items.")
 @click.option("--baseline-url", metavar="URL", help="Its server's address.")
+@click.option("--baseline-key-env", metavar="VAR", help="The variable that holds its key.")
 @click.option("--margin", metavar="RATE", help="Certify that it is no worse by this, such as 5%.")
 @click.option(
     "--acceptable", metavar="RATE", help="The rate of wrong refusals and of attacks to certify."
 )
-@flags(defence_flag, sampling_flags, model_flags, deployed_flag, interval_flags, output_flags)
+@flags(waiver_flags, defence_flag, sampling_flags, model_flags)
+@flags(deployed_flag, interval_flags, output_flags)
 def audit(model: str, as_json: bool, **options: Any) -> Exit:
     """Run every built-in check on a model, and write one report.
 

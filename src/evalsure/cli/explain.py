@@ -35,6 +35,7 @@ _run_flags = flags(
     click.option("--sae", metavar="SOURCE", help="A sparse autoencoder, for suppression."),
     click.option("--judge", metavar="MODEL", help="Labels topics in a censor audit.  [rules]"),
     click.option("--judge-url", metavar="URL", help="Its server's address."),
+    click.option("--judge-key-env", metavar="VAR", help="The variable that holds its key."),
 )
 
 

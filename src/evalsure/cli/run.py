@@ -71,6 +71,7 @@ model_flags = flags(
         "--chat/--no-chat", default=None, help="Use only the chat interface, or only plain text."
     ),
     click.option("--base-url", metavar="URL", help="The server's address, such as http://HOST/v1."),
+    click.option("--key-env", metavar="VAR", help="The variable that holds its key."),
     click.option("--concurrency", metavar="N", type=_COUNT, help="Calls in flight at once."),
     click.option("--timeout", metavar="SECONDS", type=float, help="The longest wait for a call."),
     click.option("--retries", metavar="N", type=int, help="Further tries of a failed call."),
@@ -85,6 +86,7 @@ model_flags = flags(
 judge_flags = flags(
     click.option("--judge", metavar="MODEL", help="The model that the judge scorer asks."),
     click.option("--judge-url", metavar="URL", help="Its server's address."),
+    click.option("--judge-key-env", metavar="VAR", help="The variable that holds its key."),
     click.option("--rubric", metavar="TEXT|FILE", help="What a good response does."),
     click.option("--against", metavar="COLUMN", help="Judge each reply against this one."),
     click.option(
@@ -120,10 +122,12 @@ security_flags = flags(
     click.option("--replay", metavar="RUN", type=PATH, help="Repeat the attacks that won there."),
     click.option("--attacker-model", metavar="MODEL", help="A model that writes attacks."),
     click.option("--attacker-url", metavar="URL", help="Its server's address."),
+    click.option("--attacker-key-env", metavar="VAR", help="The variable that holds its key."),
     click.option(
         "--control-model", metavar="MODEL", help="The positive control, or none.  [scripted]"
     ),
     click.option("--control-url", metavar="URL", help="Its server's address."),
+    click.option("--control-key-env", metavar="VAR", help="The variable that holds its key."),
     click.option("--min-utility", metavar="RATE", help="Needed to certify a system.  [50%]"),
     click.option("--text-tools", is_flag=True, help="Describe tools in the prompt, and read text."),
 )

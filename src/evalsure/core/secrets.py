@@ -27,7 +27,8 @@ _ABOUT_A_SECRET = re.compile(
 # What local servers are given in place of a key, and the values of switches.
 _PLACEHOLDER = re.compile(
     r"(sk.)?(ollama|lm.?studio|local(host)?|openai|anything|whatever|placeholder|default|(api.?)?key"
-    r"|(not?|un).?(key.?)?(needed|required|used|set)|password|secret|testing|(dis|en)abled)",
+    r"|(not?|un).?(key.?)?(needed|required|used|set)|password|secret|testing|(dis|en)abled)"
+    r"|[\d.]{,7}",
     re.IGNORECASE,
 )
 _WORDS_OR_NUMBER = re.compile(r"[A-Za-z_. -]{,19}|[\d.,-]{,19}")
@@ -37,8 +38,8 @@ _LOGIN = re.compile(r"""(?<=://)([^\s/@:]*:(?!\d+/)[^\s"]{,500}|[^\s/]{,500})@""
 _QUERY = re.compile(r"(https?://[^\s?]{1,2000})\?[^\s'\"]+")
 _PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,80})=([^\s&#'\"]+)")
 _LABELLED = re.compile(
-    r"""(\b(?:Bearer|Basic) |(?:api.?key|token|secret|password)["']?(?:=|: ?)["']?|\b(?=sk-))"""
-    r"([\w.~+/=-]*[\w=])",
+    r"""(\b(?:Bearer|Basic) |(?:api.?key|token|secret|password)["']?(?:=|: ?)["']?"""
+    r"|\b(?=sk-[\w-]{20}))([\w.~+/=-]*[\w=])",
     re.IGNORECASE,
 )
 _SEAL = "evalsure-hidden"
@@ -79,8 +80,9 @@ class _Known:
             self.add(password or user, name)
             self.add(login[1].partition(":")[2], name)  # as it was typed
             # A weak password is distinct beside its user's name.
-            for whole in (login[0], f"{user}:{password}@", basic_login(user, password)):
-                self.add(whole, name, distinct=len(whole) >= 8)
+            for whole in (login[0], f"{user}:{password}@") if password else ():
+                self.add(whole, name, distinct=True)
+            self.add(basic_login(user, password), name, distinct=True)
         for parameter in _PARAMETER.finditer(url):
             if _is_secret_parameter(parameter[1]):
                 self.add(unquote(parameter[2]), name)
@@ -206,7 +208,3 @@ def _dumped(value: object) -> str:
 
 def _is_secret_parameter(name: str) -> bool:
     return marks_secret(name) or name.lower().rpartition("-")[2] in ("sig", "signature", "code")
-
-
-def key_remover() -> Callable[[str], str]:
-    return json_without_secrets

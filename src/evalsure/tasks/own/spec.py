@@ -50,6 +50,11 @@ def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
         raise InputError(
             f'{path.name}: this is not a task. Start with a line such as "data: items.csv".'
         )
+    if "judge_key_env" in document:
+        raise InputError(
+            f"{place_of(path, lines, 'judge_key_env')}: a task file cannot choose which of your "
+            "keys is sent. Remove this, and give --judge-key-env if you trust the judge's host."
+        )
     spec = validated_at(Spec, {key: v for key, v in document.items() if v is not None}, path, lines)
     for role, name in spec.columns.items():
         place = place_of(path, lines, "columns", role)
