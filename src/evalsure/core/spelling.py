@@ -23,6 +23,7 @@ _BLANKED = _PUNCTUATION + _SYMBOLS + _SPACE
 _WORDS = bytes.maketrans(b"\0" + _BLANKED, b"\n" + b" " * len(_BLANKED))
 _NUMBERS = bytes.maketrans(_LETTERS + _BLANKED, b" " * len(_LETTERS + _BLANKED))
 _ASIDE = re.compile(rb"\((?<![^ \0]\()([a-z][a-z ,.!?']*)\)")
+NO_FIGURES = (b"", b"")
 
 
 class Spelt(NamedTuple):

@@ -21,16 +21,19 @@ Flags = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 Links = tuple[Codes, Codes]
 
+# Words of asking and of politeness, which a rewording adds or swaps freely.
 _FILLERS = frozenset(
-    b"a an the of is are do does can could would you me i what whats which please kindly pls tell "
-    b"know just so ok okay well um hi hey hello thanks thank quick quickly question".split()
+    b"a an the of is are do does can could would you me i id im what whats which please kindly pls "
+    b"tell know say give let ask asking asked question q answer reply respond help need want like "
+    b"wonder wondering curious just so ok okay well um hi hey hello thanks thank sorry excuse "
+    b"quick quickly brief briefly concise concisely simply really actually basically exactly "
+    b"precisely again possible".split()
 )
 # A prompt that differs in one of these asks something else.
 _DECISIVE = frozenset(
-    b"no not never none without except cannot cant dont doesnt didnt isnt arent wasnt wont zero "
-    b"two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    b"seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred "
-    b"thousand million plus minus times".split()
+    b"zero two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    b"sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety "
+    b"hundred thousand million plus minus times".split()
 )
 _ADDED = 4  # the most words that a rewording puts before a prompt, or after it
 _MOST_ADDITIONS = 30  # a prompt that more than this many extend is a bare template
@@ -53,6 +56,12 @@ class _Words:
 
     def spelt(self, spelling: Codes) -> "_Words":
         return _Words(spelling[self.word], self.row, self.rows)
+
+    def with_one_more(self, codes: Codes) -> "_Words":
+        """A new word for each code but 0, in the row that has it."""
+        rows = np.flatnonzero(codes)
+        added = codes[rows] + self.word.max(initial=0)
+        return _Words(np.append(self.word, added), np.append(self.row, rows), self.rows)
 
     def distinct(self) -> "_Words":
         size = int(self.word.max(initial=0)) + 1
@@ -88,11 +97,13 @@ class _Phrases:
         return self._kind[rows] + head + tail
 
 
-def twin_links(texts: Iterable[bytes], kind: Codes, answer: Codes, answers: Codes) -> Links:
+def twin_links(
+    texts: Iterable[bytes], kind: Codes, figures: Codes, answer: Codes, answers: Codes
+) -> Links:
     """Pairs of twins among distinct prompts, each given as words between spaces.
 
-    Only prompts of one `kind` can be twins. `answer` is each one's code, and `answers` holds the
-    number of prompts with each code, among these and any that were left out.
+    Only prompts of one `kind` can be twins. `figures` and `answer` are codes, with 0 for none, and
+    `answers` holds the number of prompts with each answer, among these and any left out.
     """
     vocabulary, words = _read(texts)
     holders = np.bincount(words.distinct().word, minlength=len(vocabulary))
@@ -117,7 +128,7 @@ def twin_links(texts: Iterable[bytes], kind: Codes, answer: Codes, answers: Code
         _equal(phrases),
         _equal(_Phrases(loosely, kind)),
         _extended(phrases, words, distinctive),
-        _reworded(words.distinct(), kind, answer, telling),
+        _reworded(words.with_one_more(figures).distinct(), kind, answer, telling),
     )
     return np.concatenate([a for a, _ in found]), np.concatenate([b for _, b in found])
 

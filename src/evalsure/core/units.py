@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from evalsure.core.item import LETTERS, Arm, Item
 from evalsure.core.labels import Marks, label_key, marks_clusters, marks_in
-from evalsure.core.spelling import spelt
+from evalsure.core.spelling import NO_FIGURES, spelt
 from evalsure.core.twins import Codes, twin_links
 
 # An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
@@ -28,7 +28,7 @@ Column = Sequence[Any]
 
 # Hashes that stand for texts, so that a million rows fit in little memory. 0 is "not given".
 _KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
-_SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer")])
+_SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer", "figures")])
 _FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
 BATCH = 512  # rows
 _IN_MEMORY = 2**24  # bytes of prompts; more go to disk
@@ -137,7 +137,8 @@ class UnitFinder:
             found["answer"], options, order = np.array([*answers]).T
         found["row"] = rows + self._rows
         found["same"] = _hashes(same) ^ arm ^ target ^ order
-        found["kind"] = _hashes(figures) ^ arm ^ found["answer"] ^ options
+        found["figures"] = _hashes(figures)
+        found["kind"] = found["figures"] ^ arm ^ found["answer"] ^ options
         self._spelt += found.tobytes()
         self._words.write(words)
 
@@ -180,9 +181,10 @@ class UnitFinder:
         answer = codes_of(np.concatenate([[0], texts["answer"][distinct]]))[1:]  # 0 is none
         read = np.zeros(len(texts), dtype=bool)
         read[distinct[wanted]] = True
+        figures = codes_of(np.concatenate([[hash(NO_FIGURES)], texts["figures"][read]]))[1:]
         self._words.seek(0)
         words = compress(self._words, read.tolist())
-        a, b = twin_links(words, texts["kind"][read], answer[wanted], np.bincount(answer))
+        a, b = twin_links(words, texts["kind"][read], figures, answer[wanted], np.bincount(answer))
         return texts["row"][read][a], texts["row"][read][b]
 
 
