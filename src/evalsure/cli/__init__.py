@@ -10,6 +10,7 @@ import click
 from evalsure.cli.agree import agree
 from evalsure.cli.audit import audit
 from evalsure.cli.check import check
+from evalsure.cli.command import private_stdout
 from evalsure.cli.dataset import dataset
 from evalsure.cli.edit import edit
 from evalsure.cli.explain import explain
@@ -46,4 +47,5 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Records are many, short-lived and rarely cyclic, so frequent collection only costs time.
     gc.set_threshold(20_000)
-    evalsure(prog_name="evalsure")
+    with private_stdout():
+        evalsure(prog_name="evalsure")

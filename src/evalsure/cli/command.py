@@ -1,12 +1,14 @@
 """What all commands share: output, errors and exit codes."""
 
 import json
+import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
 
 import click
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Result")
 PATH = click.Path(path_type=Path, readable=False)
+_RESULTS = "evalsure.results"
 
 
 class Exit(IntEnum):
@@ -31,7 +34,10 @@ class Exit(IntEnum):
 
 
 class Command(click.Command):
-    """Reports errors without a traceback, and with `--json` as the one object printed."""
+    """Reports errors without a traceback, and with `--json` as the one object printed.
+
+    A user's code may print, so only the `print_` functions here reach standard output.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args
@@ -57,8 +63,10 @@ class Command(click.Command):
                 )
 
     def invoke(self, ctx: click.Context) -> None:
+        ctx.meta[_RESULTS] = sys.stdout
         try:
-            code = super().invoke(ctx)
+            with redirect_stdout(sys.stderr):
+                code = super().invoke(ctx)
         except EvalsureError as error:
             stopped = isinstance(error, RunStopped)
             _fail(ctx, str(error), Exit.INCOMPLETE if stopped else Exit.BAD_INPUT)
@@ -70,6 +78,31 @@ class Command(click.Command):
             place = f"{error.filename}: " if error.filename else ""
             _fail(ctx, f"{place}{error.strerror or error}.", Exit.BAD_INPUT)
         ctx.exit(code or Exit.DONE)
+
+
+@contextmanager
+def private_stdout() -> Iterator[None]:
+    """Move standard output off descriptor 1, where child processes and C code write.
+
+    That descriptor leads to stderr for good, since they may write after the command has ended.
+    """
+    if (shared := sys.stdout) is None:  # it was closed
+        yield
+        return
+    with os.fdopen(os.dup(1), "w", encoding=shared.encoding, errors=shared.errors) as private:
+        os.dup2(2, 1)
+        sys.stdout = private
+        try:
+            yield
+        finally:
+            sys.stdout = shared
+            with suppress(OSError):  # a closed pipe or a full disk has been dealt with
+                private.close()
+
+
+def _results() -> TextIO:
+    results: TextIO = click.get_current_context().meta.get(_RESULTS, sys.stdout)
+    return results
 
 
 def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
@@ -96,12 +129,16 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def print_json(value: object) -> None:
-    sys.stdout.write(json.dumps(value, indent=2) + "\n")
-    sys.stdout.flush()
+    print_lines([json.dumps(value, indent=2) + "\n"])
 
 
-def print_line(text: str, *, err: bool = False) -> None:
-    click.echo(text, err=err)
+def print_lines(lines: Iterable[str]) -> None:
+    _results().writelines(lines)
+    _results().flush()
+
+
+def print_line(text: str, *, err: bool = False, nl: bool = True) -> None:
+    click.echo(text, sys.stderr if err else _results(), nl=nl)
 
 
 def print_blocks(blocks: Iterable["Block"], *, err: bool = False) -> None:
@@ -109,7 +146,7 @@ def print_blocks(blocks: Iterable["Block"], *, err: bool = False) -> None:
 
     from evalsure.render.terminal import draw
 
-    draw(blocks, Console(highlight=False, stderr=err))
+    draw(blocks, Console(highlight=False, file=sys.stderr if err else _results()))
 
 
 def print_result(result: "Result", *, as_json: bool, err: bool = False) -> None:
@@ -145,5 +182,5 @@ def deliver(
         result.save(output)
     print_result(result, as_json=as_json)
     if outputs:
-        click.echo(f"\nWritten to {visible(', '.join(map(str, outputs)))}", err=as_json)
+        print_line(f"\nWritten to {visible(', '.join(map(str, outputs)))}", err=as_json)
     return result

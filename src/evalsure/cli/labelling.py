@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from evalsure.cli.command import PATH, Command, deliver, given, print_blocks
+from evalsure.cli.command import PATH, Command, deliver, given, print_blocks, print_line
 from evalsure.cli.flags import flags, json_flag, result_flags
 
 _source = click.argument("source", type=PATH)
@@ -67,7 +67,7 @@ def label(source: Path, **options: Any) -> None:
 
 
 def _ask(prompt: str) -> str | None:
-    click.echo(prompt, nl=not sys.stdin.isatty())
+    print_line(prompt, nl=not sys.stdin.isatty())
     line = sys.stdin.buffer.readline().decode(sys.stdin.encoding, "replace")
     return line.lstrip("\ufeff") if line else None
 

@@ -1,7 +1,6 @@
 """`evalsure report`, `show` and `export`."""
 
 import json
-import sys
 from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from evalsure.cli.command import (
     given,
     print_blocks,
     print_json,
+    print_lines,
 )
 from evalsure.cli.flags import (
     deployed_flag,
@@ -134,5 +134,4 @@ def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -
     if as_json:
         print_json({"output": str(output)} if output else {"trials": list(records)})
     elif not output:
-        sys.stdout.writelines(lines)
-        sys.stdout.flush()
+        print_lines(lines)
