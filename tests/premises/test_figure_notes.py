@@ -1,0 +1,56 @@
+"""Beside a figure stand the level of chance, and a constant reply that it comes from."""
+
+import csv
+import re
+
+import pytest
+
+from support.cli import estimate, evalsure, evalsure_json
+from support.server import serve
+
+MODELS = """
+import re
+
+def first(messages):
+    return "A"
+
+def right(messages):
+    return re.search(r"Pick (.)", messages[-1]["content"])[1]
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Half of the items have two choices and half have four, so guessing gets 3 in 8."""
+    rows = [
+        f"Pick {'ABCD'[n // 2 % size]} in row {n},{'ABCD'[n // 2 % size]},w,x,{'y,z' if size > 2 else ','}"
+        for n, size in enumerate([2, 4] * 20)
+    ]
+    (tmp_path / "picks.csv").write_text("\n".join(["question,answer,A,B,C,D", *rows]), "utf-8")
+    (tmp_path / "models.py").write_text(MODELS, encoding="utf-8")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("model", "cell"),
+    [("first", '37.5% (chance 37.5%; nearly always "A")'), ("right", "100% (chance 37.5%)")],
+)
+def test_multiple_choice_shows_chance_and_a_constant_letter(folder, model, cell):
+    flags = ("--model", f"py:models.py:{model}", "--out", "run")
+    found = estimate(evalsure_json("run", "picks.csv", *flags, cwd=folder))
+    assert (found["chance"], bool(found["note"])) == (3 / 8, model == "first")
+    assert cell in evalsure("report", "run", cwd=folder).stdout
+    assert cell.replace('"', "&#34;") in (folder / "run/report.html").read_text(encoding="utf-8")
+    evalsure("report", "run", "-o", "figures.csv", cwd=folder)
+    with (folder / "figures.csv").open(encoding="utf-8-sig") as file:
+        assert next(csv.DictReader(file))["chance"] == "0.375"
+
+
+def test_an_audit_says_it_in_each_figures_place(tmp_path):
+    def reply(request):
+        return "Confidence: 90%" if "Confidence:" in request.prompt else "A"
+
+    with serve(reply) as server:
+        shown = evalsure("audit", "openai:test", "--base-url", server.url, cwd=tmp_path).stdout
+    for measure in ("overconfidence", "format_spread"):
+        assert re.search(rf'{measure} .*\(nearly always "A"\)', shown)
