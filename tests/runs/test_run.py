@@ -99,7 +99,7 @@ def test_tokens_cost_truncation_and_the_fingerprint(tmp_path):
     with serve(lambda request: replies.get(request.prompt.split()[2]) or add(request)) as server:
         result = evalsure_json(
             *("run", write_sums(tmp_path, 5), "--model", "openai:test", "--base-url", server.url),
-            *("--price-input", 2, "--price-output", 10, "--seed", 3),
+            *("--price-input", 2, "--price-output", 10, "--seed", 3, "--max-tokens", 99),
             cwd=tmp_path,
         )
     assert (estimate(result)["value"], estimate(result)["unscored"]) == (0.75, 1)

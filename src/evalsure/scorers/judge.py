@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalsure.core.calls import Reply, as_text
+from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.judges import JUDGE, Appointment, Procedure
 from evalsure.core.model import Ask, Models
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
-from evalsure.scorers.judge_prompts import verdict_on
+from evalsure.scorers.judge_prompts import question_of, verdict_on
 from evalsure.scorers.replies import answer_text, quoted, require_target, visible_text
 
 _WORTH = {"pass": 1.0, "fail": 0.0, "1": 1.0, "tie": 0.5, "2": 0.0}
@@ -76,7 +76,7 @@ def judge_scorer(appointment: Appointment) -> Scorer:
             return text
         responses = [text, _rival(item, against)] if against else [text]
         rulings = await rulings_on(
-            _question(item), responses, _references(item), procedure, models[JUDGE]
+            question_of(item), responses, _references(item), procedure, models[JUDGE]
         )
         found = score_of([ruling.verdict for ruling in rulings])
         if unread := next((each.reply for each in rulings if each.verdict is None), None):
@@ -91,11 +91,6 @@ def _what_it_said(reply: Reply) -> str:
     if reply.stop_reason == "length":
         return " The token limit cut its reply off."
     return "" if reply.logprobs else f" It replied {quoted(reply.text)}."
-
-
-def _question(item: Item) -> str:
-    options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, item.choices, strict=False))
-    return "\n".join((as_text(item.input), *options))
 
 
 def _references(item: Item) -> list[str]:
