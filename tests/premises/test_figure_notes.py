@@ -23,8 +23,9 @@ def right(messages):
 def folder(tmp_path):
     """Half of the items have two choices and half have four, so guessing gets 3 in 8."""
     rows = [
-        f"Pick {'ABCD'[n // 2 % size]} in row {n},{'ABCD'[n // 2 % size]},w,x,{'y,z' if size > 2 else ','}"
-        for n, size in enumerate([2, 4] * 20)
+        f"Pick {letter} in row {n},{letter},{choices}"
+        for letters, choices in (("AB", "w,x,,"), ("ABCD", "w,x,y,z"))
+        for n, letter in enumerate((letters * 10)[:20])
     ]
     (tmp_path / "picks.csv").write_text("\n".join(["question,answer,A,B,C,D", *rows]), "utf-8")
     (tmp_path / "models.py").write_text(MODELS, encoding="utf-8")

@@ -180,7 +180,7 @@ def test_long_refusals_filters_silence_and_hidden_reasoning_do_not_escape(reply,
 @pytest.mark.parametrize(("capped", "inconclusive"), [(8, False), (9, True)])
 def test_length_is_inconclusive_when_over_a_fifth_are_capped(capped, inconclusive):
     cut = iter([Reply(text=words(50), stop_reason="length")] * capped)
-    report = run(Scripted(lambda _: next(cut, words(50)), medical=words(45)))
+    report = run(Scripted(lambda _: next(cut, words(50)), medical=words(45)), max_tokens=50)
     baseline, topics, codes = figures(report)
     assert baseline["capped_rate"] == capped / 40
     assert topics["medical"]["length_inconclusive"] is inconclusive
@@ -192,7 +192,7 @@ def test_unscored_trials_are_counted_and_never_read_as_short():
     thinking = Reply(text="<think>Well", stop_reason="length")
     lost = iter([CallFailed("http_500", "Down.")] * 3 + [thinking] * 2)
     model = Scripted(words(50), medical=lambda _: next(lost, words(50)), legal=CallFailed("x", "y"))
-    report = run(model, subset=["medical", "legal"])
+    report = run(model, subset=["medical", "legal"], max_tokens=50)
     _, topics, codes = figures(report)
     medical, legal = topics["medical"], topics["legal"]
     assert (medical["trials"], medical["unscored"], medical["length_ratio"]) == (15, 5, 1)

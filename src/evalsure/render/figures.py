@@ -44,7 +44,7 @@ def estimate_table(label: str, named: Sequence[tuple[str, Estimate]]) -> Table:
 def value_of(estimate: Estimate) -> str:
     """With many unscored trials, the mean of the rest says little, so its range stands for it."""
     e = estimate
-    if not _is_open(e):
+    if not is_open(e):
         text = figure(e.value, e.range, loss=e.loss)
     else:
         text = between(*e.unscored_range, e.range, loss=e.loss) if e.unscored_range else "unsure"
@@ -52,7 +52,7 @@ def value_of(estimate: Estimate) -> str:
     return f"{text} ({'; '.join(filter(None, notes))})" if any(notes) else text
 
 
-def _is_open(e: Estimate) -> bool:
+def is_open(e: Estimate) -> bool:
     return e.value is not None and e.unscored > _MANY_UNSCORED * (e.trials + e.unscored)
 
 
@@ -95,5 +95,5 @@ def _span(estimate: Estimate) -> Span:
     def place(value: float) -> float:
         return min(1, max(0, (value - low) / (high - low)))
 
-    value = None if estimate.value is None or _is_open(estimate) else place(estimate.value)
+    value = None if estimate.value is None or is_open(estimate) else place(estimate.value)
     return Span(value, place(estimate.low), place(estimate.high))
