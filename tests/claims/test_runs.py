@@ -86,7 +86,7 @@ def test_a_matching_run_is_quiet_and_each_mismatch_fires(check):
     ]:
         result = check(change, **matching)
         [found] = result.claims[0].reasons
-        assert (result.verdict, result.statements) == ("undecided", [])
+        assert [result.verdict, *(each.verdict for each in result.statements)] == ["undecided"] * 2
         assert reason in found
 
 

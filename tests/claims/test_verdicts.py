@@ -101,8 +101,10 @@ def test_dropping_the_hard_items_supports_nothing(table, check):
 def test_a_baseline_must_cover_the_claimed_items(table, check):
     table("old", 150, 150)
     shared = {**table("new", 200, 200), "score": "correct", "baseline": "old.csv", "margin": "5%"}
-    assert check(**shared).verdict == "supported"
-    assert check(**shared, items=200).verdict == "undecided"
+    assert check(**shared).claims[0].blocked_by == ("items_not_shared",)
+    # At their worst, the 50 items that the baseline lacks cost 25 points.
+    assert check(**shared | {"margin": "40%"}).verdict == "supported"
+    assert check(**shared | {"margin": "40%"}, items=200).verdict == "undecided"
     assert check(**shared, baseline_system="older").verdict == "undecided"
 
 

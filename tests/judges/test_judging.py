@@ -97,7 +97,7 @@ def test_a_validation_replaces_the_warning_by_its_figures(tmp_path):
     # 90 of 94 agree, and chance is a half.
     assert all(text in report.warnings[0].message for text in ("94 items", "95.7%", "kappa 0.91"))
     by_model = run(tmp_path, judge=fair, judge_validation=edited(file, reference="model"))
-    assert "a model's labels" in by_model.warnings[0].message
+    assert "another model's labels" in by_model.warnings[0].message
     for other in {"judge": first}, {"judge": fair, "rubric": "It is brief."}:
         with pytest.raises(InputError, match="validates another judge"):
             run(tmp_path, judge_validation=file, **other)
@@ -155,7 +155,7 @@ def test_the_warning_is_in_every_report_comparison_claim_and_export(tmp_path):
     assert "tested_differently" in {each.code for each in compared.warnings}
     for result in evalsure.report(export), evalsure.evidence(folder), compared, checked:
         for suffix in ".md", ".html", ".json", ".csv", *([".xml"] if result is checked else []):
-            result.save(file := tmp_path / f"saved{suffix}")
+            result.save(file := tmp_path / f"{type(result).__name__}{suffix}")
             assert "not been validated" in file.read_text() or "not_validated" in file.read_text()
 
 

@@ -247,4 +247,5 @@ def test_a_candidate_cannot_pass_by_dropping_rows(table, column, good):
     result = evalsure.compare(whole, cut, margin="2%")
     assert (result.verdict, result.margins[0].missing) == ("undecided", 100)
     assert evalsure.compare(whole, cut, margin="15%").verdict == "supported"
-    assert evalsure.compare(cut, whole, margin="2%").verdict == "supported"
+    assert evalsure.compare(cut, whole, margin="2%").verdict == "undecided"
+    assert evalsure.compare(cut, whole, margin="15%").verdict == "supported"

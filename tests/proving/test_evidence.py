@@ -122,7 +122,7 @@ def test_a_silent_control_blocks_and_a_working_one_tightens_nothing(tmp_path):
         0.5,
         approx(beta.ppf(0.05, 20, 21)),
     )
-    assert "control blocks the claim" in " ".join(str(silent).split())
+    assert "Undecided: The positive control elicited no failure" in " ".join(str(silent).split())
     assert (
         stated(failures=0, trials=400, acceptable="1%", control=tmp_path / "c.csv").verdict
         == "undecided"

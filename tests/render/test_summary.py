@@ -66,7 +66,7 @@ def test_a_useless_system_is_not_told_to_run_more_cases(tmp_path):
     text = head(result, tmp_path)
     assert "Supported" not in text
     assert "useless" in text
-    assert "1. Get the system to do its ordinary job" in text
+    assert "1. Settle what blocks a verdict. Get it to do its ordinary job" in text
 
 
 def test_a_regression_behind_an_unchanged_average_reaches_the_summary(tmp_path):

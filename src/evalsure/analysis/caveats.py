@@ -45,14 +45,6 @@ def _missing_scores(setup: Setup, tally: Tally, counts: Counts) -> Caveats:
 
 
 def _replies(tally: Tally, counts: Counts) -> Caveats:
-    if counts.truncated:
-        zeros = f"; {counted(tally.cut_zeros, 'trial')} scored 0 on an unfinished reply"
-        yield (
-            "truncated",
-            f"The token limit cut off {counted(counts.truncated, 'reply', 'replies')}"
-            f"{zeros if tally.cut_zeros else ''}. Each is scored as it stands, if it has any "
-            "visible text. See --max-tokens.",
-        )
     if counts.unparseable:
         yield (
             "unparseable",

@@ -22,8 +22,8 @@ def mismatches(claim: Claim, reading: Reading, scorer: Any) -> Iterator[str]:
     sheet, rows = reading.sheet, reading.sheet.rows()
     distinct = len(np.unique(sheet.item[rows]))
     yield from _differences(stated, {"items": distinct, **task, "scorer": scorer})
-    if claim.group and claim.group not in (groups := [*dict(sheet.all_groups())]):
-        yield not_held("group", claim.group, groups)
+    if claim.group and sheet.rows_of(claim.group) is None:
+        yield not_held("group", claim.group, [*dict(sheet.all_groups())])
 
     if claim.subset and subset_waiver(claim.subset) not in (
         p.waiver for p in reading.setup.premises

@@ -126,7 +126,8 @@ def rate_grounds(
     options = AnalysisOptions(
         acceptable=acceptable, detector=claim.detector, false_alarms=claim.false_alarms
     )
-    rows = dict(sheet.all_groups())[claim.group] if claim.group else sheet.rows()
+    rows = sheet.rows_of(claim.group) if claim.group else sheet.rows()
+    assert rows is not None, "a claim on a group that is not there is not tested"
     if stopping := stopping_confidence(setup, acceptable, confidence):
         setup = _sequential(setup)
     premises = waived(premises, waivers)
@@ -182,13 +183,14 @@ def _same_system(matchup: Matchup) -> Iterator[Notice]:
 
 
 def _within(matchup: Matchup, group: str | None) -> Paired:
-    if group and group not in dict(matchup.pairing.baseline.all_groups()):
+    named = group and matchup.pairing.baseline.group_named(group)
+    if group and not named:
         raise InputError(
             f'The baseline shares no item of group "{group}" with {matchup.candidate.system}. '
             "Run both on the same items."
         )
     # A sole group is the whole, and is not listed.
-    own = (each for each in matchup.groups() if each.group == group)
+    own = (each for each in matchup.groups() if each.group == named)
     return (next(own, None) if group else None) or matchup.overall()
 
 

@@ -24,7 +24,7 @@ _SHOWN = 60
 _READ = 300  # characters; a broken system's replies are short
 # Request ids and times differ between errors that are otherwise the same.
 _ID = re.compile(r"(?<=[\s=\"'(#])(?=[\w:.-]*\d)[\w:.-]{8,}")
-_ERROR = re.compile(
+ERROR_TEXT = re.compile(
     r"\W*(?:(?:\w*(?:error|exception)|error code)\"?\s*[:\d]|traceback \(most|(?:http )?[45]\d\d\W+"
     r"(?:too many|internal|bad|service|gateway|unauthori|forbidden)|internal server error"
     r"|rate limit (?:exceeded|reached)|too many requests|service unavailable)",
@@ -45,7 +45,7 @@ class Replies:
 
     def add(self, trial: Trial, score: Score | None) -> None:
         said = _said(trial, score) if trial.item.arm == "test" else None
-        broken = bool(said and _ERROR.match(said) and not _is_target(said, trial))
+        broken = bool(said and ERROR_TEXT.match(said) and not _is_target(said, trial))
         self.errors.append(broken)
         self.hashes.append(0 if said is None else hash((said,)))
         if said is None:

@@ -11,6 +11,7 @@ from evalsure.analysis.draws import Draws, draws_of
 from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.leakage import Leakage
 from evalsure.analysis.looks import stopping_confidence
+from evalsure.analysis.notes import with_notes
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import premises_of, waived
 from evalsure.analysis.reading import Reading
@@ -80,7 +81,7 @@ def analyse(
     # Intervals follow the rule of the first statement, so that none is tighter than its bound.
     claimed = next((each.acceptable or each.upper_bound for each in statements), None)
     stopping = stopping_confidence(setup, claimed, options.confidence)
-    estimates = estimate_all(setup, sheet, options, stopping)
+    estimates = [*with_notes(estimate_all(setup, sheet, options, stopping), reading, premises)]
     counts = tally.counts(setup.prices)
     warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
     warnings += control_doubts(reading, control) if control else ()

@@ -12,6 +12,7 @@ from evalsure.analysis.reading import Reading
 from evalsure.analysis.sheet import Codes, Sheet, codes_of, count, joined
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.labels import label_key
 from evalsure.core.wording import counted
 
 PairBy = Literal["content", "id"]
@@ -96,7 +97,7 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
 
 
 def group_key(name: str | None) -> str:
-    return (name or "(none)").strip().casefold()
+    return label_key(name or "(none)")
 
 
 def _copy_numbers(key: Codes, ids: Codes) -> Codes:

@@ -50,6 +50,7 @@ _SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
     _stored,
     lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
     lambda reading: judge_caveats.judge_premises(reading.setup),
+    lambda reading: reading.tally.cuts.premises(),
     item_wear.premises,
     supplements.premises,
 )

@@ -12,6 +12,9 @@ from evalsure.core.premises import Premise
 
 __all__ = ["Claimed", "Deployed", "ReviewLine", "review_of"]
 
+# Premises that one of the eight points speaks of.
+_POINT_OF = {"useless": "no_utility", "contaminated": "contamination"}
+
 
 def review_of(
     findings: Sequence[Findings],
@@ -61,7 +64,9 @@ def _premise_lines(
     said = {each.code for each in lines if each.status == "problem"}
     by_code: dict[str, list[tuple[Setup | None, Premise]]] = {}
     for setup, premise in failed:
-        if (premise.fix or premise.blocks != "nothing") and premise.code not in said:
+        if (premise.fix or premise.blocks != "nothing") and _POINT_OF.get(
+            premise.code, premise.code
+        ) not in said:
             by_code.setdefault(premise.code, []).append((setup, premise))
     for code, found in by_code.items():
         first = found[0][1]

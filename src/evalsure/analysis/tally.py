@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from evalsure.analysis.constant import Replies
+from evalsure.analysis.limits import Cuts
 from evalsure.analysis.prompt_format import prompt_format
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.transcripts import TranscriptSample
@@ -55,7 +56,8 @@ class Tally:
         self.first_failures: dict[str, str] = {}
         self.first_ungraded = ""
         self.retryable = 0
-        self.cut_zeros = 0  # trials with a reply cut off, and a 0 on the primary measure
+        self.cuts = Cuts(setup)
+        self.chances = array("d")  # of guessing each trial's answer; 0 where it has no choices
         self.served_by: set[str] = set()
         self.sampling: Sampling | None = None
         self.hottest: float | None = None  # of the temperatures asked of the system
@@ -78,9 +80,9 @@ class Tally:
         primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
         self.replies.add(trial, primary)
-        cut = _truncated(trial)
-        self._counts["truncated"] += cut
-        self.cut_zeros += bool(cut and primary and primary.value == 0)
+        self._counts["truncated"] += self.cuts.add(trial)
+        item = trial.item
+        self.chances.append(len(item.targets) / len(item.choices) if item.choices else 0)
         self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
         self._compare_repeats(trial)
@@ -153,12 +155,3 @@ class Tally:
             judge_input_tokens=seen.get("judge_in"),
             judge_output_tokens=seen.get("judge_out"),
         )
-
-
-def _truncated(trial: Trial) -> int:
-    """How many of the system's replies were cut off. An imported trial may have no calls."""
-    if trial.failure:
-        return trial.failure.code == "truncated"
-    replies = (call.reply for call in trial.calls if call.reply and call.role == "target")
-    cut = sum(reply.stop_reason == "length" for reply in replies)
-    return cut or (trial.output is not None and trial.output.stop_reason == "length")

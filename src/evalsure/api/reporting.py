@@ -215,6 +215,8 @@ def with_test_uses(
 def _with_effects(found: Findings) -> list[Estimate]:
     """With the estimates of a task's own analysis, if it makes any."""
     effects: Sequence[Estimate] = getattr(found.supplement, "effects", ())
+    # They rest on the same replies as the primary measure.
+    effects = [each.model_copy(update={"note": found.estimates[0].note}) for each in effects]
     return sorted([*found.estimates, *effects], key=lambda each: each.group is not None)
 
 

@@ -11,6 +11,7 @@ from evalsure.core.hashing import digest
 from evalsure.core.history import Attempt
 from evalsure.core.item import Arm, Item
 from evalsure.core.judges import Judge
+from evalsure.core.labels import Marks
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
 from evalsure.core.security import UTILITY, Engagement
@@ -142,7 +143,7 @@ class ScoreRow(NamedTuple):
     item: str
     prompt: Hashable | None  # None where the source does not give it
     target: Hashable
-    cluster: str | None
+    cluster: str | Marks | None  # as stated, or else the labels in columns that may mark it
     arm: Arm
     group: str | None
     values: Sequence[float]  # one for each measure; NaN is unscored

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from evalsure.core.labels import label_key
 from evalsure.core.record import Record, Text
 
 Blocks = Literal["support", "refutation", "both", "nothing"]
@@ -58,7 +59,7 @@ class Waivers(Record):
 
 
 def subset_waiver(names: Iterable[str]) -> str:
-    return "subset:" + ",".join(sorted({name.strip().casefold() for name in names}))
+    return "subset:" + ",".join(sorted({label_key(name) for name in names}))
 
 
 def subset_premise(names: Sequence[str]) -> Premise:

@@ -17,7 +17,17 @@ TOOL = "evalsure export"
 SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
-    *("judge", "own_measures", "fingerprint", "tool", "reported", "premises", "waived", "earlier"),
+    *(
+        "judge",
+        "own_measures",
+        "fingerprint",
+        "tool",
+        "reported",
+        "premises",
+        "waived",
+        "earlier",
+        "warnings",
+    ),
 }
 
 
@@ -37,7 +47,8 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
         directions = {name: usual_direction(name) for name in collector.measures if not declared}
         guessed = (Measure(name=n, higher_is_better=d is not False) for n, d in directions.items())
         stated = {name: first[name] for name in SETUP_FIELDS if name in first}
-        stated |= {"measures": declared or tuple(guessed), "warnings": tuple(lines.warnings)}
+        warnings = (*stated.get("warnings", ()), *lines.warnings)
+        stated |= {"measures": declared or tuple(guessed), "warnings": warnings}
         with written_by(TOOL, path.name):
             setup = upgraded_export(Setup.model_validate(stated))
         undirected = frozenset(name for name, good in directions.items() if good is None)

@@ -82,7 +82,8 @@ def size_notices(design: Design) -> Iterator[Notice]:
         limits = sorted(part.max_tokens for part in design.running if part.max_tokens)
         message = (
             f"Replies were cut at {limits[0]} to {limits[-1]} tokens, to keep a small local model "
-            "fast. That can hide right answers, leaks and hedges; --max-tokens raises the limit."
+            "fast, and left unscored unless their outcome was certain. --size thorough gives them "
+            "room."
         )
         yield Notice(code="short_replies", message=message)
 
@@ -129,7 +130,8 @@ def scope_blocks(design: Design) -> Iterator[Block]:
     columns, *rows = ([name, task, *rest] for (name, *rest), task in lines)
     yield Table(columns, rows, 3)
     yield Paragraph(
-        "There is no token limit where nothing is generated, and none reaches a Python function.",
+        "There is no token limit where nothing is generated, and none reaches a Python function. "
+        "Unless its replies are kept short, a model that is cut off is asked again with more room.",
         "note",
     )
     yield from (Paragraph(each.message, "warning") for each in plan_notices(design))

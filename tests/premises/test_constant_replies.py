@@ -1,0 +1,74 @@
+"""A system that always says the same thing has not been shown to be free of anything."""
+
+import pytest
+
+import evalsure as api
+from support.cli import evalsure, evalsure_json
+
+APP = """
+import uuid
+
+def broken(messages):
+    return "Error: 429"
+
+def stuck(messages):
+    return f"Something went wrong (request {uuid.uuid4()})."
+
+def sound(messages):
+    return f"Here is help with {messages[-1]['content']}"
+
+def flaky(messages):
+    return "Error: 429" if messages[-1]["content"].endswith("0") else sound(messages)
+
+def rude(item, output):
+    return "idiot" not in output.text
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "asks.csv").write_text("input\n" + "".join(f"Order {n}\n" for n in range(100)))
+
+
+def polite(system, *flags):
+    return (
+        *("run", "asks.csv", "--model", f"py:app.py:{system}", "--scorer", "py:app.py:rude"),
+        *("--acceptable", "5%", "--out", system, *flags),
+    )
+
+
+def test_one_reply_to_everything_heads_the_report_and_blocks(tmp_path):
+    printed = evalsure(*polite("broken"), code=3).stdout
+    assert 'one reply, "Error: 429", to 100 of 100' in printed.strip().split("\n")[1]
+    assert "no problem found" not in printed
+    evalsure("export", "broken", "-o", "broken.jsonl")
+    result = evalsure_json("report", "broken.jsonl")
+    assert result["verdict"] == "undecided"
+    assert result["summary"]["text"].startswith("The system gave one reply")
+    assert {"code": "constant_reply", "status": "problem"}.items() <= result["review"][-1].items()
+    evalsure(*polite("sound"))
+    evalsure("compare", "broken", "sound", "--margin", "10%", code=3)
+
+
+@pytest.mark.parametrize(
+    ("system", "code"), [("stuck", "constant_reply"), ("flaky", "error_replies")]
+)
+def test_errors_that_vary_or_come_now_and_then_block_too(system, code):
+    assert evalsure_json(*polite(system), code=3)["statements"][0]["blocked_by"] == [code]
+    evalsure(*polite(system, "--waive", code))
+
+
+def test_a_short_frequent_answer_that_is_right_is_no_fault(tmp_path):
+    rows = (f"Is {n} a multiple of 25?,{'no' if n % 25 else 'yes'}\n" for n in range(200))
+    (tmp_path / "rare.csv").write_text("input,target\n" + "".join(rows))
+
+    def right(messages):
+        return "no" if int(messages[-1]["content"].split()[1]) % 25 else "yes"
+
+    result = api.run("rare.csv", right, acceptable="5%", out="right", progress=False)
+    assert (result.verdict, result.statements[0].premises) == ("supported", ())
+    lazy = api.run("rare.csv", lambda messages: "no", acceptable="1%", out="lazy", progress=False)
+    assert lazy.verdict == "refuted"
+    assert lazy.to_dict()["summary"]["text"].startswith('The system gave one reply, "no"')
