@@ -26,7 +26,6 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
     found = (
         *_missing_scores(setup, tally, counts),
         *_replies(tally, counts),
-        *_reuse(setup),
         *_dependence(setup, sheet),
         *_requests(setup, sheet, counts, method),
     )
@@ -51,9 +50,6 @@ def _replies(tally: Tally, counts: Counts) -> Caveats:
             f"{counted(counts.unparseable, 'reply', 'replies')} gave no single answer, and "
             "scored as wrong.",
         )
-    if len(tally.served_by) > 1:
-        builds = ", ".join(sorted(tally.served_by))
-        yield "model_changed", f"The replies came from more than one model or build: {builds}."
     if tally.repeats and not tally.varied_repeats and tally.sampling:
         if not tally.sampling.temperature:
             yield (
@@ -67,21 +63,6 @@ def _replies(tally: Tally, counts: Counts) -> Caveats:
                 f"Every item's samples were identical at temperature "
                 f"{tally.sampling.temperature:g}. Check that the model is really sampling.",
             )
-
-
-def _reuse(setup: Setup) -> Caveats:
-    if isinstance(reused := setup.fingerprint.get("observed", {}).get("replies_reused"), int):
-        yield (
-            "replies_reused",
-            f"{counted(reused, 'reply', 'replies')} came from an earlier command. If the system "
-            "has changed since, run with --fresh, or tell versions apart with --model-version.",
-        )
-    if isinstance(reused := setup.fingerprint.get("observed", {}).get("verdicts_reused"), int):
-        yield (
-            "verdicts_reused",
-            f"{counted(reused, 'verdict')} came from stored calls. If the judge has changed since "
-            "under the same name, run with --fresh.",
-        )
 
 
 def _dependence(setup: Setup, sheet: Sheet) -> Caveats:

@@ -50,6 +50,8 @@ def _how_tested(reading: Reading, measure: str) -> dict[str, Any]:
     # Runs name their protocols; between a run and a log, only the requests show it.
     if bool(tally.sampling) != tally.asked_likelihoods:
         facts["graded from"] = "text" if tally.sampling else "likelihood"
+    if setup.size:  # a run records its examples only if it has some
+        facts.setdefault("task.shots", 0)
     if setup.judge and not setup.judge.identity:
         facts["task.judge"] = setup.judge.model
     names, scorers = [each.name for each in setup.measures], facts.get("task.scorers")

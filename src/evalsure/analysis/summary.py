@@ -28,7 +28,7 @@ _GRAVE = (
     *("failed_calls", "ungraded", "failed_attempts", "nothing_parsed", "contamination_open"),
     *("judge_unreliable", "judge_validation_weak", "judge_judges_itself"),
     *("refuses_everything", "tested_differently"),
-    *("approximate_method", "model_changed", "replies_reused", "several_verdicts"),
+    *("approximate_method", "replies_reused", "several_verdicts"),
 )
 # These change the meaning of no figure. Any other warning is carried.
 _ROUTINE = {
