@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
+from evalsure.analysis.dependence import dependence
 from evalsure.analysis.judge_caveats import judge_warnings
 from evalsure.analysis.options import APPROXIMATE
-from evalsure.analysis.scores import is_pass_or_fail, mean_scores
+from evalsure.analysis.scores import is_pass_or_fail
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.tally import Counts, Tally
 from evalsure.core.evaluation import Notice, Setup
@@ -14,9 +13,6 @@ from evalsure.core.wording import counted
 
 Caveats = Iterator[tuple[str, str]]
 
-# Coverage fell to 73% in simulation with ten clusters that missed the rare large ones.
-_FEW_CLUSTERS = 30
-_UNEVEN = 3
 # Fewer identical replies than this could be chance.
 _TELLING_REPEATS = 20
 _WITHHELD = "its message may quote private text, so it is only in the HTML report's transcripts."
@@ -26,7 +22,7 @@ def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: st
     found = (
         *_missing_scores(setup, tally, counts),
         *_replies(tally, counts),
-        *_dependence(setup, sheet),
+        *dependence(setup, sheet),
         *_requests(setup, sheet, counts, method),
     )
     notices = (Notice(code=code, message=message) for code, message in found)
@@ -63,27 +59,6 @@ def _replies(tally: Tally, counts: Counts) -> Caveats:
                 f"Every item's samples were identical at temperature "
                 f"{tally.sampling.temperature:g}. Check that the model is really sampling.",
             )
-
-
-def _dependence(setup: Setup, sheet: Sheet) -> Caveats:
-    if duplicates := sheet.duplicates():
-        treatment = (
-            "The score keeps them as published, so that it compares with others'."
-            if setup.published
-            else "They count as repeats of that item."
-        )
-        found = counted(duplicates, "item repeats", "items repeat")
-        yield "duplicate_prompts", f"{found} the prompt of another. {treatment}"
-    if sheet.unit is sheet.item:
-        return
-    sizes = mean_scores(sheet, setup.measures[0], sheet.rows()).cluster_sizes
-    if 0 < len(sizes) < _FEW_CLUSTERS and sizes.max() >= _UNEVEN * np.median(sizes):
-        yield (
-            "uneven_clusters",
-            f"There are only {len(sizes)} clusters, of {sizes.min()} to {sizes.max()} items. If "
-            "larger ones exist, the interval is too narrow: declare max_cluster_size, or add "
-            "clusters.",
-        )
 
 
 def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveats:

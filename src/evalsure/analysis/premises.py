@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from evalsure.analysis import constant, history, item_wear, judge_caveats, supplements
+from evalsure.analysis import (
+    adapters,
+    constant,
+    dependence,
+    history,
+    item_wear,
+    judge_caveats,
+    supplements,
+)
 from evalsure.analysis.reading import Reading
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.premises import Premise
@@ -51,7 +59,9 @@ _SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
     lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
     lambda reading: judge_caveats.judge_premises(reading.setup),
     lambda reading: reading.tally.cuts.premises(),
+    adapters.premises,
     history.premises,
+    dependence.premises,
     item_wear.premises,
     supplements.premises,
 )

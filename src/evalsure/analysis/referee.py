@@ -42,7 +42,7 @@ class Referee:
                 ranks.append(rank if item.arm == "test" else -1)  # controls always run
                 yield row_of(item, (), Selection())
 
-        sheet = build_sheet(rows(), ())
+        sheet = build_sheet(rows(), (), setup)
         unit_rank = np.full(count(sheet.unit), np.iinfo(np.int64).max)
         np.minimum.at(unit_rank, sheet.unit, ranks)
         order = np.lexsort((sheet.unit, unit_rank[sheet.unit]))

@@ -175,12 +175,16 @@ def with_contamination(source: Sequence[E]) -> list[E]:
 
 
 def _covers(check: Setup, setup: Setup) -> bool:
-    if (check.system, check.subject) != (setup.system, setup.subject):
-        return False
     checked, run = check.flat_fingerprint(), setup.flat_fingerprint()
-    same = ("model.weights", "model.model_version", "task.data", "task.hash", "task.split")
+    model = ("model.weights", "model.model_version")
+    if check.system != setup.system or any(checked.get(key) != run.get(key) for key in model):
+        return False
+    if check.dataset and setup.dataset:  # its splits and versions are published together
+        return check.dataset.name == setup.dataset.name
     ours, theirs = checked.get("task.subset"), run.get("task.subset")
     apart = False
     if isinstance(ours, list) and isinstance(theirs, list) and ours and theirs:
         apart = not any(name in theirs for name in ours)
-    return not apart and all(checked.get(key) == run.get(key) for key in (*same, "task.seed"))
+    items = ("task.data", "task.hash", "task.split", "task.seed")
+    same = check.subject == setup.subject and all(checked.get(key) == run.get(key) for key in items)
+    return same and not apart

@@ -9,7 +9,7 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.matchups import Matchup
 from evalsure.core.wording import counted, exact_percent, listed, p_figure, rounded
 from evalsure.render.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
-from evalsure.render.figures import estimate_table, figure, label_of, method_note
+from evalsure.render.figures import estimate_table, figure, is_open, label_of, method_note
 from evalsure.render.findings import as_text, on_task, scope_of
 from evalsure.render.statements import TONES, blocked_text, with_limits
 
@@ -123,7 +123,10 @@ def difference_text(d: Difference) -> str:
     unit = " points" if d.in_points else ""
     if d.resolved:
         way = "better" if d.gain > 0 else "worse"
-        text = f"The candidate is {way} in {d.name}, by {_change(d, abs(d.value))[1:]}{unit}."
+        by = _change(d, abs(d.value))[1:]
+        if is_open(d) and d.unscored_range:
+            by = f"at least {_change(d, min(map(abs, d.unscored_range)), math.floor)[1:]}"
+        text = f"The candidate is {way} in {d.name}, by {by}{unit}."
     elif d.p_value < 1 - d.confidence:
         text = f"The difference in {d.name} is significant alone, but not after Holm's correction."
     else:
@@ -172,6 +175,9 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
 def change_cells(d: Difference) -> tuple[str, str]:
     """The difference, and its interval."""
     interval = f"{_change(d, d.low, math.floor)} to {_change(d, d.high, math.ceil)}"
+    if is_open(d) and d.unscored_range:  # the mean of the scored pairs says little
+        low, high = d.unscored_range
+        return f"{_change(d, low, math.floor)} to {_change(d, high, math.ceil)}", interval
     return "no data" if d.value is None else _change(d, d.value), interval
 
 
