@@ -93,6 +93,18 @@ def test_the_edit_is_remembered_until_it_is_undone(server):
     assert recorded() == "before"
 
 
+@pytest.mark.parametrize(("kept", "verdict"), [(20, "undecided"), (100, "supported")])
+def test_a_trimmed_copy_of_the_data_is_an_edit_and_a_held_out_file_is_not(server, kept, verdict):
+    failing(server, 20)
+    held_out = [{**ROWS[0], "id": a, "input": f"{a} + 7", "target": a + 7} for a in range(200, 270)]
+    write_csv(Path("second.csv"), ROWS[kept:] or held_out)
+    for data in ("sums.csv", "second.csv"):
+        Path("task.yaml").write_text(f"name: sums\ndata: {data}")
+        options = {"base_url": server.url, "acceptable": "5%", "model_version": "v1"}
+        report = library.run("task.yaml", "openai:test", out="r", progress=False, **options)
+    assert report.verdict == verdict
+
+
 def test_moving_failing_rows_to_another_group_is_a_change(server):
     failing(server, 1)
     assert run(server, acceptable="10%").verdict == "supported"

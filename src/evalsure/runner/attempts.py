@@ -8,21 +8,22 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.history import Attempt, Counted, is_pinned, procedure_hash
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.runner.job import Job
 from evalsure.runner.memo import Past
 from evalsure.runner.reuse import as_first_released
 
 # A task with another of these is about other items, and so is no attempt at the same claim.
-_SCOPE = ("data", "subset", "split")
+_SCOPE = ("subset", "split")
 
 
-def lineage(setup: Setup, newest_first: Iterable[Past]) -> list[Past]:
+def lineage(job: Job, newest_first: Iterable[Past]) -> list[Past]:
     """The evaluations that led to this one, oldest first.
 
     One with a memo has all before it on record, so only the first release's lead further back.
     """
     found: list[Past] = []
     for past in newest_first:
-        if _is_about(past.stored.setup, setup):
+        if _is_about(past.stored.setup, job.setup) and _has_same_data(past, job):
             if not (found and _is_copy(past, found[-1])):
                 found.append(past)
             if past.memo:
@@ -40,6 +41,15 @@ def _is_about(old: Setup, new: Setup) -> bool:
         )
         and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
     )
+
+
+def _has_same_data(past: Past, job: Job) -> bool:
+    """A copy of the file under another name is the same data. A held-out file is not."""
+    if past.stored.setup.fingerprint["task"].get("data") == job.setup.fingerprint["task"].get(
+        "data"
+    ):
+        return True
+    return not set(past.stored.identities()).isdisjoint(row.identity for row in job.plan.rows())
 
 
 def _is_copy(older: Past, newer: Past) -> bool:

@@ -141,7 +141,7 @@ class Session:
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
         old = repeated and repeated.stored
-        history = History(lineage(job.setup, past_runs(place)), bool(continued), old)
+        history = History(lineage(job, past_runs(place)), bool(continued), old)
         setup, memo = history.applied(job.setup, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
