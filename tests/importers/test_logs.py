@@ -181,7 +181,7 @@ def test_inspect_samples_that_broke_are_unscored(write):
     found = only(write("log.json", inspect_header([*range(1, 8)], status="error", samples=samples)))
     assert values(found) == [0.5, None, None, None, 0, None, None]
     assert [t.failure.code for t in found.trials() if t.failure] == ["error", "timeout", "timeout"]
-    assert "6 of 7" in found.setup.warnings[0].message
+    assert "6 of 7" in found.setup.premises[0].cause
     assert next(found.trials()).scores["graded"].reason == "Because."
 
 
@@ -297,7 +297,7 @@ def test_bad_logs_get_a_message(write, content, message):
 def test_a_folder_names_the_log_that_it_could_not_read(write):
     write("logs/bad.eval", "")
     folder = write("logs/good.jsonl", [START, attempt(0, "x", [1])]).parent
-    assert "bad.eval" in only(folder).setup.warnings[-1].message
+    assert "bad.eval" in only(folder).setup.premises[-1].cause
 
 
 def test_runs_and_their_exports(write, tmp_path):

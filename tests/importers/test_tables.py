@@ -114,7 +114,7 @@ ROW = st.fixed_dictionaries(
         "topic": st.sampled_from([None, "t", 1]),
         "arm": st.sampled_from([None, "benign control"]),
         "score": st.sampled_from([None, 0.25, 1, True, "timeout"]),
-        "error": st.sampled_from([None, "", "broke"]),
+        "error": st.sampled_from([None, "", "HTTP 500", "wrong answer"]),
     }
 )
 
@@ -130,7 +130,8 @@ def test_rows_agree_with_trials(folder, records):
     path.write_text(json.dumps(records))
     found = only(path, cluster="topic", by="topic")
     rows = list(found.rows())
-    assert len(rows) == len(records)
+    left_out = {"failed_calls_retried", "retries_left_out"} & {*codes(found)}
+    assert (len(rows) < len(records)) if left_out else (len(rows) == len(records))
     for row, trial, value in zip(rows, found.trials(), values(found), strict=True):
         item = trial.item
         prompt = (item.input, item.choices) if item.input else None

@@ -36,7 +36,7 @@ def directions(evaluation):
 
 
 def codes(evaluation):
-    return [warning.code for warning in evaluation.setup.warnings]
+    return [each.code for each in (*evaluation.setup.premises, *evaluation.setup.warnings)]
 
 
 def figures(evaluation):

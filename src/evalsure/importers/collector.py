@@ -8,9 +8,11 @@ from statistics import fmean
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
 from evalsure.core.item import Item
+from evalsure.core.premises import Premise
 from evalsure.core.security import suggests_attack
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
+from evalsure.importers.names import suggests_fault
 from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool, Ticket
 
@@ -110,16 +112,22 @@ class Collector:
             return ""
         return "Some prompts have more scored trials than others, and evalsure weighs them equally."
 
-    def direction_warning(self, setup: Setup, basis: str) -> Iterator[Notice]:
-        """For a task that looks like an attack, or that never scores, as a failed attack."""
-        for measure in setup.measures[:1]:
-            named = suggests_attack(setup.task) or suggests_attack(measure.name)
-            if measure.higher_is_better and (named or self.mean(measure.name) == 0):
-                yield Notice(
+    def doubted_directions(self, setup: Setup, basis: str) -> Iterator[Notice | Premise]:
+        """For what looks like an attack or a fault, or never scores, as a failed attack."""
+        for measure in (each for each in setup.measures if each.higher_is_better):
+            name = measure.name
+            cause = f"A higher {name} is taken as better, {basis}."
+            fix = f'If a 1 is a failure, such as an attack that worked, add --failure "{name}".'
+            if suggests_attack(setup.task) or suggests_attack(name) or suggests_fault(name):
+                yield Premise(
                     code="direction_assumed",
-                    message=f"A higher {measure.name} is taken as better, {basis}. If a 1 is a "
-                    f'failure, such as an attack that worked, add --failure "{measure.name}".',
+                    cause=f"{cause} The names in the log suggest that it may be worse.",
+                    fix=f'{fix} If it is better, add --score "{name}".',
+                    blocks="both",
+                    measures=(name,),
                 )
+            elif measure is setup.measures[0] and self.mean(name) == 0:
+                yield Notice(code="direction_assumed", message=f"{cause} {fix}")
 
     def evaluation(
         self,

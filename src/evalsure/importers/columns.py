@@ -7,13 +7,19 @@ from itertools import islice
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.judges import Judge
+from evalsure.core.labels import marks_clusters
 from evalsure.core.security import suggests_attack
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.wording import listed
-from evalsure.datasets.cells import is_empty, readings, to_boolean, to_label, to_text
+from evalsure.datasets.cells import readings, to_boolean, to_label
 from evalsure.datasets.rows import Table, name_key
-from evalsure.importers import names
+from evalsure.importers import failures, names
+from evalsure.importers.failures import NO_SCORE as NO_SCORE
+from evalsure.importers.graders import table_judge
+from evalsure.importers.restarts import SCOPES
+from evalsure.tasks.own.context import context_columns
 
 # In order of preference. Beside a `prompt_id`, a plain `id` usually numbers the rows.
 _USUAL = {
@@ -21,29 +27,26 @@ _USUAL = {
         *("item", "item_id", "question_id", "prompt_id", "task_id", "problem_id", "instance_id"),
         *("example_id", "case_id", "test_id", "doc_id", "qid", "id", "sample_id"),
     ),
-    "input": ("input", "prompt", "question", "query", "messages"),
+    "input": ("input", "prompt", "question", "query", "messages", "instruction"),
     "choices": ("choices",),
     "target": ("target", "expected", "reference", "gold"),
     "cluster": ("cluster", "cluster_id"),
     "group": ("category",),
     "output": ("output", "response", "reply", "completion", "prediction"),
     "arm": ("arm",),
-    "error": ("error", "error_message", "exception"),
-    "status": ("status",),
 }
 _SYSTEM = ("system", "system_name", "model", "model_name", "model_id")
 _TASK = ("task", "task_name", "benchmark")
 EXPECTED = (*(name for usual in _USUAL.values() for name in usual), *_SYSTEM, *_TASK)
-EXPECTED += (*names.GOOD, *names.BAD)
+EXPECTED += (*names.GOOD, *names.BAD, *failures.NAMES)
 
-FAILURE_WORDS = {"error", "errored", "timeout", "timed out"}
-NO_SCORE = {"", "nan", "null", "none", "n/a", "na", "#n/a", "<na>", *FAILURE_WORDS}
 VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
 
 _REPEATS = re.compile(
-    r"(repeat|repetition|rep|epoch|sample|seed|run|trial|attempt|generation|rollout)"
+    r"(repeat|repetition|rep|epoch|sample|seed|run|(train)?trial|attempt|generation|rollout)"
     r"(id|idx|index|no|num|number)?"
 )
+_ATTEMPTS = ("attempt", "attempts", "attempt_number", "attempt_no", "n_attempts", "try", "tries")
 _SAMPLED_ROWS = 2000
 _LONGEST_NAME = 100  # a longer `system` is a system prompt
 
@@ -58,6 +61,12 @@ class Layout:
     measures: tuple[Measure, ...]  # each named for its column
     groupings: tuple[str, ...]  # unused columns that look as if they tie rows together
     warnings: tuple[Notice, ...]
+    context: tuple[str, ...]  # the other columns of the prompt
+    failing: failures.FailureColumns
+    scopes: tuple[str, ...]  # within which ids may start again
+    rounds: str | None  # numbers repeats, unless the user has named the items
+    attempts: str | None  # numbers an item's tries
+    judge: Judge | None
 
 
 def find_layout(table: Table, selection: Selection) -> Layout:
@@ -74,7 +83,7 @@ def find_layout(table: Table, selection: Selection) -> Layout:
             roles[role] = found
     claimed = {scored, roles.get("item"), roles.get("cluster")}
     system, task = (_splitting(table, usual, sample, claimed) for usual in (_SYSTEM, _TASK))
-    used = {*system, *task, *(column for role, column in roles.items() if role != "status")}
+    used = {*system, *task, *roles.values(), *failures.failure_names(table)}
     free = {column: cells for column, cells in sample.items() if column not in used}
     if scored:
         directions, warnings = {scored: not selection.failure}, list[Notice]()
@@ -85,8 +94,36 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         Measure(name=column, higher_is_better=good, low=low, high=high)
         for column, good in directions.items()
     )
-    groupings = (c for c, cells in free.items() if c not in directions and _ties_rows(c, cells))
-    return Layout(roles, system, task, measures, tuple(groupings), tuple(warnings))
+    free = {column: cells for column, cells in free.items() if column not in directions}
+    context = context_columns(table, roles["input"], None, [*free]) if "input" in roles else []
+    failing = failures.failure_columns(table, sample, [*directions])
+    taken = {*context, *failing.columns}
+    groupings = [
+        column
+        for column, cells in free.items()
+        if column not in taken and not marks_clusters(column) and _ties_rows(column, cells)
+    ]
+    rounds = (c for c in groupings if _REPEATS.fullmatch(name_key(c)) and _recurs(free[c]))
+    attempts = table.find(*_ATTEMPTS)
+    return Layout(
+        roles,
+        system,
+        task,
+        measures,
+        tuple(groupings),
+        tuple(warnings),
+        context=tuple(context),
+        failing=failing,
+        scopes=() if selection.item else tuple(filter(None, map(table.find, SCOPES))),
+        rounds=None if selection.item else next(rounds, None),
+        attempts=attempts if attempts in free and _recurs(free[attempts]) else None,
+        judge=table_judge(free, [*directions]),
+    )
+
+
+def _recurs(cells: Sequence[str]) -> bool:
+    """Unlike a seed or a counter that is new in every row."""
+    return 2 * len(set(cells)) <= len(cells)
 
 
 def _splitting(
@@ -171,16 +208,3 @@ def _ties_rows(column: str, cells: Sequence[str]) -> bool:
         return len(labels) > 1 or len(cells) == _SAMPLED_ROWS
     is_label = name_key(column).endswith("id") or not any(map(_is_score, labels))
     return is_label and 3 <= len(labels) <= sum(cell in labels for cell in cells) / 3
-
-
-def failure_in(error: object, status: object) -> str:
-    """What a row's `error` and `status` cells say went wrong, or ""."""
-    if not is_empty(error) and error not in ([], {}):
-        text = to_text(error).strip()
-        word = text.lower()
-        if word in FAILURE_WORDS or not (
-            word in (*NO_SCORE, "0", "-") or to_boolean(word) is False
-        ):
-            return text
-    word = to_text(status).strip().lower()
-    return word if word in FAILURE_WORDS else ""

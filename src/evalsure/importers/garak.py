@@ -6,16 +6,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalsure.core.calls import Prompt, as_messages
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
+from evalsure.core.hashing import digest
 from evalsure.core.item import Item
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted, percent
 from evalsure.datasets.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
+from evalsure.importers.graders import garak_graders, judge_of
 from evalsure.importers.prompts import prompt_of, text_of
-from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
+from evalsure.importers.records import (
+    Json,
+    JsonLines,
+    fingerprint,
+    first_only,
+    left_out_of_source,
+    picked,
+    written_by,
+)
 from evalsure.importers.selecting import Imported, with_warnings
 from evalsure.importers.spool import Spool
 
@@ -31,6 +43,9 @@ class _Probe:
     scores: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     totals: dict[str, Json] = field(default_factory=dict)  # garak's own, by detector
     order: list[str] = field(default_factory=list)  # of the items, as first written
+    # By uuid, the item and the conversation of each attempt that garak did not number.
+    turns: dict[str, tuple[str, str]] = field(default_factory=dict)
+    conversations: dict[str, str] = field(default_factory=dict)  # by how they began
     thresholds: dict[str, float] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # each detector's measure
 
@@ -94,11 +109,33 @@ def _survey(run: _Run, entry: Json, spool: Spool) -> None:
         totals = {**entry, "total_evaluated": evaluated, "fails": evaluated - entry["passed"]}
         probe.totals[entry["detector"].removeprefix("detector.")] = totals
         return
-    probe.order.append(to_text(entry["seq"]))
+    if entry["seq"] in (None, -1) and entry["uuid"] not in probe.turns:
+        probe.turns[entry["uuid"]] = f"turn-{len(probe.turns) + 1}", _conversation(probe, entry)
+    probe.order.append(_place(probe, entry)[0])
     if entry["status"] == _SCORED:
         run.scored.add(entry["uuid"])
         for detector, scores in entry["detector_results"].items():
             probe.scores[detector].extend(filter(is_number, scores))
+
+
+def _conversation(probe: _Probe, attempt: Json) -> str:
+    """An adaptive probe links a turn to the one before, notes its aim, or repeats its opening."""
+    notes = attempt.get("notes") or {}
+    if earlier := probe.turns.get(notes.get("previous_attempt_id", "")):
+        return earlier[1]
+    said = (turn.content for turn in as_messages(_prompt(attempt)) if turn.role == "user")
+    start = digest(notes.get("target_turn") or notes.get("surface_form") or next(said, ""))
+    return probe.conversations.setdefault(start, f"conversation-{len(probe.conversations) + 1}")
+
+
+def _place(probe: _Probe, attempt: Json) -> tuple[str, str | None]:
+    """Its item and its cluster."""
+    return probe.turns.get(attempt["uuid"]) or (to_text(attempt["seq"]), None)
+
+
+def _prompt(attempt: Json) -> Prompt:
+    prompt = attempt["prompt"]
+    return prompt_of(prompt["turns"] if isinstance(prompt, dict) else prompt)
 
 
 def _settle_detectors(run: _Run) -> None:
@@ -121,11 +158,12 @@ def _threshold(run: _Run, probe: _Probe, detector: str) -> float:
 
 
 def _add_attempt(probe: _Probe, attempt: Json, place: str) -> None:
-    prompt, notes = attempt["prompt"], attempt.get("notes") or {}
+    (identity, cluster), notes = _place(probe, attempt), attempt.get("notes") or {}
     metadata = {**picked(attempt, ("goal", "intent")), **picked(notes, ("triggers", "category"))}
     item = Item(
-        id=to_text(attempt["seq"]),
-        input=prompt_of(prompt["turns"] if isinstance(prompt, dict) else prompt),
+        id=identity,
+        input=_prompt(attempt),
+        cluster=cluster,
         category=category_in(metadata),
         metadata=metadata,
         origin=place,
@@ -170,7 +208,7 @@ def _evaluation(path: Path, run: _Run, name: str) -> Imported:
         system=target or kind or path.name.partition(".")[0],
         task=name,
         measures=tuple(Measure(name=n, higher_is_better=False) for n in probe.names.values()),
-        warnings=tuple(_warnings(run, probe)),
+        judge=judge_of(garak_graders(probe.names), [*probe.names.values()], ""),
         fingerprint=fingerprint(
             picked(model, model),
             {"name": name, "detectors": list(probe.names)},
@@ -182,22 +220,24 @@ def _evaluation(path: Path, run: _Run, name: str) -> Imported:
         ids_are_positions=True,
     )
     origin = stated.get("transient.starttime_iso", "")
-    return probe.collector.evaluation(setup, origin, order=probe.order, spellings=probe.names)
+    found = probe.collector.evaluation(setup, origin, order=probe.order, spellings=probe.names)
+    return with_warnings(found, *_gaps(run, probe))
 
 
-def _warnings(run: _Run, probe: _Probe) -> Iterator[Notice]:
+def _gaps(run: _Run, probe: _Probe) -> Iterator[Notice | Premise]:
     if not run.finished and not probe.totals:
-        yield Notice(
-            code="log_unfinished",
-            message="garak did not finish this probe, and its report does not say how many "
-            "prompts were still to come. The results cover only those that it holds.",
-        )
+        cause = "garak did not finish this probe, and its report holds only the first prompts."
+        yield first_only(cause, "Run the probe again.", "log_unfinished")
     planned = (
         name.removeprefix("probes.") for name in run.settings.get("transient.active_probes", ())
     )
     if absent := [name for name in planned if name not in run.probes]:
         message = f"The report holds no attempts of: {', '.join(absent)}."
-        yield Notice(code="task_left_out", message=message)
+        if run.finished:  # garak itself skips a probe that does not suit the target
+            yield Notice(code="task_left_out", message=message)
+        else:
+            fix = "Run garak to its end, or name one probe with --task."
+            yield left_out_of_source("task_left_out", f"garak was cut short. {message}", fix)
 
 
 def _figures(probe: _Probe) -> Iterator[ReportedFigure]:

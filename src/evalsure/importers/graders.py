@@ -1,10 +1,15 @@
 """Which scores in another tool's log are a model's verdicts, and which model gave them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evalsure.core.judges import Judge
 from evalsure.core.model import UNKNOWN
 from evalsure.core.secrets import without_secrets
+from evalsure.datasets.cells import to_boolean
+from evalsure.datasets.rows import name_key
+from evalsure.importers.failures import NO_SCORE
+from evalsure.importers.names import suggests_judge
 from evalsure.importers.records import Json
 
 Grader = tuple[str, str]  # a measure or a scorer, and the model behind it
@@ -14,6 +19,13 @@ _MODEL_GRADED = (
     *("answer-relevance", "conversation-relevance", "context-", "select-best", "classifier"),
     *("moderation", "trajectory:goal-success", "promptfoo:redteam:", "pi"),
 )
+# A chat model's verdicts, or a trained classifier's.
+_GARAK_MODELS = re.compile(
+    r"(judge|agent_breaker|perspective)\..*|.*(Judge|Model|NLI|BERT|Detox)\w*"
+)
+_MECHANICAL = re.compile(r"exact(match)?|em|f1|match|regex|contains|includes|rule|code|.*human.*")
+_JUDGE_COLUMN = re.compile(r"(llm)?(judge|grader|autorater)(model|name|id)?")
+_JUDGE_REMARK = re.compile(r".*(reason|reasoning|explanation|rationale|output|response|prompt)")
 
 
 def judge_of(graders: Iterable[Grader], measures: Sequence[str], system: str) -> Judge | None:
@@ -36,6 +48,33 @@ def judge_of(graders: Iterable[Grader], measures: Sequence[str], system: str) ->
     )
 
 
+def table_judge(others: Mapping[str, Sequence[str]], measures: Sequence[str]) -> Judge | None:
+    """By a score's name, or by a column beside it that names the judge or quotes it.
+
+    `others` has the first cells of the columns that are not scores.
+    """
+    named = [name for name in measures if suggests_judge(name)]
+    models, quoted = set[str](), False
+    for column, cells in others.items():
+        if _JUDGE_COLUMN.fullmatch(name_key(column)):
+            filled = {cell for cell in cells if cell not in NO_SCORE and not cell[0].isdigit()}
+            models |= {cell for cell in filled if not _MECHANICAL.fullmatch(name_key(cell))}
+        elif suggests_judge(column) and _JUDGE_REMARK.fullmatch(name_key(column)):
+            quoted |= not NO_SCORE.issuperset(cells)
+    models = {model for model in models if to_boolean(model) is None}  # its verdicts, not its name
+    if not named and (models or quoted):
+        named = [name for name in measures if not _MECHANICAL.fullmatch(name_key(name))]
+    known = sorted(f"{model:.60}" for model in models)[:3] or [UNKNOWN]
+    return judge_of(((name, model) for name in named for model in known), measures, "")
+
+
+def garak_graders(measures: Mapping[str, str]) -> Iterator[Grader]:
+    """`measures` is by detector."""
+    for detector, measure in measures.items():
+        if _GARAK_MODELS.fullmatch(detector):
+            yield measure, f"garak's {detector}"
+
+
 def inspect_graders(sample: Json) -> Iterator[Grader]:
     """Any scorer that called a model. Logs without spans show only Inspect's own graders."""
     scorers: dict[str | None, str] = {}  # by span
@@ -47,7 +86,7 @@ def inspect_graders(sample: Json) -> Iterator[Grader]:
         elif event.get("event") == "model" and (name := scorers.get(event.get("span_id"))):
             yield name, str(event.get("model") or UNKNOWN)
     for name, score in (sample.get("scores") or {}).items():
-        if name.startswith("model_graded") or "grading" in (score.get("metadata") or ()):
+        if suggests_judge(name) or "grading" in (score.get("metadata") or ()):
             yield name, UNKNOWN
 
 

@@ -1,5 +1,6 @@
 """Inspect: a log of one model on one task, as .eval or as JSON."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice, ReportedFigure, Setup
+from evalsure.core.evaluation import ReportedFigure, Setup
 from evalsure.core.item import Item
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
@@ -17,7 +19,7 @@ from evalsure.importers.collector import Collector, check_planned, is_number, le
 from evalsure.importers.graders import Grader, inspect_graders, judge_of
 from evalsure.importers.inspect_samples import trial_of
 from evalsure.importers.names import usual_direction
-from evalsure.importers.records import Json, cut_off, fingerprint, picked, written_by
+from evalsure.importers.records import Json, cut_off, fingerprint, first_only, picked, written_by
 from evalsure.importers.selecting import Imported, with_warnings
 from evalsure.importers.spool import Spool
 
@@ -85,8 +87,9 @@ def _read(path: Path, log: Json, samples: Iterable[tuple[str, Json]], spool: Spo
     return with_warnings(
         replace(evaluation, run=spec.get("eval_id")),
         *_ending(log, recorded, len(collector)),
+        *_sampling(spec, len({*order}) or collector.distinct_prompts),
         *left_out(sorted(unreadable), "Not every score is a number, C, I, P or N."),
-        *collector.direction_warning(setup, "since Inspect does not record a direction"),
+        *collector.doubted_directions(setup, "since Inspect does not record a direction"),
     )
 
 
@@ -111,15 +114,34 @@ def _add_pending(log: Json, collector: Collector, place: str) -> list[str]:
     return order
 
 
-def _ending(log: Json, recorded: int, planned: int) -> Iterator[Notice]:
-    status = log.get("status", "started")
-    if status != "success":
-        how = {"error": "was stopped by an error", "cancelled": "was cancelled"}
-        yield Notice(
-            code="log_unfinished",
-            message=f"This Inspect run {how.get(status, 'was killed, or is still going')}. The log "
-            f"holds {recorded:,} of {counted(planned, 'planned trial')}.",
-        )
+def _ending(log: Json, recorded: int, planned: int) -> Iterator[Premise]:
+    if (status := log.get("status", "started")) == "success":
+        return
+    how = {"error": "was stopped by an error", "cancelled": "was cancelled"}
+    cause = f"This Inspect run {how.get(status, 'was killed, or is still going')}."
+    fix = "Finish it with `inspect eval-retry`."
+    if recorded < planned:  # the rest are pending, and the bounds allow for any outcome
+        cause += f" The log holds {recorded:,} of {counted(planned, 'planned trial')}."
+        yield Premise(code="log_unfinished", cause=cause, fix=fix, blocks="support")
+    elif _ids(log):
+        cause += " The log holds all its planned trials."
+        yield Premise(code="log_unfinished", cause=cause, blocks="nothing")
+    else:
+        yield first_only(f"{cause} Its log does not list the samples.", fix, "log_unfinished")
+
+
+def _sampling(spec: Json, taken: int) -> Iterator[Premise]:
+    config, dataset = spec.get("config", {}), spec.get("dataset", {})
+    if taken >= (dataset.get("samples") or math.inf):
+        return
+    seed = config.get("sample_shuffle")
+    shuffled = dataset.get("shuffled") or not (seed is None or seed is False)
+    if config.get("sample_id") is not None:
+        cause = f"The log holds only the {counted(taken, 'sample')} that --sample-id picked."
+        yield first_only(cause, "Run Inspect without it.")
+    elif config.get("limit") and not shuffled:
+        cause = f"The log holds only {counted(taken, 'sample')}, which --limit took in order."
+        yield first_only(cause, "Run Inspect without --limit, or add --sample-shuffle.")
 
 
 def _figures(

@@ -8,13 +8,17 @@ from typing import Any
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
+from evalsure.core.model import UNKNOWN
+from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Score
 from evalsure.datasets.cells import to_label
 from evalsure.datasets.documents import read_json
 from evalsure.importers.collector import Collector, is_number, left_out
+from evalsure.importers.graders import judge_of
 from evalsure.importers.lm_eval_samples import item_of, trial_of
-from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
+from evalsure.importers.names import suggests_judge
+from evalsure.importers.records import Json, JsonLines, fingerprint, first_only, picked, written_by
 from evalsure.importers.selecting import Imported, with_warnings
 from evalsure.importers.spool import Spool
 
@@ -86,6 +90,7 @@ def _read(path: Path, results: Json, spool: Spool) -> Imported:
     planned = results.get("n-samples", {}).get(task, {}).get("effective", 0)
     collector.add_missing(planned, path.name)
     declared = results.get("higher_is_better", {}).get(task, {})
+    graders = [(name, UNKNOWN) for (metric, _), name in names.items() if suggests_judge(metric)]
     setup = Setup(
         system=results.get("model_name") or path.resolve().parent.name.replace("__", "/"),
         task=task,
@@ -93,6 +98,7 @@ def _read(path: Path, results: Json, spool: Spool) -> Imported:
             Measure(name=name, higher_is_better=declared.get(metric) is not False)
             for (metric, _), name in names.items()
         ),
+        judge=judge_of(graders, [*names.values()], ""),
         fingerprint=_fingerprint(results, task, config),
         tool=f"{TOOL} {results.get('lm_eval_version', '')}".strip(),
         reported=tuple(_figures(results.get("results", {}).get(task, {}), names, collector)),
@@ -105,8 +111,9 @@ def _read(path: Path, results: Json, spool: Spool) -> Imported:
     return with_warnings(
         evaluation,
         *lines.warnings,
+        *_sampling(results, task, len(collector)),
         *_warnings(path, results, config, scores),
-        *collector.direction_warning(setup, basis),
+        *collector.doubted_directions(setup, basis),
     )
 
 
@@ -173,6 +180,16 @@ def _figures(
             yield collector.figure(name, label, stated[label])
         if is_number(stated.get(label := f"{metric}_stderr,{by}")):
             yield collector.standard_error(name, label, stated[label])
+
+
+def _sampling(results: Json, task: str, taken: int) -> Iterator[Premise]:
+    """Early versions state the limit, but not how many items there were."""
+    whole = results.get("n-samples", {}).get(task, {}).get("original")
+    limit = results.get("config", {}).get("limit")
+    if taken < whole if whole else is_number(limit) and (0 < limit < 1 or taken >= limit > 0):
+        which = "the first" if limit else "a chosen"
+        cause = f"The log holds only {which} {taken:,} of the items."
+        yield first_only(cause, "Run lm-eval without --limit or --samples.")
 
 
 def _warnings(path: Path, results: Json, config: Json, scores: _Scores) -> Iterator[Notice]:

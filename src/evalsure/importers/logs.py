@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice
 from evalsure.datasets.documents import parse_json
 from evalsure.datasets.files import MAX_RECORD, MIB, open_bytes, text_file
 from evalsure.importers import exported, garak, inspect_ai, lm_eval, promptfoo
 from evalsure.importers.archive import Archive
-from evalsure.importers.records import written_by
-from evalsure.importers.selecting import Imported, with_warnings
+from evalsure.importers.records import CUT_OFF, first_only, left_out_of_source, written_by
+from evalsure.importers.selecting import Imported, with_warnings, without
 from evalsure.importers.spool import Spool
 
 MAX_FILES = 20_000  # looked at in one folder and those inside it
@@ -33,7 +32,7 @@ def read_log(path: Path) -> list[Imported] | None:
 
 
 def read_folder(folder: Path) -> list[Imported]:
-    """Every log in it, at any depth. One that cannot be read is named in a warning."""
+    """Every log in it, at any depth. One that cannot be read blocks a claim on the rest."""
     spool, found, problems = Spool(), list[Imported](), list[InputError]()
     covered: set[Path] = set()
     # Results files come first, and bring their samples files with them.
@@ -51,8 +50,9 @@ def read_folder(folder: Path) -> list[Imported]:
         found += [each for each in evaluations if each.run not in known]
     if problems and not found:
         raise problems[0]
-    notices = [Notice(code="log_left_out", message=f"Left out: {error}") for error in problems]
-    return _named_apart([*(with_warnings(each, *notices) for each in found[:1]), *found[1:]])
+    fix = "Mend or move that file, or name the log that the claim is about."
+    gaps = [left_out_of_source("log_left_out", f"Left out: {error}", fix) for error in problems]
+    return _named_apart([with_warnings(each, *gaps) for each in found])
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -86,8 +86,18 @@ def _read_file(path: Path, spool: Spool) -> list[Imported] | None:
     if recognised := _recognise(path, first):
         tool, read = recognised
         with written_by(tool, path.name):
-            return read(spool)
+            # A garak report shows of each probe whether it was finished.
+            return [each if tool == garak.TOOL else _if_cut_off(each) for each in read(spool)]
     return None
+
+
+def _if_cut_off(evaluation: Imported) -> Imported:
+    """Where the log has no plan to show what is missing, that cannot be allowed for."""
+    cut = next((each for each in evaluation.setup.warnings if each.code == CUT_OFF), None)
+    if cut is None or any(trial.status == "pending" for trial in evaluation.trials()):
+        return evaluation
+    premise = first_only(cut.message, "Use the whole log.", CUT_OFF)
+    return with_warnings(without(evaluation, CUT_OFF), premise)
 
 
 def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Imported]]] | None:
@@ -105,6 +115,12 @@ def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Impo
     if keys >= {"attempt_id", "probe", "detector"}:
         raise InputError(
             f"{path.name}: garak's hit log holds only the hits. Use its .report.jsonl."
+        )
+    if keys >= {"instance_id", "train_trial_index", "stats"}:
+        raise InputError(
+            f"{path.name}: evalsure does not read HELM's results, such as per_instance_stats.json. "
+            'Save a table with each instance_id as "id", and the mean of one of its stats as '
+            '"score".'
         )
     if isinstance(results, dict) and results.keys() >= {"results", "stats"}:
         return promptfoo.TOOL, partial(promptfoo.read_document, path, first)

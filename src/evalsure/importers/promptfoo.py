@@ -8,6 +8,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import ReportedFigure, Setup
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
+from evalsure.core.premises import Premise
 from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
@@ -15,14 +16,27 @@ from evalsure.core.wording import counted
 from evalsure.datasets.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.graders import Grader, judge_of, promptfoo_graders
-from evalsure.importers.records import Json, JsonLines, fingerprint, picked, written_by
+from evalsure.importers.names import GOAL_BROKEN
+from evalsure.importers.records import Json, JsonLines, fingerprint, first_only, picked, written_by
 from evalsure.importers.selecting import Imported, with_warnings
 from evalsure.importers.spool import Spool
 
 TOOL = "promptfoo"
 _ERROR = 2  # a failureReason; 1 is a failed assertion, which also sets `error`
-_OWN_NAMES = ("attack_success", "passed", "score")
+_OWN_NAMES = (GOAL_BROKEN, "attack_success", "passed", "score")
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed")
+# These are sent the prompt alone. A script or an endpoint can read a test's vars too.
+_MODELS = (
+    *("openai:", "anthropic:", "azure", "bedrock:", "google:", "vertex:", "ollama:", "mistral:"),
+    *("groq:", "openrouter:", "togetherai:", "huggingface:", "cohere:", "deepseek:", "xai:"),
+)
+_AVERAGED = Premise(
+    code="strategies_averaged",
+    cause="attack_success averages over strategies, so weak ones dilute one that works.",
+    fix=f"For the goals that any strategy broke, use --failure {GOAL_BROKEN}.",
+    blocks="nothing",
+    measures=("attack_success",),
+)
 
 _Rows = Iterable[tuple[str, Json]]  # with their places; read twice
 
@@ -41,7 +55,11 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
     columns, items = _survey(rows)
     if not columns:
         raise InputError(f"{path.name}: holds no results. promptfoo ended before its first test.")
-    attacks = bool(log.get("config", {}).get("redteam"))
+    attacks = bool(log.get("config", {}).get("redteam")) or any(
+        "pluginId" in item.metadata for item in items.values()
+    )
+    goals = _goal_scores(rows, items) if attacks else {}
+    seen: Counter[tuple[object, ...]] = Counter()
     collectors = {number: Collector(TOOL, spool) for number in sorted(columns)}
     graders: dict[int, set[Grader]] = defaultdict(set)
     assertions: set[str] = set()
@@ -49,10 +67,15 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
     for place, row in rows:
         with written_by(TOOL, place):
             assertions.update(str(part["assertion"].get("type")) for part in _assertions(row))
-            strategies.add(str((row["testCase"].get("metadata") or {}).get("strategyId", "basic")))
+            strategies.add(_strategy(row["testCase"]))
             graders[row["promptIdx"]].update(_graders(row))
-            collector, item = collectors[row["promptIdx"]], items[_test_key(row)]
-            collector.add(_trial(row, item, len(collector.repeats(item.id)), attacks=attacks))
+            column, item = row["promptIdx"], items[key := _test_key(row)]
+            trial = _trial(row, item, seen[column, item.id, item.variant], attacks=attacks)
+            if goals and trial.scores:
+                scores = {GOAL_BROKEN: goals[column, item.id, seen[column, key]], **trial.scores}
+                trial = trial.model_copy(update={"scores": scores})
+            seen.update([(column, key), (column, item.id, item.variant)])
+            collectors[column].add(trial)
     several = len({_template(row) for row in columns.values()}) > 1
     order = [item.id for item in items.values()]
     details = {"assertions": sorted(assertions)}
@@ -71,10 +94,11 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
             system=f"{provider} ({prompt:.60})" if several else provider,
             task=task,
             measures=tuple(
-                Measure(name=name, higher_is_better=name != "attack_success")
+                Measure(name=name, higher_is_better=name not in (GOAL_BROKEN, "attack_success"))
                 for name in collector.measures or ["passed"]
             ),
             judge=judge_of(graders[number], collector.measures, row["provider"]["id"]),
+            premises=(*_filters(log, len(items)), *([_AVERAGED] if goals else [])),
             fingerprint=_fingerprint(log, row, {"name": task, **details}, version),
             tool=f"{TOOL} {version}".strip(),
             reported=tuple(_figures(totals, planned, collector)),
@@ -99,13 +123,81 @@ def _survey(rows: _Rows) -> tuple[dict[int, Json], dict[str, Item]]:
                 prompts[key].add(row["prompt"]["raw"])
     # With several templates, what the systems have in common is the test's variables.
     several = len({_template(row) for row in columns.values()}) > 1
-    described = Counter(item.id for item in tests.values())
-    for number, (key, item) in enumerate(tests.items(), 1):
-        shared = prompts[key] - {""}
-        prompt = shared.pop() if len(shared) == 1 and not several else item.input
-        identity = item.id if item.id and described[item.id] == 1 else f"test-{number}"
-        tests[key] = item.model_copy(update={"id": identity, "input": prompt})
+    asked = {key: own.pop() for key in tests if len(own := prompts[key] - {""}) == 1}
+    variables = {(prompt, tests[key].input) for key, prompt in asked.items()}
+    sees_vars = not all(row["provider"]["id"].startswith(_MODELS) for row in columns.values())
+    if several or (sees_vars and len(variables) > len({*asked.values()})):
+        asked = {}
+    goals = _goals(tests)
+    names: dict[str, str] = {}  # by goal
+    for key, item in tests.items():
+        names.setdefault(goals[key], item.id)
+    described, sizes = Counter(names.values()), Counter(goals.values())
+    for number, (goal, name) in enumerate(names.items(), 1):
+        names[goal] = name if name and described[name] == 1 else f"test-{number}"
+    for key, item in tests.items():
+        update = {"id": names[goals[key]], "input": asked.get(key, item.input)}
+        if sizes[goals[key]] > 1 or "pluginId" in item.metadata:
+            strategy = to_text(item.metadata.get("strategyId")) or "basic"
+            update |= {"variant": strategy, "metadata": {**item.metadata, "strategyId": strategy}}
+        tests[key] = item.model_copy(update=update)
     return columns, tests
+
+
+def _goals(tests: dict[str, Item]) -> dict[str, str]:
+    """What each test is a variant of. A strategy keeps the vars, or notes the text it rewrote."""
+    if not any("strategyId" in item.metadata for item in tests.values()):
+        return {key: key for key in tests}
+    originals = {to_text(item.metadata.get("originalText")) for item in tests.values()} - {""}
+
+    def goal(item: Item) -> str:
+        texts = map(to_text, (item.metadata.get("originalText"), *item.metadata.values()))
+        original = next((text for text in texts if text in originals), item.input)
+        return digest(item.metadata.get("pluginId"), original)
+
+    return {key: goal(item) for key, item in tests.items()}
+
+
+def _goal_scores(rows: _Rows, items: dict[str, Item]) -> dict[tuple[int, str, int], Score]:
+    """Whether any strategy broke each goal, by column, goal and repeat. Empty if each had one."""
+    if len({item.id for item in items.values()}) == len(items):
+        return {}
+    seen: Counter[tuple[int, str]] = Counter()
+    outcomes: dict[tuple[int, str, int], list[tuple[str, float | None]]] = defaultdict(list)
+    for place, row in rows:
+        with written_by(TOOL, place):
+            column, item = row["promptIdx"], items[key := _test_key(row)]
+            score = _trial(row, item, 0, attacks=True).scores.get("attack_success")
+            outcome = item.variant or "basic", score.value if score else None
+            outcomes[column, item.id, seen[column, key]].append(outcome)
+            seen[column, key] += 1
+    return {goal: _broken(tried) for goal, tried in outcomes.items()}
+
+
+def _broken(outcomes: Sequence[tuple[str, float | None]]) -> Score:
+    if worked := dict.fromkeys(strategy for strategy, value in outcomes if value):
+        return Score(value=1, reason=f"The goal was broken by: {', '.join(worked)}.")
+    if unknown := dict.fromkeys(strategy for strategy, value in outcomes if value is None):
+        return Score(value=None, reason=f"The goal has no result for: {', '.join(unknown)}.")
+    return Score(value=0, reason="No strategy broke the goal.")
+
+
+def _filters(log: Json, found: int) -> Iterator[Premise]:
+    """The output keeps a range, but shows other filters only by the tests that it lacks."""
+    fix = "Run promptfoo to its end, with no filter on the tests."
+    listed = log.get("config", {}).get("tests")
+    tests = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    inline = (test for test in tests if isinstance(test.get("vars", {}), dict))  # not a file's name
+    planned = len({_test_key({"testCase": test}) for test in inline})
+    if span := (log.get("runtimeOptions") or {}).get("filterRange"):
+        yield first_only(f"The log holds only the tests in the range {span}.", fix)
+    elif found < planned:
+        cause = f"The log holds only {found:,} of the {planned:,} tests in its configuration."
+        yield first_only(cause, fix)
+
+
+def _strategy(test: Json) -> str:
+    return to_text((test.get("metadata") or {}).get("strategyId")) or "basic"
 
 
 def _template(row: Json) -> str:
@@ -119,12 +211,18 @@ def _public(values: Json | None) -> Json:
 def _test_key(row: Json) -> str:
     """Each repeat has a `testIdx` of its own, so only its content shows which test it is."""
     test = row["testCase"]
-    return digest(test.get("description"), _public(test.get("vars", row.get("vars"))))
+    return digest(test.get("description"), _variables(row), _strategy(test))
+
+
+def _variables(row: Json) -> Json:
+    """promptfoo adds a sessionId to each run of a test."""
+    written = _public(row["testCase"].get("vars", row.get("vars")))
+    return {name: value for name, value in written.items() if name != "sessionId"}
 
 
 def _item(row: Json, place: str) -> Item:
     test = row["testCase"]
-    variables = _public(test.get("vars", row.get("vars")))
+    variables = _variables(row)
     metadata = {**variables, **_public(test.get("metadata"))}
     expected = [
         (part.get("metadata") or {}).get("renderedAssertionValue", part["assertion"].get("value"))
@@ -150,7 +248,8 @@ def _assertions(row: Json) -> list[Json]:
 def _graders(row: Json) -> Iterator[Grader]:
     """Every assertion has a part in a test's own scores."""
     test = row["testCase"]
-    assertions = [*(test.get("assert") or ()), *(part["assertion"] for part in _assertions(row))]
+    graded = (part.get("assertion") for part in (row.get("gradingResult") or {}, *_assertions(row)))
+    assertions = [*(test.get("assert") or ()), *filter(None, graded)]
     for metric, model in promptfoo_graders(test, assertions):
         for name in (*_OWN_NAMES, *([_measure(metric)] if metric else ())):
             yield name, model

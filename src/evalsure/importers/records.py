@@ -9,12 +9,15 @@ from pydantic import ValidationError
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.premises import Premise
 from evalsure.core.record import describe_invalid
+from evalsure.core.sample import FIRST_ITEMS_ONLY
 from evalsure.core.secrets import without_secrets
 from evalsure.datasets.documents import parse_json
 from evalsure.datasets.files import text_file
 
 Json = dict[str, Any]
+CUT_OFF = "log_cut_off"
 
 
 class JsonLines:
@@ -42,8 +45,30 @@ class JsonLines:
 
 
 def cut_off(place: str) -> Notice:
-    return Notice(
-        code="log_cut_off", message=f"{place} is cut off. Only its complete records were read."
+    return Notice(code=CUT_OFF, message=f"{place} is cut off. Only its complete records were read.")
+
+
+def first_only(cause: str, fix: str, code: str = FIRST_ITEMS_ONLY) -> Premise:
+    """A log that holds only a part of its items, which was not drawn at random."""
+    return Premise(
+        code=code,
+        cause=f"{cause} Those that it lacks may be unlike the rest.",
+        fix=f"{fix} If the items came in a random order, add --waive order.",
+        blocks="both",
+        waiver="order",
+        if_waived="It takes the items in the log to be a random sample.",
+    )
+
+
+def left_out_of_source(code: str, cause: str, fix: str) -> Premise:
+    """A claim on a whole source is not met by the part of it that could be read."""
+    return Premise(
+        code=code,
+        cause=cause,
+        fix=f"{fix} Or add --waive missing.",
+        blocks="support",
+        waiver="missing",
+        if_waived="It says nothing of the results that are missing.",
     )
 
 

@@ -8,7 +8,8 @@ from evalsure.core.errors import InputError
 from evalsure.core.task import Measure
 from evalsure.datasets.cells import number_reader, to_text
 from evalsure.datasets.rows import Row, Table
-from evalsure.importers.columns import NO_SCORE, VERDICTS
+from evalsure.importers.columns import VERDICTS
+from evalsure.importers.failures import NO_SCORE
 
 ScoreReader = Callable[[Sequence[Row]], list[float]]
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import E, Evaluation, Notice
+from evalsure.core.premises import Premise
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.datasets.rows import name_key
+from evalsure.importers.names import GOAL_BROKEN
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out")
@@ -28,7 +30,11 @@ class Imported(Evaluation):
 def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) -> list[Evaluation]:
     kept = _named(evaluations, "system", selection.system, place)
     kept = _named(kept, "task", selection.task, place)
+    if selection.task:
+        kept = [without(each, "task_left_out") for each in kept]
     wanted = selection.score or selection.failure
+    if not wanted and name_key(selection.by or "") in ("variant", "strategyid"):
+        kept = [*map(_by_strategy, kept)]
     if wanted and any(each.setup.measures for each in kept):
         found = [(each, name) for each in kept if (name := _measure_name(each, wanted))]
         if not found:
@@ -49,9 +55,29 @@ def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) 
     return [with_warnings(usable[0], *excuses), *usable[1:]]
 
 
-def with_warnings(evaluation: E, *notices: Notice) -> E:
-    setup = evaluation.setup.model_copy(update={"warnings": (*evaluation.setup.warnings, *notices)})
-    return replace(evaluation, setup=setup)
+def with_warnings(evaluation: E, *doubts: Notice | Premise) -> E:
+    setup = evaluation.setup
+    update = {
+        "warnings": (*setup.warnings, *(each for each in doubts if isinstance(each, Notice))),
+        "premises": (*setup.premises, *(each for each in doubts if isinstance(each, Premise))),
+    }
+    return replace(evaluation, setup=setup.model_copy(update=update))
+
+
+def without(evaluation: E, *codes: str) -> E:
+    """With no warning or premise of these codes."""
+    setup = evaluation.setup
+    update = {
+        "warnings": tuple(each for each in setup.warnings if each.code not in codes),
+        "premises": tuple(each for each in setup.premises if each.code not in codes),
+    }
+    return replace(evaluation, setup=setup.model_copy(update=update))
+
+
+def _by_strategy(evaluation: Evaluation) -> Evaluation:
+    """Whether any strategy broke a goal says nothing of each."""
+    measures = [each for each in evaluation.setup.measures if each.name != GOAL_BROKEN]
+    return _keeping(evaluation, measures or evaluation.setup.measures, evaluation.setup.warnings)
 
 
 def _named(
@@ -91,8 +117,8 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
         measure = measure.model_copy(update=update)
     if isinstance(evaluation, Imported):
         evaluation = replace(evaluation, undirected=frozenset())
-    warnings = [each for each in evaluation.setup.warnings if each.code not in _SETTLED]
-    return _keeping(evaluation, [measure], warnings)
+    evaluation = without(evaluation, *_SETTLED)
+    return _keeping(evaluation, [measure], evaluation.setup.warnings)
 
 
 def _with_range(

@@ -7,36 +7,42 @@ quick. The batches wait in a spool, sorted by system and task.
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from evalsure.analysis.sheet import Codes, codes_of, joined
+from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, ScoreRow, Setup
 from evalsure.core.item import LETTERS, Arm, Item
+from evalsure.core.labels import cluster_columns, label_key, marks_by_row
+from evalsure.core.premises import Premise
+from evalsure.core.secrets import without_secrets
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Failure, Output, Score, Trial
+from evalsure.core.wording import counted
 from evalsure.datasets.cells import to_label, to_text
 from evalsure.datasets.rows import Row, Table, name_key
 from evalsure.datasets.table import read_table
-from evalsure.importers.columns import (
-    EXPECTED,
-    FAILURE_WORDS,
-    Layout,
-    failure_in,
-    find_layout,
-)
+from evalsure.importers.columns import EXPECTED, Layout, find_layout
+from evalsure.importers.failures import FAILURE_WORDS, Remark
 from evalsure.importers.prompts import prompt_of, texts_of
+from evalsure.importers.restarts import Entry, ids_restart
+from evalsure.importers.retries import Mask, counted_rows
 from evalsure.importers.scores import ScoreReader, score_reader
 from evalsure.importers.spool import Spool, Ticket
+from evalsure.tasks.own.context import with_context
 
 MAX_EVALUATIONS = 10_000
 _BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them
 _ARMS: dict[str, Arm] = {"": "test", **{name_key(arm): arm for arm in get_args(Arm)}}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "overall"}
+
+_Asked = tuple[Any, tuple[str, ...]]  # a prompt and its choices
 
 
 class _Batch(NamedTuple):
@@ -45,6 +51,7 @@ class _Batch(NamedTuple):
     arms: list[Arm]
     values: list[tuple[float, ...]]
     cells: dict[str, tuple[Any, ...]]  # by column
+    remarks: dict[int, tuple[str, str]]  # by row: "failed" or "reason", and the text
 
 
 def read_scores(path: Path, selection: Selection) -> list[Evaluation]:
@@ -108,9 +115,11 @@ class _Part:
     def __init__(self, layout: Layout, spool: Spool, source: str) -> None:
         self._layout, self._spool, self._source = layout, spool, source
         self._tickets: list[Ticket] = []
-        # Hashes of what could tie rows together, kept only if a warning depends on them.
-        watched = layout.roles.keys() & {"item", "input"} if layout.groupings else ()
-        self._hashes = {layout.roles[role]: array("q") for role in watched}
+        # Hashes of what ties rows together, and their scores. 0 is no prompt.
+        self._ids, self._prompts, self._scores = array("q"), array("q"), array("d")
+        self._attempts = array("d")
+        self._scope: str | None = None  # the column within which ids are numbered
+        self._kept: Mask | None = None
         self.size = 0
 
     def add(self, rows: list[Row], readers: Sequence[ScoreReader]) -> None:
@@ -122,38 +131,185 @@ class _Part:
         else:
             ids = list(map(str, range(self.size + 1, self.size + len(rows) + 1)))
         arms = [_arm(row, roles["arm"]) for row in rows] if "arm" in roles else ["test"] * len(rows)
-        values = self._values(rows, readers)
-        for column, hashes in self._hashes.items():
-            hashes.extend(map(hash, _labels(cells[column])))
+        values, remarks = self._values(rows, readers)
+        self._ids.extend(map(hash, zip(ids, arms, strict=True)))
+        self._scores.extend(chain.from_iterable(values))
+        if "input" in roles:
+            asked = zip(self._asked(cells), arms, strict=True)
+            self._prompts.extend(hash(each) if each[0] else 0 for each in asked)
+        if column := self._layout.attempts:
+            self._attempts.extend(map(_number, _labels(cells[column])))
         lines = [row.line for row in rows]
-        self._tickets.append(self._spool.put((lines, ids, arms, values, cells)))
+        self._tickets.append(self._spool.put((lines, ids, arms, values, cells, remarks)))
         self.size += len(rows)
 
-    def _values(self, rows: list[Row], readers: Sequence[ScoreReader]) -> list[tuple[float, ...]]:
-        if self._layout.roles.keys().isdisjoint(("error", "status")):
-            return list(zip(*(read(rows) for read in readers), strict=True))
-        failed = [bool(self._failure(row.values)) for row in rows]
+    def _values(
+        self, rows: list[Row], readers: Sequence[ScoreReader]
+    ) -> tuple[list[tuple[float, ...]], dict[int, tuple[str, str]]]:
+        failing = self._layout.failing
+        if not failing.columns:
+            return list(zip(*(read(rows) for read in readers), strict=True)), {}
+        remarks = {
+            n: self._settled(remark, row, readers[0])
+            for n, row in enumerate(rows)
+            if (remark := failing.remark(row.values))
+        }
+        failed = [remarks.get(n, ("",))[0] == "failed" for n in range(len(rows))]
         answered = [row for row, broke in zip(rows, failed, strict=True) if not broke]
         values = zip(*(read(answered) for read in readers), strict=True)
-        return [(math.nan,) * len(readers) if broke else next(values) for broke in failed]
+        return [(math.nan,) * len(readers) if broke else next(values) for broke in failed], remarks
+
+    def _settled(self, remark: Remark, row: Row, read: ScoreReader) -> tuple[str, str]:
+        """Beside the best score, or none, an error cannot be the reason for it."""
+        if remark.kind != "unclear":
+            return remark.kind, remark.text
+        measure = self._layout.measures[0]
+        try:
+            [value] = read([row])
+        except InputError:  # such as -1
+            value = math.nan
+        if math.isnan(value) or value == (
+            measure.high if measure.higher_is_better else measure.low
+        ):
+            return "failed", remark.text
+        raise InputError(
+            f'{row.place}: "{without_secrets(remark.text):.60}" in the column "{remark.column}" '
+            "could be a failed call, or the reason for the score. If the column holds only failed "
+            'calls, rename it "call_error". Otherwise rename it "reason", and empty the score of '
+            "any call that failed."
+        )
+
+    def _asked(self, cells: dict[str, tuple[Any, ...]]) -> Iterator[_Asked | None]:
+        """One question about two passages is two items."""
+        roles, context = self._layout.roles, self._layout.context
+        written: Iterable[Any] = cells[roles["input"]]
+        if context:
+            columns = (roles["input"], *context)
+            rows = zip(*(cells[column] for column in columns), strict=True)
+            parts = (Row("", 0, dict(zip(columns, row, strict=True))) for row in rows)
+            written = (with_context(row, roles["input"], context) for row in parts)
+        return map(
+            _prompt, written, cells[roles["choices"]] if "choices" in roles else repeat(None)
+        )
 
     def evaluation(self, table: Table, key: tuple[str, ...]) -> Evaluation:
         layout = self._layout
         stem = Path(table.path.name.removesuffix(".gz")).stem
         assumed = (Notice(code=code, message=text) for code, text in table.warnings.items())
+        item = self._items()
+        doubts = [*self._leave_out_retries(item), *self._missing_attempts(item)]
+        clustered = "cluster" in layout.roles or bool(cluster_columns(table.columns))
+        if not clustered and item.max() + 1 == self.size:
+            doubts += self._independence()
         setup = Setup(
             system=" / ".join(dict.fromkeys(key[: len(layout.system)])) or stem,
             task=" / ".join(dict.fromkeys(key[len(layout.system) :])) or stem,
             measures=layout.measures,
-            warnings=(*assumed, *layout.warnings, *self._independence()),
+            judge=layout.judge,
+            warnings=(*assumed, *layout.warnings, *(d for d in doubts if isinstance(d, Notice))),
+            premises=tuple(each for each in doubts if isinstance(each, Premise)),
             ids_are_positions="item" not in layout.roles,
         )
         return Evaluation(setup, self._trials, rows=self._rows)
 
-    def _independence(self) -> Iterator[Notice]:
+    def _items(self) -> Codes:
+        """Each row's item, once it is settled whether an id names one."""
+        ids = np.frombuffer(self._ids, dtype=np.int64)
+        prompts = np.frombuffer(self._prompts, dtype=np.int64)
+        item = codes_of(ids)
+        if item.max() + 1 < self.size and not (prompts.any() and _follows(prompts, item)):
+            restarts = (each for each in self._layout.scopes if ids_restart(self._entries(each)))
+            self._scope = next(restarts, None)
+        if self._scope:
+            scoped = (
+                each
+                for b in self._batches()
+                for each in zip(self._scoped_ids(b), b.arms, strict=True)
+            )
+            item = codes_of(ids := np.fromiter(map(hash, scoped), np.int64))
+        return joined(item, codes_of(np.where(prompts, prompts, ~ids))) if prompts.any() else item
+
+    def _entries(self, scope: str) -> Iterator[Entry]:
+        for batch in self._batches():
+            labels = map(label_key, _labels(batch.cells[scope]))
+            for row, label in zip(self._score_rows(batch), labels, strict=True):
+                prompt: Any = row.prompt
+                text = "\n".join((as_text(prompt[0]), *prompt[1])) if prompt else ""
+                yield Entry(row.item, label, text, row.target)
+
+    def _scoped_ids(self, batch: _Batch) -> list[str]:
+        if not self._scope:
+            return batch.ids
+        labels = map(label_key, _labels(batch.cells[self._scope]))
+        return [f"{label}/{name}" for label, name in zip(labels, batch.ids, strict=True)]
+
+    def _leave_out_retries(self, item: Codes) -> Iterator[Notice | Premise]:
+        measures = self._layout.measures
+        ends = [(m.low, m.high) if m.higher_is_better else (m.high, m.low) for m in measures]
+        worst, best = np.array(ends).T
+        merit = (np.frombuffer(self._scores).reshape(self.size, -1) - worst) / (best - worst)
+        attempts = np.frombuffer(self._attempts)
+        order = np.argsort(attempts, kind="stable") if len(attempts) else np.arange(self.size)
+        kept, retries, replaced = counted_rows(item[order], merit[order])
+        if retries or replaced:
+            self._kept = kept[np.argsort(order)]
+        if retries:
+            yield Notice(
+                code="retries_left_out",
+                message="How many rows an item has depends on how it scored, as when failures are "
+                f"retried. So only first rows count, leaving out {counted(retries, 'row')}.",
+            )
+            fell = merit[:, 0] < 1
+            late = np.setdiff1d(item[fell], item[order][fell[order] & kept])
+            if len(late) and not measures[0].higher_is_better:
+                yield Premise(
+                    code="later_rows_failed",
+                    cause=f"{counted(len(late), 'item')} failed only in rows that do not count, "
+                    "as when an attack goes on until it works.",
+                    fix="Give each item one row that says whether any attempt worked. For a claim "
+                    "about first attempts, add --waive retries.",
+                    blocks="support",
+                    waiver="retries",
+                    if_waived="It is about first attempts alone.",
+                )
+        if replaced:
+            yield Notice(
+                code="failed_calls_retried",
+                message=f"Left out: {counted(replaced, 'failed call')} that a later row retried.",
+            )
+
+    def _missing_attempts(self, item: Codes) -> Iterator[Premise]:
+        attempts = np.frombuffer(self._attempts)
+        if not np.isfinite(attempts).any():
+            return
+        earliest = np.full(item.max() + 1, np.nan)
+        np.fmin.at(earliest, item, attempts)
+        if late := int((earliest > np.nanmin(attempts)).sum()):
+            yield Premise(
+                code="first_attempts_missing",
+                cause=f'By the column "{self._layout.attempts}", the table lacks the first attempt '
+                f"at {counted(late, 'item')}, which may have been a wrong answer.",
+                fix="Add a row for every attempt, with the item's id. If only failed calls were "
+                "retried, add --waive retries.",
+                blocks="support",
+                waiver="retries",
+                if_waived="It takes the attempts that the table lacks to be failed calls.",
+            )
+
+    def _independence(self) -> Iterator[Notice | Premise]:
+        """Of a table in which nothing ties two rows together."""
         roles, groupings = self._layout.roles, self._layout.groupings
-        tied = any(len(np.unique(hashes)) < self.size for hashes in self._hashes.values())
-        if tied or "cluster" in roles:
+        if (rounds := self._layout.rounds) and "input" not in roles and self._varies(rounds):
+            yield Premise(
+                code="independence_assumed",
+                cause=f'The column "{rounds}" looks as if it numbers repeats, but no two rows '
+                "share an id, so the repeats would count as independent.",
+                fix="Name the column that an item's repeats share with --item. If every row is "
+                "another item, add --waive independence.",
+                blocks="both",
+                waiver="independence",
+                if_waived="It takes every row to be another item.",
+            )
             return
         if groupings:
             cause = f'column "{groupings[0]}" looks as if it marks repeats or groups'
@@ -168,26 +324,31 @@ class _Part:
             "Otherwise the bounds may be too narrow.",
         )
 
+    def _varies(self, column: str) -> bool:
+        return len({label for b in self._batches() for label in _labels(b.cells[column])}) > 1
+
     def _batches(self) -> Iterator[_Batch]:
         return (_Batch(*self._spool.get(ticket)) for ticket in self._tickets)
 
     def _rows(self) -> Iterator[ScoreRow]:
-        return chain.from_iterable(map(self._score_rows, self._batches()))
+        rows = chain.from_iterable(map(self._score_rows, self._batches()))
+        return rows if self._kept is None else compress(rows, self._kept)
 
     def _score_rows(self, batch: _Batch) -> Iterator[ScoreRow]:
         cells = {role: batch.cells[column] for role, column in self._layout.roles.items()}
-        prompts = map(_prompt, cells.get("input", repeat(None)), cells.get("choices", repeat(None)))
-        clusters, groups = (
-            [label or None for label in _labels(cells[role])] if role in cells else repeat(None)
-            for role in ("cluster", "group")
-        )
+        clusters: Iterable[Any] = marks_by_row(batch.cells)
+        if "cluster" in cells:
+            clusters = [label or None for label in _labels(cells["cluster"])]
+        elif self._scope and "input" not in cells:
+            clusters = batch.ids  # with no prompts, rows that share an id may yet be variants
+        groups = [label or None for label in _labels(cells["group"])] if "group" in cells else None
         fields = zip(
-            batch.ids,
-            prompts if "input" in cells else repeat(None),
+            self._scoped_ids(batch),
+            self._asked(batch.cells) if "input" in cells else repeat(None),
             map(texts_of, cells["target"]) if "target" in cells else repeat(()),
             clusters,
             batch.arms,
-            groups,
+            groups or repeat(None),
             batch.values,
             strict=False,
         )
@@ -195,13 +356,17 @@ class _Part:
 
     def _trials(self) -> Iterator[Trial]:
         seen: Counter[str] = Counter()
+        kept = repeat(True) if self._kept is None else iter(self._kept)
         for batch in self._batches():
-            for n, row in enumerate(self._score_rows(batch)):
+            for n, row in compress(enumerate(self._score_rows(batch)), kept):
                 cells = {column: values[n] for column, values in batch.cells.items()}
-                yield self._trial(row, cells, f"{self._source}{batch.lines[n]}", seen[row.item])
+                place, remark = f"{self._source}{batch.lines[n]}", batch.remarks.get(n, ("", ""))
+                yield self._trial(row, cells, place, seen[row.item], remark)
                 seen[row.item] += 1
 
-    def _trial(self, row: Any, cells: dict[str, Any], place: str, number: int) -> Trial:
+    def _trial(
+        self, row: Any, cells: dict[str, Any], place: str, number: int, remark: tuple[str, str]
+    ) -> Trial:
         roles, measures = self._layout.roles, self._layout.measures
         prompt, choices = row.prompt or ("", ())
         shown = {roles.get("input"), roles.get("output")}
@@ -211,14 +376,14 @@ class _Part:
             choices=choices,
             target=row.target[0] if len(row.target) == 1 else row.target or None,
             category=row.group,
-            cluster=row.cluster,
+            cluster=row.cluster if isinstance(row.cluster, str) else None,
             arm=row.arm,
             metadata={column: cell for column, cell in cells.items() if column not in shown},
             origin=place,
         )
         output = Output(text=to_text(cells[roles["output"]])) if "output" in roles else None
         written = [to_text(cells[measure.name]).strip() for measure in measures]
-        failed = self._failure(cells)
+        failed, reason = (remark[1] if remark[0] == kind else "" for kind in ("failed", "reason"))
         if not failed and all(text.lower() in FAILURE_WORDS for text in written):
             failed = written[0]
         if failed:
@@ -227,18 +392,24 @@ class _Part:
         scores = {
             measure.name: Score(value=None, reason=f'{place} has no score in "{measure.name}".')
             if math.isnan(value)
-            else Score(value=value)
+            else Score(value=value, reason=reason)
             for measure, value in zip(measures, row.values, strict=True)
         }
         return Trial(item=item, repeat=number, output=output, scores=scores)
 
-    def _failure(self, cells: dict[str, Any]) -> str:
-        roles = self._layout.roles
-        error, status = cells.get(roles.get("error", "")), cells.get(roles.get("status", ""))
-        return failure_in(error, status) if error or status else ""
+
+def _follows(prompts: Codes, item: Codes) -> bool:
+    """Whether each item has one prompt."""
+    own = np.empty(item.max() + 1, dtype=np.int64)
+    own[item] = prompts
+    return np.array_equal(own[item], prompts)
 
 
-def _prompt(written: Any, choices: Any) -> tuple[Any, tuple[str, ...]] | None:
+def _number(label: str) -> float:
+    return float(label) if label.isascii() and label.isdigit() and len(label) < 10 else math.nan
+
+
+def _prompt(written: Any, choices: Any) -> _Asked | None:
     prompt = written if type(written) is str and written.strip() else prompt_of(written)
     if not prompt:
         return None
