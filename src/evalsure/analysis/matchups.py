@@ -12,7 +12,7 @@ from evalsure.analysis.controls import same_measure
 from evalsure.analysis.detectors import ScorerErrors, validated_errors
 from evalsure.analysis.differences import Paired
 from evalsure.analysis.pairing import PairBy, Pairing, group_key, pair
-from evalsure.analysis.premises import premises_of, waived
+from evalsure.analysis.premises import is_problem, premises_of, waived
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.usefulness import utility_for
@@ -125,7 +125,7 @@ def match(
     unlike = fairness.tested_differently(baseline, candidate, measures[0][0].name)
     own = premises_of(_with_validation(candidate, a))
     theirs = premises_of(_with_validation(baseline, b))
-    shared = [each for each in own if each.blocks == "both" or not each.fix]
+    shared = [each for each in own if each.blocks == "both" or not is_problem(each)]
     premises = [*own, *(fairness.of_baseline(each) for each in theirs if each not in shared)]
     pairing = pair(baseline, candidate, pair_by)
     return Matchup(

@@ -35,6 +35,11 @@ def waived(premises: Iterable[Premise], waivers: Collection[str]) -> list[Premis
     return sorted(kept, key=lambda each: each.blocks == "nothing")
 
 
+def is_problem(premise: Premise) -> bool:
+    """Any other only says what a verdict is limited to. One that was waived has no waiver left."""
+    return premise.blocks != "nothing" or premise.waiver == constant.CONSTANT
+
+
 def exported_setup(evaluation: Evaluation) -> Setup:
     """With the premises that its trials alone cannot show."""
     setup = item_wear.exported_setup(evaluation)

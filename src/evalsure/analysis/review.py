@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evalsure.analysis import review_attacks, review_items, review_scores
 from evalsure.analysis.findings import Findings
+from evalsure.analysis.premises import is_problem
 from evalsure.analysis.review_deployed import Deployed, Pin, deployed_remarks
 from evalsure.analysis.review_remarks import Remark, ReviewLine, line_of
 from evalsure.analysis.review_scores import Claimed
@@ -60,13 +61,10 @@ def review_of(
 def _premise_lines(
     failed: Sequence[tuple[Setup | None, Premise]], lines: Sequence[ReviewLine]
 ) -> Iterator[ReviewLine]:
-    """One with nothing to settle only limits its verdict, and is no problem."""
     said = {each.code for each in lines if each.status == "problem"}
     by_code: dict[str, list[tuple[Setup | None, Premise]]] = {}
     for setup, premise in failed:
-        if (premise.fix or premise.blocks != "nothing") and _POINT_OF.get(
-            premise.code, premise.code
-        ) not in said:
+        if is_problem(premise) and _POINT_OF.get(premise.code, premise.code) not in said:
             by_code.setdefault(premise.code, []).append((setup, premise))
     for code, found in by_code.items():
         first = found[0][1]

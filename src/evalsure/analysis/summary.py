@@ -11,7 +11,7 @@ from evalsure.analysis.comparison import Contrast
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
-from evalsure.analysis.premises import INCOMPLETE
+from evalsure.analysis.premises import INCOMPLETE, is_problem
 from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.security import Replay, Security
 from evalsure.analysis.statement import Statement
@@ -178,7 +178,7 @@ def _caveats(
         if notice.code not in _ROUTINE:
             by_code.setdefault(notice.code, []).append((where, notice))
     failed = (each for found in findings for each in found.premises)
-    grave = [*(each.code for each in failed if each.fix or each.blocks != "nothing"), *_GRAVE]
+    grave = [*(each.code for each in failed if is_problem(each)), *_GRAVE]
     caveats = []
     for code in _distinct([*(code for code in grave if code in by_code), *by_code]):
         first, notice = by_code[code][0]
