@@ -1,17 +1,12 @@
 """`evalsure explain`."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from evalsure.cli.command import PATH, Command, deliver, given
 from evalsure.cli.flags import flags, local_flags, result_flags
-
-if TYPE_CHECKING:
-    from evalsure.api.explaining import Explanations
 
 _prompt_flags = flags(
     click.option(
@@ -53,8 +48,4 @@ def explain(
     """
     from evalsure.api.explaining import explain
 
-    def make() -> "Explanations":
-        with redirect_stdout(sys.stderr):  # a judge's own code may print
-            return explain(run, item, **given(options))
-
-    deliver(make, outputs, as_json)
+    deliver(lambda: explain(run, item, **given(options)), outputs, as_json)
