@@ -104,7 +104,7 @@ def _examples(pool: Items, asked: Items, shots: int, source: str) -> Examples:
     if not shots:
         return lambda item: ()
     solved = (bare(item) for item in pool() if item.targets and item.arm == "test")
-    first = prompting.first_examples(solved, shots, source)
+    first = prompting.first_examples(solved, shots, source, map(bare, asked()))
     for item in asked():
         first(bare(item))  # raises now, not in the middle of the run
     return lambda item: first(bare(item))
