@@ -25,7 +25,7 @@ from evalsure.render.blocks import (
     Span,
     Table,
 )
-from evalsure.render.figures import between, figure, value_of
+from evalsure.render.figures import between, figure
 
 _FLAGS_SHOWN, _FLAGS_FOLDED = 3, 200
 _RATE = (0, 1)
@@ -106,7 +106,7 @@ def _map(found: Knowledge) -> Iterator[Block]:
 def _level(level: Level) -> list[str]:
     facts = f"{level.facts:,}" + (f" ({level.unscored:,} unscored)" if level.unscored else "")
     shares = (
-        f"{value_of(share)} ({between(share.low, share.high, _RATE)})"
+        f"{figure(share.value, _RATE)} ({between(share.low, share.high, _RATE)})"
         for share in (level.right, level.known, level.stands_out)
     )
     kept = "not known" if level.robustness is None else rounded(level.robustness, 2)
