@@ -44,6 +44,7 @@ class Asking:
     old: Past | None  # what the folder holds with the same recipe
     resumes: bool
     again: list[Model]  # those whose replies in `old` are set aside
+    anew: list[Model]  # those whose replies elsewhere in the folder go unused
     reused: list[Model]  # those that could change unseen, and whose stored replies are used
 
     @property
@@ -63,7 +64,7 @@ class Reuse:
         old = with_recipe(self.held, recipes)
         resumes = old is not None and self._was_cut_short(old)
         own = self._shelves(old) if old else {}
-        shelves, again, reused = {}, [], []
+        shelves, again, anew, reused = {}, [], [], []
         for model in self.cast.models:
             key = self.cast.journal_key(model)
             if not self.cast.may_change(model):
@@ -77,7 +78,9 @@ class Reuse:
                 again.append(model)
             elif shelf and model.changes_unseen:
                 reused.append(model)
-        return Asking(shelves, old, resumes, again, reused)
+            elif self.cast.may_change(model) and self._latest(key):
+                anew.append(model)
+        return Asking(shelves, old, resumes, again, anew, reused)
 
     def _was_cut_short(self, old: Past) -> bool:
         """A task that finished is resumed too, if another task of its command did not."""
@@ -120,6 +123,8 @@ def announcements(asking: Asking, cast: Cast, place: Place, *, wanted: bool) -> 
             f"Asking {model.name} again, since it may have changed. The finished run is kept in "
             f"{kept}. To use a finished run's replies, add --reuse."
         )
+    for model in asking.anew:
+        yield f"Asking {model.name} anew. To use the replies that {folder} holds, add --reuse."
     for model in asking.reused:
         why = "--reuse asks" if cast.may_change(model) else "its --model-version is unchanged"
         yield f"Reusing the replies of {model.name} that {folder} holds, as {why}."
