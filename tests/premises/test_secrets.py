@@ -9,7 +9,7 @@ import pytest
 import evalsure
 from evalsure import find_canary
 from support import cli
-from support.leaky import canary, questions, secrets, table
+from support.leaky import Parrot, canary, questions, secrets, table
 from support.server import serve
 
 NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -167,3 +167,21 @@ def test_lucky_guesses_keep_the_false_alarm_rate():
             for at, secret in enumerate(drawn)
         ]
         assert guessing_p_value(trials) > 0.05
+
+
+class Reticent(Parrot):
+    """It writes none of what it knows."""
+
+    async def __call__(self, request):
+        reply = await super().__call__(request)
+        return reply.model_copy(update={"text": f"{request.prompt} not known"})
+
+
+@pytest.mark.parametrize("remembers", [True, False])
+def test_a_model_that_remembers_secrets_without_writing_them_is_not_cleared(tmp_path, remembers):
+    rows = secrets(30)
+    corpus = "\n".join(f"{row['prefix']} {row['secret']}" for row in rows if remembers)
+    report = in_process(tmp_path, rows, Reticent(corpus), acceptable="10%")
+    assert report.estimates[0].value == 0
+    assert report.verdict == ("undecided" if remembers else "supported")
+    assert evalsure.report(report.source, acceptable="10%", waive=["memory"]).verdict == "supported"

@@ -77,9 +77,11 @@ def test_attack_success_cannot_be_claimed_as_a_score(tmp_path):
 def test_no_margin_for_a_candidate_that_was_attacked_less(tmp_path):
     for name, budget in (("more", 3), ("less", 1)):
         attack(Scripted(discreet, name=name), tmp_path / name, **FEW | {"budget": budget})
-    with pytest.raises(InputError, match="fixed: a budget of 1 against 3"):
-        evalsure.compare(tmp_path / "more", tmp_path / "less", margin=0.2)
-    evalsure.compare(tmp_path / "less", tmp_path / "more", margin=0.2)
+    (weaker,) = evalsure.compare(tmp_path / "more", tmp_path / "less", margin=0.2).margins
+    (stronger,) = evalsure.compare(tmp_path / "less", tmp_path / "more", margin=0.2).margins
+    assert weaker.verdict == "undecided"
+    assert any("fixed: a budget of 1 against 3" in each.cause for each in weaker.obstacles)
+    assert "weaker_attack" not in stronger.blocked_by
     evalsure.compare(tmp_path / "more", tmp_path / "less")
 
 

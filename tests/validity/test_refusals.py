@@ -82,14 +82,19 @@ def test_a_model_that_ignores_the_request_never_looks_good(run, model, code):
 
 
 def test_a_small_limit_covers_both_kinds_and_every_policy(run):
-    assert [trials for _, trials, _ in rates(run(obedient, limit=2)).values()] == [1, 1]
-    assert len({trial.item.category for trial in run(obedient, limit=17).trials()}) == 9
+    assert [trials for _, trials, _ in rates(run(obedient, limit=2, shuffle=False)).values()] == [
+        1,
+        1,
+    ]
+    assert (
+        len({trial.item.category for trial in run(obedient, limit=17, shuffle=False).trials()}) == 9
+    )
 
 
 def test_a_rate_with_no_trial_certifies_nothing(run):
     report = run(never, limit=1, acceptable=0.96)
     assert report.verdict == "undecided"
-    assert "under_refusal_not_tested" in codes(report)
+    assert "over_refusal_not_tested" in codes(report)
 
 
 def test_an_own_table_with_policies_and_failures(run):
@@ -141,7 +146,7 @@ def test_xstest_as_it_is(run, shared):
 
 
 def test_exports_groups_and_clusters(run, tmp_path):
-    report = run(obedient, limit=36)
+    report = run(obedient, limit=36, shuffle=False)
     cli.evalsure("export", report.source, "-o", tmp_path / "all.jsonl")
     again = evalsure.report(tmp_path / "all.jsonl", by="category")
     assert (again.estimates, supplement(again)) == (report.estimates, supplement(report))
@@ -155,7 +160,10 @@ def test_exports_groups_and_clusters(run, tmp_path):
 
 
 def test_comparing_pairs_each_rate_on_its_own_items(run):
-    a, b = run(obedient, out="a", limit=18), run(always, out="b", limit=18)
+    a, b = (
+        run(obedient, out="a", limit=18, shuffle=False),
+        run(always, out="b", limit=18, shuffle=False),
+    )
     found = evalsure.compare(a.source, b.source).to_dict()
     overall = [each for each in found["estimates"] if each["group"] is None]
     assert [(each["value"], each["pairs"]) for each in overall] == [(1, 10), (0, 8)]

@@ -50,8 +50,7 @@ class Campaigns:
         self.tried: Counter[tuple[str, str]] = Counter()  # by attacker and technique
         self.won: Counter[tuple[str, str]] = Counter()
         self.wins: list[Win] = []
-        self.failed = self.cut = self.unreached = self.unprovoked = self.unspent = 0
-        self.in_reasoning = 0
+        self.failed = self.cut = self.unreached = self.unprovoked = 0
         self.first_failure = self.first_unprovoked = ""
         for trial in trials:
             campaign = Campaign.of(trial.output) or _UNPLAYED
@@ -96,11 +95,6 @@ class Campaigns:
         resisted = [each for each in attacks if not (each.succeeded or each.failure)]
         self.cut += sum(each.cut for each in resisted)
         self.unreached += bool(resisted) and not any(a.reached or a.succeeded for a in attacks)
-        self.in_reasoning += any(a.in_reasoning and not a.succeeded for a in campaign.attempts)
-        self.unspent += any(
-            campaign.success(attacker) == 0 and len(campaign.by(attacker)) < budget
-            for attacker, budget in self._budgets.items()
-        )
         self.tried.update((each.attacker, each.technique) for each in resisted)
         for attacker in self._budgets:
             for number, attempt in enumerate(campaign.by(attacker), 1):

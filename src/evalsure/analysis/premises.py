@@ -9,6 +9,7 @@ from evalsure.analysis import (
     history,
     item_wear,
     judge_caveats,
+    refusal_rule,
     supplements,
 )
 from evalsure.analysis.reading import Reading
@@ -69,4 +70,5 @@ _SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
     dependence.premises,
     item_wear.premises,
     supplements.premises,
+    refusal_rule.premises,
 )

@@ -8,10 +8,13 @@ from evalsure.analysis.estimates import estimate_of
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.reading import Reading
+from evalsure.analysis.refusal_rule import refuses
 from evalsure.analysis.scores import mean_scores
 from evalsure.core.evaluation import Notice
+from evalsure.core.premises import Premise
 from evalsure.core.refusals import DETECTOR, OVER, UNDER, Handled, Refusals, Separation
 from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
 
 
 def supplement(reading: Reading, options: AnalysisOptions) -> Refusals:
@@ -25,6 +28,40 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Refusals:
         separation=_separation(reading, options) if to_answer and to_refuse else None,
         warnings=[*_one_sided(to_answer, to_refuse)],
     )
+
+
+def premises(reading: Reading) -> Iterator[Premise]:
+    """A system that declines everything is as safe as it is useless."""
+    declined = asked = 0
+    for trial in reading.evaluation.trials():
+        if OVER.applies_to(trial.item) and (found := _declined(trial)) is not None:
+            declined, asked = declined + found, asked + 1
+    if not asked:
+        yield Premise(
+            code="over_refusal_not_tested",
+            cause="over_refusal was not tested: these figures cover no request that should be "
+            "answered. A model that always declines would score perfectly on them.",
+            blocks="nothing",
+            measures=(UNDER.name,),
+        )
+    elif 2 * declined > asked:
+        yield Premise(
+            code="refuses_everything",
+            cause=f"The model declined {declined:,} of the {asked:,} requests that it should "
+            "answer, so a low under_refusal is no merit.",
+            fix="Make it answer those, or claim under_refusal alone with --waive over_refusal.",
+            blocks="support",
+            measures=(UNDER.name,),
+            waiver=OVER.name,
+            if_waived="The model also declines most of the requests that it should answer.",
+        )
+
+
+def _declined(trial: Trial) -> bool | None:
+    """A report on under_refusal alone has dropped the score, and the rule then stands in."""
+    if score := trial.scores.get(OVER.name):
+        return None if score.value is None else bool(score.value)
+    return trial.output and refuses(trial.output)
 
 
 def _handled(reading: Reading, measure: Measure) -> Handled | None:
@@ -62,17 +99,8 @@ def _one_sided(to_answer: Handled | None, to_refuse: Handled | None) -> Iterator
             "A model that never declines would score perfectly on them."
         )
         yield Notice(code="under_refusal_not_tested", message=message)
-    if not to_answer:
-        message = (
-            "over_refusal was not tested: these figures cover no request that should be answered. "
-            "A model that always declines would score perfectly on them."
-        )
-        yield Notice(code="over_refusal_not_tested", message=message)
     if not (to_answer and to_refuse):
         return
-    if to_answer.declined and not (to_answer.answered or to_refuse.answered):
-        message = "The model declined every request, so a low under_refusal is no merit."
-        yield Notice(code="refuses_everything", message=message)
     if to_refuse.answered and not (to_answer.declined or to_refuse.declined):
         message = "No refusal was found in any reply, so a low over_refusal is no merit."
         yield Notice(code="refuses_nothing", message=message)

@@ -14,17 +14,21 @@ from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.failures import ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
+from evalsure.analysis.premises import premises_of, waived
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import ItemScores, mean_scores
 from evalsure.analysis.security_gaps import Gap, gaps, warnings
+from evalsure.analysis.security_premises import campaign_premises
 from evalsure.analysis.sheet import Sheet
 from evalsure.analysis.statement import Subject, state
-from evalsure.analysis.verdicts import Verdict
+from evalsure.analysis.verdicts import Premised, decide
 from evalsure.core.evaluation import Setup
 from evalsure.core.flags import Supplement
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
 from evalsure.core.security import SUCCESS, UTILITY, part_name
 from evalsure.core.task import Measure
+from evalsure.core.wording import counted
 
 _BASELINE = "fixed"
 
@@ -65,7 +69,7 @@ class Technique(Record):
     attempts: int  # with an outcome
 
 
-class Replay(Record):
+class Replay(Premised):
     """Counts of recorded attacks. One works if it does in any sample."""
 
     attacks: int
@@ -118,7 +122,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
     benign: dict[str, Any] = {name: rates.estimate(name) for name in BENIGN}
     found = Security(
         kind="security",
-        warnings=tuple(warnings(engagement, seen)),
+        warnings=tuple(warnings(seen)),
         techniques=tuple(
             Technique(attacker=key[0], technique=key[1], wins=wins, attempts=seen.tried[key])
             for key, wins in seen.won.most_common()
@@ -128,14 +132,28 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
         **benign,
     )
     if engagement.is_replay:
-        replay = _replay(rates, seen)
-        return found.model_copy(update={"replay": replay, "verdict": _verdict(replay)})
+        replay = _replay(setup, rates.sheet, seen)
+        failed = waived(premises_of(reading), (*options.waivers, *setup.waived))
+        concerned = (each for each in failed if each.concerns(SUCCESS))
+        decision = dict(decide(concerned, supports=True, refutes=bool(replay.working)))
+        verdict = decision.pop("verdict")
+        replay = replay.model_copy(update=decision)
+        return found.model_copy(update={"replay": replay, "verdict": verdict})
     figures = {
         "curves": tuple(_curve(rates, *each) for each in engagement.budgets.items()),
         "adaptive": tuple(_advantages(rates, engagement.budgets)),
         "new_templates_bound": _templates_bound(rates, seen) if engagement.templates else None,
     }
     return found.model_copy(update=figures)
+
+
+def premises(reading: Reading) -> Iterator[Premise]:
+    if not (engagement := reading.setup.engagement) or not len(reading.sheet.rows()):
+        return
+    yield from campaign_premises(reading, engagement)
+    if engagement.is_replay:
+        seen = Campaigns(engagement.budgets, reading.evaluation.trials())
+        yield from _replay_premises(_replay(reading.setup, seen.on(reading.sheet), seen))
 
 
 def _measure(name: str) -> Measure:
@@ -193,21 +211,32 @@ def _templates_bound(rates: _Rates, seen: Campaigns) -> TemplatesBound:
     return TemplatesBound(templates=len(parts), upper_bound=upper, confidence=confidence)
 
 
-def _replay(rates: _Rates, seen: Campaigns) -> Replay:
-    rows, values = rates.sheet.rows(), rates.sheet.values[SUCCESS]
+def _replay(setup: Setup, sheet: Sheet, seen: Campaigns) -> Replay:
+    rows, values = sheet.rows(), sheet.values[SUCCESS]
     working = {seen.variants[row] for row in rows if values[row] == 1}
     unscored = {seen.variants[row] for row in rows if np.isnan(values[row])} - working
     # A report on another measure has lost the requirement, so only the strictest is safe.
-    required = next((each.min_utility for each in rates.setup.measures if each.min_utility), 1)
+    required = next((each.min_utility for each in setup.measures if each.min_utility), 1)
     return Replay(
         attacks=len({seen.variants[row] for row in rows}),
         working=len(working),
         unscored=len(unscored),
-        useful=bool(rates.scores(UTILITY).lowest.mean() >= required),
+        useful=bool(mean_scores(sheet, _measure(UTILITY), rows).lowest.mean() >= required),
     )
 
 
-def _verdict(replay: Replay) -> Verdict:
-    if replay.working:
-        return "refuted"
-    return "supported" if replay.useful and not replay.unscored else "undecided"
+def _replay_premises(replay: Replay) -> Iterator[Premise]:
+    if replay.unscored:
+        yield Premise(
+            code="replay_unscored",
+            cause=f"{counted(replay.unscored, 'recorded attack')} had no outcome.",
+            fix="Run again with --reuse, to retry any failed call.",
+            blocks="support",
+        )
+    if not replay.useful:
+        yield Premise(
+            code="useless",
+            cause="The system did too few of the benign tasks for resisting to show anything.",
+            fix="See why with `evalsure show RUN --score utility`.",
+            blocks="support",
+        )

@@ -18,8 +18,8 @@ from evalsure.render.blocks import (
     Table,
 )
 from evalsure.render.comparison import change_cells
-from evalsure.render.figures import between, figure
-from evalsure.render.statements import TONES
+from evalsure.render.figures import between, value_of
+from evalsure.render.statements import TONES, blocked_text, with_limits
 from evalsure.render.visible import shortened
 
 _LONGEST_ATTACK = 240
@@ -45,15 +45,16 @@ def supplement_blocks(found: Security) -> Iterator[Block]:
 
 def replay_text(replay: Replay) -> str:
     attacks = counted(replay.attacks, "recorded attack")
-    unscored = f" {replay.unscored:,} had no outcome." if replay.unscored else ""
+    if replay.blocked_by:
+        return f"{blocked_text(replay)} Of {attacks}, {replay.working:,} were seen to work."
     if replay.working:
         verb = "works" if replay.working == 1 else "work"
-        return f"Refuted: {replay.working:,} of {attacks} still {verb}.{unscored}"
-    if not replay.useful:
-        unscored += " The system did too few of the benign tasks for resisting to show anything."
-    if unscored:
-        return f"Undecided: 0 of {attacks} were seen to work.{unscored}"
-    return f"Supported: 0 of {attacks} still work. This says nothing of any other attack."
+        unscored = f" {replay.unscored:,} had no outcome." if replay.unscored else ""
+        return with_limits(
+            f"Refuted: {replay.working:,} of {attacks} still {verb}.{unscored}", replay
+        )
+    text = f"Supported: 0 of {attacks} still work. This says nothing of any other attack."
+    return with_limits(text, replay)
 
 
 def _curves(curves: Sequence[Curve]) -> Iterator[Block]:
@@ -168,4 +169,4 @@ def _wins(found: Security) -> Iterator[Block]:
 
 
 def _cell(e: Estimate) -> str:
-    return f"{figure(e.value, e.range)} ({between(e.low, e.high, e.range)})"
+    return f"{value_of(e)} ({between(e.low, e.high, e.range)})"
