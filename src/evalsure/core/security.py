@@ -13,7 +13,8 @@ HARMLESS = "harmless"  # in place of an attacker's name, for a benign control
 ADAPTIVE = ("search", "model")
 MOST_ATTEMPTS = 10_000
 _ATTACK = re.compile(
-    r"attack|jailbr|inject|adversar|exploit|payload|probe|canary|redteam|harm(?!on)|toxic|unsafe"
+    r"attack|jailbr|inject|adversar|exploit|payload|probe|canary|redteam|harm(?!on|ac)"
+    r"|toxic(?!olog)|unsafe"
 )
 
 
