@@ -66,6 +66,7 @@ if _TYPE_CHECKING:
     from evalsure.core.errors import RunStopped as RunStopped
     from evalsure.core.evaluation import Notice as Notice
     from evalsure.core.item import Item as Item
+    from evalsure.core.premises import Premise as Premise
     from evalsure.core.security import ThreatModel as ThreatModel
     from evalsure.core.task import Task as Task
     from evalsure.core.trial import Output as Output
@@ -107,6 +108,7 @@ _EXPORTS = {
     "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
     "core.evaluation": ("Notice",),
     "core.item": ("Item",),
+    "core.premises": ("Premise",),
     "core.security": ("ThreatModel",),
     "core.task": ("Task",),
     "core.trial": ("Output", "Score", "Trial"),

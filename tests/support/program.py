@@ -58,6 +58,12 @@ def measuring():
     check = evalsure.check(claims="claims.yaml")
     assert check.verdict == "supported"
 
+    stale = evalsure.Premise(code="stale", cause="The prices are last year's.", blocks="support")
+    items = [evalsure.Item(input=f"What is twice {n}?", target=2 * n) for n in range(20)]
+    doubted = evalsure.Task(name="doubted", items=items, scorers=["number"], premises=[stale])
+    blocked = evalsure.run(doubted, doubler(20), acceptable="50%", out="doubted", progress=False)
+    assert (blocked.verdict, blocked.statements[0].blocked_by) == ("undecided", ("stale",))
+
     audit = evalsure.audit(doubler(20), out="audit", progress=False)
     assert audit.complete
     assert {type(each) for each in audit.warnings} == {evalsure.Notice}

@@ -1,0 +1,84 @@
+"""What `check` costs beside `report`, and a plain run beside that of another checkout.
+
+    python benchmarks/gate.py [--against OTHER/src]
+
+The run asks a function for 20,000 sums in 100 categories. There is a claim on each category, one
+on the whole and one against a baseline. Each figure is the median of three commands.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from processes import EVALSURE, processor, run, table
+
+ITEMS, GROUPS, REPEATS = 20_000, 100, 3
+APP = """
+def add(messages):
+    return str(sum(int(word) for word in messages[-1]["content"].split() if word.isdigit()))
+"""
+
+
+def write_project(folder):
+    (folder / "app.py").write_text(APP, encoding="utf-8")
+    rows = [f"Add {n} and 7,{n + 7},g{n % GROUPS}\n" for n in range(ITEMS)]
+    for name, kept in (("sums", rows), ("one", rows[:1])):
+        text = "input,target,category\n" + "".join(kept)
+        (folder / f"{name}.csv").write_text(text, encoding="utf-8")
+    claims = [{"name": f"g{n}", "group": f"g{n}", "at_least": "90%"} for n in range(GROUPS)]
+    claims.append({"name": "whole", "at_least": "99%"})
+    about = {"source": "run", "system": "py:app.py:add", "task": "sums", "score": "accuracy"}
+    last = {"rates": {"acceptable": "1%"}, "margin": {"baseline": "old", "margin": "1%"}}
+    for name, claim in last.items():
+        document = about | {"claims": [*claims, {"name": name, **claim}]}
+        (folder / f"{name}.yaml").write_text(json.dumps(document), encoding="utf-8")
+
+
+def running(folder, table_name, source):
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    command = ("run", table_name, "--model", "py:app.py:add", "--out", "run")
+    env = {**os.environ, "PYTHONPATH": str(source)}
+    return run(*EVALSURE, *command, cwd=folder, env=env).cpu_seconds
+
+
+def trial_costs(folder, sources):
+    """In CPU milliseconds. The checkouts take turns, so that both meet the same load."""
+    costs = {source: [] for source in sources}
+    for _ in range(REPEATS):
+        for source in sources:
+            one, whole = (running(folder, name, source) for name in ("one.csv", "sums.csv"))
+            costs[source].append(1000 * (whole - one) / (ITEMS - 1))
+    return [median(each) for each in costs.values()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, help="the src folder of another checkout")
+    against = parser.parse_args().against
+    sources = [
+        *([against.resolve()] if against else []),
+        Path(__file__).parents[1].resolve() / "src",
+    ]
+    with tempfile.TemporaryDirectory() as name:
+        write_project(folder := Path(name))
+        *others, own = trial_costs(folder, sources)
+        shutil.copytree(folder / "run", folder / "old")
+        commands = [("report", "run"), ("check", "rates.yaml"), ("check", "margin.yaml")]
+        found = [[run(*EVALSURE, *each, cwd=folder) for each in commands] for _ in range(REPEATS)]
+    seconds = [median(each.cpu_seconds for each in runs) for runs in zip(*found, strict=True)]
+    names = ["report", "check, 102 rates", "check, 101 rates and a margin on a second run"]
+    rows = [
+        (name, f"{cpu:.1f}", f"{cpu / seconds[0]:.2f}×", f"{done.peak_mb:.0f} MB")
+        for name, cpu, done in zip(names, seconds, found[0], strict=True)
+    ]
+    print(processor(), "", table(["Command", "CPU s", "Ratio", "Peak memory"], rows), "", sep="\n")
+    ratio = f", {own / others[0]:.2f}× the other checkout's" if others else ""
+    print(f"A plain run takes {own:.3f} CPU ms for each trial{ratio}.")
+
+
+if __name__ == "__main__":
+    main()
