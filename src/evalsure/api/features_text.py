@@ -1,6 +1,6 @@
 """The text that an autoencoder is trained on or inspected with."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from evalsure.datasets.table import read_table
 from evalsure.models.local.jobs import Tokens
 
 if TYPE_CHECKING:
+    from evalsure.attribution.sae.seen import SeenText
     from evalsure.attribution.specimen import Specimen
 
 # A file, or the texts themselves.
@@ -64,7 +65,7 @@ def passages_of(
     documents: Iterable[str],
     tokens: int,
     spare: int = 0,
-    skip: Container[Tokens] = (),
+    skip: "SeenText | None" = None,
 ) -> list[Tokens]:
     """Distinct passages that each start with one BOS, up to this many tokens after it."""
     window = specimen.translator.window
@@ -75,7 +76,7 @@ def passages_of(
         for start in range(0, len(whole), length):
             full = specimen.tokenizer.with_one_bos(whole[start : start + length])
             passage = full[: tokens + 1]
-            if passage[1:] and passage not in passages and full not in skip:
+            if passage[1:] and passage not in passages and not (skip and full in skip):
                 specimen.ids(passage, ())  # refuses tokens that the weights do not know
                 passages[passage] = None
                 if (tokens := tokens - len(passage) + 1) <= 0:
