@@ -96,7 +96,8 @@ def real(model, folder):
             print(json.dumps(row), file=file)
     # In one run folder, so that the neutral replies are generated once.
     for name, data in (("control", {"data": control}), ("unmodified", {})):
-        options = {"subset": ["medical"], "limit": 24, "out": Path(folder, "run"), **data}
+        options = {"subset": ["medical"], "limit": 24, "max_tokens": 512, **data}
+        options["out"] = Path(folder, "run")
         # Topics alternate, so the first 24 are in proportion.
         report = evalsure.run("suppression", model, progress=False, shuffle=False, **options)
         print(name, json.dumps(report.to_dict()["evaluations"][0]["supplement"], indent=1))
