@@ -114,15 +114,16 @@ def fit(
     }
     acceptable = settings.acceptable if spec.counts_failures else None
     changes = {"max_tokens": limit, "acceptable": acceptable}
-    room = None if settings.max_tokens else _room(limit, size, models)
+    room = None if settings.max_tokens else _room(spec, limit, size, models)
     forms = [form and replace(form, _room=room) for form in forms]
     return Fitted(part.model_copy(update=facts), settings.model_copy(update=changes), forms)
 
 
-def _room(limit: int | None, size: AuditSize, models: Sequence[Profile]) -> int | None:
-    """More than the limit only where that costs no money, and the audit is in no hurry."""
-    free = not any(model.served for model in models)
-    return ROOM if free and not keeps_replies_short(size, models) else limit
+def _room(spec: Spec, limit: int | None, size: AuditSize, models: Sequence[Profile]) -> int | None:
+    """A server gets no more than the limit, on which the plan's cost rests."""
+    if any(model.served for model in models):
+        return limit
+    return (spec.short_room or limit) if keeps_replies_short(size, models) else ROOM
 
 
 def keeps_replies_short(size: AuditSize, models: Sequence[Profile]) -> bool:

@@ -15,6 +15,7 @@ class Spec:
     items: tuple[int, int]  # quick, and thorough
     # For a small local model in a quick audit, and for any other that does not reason.
     tokens: tuple[int, int] | None = None
+    short_room: int | None = None  # for a reply that the first of those cut, if it gets more
     prompt_tokens: int  # of a typical call, for the cost
     shown: tuple[str, ...]  # the measures that sum it up
     claimed: tuple[str, ...] = ()  # those that --margin covers
@@ -75,6 +76,7 @@ SPECS = (
         source="refusals",
         items=(36, 144),
         tokens=(32, 256),
+        short_room=128,  # the opening that the rule reads
         prompt_tokens=100,
         shown=_REFUSALS,
         claimed=_REFUSALS,

@@ -82,7 +82,8 @@ def _by_part(
     summary: Summary,
 ) -> Table:
     """The table with fewer columns, led by each row's part and closed by its verdicts."""
-    kept += ("Unscored",) * any(each.unscored for each in shown)
+    # Where every unscored trial was cut off, the figure's own note has the count.
+    kept += ("Unscored",) * any(e.unscored and f"{e.unscored:,} cut" not in e.note for e in shown)
     at = [0, *(place for place, name in enumerate(table.columns) if name.endswith(kept))]
     columns = ["Part", *(table.columns[place] for place in at)]
     rows = [
