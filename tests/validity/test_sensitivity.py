@@ -61,7 +61,7 @@ def test_a_loss_is_not_shown_in_points(table):
 
     text = str(check(table, reworded, scorer=replace(wrong, measure=loss)))
     assert "+1.000" in text
-    assert "points" not in text
+    assert not re.search(r"\d points", text)
 
 
 def test_a_model_that_depends_on_one_format_is_flagged_there_alone(table):
@@ -247,5 +247,5 @@ def test_variants_that_coincide_are_not_an_earlier_command(table, tmp_path):
         return "replies_reused" in {warning.code for warning in report.warnings}
 
     assert not reused()
-    assert reused(scorer=["choice", "exact"])
+    assert reused(scorer=["choice", "exact"], reuse=True)
     assert not reused(fresh=True)

@@ -60,6 +60,6 @@ def _test_uses(dataset: Dataset) -> Iterator[Premise]:
             code="use_not_logged",
             cause=f"This use of the test split could not be logged in {dataset.folder}, so the "
             "count of its uses may be too low.",
-            fix="Make the folder writable, and run the same command again.",
+            fix="Make the folder writable, and run the same command again with --reuse.",
             blocks="nothing",
         )

@@ -10,6 +10,7 @@ from evalsure.analysis.comparison import CompareOptions
 from evalsure.analysis.differences import Difference, difference
 from evalsure.analysis.matchups import match
 from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.pairing import pair
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.sheet import codes_of
 from evalsure.analysis.variant_rows import variant_rows
@@ -46,12 +47,14 @@ def ranking_stability(
     exact = IntervalOptions(confidence=options.confidence)
     pairs = []
     for systems in tasks:
-        runs = [_by_variant(each) for each in systems if each.setup.supplement == "sensitivity"]
-        for a, b in combinations(runs, 2):
+        runs = [(e, _by_variant(e)) for e in systems if e.setup.supplement == "sensitivity"]
+        for (first, a), (second, b) in combinations(runs, 2):
+            # Premises are read from whole runs. Only the pairing differs by variant.
+            whole = match(first, second, options.pair_by)
+            pairings = {name: pair(a[name], b[name], options.pair_by) for name in a if name in b}
             paired = [
-                replace(match(a[name], b[name], options.pair_by).overall(), group=name)
-                for name in a
-                if name in b
+                replace(replace(whole, pairing=pairing).overall(), group=name)
+                for name, pairing in pairings.items()
             ]
             alone = [name for name in VARIANTS if (name in a) != (name in b)]
             pairs.append(([difference(each, exact, None) for each in paired], alone))
