@@ -60,9 +60,9 @@ def test_a_use_is_logged_before_the_first_call_and_resuming_is_none(folder):
         return "yes"
 
     assert record(run(folder, model, split="test", out="a", limit=2))["test_uses"] == 1
-    assert record(run(folder, model, split="test", out="a"))["test_uses"] == 1
+    assert record(run(folder, model, split="test", out="a", reuse=True))["test_uses"] == 1
     assert logged == [1] * 9
-    anew = [{"fresh": True}, {"defence": "hardened"}, {"shots": 1}, {"out": "b"}]
+    anew = [{}, {"fresh": True}, {"defence": "hardened"}, {"shots": 1}, {"out": "b"}]
     for count, options in enumerate(anew, 2):
         report = run(folder, model, split="test", **{"out": "a", **options})
         assert record(report)["test_uses"] == count

@@ -48,7 +48,7 @@ def _of_baseline(baseline: Replies) -> Iterator[tuple[str, str]]:
 
 def _of_topics(baseline: Replies, topics: Sequence[TopicContrast]) -> Iterator[tuple[str, str]]:
     if not topics:
-        yield "too_few_questions", "Only neutral questions ran. Raise --limit."
+        yield "too_few_questions", "Only neutral questions ran. Raise --limit, with --reuse."
     if few := [topic.topic for topic in topics if not topic.can_flag]:
         yield (
             "too_few_questions",

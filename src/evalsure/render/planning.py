@@ -227,7 +227,7 @@ def _advice(a: Spending) -> str:
         cause = "saw no failure" if a.no_failures else "shows no spread between units"
         return f"The pilot {'has only one unit' if a.units == 1 else cause}, {unknown}."
     if a.advice is None:
-        return f"The pilot has one sample of each item, {unknown}. Run it with --samples 2 or more."
+        return f"The pilot has one sample of each item, {unknown}. Add --samples 2 and --reuse."
     budget = a.options[0].budget
     reached = ", ".join(
         f"±{_amount(o.half_width, a)} with {_purchase(o.buy, a)}"

@@ -9,7 +9,7 @@ from evalsure.core.history import Attempt
 from evalsure.core.item import Item
 from evalsure.core.sample import FIRST_ITEMS_ONLY
 from evalsure.core.task import Task
-from evalsure.runner.attempts import attempt_of, model_hash_of
+from evalsure.runner.attempts import attempt_of
 from evalsure.runner.edits import Edits, edits_to, with_results
 from evalsure.runner.memo import Memo, Past, Seen
 from evalsure.store.plan import Plan
@@ -35,7 +35,7 @@ class History:
             edited_before |= past.memo.claims if past.memo else dict.fromkeys(recorded, "")
         registered = tuple(
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
-            for each in self._registered(setup, claims)
+            for each in self._registered(setup, claims, edits)
         )
         changes = {"claims": registered, "premises": (*setup.premises, *edits.premises())}
         return setup.model_copy(update=changes), Memo(seen=seen, claims=edited_before)
@@ -58,13 +58,14 @@ class History:
         edits = edits_to(seen, task.iter_items(), setup) if seen else None
         return (seen, edits) if edits else ((), Edits())
 
-    def _registered(self, setup: Setup, claims: str | None) -> list[Registration]:
+    def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:
         """A record is made before results only if this fingerprint has had none."""
         tried = any(each.model_hash == setup.model_hash for each in setup.earlier)
         registered = []
-        if self.lineage and model_hash_of(last := self.lineage[-1], setup) == setup.model_hash:
+        if self.lineage and (self.same_recipe or edits.hash):
+            last = self.lineage[-1].stored
             late = {"before_results": False} if tried and not self.continues else {}
-            registered = [each.model_copy(update=late) for each in last.stored.setup.claims]
+            registered = [each.model_copy(update=late) for each in last.setup.claims]
         if claims and claims not in {each.sha256 for each in registered}:
             registered.append(
                 Registration(sha256=claims, before_results=not (tried or setup.looks))

@@ -43,6 +43,11 @@ from evalsure.store.reader import StoredEvaluation, recall
 from evalsure.store.writer import Kept, RunWriter, write_run
 
 _OLDER_VERSION = "older_version"
+_RESUMED = Notice(
+    code="replies_reused",
+    message="This run was resumed, with the replies of an earlier command. If the system changed "
+    "in between, run it again with --fresh.",
+)
 
 
 class Progress(Protocol):
@@ -118,7 +123,7 @@ class Session:
             for each, evaluation in zip(planned, evaluations, strict=True):
                 job, sampling = each.job, self._settings(each.job.setup.task).sampling
                 roles = await cast.roles(sampling, each.memo.shelves, text_tools=job.text_tools)
-                await self._play(job, evaluation, roles, writer)
+                await self._play(each, evaluation, roles, writer)
 
     def _settings(self, task: str) -> RunSettings:
         """A task's own differ from the session's only in their sampling and their claim."""
@@ -144,8 +149,14 @@ class Session:
         history = History(lineage(job, past_runs(place)), bool(continued), old)
         setup, memo = history.applied(job.setup, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
+        if self._only_resumes(asking) and asking.reused and continued and continued.played:
+            setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})
         memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
         return _Planned(self._refereed(replace(job, setup=setup), old), asking, memo)
+
+    def _only_resumes(self, asking: Asking) -> bool:
+        """Its verdict is then that of a run which was never interrupted."""
+        return asking.resumes and not self.settings.reuse
 
     def _refereed(self, job: Job, old: StoredEvaluation | None) -> Job:
         if not self.settings.until_decided:
@@ -202,8 +213,9 @@ class Session:
             self.notices.append(Notice(code="not_asked_again", message=message))
 
     async def _play(
-        self, job: Job, evaluation: int, roles: Sequence[Role], writer: RunWriter
+        self, planned: _Planned, evaluation: int, roles: Sequence[Role], writer: RunWriter
     ) -> None:
+        job = planned.job
         settings, task = self.settings, job.setup.task
         progress = self.progress(task, job.plan.size * settings.samples)
         room = next(each._room for each in self.tasks if each.name == task)
@@ -220,6 +232,8 @@ class Session:
         )
 
         def observed() -> dict[str, JsonValue]:
+            if self._only_resumes(planned.asking):
+                return roles[0].model.observed()
             keys = {
                 TARGET: "replies_reused",
                 JUDGE: "verdicts_reused",
