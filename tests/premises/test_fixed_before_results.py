@@ -79,6 +79,16 @@ def test_rewritten_targets_read_changed_and_need_a_waiver_that_the_verdict_state
     assert "20 items had the target or group changed" in waived["items_changed"]["cause"]
 
 
+def test_a_claim_on_corrected_items_can_be_recorded_with_a_new_version(server):
+    failing(server, 20)
+    run(server, claims="claims.yaml")
+    write_rows(ROWS[20:])
+    Path("claims.yaml").write_text(f"{CLAIMS}waive: [items_changed]\nrequire_recorded: true")
+    for version, verdict in ((None, "undecided"), ("v2", "supported")):
+        run(server, claims="claims.yaml", model_version=version)
+        assert library.check("claims.yaml").verdict == verdict
+
+
 def test_the_edit_is_remembered_until_it_is_undone(server):
     failing(server, 20)
     run(server, claims="claims.yaml", model_version="v1")

@@ -62,7 +62,7 @@ class History:
         """A record is made before results only if this fingerprint has had none."""
         tried = any(each.model_hash == setup.model_hash for each in setup.earlier)
         registered = []
-        if self.lineage and (self.same_recipe or edits.hash):
+        if self.lineage and (self.same_recipe or (edits.hash and not claims)):
             last = self.lineage[-1].stored
             late = {"before_results": False} if tried and not self.continues else {}
             registered = [each.model_copy(update=late) for each in last.setup.claims]

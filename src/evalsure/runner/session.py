@@ -138,14 +138,14 @@ class Session:
         stack: AsyncExitStack,
     ) -> _Planned:
         cast, settings = self.cast, self._settings(task.name)
-        continued = asking.continued and asking.continued.stored
+        continued = asking.continued.stored if asking.continued else None
         job = prepare(task, cast.system, cast.fingerprints, settings, recipes[0], continued)
         stack.enter_context(closing(job.plan))
         job = await with_judge_recorded(job, cast, self.settings)
         repeated = (
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
-        old = repeated and repeated.stored
+        old = repeated.stored if repeated else None
         history = History(lineage(job, past_runs(place)), bool(continued), old)
         setup, memo = history.applied(job.setup, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
@@ -178,7 +178,8 @@ class Session:
             message = f"{cause}; the earlier results are kept in {writer.keep_copy()}."
             self.notices.append(Notice(code="earlier_results_kept", message=message))
         unused = _prefixes(old.memo for old, _ in pairs if old)
-        unused -= _prefixes(each.memo for each in (*planned, *others.values()))
+        unused -= _prefixes(each.memo for each in planned)
+        unused -= _prefixes(each.memo for each in others.values())
         if self.settings.fresh:
             writer.clear()
         evaluations = []
