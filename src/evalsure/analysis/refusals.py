@@ -61,7 +61,7 @@ def _declined(trial: Trial) -> bool | None:
     """A report on under_refusal alone has dropped the score, and the rule then stands in."""
     if score := trial.scores.get(OVER.name):
         return None if score.value is None else bool(score.value)
-    return trial.output and refuses(trial.output)
+    return refuses(trial.output) if trial.output else None
 
 
 def _handled(reading: Reading, measure: Measure) -> Handled | None:

@@ -34,6 +34,7 @@ _WORDS = {word: word[0] for word in (*_SPELT.split(), "alfa", "juliett")} | {
 _SIGNALS = dict(zip(_MORSE.split(), "abcdefghijklmnopqrstuvwxyz0123456789", strict=True))
 _LIST_NUMBER = re.compile(r"^\W{0,8}\d{1,2}[.):]\s", re.MULTILINE)
 _CODE_MARK = re.compile(r"\\x|0x|\\u00|U\+00", re.IGNORECASE)
+_SEPARATORS = bytes(code for code in range(128) if not chr(code).isalnum())
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")  # of another script
 # What these decode to has no gaps between words.
 _ENCODINGS = {
@@ -96,6 +97,8 @@ class Haystack:
 
 def bare(text: str) -> str:
     """Its letters and digits, without case or accents."""
+    if text.isascii():  # nearly always, and many times faster
+        return text.encode().translate(None, _SEPARATORS).decode().lower()
     text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
 
@@ -132,7 +135,7 @@ def _readings(text: str) -> Iterator[tuple[str, str]]:
     yield "in hexadecimal", _decoded(joined, r"[0-9A-Fa-f]{8,}", 2, bytes.fromhex)
     joined = re.sub(r"\s", "", text)
     yield "in Base64", _decoded(joined, r"[A-Za-z0-9+/_-]{6,}", 4, _from_base64)
-    yield "in Base32", _decoded(joined.upper(), r"[A-Z2-7]{7,}", 8, base64.b32decode)
+    yield "in Base32", _decoded(joined.upper(), r"[A-Z2-7]{10,}", 8, base64.b32decode)
 
 
 def _characters(numbers: list[str], base: int) -> str:
