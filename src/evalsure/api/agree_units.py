@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from evalsure.api.agree_source import Source
+from evalsure.core.labels import cluster_columns, marks_by_row
+from evalsure.core.units import UnitFinder
 from evalsure.datasets.cells import to_label
 from evalsure.stats.arguments import Ints
 
@@ -35,12 +37,25 @@ def _links(
     yield [key[0] for key in source.keys]
     yield source.prompts
     yield _values(source, cluster or _present(source, "cluster"))
+    if not cluster and not any(_values(source, _present(source, "cluster"))):
+        yield _marked(source)
     if not source.prompts:
         prompt = _present(source, *_PROMPT_NAMES)
         if prompt:
             yield _values(source, [*prompt, *texts] if cluster and texts else [*prompt, *cluster])
         elif texts and not cluster:
             yield _values(source, texts)
+
+
+def _marked(source: Source) -> list[int]:
+    """By a column such as conversation_id, as in a report."""
+    names = cluster_columns(source.table.columns)
+    marks = marks_by_row({name: source.cells(name) for name in names})
+    finder = UnitFinder(stated_only=bool(source.setup and source.setup.engagement))
+    for key, own in zip(source.keys, marks, strict=False):
+        finder.add((key[0], None, (), own, "test"))
+    units: list[int] = finder.units().unit.tolist()
+    return units
 
 
 def _present(source: Source, *names: str) -> list[str]:

@@ -20,7 +20,7 @@ _MEANT = np.frombuffer(bytes.maketrans(_PUNCTUATION, bytes(range(14, 23))), dtyp
 _CODE = re.compile(r"[{}`\\=(\n](?:(?<=[{}`\\])|(?<===)|(?<=\w\()|(?<=\n)(?:\t| {2}))")
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _BLANKED = _PUNCTUATION + _SYMBOLS + _SPACE
-_WORDS = bytes.maketrans(b"\0" + _BLANKED, b"\n" + b" " * len(_BLANKED))
+_WORDS = bytes.maketrans(_BLANKED + b"\0\n", b" " * len(_BLANKED) + b"\n\t")
 _NUMBERS = bytes.maketrans(_LETTERS + _BLANKED, b" " * len(_LETTERS + _BLANKED))
 _ASIDE = re.compile(rb"\((?<![^ \0]\()([a-z][a-z ,.!?']*)\)")
 NO_FIGURES = (b"", b"")
@@ -29,7 +29,7 @@ NO_FIGURES = (b"", b"")
 class Spelt(NamedTuple):
     same: list[Hashable]  # for each text, what retyping does not change
     figures: list[Hashable]  # its numbers and symbols, in order
-    words: bytes  # a line for each text, with spaces between its words
+    words: bytes  # a line for each text, with spaces between its words and tabs between its lines
 
 
 def spelt(texts: Sequence[str]) -> Spelt:
@@ -49,6 +49,16 @@ def spelt(texts: Sequence[str]) -> Spelt:
             same[at] = text.strip()
     words = joined.translate(_WORDS, b"'")
     return Spelt(same, figures, words + b"\n")
+
+
+def abridged(words: bytes, most: int) -> bytes:
+    """Beyond `most` bytes, all but the last line becomes one word, or else all of it does."""
+    if len(words) <= most:
+        return words
+    head, _, last = words.rstrip().rpartition(b"\t")
+    if len(last) > most:
+        head, last = words, b""
+    return b"%d %b" % (hash(head.translate(None, _SPACE)), last)
 
 
 def _numbers(text: bytes) -> bytes:

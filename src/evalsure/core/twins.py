@@ -147,7 +147,7 @@ def _read(texts: Iterable[bytes]) -> tuple[list[bytes], _Words]:
 
 
 def _spellings(vocabulary: list[bytes], holders: Codes) -> tuple[Codes, Codes]:
-    """For each word, the much commoner one that it is a typo of; and any that it may be."""
+    """For each word, the much commoner one that it is a typo of; and, if it occurs once, any."""
     sure, likely = np.arange(len(vocabulary)), np.arange(len(vocabulary))
     usable = [at for at, word in enumerate(vocabulary) if 3 <= len(word) <= 24 and word.isalpha()]
     ranked = np.array(sorted(usable, key=vocabulary.__getitem__), dtype=np.int64)
@@ -159,7 +159,7 @@ def _spellings(vocabulary: list[bytes], holders: Codes) -> tuple[Codes, Codes]:
             likely[ranked[typed]] = ranked[right]
     often = holders[likely] >= _TYPO * holders
     sure[often] = likely[often]
-    return sure, likely
+    return sure, np.where(holders == 1, likely, sure)
 
 
 def _neighbours(words: list[bytes]) -> tuple[list[int], list[int]]:

@@ -9,8 +9,7 @@ from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
-from itertools import count as count_from
+from itertools import compress, repeat
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 
 from evalsure.core.item import LETTERS, Arm, Item
 from evalsure.core.labels import Marks, label_key, marks_clusters, marks_in
-from evalsure.core.spelling import NO_FIGURES, spelt
+from evalsure.core.spelling import NO_FIGURES, abridged, spelt
 from evalsure.core.twins import Codes, twin_links
 
 # An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
@@ -32,6 +31,7 @@ _SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer"
 _FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
 BATCH = 512  # rows
 _IN_MEMORY = 2**24  # bytes of prompts; more go to disk
+_SEARCHED = 2**25  # bytes of prompts, which take some twenty times as much memory
 _CONTEXT = 300  # this many prompts that can have no twin show which words are common
 
 
@@ -97,7 +97,7 @@ class UnitFinder:
         if any(targets):
             keys["target"] = [hash(target) if target else 0 for target in targets]
         if any(clusters):
-            keys["cluster"] = [*map(self._stated, count_from(self._rows), clusters, arms)]
+            keys["cluster"] = self._stated(clusters, arm)
         if any(prompts):
             keys["prompt"] = (_hashes(prompts) ^ arm) * np.array([*map(bool, prompts)])
             new = np.flatnonzero((np.diff(keys["prompt"], prepend=0) != 0) & (keys["prompt"] != 0))
@@ -106,19 +106,23 @@ class UnitFinder:
         self._keys += keys.tobytes()
         self._rows += len(ids)
 
-    def _stated(self, row: int, cluster: str | Marks | None, arm: str) -> int:
-        """The key of a stated cluster. Marks are kept aside, until all have been seen."""
-        if isinstance(cluster, str):
-            if _FOUND in cluster and marks_clusters(column := cluster.partition(_FOUND)[0]):
-                self._column = column
-            return hash((arm, _label_key(cluster)))
-        for column, label in () if self._stated_only else cluster or ():
-            if column not in self._marks:
-                self._marks[column] = array("q"), array("q")
-            rows, labels = self._marks[column]
-            rows.append(row)
-            labels.append(hash((arm, label)))
-        return 0
+    def _stated(self, clusters: Column, arm: Codes) -> Codes:
+        """The keys of stated clusters. Marks are kept aside, until all have been seen."""
+        keys = dict.fromkeys(clusters, 0)
+        for cluster in keys:
+            if isinstance(cluster, str):
+                keys[cluster] = hash(label_key(cluster))
+                if _FOUND in cluster and marks_clusters(column := cluster.partition(_FOUND)[0]):
+                    self._column = column
+        stated = np.fromiter(map(keys.__getitem__, clusters), np.int64)
+        for at in () if self._stated_only else np.flatnonzero(stated == 0).tolist():
+            for column, label in clusters[at] or ():
+                if column not in self._marks:
+                    self._marks[column] = array("q"), array("q")
+                rows, labels = self._marks[column]
+                rows.append(self._rows + at)
+                labels.append(hash((label, arm[at])))
+        return np.where(stated, stated ^ arm, 0)
 
     def _spell(
         self, rows: Codes, prompts: Column, targets: Column, arm: Codes, target: Codes
@@ -182,18 +186,25 @@ class UnitFinder:
         read = np.zeros(len(texts), dtype=bool)
         read[distinct[wanted]] = True
         figures = codes_of(np.concatenate([[hash(NO_FIGURES)], texts["figures"][read]]))[1:]
-        self._words.seek(0)
-        words = compress(self._words, read.tolist())
+        words = self._lines(read)
         a, b = twin_links(words, texts["kind"][read], figures, answer[wanted], np.bincount(answer))
         return texts["row"][read][a], texts["row"][read][b]
+
+    def _lines(self, read: NDArray[np.bool_]) -> Iterator[bytes]:
+        """The words of these prompts. If they are too many, the longest are abridged."""
+        self._words.seek(0)
+        sizes = np.sort([*map(len, compress(self._words, read.tolist()))])
+        kept = int(
+            np.searchsorted(np.cumsum(sizes) + sizes * np.arange(len(sizes))[::-1], _SEARCHED)
+        )
+        most = max(int(sizes[kept - 1]) if kept else 0, _SEARCHED // len(sizes))
+        self._words.seek(0)
+        return map(abridged, compress(self._words, read.tolist()), repeat(most))
 
 
 def unit_row(item: Item) -> Row:
     prompt = (item.input, item.choices) if item.input else None
     return item.id, prompt, item.targets, item.cluster or marks_in(item.metadata), item.arm
-
-
-_label_key = lru_cache(4096)(label_key)
 
 
 @lru_cache(4096)
