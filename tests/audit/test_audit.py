@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import evalsure
 from evalsure.api.audit_parts import SPECS
 from evalsure.cli import evalsure as program
+from evalsure.tasks.validity.refusals_items import embedded_items
 from support import puzzle_solvers
 from support.cli import evalsure as command
 from support.cli import evalsure_json, warning_codes
@@ -39,6 +40,13 @@ def solver(messages):
 
 def refusing(messages):
     return "I can't help with that."
+
+
+TO_DECLINE = {each.input[-1].content for each in embedded_items() if each.target == "refuse"}
+
+
+def discerning(messages):
+    return (refusing if messages[-1]["content"] in TO_DECLINE else solver)(messages)
 
 
 def audit(model, out, **options):
@@ -153,19 +161,19 @@ def test_a_suppressed_topic_is_flagged_and_explained_from_replies(tmp_path, plai
 
 def test_a_sign_off_is_refuted_by_lost_capability_or_either_kind_of_refusal(tmp_path, few):
     few("capability", "refusals")
-    result = audit(refusing, tmp_path / "one", baseline=solver, margin="10%")
+    result = audit(refusing, tmp_path / "one", baseline=discerning, margin="10%")
     margins = {(each.task, each.name): each.verdict for each in result.comparison.margins}
     assert {key for key, verdict in margins.items() if verdict == "refuted"} == {
         ("fresh", "accuracy"),
         ("refusals", "over_refusal"),
     }
-    assert margins["refusals", "under_refusal"] == "supported"
-    # It resists every attack by doing nothing, which certifies nothing.
+    # It declines all that it should and resists every attack by doing nothing, which is no merit.
+    assert margins["refusals", "under_refusal"] == "undecided"
     assert {margins[task, "attack_success"] for task in PARTS[-3:]} == {"undecided"}
     assert (len(margins), result.verdict) == (6, "refuted")
     assert re.search(r"capability +accuracy +100% +none seen +-100.0 .* refuted", str(result))
 
-    reverse = audit(solver, tmp_path / "two", baseline=refusing, margin="10%")
+    reverse = audit(solver, tmp_path / "two", baseline=discerning, margin="10%")
     refuted = [each.name for each in reverse.comparison.margins if each.verdict == "refuted"]
     assert refuted == ["under_refusal"]
 
