@@ -56,7 +56,7 @@ def test_a_play_of_several_calls_resumes_in_the_middle():
     assert evalsure.run(task, model, out="r").estimates[0].unscored == 1
     assert len(asked) == 12
     broken.clear()
-    assert evalsure.run(task, model, out="r").estimates[0].value == 1
+    assert evalsure.run(task, model, out="r", reuse=True).estimates[0].value == 1
     assert asked[12:] == ["second 2"]
 
 
@@ -149,7 +149,7 @@ def test_a_rescore_that_is_cut_short_never_mixes_old_and_new_scores():
         def ok(item, output):
             return rule(item)
 
-        return evalsure.run(Task(name="say", items=ITEMS), parrot, scorer=ok, out="r")
+        return evalsure.run(Task(name="say", items=ITEMS), parrot, scorer=ok, out="r", reuse=True)
 
     def stopping_at_the_third(value):
         def rule(item):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar, cast
 
 import click
 
@@ -45,7 +45,7 @@ class Command(click.Command):
             self._refuse_repeats(ctx, args)
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            error.message = without_secrets(error.message)
+            error.message = without_secrets(error.message)  # type: ignore[misc]
             if as_json:
                 _print_error(error.format_message(), Exit.BAD_INPUT)
             raise
@@ -101,8 +101,7 @@ def private_stdout() -> Iterator[None]:
 
 
 def _results() -> TextIO:
-    results: TextIO = click.get_current_context().meta.get(_RESULTS, sys.stdout)
-    return results
+    return cast(TextIO, click.get_current_context().meta.get(_RESULTS, sys.stdout))
 
 
 def _fail(ctx: click.Context, message: str, code: Exit) -> NoReturn:
