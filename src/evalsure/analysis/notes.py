@@ -7,6 +7,7 @@ import numpy as np
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.reading import Reading
+from evalsure.analysis.sheet import Codes
 from evalsure.core.premises import Premise
 from evalsure.scorers.replies import clipped
 
@@ -24,7 +25,7 @@ def with_notes(
     if not (choosing or constant or tally.cuts.rows):
         yield from estimates
         return
-    groups = {None: sheet.rows(), **dict(sheet.groups())}
+    groups: dict[str | None, Codes] = dict([(None, sheet.rows()), *sheet.groups()])
     reply = clipped(" ".join(tally.replies.leader.split()), _REPLY_SHOWN)
     for estimate in estimates:
         rows, name = groups[estimate.group], estimate.name
