@@ -14,7 +14,7 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.history import Attempt, procedure_hash
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
-from evalsure.core.wording import counted, exact_percent, listed, percent
+from evalsure.core.wording import counted, listed, percent
 
 _ATTEMPTS_SHOWN = 5
 # For each of two bounds, which then part by chance in under one pair of attempts in a thousand.
@@ -74,9 +74,8 @@ def _earlier(setup: Setup) -> Iterator[Premise]:
     if same:
         told.append(
             f"The same system made {_ended(same, setup)}. Each that could have supported the claim "
-            "and did not makes these bounds wider: all later attempts together add at most "
-            f"{exact_percent(SHARE_OF_LATER_ATTEMPTS)} to the error allowed, so 95% over all "
-            "attempts is 94%."
+            "and did not makes these bounds wider. Over all attempts, the chance of false support "
+            f"is at most {1 + SHARE_OF_LATER_ATTEMPTS:g} times that of one: 6% at 95% confidence."
         )
     if others:
         told.append(

@@ -11,6 +11,7 @@ from evalsure.core.sample import FIRST_ITEMS_ONLY
 from evalsure.core.task import Task
 from evalsure.runner.attempts import attempt_of
 from evalsure.runner.edits import Edits, edits_to, with_results
+from evalsure.runner.job import Job
 from evalsure.runner.memo import Memo, Past, Seen
 from evalsure.store.plan import Plan
 from evalsure.store.reader import StoredEvaluation
@@ -24,11 +25,11 @@ class History:
     continues: bool  # the last of them, whose replies it keeps
     same_recipe: StoredEvaluation | None  # the run that it continues or repeats
 
-    def applied(self, setup: Setup, task: Task, claims: str | None) -> tuple[Setup, Memo]:
+    def applied(self, job: Job, task: Task, claims: str | None) -> tuple[Setup, Memo]:
         """`claims` is the hash of a claims file."""
-        setup = _with_looks(setup, self.same_recipe)
+        setup = _with_looks(job.setup, self.same_recipe)
         setup = setup.model_copy(update={"earlier": self._attempts(setup)})
-        seen, edits = self._items(setup, task)
+        seen, edits = self._items(job, task)
         edited_before = {claims: edits.hash} if claims else {}
         for past in reversed(self.lineage):
             recorded = (each.sha256 for each in past.stored.setup.claims)
@@ -47,15 +48,21 @@ class History:
         attempts = filter(None, (attempt_of(each, setup) for each in ended))
         return (*self.lineage[0].stored.setup.earlier, *attempts)
 
-    def _items(self, setup: Setup, task: Task) -> tuple[tuple[Seen, ...], Edits]:
+    def _items(self, job: Job, task: Task) -> tuple[tuple[Seen, ...], Edits]:
         """Items that evalsure generates, varies or picks are not the user's to edit."""
+        setup, plan = job.setup, job.plan
         if task._limited or task._variation or (setup.engagement and setup.engagement.is_replay):
             return (), Edits()
         seen: tuple[Seen, ...] = ()
         for past in self.lineage:
             before = past.memo.seen if past.memo else seen
             seen = with_results(before, past.stored.setup, past.stored.trials())
-        edits = edits_to(seen, task.iter_items(), setup) if seen else None
+        if not seen:
+            return (), Edits()
+        planned = (Item.model_validate_json(row.record) for row in plan.rows())  # the cheaper
+        edits = edits_to(
+            seen, task.iter_items() if plan.tested < plan.available else planned, setup
+        )
         return (seen, edits) if edits else ((), Edits())
 
     def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:

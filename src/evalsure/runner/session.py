@@ -147,7 +147,7 @@ class Session:
         )
         old = repeated.stored if repeated else None
         history = History(lineage(job, past_runs(place)), bool(continued), old)
-        setup, memo = history.applied(job.setup, task, self.claims_hash)
+        setup, memo = history.applied(job, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
             setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})
