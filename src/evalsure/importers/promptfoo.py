@@ -136,7 +136,7 @@ def _survey(rows: _Rows) -> tuple[dict[int, Json], dict[str, Item]]:
     for number, (goal, name) in enumerate(names.items(), 1):
         names[goal] = name if name and described[name] == 1 else f"test-{number}"
     for key, item in tests.items():
-        update = {"id": names[goals[key]], "input": asked.get(key, item.input)}
+        update: Json = {"id": names[goals[key]], "input": asked.get(key, item.input)}
         if sizes[goals[key]] > 1 or "pluginId" in item.metadata:
             strategy = to_text(item.metadata.get("strategyId")) or "basic"
             update |= {"variant": strategy, "metadata": {**item.metadata, "strategyId": strategy}}

@@ -61,7 +61,8 @@ def _unprompted(item: Codes, values: Floats) -> Mask | None:
     _, item, counts = np.unique(item, return_inverse=True, return_counts=True)
     if not len(counts) or (fewest := counts.min()) == counts.max():
         return None
-    more, first = counts > fewest, _positions(item) < fewest
+    more: Mask = counts > fewest
+    first: Mask = _positions(item) < fewest
     early = np.bincount(item[first], values[first]) / fewest
     if _only_the_worse(early, more):
         return first

@@ -131,7 +131,7 @@ class _Part:
         else:
             ids = list(map(str, range(self.size + 1, self.size + len(rows) + 1)))
         arms = [_arm(row, roles["arm"]) for row in rows] if "arm" in roles else ["test"] * len(rows)
-        values, remarks = self._values(rows, readers)
+        values, remarks = self._values(rows, cells, readers)
         self._ids.extend(map(hash, zip(ids, arms, strict=True)))
         self._scores.extend(chain.from_iterable(values))
         if "input" in roles:
@@ -144,17 +144,22 @@ class _Part:
         self.size += len(rows)
 
     def _values(
-        self, rows: list[Row], readers: Sequence[ScoreReader]
+        self, rows: list[Row], cells: dict[str, tuple[Any, ...]], readers: Sequence[ScoreReader]
     ) -> tuple[list[tuple[float, ...]], dict[int, tuple[str, str]]]:
         failing = self._layout.failing
         if not failing.columns:
             return list(zip(*(read(rows) for read in readers), strict=True)), {}
-        remarks = {
-            n: self._settled(remark, row, readers[0])
-            for n, row in enumerate(rows)
-            if (remark := failing.remark(row.values))
+        # Most rows say the same, so each distinct saying is read once.
+        said = list(zip(*(_labels(cells[column]) for column in failing.columns), strict=True))
+        found = {
+            own: failing.remark(dict(zip(failing.columns, own, strict=True))) for own in {*said}
         }
-        failed = [remarks.get(n, ("",))[0] == "failed" for n in range(len(rows))]
+        remarks = {
+            n: self._settled(remark, rows[n], readers[0])
+            for n, own in enumerate(said)
+            if (remark := found[own])
+        }
+        failed = [n in remarks and remarks[n][0] == "failed" for n in range(len(rows))]
         answered = [row for row, broke in zip(rows, failed, strict=True) if not broke]
         values = zip(*(read(answered) for read in readers), strict=True)
         return [(math.nan,) * len(readers) if broke else next(values) for broke in failed], remarks
