@@ -36,7 +36,8 @@ def dependence(setup: Setup, sheet: Sheet) -> Iterator[tuple[str, str]]:
             f'Items that share a "{column}" count as one independent unit. If they are unrelated, '
             "rename that column, or add a cluster column of your own.",
         )
-    a, b = sheet.found.twins
+    tested = np.isin(sheet.found.twins[0], sheet.rows())
+    a, b = (rows[tested] for rows in sheet.found.twins)
     if len(a):
         twins = len(np.unique(sheet.item[np.concatenate([a, b])]))
         yield (

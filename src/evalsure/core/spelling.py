@@ -67,7 +67,7 @@ def _numbers(text: bytes) -> bytes:
     digit = signs > ord(" ")
     kept = digit | (signs == 0)
     kept[1:] |= digit[:-1]
-    return signs[kept].tobytes()
+    return signs.compress(kept).tobytes()
 
 
 def _folded(text: str) -> str:

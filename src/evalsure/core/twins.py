@@ -88,12 +88,13 @@ class _Phrases:
 
     def trimmed(self, rows: Codes, before: int = 0, after: int = 0) -> Hashes:
         start, end = self.start[rows] + before, self.start[rows] + self.length[rows] - after
-        return self._kind[rows] + (self._sums[end] - self._sums[start]) * self._undo[start]
+        run: Hashes = (self._sums[end] - self._sums[start]) * self._undo[start]
+        return self._kind[rows] + run
 
     def without(self, rows: Codes, at: Codes) -> Hashes:
         start, end = self.start[rows], self.start[rows] + self.length[rows]
-        head = (self._sums[at] - self._sums[start]) * self._undo[start]
-        tail = (self._sums[end] - self._sums[at + 1]) * self._undo[start + 1]
+        head: Hashes = (self._sums[at] - self._sums[start]) * self._undo[start]
+        tail: Hashes = (self._sums[end] - self._sums[at + 1]) * self._undo[start + 1]
         return self._kind[rows] + head + tail
 
 
@@ -260,9 +261,9 @@ def _overlap(words: _Words, a: Codes, b: Codes) -> tuple[Codes, Codes]:
 
 def _distinct(values: Codes) -> Codes:
     values = np.sort(values)
-    return values[np.diff(values, prepend=-1) != 0]
+    return values.compress(np.diff(values, prepend=-1) != 0)
 
 
 def _mixed(codes: Codes) -> Hashes:
-    mixed = (codes.view(np.uint64) + np.uint64(1)) * _MIX
+    mixed: Hashes = (codes.view(np.uint64) + np.uint64(1)) * _MIX
     return (mixed ^ (mixed >> np.uint64(31))) * _MIX
