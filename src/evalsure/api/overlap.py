@@ -68,7 +68,7 @@ class Overlap(Result):
     ) -> None:
         self._found, self._options, self._corpus = found, options, corpus
         # The task's other warnings are about scoring it.
-        read = ("encoding_assumed", "column_not_shown")
+        read = ("encoding_assumed",)
         own = [Notice(code=code, message=of_items[code]) for code in read if code in of_items]
         self._notices = [*own, *found.warnings]
         self.estimates: list[Estimate] = found.estimates
