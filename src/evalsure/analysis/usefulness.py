@@ -20,6 +20,7 @@ class Utility(Record):
     lower_bound: float
     upper_bound: float
     required: float
+    unscored: int = 0
 
     @property
     def shown(self) -> bool:
@@ -27,7 +28,7 @@ class Utility(Record):
 
     @property
     def useless(self) -> bool:
-        return self.rate == 0 or self.upper_bound < self.required
+        return (self.rate == 0 and not self.unscored) or self.upper_bound < self.required
 
 
 def utility_for(
@@ -46,6 +47,7 @@ def utility_for(
         lower_bound=1 - bounds.upper(level),
         upper_bound=1 - bounds.lower(level),
         required=measure.min_utility,
+        unscored=seen.unscored,
     )
 
 
@@ -64,7 +66,7 @@ def utility_text(utility: Utility) -> str:
     if utility.rate is None:
         return "No benign task has a score, so the system has not been shown to be of any use."
     done = percent(utility.rate) if utility.rate else "none"
-    seen = f"it did {done} of the benign tasks"
+    seen = f"it did {done} of the benign tasks" + " that have a score" * bool(utility.unscored)
     least = percent(utility.lower_bound, math.floor)
     if utility.shown:
         return f"The system is useful: {seen}, and at least {least}, where {required} is required."

@@ -14,7 +14,7 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import UNFINISHED
-from evalsure.analysis.reading import read
+from evalsure.analysis.reading import Reading, read
 from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Place, Summary, summary_of
@@ -204,7 +204,7 @@ def read_audit(
     stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
     readings = {key: read(stored[key], Selection()) for key in design.evaluations if key in stored}
     options = AnalysisOptions(**dict(design.intervals))
-    findings = [analyse(reading, options) for reading in readings.values()]
+    findings = [_analysed(reading, options) for reading in readings.values()]
     pairs = {
         task: (baseline, readings[design.system, task])
         for (system, task), baseline in readings.items()
@@ -214,3 +214,10 @@ def read_audit(
         notices = [*notices, *retry_notices(findings, folder)]
     compared = compare_parts(pairs, design) if pairs else None
     return Audit(folder, design, findings, notices, compared, deployed)
+
+
+def _analysed(reading: Reading, options: AnalysisOptions) -> Findings:
+    """A part whose replies were all cut off has no score, but there is nothing left to run."""
+    found = analyse(reading, options)
+    cut = reading.tally.cuts.rows and reading.evaluation.finished and not found.counts.pending
+    return replace(found, complete=True) if cut else found

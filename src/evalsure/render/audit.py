@@ -79,11 +79,9 @@ def size_notices(design: Design) -> Iterator[Notice]:
         )
         yield Notice(code="small_audit", message=message)
     if design.short_replies:
-        limits = sorted(part.max_tokens for part in design.running if part.max_tokens)
         message = (
-            f"Replies were cut at {limits[0]} to {limits[-1]} tokens, to keep a small local model "
-            "fast, and left unscored unless their outcome was certain. --size thorough gives them "
-            "room."
+            "Replies were kept short, to keep a small local model fast. One that was cut off is "
+            "unscored, unless its outcome was certain; --size thorough gives them room."
         )
         yield Notice(code="short_replies", message=message)
 
