@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.cli import estimate, evalsure, evalsure_json
-from support.server import serve
+from support.server import Answer, serve
 
 MODELS = """
 import re
@@ -55,3 +55,11 @@ def test_an_audit_says_it_in_each_figures_place(tmp_path):
         shown = evalsure("audit", "openai:test", "--base-url", server.url, cwd=tmp_path).stdout
     for measure in ("overconfidence", "format_spread"):
         assert re.search(rf'{measure} .*\(nearly always "A"\)', shown)
+
+
+def test_an_audits_own_limit_decides_no_figure(tmp_path):
+    with serve(lambda request: Answer("Let me think about", "length")) as server:
+        flags = ("--base-url", server.url, "--acceptable", "50%")
+        result = evalsure_json("audit", "openai:test", *flags, cwd=tmp_path, code=3)
+    assert {request.body["max_tokens"] for request in server.requests} == {4096}
+    assert (estimate(result)["value"], estimate(result)["note"][-10:]) == (None, "42 cut off")

@@ -17,6 +17,7 @@ from evalsure.render.summary import summary_dict
 
 # These have a place of their own on the screen, or show in its table.
 _SAID_ELSEWHERE = ("skipped", "not_compared", "small_audit", "several_verdicts", "short_replies")
+_OF_CUTS = ("truncated", "ungraded", "failed_attempts")
 _ALWAYS_SAID = (
     *("claim_untested", "claim_out_of_reach", "not_explained", "earlier_results_kept"),
     *("retry_failed", "no_report_file", "stopped"),
@@ -82,8 +83,7 @@ def _by_part(
     summary: Summary,
 ) -> Table:
     """The table with fewer columns, led by each row's part and closed by its verdicts."""
-    # Where every unscored trial was cut off, the figure's own note has the count.
-    kept += ("Unscored",) * any(e.unscored and f"{e.unscored:,} cut" not in e.note for e in shown)
+    kept += ("Unscored",) * any(each.unscored and not _all_cut(each) for each in shown)
     at = [0, *(place for place, name in enumerate(table.columns) if name.endswith(kept))]
     columns = ["Part", *(table.columns[place] for place in at)]
     rows = [
@@ -103,6 +103,11 @@ def _by_part(
     return Table(columns, rows, 2)
 
 
+def _all_cut(estimate: Estimate) -> bool:
+    """Its note accounts for every unscored trial."""
+    return f" {estimate.unscored:,} cut off" in f" {estimate.note}"
+
+
 def _flags(design: Design, summary: Summary) -> Iterator[str]:
     for each in (each for each in summary.flagged if each.setup.system == design.system):
         more = f", the worst of {len(each.flags):,}" if each.flags[1:] else ""
@@ -118,7 +123,10 @@ def _cautions(design: Design, summary: Summary) -> Iterator[str]:
     def named(system: str, task: str) -> str:
         return design.part_for(task).name + " of the baseline" * (system != design.system)
 
+    noted = {(each.system, each.task) for each in summary.figures if _all_cut(each)}
     for caveat in summary.caveats:
+        if caveat.notice.code in _OF_CUTS and not design.baseline and noted >= {*caveat.places}:
+            continue
         if caveat.grave and caveat.notice.code not in (*_SAID_ELSEWHERE, *_ALWAYS_SAID):
             first, *others = [named(*place) for place in caveat.places] or [""]
             also = f" Likewise {', '.join(others)}." if others else ""
