@@ -38,7 +38,7 @@ def test_json_is_one_object_with_the_counts_behind_each_estimate(mixed):
 def test_the_run_is_a_named_folder_with_a_report(mixed):
     folder, result = mixed
     assert result["source"] == "runs/sums_app-answer"
-    assert "75.0%" in (folder / result["source"] / "report.html").read_text()
+    assert "60.0% to 80.0%" in (folder / result["source"] / "report.html").read_text()
     again = evalsure_json("report", result["source"], cwd=folder)
     assert again["estimates"] == result["estimates"]
 
@@ -54,7 +54,7 @@ def test_report_formats(mixed):
     folder, result = mixed
     for name in ("r.md", "r.json", "r.csv"):
         evalsure("report", result["source"], "-o", name, cwd=folder)
-    assert "| accuracy | 75.0% |" in (folder / "r.md").read_text()
+    assert "| accuracy | 60.0% to 80.0% |" in (folder / "r.md").read_text()
     assert json.loads((folder / "r.json").read_text())["estimates"] == result["estimates"]
     (row,) = csv.DictReader((folder / "r.csv").read_text().splitlines())
     assert (row["value"], row["unscored"], row["unscored_low"]) == ("0.75", "2", "0.6")
@@ -120,21 +120,21 @@ def test_multiple_choice_on_a_chat_api_is_labelled_as_graded_from_text(tmp_path)
         arguments += ("--base-url", server.url, "--out", "mc")
         assert "graded from text" in evalsure(*arguments, cwd=tmp_path).stdout
         posts = sum(request.method == "POST" for request in server.log)
-        assert estimate(evalsure_json(*arguments, cwd=tmp_path))["value"] == 1
+        assert estimate(evalsure_json(*arguments, "--reuse", cwd=tmp_path))["value"] == 1
         assert sum(request.method == "POST" for request in server.log) == posts
 
 
 def test_a_server_that_ignores_temperature_is_noticed(tmp_path):
-    def run(reply):
+    def run(reply, name):
         with serve(reply) as server:
             return evalsure_json(
-                *("run", write_sums(tmp_path, 5), "--model", "openai:x", "--base-url", server.url),
+                *("run", write_sums(tmp_path, 5), "--model", name, "--base-url", server.url),
                 *("--samples", 5, "--temperature", 1.5),
                 cwd=tmp_path,
             )
 
-    assert "identical_samples" in warning_codes(run(add))
-    assert not warning_codes(run(lambda request: str(request.body["seed"])))
+    assert "identical_samples" in warning_codes(run(add, "openai:x"))
+    assert not warning_codes(run(lambda request: str(request.body["seed"]), "openai:y"))
 
 
 def test_a_key_appears_in_no_output_or_file(tmp_path):
