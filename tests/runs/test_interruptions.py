@@ -19,8 +19,17 @@ from support.server import add, failure, serve
 CONCURRENCY = 4
 
 
-def arguments(url):
-    return ["run", "sums.csv", "--model", "openai:mock", "--base-url", url, "--concurrency", "4"]
+def arguments(url, concurrency=4):
+    return [
+        "run",
+        "sums.csv",
+        "--model",
+        "openai:mock",
+        "--base-url",
+        url,
+        "--concurrency",
+        str(concurrency),
+    ]
 
 
 @contextmanager
@@ -147,7 +156,7 @@ def test_against_the_reference_mock_with_every_passing_fault(shared, tmp_path):
     with subprocess.Popen(mock, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()
-            result = evalsure_json(*arguments(url), "--concurrency", 64, cwd=tmp_path)
+            result = evalsure_json(*arguments(url, 64), cwd=tmp_path)
             with urllib.request.urlopen(url.replace("/v1", "/count")) as page:
                 served = json.load(page)
         finally:
