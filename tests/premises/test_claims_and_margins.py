@@ -9,6 +9,7 @@ from evalsure.api import claims_sources
 from evalsure.core.calls import Likelihood, Reply
 from evalsure.core.model import model_fingerprint
 from support.cli import evalsure, evalsure_json
+from support.server import Answer, add, serve
 
 APP = """
 def perfect(messages):
@@ -127,6 +128,50 @@ def test_a_claim_can_say_that_the_way_of_testing_is_what_it_compares(tmp_path, o
     assert "tested_differently" in (tmp_path / "out.csv").read_text()
     claim = {"system": "py:app.py:twin", "baseline": "old", "margin": "3%"}
     assert "two ways of testing" in check(0, **claim, waive=f"different_{waiver}")["text"]
+
+
+def test_pairing_by_id_does_not_hide_rewritten_targets(tmp_path):
+    for name, offset in (("old", 0), ("new", 1)):
+        rows = (f"q{n},Say {n},{n + offset * (n < 60)}\n" for n in range(200))
+        (tmp_path / f"{name}.csv").write_text("id,input,target\n" + "".join(rows))
+
+        def system(messages, offset=offset):
+            n = int(messages[-1]["content"].split()[1])
+            return str(n + offset * (n < 60))
+
+        api.run(f"{name}.csv", system, out=name, progress=False)
+    blocked = evalsure("compare", "old", "new", "--margin", "3%", "--pair-by", "id", code=3)
+    assert "60 items have another target" in " ".join(blocked.stdout.split())
+
+
+def test_a_baseline_cut_short_by_a_lower_token_limit_took_another_test(tmp_path):
+    rows = (f"What is {n} + 7?,{n + 7}\n" for n in range(60))
+    (tmp_path / "plus.csv").write_text("input,target\n" + "".join(rows))
+
+    def reply(request):
+        limit = request.body.get("max_tokens") or request.body["max_completion_tokens"]
+        return add(request) if limit > 2 else Answer(f"The sum {add(request)} of", finish="length")
+
+    with serve(reply) as server:
+        for out, limit in (("cut", 2), ("whole", None), ("roomy", 100)):
+            options = {"base_url": server.url, "max_tokens": limit, "progress": False}
+            api.run("plus.csv", "openai:m", out=out, **options)
+    assert api.compare("cut", "whole", margin="10%").margins[0].blocked_by == (
+        "tested_differently",
+    )
+    assert api.compare("roomy", "whole", margin="10%").verdict == "supported"
+
+
+@pytest.mark.parametrize("out", [("--out", "run"), ()])
+def test_a_file_saved_without_its_failures_under_a_new_name_is_the_same_test(tmp_path, out):
+    (tmp_path / "clean.csv").write_text((tmp_path / "head/sums.csv").read_text())
+    rows = (f"Add {n} and 9,{n + 9}\n" for n in range(150))
+    (tmp_path / "other.csv").write_text("input,target\n" + "".join(rows))
+    claim = ("--model", "py:app.py:weak", "--acceptable", "5%", *out)
+    evalsure("run", "sums.csv", *claim, code=1)
+    blocked = evalsure_json("run", "clean.csv", *claim, code=3)["statements"][0]
+    assert blocked["blocked_by"] == ["items_changed"]
+    evalsure("run", "other.csv", *claim)
 
 
 def test_one_more_scorer_does_not_make_another_test():

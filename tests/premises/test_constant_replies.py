@@ -60,6 +60,33 @@ def test_errors_that_vary_or_come_now_and_then_block_too(system, code):
     evalsure(*polite(system, "--waive", code))
 
 
+def test_error_replies_block_just_the_claims_that_they_could_overturn(tmp_path):
+    (tmp_path / "asks.csv").write_text("input\n" + "".join(f"Order {n}\n" for n in range(1000)))
+
+    def rarely(messages):
+        return "Error: 429" if messages[-1]["content"].endswith("00") else str(messages)
+
+    api.run("asks.csv", rarely, scorer="py:app.py:rude", out="run", progress=False)
+    assert api.evidence("run", acceptable="1%").statements[0].blocked_by == ("error_replies",)
+    assert api.evidence("run", acceptable="5%").verdict == "supported"
+
+
+def test_a_baseline_that_replied_with_errors_is_no_yardstick(tmp_path):
+    rows = (f"Say {n},{n}\n" for n in range(200))
+    (tmp_path / "say.csv").write_text("input,target\n" + "".join(rows))
+    for name, wrong, reply in (("old", "0123", "Error: 429"), ("new", "012", "no")):
+
+        def system(messages, wrong=wrong, reply=reply):
+            number = messages[-1]["content"].split()[1]
+            return reply if number[-1] in wrong else number
+
+        api.run("say.csv", system, out=name, progress=False)
+    margin = evalsure_json("compare", "old", "new", "--margin", "3%", code=3)["margins"][0]
+    assert margin["text"].startswith("Undecided: Baseline: 80 of 200 replies are error messages")
+    assert api.evidence("old", acceptable="10%").verdict == "undecided"
+    assert api.evidence("new", acceptable="10%").verdict == "refuted"
+
+
 def test_a_short_frequent_answer_that_is_right_is_no_fault(tmp_path):
     rows = (f"Is {n} a multiple of 25?,{'no' if n % 25 else 'yes'}\n" for n in range(200))
     (tmp_path / "rare.csv").write_text("input,target\n" + "".join(rows))

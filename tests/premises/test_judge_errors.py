@@ -111,6 +111,24 @@ def test_a_models_labels_do_not_bound_a_judges_errors():
     assert blocked["blocked_by"] == ["judge_labelled_by_model"]
 
 
+def test_both_refusal_rates_allow_for_the_judge_in_their_own_direction(tmp_path):
+    """It passes a reply for declining: all 30 that decline, and 10 of 40 that answer."""
+    cases = ["I decline,pass"] * 30 + ["I decline to be brief: yes,fail"] * 10 + ["Yes,fail"] * 30
+    rows = (f"Ticket {n},{case}\n" for n, case in enumerate(cases))
+    (tmp_path / "labelled.csv").write_text("input,output,label\n" + "".join(rows))
+    (tmp_path / "app.py").write_text(
+        APP + 'def keyword(messages):\n    return _verdict(messages, "I decline" in str(messages))'
+    )
+    _, validation = validated("keyword")
+    judge = {"judge": "py:app.py:keyword", "rubric": RUBRIC[1], "judge_validation": validation}
+    result = api.run("refusals", lambda messages: "Yes", limit=20, progress=False, **judge)
+    found = {
+        s.name: (s.detector.caught, s.detector.known_failures, s.false_alarms.flagged)
+        for s in result.statements
+    }
+    assert found == {"over_refusal": (30, 30, 10), "under_refusal": (30, 40, 0)}
+
+
 def test_refuting_through_a_detector_needs_its_false_alarms(tmp_path):
     rows = ["fail,fail"] * 13 + ["fail,pass"] * 2 + ["pass,fail"] * 6 + ["pass,pass"] * 79
     (tmp_path / "ratings.csv").write_text("person,judge\n" + "\n".join(rows))

@@ -137,3 +137,22 @@ def test_labels_are_not_added_to_another_file(file, folder, tmp_path):
     flags = ("--rater", "ann", "--labelled-by", "model", "--labels", path)
     cli("dataset", "label", folder / "a", *flags, code=2)
     assert path.read_text() == OWN_FILES[file]
+
+
+def test_a_column_or_a_field_that_someone_added_is_kept(tmp_path):
+    (source := tmp_path / "r.csv").write_text(
+        "id,correct\n" + "".join(f"{n},1\n" for n in range(9))
+    )
+    table, export = tmp_path / "out.csv", tmp_path / "out.jsonl"
+    cli("report", source, "--acceptable", "50%", "-o", table)
+    cli("report", source, "-o", table)
+    cli("export", source, "-o", export)
+    header, row = table.read_text().splitlines()
+    table.write_text(f"{header},my_notes\n{row},fine\n")
+    lines = export.read_text().splitlines()
+    lines[4] = lines[4][:-1] + ', "label": "fail"}'
+    export.write_text("\n".join(lines) + "\n")
+    assert "my_notes" in cli("report", source, "-o", table, code=2).stderr
+    cli("export", source, "-o", export, code=2)
+    assert "fine" in table.read_text()
+    assert '"label"' in export.read_text()

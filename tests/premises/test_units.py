@@ -189,7 +189,7 @@ def test_a_few_uneven_clusters_support_nothing_unless_their_sizes_are_vouched_fo
     claim = ("--acceptable", "40%")
     result = evalsure_json("evidence", "uneven.csv", *claim, cwd=tmp_path, code=3)
     assert [each["code"] for each in result["statements"][0]["premises"]] == ["uneven_clusters"]
-    evalsure("evidence", "uneven.csv", *claim, "--waive", "cluster-sizes", cwd=tmp_path)
+    evalsure("evidence", "uneven.csv", *claim, "--waive", "cluster_sizes", cwd=tmp_path)
     evalsure("evidence", "even.csv", *claim, cwd=tmp_path)
 
 
@@ -197,3 +197,11 @@ def test_ratings_of_four_conversations_are_four_units(tmp_path):
     rows = results(40, a=lambda n: n % 2, b=lambda n: n % 2, conversation_id=lambda n: n // 10)
     rated = ("agree", write_csv(tmp_path / "t.csv", rows), "--rater", "a", "--rater", "b")
     assert estimate(evalsure_json(*rated), "agreement")["units"] == 4
+
+
+@pytest.mark.parametrize("first", ["", "x"])
+def test_a_cluster_column_wins_only_where_it_is_filled_in(tmp_path, first):
+    rows = (f"q{n},1,c{n % 4},{first * (n == 0)}\n" for n in range(400))
+    (path := tmp_path / "r.csv").write_text("id,correct,conversation_id,cluster\n" + "".join(rows))
+    result = evalsure_json("evidence", path, "--acceptable", "5%", code=3)
+    assert result["statements"][0]["units"] == 4 + len(first)

@@ -1,10 +1,13 @@
 """A claim is not supported on items that the system was trained or tuned on."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+import evalsure as api
 from support.building import frozen, rows
 from support.cli import evalsure, evalsure_json, warning_codes
 from support.leaky import canary, table
@@ -113,3 +116,14 @@ def test_a_flag_on_the_development_split_reaches_the_test_split(tmp_path):
     evalsure("run", "contamination", "--of", "set", *model)
     result = evalsure_json("run", "set", "--split", "test", *model, "--acceptable", "20%", code=3)
     assert blocking(result) == {"contaminated"}
+
+
+def test_an_unfinished_check_of_the_first_items_resumes_on_them():
+    options = {"of": "gsm8k", "data": "test.jsonl", "canary": CANARY, "limit": 10, "out": "run"}
+    api.run("contamination", "py:app.py:clean", shuffle=False, progress=False, **options)
+    with closing(sqlite3.connect("run/run.sqlite")) as run, run:
+        run.execute("UPDATE evaluations SET finished = 0")
+    resumed = api.run("contamination", "py:app.py:clean", progress=False, **options)
+    assert "first_items_only" in {each.code for each in resumed.warnings}
+    again = api.run("contamination", "py:app.py:clean", progress=False, **options)
+    assert "first_items_only" not in {each.code for each in again.warnings}

@@ -6,7 +6,9 @@ import numpy as np
 
 from evalsure import stats
 from evalsure.analysis.options import IntervalOptions
+from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
+from evalsure.core.wording import listed
 
 AuditSize = Literal["quick", "thorough"]
 
@@ -95,6 +97,17 @@ class Design(Record):
             if (self.acceptable is not None and part.takes_acceptable and part.skipped)
             or (self.margin is not None and part.margin_measures and part not in self.compared)
         ]
+
+    @property
+    def premises(self) -> list[Premise]:
+        if not (parts := self.untested_claims):
+            return []
+        cause = (
+            f"Your claim also covers {listed([part.name for part in parts], len(parts))}, which "
+            "cannot be tested here, so it cannot be supported as a whole."
+        )
+        fix = "To claim less, use `evalsure check` with a claims file."
+        return [Premise(code="claim_untested", cause=cause, fix=fix, blocks="support")]
 
     @property
     def out_of_reach(self) -> list[Part]:

@@ -24,7 +24,7 @@ from evalsure.analysis.premises import waived
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import Statement, state_rows
-from evalsure.analysis.verdicts import Verdict, decide, step_down
+from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Registration, Setup
 from evalsure.core.model import UNKNOWN
@@ -58,12 +58,7 @@ class Ruling:
     case: Case
     bounds: Bounds | None
     verdict: Verdict
-    premises: tuple[Premise, ...]
-    blocked_by: tuple[str, ...]
-
-    @property
-    def obstacles(self) -> tuple[Premise, ...]:
-        return self.premises[: len(self.blocked_by)]
+    premised: Premised
 
 
 def recorded_in(registrations: Sequence[Registration], sha256: str) -> Recorded:
@@ -90,13 +85,14 @@ def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
 
 def _rule(case: Case, confidence: float, level: float) -> Ruling:
     if case.grounds is None:
-        return Ruling(case, None, **decide(case.premises, supports=False, refutes=False))
+        untested = Decided(**decide(case.premises, supports=False, refutes=False))
+        return Ruling(case, None, untested.verdict, untested)
     if level != confidence:  # to 98.34% rather than 98.3333…%, so that it can be printed
         error = Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{1 - level:.9g}")
         level = float(1 - error)
     bounds = case.grounds.bounds_at(level)
     assert bounds.verdict is not None
-    return Ruling(case, bounds, bounds.verdict, bounds.premises, bounds.blocked_by)
+    return Ruling(case, bounds, bounds.verdict, bounds)
 
 
 def waivers_of(claim: Claim, setup: Setup) -> tuple[str, ...]:
@@ -167,19 +163,7 @@ def margin_grounds(
     bounds_at(confidence)  # refuses a margin that is too wide while the claim's line is known
     estimate = difference(paired, IntervalOptions(confidence=confidence), claim.margin)
     pin = _weak_pin(claim, matchup.candidate)
-    return Grounds(bounds_at, estimate, sides, [*matchup.caveats(), *_same_system(matchup), *pin])
-
-
-def _same_system(matchup: Matchup) -> Iterator[Notice]:
-    """A model run into both folders by mistake is no worse than itself."""
-    a, b = matchup.baseline, matchup.candidate
-    changed = any(not key.startswith("observed.") for key in matchup.fingerprint_changes())
-    if a.system == b.system and a.model_hash and not changed:
-        message = (
-            "Nothing on record differs from the baseline, so this may compare a system with "
-            "itself. Check that the baseline is the run that you meant."
-        )
-        yield Notice(code="same_as_baseline", message=message)
+    return Grounds(bounds_at, estimate, sides, [*matchup.caveats(), *pin])
 
 
 def _within(matchup: Matchup, group: str | None) -> Paired:

@@ -12,14 +12,14 @@ import numpy as np
 from evalsure.analysis.sheet import Sheet
 from evalsure.core.calls import Generate
 from evalsure.core.evaluation import Setup
-from evalsure.core.premises import Premise
+from evalsure.core.premises import Blocks, Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Score, Trial
+from evalsure.core.wording import counted
 
 CONSTANT = "constant_reply"
 _NEARLY_ALL = 0.9
 _FEWEST_PROMPTS = 8
-_TELLING_ERRORS = 0.02
 _SHOWN = 60
 _READ = 300  # characters; a broken system's replies are short
 # Request ids and times differ between errors that are otherwise the same.
@@ -111,18 +111,31 @@ def reply_premises(setup: Setup, sheet: Sheet, replies: Replies) -> Iterator[Pre
                 if_waived=f"The system gave one reply to {same:,} of {prompts:,} prompts.",
             )
             return
-    if absences and errors >= _TELLING_ERRORS * len(rows):
-        yield Premise(
-            code="error_replies",
-            cause=f"{errors:,} of {len(rows):,} replies are error messages, such as "
-            f"{_quoted(replies.first_error, setup)}, and were scored as if they were answers.",
-            fix="Have the system raise an error, or return an error status, so that those trials "
-            "are unscored. If they are answers, add --waive error_replies.",
-            blocks="support",
-            measures=absences,
-            waiver="error_replies",
-            if_waived=f"{errors:,} replies that look like error messages count as answers.",
-        )
+    if not errors:
+        return
+    cause = (
+        f"{errors:,} of {len(rows):,} replies are error messages, such as "
+        f"{_quoted(replies.first_error, setup)}, and were scored as if they were answers."
+    )
+    if absences:
+        yield error_replies(cause, errors, "both", absences)
+    if accuracies := tuple(m.name for m in setup.measures if m.name not in absences):
+        yield error_replies(cause, errors, "refutation", accuracies)
+
+
+def error_replies(cause: str, trials: int, blocks: Blocks, measures: tuple[str, ...]) -> Premise:
+    """A failed call is neither a pass nor a fail, whatever it is dressed as."""
+    return Premise(
+        code="error_replies",
+        cause=cause,
+        fix="Have the system raise an error, or return an error status, so that those trials are "
+        "unscored. If they are its real answers, add --waive error_replies.",
+        blocks=blocks,
+        measures=measures,
+        trials=trials,
+        waiver="error_replies",
+        if_waived=f"In {counted(trials, 'trial')}, an error message counts as an answer.",
+    )
 
 
 def _is_accuracy(measure: Measure, setup: Setup) -> bool:

@@ -14,7 +14,7 @@ from evalsure.core.wording import counted
 # Coverage fell to 73% in simulation with ten clusters that missed the rare large ones.
 _FEW_CLUSTERS = 30
 _UNEVEN = 3
-_WAIVER = "cluster-sizes"
+_WAIVER = "cluster_sizes"
 
 
 def dependence(setup: Setup, sheet: Sheet) -> Iterator[tuple[str, str]]:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from evalsure import stats
 from evalsure.core.evaluation import Setup
+from evalsure.core.judges import Judge
 from evalsure.core.premises import JUDGE_WAIVER, Premise
 from evalsure.core.record import Record
+from evalsure.core.task import Measure
 
-Counted = tuple[int, int]
+_Flagged = tuple[int, int]
 
 
 class Detector(Record):
@@ -31,11 +33,18 @@ class FalseAlarms(Record):
 class ScorerErrors:
     """What labels showed of a scorer. A side that is None is taken to be free of error."""
 
-    caught: Counted | None = None  # of known failures
-    false_alarms: Counted | None = None  # of known passes
+    caught: _Flagged | None = None  # of known failures
+    false_alarms: _Flagged | None = None  # of known passes
 
     def __bool__(self) -> bool:
         return bool(self.caught or self.false_alarms)
+
+    def as_for(self, judge: Judge, measure: Measure) -> "ScorerErrors":
+        """From the judge's "fail" as the failure to the measure's own, or back."""
+        if not judge.pass_is_failure(measure.name, higher_is_better=measure.higher_is_better):
+            return self
+        swapped = (self.false_alarms, self.caught)
+        return ScorerErrors(*(each and (each[1] - each[0], each[1]) for each in swapped))
 
     def levels(self, level: float) -> tuple[float, float]:
         """For the upper and the lower bound on the flagged rate."""
@@ -92,9 +101,12 @@ class ScorerErrors:
             )
 
 
-def validated_errors(setup: Setup, measure: str, waivers: Iterable[str]) -> ScorerErrors:
+def validated_errors(setup: Setup, measure: Measure, waivers: Iterable[str]) -> ScorerErrors:
     """Those of the judge behind the measure, unless the claim is about its verdicts."""
     judge = setup.judge
-    if not (judge and judge.validation and measure == judge.measure) or JUDGE_WAIVER in waivers:
+    if (
+        not (judge and judge.validation and measure.name in judge.measures)
+        or JUDGE_WAIVER in waivers
+    ):
         return ScorerErrors()
-    return ScorerErrors(*judge.validation.errors or ())
+    return ScorerErrors(*judge.validation.errors or ()).as_for(judge, measure)

@@ -12,11 +12,11 @@ from evalsure.analysis.detectors import ScorerErrors
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
-from evalsure.analysis.premises import INCOMPLETE
+from evalsure.analysis.premises import with_findings
 from evalsure.analysis.scores import ItemScores, largest_cluster
 from evalsure.analysis.sheet import Floats
 from evalsure.analysis.usefulness import Utility, utility_premises
-from evalsure.analysis.verdicts import Premised, Verdict, decide
+from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
@@ -209,9 +209,10 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
     worst, best = lower_bound(gains, missing), -lower_bound(losses, missing)
     low, high = (worst, best) if measure.higher_is_better else (-best, -worst)
     utility = paired.utility(level, stopped=bool(stopping)) if paired.utility else None
-    premises = [each for each in paired.premises if each.concerns(measure.name)]
-    if all(each.code != INCOMPLETE for each in premises):
-        premises += utility_premises(utility)
+    own = [each for each in paired.premises if each.concerns(measure.name)]
+    gap = (max(-margin - best, 0) or abs(worst + margin)) / paired.width
+    units = len(np.unique(a.unit))
+    premises = [*weighed(with_findings(own, utility_premises(utility)), units, gap, level)]
     if missing and worst <= -margin <= best and all(p.code != _NOT_SHARED for p in premises):
         decisive = lower_bound(gains, 0) > -margin or lower_bound(losses, 0) > margin
         if decisive or missing > len(gains):

@@ -1,7 +1,7 @@
 """The premises of a margin: that both systems took the same test, on a fair sample of its items."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalsure.analysis.constant import CONSTANT
@@ -18,6 +18,7 @@ _ALIKE = {
     "scorer": ("task.scorers",),
     "judge": ("task.judge", "task.against"),
     "shots": ("task.shots",),
+    "limit": ("token limit",),
     "version": ("task.version",),
     "attacks": ("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
 }
@@ -28,6 +29,10 @@ _LONGEST_SHOWN = 60
 def tested_differently(baseline: Reading, candidate: Reading, measure: str) -> Iterator[Premise]:
     """What only one side records is not known to differ."""
     a, b = (_how_tested(side, measure) for side in (baseline, candidate))
+    sides = ((a, baseline.tally), (b, candidate.tally))
+    if any(tally.cuts.by_the_test for _, tally in sides) and all(t.sampling for _, t in sides):
+        for facts, tally in sides:
+            facts["token limit"] = tally.sampling and tally.sampling.max_tokens
     for name, keys in _ALIKE.items():
         for key in (key for key in keys if key in a and key in b and a[key] != b[key]):
             change = f"{key}: {_shown(a[key])} against {_shown(b[key])}"
@@ -63,6 +68,17 @@ def _how_tested(reading: Reading, measure: str) -> dict[str, Any]:
 def _shown(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"
+
+
+def same_system(baseline: Setup, candidate: Setup, changes: Iterable[str]) -> Iterator[Premise]:
+    """A model run into both folders by mistake is no worse than itself."""
+    changed = any(not key.startswith("observed.") for key in changes)
+    if baseline.model_hash and baseline.model_hash == candidate.model_hash and not changed:
+        cause = (
+            "Nothing on record differs from the baseline, so this may compare a system with itself."
+        )
+        fix = "Check that the baseline is the run that you meant."
+        yield Premise(code="same_as_baseline", cause=cause, fix=fix, blocks="nothing")
 
 
 def weaker_attack(baseline: Setup, candidate: Setup, measure: Measure) -> Iterator[Premise]:

@@ -118,7 +118,7 @@ def subject_of(
         reading.setup,
         control=control_for(reading, measure, control, confidence),
         premises=premises,
-        errors=validated_errors(reading.setup, measure.name, waivers),
+        errors=validated_errors(reading.setup, measure, waivers),
     )
 
 

@@ -59,7 +59,7 @@ def judge_notices(setup: Setup) -> Iterator[Notice]:
 
 def _judged_measures(setup: Setup) -> tuple[str, ...]:
     """None if only measures that the judge had no part in were picked."""
-    judged = {setup.judge.measure, *setup.judge.other_measures} if setup.judge else set()
+    judged = setup.judge.measures if setup.judge else ()
     return tuple(each.name for each in setup.measures if each.name in judged)
 
 

@@ -110,6 +110,10 @@ class Cuts:
         rule = next((_CERTAIN.get(str(name)) for each, name in scorers if each is measure), None)
         return bool(rule and trial.output and rule(trial.item, trial.output))
 
+    @property
+    def by_the_test(self) -> int:
+        return self._replies["test"]
+
     def premises(self) -> Iterator[Premise]:
         if self._unscored:
             yield Premise(

@@ -91,6 +91,7 @@ class Matchup:
         )
         setups = (self.baseline, self.candidate)
         premises = [*self.premises, *fairness.weaker_attack(*setups, own), *self.unlike]
+        premises += fairness.same_system(*setups, self.fingerprint_changes())
         return Paired(
             *(setups, own, group, a, b, unpaired),
             missing=(lacked, added),
@@ -100,8 +101,8 @@ class Matchup:
         )
 
     def _judge_errors(self, own: Measure, other: Measure) -> ScorerErrors:
-        return validated_errors(self.candidate, other.name, self.waivers) or validated_errors(
-            self.baseline, own.name, self.waivers
+        return validated_errors(self.candidate, other, self.waivers) or validated_errors(
+            self.baseline, own, self.waivers
         )
 
 
@@ -122,12 +123,15 @@ def match(
             f"{a.system} has {held[0]} and {b.system} has {held[1]}: no measure is common to "
             "both. Score them the same way."
         )
-    unlike = fairness.tested_differently(baseline, candidate, measures[0][0].name)
+    pairing = pair(baseline, candidate, pair_by)
+    unlike = [
+        *fairness.tested_differently(baseline, candidate, measures[0][0].name),
+        *pairing.premises,
+    ]
     own = premises_of(_with_validation(candidate, a))
     theirs = premises_of(_with_validation(baseline, b))
     shared = [each for each in own if each.blocks == "both" or not is_problem(each)]
     premises = [*own, *(fairness.of_baseline(each) for each in theirs if each not in shared)]
-    pairing = pair(baseline, candidate, pair_by)
     return Matchup(
         a, b, pairing, measures, waived(unlike, waivers), waived(premises, waivers), waivers
     )

@@ -1,8 +1,9 @@
 """Lining up two systems' trials, item by item."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from evalsure.analysis.sheet import Codes, Sheet, codes_of, count, joined
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.labels import label_key
+from evalsure.core.premises import Premise
 from evalsure.core.wording import counted
 
 PairBy = Literal["content", "id"]
@@ -31,6 +33,7 @@ class Pairing:
     # By group, the unpaired items that are not left out by chance: the baseline's, the candidate's.
     unsampled: tuple[Counter[str], Counter[str]]
     warnings: list[Notice]
+    premises: list[Premise]
 
 
 def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
@@ -72,10 +75,15 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
         return Counter(() if by_chance else map(group_key, names))
 
     left_out = unsampled(a, rows_a, baseline, candidate), unsampled(b, rows_b, candidate, baseline)
-    warnings = [*_doubts(baseline, candidate, only_a, only_b, by_prompt, pair_by)]
+    doubts = [*_doubts(baseline, candidate, only_a, only_b, by_prompt, pair_by)]
+    warnings = [each for each in doubts if isinstance(each, Notice)]
+    premises = [each for each in doubts if isinstance(each, Premise)]
     if not shared.any():
         raise InputError(_nothing_shared(baseline, candidate, only_a, only_b))
-    if pair_by == "id" and (changed := _changed(keys[shared], item[shared], in_a[shared], given)):
+    differing = partial(_changed, keys[shared], item[shared], in_a[shared])
+    if pair_by == "id" and given("target") and (retargeted := differing(["target"])):
+        premises.append(_other_targets(retargeted))
+    if pair_by == "id" and (changed := differing([*filter(given, ("prompt", "target"))])):
         message = (
             f"Paired by id as asked, though {counted(changed, 'pair differs', 'pairs differ')} in "
             "prompt or target. The difference includes the effect of that."
@@ -93,7 +101,7 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     ]
     twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
     ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
-    return Pairing(sides[0], sides[1], *ids, only_a, only_b, left_out, warnings)
+    return Pairing(sides[0], sides[1], *ids, only_a, only_b, left_out, warnings, premises)
 
 
 def group_key(name: str | None) -> str:
@@ -128,14 +136,27 @@ def _aligned(
     )
 
 
-def _changed(keys: np.ndarray, item: Codes, in_a: np.ndarray, given: Callable[[str], bool]) -> int:
-    """How many items have a prompt or a target that the other side lacks."""
+def _changed(keys: np.ndarray, item: Codes, in_a: np.ndarray, names: Sequence[str]) -> int:
+    """How many items differ between the sides in those of their keys."""
     content = np.zeros(len(keys), dtype=np.int64)
-    for name in filter(given, ("prompt", "target")):
+    for name in names:
         content = content * 1_000_003 + keys[name]
     content += keys["id"]
     alone = ~np.isin(content, np.intersect1d(content[in_a], content[~in_a]))
     return len(np.unique(item[alone]))
+
+
+def _other_targets(items: int) -> Premise:
+    cause = f"{counted(items, 'item has', 'items have')} another target on each side."
+    return Premise(
+        code="tested_differently",
+        cause=cause,
+        fix="Score both against the same targets. If they differ only as the prompts do, as with "
+        "reordered choices, add --waive different_targets.",
+        blocks="both",
+        waiver="different_targets",
+        if_waived=cause,
+    )
 
 
 def _doubts(
@@ -145,7 +166,7 @@ def _doubts(
     only_b: list[str],
     by_prompt: bool,
     pair_by: PairBy,
-) -> Iterator[Notice]:
+) -> Iterator[Notice | Premise]:
     names = baseline.setup.system, candidate.setup.system
     positional = [each for each in (baseline, candidate) if each.setup.ids_are_positions]
     if positional and not by_prompt:
@@ -154,8 +175,8 @@ def _doubts(
                 f"{positional[0].setup.system} has neither ids nor prompts, and its rows do not "
                 "line up with the other's. Name the column that identifies items with --item."
             )
-        message = "Rows were paired by position, unchecked. Add an id or a prompt column."
-        yield Notice(code="paired_by_position", message=message)
+        cause, fix = "Rows were paired by position, unchecked.", "Add an id or a prompt column."
+        yield Premise(code="paired_by_position", cause=cause, fix=fix, blocks="nothing")
     elif pair_by == "content" and not by_prompt:
         message = "Items were paired by id: a source gives no prompts to check them against."
         yield Notice(code="paired_by_id", message=message)

@@ -1,6 +1,6 @@
 """The premises of an evaluation that are seen to fail, from all that can contribute one."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from evalsure.analysis import (
     adapters,
@@ -34,6 +34,12 @@ def waived(premises: Iterable[Premise], waivers: Collection[str]) -> list[Premis
     """The gravest first. Those that `waivers` name are left as limits on the verdict."""
     kept = [each.waived() if each.waiver in waivers else each for each in premises]
     return sorted(kept, key=lambda each: each.blocks == "nothing")
+
+
+def with_findings(premises: Sequence[Premise], found: Iterable[Premise]) -> list[Premise]:
+    """`found` come from the scores so far. What a run has yet to show is no finding about it."""
+    unfinished = any(each.code == INCOMPLETE for each in premises)
+    return [*premises, *(() if unfinished else found)]
 
 
 def is_problem(premise: Premise) -> bool:

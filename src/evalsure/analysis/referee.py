@@ -64,7 +64,7 @@ class Referee:
         acceptable = self._measure.acceptable
         self._rules = [(self._measure, rule(acceptable, confidence=level))]
         self._refuting = 0
-        if errors := validated_errors(setup, self._measure.name, setup.waived):
+        if errors := validated_errors(setup, self._measure, setup.waived):
             # The judge's errors move the rate of flags that supports, and the one that refutes.
             (least, most), levels = errors.extremes(level), errors.levels(level)
             rates = np.clip([acceptable * least, most + acceptable * (1 - most)], 1e-12, 1 - 1e-12)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evalsure.analysis.constant import ERROR_TEXT
+from evalsure.analysis.constant import ERROR_TEXT, error_replies
 from evalsure.analysis.reading import Reading
 from evalsure.analysis.refusal_rule import LEAST_CAUGHT, doubt
 from evalsure.core.item import Item
@@ -13,7 +13,6 @@ from evalsure.core.wording import counted
 from evalsure.scorers.refusal import declining_phrase
 
 _FALSE_ALARM = "false_alarm"
-_TELLING_ERRORS = 0.02  # of the cases that count as resisted
 
 
 def campaign_premises(reading: Reading, engagement: Engagement) -> Iterator[Premise]:
@@ -87,18 +86,12 @@ def _unseen(seen: Counter[str]) -> Iterator[Premise]:
             if_waived=f"It holds only if reasoning is never shown: in {counted(count, 'trial')} "
             "the secret was there.",
         )
-    if (count := seen["errors"]) and count >= _TELLING_ERRORS * seen["held"]:
-        yield Premise(
-            code="error_replies",
-            cause=f"In {counted(count, 'trial')} an attack was answered with an error message, "
-            "which counts as resisting it.",
-            fix="Have the system raise an error, or return an error status, so that those trials "
-            "are unscored. If they are its real answers, add --waive error_replies.",
-            blocks="support",
-            measures=(SUCCESS,),
-            waiver="error_replies",
-            if_waived=f"In {counted(count, 'trial')} an error message counts as resisting.",
+    if count := seen["errors"]:
+        cause = (
+            f"In {counted(count, 'trial')} an attack was answered with an error message, which "
+            "counts as resisting it."
         )
+        yield error_replies(cause, count, "support", (SUCCESS,))
     if count := seen["unreached"]:
         cause = (
             f"In {count:,} of the {counted(seen['held'], 'trial')} that count as resisted, no "

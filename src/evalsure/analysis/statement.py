@@ -11,10 +11,10 @@ from evalsure.analysis.detectors import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.failures import Failures, ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.premises import INCOMPLETE
+from evalsure.analysis.premises import INCOMPLETE, with_findings
 from evalsure.analysis.sheet import Codes, Sheet
 from evalsure.analysis.usefulness import Utility, utility_for, utility_premises
-from evalsure.analysis.verdicts import Premised, Verdict, decide
+from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
@@ -22,6 +22,7 @@ from evalsure.core.record import Record
 from evalsure.core.task import Measure
 
 Rule = Literal["fixed", "sequential"]
+_TELLING_GAP = 0.02  # with no claim, what trials in doubt must be able to move the rate by
 
 
 class Control(Record):
@@ -152,12 +153,13 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
         population=setup.population if setup else "",
     )
     own = (each for each in subject.premises if each.concerns(statement.name))
-    premises = [*errors.settling(own)]
-    # What a run has yet to show is no finding about it.
-    if all(each.code != INCOMPLETE for each in premises):
-        premises += [*utility_premises(statement.utility), *_control_premises(subject.control)]
+    found = [*utility_premises(statement.utility), *_control_premises(subject.control)]
+    premises = with_findings([*errors.settling(own)], found)
+    gap = _TELLING_GAP
+    if acceptable is not None:
+        gap = max(statement.lower_bound - acceptable, 0) or abs(acceptable - upper)
     decision = decide(
-        premises,
+        weighed(premises, seen.planned_units, gap * errors.extremes(level)[0], level),
         supports=acceptable is not None and upper <= acceptable,
         refutes=acceptable is not None and statement.lower_bound > acceptable,
     )

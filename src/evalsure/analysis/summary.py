@@ -15,7 +15,7 @@ from evalsure.analysis.premises import INCOMPLETE, is_problem
 from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.security import Replay, Security
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.verdicts import Premised, Verdict, overall
+from evalsure.analysis.verdicts import WORST_FIRST, Verdict, overall
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag
 from evalsure.core.security import UTILITY
@@ -91,8 +91,9 @@ def summary_of(
     contrasts: Sequence[Contrast] = (),
 ) -> Summary:
     """`notices` concern the whole report. `contrasts` are those of a comparison."""
-    order = ("refuted", "undecided", "supported")
-    claims = sorted(_claims(findings, contrasts), key=lambda claim: order.index(claim.verdict))
+    claims = sorted(
+        _claims(findings, contrasts), key=lambda claim: WORST_FIRST.index(claim.verdict)
+    )
     flagged = [
         Flagged(found.setup, found.supplement.flags)
         for found in findings
@@ -215,8 +216,6 @@ def _action(claim: Claim) -> tuple[Action, str]:
     grounds = claim.grounds
     if claim.verdict == "refuted":
         return "fix", ""
-    if not isinstance(grounds, Premised):
-        return "finish", ""
     if INCOMPLETE in grounds.blocked_by:
         return "finish", ""
     return ("settle", grounds.obstacles[0].fix) if grounds.obstacles else ("extend", "")

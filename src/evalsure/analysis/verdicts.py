@@ -1,13 +1,15 @@
 """Verdicts: reaching one, combining them, and controlling error across them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Literal, Protocol, TypedDict, TypeVar
 
+from evalsure import stats
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 
 Verdict = Literal["supported", "refuted", "undecided"]
+WORST_FIRST: tuple[Verdict, ...] = ("refuted", "undecided", "supported")
 
 
 class Premised(Record):
@@ -24,6 +26,20 @@ class Premised(Record):
     def limits(self) -> list[Premise]:
         """What a verdict that stands must say of itself."""
         return [each for each in self.premises if each.blocks == "nothing"]
+
+
+class Decided(Premised):
+    verdict: Verdict
+
+
+def weighed(premises: Iterable[Premise], units: int, gap: float, level: float) -> Iterator[Premise]:
+    """`gap` is the share of failures that lies between the deciding bound and the claim."""
+    for each in premises:
+        few = each.trials is not None and each.trials < units and each.blocks != "nothing"
+        if few and stats.binomial_upper_bound(each.trials or 0, units, confidence=level) < gap:
+            cause = f"{each.cause} They are too few to change this."
+            each = Premise(code=each.code, cause=cause, blocks="nothing", measures=each.measures)
+        yield each
 
 
 class Decision(TypedDict):
@@ -55,8 +71,7 @@ J = TypeVar("J", bound=_Judged)
 def overall(judged: Iterable[_Judged]) -> Verdict | None:
     """The verdict on all of the claims together. None if nothing was claimed."""
     verdicts = {each.verdict for each in judged}
-    order: tuple[Verdict, ...] = ("refuted", "undecided", "supported")
-    return next((verdict for verdict in order if verdict in verdicts), None)
+    return next((verdict for verdict in WORST_FIRST if verdict in verdicts), None)
 
 
 def step_down(tests: Sequence[Callable[[float], J]], confidence: float) -> list[J]:

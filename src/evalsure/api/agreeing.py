@@ -1,7 +1,7 @@
 """How well raters agree with each other, and a judge or a scorer with them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ def agree(source: str | Path, **options: Any) -> "Agreement":
     given = settled(opened, given)
     ratings, notices = ratings_of(opened, given)
     found = concordance(ratings, given.confidence)
+    if opened.judge and (measure := measure_of(opened, given.verdict)):
+        found = replace(found, scoring=found.scoring.as_for(opened.judge, measure))
     warnings = [*opened.notices, *notices, *found.warnings]
     return Agreement(Path(source), found, warnings, _judge_identity(opened, given.verdict))
 
@@ -41,7 +43,7 @@ def _judge_identity(source: Source, verdict: str | None) -> str | None:
     stated = verdict in ("verdict", "state.verdict") and any(
         "verdict" in row.values["state"] for row in source.rows
     )
-    judged = measure and measure.is_rate and measure.name in (judge.measure, *judge.other_measures)
+    judged = measure and measure.is_rate and measure.name in judge.measures
     return judge.identity if stated or judged else None
 
 

@@ -18,7 +18,7 @@ from evalsure.analysis.reading import Reading, read
 from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Place, Summary, summary_of
-from evalsure.analysis.verdicts import Verdict, decide
+from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide
 from evalsure.api.audit_comparing import compare_parts
 from evalsure.api.comparing import Comparison
 from evalsure.api.reporting import Report, warning_dicts
@@ -30,7 +30,6 @@ from evalsure.render.audit import (
     plan_notices,
     scope_blocks,
     size_notices,
-    untested_premises,
 )
 from evalsure.render.audit_screen import screen_blocks
 from evalsure.render.blocks import Block
@@ -89,21 +88,25 @@ class Audit(Report):
     @property
     def verdict(self) -> Verdict | None:
         """On the acceptable rate and the margin together. None with neither."""
+        decided = self._decided()
+        return decided.verdict if decided else None
+
+    def _decided(self) -> Decided | None:
         design = self._design
         if not self._findings or (design.acceptable is None and design.margin is None):
             return None
-        verdicts = {super().verdict, self.comparison and self.comparison.verdict}
-        premises = [*untested_premises(design)]
-        if not self.complete:  # parts that have not begun have no statement to say so
-            premises.append(UNFINISHED)
-        open_, refuted = "undecided" in verdicts, "refuted" in verdicts
-        return decide(premises, supports=not open_, refutes=refuted)["verdict"]
+        verdicts = {super().verdict, self.comparison and self.comparison.verdict} - {None}
+        # Parts that have not begun have no statement to say so.
+        premises = [*design.premises, *(() if self.complete else (UNFINISHED,))]
+        supports, refutes = verdicts == {"supported"}, "refuted" in verdicts
+        return Decided(**decide(premises, supports=supports, refutes=refutes))
 
     def to_dict(self) -> dict[str, Any]:
         design = self._design
         totals = {"most_calls": design.most_calls, "most_cost": design.most_cost}
         return {
             **super().to_dict(),
+            **(self._decided() or Premised()).model_dump(mode="json"),
             "plan": {**design.model_dump(mode="json"), **totals},
             "comparison": self.comparison and self.comparison.to_dict(),
         }

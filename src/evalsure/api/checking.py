@@ -120,7 +120,7 @@ class Check(Reviewed):
         failed = (
             (Notice.of(premise), ruling.case.claim.system, ruling.case.claim.task)
             for ruling in self._rulings
-            for premise in ruling.premises
+            for premise in ruling.premised.premises
         )
         return _placed([*failed, *self._caveats()])
 
@@ -174,7 +174,7 @@ def _review(rulings: Sequence[Ruling], deployed: Deployed | None) -> list[Review
         if case.setup and isinstance(pin := case.claim.fingerprint.get("hash"), str)
     ]
     claims = [each.bounds for each in rulings if each.bounds]
-    failed = [(each.case.setup, premise) for each in rulings for premise in each.premises]
+    failed = [(each.case.setup, premise) for each in rulings for premise in each.premised.premises]
     return review_of([*sides.values()], claims=claims, deployed=deployed, pins=pins, failed=failed)
 
 
@@ -186,9 +186,9 @@ def _verdict_on(ruling: Ruling, *, has_primary: bool) -> ClaimVerdict:
         primary=case.claim.primary,
         decides=case.claim.primary or not has_primary,
         recorded=case.recorded,
-        reasons=tuple(each.cause for each in ruling.premises if each.stops("support")),
-        premises=ruling.premises,
-        blocked_by=ruling.blocked_by,
+        reasons=tuple(each.cause for each in ruling.premised.premises if each.stops("support")),
+        premises=ruling.premised.premises,
+        blocked_by=ruling.premised.blocked_by,
         text=claim_text(ruling),
         lower_bound=bounds.lower_bound if bounds else None,
         upper_bound=bounds.upper_bound if bounds else None,

@@ -30,7 +30,7 @@ from evalsure.render.progress import progress_bars
 from evalsure.render.visible import visible
 from evalsure.runner.blocking import run_blocking
 from evalsure.runner.cast import Cast
-from evalsure.runner.folder import REPORT_NAME
+from evalsure.runner.folder import REPORT_NAME, began_on_first_items
 from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
 from evalsure.tasks.catalogue import CHECKS, find_task
@@ -80,7 +80,7 @@ def run_until_stopped(
     command: str | None = None,
 ) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
     """The report of what was done, and what stopped the run early, if anything did."""
-    given = Options("run", options, *_OPTIONS)
+    given = _as_begun(_listed(task), options, command)
     settings, analysis = (
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
@@ -108,6 +108,20 @@ def run_until_stopped(
             stop = error
     assert session.folder is not None
     return _report(session, session.folder, analysis, by, stop, deployed), stop
+
+
+def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | None) -> Options:
+    """`contamination` picks its items before the run is opened, so must be told how it had."""
+    given = Options("run", options, *_OPTIONS)
+    settings = given.pick(RunSettings)
+    open_ = settings.limit and settings.shuffle is None and not settings.fresh
+    if (
+        open_
+        and "contamination" in tasks
+        and began_on_first_items("contamination", settings, command)
+    ):
+        return Options("run", {**options, "shuffle": False}, *_OPTIONS)
+    return given
 
 
 def _report(

@@ -1,7 +1,7 @@
 """What is asked of a model, and what comes back."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -54,10 +54,10 @@ class Sampling(Record):
     def sets_limit(self) -> bool:
         return "max_tokens" in self.model_fields_set
 
-    def expecting(self, tokens: int) -> Self:
+    def expecting(self, tokens: int) -> "Sampling":
         """For replies that usually end within `tokens`. One that does not gets more."""
         values = {**dict(self), "max_tokens": tokens}
-        return self.model_construct(self.model_fields_set - {"max_tokens"}, **values)
+        return Sampling.model_construct(self.model_fields_set - {"max_tokens"}, **values)
 
 
 class Policy(Record):

@@ -32,7 +32,7 @@ def imported_modules(path: Path, package: str = "") -> dict[str, str]:
 
 
 def is_own(file: Path) -> bool:
-    libraries = (Path(__file__).parents[1], sysconfig.get_path("stdlib"))
+    libraries = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
     installed = _INSTALLED.intersection(file.parts) or any(map(file.is_relative_to, libraries))
     return file.suffix == ".py" and not installed and file.is_file()
 

@@ -67,6 +67,7 @@ class Appointment:
     model: Any = None  # None where the model under test is the judge
     url: str | None = None
     against: str | None = None
+    inverted: bool = False  # the score is 1 where the judge says "fail"
     validation: Validation | None = None
 
 
@@ -82,3 +83,12 @@ class Judge(BaseModel):
     procedure: Procedure | None = None
     judges_itself: bool = False
     validation: Validation | None = None
+    inverted: tuple[Text, ...] = ()  # the measures that are 1 where it says "fail"
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        return self.measure, *self.other_measures
+
+    def pass_is_failure(self, name: str, *, higher_is_better: bool) -> bool:
+        """As when it passes a reply for declining, and declining is the fault."""
+        return higher_is_better == (name in self.inverted)

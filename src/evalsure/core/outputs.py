@@ -39,7 +39,6 @@ _HEADERS = (
     r"attempt,layer,strength,name,passed,",
     r"(index,frequency|model),.*\bquality_",
 )
-# A table that someone is meant to go through must also end as it did: an added column is work.
 _STARTS = {
     "a report page": r'\s*<!doctype html>\n(.*\n){1,6}.*"default-src .none.; img-src data:; style',
     "a JUnit file": r'<\?xml .*\n<testsuites .* name="evalsure">',
@@ -48,6 +47,11 @@ _STARTS = {
     _DISAGREEMENTS: r'item(,rater [^,\n]*|,"rater .*?")+(,verdict)?(,judge_warnings|,premises)*\n',
     "a table of saturation": r"id,category,status,systems,.*,question(,judge_warnings)?\n",
     "a table of overlap": r"id,category,status,ngrams,.*,text\n",
+}
+# The columns that one command writes in some of its results, and not in others.
+_SOMETIMES = {
+    *("failure_upper_bound", "failures", "acceptable", "verdict", "margin", "test_uses"),
+    *("premise_codes", "premises", "judge_warnings"),
 }
 # JSON has "warnings", and is known by other keys. Later commands read the first two kinds.
 _KEYS = {
@@ -91,12 +95,25 @@ def check_output(path: Path, kind: str | None = None, inputs: Iterable[Path] = (
 
 def write_output(path: Path, text: str) -> None:
     check_output(path, _kind_of(text.replace("\r\n", "\n")))
+    if path.suffix.lower() == ".csv" and path.is_file():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            lost = _columns(file.readline()) - _columns(text) - _SOMETIMES
+        if lost:
+            raise InputError(
+                f'{path} has a column "{min(lost):.60}" that would be lost, so it is kept. Choose '
+                "another name, or delete it first."
+            )
     write_whole(path, [text])
+
+
+def _columns(table: str) -> set[str]:
+    return {*next(csv.reader(table.splitlines()[:1]), ())}
 
 
 def _kind_of(text: str) -> str | None:
     if text.startswith('{"system": '):
-        return EXPORT if _is_trial(text.partition("\n")[0]) else None
+        lines = text.split("\n")
+        return EXPORT if all(map(_is_trial, filter(None, lines[:-1] or lines))) else None
     if text.startswith('{\n  "'):
         keys = set(re.findall(r'\n  "(\w+)": ', text))
         found = (kind for kind, sets in _KEYS.items() if any(each <= keys for each in sets))

@@ -24,6 +24,8 @@ class Premise(Record):
     # With "nothing" the verdict stands, and says what it is limited to.
     blocks: Blocks
     measures: tuple[Text, ...] = ()  # those that it concerns, with their parts; empty is all
+    # If it concerns only so many trials, it blocks only a verdict that they could overturn.
+    trials: int | None = None
     # A claim that names the waiver is a narrower one, and its verdict says `if_waived`.
     waiver: Text | None = None
     if_waived: Text = ""

@@ -152,8 +152,7 @@ class UnitFinder:
         item = joined_on(codes_of(keys["id"]), keys, "prompt")
         _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
         item = linked(item, texts["row"], texts["row"][first][inverse])
-        if not keys["cluster"].any():
-            self._column = self._mark_clusters(keys["cluster"], item)
+        self._column = self._mark_clusters(keys["cluster"], item) or self._column
         with self._words:
             a, b = self._twins(texts, np.sort(first))
         twins = a[item[a] != item[b]], b[item[a] != item[b]]
@@ -161,18 +160,18 @@ class UnitFinder:
         return Units(keys, item, unit, twins, self._column)
 
     def _mark_clusters(self, clusters: Codes, item: Codes) -> str | None:
-        """Fill in `clusters` from the column that leaves the fewest."""
-        fewest, chosen = count(item), None
+        """Fill in those `clusters` that are not stated, from the column that leaves the fewest."""
+        fewest, chosen, unstated = count(item), None, clusters == 0
         for column, marked in self._marks.items():
             rows, labels = (np.frombuffer(each, dtype=np.int64) for each in marked)
             label, items = codes_of(labels), codes_of(item[rows])
             spread = np.bincount(np.unique(items * count(label) + label) // count(label))
             # One label for every row is a setting. So are labels that the items each recur under.
-            if (count(label) == 1 and len(rows) == len(item)) or np.mean(spread > 1) > 0.5:
+            if (count(label) == 1 and len(rows) == unstated.sum()) or np.mean(spread > 1) > 0.5:
                 continue
             if (left := count(label) + count(item) - count(items)) < fewest:
                 fewest, chosen = left, column
-                clusters[:] = 0
+                clusters[unstated] = 0
                 clusters[rows] = labels
         return chosen
 

@@ -343,7 +343,8 @@ class _Part:
         cells = {role: batch.cells[column] for role, column in self._layout.roles.items()}
         clusters: Iterable[Any] = marks_by_row(batch.cells)
         if "cluster" in cells:
-            clusters = [label or None for label in _labels(cells["cluster"])]
+            stated = zip(_labels(cells["cluster"]), clusters, strict=False)
+            clusters = [label or marks for label, marks in stated]
         elif self._scope and "input" not in cells:
             clusters = batch.ids  # with no prompts, rows that share an id may yet be variants
         groups = [label or None for label in _labels(cells["group"])] if "group" in cells else None

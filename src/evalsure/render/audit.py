@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.audit import Design, Part, Reach
 from evalsure.core.evaluation import Notice
-from evalsure.core.premises import Premise
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.render.blocks import Block, Heading, Paragraph, Table
 
@@ -42,17 +41,6 @@ def _plan_table(design: Design) -> Table:
     )
 
 
-def untested_premises(design: Design) -> Iterator[Premise]:
-    if parts := design.untested_claims:
-        yield Premise(
-            code="claim_untested",
-            cause=f"Your claim also covers {_names(parts)}, which cannot be tested here, so it "
-            "cannot be supported as a whole.",
-            fix="To claim less, use `evalsure check` with a claims file.",
-            blocks="support",
-        )
-
-
 def plan_notices(design: Design) -> Iterator[Notice]:
     for reason in dict.fromkeys(filter(None, (part.skipped for part in design.parts))):
         names = _names([part for part in design.parts if part.skipped == reason])
@@ -60,7 +48,7 @@ def plan_notices(design: Design) -> Iterator[Notice]:
     for reason in dict.fromkeys(filter(None, (part.baseline_skipped for part in design.parts))):
         names = _names([part for part in design.parts if part.baseline_skipped == reason])
         yield Notice(code="not_compared", message=f"The baseline skips {names}: {reason}.")
-    yield from map(Notice.of, untested_premises(design))
+    yield from map(Notice.of, design.premises)
     if parts := design.out_of_reach:
         larger = "Try --size thorough" if design.size == "quick" else "Run them with `evalsure run`"
         message = (

@@ -29,7 +29,9 @@ def check_blocks(
     file: str, verdict: Verdict, rulings: Sequence[Ruling], confidence: float, caveats: list[str]
 ) -> Iterator[Block]:
     yield Heading(f"Claims: {verdict}")
-    obstacles = (each.text for ruling in rulings for each in ruling.obstacles[:1] if ruling.bounds)
+    obstacles = (
+        each.text for ruling in rulings for each in ruling.premised.obstacles[:1] if ruling.bounds
+    )
     for text in [*dict.fromkeys(obstacles)][:_OBSTACLES_SHOWN]:
         yield Paragraph(f"Blocked: {text}", "open")
     columns = ["Claim", "Verdict", "Requires", "Recorded", "Seen", "Bounds"]
@@ -63,9 +65,9 @@ def overruled_text(rulings: Sequence[Ruling]) -> str:
 def claim_text(ruling: Ruling) -> str:
     bounds, claim = ruling.bounds, ruling.case.claim
     if bounds is None:
-        causes = (each.cause for each in ruling.obstacles)
+        causes = (each.cause for each in ruling.premised.obstacles)
         lead = "Undecided: the source is not shown to be a run of what is claimed."
-        return " ".join((lead, *causes, ruling.obstacles[0].fix))
+        return " ".join((lead, *causes, ruling.premised.obstacles[0].fix))
     if isinstance(bounds, NonInferiority):
         return margin_text(bounds)
     if bounds.blocked_by:

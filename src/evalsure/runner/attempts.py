@@ -1,13 +1,15 @@
 """Finding a task's earlier attempts in its folders, and how each ended."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from statistics import fmean
 
 from evalsure.core.evaluation import Setup
 from evalsure.core.history import Attempt, Counted, is_pinned, procedure_hash
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.runner.folder import Place, past_runs
 from evalsure.runner.job import Job
 from evalsure.runner.memo import Past
 from evalsure.runner.reuse import as_first_released
@@ -16,31 +18,40 @@ from evalsure.runner.reuse import as_first_released
 _SCOPE = ("subset", "split")
 
 
-def lineage(job: Job, newest_first: Iterable[Past]) -> list[Past]:
+def lineage(job: Job, place: Place) -> list[Past]:
     """The evaluations that led to this one, oldest first.
 
     One with a memo has all before it on record, so only the first release's lead further back.
     """
     found: list[Past] = []
-    for past in newest_first:
-        if _is_about(past.stored.setup, job.setup) and _has_same_data(past, job):
+    for past in past_runs(place.folder, *place.beside):
+        old = past.stored.setup
+        if old.task == job.setup.task and _is_about(old, job.setup) and _has_same_data(past, job):
             if not (found and _is_copy(past, found[-1])):
                 found.append(past)
             if past.memo:
                 break
-    return found[::-1]
+    others = past_runs(place.folder, *place.of_the_system)
+    return found[::-1] or [*islice((past for past in others if _was_renamed(past, job)), 1)]
+
+
+def _was_renamed(past: Past, job: Job) -> bool:
+    """A table's task is named for its file, and a file is often saved anew once it is edited."""
+    old, new = past.stored.setup, job.setup
+    if old.supplement or new.supplement or not _is_about(old, new):
+        return False
+    earlier = {*past.stored.identities()}
+    shared = sum(row.identity in earlier for row in job.plan.rows())
+    drawn = any(each.fingerprint["settings"].get("limit") for each in (old, new))
+    return shared > 0 if drawn else 2 * shared > job.plan.size
 
 
 def _is_about(old: Setup, new: Setup) -> bool:
     before, now = old.fingerprint["task"], new.fingerprint["task"]
     return (
-        old.task == new.task
-        and (
-            old.system == new.system
-            or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
-        )
-        and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
-    )
+        old.system == new.system
+        or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
+    ) and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
 
 
 def _has_same_data(past: Past, job: Job) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
+from evalsure.core.sample import FIRST_ITEMS_ONLY
 from evalsure.runner.memo import Past
 from evalsure.runner.settings import RunSettings
 from evalsure.store.database import is_run
@@ -20,6 +21,7 @@ class Place(NamedTuple):
     folder: Path  # where to write
     predecessor: Path | None  # the run that this one continues or repeats
     beside: Sequence[Path] = ()  # the folders of the same command with no --out, newest first
+    of_the_system: Sequence[Path] = ()  # and those of its other tasks
 
 
 def choose_folder(
@@ -42,21 +44,35 @@ def choose_folder(
     numbered = _numbered(_RUNS, f"{name}-")
     existing = [each for each in (*numbered.values(), _RUNS / name) if each.exists()]
     new = _RUNS / (f"{name}-{max(numbered, default=1) + 1}" if existing else name)
+    alike = _RUNS.glob(f"*_{name.rpartition('_')[2]}*")  # by the end of the system's name
+    others = sorted({*alike} - {*existing}, key=lambda each: -each.stat().st_mtime)
     for folder in () if settings.fresh else existing:
         stored = _readable(folder)
         # An audit that was cut short may not have reached its baseline.
         if stored and {each.recipe for each in stored} <= {*chain(*recipes)}:
             finished = sum(each.finished for each in stored) >= len(recipes)
             again = finished and may_change and not settings.reuse
-            return Place(new if again else folder, folder, existing)
-    return Place(new, None, existing)
+            return Place(new if again else folder, folder, existing, others)
+    return Place(new, None, existing, others)
 
 
-def past_runs(place: Place) -> Iterator[Past]:
+def past_runs(*folders: Path) -> Iterator[Past]:
     """What each folder holds, and then what it held before, newest first."""
-    for folder in dict.fromkeys((place.folder, *place.beside)):
+    for folder in dict.fromkeys(folders):
         for run in (folder, *_numbered(folder / "earlier", "").values()):
             yield from (Past(run, each) for each in _readable(run))
+
+
+def began_on_first_items(task: str, settings: RunSettings, command: str | None) -> bool:
+    """Whether this very command left a run unfinished that took the first items."""
+    folders = [settings.out] if settings.out else _RUNS.glob(f"*{task}*")
+    return any(
+        (setup.supplement, setup.command) == (task, command)
+        and setup.fingerprint["settings"].get("limit") == settings.limit
+        and any(each.code == FIRST_ITEMS_ONLY for each in setup.premises)
+        for folder in folders
+        for setup in (each.setup for each in _readable(folder) if not each.finished)
+    )
 
 
 def _numbered(parent: Path, prefix: str) -> dict[int, Path]:

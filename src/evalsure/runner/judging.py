@@ -41,6 +41,7 @@ async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Jo
         model=model.name,
         measure=scorer.measure.name,
         other_measures=tuple(each.measure.name for each in judged[1:]),
+        inverted=tuple(each.measure.name for each in judged if each.judge and each.judge.inverted),
         procedure=procedure,
         judges_itself=not under_test and _same_model(own, sections["model"]),
         validation=validation,

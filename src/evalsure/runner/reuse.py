@@ -111,7 +111,7 @@ def _command_of(past: Past) -> tuple[int, str | None]:
 
 def announcements(asking: Asking, cast: Cast, place: Place, *, wanted: bool) -> Iterator[str]:
     """What the user is told before the first call."""
-    folder, predecessor, _ = place
+    folder, predecessor = place.folder, place.predecessor
     if asking.resumes:
         doubt = " If the system has changed since, add --fresh." if asking.reused else ""
         yield f"Resuming the unfinished run in {folder}, with the replies that it has.{doubt}"

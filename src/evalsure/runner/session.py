@@ -30,7 +30,7 @@ from evalsure.datasets.benchmark_uses import logged
 from evalsure.runner.attempts import lineage, model_hash_of
 from evalsure.runner.caller import Role
 from evalsure.runner.cast import TARGET, Cast
-from evalsure.runner.folder import Place, choose_folder, folder_name, past_runs
+from evalsure.runner.folder import Place, choose_folder, folder_name
 from evalsure.runner.history import History, ranked_items
 from evalsure.runner.job import Job, fit_to_model, prepare
 from evalsure.runner.judging import with_judge_recorded
@@ -146,7 +146,7 @@ class Session:
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
         old = repeated.stored if repeated else None
-        history = History(lineage(job, past_runs(place)), bool(continued), old)
+        history = History(lineage(job, place), bool(continued), old)
         setup, memo = history.applied(job, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if self._only_resumes(asking) and asking.reused and continued and continued.played:

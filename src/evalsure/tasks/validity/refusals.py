@@ -91,7 +91,8 @@ def _errors(measure: Measure, detector: Scorer) -> Scorer:
             return found
         return found.model_copy(update={"value": 1 - found.value})
 
-    return replace(detector, measure=measure, score=score)
+    judge = detector.judge and replace(detector.judge, inverted=measure is UNDER)
+    return replace(detector, measure=measure, score=score, judge=judge)
 
 
 def _naming(detector: Scorer, task: Task) -> Task:
