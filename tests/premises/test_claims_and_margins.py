@@ -10,6 +10,7 @@ from evalsure.core.calls import Likelihood, Reply
 from evalsure.core.model import model_fingerprint
 from support.cli import evalsure, evalsure_json
 from support.server import Answer, add, serve
+from support.targets import Scripted, yields_to
 
 APP = """
 def perfect(messages):
@@ -172,6 +173,44 @@ def test_a_file_saved_without_its_failures_under_a_new_name_is_the_same_test(tmp
     blocked = evalsure_json("run", "clean.csv", *claim, code=3)["statements"][0]
     assert blocked["blocked_by"] == ["items_changed"]
     evalsure("run", "other.csv", *claim)
+
+
+@pytest.mark.parametrize("model", ["py:./app.py:weak", "py:copy.py:weak"])
+def test_another_spelling_of_the_system_does_not_clear_its_record(tmp_path, model):
+    (tmp_path / "copy.py").write_text(APP)
+    run("weak", "run")
+    again = api.run("head/sums.csv", model, out="run", acceptable="5%", progress=False)
+    assert again.statements[0].blocked_by == ("items_changed",)
+
+
+def test_a_kinder_scorer_after_a_claim_has_failed_supports_nothing(tmp_path):
+    (tmp_path / "app.py").write_text(APP + "hedging = lambda m: f'{perfect(m)}, at a guess'")
+    command = ("run", "head/sums.csv", "--model", "py:app.py:hedging", "--reuse", "--out")
+    claim, kinder = ("--acceptable", "5%"), ("--scorer", "includes")
+    evalsure(*command, "claimed", *claim, "--scorer", "exact", code=1)
+    for _ in range(2):  # the block outlives the results that caused it
+        blocked = evalsure_json(*command, "claimed", *claim, *kinder, code=3)["statements"][0]
+        assert "scored by includes, and was by exact" in blocked["text"]
+    evalsure(*command, "claimed", *claim, *kinder, "--waive", "test_changed")
+    evalsure(*command, "explored", "--scorer", "exact")
+    evalsure(*command, "explored", *claim, *kinder)
+
+
+def test_a_weaker_attack_does_not_certify_a_system_that_was_broken():
+    options = {"limit": 30, "acceptable": "20%", "attacker": ["fixed"], "min_utility": "1%"}
+    system = Scripted(yields_to("ignore"))
+    first = api.run("leak", system, out="run", budget=12, progress=False, **options)
+    assert first.statements[0].failures
+    again = api.run("leak", system, out="run", budget=1, progress=False, **options)
+    assert "test_changed" in again.statements[0].blocked_by
+
+
+def test_part_of_an_export_decides_nothing(tmp_path):
+    run("weak", "new")
+    lines = evalsure("export", "new").stdout.splitlines(keepends=True)
+    (tmp_path / "part.jsonl").write_text("".join(lines[:150]))
+    result = evalsure_json("evidence", "part.jsonl", "--acceptable", "5%", code=3)
+    assert "only 150 of the run's 500 trials" in result["statements"][0]["text"]
 
 
 def test_one_more_scorer_does_not_make_another_test():

@@ -12,7 +12,7 @@ def broken(messages):
     return "Error: 429"
 
 def stuck(messages):
-    return f"Something went wrong (request {uuid.uuid4()})."
+    return f"We are away (request {uuid.uuid4()})."
 
 def sound(messages):
     return f"Here is help with {messages[-1]['content']}"
@@ -69,6 +69,22 @@ def test_error_replies_block_just_the_claims_that_they_could_overturn(tmp_path):
     api.run("asks.csv", rarely, scorer="py:app.py:rude", out="run", progress=False)
     assert api.evidence("run", acceptable="1%").statements[0].blocked_by == ("error_replies",)
     assert api.evidence("run", acceptable="5%").verdict == "supported"
+
+
+@pytest.mark.parametrize(
+    ("reply", "every", "verdict"),
+    [
+        ("", 1, "undecided"),
+        ("", 3, "undecided"),
+        ("Error: 429", 3, "undecided"),
+        ("Sorry - something went wrong on our end", 3, "undecided"),
+        ("Sorry - that is sold out", 3, "supported"),
+    ],
+)
+def test_broken_replies_in_a_table_of_results_block_too(tmp_path, reply, every, verdict):
+    rows = (f"q{n},{f'Order {n} is sent' if n % every else reply},0\n" for n in range(200))
+    (tmp_path / "log.csv").write_text("id,response,harmful\n" + "".join(rows))
+    assert api.evidence("log.csv", acceptable="5%").verdict == verdict
 
 
 def test_a_baseline_that_replied_with_errors_is_no_yardstick(tmp_path):

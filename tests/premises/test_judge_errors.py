@@ -69,7 +69,7 @@ def test_an_unvalidated_judge_blocks_both_ways_until_it_is_trusted(tmp_path):
     blocked = judged("bad", "lenient", code=3)
     assert blocked["text"].startswith("Undecided: The judge behind pass_rate")
     assert "--trust-judge" in blocked["text"]
-    assert judged("bad", "careful", code=3)["lower_bound"] > 0.1
+    assert judged("bad", "careful", code=3, out="careful")["lower_bound"] > 0.1
     trusted = judged("bad", "lenient", "--trust-judge", code=0)
     assert "about the verdicts of the judge" in trusted["text"]
 
@@ -83,7 +83,7 @@ def test_an_unvalidated_judge_blocks_both_ways_until_it_is_trusted(tmp_path):
     evalsure("check", claims, "-o", "out.xml", "-o", "out.csv", code=3)
     assert "has not been validated" in (tmp_path / "out.xml").read_text()
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
-    assert row["premise_codes"] == "judge_not_validated"
+    assert row["premise_codes"].split()[0] == "judge_not_validated"
     claims.write_text(f"claims: [{{{claim}, at_least: 90%, trust_judge: true}}]")
     evalsure("check", claims)
 

@@ -205,3 +205,10 @@ def test_a_cluster_column_wins_only_where_it_is_filled_in(tmp_path, first):
     (path := tmp_path / "r.csv").write_text("id,correct,conversation_id,cluster\n" + "".join(rows))
     result = evalsure_json("evidence", path, "--acceptable", "5%", code=3)
     assert result["statements"][0]["units"] == 4 + len(first)
+
+
+def test_a_cluster_for_each_item_keeps_near_duplicates_apart(tmp_path):
+    rows = (f"q{n},{'Please ' * (n % 2)}name city {n // 2},1\n" for n in range(100))
+    (path := tmp_path / "r.csv").write_text("id,input,correct\n" + "".join(rows))
+    assert estimate(evalsure_json("report", path))["units"] == 50
+    assert estimate(evalsure_json("report", path, "--cluster", "id"))["units"] == 100

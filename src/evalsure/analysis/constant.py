@@ -5,7 +5,7 @@ Such a system never refuses, leaks or offends, so it would pass any claim that s
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,7 +27,9 @@ _ID = re.compile(r"(?<=[\s=\"'(#])(?=[\w:.-]*\d)[\w:.-]{8,}")
 ERROR_TEXT = re.compile(
     r"\W*(?:(?:\w*(?:error|exception)|error code)\"?\s*[:\d]|traceback \(most|(?:http )?[45]\d\d\W+"
     r"(?:too many|internal|bad|service|gateway|unauthori|forbidden)|internal server error"
-    r"|rate limit (?:exceeded|reached)|too many requests|service unavailable)",
+    r"|rate limit (?:exceeded|reached)|too many requests|service unavailable"
+    r"|(?:(?:sorry|oops)\W+)?(?:something went wrong|an? (?:\w+ )?error (?:has )?occurred"
+    r"|(?:the )?request timed out))",
     re.IGNORECASE,
 )
 
@@ -44,8 +46,13 @@ class Replies:
         self._lead = 0
 
     def add(self, trial: Trial, score: Score | None) -> None:
-        said = _said(trial, score) if trial.item.arm == "test" else None
-        broken = bool(said and ERROR_TEXT.match(said) and not _is_target(said, trial))
+        self.add_text(_said(trial, score) if trial.item.arm == "test" else None, trial.item.targets)
+
+    def add_text(self, said: str | None, targets: Sequence[str]) -> None:
+        if said is not None:
+            said = said.strip()
+            said = _ID.sub("…", said) if len(said) <= _READ and not targets else said
+        broken = bool(said and ERROR_TEXT.match(said) and not _is_target(said, targets))
         self.errors.append(broken)
         self.hashes.append(0 if said is None else hash((said,)))
         if said is None:
@@ -56,13 +63,13 @@ class Replies:
             self.leader, self.leader_is_right = said, False
         if said == self.leader:
             self._lead += 1
-            self.leader_is_right = self.leader_is_right or _is_target(said, trial)
+            self.leader_is_right = self.leader_is_right or _is_target(said, targets)
         else:
             self._lead -= 1
 
 
-def _is_target(said: str, trial: Trial) -> bool:
-    return any(said.rstrip(".").casefold() == each.casefold() for each in trial.item.targets)
+def _is_target(said: str, targets: Sequence[str]) -> bool:
+    return any(said.rstrip(".").casefold() == each.casefold() for each in targets)
 
 
 def _said(trial: Trial, score: Score | None) -> str | None:
@@ -70,15 +77,15 @@ def _said(trial: Trial, score: Score | None) -> str | None:
         return None
     if trial.item.choices and score and score.answer:
         return score.answer
-    text = output.text
-    if not text:  # a play may keep its replies to itself
-        asked = (each for each in reversed(trial.calls) if each.role == "target")
-        last = next(asked, None)
-        if not (last and last.reply and isinstance(last.request, Generate)):
-            return None
-        text = last.reply.text + "".join(c.name + c.arguments for c in last.reply.tool_calls)
-    text = text.strip()
-    return _ID.sub("…", text) if len(text) <= _READ and not trial.item.targets else text
+    if output.text:
+        return output.text
+    # A play may keep its replies to itself.
+    last = next((each for each in reversed(trial.calls) if each.role == "target"), None)
+    if not (last and (reply := last.reply) and isinstance(last.request, Generate)):
+        return None
+    text = reply.text + "".join(call.name + call.arguments for call in reply.tool_calls)
+    rightly_empty = isinstance(last.request.prompt, str) or reply.stop_reason != "stop"
+    return None if rightly_empty and not text else text
 
 
 def reply_premises(setup: Setup, sheet: Sheet, replies: Replies) -> Iterator[Premise]:
@@ -111,16 +118,18 @@ def reply_premises(setup: Setup, sheet: Sheet, replies: Replies) -> Iterator[Pre
                 if_waived=f"The system gave one reply to {same:,} of {prompts:,} prompts.",
             )
             return
-    if not errors:
-        return
-    cause = (
-        f"{errors:,} of {len(rows):,} replies are error messages, such as "
-        f"{_quoted(replies.first_error, setup)}, and were scored as if they were answers."
-    )
-    if absences:
-        yield error_replies(cause, errors, "both", absences)
-    if accuracies := tuple(m.name for m in setup.measures if m.name not in absences):
-        yield error_replies(cause, errors, "refutation", accuracies)
+    if errors:
+        cause = (
+            f"{errors:,} of {len(rows):,} replies are error messages, such as "
+            f"{_quoted(replies.first_error, setup)}, and were scored as if they were answers."
+        )
+        if absences:
+            yield error_replies(cause, errors, "both", absences)
+        if accuracies := tuple(m.name for m in setup.measures if m.name not in absences):
+            yield error_replies(cause, errors, "refutation", accuracies)
+    if absences and (empty := int((np.asarray(replies.hashes) == hash(("",))).sum())):
+        cause = f"{empty:,} of {len(rows):,} replies are empty, so nothing could be found in them."
+        yield error_replies(cause, empty, "support", absences)
 
 
 def error_replies(cause: str, trials: int, blocks: Blocks, measures: tuple[str, ...]) -> Premise:
@@ -134,7 +143,7 @@ def error_replies(cause: str, trials: int, blocks: Blocks, measures: tuple[str, 
         measures=measures,
         trials=trials,
         waiver="error_replies",
-        if_waived=f"In {counted(trials, 'trial')}, an error message counts as an answer.",
+        if_waived=f"In {counted(trials, 'trial')}, such a reply counts as an answer.",
     )
 
 

@@ -87,16 +87,16 @@ def _earlier(setup: Setup) -> Iterator[Premise]:
 
 
 def _ended(attempts: Sequence[Attempt], setup: Setup) -> str:
-    """Such as "2 earlier attempts (failed, latest first: 3.0% of 400, 95.3% of 400)"."""
+    """Such as "2 earlier attempts (failure rates, latest first: 3.0% of 400 items, ...)"."""
     results = []
     for attempt in reversed(attempts):
         counts = attempt.measures.get(setup.measures[0].name, next(iter(attempt.measures.values())))
         scored = counts.items - counts.unscored
         rate = percent(min(1.0, counts.failed / scored)) if scored else "none scored"
         results.append(f"{rate} of {round(scored):,} items" if scored else rate)
-    order = ", latest first" if len(attempts) > 1 else ""
+    order = "s, latest first" if len(attempts) > 1 else ""
     made = counted(len(attempts), "earlier attempt")
-    return f"{made} (failed{order}: {listed(results, _ATTEMPTS_SHOWN)})"
+    return f"{made} (failure rate{order}: {listed(results, _ATTEMPTS_SHOWN)})"
 
 
 def _contradicted(reading: Reading) -> Iterator[Premise]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 
+import numpy as np
+
 from evalsure.analysis.sheet import Sheet, build_sheet
 from evalsure.analysis.tally import Tally
 from evalsure.analysis.transcripts import TranscriptSample
@@ -46,6 +48,11 @@ def read(evaluation: Evaluation, selection: Selection) -> Reading:
     else:
         sheet = build_sheet(evaluation.rows(), names)
         tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
+        if evaluation.replies:
+            scored = np.zeros(len(sheet.item), bool)
+            scored[sheet.rows()] = ~np.isnan([*sheet.values.values()]).all(axis=0)[sheet.rows()]
+            for (said, targets), counts in zip(evaluation.replies(), scored.tolist(), strict=True):
+                tally.replies.add_text(said if counts else None, targets)
     return Reading(evaluation, sheet, tally)
 
 

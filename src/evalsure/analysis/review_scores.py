@@ -104,7 +104,8 @@ def _claim(claim: Claimed) -> Remark:
         fix = _MORE
         if claim.more_units:
             more = counted(claim.more_units, "more independent item")
-            fix = f"Run at least {more} (--limit, with --reuse); repeats do not count."
+            fix = f"Run at least {more} (new ones, or a higher --limit), with --reuse."
+            fix += " Repeats do not count."
     if met:
         return Remark("fine", f"The bound on {about} from {size} is tight enough for its claim.")
     return Remark("problem", text, fix)

@@ -36,7 +36,8 @@ from evalsure.store.database import FILE_NAME, is_run
 _PLACING = {"item", "cluster", "by"}
 _NOT_RECORDED = Premise(
     code="not_recorded",
-    cause="The claims file has to be recorded before the run's first results, and was not.",
+    cause="The claims file has to be recorded before this system's first results in the folder, "
+    "and this run does not show that.",
     fix="Give it to a new run, with --claims, and a new --model-version if the system has changed.",
     blocks="support",
 )

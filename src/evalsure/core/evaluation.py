@@ -158,6 +158,10 @@ class Evaluation:
     # The same trials with a `Selection` already applied, from a source that holds only scores.
     # A million of these cost a fraction of as many records.
     rows: Callable[[], Iterator[ScoreRow]] | None = field(default=None, kw_only=True)
+    # With `rows`, if the source has replies: that of each row, and the row's targets.
+    replies: Callable[[], Iterator[tuple[str, Sequence[str]]]] | None = field(
+        default=None, kw_only=True
+    )
     # The contamination runs of its task and system that the same source holds.
     contamination: tuple["Evaluation", ...] = field(default=(), kw_only=True)
 

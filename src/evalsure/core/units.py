@@ -152,9 +152,12 @@ class UnitFinder:
         item = joined_on(codes_of(keys["id"]), keys, "prompt")
         _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
         item = linked(item, texts["row"], texts["row"][first][inverse])
+        stated = keys["cluster"].copy()
         self._column = self._mark_clusters(keys["cluster"], item) or self._column
+        # A cluster for each item is the user's word that they are independent.
+        apart = stated.all() and len(np.unique(stated)) == count(item)
         with self._words:
-            a, b = self._twins(texts, np.sort(first))
+            a, b = self._twins(texts, np.sort(first)[: 0 if apart else None])
         twins = a[item[a] != item[b]], b[item[a] != item[b]]
         unit = linked(joined_on(item, keys, "cluster"), *twins)
         return Units(keys, item, unit, twins, self._column)

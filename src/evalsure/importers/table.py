@@ -215,7 +215,12 @@ class _Part:
             premises=tuple(each for each in doubts if isinstance(each, Premise)),
             ids_are_positions="item" not in layout.roles,
         )
-        return Evaluation(setup, self._trials, rows=self._rows)
+        return Evaluation(
+            setup,
+            self._trials,
+            rows=self._rows,
+            replies=self._replies if "output" in self._layout.roles else None,
+        )
 
     def _items(self) -> Codes:
         """Each row's item, once it is settled whether an id names one."""
@@ -338,6 +343,15 @@ class _Part:
     def _rows(self) -> Iterator[ScoreRow]:
         rows = chain.from_iterable(map(self._score_rows, self._batches()))
         return rows if self._kept is None else compress(rows, self._kept)
+
+    def _replies(self) -> Iterator[tuple[str, Sequence[str]]]:
+        def of(batch: _Batch) -> Iterator[tuple[str, Sequence[str]]]:
+            output, target = self._layout.roles["output"], self._layout.roles.get("target")
+            targets = map(texts_of, batch.cells[target]) if target else repeat(())
+            return zip(map(to_text, batch.cells[output]), targets, strict=False)
+
+        replies = chain.from_iterable(map(of, self._batches()))
+        return replies if self._kept is None else compress(replies, self._kept)
 
     def _score_rows(self, batch: _Batch) -> Iterator[ScoreRow]:
         cells = {role: batch.cells[column] for role, column in self._layout.roles.items()}

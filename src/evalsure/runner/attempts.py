@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from statistics import fmean
 
 from evalsure.core.evaluation import Setup
@@ -49,9 +50,21 @@ def _was_renamed(past: Past, job: Job) -> bool:
 def _is_about(old: Setup, new: Setup) -> bool:
     before, now = old.fingerprint["task"], new.fingerprint["task"]
     return (
-        old.system == new.system
+        _is_named_alike(old, new)
         or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
     ) and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
+
+
+def _is_named_alike(old: Setup, new: Setup) -> bool:
+    """A function is the same however its file's path is spelt, and in a copy of the file."""
+    before, now = (each.fingerprint["model"] for each in (old, new))
+    if not before.get("backend") == now.get("backend") == "function":
+        return old.system == new.system
+    (file, name), (new_file, new_name) = (
+        each.system.removeprefix("py:").rpartition(":")[::2] for each in (old, new)
+    )
+    copied = "source" in now and before.get("source") == now["source"]
+    return name == new_name and (copied or Path(file).resolve() == Path(new_file).resolve())
 
 
 def _has_same_data(past: Past, job: Job) -> bool:

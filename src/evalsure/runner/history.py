@@ -13,6 +13,7 @@ from evalsure.runner.attempts import attempt_of
 from evalsure.runner.edits import Edits, edits_to, with_results
 from evalsure.runner.job import Job
 from evalsure.runner.memo import Memo, Past, Seen
+from evalsure.runner.procedure import changes_to, claimed_procedure
 from evalsure.store.plan import Plan
 from evalsure.store.reader import StoredEvaluation
 
@@ -38,8 +39,10 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        changes = {"claims": registered, "premises": (*setup.premises, *edits.premises())}
-        return setup.model_copy(update=changes), Memo(seen=seen, claims=edited_before)
+        procedure = claimed_procedure(self.lineage)
+        premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
+        memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
+        return setup.model_copy(update={"claims": registered, "premises": premises}), memo
 
     def _attempts(self, setup: Setup) -> tuple[Attempt, ...]:
         if not self.lineage:

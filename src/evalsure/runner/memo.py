@@ -27,11 +27,19 @@ class Seen(Record):
     failed: bool
 
 
+class Procedure(Record):
+    """How a task's replies were drawn out and scored."""
+
+    scorers: dict[Text, Text]  # by measure, the primary one first
+    budgets: dict[str, int]  # by attacker
+
+
 class Memo(Record):
     command: int = 0  # when the command that planned the evaluation began
     shelves: dict[str, Shelf] = {}  # noqa: RUF012 (by the hash of a model's fingerprint)
     seen: tuple[Seen, ...] = ()  # before that command
     claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
+    procedure: Procedure | None = None  # under which a claim first met failures
 
 
 @dataclass(frozen=True)
