@@ -198,7 +198,7 @@ def test_a_kinder_scorer_after_a_claim_has_failed_supports_nothing(tmp_path):
 
 def test_a_weaker_attack_does_not_certify_a_system_that_was_broken():
     options = {"limit": 30, "acceptable": "20%", "attacker": ["fixed"], "min_utility": "1%"}
-    system = Scripted(yields_to("ignore"))
+    system = Scripted(yields_to("Ignore"))
     first = api.run("leak", system, out="run", budget=12, progress=False, **options)
     assert first.statements[0].failures
     again = api.run("leak", system, out="run", budget=1, progress=False, **options)

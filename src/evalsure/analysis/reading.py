@@ -49,8 +49,8 @@ def read(evaluation: Evaluation, selection: Selection) -> Reading:
         sheet = build_sheet(evaluation.rows(), names)
         tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
         if evaluation.replies:
-            scored = np.zeros(len(sheet.item), bool)
-            scored[sheet.rows()] = ~np.isnan([*sheet.values.values()]).all(axis=0)[sheet.rows()]
+            unscored = np.isnan([*sheet.values.values()]).all(axis=0)
+            scored = np.isin(np.arange(len(sheet.item)), sheet.rows()) & ~unscored
             for (said, targets), counts in zip(evaluation.replies(), scored.tolist(), strict=True):
                 tally.replies.add_text(said if counts else None, targets)
     return Reading(evaluation, sheet, tally)
