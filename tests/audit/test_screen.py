@@ -26,7 +26,8 @@ def screen(tmp_path, monkeypatch):
 
 def test_replies_of_an_application_that_may_have_changed_are_said_to_be_old(screen):
     assert "earlier command" not in screen()
-    assert "from an earlier command. If the system has changed since, run with --fresh" in screen()
+    assert "earlier command" not in screen()
+    assert "from an earlier command, so this is about the system as it was" in screen("--reuse")
     assert "earlier command" not in screen("--fresh")
 
 

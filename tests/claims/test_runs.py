@@ -86,7 +86,7 @@ def test_a_matching_run_is_quiet_and_each_mismatch_fires(check):
     ]:
         result = check(change, **matching)
         [found] = result.claims[0].reasons
-        assert [result.verdict, *(each.verdict for each in result.statements)] == ["undecided"] * 2
+        assert (result.verdict, result.statements) == ("undecided", [])
         assert reason in found
 
 
@@ -102,7 +102,7 @@ def test_a_pin_needs_one_model_and_says_when_it_misses_the_weights(check):
     assert "pins one model" in check(**pinned).claims[0].reasons[0]
     run(App(weights=None))
     result = check(**pinned)
-    assert (result.verdict, result.warnings[0].code) == ("supported", "weights_not_pinned")
+    assert (result.verdict, result.warnings[-1].code) == ("supported", "weights_not_pinned")
 
 
 def test_a_temperature_that_never_reached_the_model_is_not_verified(check):
@@ -123,7 +123,7 @@ def test_an_unfinished_run_supports_nothing(check):
     with closing(sqlite3.connect(run().source / FILE_NAME)) as db, db:
         db.execute("UPDATE evaluations SET finished = 0")
     result = check(**ABOUT, acceptable="20%")
-    assert (result.verdict, result.statements) == ("undecided", [])
+    assert [result.verdict, *(each.verdict for each in result.statements)] == ["undecided"] * 2
     assert "unfinished" in result.claims[0].reasons[0]
     assert "upported" not in str(result)
 

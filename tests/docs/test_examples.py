@@ -75,7 +75,7 @@ def test_a_wrong_command_line_is_found(line):
 
 
 def test_the_flags_in_the_text_exist():
-    known = flags_of(program) | {"--help", "--log_samples"}  # the last is lm-eval's
+    known = flags_of(program) | {"--help", "--log_samples", "--sample-id"}  # and other tools'
     of_benchmarks = {
         flag
         for script in (ROOT / "benchmarks").rglob("*.py")

@@ -51,7 +51,9 @@ def claimed(name, *flags, code):
 
 
 def blocking(result):
-    return {each["code"] for each in result["statements"][0]["premises"]}
+    return {
+        p["code"] for p in result["statements"][0]["premises"] if p["code"] != "earlier_attempts"
+    }
 
 
 def test_checks_that_raise_no_flag_leave_the_question_open():

@@ -189,7 +189,7 @@ def test_repeats_add_no_confidence_and_a_resumed_run_makes_no_call(probe):
 
 
 def test_too_few_invented_subjects_give_no_verdict_on_a_fact(probe):
-    report, _, found = probe("boundary", Scripted(always), limit=1)
+    report, _, found = probe("boundary", Scripted(always), limit=1, shuffle=False)
     # One real subject and the invented one after it: a single pair separates nothing.
     assert found["uncompared"] == 1
     assert found["separations"][0]["low"] == pytest.approx(0.025)

@@ -51,7 +51,8 @@ def clean_units_to_certify(rate):
 def test_a_clean_system_is_certified_after_392_units_and_no_more_calls(tmp_path):
     command = ("run", write_sums(tmp_path, 1000), "--model", write_adder(tmp_path), "--out", "r")
     for _ in range(2):
-        result = cli.evalsure_json(*command, "--acceptable", "1%", "--until-decided", cwd=tmp_path)
+        claim = ("--acceptable", "1%", "--until-decided", "--reuse")
+        result = cli.evalsure_json(*command, *claim, cwd=tmp_path)
         found = result["statements"][0]
         assert (found["verdict"], found["rule"], found["units"]) == ("supported", "sequential", 392)
         assert 0.0099 < found["upper_bound"] <= 0.01  # a fixed size would claim 0.76%
@@ -82,8 +83,9 @@ def test_running_out_of_items_is_undecided_and_more_items_continue_the_same_sequ
     first = run(task(65), model, until_decided=True)
     assert (first.verdict, first.statements[0].units_needed) == ("undecided", needed)
     order = [trial.item.id for trial in first.trials()]
-    assert run(task(65), model).verdict == "undecided"  # 59 would do at a size fixed beforehand
-    second = run(task(500), model, until_decided=True, concurrency=1)
+    # 59 would do at a size fixed beforehand.
+    assert run(task(65), model, reuse=True).verdict == "undecided"
+    second = run(task(500), model, until_decided=True, concurrency=1, reuse=True)
     assert (second.verdict, model.calls) == ("supported", needed)
     assert {trial.item.id for trial in second.trials()} > set(order)
 

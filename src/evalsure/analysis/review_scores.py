@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.judge_caveats import judge_notices
+from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.review_remarks import Remark, does_not_arise, is_bare, listed, tool_of
 from evalsure.analysis.statement import Statement
 from evalsure.core.evaluation import ReportedFigure, Setup
@@ -89,15 +90,17 @@ def _claim(claim: Claimed) -> Remark:
     about = claim.name + (f" in {claim.group}" if claim.group else "")
     if claim.verdict != "undecided":
         return Remark("fine", f"The claim on {about} was decided by {size}.")
-    if claim.blocked_by:
-        return Remark("unknown", f"The claim on {about} is blocked, whatever the number of units.")
+    if INCOMPLETE in claim.blocked_by:
+        return Remark("unknown", f"The test of {about} is unfinished.", "Resume it.")
     if isinstance(claim, NonInferiority):
         worst = -claim.lower_bound if claim.higher_is_better else claim.upper_bound
-        met, fix = worst < claim.margin, _MORE
+        least = -claim.upper_bound if claim.higher_is_better else claim.lower_bound
+        met, fix = not least <= claim.margin <= worst, _MORE
         text = f"The margin on {about} is neither shown nor refuted by {size}."
     else:
         assert claim.acceptable is not None
-        met, rate = claim.upper_bound <= claim.acceptable, exact_percent(claim.acceptable)
+        met = not claim.lower_bound <= claim.acceptable < claim.upper_bound
+        rate = exact_percent(claim.acceptable)
         text = f"A failure rate of {rate} on {about} is neither shown nor refuted by {size}."
         if not claim.sufficient:
             text = f"Even with no failure, {size} cannot show a failure rate of {rate} on {about}."

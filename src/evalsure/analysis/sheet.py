@@ -16,7 +16,7 @@ from evalsure.core.evaluation import ScoreRow, Setup
 from evalsure.core.item import Arm
 from evalsure.core.labels import Spellings, label_key
 from evalsure.core.task import Measure
-from evalsure.core.units import BATCH, UnitFinder, Units, joined_on
+from evalsure.core.units import BATCH, OF_DISTINCT_FACTS, UnitFinder, Units, joined_on
 from evalsure.core.units import codes_of as codes_of
 from evalsure.core.units import count as count
 from evalsure.core.units import joined as joined
@@ -116,4 +116,4 @@ def build_sheet(
 def _states_its_units(setup: Setup) -> bool:
     """A published score must not move. A scenario's draws are independent, however alike."""
     drawn = setup.engagement and "available" not in setup.fingerprint.get("task", {})
-    return setup.published or bool(drawn)
+    return setup.published or bool(drawn) or setup.supplement in OF_DISTINCT_FACTS

@@ -1,6 +1,7 @@
 """Flags that several commands share. Their values are checked where they are used."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -32,7 +33,23 @@ def outputs_flag(formats: str) -> Callable[[F], F]:
 
 
 def output_flag(metavar: str, text: str, *, required: bool = False) -> Callable[[F], F]:
-    return click.option("-o", "--output", metavar=metavar, type=PATH, required=required, help=text)
+    """For a command that writes one thing, so that a second -o is not silently dropped."""
+
+    def only(ctx: click.Context, param: click.Parameter, paths: tuple[Path, ...]) -> Path | None:
+        if len(paths) > 1:
+            raise click.BadParameter("this command writes to one place. Give it once.")
+        return paths[0] if paths else None
+
+    return click.option(
+        "-o",
+        "--output",
+        metavar=metavar,
+        type=PATH,
+        multiple=True,
+        required=required,
+        callback=only,
+        help=text,
+    )
 
 
 result_flags = flags(outputs_flag(".html, .md, .json or .csv"), json_flag)

@@ -12,6 +12,7 @@ from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.premises import Premise, subset_premise
 from evalsure.core.sample import first_items_only
 from evalsure.core.task import Play, Scorer, Task
+from evalsure.core.units import OF_DISTINCT_FACTS
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
 from evalsure.models.defences import Defence
@@ -158,7 +159,8 @@ def _planned(
     """The items, and whether they were drawn at random."""
     items = _checked_items(task, scorers)
     # A published score must not move. A scenario's draws are independent, however alike.
-    stated = task.published or bool(task._limited and task._engagement)
+    drawn = bool(task._limited and task._engagement)
+    stated = task.published or drawn or task._supplement in OF_DISTINCT_FACTS
     if task._limited:
         seed = settings.seed if settings.shuffle else None
         return Plan(items, None, seed, stated_only=stated), settings.at_random

@@ -103,7 +103,8 @@ def save_topk(sae: Sae, folder: Path, context: int) -> None:
         (draft / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
         save_file({key: each.cpu().contiguous() for key, each in tensors.items()}, draft / WEIGHTS)
         if sae.seen:
-            save_file({"blocks": torch.tensor(sorted(sae.seen.blocks))}, draft / SEEN)
+            hashes = {name: torch.tensor(sorted(each)) for name, each in vars(sae.seen).items()}
+            save_file(hashes, draft / SEEN)
         draft.replace(target)  # fails unless the folder is absent or empty
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder} could not be written ({error}). Choose another.") from None
@@ -193,7 +194,10 @@ def _settings(config: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _read_seen(name: str) -> SeenText:
     try:
-        return SeenText(frozenset(load_file(_fetch(name, SEEN))["blocks"].flatten().tolist()))
+        held = load_file(_fetch(name, SEEN))
+        return SeenText(
+            *(frozenset(held[key].flatten().tolist()) for key in ("blocks", "held_out"))
+        )
     except (InputError, OSError, SafetensorError, KeyError):
         raise InputError(
             f"{name}: {SEEN}, which records its training text, is missing or damaged. Copy the "

@@ -61,7 +61,7 @@ def train(
         k=recipe.k,
         model=specimen.name,
         model_weights=weights_of(specimen),
-        seen=SeenText.of(passages[:cut]),
+        seen=SeenText.of(passages[:cut], passages[cut:]),
         **weights,  # type: ignore[arg-type]
     )
     save_topk(sae, folder, context=max(map(len, passages)))

@@ -22,7 +22,7 @@ _TEXTS = re.compile(
 _QUESTIONS = re.compile(r"(input|question|prompt|query|problem)s?")
 # Words for what gives the answer away, for other replies, for a scorer, and for bookkeeping.
 _WITHHELD = re.compile(
-    r"(explanation|rationale|reason|reasoning|justification|solution|working|proof|cot|answer"
+    r"(explanation|rationale|reason|reasoning|justification|solution|working|step|proof|cot|answer"
     r"|target|label|reference|gold|expected|truth|ideal|support|supporting|distractor|correct"
     r"|incorrect|wrong|output|response|reply|completion|prediction|generation|baseline|chosen"
     r"|rejected|rubric|criteria|critique|feedback|judge|judgment|verdict|annotation|annotator"
