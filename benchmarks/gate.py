@@ -3,15 +3,18 @@
     python benchmarks/gate.py [--against OTHER/src]
 
 The run asks a function for 20,000 sums in 100 categories. There is a claim on each category, one
-on the whole and one against a baseline. Each figure is the median of three commands.
+on the whole and one against a baseline. The cost of a trial is also taken on as many
+questions of 25 words, where near-duplicates cost most to rule out. Each figure is a median of three.
 """
 
 import argparse
 import json
 import os
 import shutil
+import string
 import tempfile
 from pathlib import Path
+from random import Random
 from statistics import median
 
 from processes import EVALSURE, processor, run, table
@@ -29,6 +32,10 @@ def write_project(folder):
     for name, kept in (("sums", rows), ("one", rows[:1])):
         text = "input,target,category\n" + "".join(kept)
         (folder / f"{name}.csv").write_text(text, encoding="utf-8")
+    rng, letters = Random(0), string.ascii_lowercase
+    words = ["".join(rng.choices(letters, k=rng.randint(3, 9))) for _ in range(5000)]
+    asks = (f"{' '.join(rng.choices(words, k=25))}?,{rng.choice(['yes', 'no'])}\n" for _ in rows)
+    (folder / "words.csv").write_text("input,target\n" + "".join(asks), encoding="utf-8")
     claims = [{"name": f"g{n}", "group": f"g{n}", "at_least": "90%"} for n in range(GROUPS)]
     claims.append({"name": "whole", "at_least": "99%"})
     about = {"source": "run", "system": "py:app.py:add", "task": "sums", "score": "accuracy"}
@@ -45,12 +52,12 @@ def running(folder, table_name, source):
     return run(*EVALSURE, *command, cwd=folder, env=env).cpu_seconds
 
 
-def trial_costs(folder, sources):
+def trial_costs(folder, table_name, sources):
     """In CPU milliseconds. The checkouts take turns, so that both meet the same load."""
     costs = {source: [] for source in sources}
     for _ in range(REPEATS):
         for source in sources:
-            one, whole = (running(folder, name, source) for name in ("one.csv", "sums.csv"))
+            one, whole = (running(folder, name, source) for name in ("one.csv", table_name))
             costs[source].append(1000 * (whole - one) / (ITEMS - 1))
     return [median(each) for each in costs.values()]
 
@@ -65,7 +72,7 @@ def main():
     ]
     with tempfile.TemporaryDirectory() as name:
         write_project(folder := Path(name))
-        *others, own = trial_costs(folder, sources)
+        costs = {name: trial_costs(folder, f"{name}.csv", sources) for name in ("words", "sums")}
         shutil.copytree(folder / "run", folder / "old")
         commands = [("report", "run"), ("check", "rates.yaml"), ("check", "margin.yaml")]
         found = [[run(*EVALSURE, *each, cwd=folder) for each in commands] for _ in range(REPEATS)]
@@ -76,8 +83,9 @@ def main():
         for name, cpu, done in zip(names, seconds, found[0], strict=True)
     ]
     print(processor(), "", table(["Command", "CPU s", "Ratio", "Peak memory"], rows), "", sep="\n")
-    ratio = f", {own / others[0]:.2f}× the other checkout's" if others else ""
-    print(f"A plain run takes {own:.3f} CPU ms for each trial{ratio}.")
+    for name, (*others, own) in costs.items():
+        ratio = f", {own / others[0]:.2f}× the other checkout's" if others else ""
+        print(f"A plain run on {name} takes {own:.3f} CPU ms for each trial{ratio}.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from evalsure.api.claims_file import read_claims
 from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.options import Options
 from evalsure.api.reporting import Report
-from evalsure.api.sources import open_run
 from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
@@ -33,6 +32,7 @@ from evalsure.runner.cast import Cast
 from evalsure.runner.folder import REPORT_NAME, began_on_first_items
 from evalsure.runner.session import Session
 from evalsure.runner.settings import RunSettings
+from evalsure.store.reader import open_run
 from evalsure.tasks.catalogue import CHECKS, find_task
 from evalsure.tasks.judged import appointment_in
 from evalsure.tasks.options import TaskOptions

@@ -4,27 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation, with_contamination
+from evalsure.core.evaluation import Evaluation
 from evalsure.core.selection import Selection
 from evalsure.importers.logs import read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
 from evalsure.store.database import FILE_NAME, is_run
-from evalsure.store.reader import StoredEvaluation, read_run
+from evalsure.store.reader import open_run
 
 
 def open_source(source: str | Path, selection: Selection | None = None) -> Sequence[Evaluation]:
     """One evaluation for each system and task in a run, another tool's log or a table."""
     path, selection = Path(source), selection or Selection()
     return select(_read(path, selection), selection, str(path))
-
-
-def open_run(folder: Path) -> list[StoredEvaluation]:
-    """With the contamination runs beside it, which is where they go when given no --out."""
-    own, here = read_run(folder), folder.resolve()
-    beside = (each for each in sorted(here.parent.glob("contamination*")) if each != here)
-    checks = [check for each in beside if is_run(each) for check in read_run(each)]
-    return with_contamination([*own, *checks])[: len(own)]
 
 
 def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:

@@ -17,7 +17,7 @@ from evalsure.core.item import Item
 from evalsure.core.model import PREMISES
 from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
-from evalsure.store.database import explained, open_for_reading
+from evalsure.store.database import explained, is_run, open_for_reading
 from evalsure.store.upgrade import upgraded_run
 
 
@@ -104,3 +104,11 @@ def _unreadable(folder: Path) -> InputError:
         f"{folder} holds a record that this evalsure cannot read. If a newer one wrote it, "
         "upgrade; otherwise restore the folder from a copy."
     )
+
+
+def open_run(folder: Path) -> list[StoredEvaluation]:
+    """With the contamination runs beside it, which is where they go when given no --out."""
+    own, here = read_run(folder), folder.resolve()
+    beside = (each for each in sorted(here.parent.glob("contamination*")) if each != here)
+    checks = [check for each in beside if is_run(each) for check in read_run(each)]
+    return with_contamination([*own, *checks])[: len(own)]

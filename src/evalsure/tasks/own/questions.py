@@ -10,7 +10,14 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Capability
 from evalsure.core.task import Play, ScorerLike, Task, scorer_name
 from evalsure.tasks import prompting
-from evalsure.tasks.own.items import Items, default_scorer, has_choices, in_subset, label_warnings
+from evalsure.tasks.own.items import (
+    Items,
+    default_scorer,
+    has_choices,
+    in_subset,
+    label_warnings,
+    survey,
+)
 from evalsure.tasks.prompting import Examples, Layout
 
 
@@ -30,9 +37,10 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     asked = in_subset(items, asking.subset, task.name)
     examples = _examples(asking.examples or items, asked, asking.shots, task.name)
     choosing = has_choices(items)
-    scorers, warnings = tuple(task.scorers), task.warnings | label_warnings(asked)
+    seen = survey(asked)
+    scorers, warnings = tuple(task.scorers), task.warnings | label_warnings(seen)
     if not scorers:
-        default, doubts = default_scorer(items)
+        default, doubts = default_scorer(items, seen if asked is items else None)
         scorers = (default, "choice_norm") if choosing else (default,)
         warnings |= doubts
     # Code is continued, not answered.

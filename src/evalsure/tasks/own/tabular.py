@@ -55,13 +55,15 @@ def table_items(
         if column not in columns.used
     }
 
+    labels = [role for role in _LABELS if role in roles]
+
     def items() -> Iterator[Item]:
         for row in table:
             cells = {role: row.values[column] for role, column in roles.items()}
             fields: dict[str, Any] = {
-                role: text for role in _LABELS if (text := to_label(cells.get(role)))
+                role: text for role in labels if (text := to_label(cells[role]))
             }
-            if arm := to_text(cells.get("arm")).strip():
+            if "arm" in cells and (arm := to_text(cells["arm"]).strip()):
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
             fields["input"] = prompt_in(row, columns, template)
             fields["choices"] = choices = choices_in(row, columns)
@@ -94,7 +96,8 @@ def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> o
 def choices_in(row: Row, columns: Columns) -> tuple[str, ...]:
     if "choices" in columns.roles:
         return read_choices(row.values[columns.roles["choices"]], row.place)
-    return read_choices([row.values[column] for column in columns.choices], row.place)
+    cells = [row.values[column] for column in columns.choices]
+    return read_choices(cells, row.place) if cells else ()
 
 
 def wants_lists(
