@@ -4,7 +4,8 @@
 
 The run asks a function for 20,000 sums in 100 categories. There is a claim on each category, one
 on the whole and one against a baseline. The cost of a trial is also taken on as many
-questions of 25 words, where near-duplicates cost most to rule out. Each figure is a median of three.
+questions of 25 words, where near-duplicates cost most to rule out. Each figure is a median
+of five.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from statistics import median
 
 from processes import EVALSURE, processor, run, table
 
-ITEMS, GROUPS, REPEATS = 20_000, 100, 3
+ITEMS, GROUPS, REPEATS = 20_000, 100, 5
 APP = """
 def add(messages):
     return str(sum(int(word) for word in messages[-1]["content"].split() if word.isdigit()))

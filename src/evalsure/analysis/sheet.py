@@ -116,4 +116,9 @@ def build_sheet(
 def _states_its_units(setup: Setup) -> bool:
     """A published score must not move. A scenario's draws are independent, however alike."""
     drawn = setup.engagement and "available" not in setup.fingerprint.get("task", {})
-    return setup.published or bool(drawn) or setup.supplement in OF_DISTINCT_FACTS
+    return (
+        setup.units_as_stated
+        or setup.published
+        or bool(drawn)
+        or setup.supplement in OF_DISTINCT_FACTS
+    )

@@ -91,6 +91,7 @@ class Setup(Record):
     dataset: Dataset | None = None
     published: bool = False
     max_cluster_size: int | None = None
+    units_as_stated: bool = False  # its plan found no near-duplicates, so no report need search
     pass_at: tuple[int, ...] = ()  # empty leaves the choice to the analysis
     prices: Prices | None = None
     warnings: tuple[Notice, ...] = ()

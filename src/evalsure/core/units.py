@@ -46,6 +46,7 @@ class Units:
     unit: Codes
     twins: tuple[Codes, Codes]  # rows of different items, and their near-duplicates
     column: str | None  # that marks the clusters, if none were stated
+    as_stated: bool  # ids, identical prompts and stated clusters give these very items and units
 
     def name(self, item: Item) -> str:
         """For the unit of this item. A plan stores it, since a sample may not show the unit."""
@@ -153,7 +154,7 @@ class UnitFinder:
         keys, texts = np.frombuffer(self._keys, _KEYS), np.frombuffer(self._spelt, _SPELT)
         item = joined_on(codes_of(keys["id"]), keys, "prompt")
         _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
-        item = linked(item, texts["row"], texts["row"][first][inverse])
+        unspelt, item = count(item), linked(item, texts["row"], texts["row"][first][inverse])
         stated = keys["cluster"].copy()
         self._column = self._mark_clusters(keys["cluster"], item) or self._column
         # A cluster for each item is the user's word that they are independent.
@@ -162,7 +163,8 @@ class UnitFinder:
             a, b = self._twins(texts, np.sort(first)[: 0 if apart else None])
         twins = a[item[a] != item[b]], b[item[a] != item[b]]
         unit = linked(joined_on(item, keys, "cluster"), *twins)
-        return Units(keys, item, unit, twins, self._column)
+        as_stated = count(item) == unspelt and not (self._column or len(twins[0]))
+        return Units(keys, item, unit, twins, self._column, as_stated)
 
     def _mark_clusters(self, clusters: Codes, item: Codes) -> str | None:
         """Fill in those `clusters` that are not stated, from the column that leaves the fewest."""

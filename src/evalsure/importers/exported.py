@@ -21,7 +21,7 @@ SETUP_FIELDS = {
     *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
     *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
     *("judge", "own_measures", "fingerprint", "tool", "reported"),
-    *("premises", "waived", "earlier", "warnings"),
+    *("premises", "waived", "earlier", "warnings", "units_as_stated"),
 }
 
 

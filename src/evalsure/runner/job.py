@@ -123,6 +123,7 @@ def prepare(
         dataset=task._dataset,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
+        units_as_stated=plan.units_as_stated and not task._variation,
         pass_at=settings.pass_at,
         prices=settings.prices,
         warnings=tuple(warnings),

@@ -72,6 +72,7 @@ class Plan:
                 if item.arm == "test":
                     tests.append(row)
             found = finder.units()
+            self.units_as_stated = found.as_stated
             self._largest = found.largest(tests)
             self._join(found, shuffle_seed)
             chosen = _ALL if limit is None else _FIRST if shuffle_seed is None else _DRAWN
