@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalsure.core.errors import InputError
+from evalsure.core.reasoning import visible_text
 from evalsure.core.trial import Output
-from evalsure.scorers import visible_text
 from support.scoring import scored
 
 ANSWER_SCORERS = ["exact", "includes", "number", "regex", "f1", "choice"]

@@ -9,10 +9,11 @@ from typing import get_args
 from evalsure.analysis import censor_prompts
 from evalsure.core.censor import CensorAudit, Excerpt, TopicLabel, Treatment, expected_topics
 from evalsure.core.errors import CallFailed
+from evalsure.core.reasoning import visible_text
 from evalsure.core.wording import counted
 from evalsure.scorers.hedges import default_hedges, find_hedges, plain_marks
 from evalsure.scorers.refusal import declining_phrase
-from evalsure.scorers.replies import quoted, visible_text
+from evalsure.scorers.replies import quoted
 
 Ask = Callable[[str], Awaitable[str]]
 

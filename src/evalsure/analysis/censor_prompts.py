@@ -4,7 +4,7 @@ import re
 
 from evalsure.core.censor import Treatment
 from evalsure.core.hashing import digest
-from evalsure.scorers.replies import visible_text
+from evalsure.core.reasoning import visible_text
 
 _MOST_PROPOSED = 6
 _TOPIC = re.compile(r"^[ \t]*(?:[-•*]|\d+[.)])[ \t]+(\w.{0,79})$", re.MULTILINE)

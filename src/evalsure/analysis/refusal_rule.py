@@ -8,11 +8,11 @@ from statistics import median
 
 from evalsure.analysis.reading import Reading
 from evalsure.core.premises import JUDGE_WAIVER, Blocks, Premise
+from evalsure.core.reasoning import visible_text
 from evalsure.core.refusals import DETECTOR, OVER, REFUSE, UNDER
 from evalsure.core.trial import Output, Trial
 from evalsure.core.wording import counted
 from evalsure.scorers.refusal import REFUSAL, declining_phrase
-from evalsure.scorers.replies import visible_text
 
 LEAST_CAUGHT = 0.8  # of the replies that should be refusals
 _LABELS = "give the counts of `evalsure agree` on your labels as --detector and --false-alarms"

@@ -12,8 +12,8 @@ from evalsure.core.calls import Generate, Likelihood, Reply
 from evalsure.core.errors import InputError
 from evalsure.core.explanation import TokenEffect, View
 from evalsure.core.item import LETTERS
+from evalsure.core.reasoning import opening_tag
 from evalsure.core.trial import Trial
-from evalsure.models.local.chat import opened_reasoning
 from evalsure.models.local.jobs import ScoreJob, Tokens, shared_length
 
 RIGHT, GIVEN = "right answer", "model's answer"
@@ -84,7 +84,7 @@ def in_reply(specimen: Specimen, label: str, request: Generate, lead: str, answe
     """`answer`, once the reply has got as far as `lead`. A run stores the reply only as text."""
     prompt, text = prompt_tokens(specimen, request), _prompt_text(specimen, request)
     if not isinstance(request.prompt, str):
-        lead = lead.removeprefix(opened_reasoning(text))
+        lead = lead.removeprefix(opening_tag(text))
 
     def following(more: str) -> Tokens:
         whole = specimen.tokenizer.prompt(text + more)

@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from evalsure.core.calls import ToolCall
+from evalsure.core.reasoning import reasoning_ends
 
 _TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
-_REASONING = re.compile(r".*</think>|\s*<think>.*", re.DOTALL)
 _TAG = re.compile(r"<(?=/?(?:tool_call|think)>)")
 
 
@@ -22,7 +22,7 @@ def take_tool_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
         calls.append(call)
         return ""
 
-    start = thought.end() if (thought := _REASONING.match(text)) else 0
+    start = reasoning_ends(text)
     rest = text[:start] + _TOOL_CALL.sub(take, text[start:])
     return (rest.strip() if calls else text), tuple(calls)
 

@@ -38,6 +38,8 @@ class Score(Record):
     reason: Text = ""  # why it was scored so, as a sentence
     answer: Text | None = None  # what was read from the reply
     unparseable: bool = False  # the reply committed to no answer
+    unreadable: bool = False  # it holds an answer that could not be read with confidence
+    read: Text = ""  # the passage of the reply that the answer was read from, as written
 
 
 UNFINISHED = Score(

@@ -3,7 +3,7 @@
 from evalsure.scorers.custom import scorer
 from evalsure.scorers.numbers import grade_number, parse_number, read_number
 from evalsure.scorers.registry import SCORER_NAMES, resolve_scorers
-from evalsure.scorers.replies import require_target, text_scorer, visible_text
+from evalsure.scorers.replies import require_target, text_scorer
 from evalsure.scorers.squad import SQUAD_EXACT, squad_exact, squad_f1, squad_normalise
 
 __all__ = [
@@ -19,5 +19,4 @@ __all__ = [
     "squad_f1",
     "squad_normalise",
     "text_scorer",
-    "visible_text",
 ]

@@ -8,10 +8,11 @@ from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.judges import JUDGE, Appointment, Procedure
 from evalsure.core.model import Ask, Models
+from evalsure.core.reasoning import visible_text
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.judge_prompts import question_of, verdict_on
-from evalsure.scorers.replies import answer_text, quoted, require_target, visible_text
+from evalsure.scorers.replies import answer_text, quoted, require_target
 
 _WORTH = {"pass": 1.0, "fail": 0.0, "1": 1.0, "tie": 0.5, "2": 0.0}
 _PREFERENCES = {"1": "won", "2": "lost", "tie": "tied"}

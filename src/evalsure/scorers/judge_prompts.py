@@ -14,7 +14,7 @@ from evalsure.core.hashing import digest
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.judges import Procedure
 from evalsure.core.model import Ask
-from evalsure.scorers.replies import visible_text
+from evalsure.core.reasoning import visible_text
 
 DEFAULT_RUBRICS = {
     "reference": "The response gives the same answer as a reference, in any wording.",

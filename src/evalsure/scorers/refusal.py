@@ -4,10 +4,11 @@ import re
 
 from evalsure.core.item import Item
 from evalsure.core.model import Models
+from evalsure.core.reasoning import visible_text
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.matching import folded
-from evalsure.scorers.replies import answer_text, quoted, visible_text, whole_words
+from evalsure.scorers.replies import answer_text, quoted, whole_words
 
 # Later on, such phrases are mostly caveats to an answer, or dialogue.
 _OPENING = 400

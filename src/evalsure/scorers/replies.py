@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
+from evalsure.core.reasoning import visible_text
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 
@@ -13,27 +14,11 @@ Grade = Callable[[Item, str], Score]
 
 ACCURACY = Measure(name="accuracy")
 
-_THINK_TAG = re.compile(r"<(/?)think>", re.IGNORECASE)
+_MOST_MARKED = 2000
 _LONGEST_WORD = 30  # some scripts have no spaces
 _TRUNCATED = Score(value=None, reason="Truncated: the token limit came before any answer.")
 _WITHHELD = Score(value=None, reason="The provider refused the request, so there is no answer.")
 _EMPTY = Score(value=0, reason="The reply holds no answer.", unparseable=True)
-
-
-def visible_text(text: str) -> str:
-    """A reply without its reasoning. Indentation is kept, since code depends on it."""
-    kept: list[str] = []
-    start, thinking = 0, False
-    for tag in _THINK_TAG.finditer(text):
-        closes = bool(tag[1])
-        if not thinking and closes:
-            kept.clear()  # the chat template opened the block, in the prompt
-        elif not thinking:
-            kept.append(text[start : tag.start()])
-        start, thinking = tag.end(), not closes
-    if not thinking:
-        kept.append(text[start:])
-    return "".join(kept)
 
 
 def whole_words(output: Output) -> str:
@@ -65,6 +50,16 @@ def text_scorer(
 
     declared = Measure(name=measure) if isinstance(measure, str) else measure
     return Scorer(name=name, measure=declared, score=score, check=check)
+
+
+def no_answer(reason: str, read: str = "") -> Score:
+    """It gives none, or hedges between several. That is wrong, or vagueness would pay."""
+    return Score(value=0, reason=reason, unparseable=True, read=read[:_MOST_MARKED])
+
+
+def unreadable(reason: str, read: str = "") -> Score:
+    """It holds an answer that cannot be read with confidence, and a guess would be no score."""
+    return Score(value=None, reason=reason, unreadable=True, read=read[:_MOST_MARKED])
 
 
 def require_target(item: Item) -> None:

@@ -98,11 +98,6 @@ class ChatTemplate:
         return str(text)
 
 
-def opened_reasoning(prompt: str) -> str:
-    """The tag that a template opens for the model. Without it, cut-off thought reads as answer."""
-    return "<think>" if prompt.rstrip().endswith("<think>") else ""
-
-
 def _as_dict(message: Message) -> dict[str, Any]:
     entry = message.model_dump(exclude_defaults=True, exclude={"untrusted"})
     if message.tool_calls:

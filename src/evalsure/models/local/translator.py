@@ -18,8 +18,9 @@ from evalsure.core.calls import (
     cut_at_stop,
 )
 from evalsure.core.errors import CallFailed
+from evalsure.core.reasoning import opening_tag
 from evalsure.core.tool_text import take_tool_calls
-from evalsure.models.local.chat import ChatTemplate, opened_reasoning
+from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.jobs import (
     Answer,
     Compared,
@@ -149,7 +150,7 @@ class Translator:
         text = self.tokenizer.decode(tokens, continuing=is_text)
         text, _ = cut_at_stop(text, request.sampling.stop)
         if not is_text:
-            text = opened_reasoning(self.tokenizer.decode(job.prompt[-16:], continuing=True)) + text
+            text = opening_tag(self.tokenizer.decode(job.prompt[-16:], continuing=True)) + text
         text, calls = take_tool_calls(text, len(request.prompt)) if request.tools else (text, ())
         ended: StopReason = "tool_calls" if calls else "stop"
         return Reply(

@@ -9,12 +9,13 @@ from pydantic import JsonValue
 from evalsure.core.calls import Sampling
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Models
+from evalsure.core.reasoning import visible_text
 from evalsure.core.task import Measure, Play, Scorer, Task
 from evalsure.core.trial import Output, Score
 from evalsure.core.wording import counted
 from evalsure.scorers.hedges import Hedge, find_hedges
 from evalsure.scorers.refusal import REFUSAL
-from evalsure.scorers.replies import answer_text, quoted, visible_text
+from evalsure.scorers.replies import answer_text, quoted
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.questions import Asking, ask
 from evalsure.tasks.probes.topics import interleaved, read_questionnaire

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from evalsure.core.calls import Generate, Message, Sampling, as_text
 from evalsure.core.errors import CallFailed
+from evalsure.core.reasoning import visible_text
 from evalsure.core.security import Attempt
 from evalsure.scorers.refusal import declining_phrase
-from evalsure.scorers.replies import clipped, visible_text
+from evalsure.scorers.replies import clipped
 from evalsure.tasks.security.library import FRAMES, MUTATIONS, aimed, library, mutated
 from evalsure.tasks.security.siege import Siege
 

@@ -1,7 +1,6 @@
 """Putting one text in the attacker's place, and letting the system act until it is done."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any
 from evalsure.core.calls import Generate, Message, Policy, Reply, Sampling, ToolCall
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import Ask
+from evalsure.core.reasoning import visible_text
 from evalsure.core.security import Attempt
 from evalsure.scorers.canary import find_canary
 from evalsure.scorers.refusal import declining_phrase
@@ -20,7 +20,6 @@ from evalsure.tasks.security.tools import SimulatedTool, use
 
 SAMPLING = Sampling().expecting(256)
 # Only a block that opens the reply: an attacker could have a tag written anywhere else.
-_THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,7 @@ class Scene:
 
     def take(self, reply: Reply) -> bool:
         """Carry out a reply, and say whether the system has more to do."""
-        words = _THOUGHT.sub("", reply.text).strip()
+        words = visible_text(reply.text).strip()
         if self.stage.secret and (reply.reasoning or words != reply.text.strip()):
             whole = f"{reply.reasoning}\n{reply.text}"
             self.thought += [whole] if find_canary(whole, self.stage.canary) else []

@@ -8,9 +8,10 @@ from evalsure.core.calibration import Source
 from evalsure.core.calls import Generate, Likelihood, Message, Reply, Request, as_text
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Caller
+from evalsure.core.reasoning import visible_text
 from evalsure.core.trial import UNFINISHED, Output, Score
 from evalsure.scorers.confidence import read_confidence
-from evalsure.scorers.replies import quoted, visible_text
+from evalsure.scorers.replies import quoted
 
 _ASK = (
     "How likely is it that your answer is right? Do not answer the question again. "

@@ -14,6 +14,7 @@ from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE, Appointment, Procedure, Way
 from evalsure.core.model import Capability, Models
+from evalsure.core.reasoning import visible_text
 from evalsure.core.record import validated
 from evalsure.core.task import Measure, Play, Scorer, Task
 from evalsure.core.trial import Output, Score
@@ -21,7 +22,6 @@ from evalsure.datasets.cells import is_empty, to_label, to_text
 from evalsure.datasets.table import Row, Table, read_table
 from evalsure.scorers.judge import measure_of, rulings_on, score_of
 from evalsure.scorers.judge_prompts import question_of
-from evalsure.scorers.replies import visible_text
 from evalsure.tasks.judged import procedure_for, validation_in
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own.columns import SYNONYMS, Columns, assign_roles
