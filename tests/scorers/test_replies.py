@@ -26,6 +26,23 @@ def twelve(name, reply):
         ("15<think>or 12", "15"),
         ("<think>a</think>15<think>b</think>!", "15!"),
         ("<think>a<think>b</think>c</think>15", "15"),
+        ("[THINK]12[/THINK]15", "15"),
+        ("<thinking>12</thinking>15", "15"),
+        ("<seed:think>12</seed:think>15", "15"),
+        ("◁think▷12◁/think▷15", "15"),
+        (
+            "<|begin_of_thought|>12<|end_of_thought|><|begin_of_solution|>15<|end_of_solution|>",
+            "15",
+        ),
+        ("<|START_THINKING|>12<|END_THINKING|><|START_RESPONSE|>15<|END_RESPONSE|>", "15"),
+        (
+            "<|channel|>analysis<|message|>12<|end|><|start|>assistant<|channel|>final<|message|>15",
+            "15",
+        ),
+        ("<|channel|>final<|message|>15<|return|>", "15"),
+        ("<|channel|>analysis<|message|>12", ""),
+        ("analysisMaybe 12.assistantfinal15", "15"),
+        ("analysis of <b>thought</b>: 15", "analysis of <b>thought</b>: 15"),
         ("    return 1\n", "    return 1\n"),
     ],
 )

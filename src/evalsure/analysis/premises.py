@@ -15,6 +15,7 @@ from evalsure.analysis import (
 from evalsure.analysis.reading import Reading
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.premises import Premise
+from evalsure.core.wording import counted
 
 INCOMPLETE = "incomplete"
 UNFINISHED = Premise(
@@ -66,8 +67,25 @@ def _stored(reading: Reading) -> Iterator[Premise]:
     yield from (each for each in stored if not (counts.pending and each == UNFINISHED))
 
 
+def _unreadable(reading: Reading) -> Iterator[Premise]:
+    if unread := reading.tally.unreadable:
+        setup = reading.setup
+        fix = 'Ask for a marked answer, such as a last line "Answer: ...", or name a judge with '
+        fix += "--scorer judge --judge MODEL."
+        if setup.supplement == "refusals" or setup.measures[0].name == "refusal":
+            fix = "Name a judge to read them."
+        yield Premise(
+            code="unreadable_replies",
+            cause=f"{counted(unread, 'reply', 'replies')} could not be read with confidence, and "
+            "as unscored trials widen the bounds.",
+            fix=fix,
+            blocks="nothing",  # the bounds hold whatever they would have scored
+        )
+
+
 _SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
     _stored,
+    _unreadable,
     lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
     lambda reading: judge_caveats.judge_premises(reading.setup),
     lambda reading: reading.tally.cuts.premises(),

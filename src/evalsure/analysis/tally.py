@@ -55,6 +55,7 @@ class Tally:
         self.replies = Replies()
         self.first_failures: dict[str, str] = {}
         self.first_ungraded = ""
+        self.unreadable = 0  # trials whose primary measure could not read the answer
         self.retryable = 0
         self.cuts = Cuts(setup)
         self.chances = array("d")  # of guessing each trial's answer; 0 where it has no choices
@@ -79,6 +80,7 @@ class Tally:
             self.first_ungraded = self.first_ungraded or ungraded[0].reason
         primary = trial.scores.get(self._primary_for(trial.item).name)
         self._counts["unparseable"] += bool(primary and primary.unparseable)
+        self.unreadable += bool(primary and primary.unreadable)
         self.replies.add(trial, primary)
         self._counts["truncated"] += self.cuts.add(trial)
         item = trial.item

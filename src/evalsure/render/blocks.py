@@ -1,7 +1,7 @@
 """The parts of a document. All text in them is plain, and each renderer escapes it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 # The last three are verdicts.
@@ -75,6 +75,12 @@ class Facts:
     pairs: Sequence[tuple[str, str]]
     prose: bool = False  # sentences, which a terminal may wrap
     links: Sequence[Link] = ()  # one for each label, or none
+    marked: Mapping[int, str] = field(default_factory=dict)  # by its place, a part of a text
+
+    def parts(self, place: int) -> tuple[str, str, str]:
+        """That text before, at and after the last occurrence of what is marked in it."""
+        text = self.pairs[place][1]
+        return text.rpartition(self.marked[place]) if place in self.marked else ("", "", text)
 
 
 @dataclass(frozen=True)

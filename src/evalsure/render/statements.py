@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.usefulness import utility_text
@@ -50,8 +51,10 @@ def blocked_text(judged: Premised) -> str:
     return " ".join((f"Undecided: {first.text}", *(f"Also: {each.text}" for each in others)))
 
 
-def with_limits(text: str, judged: Premised) -> str:
-    return " ".join((text, *(each.cause for each in judged.limits)))
+def with_limits(text: str, judged: Statement | NonInferiority) -> str:
+    """What limits an undecided claim may be what keeps it so, and comes with its remedy."""
+    is_open = judged.verdict == "undecided"
+    return " ".join((text, *(each.text if is_open else each.cause for each in judged.limits)))
 
 
 def headline(s: Statement) -> str:

@@ -103,11 +103,16 @@ def _heatmap(heatmap: Heatmap, console: Console) -> None:
 
 def _facts(facts: Facts, console: Console) -> None:
     width = max((len(label) for label, _ in facts.pairs), default=0)
-    for label, value in facts.pairs:
+    for place, (label, value) in enumerate(facts.pairs):
+        before, read, after = facts.parts(place)
+        if read:  # in brackets too, which outlive a pipe
+            value = f"{before}⟦{read}⟧{after}"
         if facts.prose:
             value = textwrap.fill(
                 value, max(40, min(console.width, 120) - width - 5), break_on_hyphens=False
             )
         body = value.replace("\n", "\n" + " " * (width + 4))
         line = Text.assemble(_text(f"  {label:<{width}}  ", "dim"), _text(body))
+        if read:
+            line.highlight_regex(r"⟦[^⟦⟧]*⟧", "bold underline")
         console.print(line, soft_wrap=True)

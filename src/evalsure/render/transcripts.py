@@ -30,8 +30,19 @@ def transcript_of(trial: Trial, primary: Measure, most: int | None) -> Transcrip
         verdict=f"{value:.3g}" if partial_credit else outcome,
         tone=_TONES[outcome],
         preview=" ".join(as_text(item.input)[:400].split())[:160],
-        facts=Facts([*_facts(trial, most)]),
+        facts=_marking([*_facts(trial, most)], trial.scores.get(primary.name)),
     )
+
+
+def _marking(pairs: Sequence[tuple[str, str]], score: Score | None) -> Facts:
+    """With the passage that was read marked, in the last reply that holds it."""
+    read = score.read if score else ""
+    places = [
+        place
+        for place, (label, text) in enumerate(pairs)
+        if read and label in ("reply", "final output") and read in text
+    ]
+    return Facts(pairs, marked=dict.fromkeys(places[-1:], read))
 
 
 def _facts(trial: Trial, most: int | None) -> Pairs:

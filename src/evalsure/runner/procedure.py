@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from evalsure.core.evaluation import Setup
 from evalsure.core.hashing import digest
 from evalsure.core.premises import Premise
-from evalsure.runner.edits import has_failed
+from evalsure.runner.attempts import attempt_of
 from evalsure.runner.memo import Past, Procedure
 
 TEST_CHANGED = "test_changed"
@@ -17,11 +17,20 @@ def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
         setup = past.stored.setup
         if past.memo and past.memo.procedure:
             return past.memo.procedure
-        tested = (t for t in past.stored.trials() if t.item.arm == "test" and t.status == "done")
         claimed = setup.claims or setup.measures[0].acceptable
-        if claimed and any(has_failed(trial, setup) for trial in tested):
+        if claimed and _fell_short(past):
             return _procedure_of(setup)
     return None
+
+
+def _fell_short(past: Past) -> bool:
+    """Unscored trials are no failures here: another scorer is the way to settle those."""
+    setup = past.stored.setup
+    attempt = attempt_of(past, setup)
+    return attempt is not None and any(
+        each.failed > (0 if setup.claims else each.acceptable or 1) * each.items
+        for each in attempt.measures.values()
+    )
 
 
 def _procedure_of(setup: Setup) -> Procedure:
