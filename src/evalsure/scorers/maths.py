@@ -1,0 +1,192 @@
+"""The `math` scorer: a reply's answer is right if it equals the target as mathematics.
+
+1. A box, a tag or a field is one expression, unless it holds prose.
+2. In prose, an expression stands between LaTeX's delimiters, or between words. One that is denied
+   is set aside. Those joined by commas, "and" or "or" are one list, so a hedge equals no one value.
+3. Of several, the answer is the one that a marker or a verb such as "is" leads to. Failing that,
+   the reply is wrong if none equals the target, and otherwise unreadable.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterator
+
+from evalsure.core.errors import InputError
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.task import Scorer
+from evalsure.core.trial import Output, Score
+from evalsure.scorers import equality
+from evalsure.scorers.finding import Passage, passages
+from evalsure.scorers.replies import (
+    ACCURACY,
+    answer_text,
+    any_quoted,
+    clipped,
+    no_answer,
+    quoted,
+    require_target,
+    unreadable,
+)
+
+_MOST = 8  # expressions of a passage that are compared
+_FUNCTIONS = r"sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
+_DELIMITED = re.compile(r"\$\$.+?\$\$|(?<!\\)\$.+?(?<!\\)\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]", re.S)
+_DELIMITER = re.compile(r"(?<!\\)(?:\$|\\[()\[\]])")
+_EMPHASIS = re.compile(r"`|(?<![\w)}^*])[*_]+(?=[^\s*])|(?<=[^\s^*])[*_]+(?![\w({\\*-])")
+# A word of prose. Letters that touch a digit, an operator or a brace are variables.
+_WORD = re.compile(
+    rf"(?<![\w\\^*/+={{])(?!(?:{_FUNCTIONS})\b)(?:[^\W\d_]['’]?){{2,}}+(?![\w^*/+=({{}}])"
+    r"(?![ ][-+*/=][ ]\w\b)|\b(?:I|a)(?=[ ][a-z]{2})|[\u3000-\u9fff\uac00-\ud7af]+"
+)
+_TEXT = re.compile(r"\\(?:text[a-z]{0,6}|mbox|mathrm)\s*\{([^{}]*)\}")
+_HOLDS_MATH = re.compile(r"[\d\\π∞√]|\w\s*[+^=<>]\s*\w|^\W*[b-zB-HJ-Z]\W*$")
+_JOINS = re.compile(r"[\s,;(]*(?:(?:and|or)[\s,]*(?:maybe|perhaps|possibly)?)?\s*", re.I)
+_DENIES = re.compile(r"(?:\bnot|n['’]t|\bnever|rather than|instead of)(?: be| equal)?\W*\Z", re.I)
+_LEADS = re.compile(r"\b(?:is|are|be|equals?|equal to|get|gives|obtain|simplifies to)\W*\Z", re.I)
+_UNSURE = re.compile(r"\bI (?:do not|don['’]t) know|\b(?:cannot|can['’]t|unable to) ", re.I)
+_SCALE = r"(?:hundred|thousand|[mb]illion|trillion)"
+_UNIT = re.compile(
+    rf"(?<=[\d}})]|(?<=\\p)i)(?:\s|\\[ ,;]|~)*\\(?:text|mbox|mathrm)\{{(?!\s*(?:{_SCALE}|[ie]\}}|[ap]\.?m\b))"
+    r"[a-zA-Z ./]+\}(?:\^\{?\d\}?)?\Z"
+)
+_SPELLINGS = (
+    (r"\*\*", "^"),
+    (rf"(?<![\\a-zA-Z])({_FUNCTIONS})(?![a-zA-Z])", r"\\\1 "),
+    (r"\\sqrt\s*\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}"),
+    (r"\\sqrt\s+(\d+)", r"\\sqrt{\1}"),
+    (r"\^(-?\d+)", r"^{\1}"),
+    (r"\\[,;:]|\\q?quad|~", " "),
+)
+_SIGNS = str.maketrans(
+    {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "√": r"\sqrt "}
+    | {"∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "°": r"^\circ"}
+    | {"²": "^2", "³": "^3"}
+)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_NOTATION = re.compile(
+    r"\\(?:[dt]?frac|sqrt|pi|infty|pm|cdot|times|circ|cup|le|ge|begin|left|binom|text|log|ln|sin"
+    r"|cos|tan)q?(?![a-zA-Z])|[\w)}]\^[-\w({]|\d\s*[π√]|[√∞]|\bsqrt\("
+)
+_ALGEBRA = re.compile(r"(?:[-+*/=<>(),.\[\]\d\s]|(?<![a-zA-Z])[a-z](?![a-zA-Z\d]))+")
+_OPERATION = re.compile(r"[\w)]\s*[+*=<>]\s*[-\w(]|\d[a-z]\s*-|\b[a-z] - |^[(\[].+,.+[)\]]$")
+
+
+def looks_like_math(target: str) -> bool:
+    """Whether it is in notation that words and plain numbers do not use. Loads nothing."""
+    text = _bare(target)
+    if len(text) > 500 or _WORD.search(_TEXT.sub("", text)) or _TEXT.fullmatch(text):
+        return False
+    algebra = _ALGEBRA.fullmatch(text) and _OPERATION.search(text)
+    return bool(algebra or _NOTATION.search(text))
+
+
+def check_math(item: Item) -> None:
+    require_target(item)
+    for target in item.targets:
+        latex = _latex(target)
+        if not _INTEGER.fullmatch(latex) and equality.compare(latex).result() != "equal":
+            raise InputError(
+                f"{item.place}: the target {quoted(target)} cannot be read as mathematics. "
+                r"Write it in LaTeX, such as \frac{1}{2}, with any words in \text{...}, "
+                "or choose another scorer."
+            )
+
+
+async def grade_math(item: Item, text: str) -> Score:
+    """The score of a reply's visible text."""
+    for passage in passages(text):
+        if answers := _answers(passage):
+            return await _grade(item, passage, answers)
+        if passage.kind != "sentence" or _UNSURE.search(passage.written):
+            break
+    return no_answer("Found no answer in mathematics.")
+
+
+async def _grade(item: Item, passage: Passage, answers: list[list[str]]) -> Score:
+    found = {await _compare_list(target, parts) for target in item.targets for parts in answers}
+    answer = clipped(", ".join(answers[0]))
+    read = f"Read {quoted(answer)} {passage.how}"
+    if "equal" in found and len(answers) > 1:
+        several = any_quoted(", ".join(parts) for parts in answers)
+        return unreadable(f"The answer could be {several}.", passage.written)
+    if "equal" in found or found == {"different"}:
+        relation = "equals" if "equal" in found else "does not equal"
+        reason = f"{read}, which {relation} {any_quoted(item.targets)}."
+        return Score(value="equal" in found, reason=reason, answer=answer, read=passage.written)
+    if "hard" in found:
+        reason = f"{read}, and timed out comparing it with the target."
+        return Score(value=None, reason=reason, answer=answer, read=passage.written)
+    return unreadable(f"{read}, which cannot be parsed as mathematics.", passage.written)
+
+
+async def _compare_list(target: str, parts: list[str]) -> equality.Comparison:
+    whole = await _compare(target, ", ".join(parts))
+    # "1/2, or 0.5" says one thing twice.
+    if whole == "different" and 1 < len(parts) <= _MOST:
+        each = {await _compare(target, part) for part in parts}
+        return "equal" if each == {"equal"} else whole
+    return whole
+
+
+async def _compare(target: str, answer: str) -> equality.Comparison:
+    target, answer = _latex(target), _latex(answer)
+    if _TEXT.sub(r"\1", target).split() == _TEXT.sub(r"\1", answer).split():
+        return "equal"
+    if _INTEGER.fullmatch(target) and _INTEGER.fullmatch(answer):
+        return "different"
+    return await asyncio.wrap_future(equality.compare(target, answer))
+
+
+def _answers(passage: Passage) -> list[list[str]]:
+    """What the passage may give as its answer. Each is a list, most often of one expression."""
+    text = _EMPHASIS.sub("", passage.written)
+    lists: list[tuple[str, list[str]]] = []  # each with the words before it
+    for before, expression in _expressions(text):
+        if lists and _JOINS.fullmatch(before):
+            lists[-1][1].append(expression)
+        else:
+            lists.append((before, [expression]))
+    if not lists and passage.kind != "sentence" and _bare(text):
+        return [[_bare(text)]]  # a name, or letters such as xy
+    lists = [(before, parts) for before, parts in lists if not _DENIES.search(before)]
+    led = [parts for before, parts in lists if _LEADS.search(before)]
+    if lists and passage.kind != "sentence" and not lists[0][0].strip():
+        led = [lists[0][1]]
+    return (led or [parts for _, parts in lists])[-_MOST:]
+
+
+def _expressions(text: str) -> Iterator[tuple[str, str]]:
+    """Each expression, after the words that part it from the one before."""
+    # Filled in so that positions hold: what is delimited, or in \text, is no prose of the reply's.
+    masked = _TEXT.sub(lambda found: "0" * len(found[0]), text)
+    masked = _DELIMITED.sub(lambda found: "0" * len(found[0]), masked)
+    edges = [0, *(at for word in _WORD.finditer(masked) for at in word.span()), len(text)]
+    last = 0
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        if _HOLDS_MATH.search(masked[start:end]) and (expression := _bare(text[start:end])):
+            yield text[last:start], expression
+            last = end
+
+
+def _bare(text: str) -> str:
+    """Without delimiters, and the punctuation of the sentence around it."""
+    text = _DELIMITER.sub("", text).strip().lstrip(":,;= ").rstrip(".,;:?([ \n")
+    unopened = text.count(")") + text.count("]") > text.count("(") + text.count("[")
+    return text.removesuffix(")") if unopened else text
+
+
+def _latex(text: str) -> str:
+    """An expression as the parser takes it, whether it came in LaTeX or as typed."""
+    text = _UNIT.sub("", _bare(text)).translate(_SIGNS)
+    for pattern, spelling in _SPELLINGS:
+        text = re.sub(pattern, spelling, text)
+    return text.strip()
+
+
+async def _score(item: Item, output: Output, models: Models) -> Score:
+    text = answer_text(output)
+    return text if isinstance(text, Score) else await grade_math(item, text)
+
+
+MATH = Scorer(name="math", measure=ACCURACY, score=_score, check=check_math)
