@@ -63,7 +63,7 @@ def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) ->
     latest: dict[str, Seen] = {}
     for trial in trials:
         if (item := trial.item).arm == "test" and trial.status != "pending":
-            expects, failed = _expects(item, setup), has_failed(trial, setup)
+            expects, failed = _expects(item, setup), _failed(trial, setup)
             one = Seen(id=item.id, prompt=item.prompt_hash, expects=expects, failed=failed)
             if failed or _version(one) not in latest:
                 latest[_version(one)] = one
@@ -98,7 +98,7 @@ def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]
     return {name: digest(value)[:12] for name, value in fields.items()}
 
 
-def has_failed(trial: Trial, setup: Setup) -> bool:
+def _failed(trial: Trial, setup: Setup) -> bool:
     """An unscored trial counts against a claim too."""
     primary = setup.primary_for(trial.item)
     for measure in setup.measures:

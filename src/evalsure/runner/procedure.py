@@ -24,13 +24,15 @@ def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
 
 
 def _fell_short(past: Past) -> bool:
-    """Unscored trials are no failures here: another scorer is the way to settle those."""
+    """Another scorer is the way to settle unscored trials, if the rest meet the claim."""
     setup = past.stored.setup
-    attempt = attempt_of(past, setup)
-    return attempt is not None and any(
-        each.failed > (0 if setup.claims else each.acceptable or 1) * each.items
-        for each in attempt.measures.values()
-    )
+    if (attempt := attempt_of(past, setup)) is None:
+        return False
+    counts = attempt.measures.values()
+    first = next(iter(counts))
+    if first.unscored and first.acceptable and not setup.engagement:
+        return first.failed > first.acceptable * first.items
+    return any(each.failed for each in counts)
 
 
 def _procedure_of(setup: Setup) -> Procedure:
