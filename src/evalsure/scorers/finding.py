@@ -3,6 +3,7 @@
 1. A field of a reply in JSON, since a program would read it there.
 2. What follows a marker such as "Answer:", the last first, since a later answer corrects an
    earlier one. Working after it is set aside, and so is a marker that is only supposed or denied.
+   Where the marker opens the working, or its answer is taken back, what follows is read first.
 3. The sentences, the last first, since working leads up to its result. Checks and courtesies
    after the result are set aside.
 
@@ -26,32 +27,71 @@ _LONGEST = 2000  # characters of a passage
 _ANSWER = (
     "answer|antwort|r[ée]ponse|respuesta|resposta|risposta|antwoord|jawaban|ответ|cevap|odpowiedź"
 )
+_BOX = re.compile(r"\\(?:boxed|fbox)[ ]?\{")
 _MARKER = re.compile(
-    rf"""(?P<box> \\(?:boxed|fbox)[ ]?\{{ ) | (?P<tag> <answer> | <\|begin_of_box\|> )
+    rf"""(?P<box> {_BOX.pattern} ) | (?P<tag> <(?:final_)?answer> | <\|begin_of_box\|> )
     | \#\#\#\#(?![ *]*(?:\d{{1,3}}[.)][ *]+)?[^\W\d]{{2}})  # not a heading
-    | (?-i:^[ ]?A:)(?![^\n]*\n\W*B:)  # not a list
-    | ^[#* ]*(?:final[ ])?(?:{_ANSWER})[* ]*$
-    | \b(?:{_ANSWER})(?:[ ](?:finale?|correcta|here|to[ ]th\w+[ ]question))?[*_"]{{0,2}}
-        (?: [ ]?[:=：] | [ ](?:is|(?:would|should|must)[ ]be|ist|lautet|est|es|é|è|adalah)\b )
+    | (?-i:^[ ]?A:)(?![^\n]*\n\W{{0,9}}B:)  # not a list
+    | ^[#* ]*+(?:final[ ])?(?:{_ANSWER})[* ]*+\r?$
+    | \b(?:final_)?(?:{_ANSWER})(?:[ ](?:finale?|correcta|here|to[ ]\w+[ ]question))?[*_"]{{0,2}}
+        (?: [ ]?[:=：] | [ ](?:is|(?:would|should|must)[ ]be|ist|lautet|est|es|é|è|adalah)\b
+            (?![ ](?:based|rounded|obtained|derived|consistent|reasonable|helpful)\b) )
     | (?:答案|正解|答え|정답)[是为は은]?[:：]?""",
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _NOT_ASSERTED = re.compile(
     r"\b(?:if|unless|suppose|(?:might|may|could) (?:think|say|expect|guess)|(?:not|n['’]t) think"
-    r"|wrong|incorrect|tempting)\b[^.!?\n]{0,80}\Z",
+    r"|wrong|incorrect|tempting)\b(?:(?!\b(?:so|but|then|thus|therefore)\b)[^,;.!?\n]){0,80}\Z",
     re.IGNORECASE,
 )
-_TAG_END = re.compile(r"</answer>|<\|end_of_box\|>|\Z", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\n\d\.)(?<!^\d\.)[*_]*[ \t]+(?=[^a-z\s])|[。！？]|\n")
-_AFTERTHOUGHT = re.compile(
-    r"\W*(?:check|to (?:check|verify)|verification|let me know|i hope|hope th|feel free|would you)",
+_RETRACTION = re.compile(
+    r"""\b(?: (?:wait|actually|oops)\W{1,3}(?:no\b|(?:that|this)(?:['’]s|[ ]is)[ ](?:wrong|not)\b
+                                             |(?=it(?:['’]s|[ ]is|[ ]should)))
+      | (?<=\?[ ])no, | no\W{1,3}wait\b | correction\W{0,2}: | I[ ]meant\b | scratch[ ]that
+      | (?:I[ ]made[ ]an?|my)[ ](?:mistake|error)\b )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_CONCLUSION = re.compile(
+    r"[\W\d]{0,9}(?:so|therefore|thus|hence|finally|in (?:all|total|conclusion)|altogether)\b",
+    re.IGNORECASE,
+)
+_STEPS = re.compile(
+    r"""[\s*_:#]*+ (?: 1[.)][ *].*\n(?s:.*?)^[ *#]*+2[.)] | -[ ][^\n:]*+:[^\n\d]*+\d.*\n[ ]*-[ ]
+                     | step[ ]1\b | first, | let['’]s | to[ ](?:find|solve) )""",
+    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
+)
+_EXPLANATION = re.compile(
+    r"\W*+(?:here(?:['’]s| is) why|(?:this is|that['’]s) because|explanation\W*:)", re.IGNORECASE
+)
+_DISPLAY = re.compile(r"(\\\[\s*+(?:(?!\\\[).){1,2000}?\\\]|\$\$\n[^$]{1,2000}\$\$)", re.DOTALL)
+_LONE_BACKSLASH = re.compile(r"""(\\(?:["\\/n]|u[0-9a-fA-F]{4}|[bfrt](?![a-z])))|\\""")
+_SUM = re.compile(r"[-+*/×÷x] ?\$?\d[^=\n]{0,40}=")
+_NEXT_BOX = re.compile(r"(?:\\[()]|\\quad|\\text\{|[\s$*,}]|or|and|[a-z](?:_\d)? ?=){1,24}")
+_TAG_END = re.compile(r"</(?:final_)?answer>|<\|end_of_box\|>", re.IGNORECASE)
+_SENTENCE_END = re.compile(
+    r"""(?<=[.!?]) (?<!\b(?:Mr|Ms|Dr|St|Mt|Rs|vs|ca)\.) (?<!\bMrs\.) (?<!\b(?:e\.g|i\.e)\.)
+        (?<!\bapprox\.) (?<![ ][A-Z]\.[ ][A-Z]\.) (?![ ][A-Z]\.[ ](?<=[A-Z]\.[ ][A-Z]\.[ ]))
+        [*_]*+[ \t]++(?=[^a-z\s])(?!Or\b)
+    | [。！？\n]""",
+    re.VERBOSE,
+)
+_LIST_LABEL = re.compile(r"[\s#*]*+(\d{1,3})[.)]\**[ \t]+(?=\S)")
+_CHECK = re.compile(
+    r"\W*+(?:(?:to|let['’]s|let me|we can|as a|quick|sanity|double)[ -]){0,3}"
+    r"(?:check|verif|confirm)",
+    re.IGNORECASE,
+)
+_COURTESY = re.compile(
+    r"\W*+(?:let me know|i hope|hope th|feel free|would you|if you (?:have|need|want|would)"
+    r" (?:any|more|further|like|me)|(?:note|sources?|confidence)\**:|\[\d{1,3}\]:? \w)",
     re.IGNORECASE,
 )
 _FIELDS = ("final_answer", "answer", "result", "choice", "option", "label")
-_FENCE = re.compile(r"\A\s*```\w*|```\s*\Z")
+_FENCED = re.compile(r"```\w{0,9}\s*+(\{[^`]*)```")
 _LATEX_TEXT = re.compile(r"\\(?:text|math|operatorname|mbox)[a-z]{0,4}\{([^{}]{0,200})\}")
 _WRAPPING = re.compile(
-    r"\*\*|`|\\[()\[\]]|(?<![\w*])[*_]{1,2}(?=[^\s*_])|(?<=[^\s*_])[*_]{1,2}(?![\w*])|^#{1,6}[ ]",
+    r"(?<!\d)\*\*|\*\*(?!\d)|`|\\[()\[\]]|^#{1,6}[ ]"
+    r"|(?<![\w*)])[*_]{1,2}(?=[^\s*_])|(?<=[^\s*_])[*_]{1,2}(?![\w*(])",
     re.MULTILINE,
 )
 
@@ -68,7 +108,12 @@ class Passage:
 
 
 def unwrapped(text: str) -> str:
-    """Without Markdown's emphasis, and LaTeX's delimiters and fonts."""
+    """Without Markdown's emphasis, and LaTeX's delimiters, boxes and fonts."""
+    for _ in range(_MOST):
+        if not (box := _BOX.search(text)):
+            break
+        inside = _in_braces(text[box.end() :])
+        text = text[: box.start()] + inside + text[box.end() + len(inside) + 1 :]
     return _WRAPPING.sub("", _LATEX_TEXT.sub(r"\1", text)).strip()
 
 
@@ -80,34 +125,107 @@ def passages(reply: str) -> Iterator[Passage]:
 
 
 def sentences(reply: str) -> Iterator[Passage]:
-    found = [each.strip() for each in _SENTENCE_END.split(reply) if each.strip()][-_MOST:]
-    kept = [each for each in found if not _AFTERTHOUGHT.match(each)] or found
-    for sentence in reversed(kept):
+    found = list(_split(reply[-_MOST * _LONGEST :]))
+    kept, checking = [], False
+    for sentence in found:
+        # "Let's check:" heads a check, which runs to a blank line or a new conclusion.
+        checking = checking and bool(sentence) and not _CONCLUSION.match(sentence)
+        if _CHECK.match(sentence):
+            checking = bool(kept) and sentence.rstrip("*").endswith(":")
+        elif sentence and not checking and not _COURTESY.match(sentence):
+            kept.append(sentence)
+    if len(kept) > 1 and _EXPLANATION.match(kept[1]):  # the answer came first
+        kept.append(kept.pop(0))
+    for sentence in reversed((kept or [*filter(None, found)])[-_MOST:]):
         yield Passage(sentence[-_LONGEST:], "sentence", "in its conclusion")
 
 
+def _split(text: str) -> Iterator[str]:
+    """Sentences without the numbers of a list, and "" for a blank line."""
+    labels = {0}
+    for line in _lines(text):
+        if "\n" in line:
+            yield line.strip()
+            continue
+        if (label := _LIST_LABEL.match(line)) and int(label[1]) - 1 in labels and "\n" in text:
+            labels.add(int(label[1]))
+            line = line[label.end() :]
+        yield from [each.strip() for each in _SENTENCE_END.split(line) if each.strip()] or [""]
+
+
+def _lines(text: str) -> list[str]:
+    """Displayed mathematics is one line, however it is broken."""
+    hidden = _DISPLAY.sub(lambda block: block[0].replace("\n", " "), text)
+    return [text[line.start() : line.end()] for line in re.finditer(r"(?m)^.*", hidden)]
+
+
 def _field(reply: str) -> Iterator[Passage]:
-    if not (text := _FENCE.sub("", reply).strip()).startswith("{"):
+    text = (_FENCED.findall(reply) or [reply])[-1].strip()
+    if not text.startswith("{"):
         return
+    text = _LONE_BACKSLASH.sub(lambda escape: escape[1] or r"\\", text)  # LaTeX's, not JSON's
     with suppress(ValueError, RecursionError):
-        fields = json.loads(text, parse_int=str, parse_float=str)
+        fields, _ = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode(text)
         named = {key.lower().replace(" ", "_"): value for key, value in fields.items()}
         if name := next((key for key in _FIELDS if isinstance(named.get(key), str)), None):
             yield Passage(named[name][:_LONGEST], "whole", f'in the field "{name}"')
 
 
 def _marked(reply: str) -> Iterator[Passage]:
-    for marker in reversed([*_MARKER.finditer(reply)][-_MOST:]):
-        if _NOT_ASSERTED.search(reply, max(0, marker.start() - 100), marker.start()):
-            continue
+    markers = [*_MARKER.finditer(reply)][-_MOST:]
+    last = True
+    while markers:
+        marker = markers.pop()
         rest = reply[marker.end() : marker.end() + _LONGEST]
         how = f"after {quoted(marker[0].strip('#* ') or marker[0])}"
         if marker["box"]:
-            yield Passage(_in_braces(rest), "whole", "in a box")
+            found = Passage(_boxed(marker, markers), "whole", "in a box")
         elif marker["tag"]:
-            yield Passage(_TAG_END.split(rest)[0].strip(), "whole", how)
-        elif line := _SENTENCE_END.split(rest.lstrip("*_: \t\r\n"))[0].strip():
-            yield Passage(line, "marked", how)
+            found = Passage(_TAG_END.split(rest)[0].strip(), "whole", how)
+        elif _NOT_ASSERTED.search(reply, max(0, marker.start() - 100), marker.start()):
+            continue
+        else:
+            found = Passage(_first_sentence(rest), "marked", how)
+        if not found.written.strip("#*_.… "):
+            continue
+        if last:
+            yield from _overriding(found, reply[marker.end() :])
+        last = False
+        yield found
+
+
+def _first_sentence(text: str) -> str:
+    text = text.lstrip("*_: \t\r\n")
+    if display := re.match(r"(?:\\\[|\$\$|```\w*\n)(.*?)(?:\\\]|\$\$|```)", text, re.DOTALL):
+        return display[1].strip()
+    return _SENTENCE_END.split(text, maxsplit=1)[0].strip()
+
+
+def _overriding(marked: Passage, rest: str) -> Iterator[Passage]:
+    """What counts for more than the last marked answer: a correction, or the end of its working."""
+    if retractions := [*_RETRACTION.finditer(rest)]:
+        yield from sentences(rest[retractions[-1].end() :])
+    elif marked.kind == "marked" and len(later := [*sentences(rest)]) > 1:
+        line, end = marked.text, later[0].written
+        is_prose = len(line.split()) > 4 and not marked.how.endswith('is"')
+        is_working = _SUM.search(line) or (is_prose and len(later) > 2)
+        if _STEPS.match(rest):
+            yield from later
+        elif (is_prose and _CONCLUSION.match(end)) or (is_working and _SUM.search(end)):
+            yield later[0]
+
+
+def _boxed(box: re.Match[str], earlier: list[re.Match[str]]) -> str:
+    """A box's contents. Boxes side by side are one answer: a list, or a hedge."""
+    reply, start = box.string, box.start()
+    inside = _in_braces(reply[box.end() : box.end() + _LONGEST])
+    while earlier and earlier[-1]["box"]:
+        other = _in_braces(reply[earlier[-1].end() : earlier[-1].end() + _LONGEST])
+        gap = reply[earlier[-1].end() + len(other) + 1 : start]
+        if other == inside or "\n" in gap or not gap.strip() or not _NEXT_BOX.fullmatch(gap):
+            break
+        start = earlier.pop().start()
+    return inside if start == box.start() else reply[start : box.end() + len(inside) + 1]
 
 
 def _in_braces(text: str) -> str:

@@ -1,46 +1,119 @@
-"""The `number` scorer: which of the numbers in a reply is its answer."""
+"""The `number` scorer: which of the numbers in a reply is its answer.
+
+The first passage that asserts a number is read. Where it asserts several, `_narrowed` says which.
+"""
 
 import re
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.numerals import CURRENCY, NUMERAL, Number, plain, value_of
-from evalsure.scorers.replies import ACCURACY, clipped, quoted, require_target, text_scorer
+from evalsure.scorers.finding import Passage, passages, sentences
+from evalsure.scorers.numerals import (
+    CURRENCY,
+    NUMERAL,
+    Number,
+    in_digits,
+    other_values,
+    plain,
+    unscaled,
+    value_of,
+)
+from evalsure.scorers.replies import (
+    ACCURACY,
+    clipped,
+    no_answer,
+    quoted,
+    require_target,
+    text_scorer,
+    unreadable,
+)
 
-# A marker, and the little that may stand between it and its number.
-_MARKER = re.compile(
-    rf"""(?P<marker> \\boxed | \#\#\#\#(?![ *]{{0,4}}\d{{1,3}}[.)][ *]{{1,4}}[a-z])  # not a heading
-        | (?-i:^[ ]?A:) | <answer>
-        | \banswer(?:[ ](?:is|would[ ]be|should[ ]be)\b|[*_"]{{0,2}}[ ]?[:=]) )
-    (?: [\s*_`:=≈~"'(\[{{+] | {CURRENCY} | \\[(\[] | \b[a-z][ ]?=
-        | about | approximately | exactly | therefore ){{0,16}}+""",
-    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
-)
-# The rest of a sum, up to its result: "+ 3 apples = " in "5 apples + 3 apples = 8".
-_WORKING = re.compile(
-    rf"""(?: \)?(?:[ ][a-z]{{1,20}})? [ ]?(?:[-+*×x÷/^]|\\div)[ ]?
-             [({{]?{CURRENCY}?\d[\d.,]{{0,30}}%?[)}}]?
-         ){{0,20}}+ (?:[ ][a-z]{{1,20}}(?<=[a-z]{{2}}))?? [ ]?= (?:[ *]|{CURRENCY}){{0,5}}+""",
-    re.VERBOSE,
-)
-# What makes a number part of a range, a hedge, a time or an unfinished sum.
-_LINK = rf"(?:[-:,./]|[ ]?[+×÷^±][ ]?[{{]?|[ ]?\*[ ]?|[ ][-x][ ]|\}}\{{|,?[ ]or[ ]){CURRENCY}?"
-_LINKED_BEFORE = re.compile(
-    rf"(?:\d%?{_LINK}|sqrt[{{(]|√|between[ ]\S{{1,20}}[ ]and[ ]{CURRENCY}?)\Z"
-)
-_LINKED_AFTER = re.compile(rf"(?:{_LINK}|[ ]to[ ]{CURRENCY}?)-?\d|[ ]?(?:\\sqrt|\\pi\b|[√π])")
-_DENIED = re.compile(rf"(?:\bnot|n['’]t)[ ](?:\*|{CURRENCY}){{0,3}}\Z", re.IGNORECASE)
-# "2500 metres in 2.5 kilometres": what may stand between an answer and the question's own figure.
-_RESTATING = re.compile(rf"(?:[ ][a-z]{{1,20}}){{0,3}}?[ ](?:in|at)[ ]{CURRENCY}?")
-_BOLD = re.compile(rf"\*\*{CURRENCY}?(?=[-\d])([^*\n]{{1,40}})\*\*")
-_TARGET_DRESS = re.compile(rf"\A\+?(?:{CURRENCY}[ ]?)?|(?:[ ]?{CURRENCY})?\.?\Z")
+
+def _pattern(source: str) -> re.Pattern[str]:
+    """With ¤ for an optional currency sign."""
+    return re.compile(source.replace("¤", f"(?:{CURRENCY} ?)?"), re.IGNORECASE)
+
+
 _WHOLE = re.compile(r"-?[0-9]{1,30}")  # the common case, for speed
-_NEAR = 40  # characters of context that are searched before a number
+_NEAR = 60  # characters of context that are searched before a number
+_MOST = 60  # numbers in a passage
+_TARGET_DRESS = re.compile(rf"\A\+?(?:{CURRENCY}[ ]?)?|(?:[ ]?{CURRENCY})?\.?\Z")
+# Figures that are about the answer: citations, addresses, a calculator's notes, confidence.
+_NOISE = _pattern(
+    r"(?:(?<=[\w.\]])|(?<=[\w.] )(?<!\bis ))\[\^?\d\d?(?:, ?\d\d?)*\]|【[^】]{0,80}】|https?://\S+"
+    r"|<<[^<>]{0,80}>>|\((?-i:[A-Z])[^()\d]{1,40}, \d{4}\)|\d{1,3}% (?:sure|confident|certain)"
+    r"|\b(?:january|february|march|april|may|june|july|august|\w{3,6}ber) \d\d?,(?= \d{4})"
+)
+_GIVES_UP = _pattern(
+    r"(?:not|n['’]t) (?:know|tell|be (?:determined|solved|answered)|enough information)"
+    r"|\bno (?:real )?(?:solution|idea)|impossible to|insufficient information"
+    r"|\A(?:unknown|undefined|none|unclear|n/a)\W*\Z"
+)
+_SPELLED_ABROAD = _pattern(r"[是为は][零一二两三四五六七八九十百千万]")
+_STOP_WORD = _pattern(r"\b(?:the|these|those|each|every|all|both|this|that|which|no|any) \Z")
+_OPENING = _pattern(r"(?:\W|about|approximately|exactly|therefore|[a-z] ?=)*")
+_BARE = _pattern(
+    r"\s*+(?:\*\*¤-?[\d.,/]{1,30}%?\*\*(?=[.\n])"
+    r"|[*`$]{0,3}-?[\d.,/]{1,30}%?(?: [a-z]{1,20})?[*`$.]{0,3}(?=[ \r]*+\n[ \r]*+\n))"
+)
+
+# What stands before a number.
+_DENIED = _pattern(
+    r"(?:\bnot|n['’]t|\b(?:rather than|instead of|(?:might|may|could) (?:think|say|expect|guess)"
+    r"[^,;\d]{0,30})|\bstep) (?:be |equal )?¤\Z"
+)
+_RESULT = _pattern(
+    r"(?:[=≈]|\b(?:equals|gives(?: us)?|we get|to get|(?:result\w* in|rounds(?: up| down)? to)"
+    r"|(?:(?<=\d )|which )is(?: equal to)?|leaving)(?: a total of)?) ?¤\Z"
+)
+_OPERATOR = _pattern(r"(?:[-+×÷*/]|\bx|\bby) ?¤\Z")
+_CIRCUMSTANCE = _pattern(
+    r"\b(?:in|for|after|over|at|from|with|by|on|per|across|than|of|within|during|among)"
+    r" (?:(?:the|all|an?|his|her|their|those|these|first|next|last) ){0,2}¤\Z|\A(?:of|in) \Z"
+)
+_SYMBOL_BEFORE = _pattern(
+    r"(?:(?:[\d)}%] ?[+×÷^*]|[\d)}%] [-x/]|\d[:.,]|\}\{|[±√<>≤≥]|\b(?:is|be|are) (?:more|less|greater|fewer) than|\\(?:pm|[lg]eq?)) ?[({]?¤"
+    r"|\\(?:sqrt|[dt]?frac|overline)[{\[]|sqrt\()(?<!\d[:.,] )\Z"
+)
+# What stands after it.
+_SYMBOL_AFTER = _pattern(
+    r"(?: ?[+×÷^*±] ?| [-x/] |[:.,])[({]?¤-?\d| ?[-+] ?\\| ?(?:\\(?:sqrt|pi|pm|overline)|[√π])"
+    r"|(?-i:[xyz])\b(?! ?\d)| [-+] [b-z]\b"
+    r"| (?:hours?|minutes?|feet|dollars?),?(?: and)? \d+ (?:minutes?|seconds?|inch|cents?)"
+)
+_WRONG = _pattern(r" (?:is|was|would be) (?:wrong|incorrect)")
+_MODIFIER = _pattern(r"(?:st|nd|rd|th)\b|-[a-z]{2}| ?[ap]\.?m\b")
+_UNIT = _pattern(r" ?(?:(?:more|additional|extra|fewer|total) )?(?!(?:or|and|to)\b)([^\W\d]+)")
+# A reason or a comparison: "(3 a day)", "since 3 left", ", which is 4 more than before".
+_ASIDE = _pattern(
+    r"\(|\b(?:because|since)\b|, (?:as|with)\b"
+    r"|, which (?!(?:is|equals|gives|rounds|means)\b"
+    r"(?![^=,]{0,40}\b(?:than|enough|each|(?<=% )of|before|after)\b[^=]*\Z))"
+)
+_ASIDE_END = _pattern(r"\)|, (?!\W?\d|which)")
+# What stands between two.
+_EITHER = _pattern(
+    r"(?: ?[a-z]{1,20})?[,.]? \(?(?:(?:or|and/or)(?: maybe| perhaps| possibly)?,?"
+    r"|(?:(?:but|or|though) )?(?:maybe|possibly|it (?:might|could|may) (?:also )?be)) ¤"
+)
+_CHANGED = _pattern(r"\b(?:from|add|adding|rounds?|rounding) ¤\Z")  # 5 to 8, yet no range
+_LISTED = _pattern(r"-¤| to ¤|,? and ¤|[,;] ¤")
+_SAME = _pattern(
+    r"(?: ?[a-z]{1,20})?,? ?(?:\(?or |\(|[=≈] ?|which is (?:equal to )?)(?:about |approximately |[≈~] ?)?¤"
+)
+_CONVERSIONS = {7, 12, 24, 60, 100, 1000}
+# A box may hold one number with its name and its unit: "x = 8 cm^2".
+_ALGEBRA = _pattern(
+    r"\\[a-z]|[<>≤≥±π√]|\d!|\d(?-i:[abcinprtxyz])\b|[-+] ?[a-z]\b|\b[a-z] ?[-+]|\d/[a-z]\b"
+    r"|[(\[]-?\d+,|\d [a-z]+ and \d"
+)
+_ASKED_UNIT = _pattern(r"how many ((?:[\w-]+ ?){1,3})|\bin ([a-z]+s)\b[,?]")
 
 
 @dataclass(frozen=True)
@@ -48,6 +121,65 @@ class Reading:
     text: str
     how: str  # as it goes after "Read 35"
     number: Number | None  # None if the text is not one usable number
+    forms: tuple[Number, ...] = ()  # each way that it gives the answer: "0.5 hours, or 30 minutes"
+    doubts: tuple[Number, ...] = ()  # what else the answer may be
+    written: str = ""
+
+
+@dataclass(frozen=True)
+class _Mention:
+    numeral: re.Match[str]
+    number: Number | None  # None for part of an expression, a range, a list or a hedge
+    is_result: bool
+    restated: tuple[Number, ...] = ()
+
+    def follows(self, pattern: re.Pattern[str]) -> bool:
+        start = self.numeral.start()
+        return bool(pattern.search(self.numeral.string, max(0, start - _NEAR), start))
+
+    def precedes(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self.numeral.string, self.numeral.end())
+
+    @property
+    def unit(self) -> str:
+        return unit[1].lower().removesuffix("s") if (unit := self.precedes(_UNIT)) else ""
+
+    @property
+    def is_aside(self) -> bool:
+        text, start = self.numeral.string, self.numeral.start()
+        opened = [aside.end() for aside in _ASIDE.finditer(text) if aside.end() <= start]
+        return bool(opened) and not _ASIDE_END.search(text, opened[-1], start)
+
+
+@dataclass
+class _Context:
+    reply: str
+    question: str
+
+    @cached_property
+    def asked(self) -> set[Number | None]:
+        return {value_of(each) for each in NUMERAL.finditer(in_digits(plain(self.question)))}
+
+    @cached_property
+    def has_figures(self) -> bool:
+        return bool(re.search(r"\d", self.reply))
+
+    @cached_property
+    def units(self) -> set[str]:
+        named = " ".join(map("".join, _ASKED_UNIT.findall(self.question)[-1:]))
+        if "how long" in self.question.lower():
+            named += " seconds minutes hours days weeks months years"
+        return {word.removesuffix("s") for word in named.lower().split() if len(word) > 3}
+
+    @cached_property
+    def computed(self) -> Number | None:
+        """The result of the last sum in the working."""
+        for sentence in sentences(self.reply):
+            if "=" in sentence.written or "≈" in sentence.written:
+                found = _mentions(_prepared(sentence))
+                if results := [each.number for each in found if each.is_result]:
+                    return results[-1]
+        return None
 
 
 def parse_number(text: str) -> Number | None:
@@ -55,80 +187,183 @@ def parse_number(text: str) -> Number | None:
     if _WHOLE.fullmatch(text):
         return Number(Fraction(int(text)))
     numeral = NUMERAL.fullmatch(_TARGET_DRESS.sub("", plain(text).strip()))
-    return value_of(numeral) if numeral else None
+    # "1,5" may be a list, and "5k" a name. A target can be written plainly, so it must be.
+    if not numeral or numeral["continental"] or numeral["scale"] == "k":
+        return None
+    return value_of(numeral)
 
 
 def read_number(reply: str, question: str = "") -> Reading | None:
-    """The number after the last answer marker, or else the last number."""
+    """The number that a reply gives as its answer, or None if it gives none."""
     if _WHOLE.fullmatch(reply):
-        return Reading(reply, "as the last number", parse_number(reply))
-    text = plain(reply)
-    return _marked(text) or _last(text, question)
-
-
-def _marked(text: str) -> Reading | None:
-    for marker in reversed(list(_MARKER.finditer(text))):
-        if numeral := NUMERAL.match(text, marker.end()):
-            while (working := _WORKING.match(text, numeral.end())) and (
-                result := NUMERAL.match(text, working.end())
-            ):
-                numeral = result
-            return _reading(numeral, f"after {quoted(marker['marker'])}")
+        return Reading(reply, "in its conclusion", Number(Fraction(int(reply))), written=reply)
+    context = _Context(reply, question)
+    for passage in _places(reply):
+        text = _prepared(passage)
+        found = _asserted(text, passage, context)
+        if passage.kind == "whole" and (not found or _ALGEBRA.search(text.rpartition("=")[2])):
+            return Reading(text, passage.how, None, written=passage.written)
+        gives_up = _GIVES_UP.search(text)
+        if gives_up and all(each.number in context.asked for each in found):
+            return None
+        if found:
+            return _reading(_narrowed(found, passage, context), passage, context)
     return None
 
 
-def _last(text: str, question: str) -> Reading | None:
-    numerals = deque(NUMERAL.finditer(text), maxlen=10)
-    if len(numerals) > 1 and _restates(numerals[-2], numerals[-1], question):
-        return _reading(numerals[-2], "before the question's own number")
-    for numeral in reversed(numerals):
-        if _DENIED.search(text, max(0, numeral.start() - _NEAR), numeral.start()):
+def _places(reply: str) -> Iterator[Passage]:
+    """A number alone in the first paragraph is the answer, and the rest is its explanation."""
+    bare = _BARE.match(reply)
+    for passage in passages(reply):
+        if bare and passage.kind == "sentence":
+            yield Passage(bare[0].strip(), "marked", "in its first line")
+        yield passage
+
+
+def _prepared(passage: Passage) -> str:
+    text = _NOISE.sub("", plain(passage.text))
+    # In a sentence, a dash and a space open an item of a list.
+    return re.sub(r"\A- (?=\d)", "-", text) if passage.kind == "whole" else text
+
+
+def _asserted(text: str, passage: Passage, context: _Context) -> list[_Mention]:
+    """Words count where no figure does, since prose is full of "the two trains" and "one of"."""
+    found = _mentions(text)
+    if found and not all(each.number in context.asked for each in found):
+        return found
+    if (spelled := in_digits(text)) == text:
+        return found
+    figures = {each.number for each in found}
+    words = [
+        each
+        for each in _mentions(spelled)
+        if each.number in figures
+        or not (
+            each.follows(_STOP_WORD)
+            or (each.numeral[0] == "1" and len(text.split()) > 3 and context.has_figures)
+            or (each.number in context.asked and context.has_figures)
+        )
+    ]
+    return words or found
+
+
+def _mentions(text: str) -> list[_Mention]:
+    """The numbers that a passage asserts, with each equal form joined to the first."""
+    found: list[_Mention] = []
+    end = 0
+    for numeral in [*NUMERAL.finditer(text)][-_MOST:]:
+        start = numeral.start()
+        is_result = bool(_RESULT.search(text, max(0, start - _NEAR), start))
+        mention = _Mention(numeral, value_of(numeral), is_result)
+        if mention.follows(_DENIED) or mention.precedes(_WRONG):
             continue
-        line = text.rfind("\n", 0, numeral.start()) + 1
-        bold = [it for it in _BOLD.finditer(text, line) if it.start() < numeral.start()]
-        if len(bold) == 1 and "=" not in text[bold[0].start() : numeral.start()]:
-            stressed = NUMERAL.match(text, bold[0].start(1))
-            if stressed and not text.startswith((". ", ") "), stressed.end()):  # not a list label
-                return _reading(stressed, "in bold")
-        return _reading(numeral, "as the last number")
-    return None
+        if mention.follows(_SYMBOL_BEFORE) or mention.precedes(_SYMBOL_AFTER):
+            mention = replace(mention, number=None)
+        gap, end = text[end : numeral.start()], numeral.end()
+        if found and mention.number and _SAME.fullmatch(gap) and _same(found[-1], mention):
+            restated = (*found[-1].restated, mention.number)
+            is_result = is_result or found[-1].is_result
+            found[-1] = replace(found[-1], restated=restated, is_result=is_result)
+        elif found and _is_hedge(found[-1], gap, mention):
+            found[-1:] = [replace(each, number=None) for each in (found[-1], mention)]
+        else:
+            found.append(mention)
+    return found
 
 
-def _restates(answer: re.Match[str], last: re.Match[str], question: str) -> bool:
-    between = answer.string[answer.end() : last.start()]
-    if not _RESTATING.fullmatch(between) or "result" in between:
+def _same(first: _Mention, second: _Mention) -> bool:
+    """The same amount as a share, in another unit, or as a fraction and its rounding."""
+    if not first.number or not second.number or first.follows(_OPERATOR):
         return False
-    asked = {numeral[0] for numeral in NUMERAL.finditer(plain(question))}
-    return last[0] in asked and answer[0] not in asked
+    small, large = sorted([abs(first.number.value), abs(second.number.value)])
+    if first.number.equals(second.number) or not small:
+        return first.number.equals(second.number)
+    if first.unit != second.unit and large / small in _CONVERSIONS:
+        return bool(second.unit and first.unit) or "cent" in (first.unit, second.unit)
+    shares = [each.value / (100 if each.percent else 1) for each in (first.number, second.number)]
+    is_fraction = bool(first.numeral["bottom"]) != bool(second.numeral["bottom"])
+    return is_fraction and abs(shares[0] - shares[1]) <= abs(shares[0]) / 50
 
 
-def _reading(numeral: re.Match[str], how: str) -> Reading:
-    text, (start, end) = numeral.string, numeral.span()
-    before = _LINKED_BEFORE.search(text, max(0, start - _NEAR), start)
-    after = _LINKED_AFTER.match(text, end)
-    if not before and not after:
-        return Reading(numeral[0], how, value_of(numeral))
-    start, end = before.start() if before else start, after.end() if after else end
-    while start and text[start - 1].isdigit():
-        start -= 1
-    while text[end : end + 1].isdigit():
-        end += 1
-    return Reading(text[start:end], how, None)
+def _is_hedge(first: _Mention, gap: str, second: _Mention) -> bool:
+    if _EITHER.fullmatch(gap):
+        return True
+    if not _LISTED.fullmatch(gap) or second.precedes(_MODIFIER):
+        return False
+    if gap.startswith(" to"):
+        return not first.follows(_CHANGED)
+    # "In 2020, 15 left" and "4 × 3 = 12 and 5 more" are two clauses.
+    return gap[0] == "-" or not (first.follows(_CIRCUMSTANCE) or first.is_result)
+
+
+def _narrowed(found: list[_Mention], passage: Passage, context: _Context) -> list[_Mention]:
+    """Each rule in turn keeps the numbers that it favours, if there are any."""
+    if len(found) == 1:
+        return found
+    found = [each for each in found if not each.is_aside] or found  # "8, since 3 and 5 make 8"
+    text, first = found[0].numeral.string, found[0].numeral
+    results = [at for at, each in enumerate(found) if each.is_result]
+    if passage.kind != "sentence" and _OPENING.fullmatch(text, 0, first.start()):
+        clause = first.end() + len(re.split("[,;] ", text[first.end() :])[0])
+        if not any(at and found[at].number and found[at].numeral.end() <= clause for at in results):
+            return found[:1]  # "Answer: 8 of the 20"
+    if results:  # "3 + 5 = 8", unless it is "8 = 3 + 5"
+        found = [each for each in found[results[-1] :] if each.number] or found
+    bold = " ; ".join(re.findall(r"\*\*(.*?)\*\*", plain(passage.written)))
+    stressed = {value_of(numeral) for numeral in NUMERAL.finditer(bold)} - {None}
+    found = [each for each in found if each.number in stressed] or found
+    if len(found) == 1:
+        return found
+    weights = [_evidence(each, context) for each in found]
+    return [each for each, weight in zip(found, weights, strict=True) if weight == max(weights)]
+
+
+def _evidence(mention: _Mention, context: _Context) -> int:
+    """No one sign is enough: an answer may happen to equal a figure in the question."""
+    strong = [
+        mention.number not in context.asked,
+        mention.unit in context.units,  # "How many weeks?"
+        mention.number is not None and mention.number == context.computed,
+        not mention.precedes(_MODIFIER),  # "a 30-day month", "her 10th birthday"
+    ]
+    return 2 * sum(strong) + (not mention.follows(_CIRCUMSTANCE))  # "in 3 hours"
+
+
+def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Reading:
+    numbers = [each.number for each in kept if each.number]
+    numeral, number = kept[-1].numeral, kept[-1].number
+    if not number or len({each.value for each in numbers}) > 1:
+        doubts = tuple(numbers)
+        return Reading(numeral.string, passage.how, None, doubts=doubts, written=passage.written)
+    if passage.how == "in a box" and re.fullmatch(r"\d+,\d\d?", passage.written):  # or a list
+        return Reading(numeral[0], passage.how, None, doubts=(number,), written=passage.written)
+    forms = (*kept[-1].restated, *unscaled(numeral, number, context.question))
+    doubts = tuple(other_values(numeral, number))
+    return Reading(numeral[0], passage.how, number, forms, doubts, passage.written)
 
 
 def grade_number(item: Item, text: str) -> Score:
     expected = clipped(" or ".join(target.strip() for target in item.targets), 60)
     reading = read_number(text, as_text(item.input))
+    if reading is None and _SPELLED_ABROAD.search(text):
+        return unreadable(f"Its number is not in figures or in English; expected {expected}.")
     if reading is None:
-        return Score(value=0, reason=f"Found no number; expected {expected}.", unparseable=True)
+        return no_answer(f"Found no number; expected {expected}.")
+    targets = [*filter(None, map(parse_number, item.targets))]
+    given = [reading.number, *reading.forms] if reading.number else []
+    right = any(number.equals(target) for number in given for target in targets)
+    # Where no reading is right, the reply is wrong whichever was meant.
+    if not right and any(doubt.equals(target) for doubt in reading.doubts for target in targets):
+        reason = f"Cannot tell which number {quoted(reading.written)} gives; expected {expected}."
+        return unreadable(reason, reading.written)
     if reading.number is None:
         reason = f"{quoted(reading.text)} is not one usable number; expected {expected}."
-        return Score(value=0, reason=reason, unparseable=True)
-    targets = filter(None, map(parse_number, item.targets))
+        return no_answer(reason, reading.written)
     return Score(
-        value=any(map(reading.number.equals, targets)),
+        value=right,
         reason=f"Read {clipped(reading.text, 60)} {reading.how}; expected {expected}.",
         answer=clipped(reading.text),
+        read=reading.written,
     )
 
 
