@@ -1,13 +1,14 @@
 import asyncio
 import gzip
 import json
+import time
 
 import pytest
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Output
-from evalsure.scorers.programs import code_scorer
+from evalsure.scorers.programs import _before_prose, code_scorer, read_code
 from evalsure.scorers.sandbox import Limits, Sandbox
 from support.scoring import scored
 
@@ -45,6 +46,21 @@ def code(sandbox):
         f"from __future__ import annotations\n{WHOLE}",
         f"{WHOLE}\nif __name__ == '__main__':\n    print(f(int(input())))",
         f"<think>```python\ndef f(x): 0\n```</think>\n```python\n{WHOLE}```",
+        f"Of course: ```python3\n{WHOLE.rstrip()}```\nAnything else?",
+        f"  Certainly! See below.\n```py3\n{WHOLE}```",
+        f"### Solution\nWe round up:\n\n{WHOLE}\nThis halves `x`. It's O(1).\n\n- **Note**: none",
+        f"here is my code\n\nTWO = 2\n{WHOLE}",
+        f'{WHOLE}\nNOTE = """\nRounds half up\n"""\n\n**Explanation:** it rounds.',
+        BODY + "\nThe result is rounded up.",
+        f"[PYTHON]\n{WHOLE}[/PYTHON]\n[TESTS]\nassert f(1) == 7\n[/TESTS]",
+        f"Use <code>ceil</code>:\n<code>\n{WHOLE}</code>\nDone.",
+        f"<answer>{WHOLE}</answer>",
+        f"<answer>\n```python\n{WHOLE}```\n</answer>",
+        f"{WHOLE}\nx = int(input('x? '))\ny = x + 1\nprint(f(y))",
+        f"{WHOLE}\ndef main():\n    print(f(int(input())))\n\nmain()",
+        f"{WHOLE}\nassert f(1) == 7",
+        "def f(x):\n    return TWO\n\nprint(f(1))\nTWO = 2",
+        "    N, M = 1, 1\n    return N + M\n```\nOr:\n```python\ndef f(x): 0\n```",
     ],
 )
 def test_right_code_passes_however_it_is_presented(code, reply):
@@ -62,6 +78,10 @@ def test_right_code_passes_however_it_is_presented(code, reply):
         ("I cannot write that.", "SyntaxError"),
         ("```js\nlet f = x => 2\n```", "no Python code"),
         ("", "no answer"),
+        ("def f(x):\n    return 1\nprint(f(int(input())))", "AssertionError"),
+        (f"x = input()\n{WHOLE}", "EOFError"),
+        (f"{WHOLE}import no_such_module", "ModuleNotFoundError"),
+        ("Try this:\ndef f(x):\n    return (2\n\nIt works.", "SyntaxError"),
         (BODY + "import sys; sys.exit(0)", "exited before"),
         ("    raise SystemExit", "exited before"),
         (BODY + "import os; os._exit(0)", "exited before"),
@@ -75,6 +95,16 @@ def test_wrong_code_fails_with_the_cause(code, reply, reason):
     score = scored(code, reply, metadata=PROBLEM)
     assert score.value == 0
     assert reason in score.reason
+
+
+@pytest.mark.parametrize(
+    "piece", [" ", "\n", "`", "a", "a ", "a\n", "1", "<code>\n", "x ```\n", "A b\n"]
+)
+def test_code_is_found_in_a_megabyte_in_good_time(piece):
+    text, start = piece * (10**6 // len(piece)), time.process_time()
+    for reply in (text, f"Sure: {text}``` x y"):
+        _before_prose(read_code(reply, "f"))
+    assert time.process_time() - start < 5
 
 
 def test_a_prefix_may_end_at_the_signature(code):

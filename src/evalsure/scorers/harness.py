@@ -4,6 +4,7 @@ The job arrives as JSON on standard input. Standard output carries "started", an
 secret with the verdict, so that exiting early or printing cannot pass for success.
 """
 
+import ast
 import json
 import os
 import resource
@@ -33,11 +34,29 @@ def confine(job: dict[str, Any]) -> None:
     os.dup2(output, 2)
 
 
+def forgiving_demos(program: ast.Module) -> ast.Module:
+    """A demonstration after the last definition may fail, as input() must here: the tests decide.
+
+    It still runs, since it may set something up that the definitions need.
+    """
+    kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    defined = {it.name: at for at, it in enumerate(program.body) if isinstance(it, kinds)}
+    signs = {"input", "print", "stdin", "argv", *defined}
+    begun = False
+    for at in range(max(defined.values(), default=len(program.body)) + 1, len(program.body)):
+        statement = program.body[at]
+        names = {getattr(node, "id", getattr(node, "attr", "")) for node in ast.walk(statement)}
+        if begun := begun or bool(names & signs):
+            forgive = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
+            program.body[at] = ast.fix_missing_locations(ast.Try([statement], [forgive], [], []))
+    return program
+
+
 def first_compiling(programs: list[str]) -> types.CodeType:
     errors = []
     for program in programs:
         try:
-            return compile(program, "solution", "exec")
+            return compile(forgiving_demos(ast.parse(program, "solution")), "solution", "exec")
         except SyntaxError as error:
             errors.append(error)
     raise errors[0]

@@ -1,11 +1,13 @@
 """The `code` scorer: from a reply to a program, and from its tests to a score."""
 
 import ast
+import keyword
 import platform
 import re
 import textwrap
 import warnings
 from dataclasses import asdict
+from itertools import islice
 
 from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest
@@ -17,10 +19,25 @@ from evalsure.scorers.replies import answer_text, clipped
 from evalsure.scorers.sandbox import Sandbox
 
 # Raise this when a change could alter a verdict, so that stored scores are not reused.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 
 _FENCE = re.compile(r"( *)(?:`{3,}+|~{3,}+) *+([\w+-]*+)[^`]*")
-_PYTHON_TAGS = ("python", "python3", "py")
+_ENDS_IN_FENCE = re.compile(r"(.*[^`\s]) *```([\w+-]*+)\s*")
+_PYTHON_TAG = re.compile(r"i?py(?:thon)?3?")
+_TAGS = re.compile(r"^ *(?:\[python\]|<(?:code|answer|solution)>)|<code>$", re.I | re.M)
+_KEYWORD = rf"(?:{'|'.join(keyword.kwlist)}|match|case)\b"
+# A line with no assignment that opens with two bare words, or a capitalised one that no
+# bracket or attribute follows.
+_PROSE = re.compile(
+    rf"""^(?![^\n`]*=)[-*`\d.]*+(?:(?<=[-*.])[ ]\**+)?(?!{_KEYWORD})
+    (?: \w++[`*]*+[ ][`*]*+\w | (?![a-z_])\w++(?![(\[]|\.\w) )""",
+    re.MULTILINE | re.VERBOSE,
+)
+_FIRST_LINE = re.compile(r"^[ \t]*+([^#\s].*)", re.MULTILINE)
+_STATEMENT = re.compile(
+    r"^(?:(?:async def|def|class) \w+ ?[(:\[]|import \w|from [\w.]+ import |@\w|\w+ = )",
+    re.MULTILINE,
+)
 _STARTS_AS_CODE = re.compile(r"\n*+(?:(?: {2,}+|\t++)[^`~\s]|(?:def|class|import|from) )")
 _FUNCTION = re.compile(r"^(?:async )?def (\w+)", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)
@@ -38,7 +55,8 @@ def code_scorer(sandbox: Sandbox) -> Scorer:
         code = read_code(text, name)
         if not code.strip():
             return Score(value=0, reason="Found no Python code.", unparseable=True)
-        failure = await sandbox.failure(_programs(prefix, code, name), _tests(item))
+        programs = [it for part in _before_prose(code) for it in _programs(prefix, part, name)]
+        failure = await sandbox.failure(programs, _tests(item))
         reason = f"{' '.join(failure.split())}." if failure else "Passed its tests."
         return Score(value=not failure, reason=reason, answer=clipped(code, 4000))
 
@@ -51,12 +69,15 @@ def code_scorer(sandbox: Sandbox) -> Scorer:
 def read_code(reply: str, name: str) -> str:
     """The code in a reply, without examples of its use. `name` is the function asked for."""
     reply = reply.replace("\r\n", "\n")
-    if _STARTS_AS_CODE.match(reply):
+    first = _FIRST_LINE.search(reply)
+    introduced = bool(first and _PROSE.match(first[1]))
+    if _STARTS_AS_CODE.match(reply) and not introduced:
         return reply.partition("\n```")[0]
-    fenced = _fenced_blocks(reply)
+    fenced = _fenced_blocks(reply) or _tagged_blocks(reply)
     if not fenced:
-        return reply
-    blocks = [code for tag, code in fenced if tag in _PYTHON_TAGS]
+        start = _STATEMENT.search(reply) if introduced else None
+        return reply[start.start() :] if start else reply
+    blocks = [code for tag, code in fenced if _PYTHON_TAG.fullmatch(tag)]
     blocks = blocks or [code for tag, code in fenced if not tag]
     if answers := [code for code in blocks if name in _DEFINITION.findall(code)]:
         uses = re.compile(rf"\b{re.escape(name)}\b").search
@@ -78,15 +99,32 @@ def _fenced_blocks(reply: str) -> list[tuple[str, str]]:
     margin = None  # the open fence's indentation
     for line in reply.split("\n"):
         fence = _FENCE.fullmatch(line)
+        # A fence may share its line with the prose before it, or with the last line of code.
+        shared = _ENDS_IN_FENCE.fullmatch(line) if line.count("```") == 1 else None
         if margin is None:
-            if fence:
-                margin = fence[1]
-                blocks.append((fence[2].lower(), []))
+            if opening := fence or shared:
+                margin = fence[1] if fence else ""
+                blocks.append((opening[2].lower(), []))
+        elif shared and not shared[2] and "#" not in line:
+            blocks[-1][1].append(shared[1].removeprefix(margin))
+            margin = None
         elif fence and not fence[2] and len(fence[1]) < len(margin) + 4:
             margin = None
         else:
             blocks[-1][1].append(line.removeprefix(margin))
     return [(tag, "\n".join(lines)) for tag, lines in blocks]
+
+
+def _tagged_blocks(reply: str) -> list[tuple[str, str]]:
+    """As `_fenced_blocks`, for [PYTHON], <code> and the like."""
+    closing = re.compile(r"\[/python\]|</(?:code|answer|solution)>", re.IGNORECASE)
+    return [("", closing.split(part)[0]) for part in _TAGS.split(reply)[1:]]
+
+
+def _before_prose(code: str) -> list[str]:
+    """All of it, and then without what may be an explanation, unless that is inside a string."""
+    cuts = (line.start() for line in _PROSE.finditer(code) if code[: line.start()].strip())
+    return [code, *(code[:cut] for cut in islice(cuts, 4))]
 
 
 def _programs(prefix: str, code: str, name: str) -> list[str]:
