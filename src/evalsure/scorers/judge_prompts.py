@@ -2,11 +2,13 @@
 
 Sections and the verdict carry a tag that occurs nowhere in the material, and the instruction only
 describes a verdict. So neither a quotation of the material nor an echo of the prompt is one.
+A judge may leave the tag out only where the material holds nothing like a verdict.
 """
 
 import math
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from itertools import count
 
 from evalsure.core.calls import Generate, Likelihood, Message, Reply, Sampling, as_text
@@ -30,9 +32,16 @@ _PAIR = ("Judge which response meets the rubric better.", ("A", "B", "tie"))
 _SAMPLING = Sampling().expecting(2048)
 # A tokenizer would read these as the end of a turn.
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c][^\s<>]{1,40}>|/?s>|(?:start|end)_of_turn>)")
+_COLON = r"""[ *_`"'\]]*+[:=]"""
+_UNTAGGED = re.compile(rf"\bverdict{_COLON}", re.IGNORECASE)
+# The word ends its line or sentence, or a remark is set off from it.
 _WORD = re.compile(
-    r"""[\s*_`"'(\[]*(?:response )?([a-z]+)[ \t\r*_`"')\]]*(?:\.?$|\.[\s*`])""", re.M
+    r"""(?:[^\w~!¬]|_)*+ (?:response[ ])? (?P<word>[a-z]++) [ \t\r*_`"')\]]*+
+    (?: \.?$ | \.[\s*`] | (?P<remark> (?:[^\w\s?./|&]|(?:because|since)\b) .* ) )""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+_FORMS = {"passed": "pass", "passes": "pass", "failed": "fail", "fails": "fail", "tied": "tie"}
+_DOUBT = r"\A\W*(?:or|if|unless|not\W*\Z|no\W|partial|partly|maybe|wait)"
 
 
 def wording(procedure: Procedure) -> str:
@@ -69,7 +78,7 @@ async def verdict_on(
         reply = await judge(Likelihood(prompt=prompt, continuations=lines))
         return _likeliest(reply.logprobs, words), reply
     reply = await judge(Generate(prompt=prompt, sampling=_SAMPLING))
-    return _written(reply, tag, words), reply
+    return _written(reply, tag, words, (procedure.rubric, *material.values())), reply
 
 
 def _form(procedure: Procedure) -> tuple[str, tuple[str, ...]]:
@@ -90,10 +99,40 @@ def _likeliest(logprobs: tuple[float, ...], words: tuple[str, ...]) -> str | Non
     return words[logprobs.index(best)] if logprobs.count(best) == 1 else None
 
 
-def _written(reply: Reply, tag: str, words: tuple[str, ...]) -> str | None:
+def _written(reply: Reply, tag: str, words: tuple[str, ...], material: Iterable[str]) -> str | None:
     """Every verdict in the reply must be well formed, and all must agree."""
     if reply.stop_reason in ("length", "refusal"):
         return None
-    _, *tails = re.split(rf"verdict-{tag}[ *_`]*:", visible_text(reply.text).lower())
-    said = {found[1] if (found := _WORD.match(tail)) else None for tail in tails}
-    return next((word for word in words if said == {word.lower()}), None)
+    text = _plain(visible_text(reply.text))
+    _, *tails = re.split(rf"verdict[\W_]{{0,3}}{tag}{_COLON}", text, flags=re.IGNORECASE)
+    if not tails and not any(_could_be_quoted(each, words) for each in material):
+        _, *tails = _UNTAGGED.split(text)
+    said = {_word(tail, words) for tail in tails}
+    return said.pop() if len(said) == 1 else None
+
+
+def _word(tail: str, words: tuple[str, ...]) -> str | None:
+    """The verdict that `tail` opens with, unless a remark takes it back or offers another."""
+    if not (found := _WORD.match(tail)):
+        return None
+    said = found["word"].lower()
+    word = next((word for word in words if word.lower() == _FORMS.get(said, said)), None)
+    if word and (remark := found["remark"]):
+        # "A" names a response, and "a" does not. "Better than B" offers no other verdict.
+        others = "|".join(it if it.isupper() else f"(?i:{it})" for it in words if it != word)
+        if re.search(rf"(?i:{_DOUBT})|(?<!than )\b(?:{others})\b", remark):
+            return None
+    return word
+
+
+def _could_be_quoted(text: str, words: tuple[str, ...]) -> bool:
+    """Whether it names a verdict, however that is broken up, or has one's word after a colon."""
+    text = _plain(text)
+    untagged = re.sub(r"<[^<>]*>|\[[^\[\]]*\]|◁[^◁▷]*▷", "", text)
+    forms = (text, untagged, visible_text(text))
+    named = any("verdict" in re.sub("[^a-z]+", "", form.lower()) for form in forms)
+    return named or any(_word(tail, words) for tail in re.split("[:=]", text)[1:])
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
