@@ -8,8 +8,9 @@
 """
 
 import asyncio
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
@@ -37,17 +38,47 @@ _EMPHASIS = re.compile(r"`|(?<![\w)}^*])[*_]+(?=[^\s*])|(?<=[^\s^*])[*_]+(?![\w(
 # A word of prose. Letters that touch a digit, an operator or a brace are variables.
 _WORD = re.compile(
     rf"(?<![\w\\^*/+={{])(?!(?:{_FUNCTIONS})\b)(?:[^\W\d_]['’]?){{2,}}+(?![\w^*/+=({{}}])"
-    r"(?![ ][-+*/=][ ]\w\b)|\b(?:I|a)(?=[ ][a-z]{2})|[\u3000-\u9fff\uac00-\ud7af]+"
+    r"|\b(?:I|a)(?=[ ][a-z]{2})|[\u3000-\u9fff\uac00-\ud7af]+"
 )
 _TEXT = re.compile(r"\\(?:text[a-z]{0,6}|mbox|mathrm)\s*\{([^{}]*)\}")
+_STYLE = re.compile(
+    r"\\(?:boxed|fbox|mathbf|boldsymbol|bm)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}"
+)
+_BULLET = re.compile(r"\A\s*(?:[-*•>]|#+|\d+[.)])[ ]+(?=\S)")
 _HOLDS_MATH = re.compile(r"[\d\\π∞√]|\w\s*[+^=<>]\s*\w|^\W*[b-zB-HJ-Z]\W*$")
-_JOINS = re.compile(r"[\s,;(]*(?:(?:and|or)[\s,]*(?:maybe|perhaps|possibly)?)?\s*", re.I)
-_DENIES = re.compile(r"(?:\bnot|n['’]t|\bnever|rather than|instead of)(?: be| equal)?\W*\Z", re.I)
-_LEADS = re.compile(r"\b(?:is|are|be|equals?|equal to|get|gives|obtain|simplifies to)\W*\Z", re.I)
-_UNSURE = re.compile(r"\bI (?:do not|don['’]t) know|\b(?:cannot|can['’]t|unable to) ", re.I)
-_SCALE = r"(?:hundred|thousand|[mb]illion|trillion)"
+_JOINS = re.compile(r"[\s,;(]*+(?:(?:and|or)[\s,]*+(?:maybe|perhaps|possibly)?)?\s*", re.I)
+_DENIES = re.compile(
+    r"(?:\bnot|n['’]t|\bnever|\bthan|instead of|at least|at most)(?: be| equal(?: to)?)?\W*\Z", re.I
+)
+_LEADS = re.compile(r"\b(?:is|are|be|equals?|(?:equal|simplifies) to|get|gives|obtain)\W*\Z", re.I)
+_UNSURE = re.compile(r"\bI (?:(?:do not|don['’]t) know|cannot|can['’]t|am unable)\b", re.I)
+# Words that change a value, and so must not be dropped as prose or as a unit.
+_SPOKEN = {
+    "hundred": "*10^2",
+    "thousand": "*10^3",
+    "million": "*10^6",
+    "billion": "*10^9",
+    "trillion": "*10^{12}",
+    "squared": "^2",
+    "cubed": "^3",
+    "factorial": "!",
+    "percent": r"\%",
+    "plus": "+",
+    "minus": "-",
+    "divided by": "/",
+    "or more": r", \infty",
+    "or less": r", -\infty",
+    "negative": "-",
+    "square root of": "√",
+    "infinity": "∞",
+}
+_SPOKEN_AT = re.compile(
+    r"(?<=[\d$)}])\s?(?:\\text\{\s?)?\b(hundred|thousand|[mb]illion|trillion|squared|cubed|factorial"
+    r"|percent|plus|minus|divided by|or more|or less)\b\}?"
+    r"|\b(negative|minus|square root of)[ ](?=[\d$\\])|(?<![\\{])\b(infinity)\b"
+)
 _UNIT = re.compile(
-    rf"(?<=[\d}})]|(?<=\\p)i)(?:\s|\\[ ,;]|~)*\\(?:text|mbox|mathrm)\{{(?!\s*(?:{_SCALE}|[ie]\}}|[ap]\.?m\b))"
+    r"(?:(?<=[\d})])|(?<=\\pi))(?:\s|\\[ ,;]|~)*+\\(?:text|mbox|mathrm)\{(?![ie]\}|\s*[ap]\.?m\b)"
     r"[a-zA-Z ./]+\}(?:\^\{?\d\}?)?\Z"
 )
 _SPELLINGS = (
@@ -56,13 +87,22 @@ _SPELLINGS = (
     (r"\\sqrt\s*\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}"),
     (r"\\sqrt\s+(\d+)", r"\\sqrt{\1}"),
     (r"\^(-?\d+)", r"^{\1}"),
-    (r"\\[,;:]|\\q?quad|~", " "),
+    (r"(?<=\d)(?:\\,|[ \u202f])(?=\d{3}\b)", ""),  # 1 000
+    (r"(?<=\d)e(?=-?\d+\Z)(?!-\d\Z)", "E"),  # 1e3, but 2e-1 may hold Euler's number
+    (r"\A(-?\d+) (\d+)/(\d+)\Z", r"\1\\frac{\2}{\3}"),  # 1 1/2
+    (r"(?<!\\)\\[,;:]|\\q?quad|~", " "),
 )
 _SIGNS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": "/", "π": r"\pi ", "√": r"\sqrt "}
     | {"∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "°": r"^\circ"}
-    | {"²": "^2", "³": "^3"}
+    | {"≈": r"\approx "}
 )
+_RAISED = str.maketrans(
+    {"²": "^2", "³": "^3", "½": r"\frac{1}{2}", "¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}"}
+)
+# What JSON makes of \frac, \times, \binom and \right, written with one backslash.
+_ESCAPED = re.compile("\f|\b|\t(?=imes|ext|frac|heta|an)|\r(?=ight)")
+_BASE = re.compile(r"(?<=\d)_\{?(\d+)")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _NOTATION = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|pm|cdot|times|circ|cup|le|ge|begin|left|binom|text|log|ln|sin"
@@ -85,7 +125,9 @@ def check_math(item: Item) -> None:
     require_target(item)
     for target in item.targets:
         latex = _latex(target)
-        if not _INTEGER.fullmatch(latex) and equality.compare(latex).result() != "equal":
+        # The parser would take a sentence for a product of its letters.
+        prose = any(len(word) > 3 for word in _WORD.findall(_TEXT.sub("", latex)))
+        if prose or not (_INTEGER.fullmatch(latex) or equality.compare(latex).result() == "equal"):
             raise InputError(
                 f"{item.place}: the target {quoted(target)} cannot be read as mathematics. "
                 r"Write it in LaTeX, such as \frac{1}{2}, with any words in \text{...}, "
@@ -95,11 +137,16 @@ def check_math(item: Item) -> None:
 
 async def grade_math(item: Item, text: str) -> Score:
     """The score of a reply's visible text."""
+    own, marked = _own_words(item.targets), False
     for passage in passages(text):
-        if answers := _answers(passage):
-            return await _grade(item, passage, answers)
-        if passage.kind != "sentence" or _UNSURE.search(passage.written):
+        # Working is no answer, once a reply has said something else where its answer belongs.
+        if _UNSURE.search(passage.written) or (marked and passage.kind == "sentence"):
             break
+        if answers := _answers(passage, own):
+            return await _grade(item, passage, answers)
+        if passage.kind == "whole":
+            break
+        marked = marked or passage.kind == "marked"
     return no_answer("Found no answer in mathematics.")
 
 
@@ -135,32 +182,50 @@ async def _compare(target: str, answer: str) -> equality.Comparison:
         return "equal"
     if _INTEGER.fullmatch(target) and _INTEGER.fullmatch(answer):
         return "different"
+    if len({*_BASE.findall(target)} ^ {*_BASE.findall(answer)}) > 1:
+        return "different"  # the parser ignores the base of 52_8
     return await asyncio.wrap_future(equality.compare(target, answer))
 
 
-def _answers(passage: Passage) -> list[list[str]]:
+def _own_words(targets: Iterable[str]) -> re.Pattern[str]:
+    """What looks like prose but is not, given these targets: their names, and their variables."""
+    latex = " ".join(map(_latex, targets))
+    names = [re.escape(name.strip()) for name in _TEXT.findall(latex) if name.strip()]
+    letters = "".join(
+        sorted({*re.sub(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|[^a-zA-Z]", "", _TEXT.sub("", latex))})
+    )
+    products = [rf"(?-i:(?!(?:or|is|as|at|an|and|be|by|in|it|so|to)\b)[{letters}]{{2,4}})"]
+    return re.compile(
+        rf"(?<![\w\\])(?:{'|'.join(names + products * bool(letters)) or '(?!)'})(?!\w)", re.I
+    )
+
+
+def _answers(passage: Passage, own: re.Pattern[str]) -> list[list[str]]:
     """What the passage may give as its answer. Each is a list, most often of one expression."""
-    text = _EMPHASIS.sub("", passage.written)
+    text = _ESCAPED.sub(lambda found: json.dumps(found[0])[1:-1], passage.written)
+    text = _spelled_out(_EMPHASIS.sub("", text))
+    if passage.kind != "whole":
+        text = _BULLET.sub("", text).removesuffix("!")  # a factorial would be in delimiters
     lists: list[tuple[str, list[str]]] = []  # each with the words before it
-    for before, expression in _expressions(text):
+    for before, expression in _expressions(text, own):
         if lists and _JOINS.fullmatch(before):
             lists[-1][1].append(expression)
         else:
             lists.append((before, [expression]))
-    if not lists and passage.kind != "sentence" and _bare(text):
+    if not lists and passage.kind == "whole" and _bare(text):
         return [[_bare(text)]]  # a name, or letters such as xy
-    lists = [(before, parts) for before, parts in lists if not _DENIES.search(before)]
-    led = [parts for before, parts in lists if _LEADS.search(before)]
+    lists = [(before, parts) for before, parts in lists if not _DENIES.search(before[-40:])]
+    led = [parts for before, parts in lists if _LEADS.search(before[-40:])]
     if lists and passage.kind != "sentence" and not lists[0][0].strip():
         led = [lists[0][1]]
     return (led or [parts for _, parts in lists])[-_MOST:]
 
 
-def _expressions(text: str) -> Iterator[tuple[str, str]]:
+def _expressions(text: str, own: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     """Each expression, after the words that part it from the one before."""
-    # Filled in so that positions hold: what is delimited, or in \text, is no prose of the reply's.
-    masked = _TEXT.sub(lambda found: "0" * len(found[0]), text)
-    masked = _DELIMITED.sub(lambda found: "0" * len(found[0]), masked)
+    masked = text
+    for no_prose in (_TEXT, _DELIMITED, own):  # filled in, so that positions hold
+        masked = no_prose.sub(lambda found: "0" * len(found[0]), masked)
     edges = [0, *(at for word in _WORD.finditer(masked) for at in word.span()), len(text)]
     last = 0
     for start, end in zip(edges[::2], edges[1::2], strict=True):
@@ -176,9 +241,16 @@ def _bare(text: str) -> str:
     return text.removesuffix(")") if unopened else text
 
 
+def _spelled_out(text: str) -> str:
+    text = _STYLE.sub(r"\1", _STYLE.sub(r"\1", text)).translate(_RAISED)
+    return _SPOKEN_AT.sub(lambda found: _SPOKEN[found[1] or found[2] or found[3]], text)
+
+
 def _latex(text: str) -> str:
     """An expression as the parser takes it, whether it came in LaTeX or as typed."""
-    text = _UNIT.sub("", _bare(text)).translate(_SIGNS)
+    text = _UNIT.sub("", _bare(_spelled_out(text))).translate(_SIGNS)
+    if re.fullmatch("[a-zA-Z][a-z]{3,}", text):
+        return rf"\text{{{text}}}"  # a name, and no product that an anagram would equal
     for pattern, spelling in _SPELLINGS:
         text = re.sub(pattern, spelling, text)
     return text.strip()

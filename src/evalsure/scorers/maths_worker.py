@@ -23,14 +23,14 @@ from sympy.parsing import sympy_parser
 _MEMORY = 2**30
 # The library's own rule for units would read 2ab, 3t and 5 million as bare numbers.
 _NORMAL = NormalizationConfig(malformed_operators=True, nits=True, boxed="none")
-_NUMERAL = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
+_INERT = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|[A-Za-z]+")
 _evaluate = sympy_parser.parse_expr
 
 
-def _numerals_only(text: str, *args: Any, **kwargs: Any) -> Any:
-    """SymPy gives any text that reaches it to eval(), so none may but a numeral."""
-    if not _NUMERAL.fullmatch(text):
-        raise ValueError("not a numeral")
+def _parse_if_inert(text: str, *args: Any, **kwargs: Any) -> Any:
+    """SymPy gives any text that reaches it to eval(), so none may but a numeral or a bare name."""
+    if not _INERT.fullmatch(text):
+        raise ValueError("this text could be code")
     return _evaluate(text, *args, **kwargs)
 
 
@@ -66,7 +66,7 @@ def _compare(target: str, answer: str | None) -> str:
 
 def _serve(seconds: float) -> None:
     logging.disable()
-    sympy_parser.parse_expr = _numerals_only
+    sympy_parser.parse_expr = _parse_if_inert
     if sys.platform == "linux":  # macOS has no such limit
         most = resource.getrlimit(resource.RLIMIT_AS)[0]
         resource.setrlimit(resource.RLIMIT_AS, (most if 0 < most < _MEMORY else _MEMORY,) * 2)
