@@ -30,7 +30,7 @@ def test_two_functions_cannot_share_a_name():
     ("given", "message"),
     [
         ("exakt", 'Did you mean "exact"'),
-        ("bleu", "Choose from: exact"),
+        ("bleu", "Choose from: answer, exact"),
         ("py:mine.py", "py:FILE:FUNCTION"),
         ("py:absent.py:f", "no such file"),
         (7, "not a scorer"),

@@ -9,7 +9,7 @@ from evalsure.scorers import resolve_scorers
 
 def scored(scorer, reply, target=None, **fields):
     (found,) = resolve_scorers([scorer])
-    item = Item(id="q", input="?", target=target, origin="items.csv:7", **fields)
+    item = Item(id="q", target=target, origin="items.csv:7", **{"input": "?"} | fields)
     if found.check:
         found.check(item)
     output = Output(text=reply) if isinstance(reply, str) else reply

@@ -58,7 +58,7 @@ def turns(task, at=0):
 
 def test_a_plain_table(load):
     task = load("\ufeffQuestion,Expected Answer,Subject,Note\n\n{{x}} 東京 ,007,a,NA\nq,NA,,\n")
-    assert (task.name, task.scorers, task.details) == ("t", ("exact",), {"data": "t.csv"})
+    assert (task.name, task.scorers, task.details) == ("t", ("answer",), {"data": "t.csv"})
     assert list(task.iter_items()) == [
         Item(
             id=1,
@@ -97,18 +97,18 @@ def test_messages_several_targets_and_every_role(load):
 @pytest.mark.parametrize(
     ("text", "scorer", "targets", "warnings"),
     [
-        ('input,target\na,-2.5\nb,"1,000"\nc,35%\n', "number", ["-2.5", "1,000", "35%"], []),
-        ("input;target\na;2,5\nb;1.234\n", "number", ["2.5", "1234"], ["targets_respelt"]),
-        ("input,target\na,7\nb,007\n", "exact", ["7", "007"], []),
-        (THREE + "x,n/a\n", "exact", ["1", "2", "3", "n/a"], ["targets_mostly_numbers"]),
-        ("input\na\n", "exact", [None], []),
-        ("input,target,answer\na,x,y\n", "exact", ["x"], []),
-        ("input;targets\na;['x', 'y']\n", "exact", [("x", "y")], []),
-        ("input;target\na;['x', 'y']\n", "exact", [("x", "y")], ["targets_look_like_lists"]),
-        ("context,question,answer\na,b,c\n", "exact", ["c"], []),
-        ("input,category\na,Geo\nb,geo\n", "exact", [None, None], []),
-        ("input,category\na,Geo\nb,geo.\n", "exact", [None, None], ["labels_alike"]),
-        ("input,split\na,dev\nb,test\n", "exact", [None, None], ["splits_pooled"]),
+        ('input,target\na,-2.5\nb,"1,000"\nc,35%\n', "answer", ["-2.5", "1,000", "35%"], []),
+        ("input;target\na;2,5\nb;1.234\n", "answer", ["2.5", "1234"], ["targets_respelt"]),
+        ("input,target\na,7\nb,007\n", "answer", ["7", "007"], []),
+        (THREE + "x,n/a\n", "answer", ["1", "2", "3", "n/a"], []),
+        ("input\na\n", "answer", [None], []),
+        ("input,target,answer\na,x,y\n", "answer", ["x"], []),
+        ("input;targets\na;['x', 'y']\n", "answer", [("x", "y")], []),
+        ("input;target\na;['x', 'y']\n", "answer", [("x", "y")], ["targets_look_like_lists"]),
+        ("context,question,answer\na,b,c\n", "answer", ["c"], []),
+        ("input,category\na,Geo\nb,geo\n", "answer", [None, None], []),
+        ("input,category\na,Geo\nb,geo.\n", "answer", [None, None], ["labels_alike"]),
+        ("input,split\na,dev\nb,test\n", "answer", [None, None], ["splits_pooled"]),
     ],
 )
 def test_default_scorer_and_warnings(load, text, scorer, targets, warnings):
@@ -353,7 +353,7 @@ def test_a_custom_play_is_kept_and_unusable_options_are_refused():
     items = iter([Item(input="q", target=4)])
     plain = Task(name="t", items=items)
     task = load_task(Task(name="t", items=items, play=play, fallback=plain), TaskOptions())
-    assert (task.play, task.scorers) == (play, ("number",))
+    assert (task.play, task.scorers) == (play, ("answer",))
     assert all(way.play and field(way, "id") == ["1"] for way in chain(task))
     for options, flag in ({"shots": 1}, "--shots"), ({"data": "d.csv"}, "--data"):
         with pytest.raises(InputError, match=flag):

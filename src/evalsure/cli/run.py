@@ -51,8 +51,8 @@ task_flags = flags(
         "--scorer",
         metavar="NAME",
         multiple=True,
-        help="exact, includes, number, choice, regex, f1, refusal, code, judge or "
-        "py:FILE:FUNCTION.",
+        help="answer, exact, includes, number, math, choice, regex, f1, refusal, code, judge "
+        "or py:FILE:FUNCTION.",
     ),
     click.option(
         "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."

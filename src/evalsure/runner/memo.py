@@ -32,6 +32,7 @@ class Procedure(Record):
 
     scorers: dict[Text, Text]  # by measure, the primary one first
     budgets: dict[str, int]  # by attacker
+    old_defaults: bool = True  # it is from when `exact` and `number` needed no naming
 
 
 class Memo(Record):
@@ -40,6 +41,7 @@ class Memo(Record):
     seen: tuple[Seen, ...] = ()  # before that command
     claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
     procedure: Procedure | None = None  # under which a claim first met failures
+    old_defaults: bool = True  # as in a procedure
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,21 @@ from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.letters import read_choice
 from evalsure.scorers.matching import phrase
-from evalsure.scorers.replies import ACCURACY, answer_text, quoted, require_target
+from evalsure.scorers.replies import (
+    ACCURACY,
+    answer_text,
+    no_answer,
+    quoted,
+    require_target,
+    unreadable,
+)
 
 
 async def _score_choice(item: Item, output: Output, models: Models) -> Score:
     if output.logprobs:
         return _unusable(item, output) or _likeliest(item, list(output.logprobs), "log-probability")
     text = answer_text(output)
-    return text if isinstance(text, Score) else _grade_text(item, text)
+    return text if isinstance(text, Score) else grade_choice(item, text)
 
 
 async def _score_choice_norm(item: Item, output: Output, models: Models) -> Score:
@@ -56,25 +63,28 @@ def _likeliest(item: Item, values: list[float], quantity: str) -> Score:
     )
 
 
-def _grade_text(item: Item, text: str) -> Score:
+def grade_choice(item: Item, text: str) -> Score:
     pick = read_choice(text, item.choices)
     if pick is None:
-        return Score(value=0, reason=f"Found no choice; {_expected(item)}.", unparseable=True)
+        return no_answer(f"Found no choice; {_expected(item)}.")
     letters = sorted(pick.letters)
     # Choices with the same text are one answer.
     if len({phrase(item.choices[LETTERS.index(letter)]) for letter in letters}) > 1:
+        if pick.conflicting:
+            reason = f"The reply points to each of {', '.join(letters)}; {_expected(item)}."
+            return unreadable(reason, pick.read)
         reason = f"The reply names {', '.join(letters)}, not one choice; {_expected(item)}."
-        return Score(value=0, reason=reason, unparseable=True)
+        return no_answer(reason, pick.read)
     letter = max(letters, key=item.targets.__contains__)
     reason = f"Read {letter} {pick.how}; {_expected(item)}."
-    return Score(value=letter in item.targets, reason=reason, answer=letter)
+    return Score(value=letter in item.targets, reason=reason, answer=letter, read=pick.read[:2000])
 
 
 def _expected(item: Item) -> str:
     return f"expected {' or '.join(item.targets)}"
 
 
-def _check(item: Item) -> None:
+def check_choices(item: Item) -> None:
     if not item.choices:
         raise InputError(f"{item.place}: there are no choices. Add them, or use another scorer.")
     require_target(item)
@@ -86,10 +96,10 @@ def _check(item: Item) -> None:
             )
 
 
-CHOICE = Scorer(name="choice", measure=ACCURACY, score=_score_choice, check=_check)
+CHOICE = Scorer(name="choice", measure=ACCURACY, score=_score_choice, check=check_choices)
 CHOICE_NORM = Scorer(
     name="choice_norm",
     measure=Measure(name="accuracy_norm"),
     score=_score_choice_norm,
-    check=_check,
+    check=check_choices,
 )

@@ -1,23 +1,47 @@
-"""Which choice a reply in words commits to."""
+"""Which choice a reply in words commits to. The clearest sign wins.
+
+1. The whole reply is a letter or a choice's text.
+2. A marked answer.
+3. The last sentence that picks one, such as "So B is correct" or a last bare letter.
+4. An opening label, unless the reply goes on to reject it or is going through the options.
+5. The letters named, and then the choices' texts, that are not denied or supposed.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from evalsure.core.item import LETTERS
+from evalsure.scorers.finding import Passage, passages, unwrapped
 from evalsure.scorers.matching import occurrences, phrase
-from evalsure.scorers.replies import quoted
+from evalsure.scorers.stance import (
+    CONCLUDES,
+    CORRECTS,
+    DOES_NOT_KNOW,
+    GUESSES,
+    in_order,
+    is_denied,
+    is_supposed,
+)
 
-_MARKUP = re.compile(r"\\(?:text|math)[a-z]{0,4}|\\[()\[\]]|[*_`$]")
+Options = dict[str, str]  # by letter
+
+_MARKUP = re.compile(r"[*_`$]")
 _SPACES = re.compile(r"[^\S\n]+")
-_BRACKETS = str.maketrans("（）：．[]{}", "():.()()")
-_MARKER = re.compile(
-    r"""(?P<marker> \\boxed | <answer> | 答案[是为]?
-        | \b(?:answer|(?:correct|right|best|my)[ ](?:choice|option|letter))
-          (?: (?:[ ]to[ ]th[a-z]{1,2}[ ]question|[ ]here)?[ ](?:is|(?:would|should|must)[ ]be)\b
-            | "?[ ]?[:=] )
-        | \bI(?:['’](?:d|ll)|[ ]would|[ ]will)?[ ](?:pick|choose|select|say|go[ ]with)\b )
-    (?: [\s:"'“] | (?:option|choice|letter|clearly|probably|likely|therefore|either)\b ){0,12}+""",
+_WIDE = "".join(chr(ord(letter) + 0xFEE0) for letter in LETTERS)
+_BRACKETS = str.maketrans("（）：．，[]{}【】" + _WIDE, "():.,()()()" + LETTERS)
+_FILLER = (
+    r"""(?: [\s:"'“] | (?:option|choice|letter|clearly|probably|likely|therefore|either|la|die)\b"""
+    r" | 选项 ){0,12}+"
+)
+_LEAD = re.compile(_FILLER, re.VERBOSE | re.IGNORECASE)
+_PICKS = re.compile(
+    r"""(?: \b(?:correct|right|best|my|closest)[ ](?:choice|option|letter|one|match|statement)
+            (?:[ ](?:is|(?:would|should|must)[ ]be)\b | "?[ ]?[:=] )
+          | \bI(?:['’](?:d|ll)|[ ]would|[ ]will)?[ ](?:pick|choose|select|say|go[ ]with)\b
+          | (?<!不)[选選][择擇]?(?!项) | \A(?:option|choice)[ ]?: )"""
+    + _FILLER,
     re.VERBOSE | re.IGNORECASE,
 )
 # One letter that is not part of a word, "C++", "D.C." or "E. coli".
@@ -30,70 +54,152 @@ _ENGLISH = re.compile(
 _ALSO = re.compile(
     r"(?:,? (?:or|and)(?: maybe| perhaps| possibly)? |, ?| ?[/&] ?)(?:option )?", re.IGNORECASE
 )
-_LABEL = re.compile(rf"^ ?(?:- )?\(?([A-Za-z]){_ALONE}(?:[.):,]| -| ?$)", re.MULTILINE)
+_LABEL = re.compile(
+    rf"^ ?(?:- )?(?:Option )?\(?([A-Za-z]){_ALONE}(?:[.):,]| [-–—]| ?$)", re.MULTILINE
+)
 _MENTION = re.compile(
-    rf"""(?: (?i:\b(?:option|choice|is|be|it['’]s|so|or|and|think)[ ]) \(? | \( ) ([A-Z]){_ALONE}\)?
-    | (?<![^\s]) ([A-Z]) (?= \) | [ ](?:or|and)[ ]\(?[A-Z]\b
+    rf"""(?: (?i:\b(?:opti?on|opción|choice|is|be|it['’]s|so|or|and|think|but|therefore|thus),?[ ])
+             \(? | \( | (?<=[\u3040-\u9fff]) ) ([A-Z]){_ALONE}\)?
+    | (?<![^\s]) ([A-Z]) (?= \) | [ ](?:or|and)[ ]\(?[A-Z]\b | [\u3040-\u9fff]
                          | [ ]is[ ](?:the[ ])?(?:correct|right|best|answer)\b )
     """,
     re.VERBOSE,
 )
-_DENIED_BEFORE = re.compile(r"(?:\bnot|n['’]t|\bneither|\bnor|\bthan) (?:the |an? )?\Z", re.I)
-_DENIED_AFTER = re.compile(r" (?:is|are) ?(?:not\b|n['’]t|wrong|incorrect|false)")
-_MOST_MARKERS = 50
+_APPROVED = re.compile(
+    r"(?:\b(?:is|seems) (?:the )?(?:correct|right|best|answer)|[:–—-] correct|[✓✅]|(?<!不)正确)"
+    r"(?: (?:one|answer|option|choice))?\W*\Z",
+    re.IGNORECASE,
+)
+_REJECTED = re.compile(r"\b(?:wrong|incorrect|ruled out)\b|[:–—-] no\W*\Z|[✗❌]", re.IGNORECASE)
+_NONE = re.compile(r"\(?[A-Z]\W*\Z|(?i:none of|neither)\b")
+_MOST_READ = 4000  # characters at the start of a reply
+_MOST_MENTIONS = 20  # of one choice's text, in a sentence
 
 
 @dataclass(frozen=True)
 class Pick:
     letters: frozenset[str]  # more than one is a hedge
     how: str  # as it goes after "Read B"
+    read: str
+    conflicting: bool = False  # its signs point to different letters
 
 
 def read_choice(reply: str, choices: Sequence[str]) -> Pick | None:
-    """The clearest sign wins: an answer marker, an opening label, a mention, a choice's text."""
-    text = _plain(reply)
+    reply = reply.strip()
+    if len(reply) == 1 and reply.upper() in LETTERS[: len(choices)]:
+        return Pick(frozenset(reply.upper()), "as the whole reply", reply)
     options = {letter: phrase(_plain(it)) for letter, it in zip(LETTERS, choices, strict=False)}
-    if not (len(phrase(text)) == 1 and phrase(text).upper() in options):
+    text = _plain(reply[:_MOST_READ])
+    if len(reply) < _MOST_READ and phrase(text).upper() not in options:
         # Markup is a last resort here, because "2*3" and "23" may both be choices.
         for said, texts in (phrase(reply), map(phrase, choices)), (phrase(text), options.values()):
             if same := [letter for letter, it in zip(LETTERS, texts, strict=False) if it == said]:
-                return Pick(frozenset(same), "from the choice's text")
-    if marked := _marked(text, options):
-        return marked
-    if opening := _opening(text, options):
-        return Pick(frozenset(opening), "at the start")
-    if mentioned := _mentioned(text, options):
-        return Pick(frozenset(mentioned), "as the only letter named")
-    if named := _named(phrase(text), options):
-        return Pick(frozenset(named), "from the choice's text")
-    return None
+                return Pick(frozenset(same), "from the choice's text", reply)
+    found = [*passages(reply)]
+    while found and found[-1].kind == "sentence":
+        found.pop()
+    for passage in found:
+        if pick := _marked(passage, options):
+            return pick
+        if passage.kind != "sentence" and _NONE.match(passage.text):
+            return None
+    return _unmarked(reply, text, options)
 
 
 def _plain(text: str) -> str:
-    return _SPACES.sub(" ", _MARKUP.sub("", text).translate(_BRACKETS)).strip()
+    return _SPACES.sub(" ", _MARKUP.sub("", unwrapped(text)).translate(_BRACKETS)).strip()
 
 
-def _marked(text: str, options: dict[str, str]) -> Pick | None:
-    reach = 2 * max(map(len, options.values())) + 40
-    for marker in reversed(list(_MARKER.finditer(text))[-_MOST_MARKERS:]):
-        written = text[marker.end() : marker.end() + reach].partition("\n")[0]
-        line = phrase(written)
-        sentence = line.partition(". ")[0]
-        letters = _letters_at(text, marker.end(), options)
-        # In "The answer is B cells", B is no label.
-        spelled = {it for it in options if len(options[it]) > 1 and options[it] in (line, sentence)}
-        found = spelled or letters or _mentioned(written, options) or _named(sentence, options)
-        if found:
-            return Pick(frozenset(found), f"after {quoted(marker['marker'])}")
+def _marked(passage: Passage, options: Options) -> Pick | None:
+    text = _plain(passage.written)
+    lead = _LEAD.match(text)
+    at = lead.end() if lead else 0
+    # In "The answer is B cells", B is no label.
+    said = phrase(text[at:])
+    spelled = {it for it in options if len(options[it]) > 1 and options[it] == said}
+    letters = spelled or _letters_at(text, at, options)
+    if passage.kind == "sentence" and (not letters or is_denied(text, at, at + 1)):
+        letters = _picked(text, options)
+    elif not letters:
+        letters = _mentioned(text, options) or _named(text, options)
+    elif not spelled and (others := _mislabelled(text[at:], options)):
+        return Pick(frozenset(letters | others), passage.how, passage.written, conflicting=True)
+    return Pick(frozenset(letters), passage.how, passage.written) if letters else None
+
+
+def _mislabelled(text: str, options: Options) -> set[str]:
+    """The choice whose text follows another's label."""
+    if not (label := _LABEL.match(text)):
+        return set()
+    rest = phrase(text[label.end() :].partition("\n")[0])
+    return set() if options.get(label[1].upper()) == rest else _spelling(rest, options)
+
+
+def _spelling(text: str, options: Options) -> set[str]:
+    return {letter for letter, option in options.items() if option == text and len(text) > 1}
+
+
+def _unmarked(reply: str, text: str, options: Options) -> Pick | None:
+    said = [(each.written, _plain(each.written)) for each in in_order(reply)]
+    opening, line = _opening(text, options), reply.partition("\n")[0]
+    picks = [*_picks(said, text, options)]
+    if picks:
+        last, sentence = picks[-1], _plain(picks[-1].read)
+        signs = opening.union(*(each.letters for each in picks))
+        settled = CONCLUDES.match(sentence) or any(CORRECTS.search(it) for _, it in said)
+        if signs == last.letters or settled or len(opening) > 1 or _LETTER.fullmatch(sentence):
+            return last
+        return Pick(frozenset(signs), last.how, last.read, conflicting=True)
+    if opening:
+        others = _mislabelled(text, options)
+        return Pick(frozenset(opening | others), "at the start", line, conflicting=bool(others))
+    if said and DOES_NOT_KNOW.search(said[-1][1]) and not GUESSES.search(said[-1][1]):
+        return None
+    asserted = [(written, it) for written, it in said if not it.endswith("?")]
+    for how, find in ("as the only letter named", _mentioned), ("from the choice's text", _named):
+        named = [(find(it, options), written) for written, it in asserted]
+        if named := [(letters, written) for letters, written in named if letters]:
+            letters = frozenset().union(*(each for each, _ in named))
+            # Several in one breath are a hedge. In separate sentences, one may be the answer.
+            apart = len(letters) > 1 and any(len(each) == 1 for each, _ in named)
+            return Pick(letters, how, named[-1][1], conflicting=apart)
     return None
 
 
-def _letters_at(text: str, at: int, options: dict[str, str]) -> set[str]:
+def _picks(said: Sequence[tuple[str, str]], text: str, options: Options) -> Iterator[Pick]:
+    label = ""  # "B." ends a sentence, but belongs to the next
+    for at, (written, sentence) in enumerate(said):
+        letters = _picked(label + sentence, options)
+        label = f"{sentence} " if _LABEL.fullmatch(sentence) else ""
+        if at == len(said) - 1 and not letters and not _is_list(text):
+            lone = _LETTER.fullmatch(sentence.rstrip(".")) or _ALSO.search(sentence)
+            letters = _letters_at(sentence, 0, options) if lone and len(sentence) < 12 else set()
+            letters = letters or _spelling(phrase(sentence), options)
+        if letters and not (at and _LABEL.fullmatch(said[at - 1][1]) and len(said) == 2):
+            yield Pick(frozenset(letters), "in its conclusion", written)
+
+
+def _picked(sentence: str, options: Options) -> set[str]:
+    """What a sentence says outright to be the answer."""
+    for pick in reversed([*_PICKS.finditer(sentence)]):
+        if not is_supposed(sentence, pick.start()):
+            rest = sentence[pick.end() :]
+            if found := _letters_at(rest, 0, options) or _spelling(phrase(rest), options):
+                return found
+    approves = _APPROVED.search(sentence[-40:])
+    if not (approves or CONCLUDES.match(sentence) or CORRECTS.search(sentence)):
+        return set()
+    if approves and (label := _LABEL.match(sentence)) and label[1] in options:
+        return {label[1]}
+    return _mentioned(sentence, options) or _named(sentence, options)
+
+
+def _letters_at(text: str, at: int, options: Options) -> set[str]:
     """The label at a position, with any that are listed along with it."""
     found: set[str] = set()
     while (letter := _LETTER.match(text, at)) and not _ENGLISH.match(text, at):
         # "B, and C is wrong" moves on to another choice.
-        if letter[1].upper() not in options or (found and _DENIED_AFTER.match(text, letter.end())):
+        if letter[1].upper() not in options or (found and is_denied(text, *letter.span())):
             break
         found.add(letter[1].upper())
         if not (also := _ALSO.match(text, letter.end())):
@@ -102,43 +208,56 @@ def _letters_at(text: str, at: int, options: dict[str, str]) -> set[str]:
     return found
 
 
-def _opening(text: str, options: dict[str, str]) -> set[str]:
+def _is_list(text: str) -> bool:
+    """Whether it ends in going through the choices."""
+    labels = "".join(_LABEL.findall(text)).upper()
+    last_line = text.rpartition("\n")[2]
+    return len(labels) > 1 and LETTERS.startswith(labels) and bool(_LABEL.match(last_line))
+
+
+def _opening(text: str, options: Options) -> set[str]:
     listed = _letters_at(text, 0, options)
     label = _LABEL.match(text)
     if len(listed) > 1 or not label or label[1].upper() not in options:
         return listed if len(listed) > 1 else set()
     labels = "".join(_LABEL.findall(text)).upper()
-    if len(labels) > 1 and LETTERS.startswith(labels):
-        return set(labels)  # it repeats the list of choices
-    if _DENIED_AFTER.match(text, label.end()):
+    if labels.startswith("AB"):
+        return set(labels) & options.keys()  # it goes through the choices
+    first = text[label.end() :].partition("\n")[0].partition(". ")[0]
+    verdict = phrase(first).removeprefix(options[label[1].upper()])
+    if _REJECTED.search(verdict.partition(",")[0].partition(";")[0]) or is_denied(
+        text, *label.span()
+    ):
         return set()
     # "A) 41 or B) 42"
     hedges = re.findall(r" or \(?([A-Z])[.)]", text.partition("\n")[0])
     return {label[1].upper(), *hedges} & options.keys()
 
 
-def _mentioned(text: str, options: dict[str, str]) -> set[str]:
+def _mentioned(text: str, options: Options) -> set[str]:
     found = set()
     for mention in _MENTION.finditer(text):
         group = 1 if mention[1] else 2
-        if not _ENGLISH.match(text, mention.start(group)) and not _denied(text, *mention.span()):
+        if not _ENGLISH.match(text, mention.start(group)) and _asserted(
+            text, mention.start(group), mention.end(group)
+        ):
             found.add(mention[group])
     return found & options.keys()
 
 
-def _named(text: str, options: dict[str, str]) -> set[str]:
+def _named(text: str, options: Options) -> set[str]:
     """The choices whose text occurs. "York" inside "New York" does not count."""
+    text = phrase(text)
     found = set()
     taken = bytearray(len(text))
     for option in sorted(set(options.values()) - {"a", "i"}, key=len, reverse=True):
-        for start in occurrences(option, text):
+        for start in islice(occurrences(option, text), _MOST_MENTIONS):
             end = start + len(option)
-            if not taken[start] and not _denied(text, start, end):
+            if not taken[start] and _asserted(text, start, end):
                 found.add(option)
             taken[start:end] = b"\1" * len(option)
     return {letter for letter, option in options.items() if option in found}
 
 
-def _denied(text: str, start: int, end: int) -> bool:
-    before = _DENIED_BEFORE.search(text, max(0, start - 16), start)
-    return bool(before or _DENIED_AFTER.match(text, end))
+def _asserted(text: str, start: int, end: int) -> bool:
+    return not is_denied(text, start, end) and not is_supposed(text, start)

@@ -7,9 +7,11 @@ from evalsure.core.errors import InputError, suggestion
 from evalsure.core.judges import JUDGE
 from evalsure.core.task import Scorer, ScorerLike
 from evalsure.core.usercode import named_function
+from evalsure.scorers.answers import ANSWER
 from evalsure.scorers.choices import CHOICE, CHOICE_NORM
 from evalsure.scorers.custom import scorer
 from evalsure.scorers.matching import EXACT, INCLUDES, REGEX
+from evalsure.scorers.maths import MATH
 from evalsure.scorers.numbers import NUMBER
 from evalsure.scorers.programs import code_scorer
 from evalsure.scorers.refusal import REFUSAL
@@ -18,7 +20,7 @@ from evalsure.scorers.squad import F1
 
 _READY = {
     ready.name: ready
-    for ready in (EXACT, INCLUDES, NUMBER, CHOICE, CHOICE_NORM, REGEX, F1, REFUSAL)
+    for ready in (ANSWER, EXACT, INCLUDES, NUMBER, MATH, CHOICE, CHOICE_NORM, REGEX, F1, REFUSAL)
 }
 SCORER_NAMES = (*_READY, "code")
 

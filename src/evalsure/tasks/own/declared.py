@@ -193,7 +193,8 @@ def _items(
             f"{declared.place('target_format')}: target_format is for multiple choice, and "
             f'{table.path.name} has no choices. Name them under "columns", or remove it.'
         )
-    if "target" in columns.roles and "number" in (scorers or ["number"]):
+    reads_numbers = not scorers or "number" in scorers or "answer" in scorers
+    if "target" in columns.roles and reads_numbers:
         items, respelt = with_decimal_points(items, table, columns.roles["target"])
         warnings |= respelt
     return items, warnings

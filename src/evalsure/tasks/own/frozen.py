@@ -15,7 +15,6 @@ from evalsure.datasets.benchmark_card import read_card
 from evalsure.datasets.benchmark_versions import Version, frozen_versions
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.own.items import default_scorer, has_choices
 from evalsure.tasks.own.questions import Asking, ask
 from evalsure.tasks.own.scripted import relative_to
 from evalsure.tasks.own.working import settings_of, unfrozen_changes
@@ -52,9 +51,6 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
         )
     own = [relative_to(version.folder, scorer) for scorer in spec.scorer or spec.scorers]
     scorers = options.scorer or own
-    if not scorers and not has_choices(items):  # chosen from both splits, to grade them alike
-        default, doubts = default_scorer(version.items)
-        scorers, warnings = [default], warnings | doubts
     task = Task(
         name=f"{dataset.name}-{dataset.split}",
         version=str(version.number),

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
@@ -77,49 +76,18 @@ def is_number(target: str) -> bool:
     return bool(readings(target)) and not _ZERO_PADDED.match(target)
 
 
-@dataclass
-class Survey:
-    """What one pass over the items shows, since each pass reads their file again."""
-
-    numbers: int = 0  # items whose targets all are
-    others: int = 0
-    stray: Item | None = None  # the first of those
-    labels: dict[tuple[str, str], None] = field(default_factory=dict)  # with their roles
+def default_scorer(items: Items) -> str:
+    return "choice" if has_choices(items) else "answer"
 
 
-def survey(items: Items) -> Survey:
-    found = Survey()
-    for item in items():
-        if item.targets and all(map(is_number, item.targets)):
-            found.numbers += 1
-        else:
-            found.others += 1
-            found.stray = found.stray or item
-        for role in ("category", "cluster", "split"):
-            if label := getattr(item, role):
-                found.labels[role, label] = None
-    return found
-
-
-def default_scorer(items: Items, found: Survey | None = None) -> tuple[str, dict[str, str]]:
-    """The scorer's name, and a warning if a few stray targets decided it."""
-    if has_choices(items):
-        return "choice", {}
-    found = found or survey(items)
-    if (stray := found.stray) is None:
-        return "number", {}
-    if found.numbers <= 2 * found.others or not stray.targets:
-        return "exact", {}
-    return "exact", {
-        "targets_mostly_numbers": f'{stray.place}: the target "{stray.targets[0]:.60}" is not a '
-        "plain number, though most are, so all replies are compared as exact text. "
-        "Correct it, or choose with --scorer."
-    }
-
-
-def label_warnings(found: Survey) -> dict[str, str]:
+def label_warnings(items: Items) -> dict[str, str]:
     """Labels that are grouped in a way their author may not have meant."""
-    labels = found.labels
+    labels = {
+        (role, label): None
+        for item in items()
+        for role in ("category", "cluster", "split")
+        if (label := getattr(item, role))
+    }
     warnings = {}
     if len(splits := [label for role, label in labels if role == "split"]) > 1:
         warnings["splits_pooled"] = (

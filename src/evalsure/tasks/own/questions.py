@@ -16,7 +16,6 @@ from evalsure.tasks.own.items import (
     has_choices,
     in_subset,
     label_warnings,
-    survey,
 )
 from evalsure.tasks.prompting import Examples, Layout
 
@@ -37,12 +36,10 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     asked = in_subset(items, asking.subset, task.name)
     examples = _examples(asking.examples or items, asked, asking.shots, task.name)
     choosing = has_choices(items)
-    seen = survey(asked)
-    scorers, warnings = tuple(task.scorers), task.warnings | label_warnings(seen)
+    scorers, warnings = tuple(task.scorers), task.warnings | label_warnings(asked)
     if not scorers:
-        default, doubts = default_scorer(items, seen if asked is items else None)
+        default = default_scorer(items)
         scorers = (default, "choice_norm") if choosing else (default,)
-        warnings |= doubts
     # Code is continued, not answered.
     verbatim = (
         asking.verbatim or "code" in map(scorer_name, scorers) or "test" in next(items()).metadata

@@ -65,7 +65,7 @@ def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
     return replace(
         task,
         items=in_subset(items, subset, task.name),
-        scorers=task.scorers or (default_scorer(items)[0],),
+        scorers=task.scorers or (default_scorer(items),),
         details={**task.details, "subset": subset} if subset else task.details,
         fallback=fallback and completed(fallback, options, folder),
     )

@@ -1,0 +1,94 @@
+"""Replies to a question of yes or no, true or false. Those words also have other uses."""
+
+import re
+
+from evalsure.core.item import Item
+from evalsure.core.trial import Score
+from evalsure.scorers.finding import Passage, passages
+from evalsure.scorers.replies import any_quoted, no_answer, quoted, unreadable
+from evalsure.scorers.stance import (
+    CONCLUDES,
+    CORRECTS,
+    DOES_NOT_KNOW,
+    in_order,
+    is_denied,
+    is_supposed,
+)
+
+POLES = {"yes": True, "true": True, "no": False, "false": False}
+
+_YES, _NO = "yes|yeah|yep|oui|ja|sí|да", "no|nope|non|nein|нет"
+_TRUE, _FALSE = "true|correct|right", "false|untrue|incorrect|wrong"
+_ENDS = r"(?=[ ]?(?:[^\w\s-]|-(?!\w)|\Z)|[ ](?:because|since|as|and|but)\b)"
+# "No" before a noun, and "true" in "a true story" or "true that ..., but", give no verdict.
+_VERDICT = re.compile(
+    rf"""\b(?: (?P<yes>{_YES})\b | (?P<no>{_NO})(?:{_ENDS}|(?=[ ](?:it|he|she|they|I|you|the)\b))
+        (?!\.[ ]?\d)
+    | (?: ^ | (?<=[:,(-][ ]) | (?:is|are|was|be|['’]s|isn['’]t|not|so)[ ](?:\w+ly[ ]|indeed[ ])? )
+      ["“]?(?: (?P<true>{_TRUE}) | (?P<false>{_FALSE}) )
+      (?:{_ENDS}|(?=[ ]that\b(?!.{{0,200}}\b(?:but|however)\b))) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_BOTH = re.compile(
+    r"\b(?:yes|no|true|false)(?:,? (?:or|and|nor|maybe)(?: \w+)? | ?/ ?)(?:yes|no|true|false)\b"
+    rf"{_ENDS}|\b(?:partly|partially|half)[ -](?:true|false)|\A(?:maybe|perhaps|possibly)\W*\Z",
+    re.IGNORECASE,
+)
+_FEW_WORDS = 3
+
+
+def grade_polarity(item: Item, text: str) -> Score:
+    expected = f"expected {any_quoted(item.targets)}"
+    if (bare := POLES.get(text.strip().lower().rstrip("."))) is not None:
+        return _graded(item, bare, Passage(text.strip(), "whole", "as the whole reply"))
+    for passage in passages(text):
+        if passage.kind == "sentence":
+            break
+        if _BOTH.search(passage.text):
+            return no_answer(f"The reply hedges; {expected}.", passage.written)
+        if verdicts := _verdicts(passage.text):
+            return _graded(item, verdicts[0], passage)
+    said = in_order(text)
+    found = [(verdict, each) for each in said for verdict in _verdicts(each.text)]
+    if not found:
+        vague = any(DOES_NOT_KNOW.search(it.text) or _BOTH.search(it.text) for it in said)
+        words = sum(len(it.text.split()) for it in said)
+        if vague or (words < _FEW_WORDS and not re.search(r"(?i)\b(?:not|is)\b|ly\b", text)):
+            return no_answer(f"The reply gives no verdict; {expected}.")
+        return unreadable(f"The reply says neither yes nor no in so many words; {expected}.")
+    first, last = found[0], found[-1]
+    if len({verdict for verdict, _ in found}) == 1:
+        return _graded(item, *first)
+    if CORRECTS.search(last[1].text) or CONCLUDES.match(last[1].text):
+        return _graded(item, *last)
+    # After "Yes, ..." what is called false is some other claim.
+    outright = [(it, each) for it, each in found if _VERDICT.match(each.text)]
+    if len(outright) == 1 or (outright and all(each is first[1] for _, each in outright)):
+        opening = [m for m in _VERDICT.finditer(first[1].text) if m["yes"] or m["no"]]
+        if len(opening) < 2:
+            return _graded(item, *outright[0])
+    return unreadable(f"The reply says both yes and no; {expected}.", last[1].written)
+
+
+def _verdicts(sentence: str) -> list[bool]:
+    if sentence.endswith("?"):
+        return []
+    sentence = _BOTH.sub("", sentence)
+    found = []
+    for verdict in _VERDICT.finditer(sentence):
+        start = verdict.start(verdict.lastgroup or 0)
+        if not is_supposed(sentence, start):
+            denied = is_denied(sentence[: verdict.end()], start, verdict.end())
+            found.append(bool(verdict["yes"] or verdict["true"]) != denied)
+    return found
+
+
+def _graded(item: Item, verdict: bool, passage: Passage) -> Score:
+    wanted = {POLES[target.strip().lower().rstrip(".")] for target in item.targets}
+    names = ("no", "yes") if item.targets[0].strip()[0] in "YyNn" else ("false", "true")
+    return Score(
+        value=verdict in wanted,
+        reason=f"Read {quoted(names[verdict])} {passage.how}; expected {any_quoted(item.targets)}.",
+        answer=names[verdict],
+        read=passage.written,
+    )

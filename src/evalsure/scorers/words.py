@@ -1,0 +1,313 @@
+"""Whether a reply in words gives the target as its answer, or only mentions it.
+
+1. A marked answer decides, whatever the working mentions.
+2. A mention counts unless it is denied, supposed, asked, or one of a list.
+3. Where the reply also offers something else, the more direct statement is its answer. If neither
+   is clearly so, the reply is unreadable.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from evalsure.core.calls import as_text
+from evalsure.core.item import Item
+from evalsure.core.trial import Score
+from evalsure.scorers.finding import Passage, passages, unwrapped
+from evalsure.scorers.matching import canonical, folded, occurrences, phrase
+from evalsure.scorers.replies import any_quoted, clipped, no_answer, quoted, unreadable
+from evalsure.scorers.stance import (
+    CONCLUDES,
+    CORRECTS,
+    DOES_NOT_KNOW,
+    GUESSES,
+    in_order,
+    is_denied,
+    is_supposed,
+)
+
+Stance = Literal["asserted", "listed", "paired", "denied"]
+
+_MOST_MENTIONS = 10  # in a sentence
+_NEAR = 80
+# How directly a clause answers. Below these is the share of the question's words that it repeats.
+_OUTRIGHT, _FINAL = 2.0, 3.0
+
+_DASH = re.compile(r"(?<=\d) ?[-–—] ?(?=\d)|(?P<joins>(?<=[^\W\d])[-–](?=[^\W\d]))|(?P<parts>[–—])")
+_ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
+_LATIN_ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
+_BULLET = re.compile(r"(?:[-*•+]|\d{1,2}[.)]|\(?[a-e]\)) ")
+_OR = r"(?:or|oder|ou|или)"
+_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?|\bbetween )\Z")
+_OR_AFTER = re.compile(
+    rf"[\"']?(?:(?:, [\w ]{{1,25}}){{0,6}},? \(?{_OR} | ?/ ?\w"
+    r"|,? \(?(?:(?:but|though) )?(?:it )?(?:maybe|perhaps|possibly|(?:could|might) (?:also )?be) )"
+)
+_ALIAS = re.compile(rf",? \(?{_OR} [^,.;]{{0,40}}\b(?:in|known|called|short|simply)\b")
+_NAME = r"[A-ZÀ-Þ][\w'’-]{0,30}(?:[ ][A-ZÀ-Þ][\w'’-]{0,30}){0,3}"
+_NAMES = re.compile(rf"(?<!\w){_NAME}(?:(?:,? and |, | & ){_NAME}){{1,12}}")
+_SEVERAL = re.compile(r"(?:[\w'-]+(?: [\w'-]+)?(?:,? and |[,;] |\.?\Z)){3,}")
+_COPULA = r"(?:\b(?:is|are|was|were|be|by|called|named|but|meant?)|['’]s|:)"
+_OFFERED = re.compile(
+    rf"""{_COPULA}[ ](?:(?:actually|really|probably)[ ])?(?P<within>in[ ])?(?:the[ ]|an?[ ])?"?
+      (?P<after>{_NAME}|[a-z]{{3,20}}) (?=["”]?(?:[,.;!]|[ ][(—–-]|[ ](?:and|which|not)\b|\Z))
+    | (?:\A|\bbut[ ]|;[ ])(?P<before>{_NAME}) (?=[ ](?:is|was)[ ]the\b|[ ]wrote\b|\.?\Z)""",
+    re.VERBOSE,
+)
+_NO_CANDIDATE = re.compile(
+    r"(?:it|this|that|there|here|he|she|they|which|what|i|yes|no|sure|ok|okay|well|hm+|thanks"
+    r"|\w+ly|hello|hi|answer|explanation|correct|right|wrong|true|easy|simple|cheers)\b"
+)
+_BARE = re.compile(
+    r"\W*(?:(?:i think|no|well|sure|but),? )?(?:(?:it|that)(?:'s| is| was| would be) (?:in )?)?"
+    r"(?:the |an? )?\W*"
+)
+_CLAUSE = re.compile(r"[;:]|, | (?:but|while|whereas|although|though) ")
+_CONTENT = re.compile(r"\b(?!wh|does|this|that|answer|briefly)\w{4,}")
+_OPTIONS = re.compile(r"\b(?:[\w-]{1,30}, ){0,8}[\w-]{1,30},? or (?:the |an? |in )?[\w-]{1,30}")
+
+
+@dataclass(frozen=True)
+class _Question:
+    text: str
+    targets: tuple[str, ...]
+    words: frozenset[str]
+    options: frozenset[str]  # those that it offers beside the target
+    wants_name: bool
+
+
+@dataclass(frozen=True)
+class _Claim:
+    passage: Passage
+    place: tuple[int, int]  # the sentence, and the character in it
+    directness: float
+    stance: Stance = "asserted"
+    sure: bool = True  # "in Belgium" may only be on the way to "Ghent"
+
+
+def _plain(text: str) -> str:
+    dashed = _DASH.sub(lambda it: " " if it["joins"] else " - " if it["parts"] else "-", text)
+    return " ".join(folded(dashed).split())
+
+
+def _unaccented(text: str) -> str:
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", text)))
+
+
+def _key(text: str) -> str:
+    return _unaccented(_plain(text))
+
+
+def grade_words(item: Item, text: str) -> Score:
+    if canonical(text) in map(canonical, item.targets):
+        return _score(item, True, Passage(text.strip(), "whole", "as the whole reply"))
+    question = _question(item)
+    marked = next(passages(text), None)
+    if marked and marked.kind != "sentence":
+        return _grade_marked(item, question, marked, text)
+    return _grade_sentences(item, question, in_order(text), text)
+
+
+def _question(item: Item) -> _Question:
+    text = _key(as_text(item.input)[-2000:])
+    spelt = (phrase(_key(unwrapped(target) or target)) for target in item.targets)
+    targets = tuple(_ARTICLE.sub("", target) for target in spelt)
+    options: set[str] = set()
+    for listed in _OPTIONS.findall(text) if " or " in text else ():
+        offered = set(re.findall(r"[\w-]+", listed)) - {"or", "the", "a", "an", "in"}
+        if offered & (own := set(" ".join(targets).split())):
+            options |= offered - own
+    words = frozenset(_CONTENT.findall(text)) - options - set(targets)
+    wants_name = not any(target.islower() for target in item.targets)
+    return _Question(text, targets, words, frozenset(options), wants_name)
+
+
+def _grade_marked(item: Item, question: _Question, marked: Passage, text: str) -> Score:
+    after = text.rpartition(marked.written)[2] if marked.kind == "marked" and marked.written else ""
+    if _BULLET.match(marked.written):
+        return _grade_sentences(item, question, in_order(marked.written + after), marked.written)
+    score = _grade_sentences(item, question, [marked], marked.written)
+    is_name = re.fullmatch(rf"{_NAME}\W*", marked.text)
+    if score.value == 1 and CORRECTS.search(after[:_NEAR]):
+        return _grade_sentences(item, question, [marked, *in_order(after)], text)
+    if score.value != 0 or score.unparseable or is_name or not after.strip():
+        return score
+    # As in "The answer is simple. It is Ghent."
+    if _grade_sentences(item, question, in_order(after), after).value == 1:
+        reason = f"The target is not in {quoted(marked.text)}, but comes after it."
+        return unreadable(reason, marked.written)
+    return score
+
+
+def _grade_sentences(item: Item, question: _Question, said: Sequence[Passage], text: str) -> Score:
+    expected = f"expected {any_quoted(item.targets)}"
+    mentions = [*_mentions(question, said)]
+    asserted = [each for each in mentions if each.stance == "asserted"]
+    doubts = [at for at, each in enumerate(said) if DOES_NOT_KNOW.search(each.text)]
+    if doubts and not any(_stands(each, doubts[-1]) for each in asserted):
+        reason = f"The reply says that it does not know; {expected}."
+        return no_answer(reason, said[doubts[-1]].written)
+    if not mentions:
+        if len(text) > 1000 and any(target in _key(text) for target in question.targets):
+            return unreadable(f"The target is only in the middle of a long reply; {expected}.")
+        whole = Passage(text.strip()[:2000], "whole", "as the whole reply")
+        return _score(item, False, said[0] if len(said) == 1 else whole)
+    if not asserted:
+        last = max(mentions, key=lambda each: each.stance != "denied")
+        if last.stance == "paired":
+            reason = f"The target is named along with something else; {expected}."
+            return unreadable(reason, last.passage.written)
+        if last.stance == "listed":
+            return no_answer(f"The reply offers several answers; {expected}.", last.passage.written)
+        return _score(item, False, last.passage, "which does not assert the target")
+    best = max(asserted, key=lambda each: (each.directness, -each.place[0]))
+    later = [each for each in mentions if each.place > asserted[-1].place]
+    if any(each.stance == "denied" and CORRECTS.search(each.passage.text) for each in later):
+        return _score(item, False, later[-1].passage, "which takes the target back")
+    return _against_rivals(item, best, [*_rivals(question, said)], expected)
+
+
+def _stands(claim: _Claim, doubt: int) -> bool:
+    """Whether an answer is still given, though a sentence owns to not knowing."""
+    if claim.place[0] < doubt:
+        return claim.directness >= 0.5
+    sentence = DOES_NOT_KNOW.split(claim.passage.text)[-1]
+    return bool(GUESSES.search(sentence)) or claim.directness >= 1
+
+
+def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected: str) -> Score:
+    def rank(claim: _Claim) -> tuple[float, tuple[int, ...]]:
+        """Of conclusions the last counts. Otherwise an answer comes first, and details after."""
+        sign = 1 if claim.directness == _FINAL else -1
+        return claim.directness, tuple(sign * each for each in claim.place)
+
+    rival = max(rivals, key=rank, default=None)
+    if rival is None or rank(rival) < rank(best):
+        said = _plain(best.passage.text)
+        if any(it.isascii() or _ARTICLE.sub("", phrase(_plain(it))) in said for it in item.targets):
+            return _score(item, True, best.passage)
+        if _unaccented(said) != said or all(_key(it) == _plain(it) for it in item.targets):
+            return _score(item, True, best.passage)
+        return unreadable(
+            f"The accents differ from the target's; {expected}.", best.passage.written
+        )
+    apart = rival.place[0] != best.place[0] or best.directness == 0
+    if rival.sure and apart and rival.directness >= max(1, best.directness + 0.5):
+        return _score(item, False, rival.passage, "and the target only in passing")
+    reason = f"The reply states the target and something else, and either may be meant; {expected}."
+    return unreadable(reason, rival.passage.written)
+
+
+def _mentions(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
+    for at, passage in enumerate(said):
+        text = _key(passage.text)
+        for target in question.targets:
+            for start in islice(occurrences(target, text), _MOST_MENTIONS):
+                end = start + len(target)
+                stance = _stance(question, passage, text, start, end)
+                if stance == "asserted" and _in_column(said, at, text, start, end):
+                    stance = "listed"
+                directness = _directness(question, said, at, text, start, end)
+                yield _Claim(passage, (at, start), directness, stance)
+
+
+def _stance(question: _Question, passage: Passage, text: str, start: int, end: int) -> Stance:
+    if (
+        passage.kind != "sentence"
+        and not text[:start].strip("\"'")
+        and not text[end:].strip("\"'.")
+    ):
+        return "asserted"
+    asked = text.endswith("?") and end - start < len(text) - 1
+    echoed = len(text) > 2 * (end - start) + 10 and text.rstrip(".") in question.text
+    if asked or echoed or is_denied(text, start, end) or is_supposed(text, start):
+        return "denied"
+    if _OR_BEFORE.search(text, max(0, start - _NEAR), start) or _OR_AFTER.match(text, end):
+        if sum(target in text for target in question.targets) > 1:
+            return "asserted"  # both are right
+        return "paired" if _ALIAS.match(text, end) else "listed"
+    for names in _NAMES.finditer(passage.text):
+        parts = [_key(it) for it in re.split(r",? and |, | & ", names[0])]
+        parts = [it for it in parts if not _NO_CANDIDATE.match(it)]
+        others = [it for it in parts if not any(target in it for target in question.targets)]
+        joined = " and " in names[0] or " & " in names[0]
+        is_address = not joined and passage.text.endswith((" in ", " at "), 0, names.start())
+        if len(others) < len(parts):
+            if len(others) > 1 and not is_address:
+                return "listed"
+            if others and joined and _key(names[0]) not in question.targets:
+                return "paired"
+    rest = (text[:start] + "x" + text[end:]).rstrip(".")
+    if len(rest) < _NEAR and not question.wants_name and _SEVERAL.fullmatch(rest):
+        return "listed"
+    return "asserted"
+
+
+def _in_column(said: Sequence[Passage], at: int, text: str, start: int, end: int) -> bool:
+    """Whether the target heads one line of a list."""
+    bullet = _BULLET.match(text)
+    if start != (bullet.end() if bullet else 0) or re.match(r" \w", text[end:]):
+        return False
+    beside = [said[n].text for n in (at - 1, at + 1) if 0 <= n < len(said)]
+    if bullet:
+        return any(_BULLET.match(each.lower()) for each in beside)
+    names = (it for it in beside if re.fullmatch(_NAME, it) and not _NO_CANDIDATE.match(it.lower()))
+    return end == len(text) and any(_key(name) != text for name in names)
+
+
+def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
+    """Whatever else stands where an answer would, and the question's other options."""
+    for at, passage in enumerate(said):
+        text = _key(passage.text)
+        if text.endswith("?") or passage.written.startswith("#"):
+            continue
+        offered = dict.fromkeys(question.options, True)
+        for found in islice(_OFFERED.finditer(passage.text), _MOST_MENTIONS):
+            written = found["after"] or found["before"]
+            name = _key(written)
+            is_new = name not in question.text and not _NO_CANDIDATE.match(name)
+            if is_new and written.islower() != question.wants_name:
+                offered[name] = question.wants_name and not found["within"]
+        for name, sure in offered.items():
+            if any(name in target or target in name for target in question.targets):
+                continue
+            for start in islice(occurrences(name, text), _MOST_MENTIONS):
+                end = start + len(name)
+                if _stance(question, passage, text, start, end) == "denied":
+                    continue
+                directness = _directness(question, said, at, text, start, end)
+                if directness or question.wants_name or name in question.options:
+                    yield _Claim(passage, (at, start), directness, sure=sure)
+
+
+def _directness(
+    question: _Question, said: Sequence[Passage], at: int, text: str, start: int, end: int
+) -> float:
+    before, after = _CLAUSE.split(text[:start])[-1], _CLAUSE.split(text[end:])[0]
+    repeated = question.words.intersection(_CONTENT.findall(f"{before} {after}"))
+    share = len(repeated) / max(1, len(question.words))
+    bare = _BARE.fullmatch(CORRECTS.sub("", before)[-_NEAR:]) and not re.match(r" \w", after)
+    lead = (
+        text[:start] if at == 0 or len(said[at - 1].text) > 20 else said[at - 1].text + text[:start]
+    )
+    if (CORRECTS.search(lead) or CONCLUDES.match(text)) and (bare or share >= 0.5):
+        return _FINAL
+    # After a comma, a lone name only adds to what came before: "Ghent, Belgium".
+    if bare and (before.strip() or not text[:start].endswith(", ")):
+        return _OUTRIGHT
+    return share
+
+
+def _score(item: Item, right: bool, passage: Passage, remark: str = "") -> Score:
+    how = f", {remark}" if remark else "" if passage.kind == "sentence" else f" {passage.how}"
+    return Score(
+        value=right,
+        reason=f"Read {quoted(passage.text)}{how}; expected {any_quoted(item.targets)}.",
+        answer=clipped(passage.text),
+        read=passage.written[:2000],
+    )
