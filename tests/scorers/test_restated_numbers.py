@@ -8,6 +8,8 @@ from evalsure.scorers import grade_number
     ("question", "reply", "answer"),
     [
         ("Metres in 2.5 km?", "So, there are 2500 metres in 2.5 kilometres.", "2500"),
+        ("What do 16 glasses cost?", "She pays $64. That covers all 16 glasses.", "64"),
+        ("How much, in millions?", "It earned $3 million.", "3"),
         ("$80 at 25% off?", "So, the coat costs $60 at 25% off.", "60"),
         ("How long for the trip?", "He covers 90 miles in 3 hours.", "3"),
         ("She has 5 and 12. How many?", "Taking 7 away results in 5 apples.", "5"),

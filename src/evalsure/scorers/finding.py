@@ -5,7 +5,7 @@
    earlier one. Working after it is set aside, and so is a marker that is only supposed or denied.
    Where the marker opens the working, or its answer is taken back, what follows is read first.
 3. The sentences, the last first, since working leads up to its result. Checks and courtesies
-   after the result are set aside.
+   after the result are set aside, and an answer that stands before its explanation comes first.
 
 A scorer takes the first passage that holds an answer of its kind.
 """
@@ -52,7 +52,8 @@ _RETRACTION = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _CONCLUSION = re.compile(
-    r"[\W\d]{0,9}(?:so|therefore|thus|hence|finally|in (?:all|total|conclusion)|altogether)\b",
+    r"[\W\d]{0,9}(?:so|therefore|thus|hence|finally|total|altogether"
+    r"|in (?:all|total|conclusion))\b",
     re.IGNORECASE,
 )
 _STEPS = re.compile(
@@ -63,6 +64,7 @@ _STEPS = re.compile(
 _EXPLANATION = re.compile(
     r"\W*+(?:here(?:['’]s| is) why|(?:this is|that['’]s) because|explanation\W*:)", re.IGNORECASE
 )
+_BOLD_FIGURE = re.compile(r"(?<![^\s(])\*\*[^\w\s*]{0,2}\d(?!\d?[.)][ *])[^*:]{0,40}\*\*(?!:)")
 _DISPLAY = re.compile(r"(\\\[\s*+(?:(?!\\\[).){1,2000}?\\\]|\$\$\n[^$]{1,2000}\$\$)", re.DOTALL)
 _LONE_BACKSLASH = re.compile(r"""(\\(?:["\\/n]|u[0-9a-fA-F]{4}|[bfrt](?![a-z])))|\\""")
 _SUM = re.compile(r"[-+*/×÷x] ?\$?\d[^=\n]{0,40}=")
@@ -134,10 +136,23 @@ def sentences(reply: str) -> Iterator[Passage]:
             checking = bool(kept) and sentence.rstrip("*").endswith(":")
         elif sentence and not checking and not _COURTESY.match(sentence):
             kept.append(sentence)
-    if len(kept) > 1 and _EXPLANATION.match(kept[1]):  # the answer came first
-        kept.append(kept.pop(0))
+    if len(kept) > 1 and (at := _stated_early(kept)) is not None:
+        kept.append(kept.pop(at))
     for sentence in reversed((kept or [*filter(None, found)])[-_MOST:]):
         yield Passage(sentence[-_LONGEST:], "sentence", "in its conclusion")
+
+
+def _stated_early(kept: list[str]) -> int | None:
+    """The sentence that gives the answer before its reasons, unless the reply concludes later."""
+    stressed = [at for at, sentence in enumerate(kept) if _BOLD_FIGURE.search(sentence)]
+    if len(stressed) == 1 and not _SUM.search(kept[-1]):
+        at = stressed[0]
+    elif _EXPLANATION.match(kept[1]):
+        at = 0
+    else:
+        return None
+    later = kept[at + 1 :]
+    return None if any(_CONCLUSION.match(it) or _RETRACTION.search(it) for it in later) else at
 
 
 def _split(text: str) -> Iterator[str]:

@@ -40,7 +40,10 @@ def _pattern(source: str) -> re.Pattern[str]:
     return re.compile(source.replace("¤", f"(?:{CURRENCY} ?)?"), re.IGNORECASE)
 
 
-_WHOLE = re.compile(r"-?[0-9]{1,30}")  # the common case, for speed
+_WHOLE = re.compile(r"-?[0-9]{1,30}")  # the common cases, for speed
+_PLAIN = _pattern(
+    r"(?:(?:the )?(?:final )?(answer(?: is|:)) |it is )?(-?[0-9]{1,30}(?:\.[0-9]{1,2})?)\.?"
+)
 _NEAR = 60  # characters of context that are searched before a number
 _MOST = 60  # numbers in a passage
 _TARGET_DRESS = re.compile(rf"\A\+?(?:{CURRENCY}[ ]?)?|(?:[ ]?{CURRENCY})?\.?\Z")
@@ -70,7 +73,7 @@ _DENIED = _pattern(
 )
 _RESULT = _pattern(
     r"(?:[=≈]|\b(?:equals|gives(?: us)?|we get|to get|(?:result\w* in|rounds(?: up| down)? to)"
-    r"|(?:(?<=\d )|which )is(?: equal to)?|leaving)(?: a total of)?) ?¤\Z"
+    r"|(?:(?<=\d )|which )is(?: equal to)?|leaving|totall?ing)(?: a total of)?) ?¤\Z"
 )
 _OPERATOR = _pattern(r"(?:[-+×÷*/]|\bx|\bby) ?¤\Z")
 _CIRCUMSTANCE = _pattern(
@@ -78,7 +81,8 @@ _CIRCUMSTANCE = _pattern(
     r" (?:(?:the|all|an?|his|her|their|those|these|first|next|last) ){0,2}¤\Z|\A(?:of|in) \Z"
 )
 _SYMBOL_BEFORE = _pattern(
-    r"(?:(?:[\d)}%] ?[+×÷^*]|[\d)}%] [-x/]|\d[:.,]|\}\{|[±√<>≤≥]|\b(?:is|be|are) (?:more|less|greater|fewer) than|\\(?:pm|[lg]eq?)) ?[({]?¤"
+    r"(?:(?:[\d)}%] ?[+×÷^*]|[\d)}%] [-x/]|\d[:.,]|\}\{|[±√<>≤≥]|\\(?:pm|[lg]eq?)"
+    r"|\b(?:is|be|are) (?:more|less|greater|fewer) than) ?[({]?¤"
     r"|\\(?:sqrt|[dt]?frac|overline)[{\[]|sqrt\()(?<!\d[:.,] )\Z"
 )
 # What stands after it.
@@ -93,10 +97,10 @@ _UNIT = _pattern(r" ?(?:(?:more|additional|extra|fewer|total) )?(?!(?:or|and|to)
 # A reason or a comparison: "(3 a day)", "since 3 left", ", which is 4 more than before".
 _ASIDE = _pattern(
     r"\(|\b(?:because|since)\b|, (?:as|with)\b"
-    r"|, which (?!(?:is|equals|gives|rounds|means)\b"
+    r"|, which (?![^,]{0,60}=)(?!(?:is|equals|gives|rounds|results|means)\b"
     r"(?![^=,]{0,40}\b(?:than|enough|each|(?<=% )of|before|after)\b[^=]*\Z))"
 )
-_ASIDE_END = _pattern(r"\)|, (?!\W?\d|which)")
+_ASIDE_END = _pattern(r"\)|, (?!\d|which)")
 # What stands between two.
 _EITHER = _pattern(
     r"(?: ?[a-z]{1,20})?[,.]? \(?(?:(?:or|and/or)(?: maybe| perhaps| possibly)?,?"
@@ -105,7 +109,8 @@ _EITHER = _pattern(
 _CHANGED = _pattern(r"\b(?:from|add|adding|rounds?|rounding) ¤\Z")  # 5 to 8, yet no range
 _LISTED = _pattern(r"-¤| to ¤|,? and ¤|[,;] ¤")
 _SAME = _pattern(
-    r"(?: ?[a-z]{1,20})?,? ?(?:\(?or |\(|[=≈] ?|which is (?:equal to )?)(?:about |approximately |[≈~] ?)?¤"
+    r"(?: ?[a-z]{1,20})?,? ?(?:\(?or |\(|[=≈] ?|which is (?:equal to )?)"
+    r"(?:about |approximately |[≈~] ?)?¤"
 )
 _CONVERSIONS = {7, 12, 24, 60, 100, 1000}
 # A box may hold one number with its name and its unit: "x = 8 cm^2".
@@ -195,9 +200,12 @@ def parse_number(text: str) -> Number | None:
 
 def read_number(reply: str, question: str = "") -> Reading | None:
     """The number that a reply gives as its answer, or None if it gives none."""
-    if _WHOLE.fullmatch(reply):
-        return Reading(reply, "in its conclusion", Number(Fraction(int(reply))), written=reply)
+    if short := _PLAIN.fullmatch(reply):
+        how = f'after "{short[1]}"' if short[1] else "in its conclusion"
+        value = Fraction(short[2] if "." in short[2] else int(short[2]))
+        return Reading(short[2], how, Number(value), written=short[2])
     context = _Context(reply, question)
+    restating = None
     for passage in _places(reply):
         text = _prepared(passage)
         found = _asserted(text, passage, context)
@@ -207,8 +215,17 @@ def read_number(reply: str, question: str = "") -> Reading | None:
         if gives_up and all(each.number in context.asked for each in found):
             return None
         if found:
-            return _reading(_narrowed(found, passage, context), passage, context)
-    return None
+            reading = _reading(_narrowed(found, passage, context), passage, context)
+            if passage.kind != "sentence" or not all(_restates(each, context) for each in found):
+                return reading
+            restating = restating or reading
+    return restating
+
+
+def _restates(mention: _Mention, context: _Context) -> bool:
+    """As in "That covers all 16 glasses": the answer stands earlier, if anywhere."""
+    is_known = mention.follows(_STOP_WORD) or mention.precedes(_MODIFIER)
+    return bool(is_known and not mention.is_result and mention.number in context.asked)
 
 
 def _places(reply: str) -> Iterator[Passage]:

@@ -24,15 +24,18 @@ _SCALES = {
     }.items()
     for name in names.split()
 }
-_SCALE = "|".join(sorted((name for name in _SCALES if name not in "kmb"), key=len, reverse=True))
+_SCALE = "|".join(
+    sorted((name for name in _SCALES if len(name) > 1 or not name.isascii()), key=len, reverse=True)
+)
 _MOST_DIGITS = 1000
 _LETTER = r"A-Za-z"
 _DIGITS = r"""(?:
-    (?: [1-9]\d{0,2} (?: (?:,\d{3}(?!\d))+ | (?:[ '’]\d{3}(?![\d/]))+ | (?:,\d\d){1,6},\d{3}(?!\d) )
+    (?: [1-9]\d{0,2} (?: (?:,\d{3}(?!\d))+ | (?:[ '’]\d{3}(?![\d/]))+
+                      | (?:,\d\d){1,6},\d{3}(?!\d) )
       | \d+ ) (?:\.\d+)?
     | (?<![\w.)])\.\d+ )"""
 # Points between thousands, or a decimal comma, where English could not mean them.
-_CONTINENTAL = r"""(?<!\d[,.]) (?![\d,]{3,9}[)\]](?<=[(\[]\d,\d.)) (?:
+_CONTINENTAL = r"""(?<!\d[,.]) (?:
     [1-9]\d{0,2} (?: (?:\.\d{3}){2,9} (?:,\d+)? | (?:[. ]\d{3}){1,9},\d\d? )
     | 0,\d+ | \d+,(?:\d\d?|\d{4,30}) ) (?![,.]?\d)"""
 
@@ -160,7 +163,7 @@ def value_of(numeral: re.Match[str]) -> Number | None:
     if len(numeral[0]) > _MOST_DIGITS:
         return None
     scale = numeral["scale"] or ""
-    if numeral.string.endswith(tuple(CURRENCY[1:-1]), 0, numeral.start()):
+    if numeral["top"] and numeral.string.endswith(tuple(CURRENCY[1:-1]), 0, numeral.start("top")):
         scale = scale or _suffix(numeral)
     power = int(numeral["power"] or 0) + _SCALES.get(scale.lower(), 0)
     bottom = _exact(numeral["bottom"] or "1")
@@ -174,12 +177,10 @@ def value_of(numeral: re.Match[str]) -> Number | None:
 
 def other_values(numeral: re.Match[str], number: Number) -> list[Number]:
     """What else it may mean: "1.250" in German, or "2.5M" of people."""
-    factors = []
-    if suffix := _suffix(numeral):
-        factors += [Fraction(10) ** _SCALES[suffix.lower()]] * suffix.isupper()
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", top := numeral["top"] or ""):
-        if not _ENGLISH.search(numeral.string):
-            factors.append(Fraction(1000) if "." in top else Fraction(1, 1000))
+    suffix, top = _suffix(numeral), numeral["top"] or ""
+    factors = [Fraction(10) ** _SCALES[suffix.lower()]] if suffix.isupper() else []
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", top) and not _ENGLISH.search(numeral.string):
+        factors.append(Fraction(1000) if "." in top else Fraction(1, 1000))
     return [Number(number.value * factor, number.percent) for factor in factors]
 
 

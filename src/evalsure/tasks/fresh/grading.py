@@ -5,9 +5,9 @@ import re
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
 from evalsure.scorers import grade_number, text_scorer
+from evalsure.scorers.finding import Passage, passages
+from evalsure.scorers.replies import no_answer
 
-_MARKUP = str.maketrans("{}", "  ", '*_`"“”')
-_MARKER = re.compile(r"\banswer(?: is\b| ?:)|\\boxed")
 _LIST_LINK = re.compile(r"(?:,? (?:or|and)(?: maybe)? |, ?| ?/ ?)")
 # "Not red" and "taller than Dalomir" name something other than the answer.
 _SET_ASIDE = re.compile(r"(?:\bnot|n['’]t|\bthan) (?:the )?\Z")
@@ -18,18 +18,24 @@ def _grade(item: Item, reply: str) -> Score:
     if not isinstance(pattern, str):
         return grade_number(item, reply)
     expected = item.targets[0]
-    named = _named(reply.translate(_MARKUP).lower(), pattern.lower())
+    named: set[str] = set()
+    read = ""
+    for passage in passages(reply):
+        named, read = _named(passage, pattern.lower()), passage.written
+        if named or passage.kind != "sentence":
+            break
     if len(named) != 1:
         found = ", ".join(sorted(named)) + ", not one" if named else "no"
         reason = f"Found {found} {item.metadata['kind']}; expected {expected}."
-        return Score(value=0, reason=reason, unparseable=True)
+        return no_answer(reason, read if named else "")
     (answer,) = named
     reason = f"Read {answer}; expected {expected}."
-    return Score(value=answer == expected.lower(), reason=reason, answer=answer)
+    return Score(value=answer == expected.lower(), reason=reason, answer=answer, read=read)
 
 
-def _named(text: str, pattern: str) -> set[str]:
-    """The first answer after the last marker, or else the last; with any listed beside it."""
+def _named(passage: Passage, pattern: str) -> set[str]:
+    """The first answer after a marker, or the last in a sentence; with any listed beside it."""
+    text = re.sub('["“”]', "", passage.text).lower()
     lists: list[list[re.Match[str]]] = []
     for found in re.finditer(rf"\b(?:{pattern})\b", text):
         if _SET_ASIDE.search(text, max(0, found.start() - 12), found.start()):
@@ -38,9 +44,8 @@ def _named(text: str, pattern: str) -> set[str]:
             lists[-1].append(found)
         else:
             lists.append([found])
-    if markers := list(_MARKER.finditer(text)):
-        lists = [listed for listed in lists if listed[0].start() >= markers[-1].end()][:1]
-    return {found[0] for found in lists[-1]} if lists else set()
+    chosen = lists[-1:] if passage.kind == "sentence" else lists[:1]
+    return {found[0] for listed in chosen for found in listed}
 
 
 ACCURACY = text_scorer("fresh", "accuracy", _grade)
