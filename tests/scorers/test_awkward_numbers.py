@@ -69,7 +69,7 @@ CASES = [
     ("The answer is 1.\nIt took 2 steps.", "1", 1),
     ("Answer: 1. It took 2 steps.", "1", 1),
     (
-        'Sure! Here you go:\n```json\n{"reasoning":"3 and 4","answer": 7, "n": 2}\n```\nHope that helps!',
+        'Sure:\n```json\n{"reasoning":"3 and 4","answer": 7, "n": 2}\n```\nEnjoy!',
         "7",
         1,
     ),

@@ -17,6 +17,8 @@ from support.scoring import scored
         ("The answer is Bruges. Sorry, I meant Ghent.", "Ghent."),
         ("Bruges is wrong, so the answer is Ghent", "Ghent"),
         ("You might think the answer is Bruges. It is Ghent.", "It is Ghent."),
+        ("I don't think the answer is Bruges. It is Ghent.", "It is Ghent."),
+        ("Answer: Ghent\n\nIf it were about canals, the answer would be Bruges.", "Ghent"),
         ("Answer:\n1. Go north.\n2. Reach Ghent.", "Reach Ghent."),
         ("It is St. Louis. Let me know if that helps.", "It is St. Louis."),
         ("It is 4.\n\nLet's verify:\n4 / 2 = 2\n2 - 1 = 1", "It is 4."),

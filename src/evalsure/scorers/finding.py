@@ -40,10 +40,12 @@ _MARKER = re.compile(
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _NOT_ASSERTED = re.compile(
-    r"\b(?:if|unless|suppose|(?:might|may|could) (?:think|say|expect|guess)|(?:not|n['’]t) think"
-    r"|wrong|incorrect|tempting)\b(?:(?!\b(?:so|but|then|thus|therefore)\b)[^,;.!?\n]){0,80}\Z",
+    r"(?:\b(?:if|unless|suppose|(?:might|may|could) (?:think|say|expect|guess)|wrong|incorrect"
+    r"|tempting)|(?:\bnot|n['’]t) (?:think|believe))\b"
+    r"(?:(?!\b(?:so|but|then|thus|therefore)\b)[^,;.!?\n]){0,80}\Z",
     re.IGNORECASE,
 )
+_CONDITION = re.compile(r"\b(?:if|unless|had|were|otherwise)\b[^.!?\n]*\Z", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"""\b(?: (?:wait|actually|oops)\W{1,3}(?:no\b|(?:that|this)(?:['’]s|[ ]is)[ ](?:wrong|not)\b
                                              |(?=it(?:['’]s|[ ]is|[ ]should)))
@@ -197,7 +199,7 @@ def _marked(reply: str) -> Iterator[Passage]:
             found = Passage(_boxed(marker, markers), "whole", "in a box")
         elif marker["tag"]:
             found = Passage(_TAG_END.split(rest)[0].strip(), "whole", how)
-        elif _NOT_ASSERTED.search(reply, max(0, marker.start() - 100), marker.start()):
+        elif _is_supposed(marker, has_earlier=bool(markers)):
             continue
         else:
             found = Passage(_first_sentence(rest), "marked", how)
@@ -207,6 +209,13 @@ def _marked(reply: str) -> Iterator[Passage]:
             yield from _overriding(found, reply[marker.end() :])
         last = False
         yield found
+
+
+def _is_supposed(marker: re.Match[str], *, has_earlier: bool) -> bool:
+    """A what-if ("Were it red, the answer would be C") takes nothing back."""
+    before = marker.string[max(0, marker.start() - 200) : marker.start()]
+    is_what_if = has_earlier and "would" in marker[0] and _CONDITION.search(before)
+    return bool(is_what_if or _NOT_ASSERTED.search(before))
 
 
 def _first_sentence(text: str) -> str:

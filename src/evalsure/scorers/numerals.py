@@ -42,7 +42,8 @@ _CONTINENTAL = r"""(?<!\d[,.]) (?:
 # For text that went through `plain`. A hyphen after a word, a number or a bracket is not a sign.
 NUMERAL = re.compile(
     rf"""
-    (?P<minus> (?<![{_LETTER}\d)\]}}%-]) - {CURRENCY}? | \b(?:negative|minus)[ ] | 负 | 零下 | マイナス )?
+    (?P<minus> (?<![{_LETTER}\d)\]}}%-]) - {CURRENCY}? | \b(?:negative|minus)[ ] | 负 | 零下
+        | マイナス )?
     (?<![{_LETTER}\d^_]) (?<![{_LETTER}]-) (?<![\^_][{{-])  # not in H2O, m^2 or GPT-4
     (?: (?P<whole>\d+) [ ] (?:and[ ])? (?=\d/\d|(?<!and[ ])\d+/\d) )?
     (?: (?P<continental>{_CONTINENTAL}) | (?P<top>(?>{_DIGITS})) )
