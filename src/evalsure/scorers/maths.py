@@ -51,7 +51,9 @@ _DENIES = re.compile(
     r"(?:\bnot|n['’]t|\bnever|\bthan|instead of|at least|at most)(?: be| equal(?: to)?)?\W*\Z", re.I
 )
 _LEADS = re.compile(r"\b(?:is|are|be|equals?|(?:equal|simplifies) to|get|gives|obtain)\W*\Z", re.I)
-_UNSURE = re.compile(r"\bI (?:(?:do not|don['’]t) know|cannot|can['’]t|am unable)\b", re.I)
+_UNSURE = re.compile(
+    r"\A[^\d\\$]*\bI (?:(?:do not|don['’]t) know|cannot|can['’]t|am unable)\b", re.I
+)
 # Words that change a value, and so must not be dropped as prose or as a unit.
 _SPOKEN = {
     "hundred": "*10^2",
@@ -79,7 +81,7 @@ _SPOKEN_AT = re.compile(
 )
 _UNIT = re.compile(
     r"(?:(?<=[\d})])|(?<=\\pi))(?:\s|\\[ ,;]|~)*+\\(?:text|mbox|mathrm)\{(?![ie]\}|\s*[ap]\.?m\b)"
-    r"[a-zA-Z ./]+\}(?:\^\{?\d\}?)?\Z"
+    r"(?![^{}]*\b(?:is|not|or|if)\b)[a-zA-Z ./]+\}(?:\^\{?\d\}?)?\Z"
 )
 _SPELLINGS = (
     (r"\*\*", "^"),
@@ -106,10 +108,12 @@ _BASE = re.compile(r"(?<=\d)_\{?(\d+)")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _NOTATION = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|pm|cdot|times|circ|cup|le|ge|begin|left|binom|text|log|ln|sin"
-    r"|cos|tan)q?(?![a-zA-Z])|[\w)}]\^[-\w({]|\d\s*[π√]|[√∞]|\bsqrt\("
+    r"|cos|tan|cot|sec|csc|in)q?(?![a-zA-Z])|[\w)}]\^[-\w({]|\d\s*[π√]|[√∞]|\bsqrt\("
 )
 _ALGEBRA = re.compile(r"(?:[-+*/=<>(),.\[\]\d\s]|(?<![a-zA-Z])[a-z](?![a-zA-Z\d]))+")
-_OPERATION = re.compile(r"[\w)]\s*[+*=<>]\s*[-\w(]|\d[a-z]\s*-|\b[a-z] - |^[(\[].+,.+[)\]]$")
+_OPERATION = re.compile(
+    r"[\w)]\s*[+*=<>]\s*[-\w(]|\d[a-z]\s*-|-\s*\d*i$|\b[a-z] - |^[(\[].+,.+[)\]]$"
+)
 
 
 def looks_like_math(target: str) -> bool:
