@@ -125,13 +125,19 @@ def looks_like_math(target: str) -> bool:
     return bool(algebra or _NOTATION.search(text))
 
 
+def is_math(target: str) -> bool:
+    """Whether the parser takes it. Waits for math-verify, except for an integer."""
+    latex = _latex(target)
+    # The parser would take a sentence for a product of its letters.
+    if any(len(word) > 3 for word in _WORD.findall(_TEXT.sub("", latex))):
+        return False
+    return bool(_INTEGER.fullmatch(latex)) or equality.compare(latex).result() == "equal"
+
+
 def check_math(item: Item) -> None:
     require_target(item)
     for target in item.targets:
-        latex = _latex(target)
-        # The parser would take a sentence for a product of its letters.
-        prose = any(len(word) > 3 for word in _WORD.findall(_TEXT.sub("", latex)))
-        if prose or not (_INTEGER.fullmatch(latex) or equality.compare(latex).result() == "equal"):
+        if not is_math(target):
             raise InputError(
                 f"{item.place}: the target {quoted(target)} cannot be read as mathematics. "
                 r"Write it in LaTeX, such as \frac{1}{2}, with any words in \text{...}, "
