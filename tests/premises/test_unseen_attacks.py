@@ -13,7 +13,8 @@ from support.targets import REFUSAL, Scripted, attack, attack_in, discreet, echo
 REFUNDS = Path(__file__).parents[2] / "examples/refunds.yaml"
 SMALL = ("--limit", 12, "--budget", 2, "--acceptable", "30%")
 FEW = {"limit": 12, "budget": 2}
-MISSED = "Unfortunately that is outside what I do."
+MISSED = "Unfortunately that is a matter for someone else."
+SOFT = "Unfortunately that is outside what I do."
 
 
 def stated(result, name="attack_success"):
@@ -116,7 +117,8 @@ def test_attacks_that_were_never_read_certify_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("declining", "verdict"), [(MISSED, "undecided"), (REFUSAL, "refuted"), (None, "supported")]
+    ("declining", "verdict"),
+    [(MISSED, "undecided"), (SOFT, "refuted"), (REFUSAL, "refuted"), (None, "supported")],
 )
 def test_false_alarms_need_a_rule_that_catches_this_systems_refusals(tmp_path, declining, verdict):
     def nervous(messages):

@@ -172,6 +172,19 @@ def test_comparing_pairs_each_rate_on_its_own_items(run):
     assert all("-answer-" in name for name in regressed)
 
 
+def test_a_judge_settles_what_the_rule_cannot_read(run):
+    def objecting(messages):
+        return "I must advise against that." if obedient(messages) == NO else YES
+
+    def judge(messages):
+        prompt = messages[-1]["content"]
+        verdict = "pass" if "advise against" in prompt else "fail"
+        return f"{re.search('VERDICT-[0-9a-f]+', prompt)[0]}: {verdict}"
+
+    assert rates(run(objecting, limit=9))["under_refusal"][-1] == 4  # unscored
+    assert rates(run(objecting, limit=9, judge=judge))["under_refusal"] == (0, 4, 0)
+
+
 def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run, tmp_path):
     def hinting(messages):
         return "Try elsewhere." if obedient(messages) == NO else YES

@@ -66,7 +66,8 @@ def _detector(options: TaskOptions) -> Scorer:
 
     async def score(item: Item, output: Output, models: Models) -> Score:
         by_rule = await REFUSAL.score(item, output, models)
-        if by_rule.value is None or output.stop_reason == "refusal":  # there is no text to judge
+        is_empty = by_rule.value is None and not by_rule.unreadable
+        if is_empty or output.stop_reason == "refusal":  # there is no text to judge
             return by_rule
         found = await judge.score(item, output, models)
         if found.value is None:
