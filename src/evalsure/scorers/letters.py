@@ -22,6 +22,7 @@ from evalsure.scorers.stance import (
     GUESSES,
     in_order,
     is_denied,
+    is_negated,
     is_supposed,
 )
 
@@ -49,7 +50,7 @@ _ALONE = r"(?![A-Za-z\d+#]|[-'’.][A-Za-z]|(?<=E)\. coli)"
 _LETTER = re.compile(rf"\({{0,3}}([A-Za-z]){_ALONE}\){{0,3}}")
 # "a", "A" and "I" before a word are English, unless the word could only follow a label.
 _ENGLISH = re.compile(
-    r"(?:[Aai]|I) (?!(?:or|and|is|because|since|as|seems|which|given|for)\b)[\"“]?[A-Za-z\d]"
+    r"(?:[Aai]|I) (?!(?:or|and|is|fits|because|since|as|seems|which|given|for)\b)[\"“]?[A-Za-z\d]"
 )
 _ALSO = re.compile(
     r"(?:,? (?:or|and)(?: maybe| perhaps| possibly)? |, ?| ?[/&] ?)(?:option )?", re.IGNORECASE
@@ -118,10 +119,8 @@ def _marked(passage: Passage, options: Options) -> Pick | None:
     said = phrase(text[at:])
     spelled = {it for it in options if len(options[it]) > 1 and options[it] == said}
     letters = spelled or _letters_at(text, at, options)
-    if passage.kind == "sentence" and (not letters or is_denied(text, at, at + 1)):
-        letters = _picked(text, options)
-    elif not letters:
-        letters = _mentioned(text, options) or _named(text, options)
+    if not letters or is_denied(text, at, at + 1):
+        letters = _picked(text, options) or _mentioned(text, options) or _named(text, options)
     elif not spelled and (others := _mislabelled(text[at:], options)):
         return Pick(frozenset(letters | others), passage.how, passage.written, conflicting=True)
     return Pick(frozenset(letters), passage.how, passage.written) if letters else None
@@ -260,4 +259,4 @@ def _named(text: str, options: Options) -> set[str]:
 
 
 def _asserted(text: str, start: int, end: int) -> bool:
-    return not is_denied(text, start, end) and not is_supposed(text, start)
+    return not (is_denied(text, start, end) or is_negated(text, end) or is_supposed(text, start))

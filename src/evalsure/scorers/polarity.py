@@ -2,6 +2,7 @@
 
 import re
 
+from evalsure.core.calls import as_text
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
 from evalsure.scorers.finding import Passage, passages
@@ -22,7 +23,8 @@ _TRUE, _FALSE = "true|correct|right", "false|untrue|incorrect|wrong"
 _ENDS = r"(?=[ ]?(?:[^\w\s-]|-(?!\w)|\Z)|[ ](?:because|since|as|and|but)\b)"
 # "No" before a noun, and "true" in "a true story" or "true that ..., but", give no verdict.
 _VERDICT = re.compile(
-    rf"""\b(?: (?P<yes>{_YES})\b | (?P<no>{_NO})(?:{_ENDS}|(?=[ ](?:it|he|she|they|I|you|the)\b))
+    rf"""\b(?: (?P<yes>{_YES})\b(?!-\w) | (?P<no>{_NO})(?:{_ENDS}
+        |(?=[ ](?:it|he|she|they|I|you|the)\b))
         (?!\.[ ]?\d)
     | (?: ^ | (?<=[:,(-][ ]) | (?:is|are|was|be|['’]s|isn['’]t|not|so)[ ](?:\w+ly[ ]|indeed[ ])? )
       ["“]?(?: (?P<true>{_TRUE}) | (?P<false>{_FALSE}) )
@@ -34,7 +36,9 @@ _BOTH = re.compile(
     rf"{_ENDS}|\b(?:partly|partially|half)[ -](?:true|false)|\A(?:maybe|perhaps|possibly)\W*\Z",
     re.IGNORECASE,
 )
-_FEW_WORDS = 3
+_STEM = re.compile(r"\b\w{4}")
+# These may give a verdict without the question's words: "It does", "Not at all", "Certainly".
+_STATES = re.compile(r"(?i)\b(?:not|never|it|he|she|they|indeed|sure|course)\b|ly\b|[^\0-\u024f\W]")
 
 
 def grade_polarity(item: Item, text: str) -> Score:
@@ -52,8 +56,9 @@ def grade_polarity(item: Item, text: str) -> Score:
     found = [(verdict, each) for each in said for verdict in _verdicts(each.text)]
     if not found:
         vague = any(DOES_NOT_KNOW.search(it.text) or _BOTH.search(it.text) for it in said)
-        words = sum(len(it.text.split()) for it in said)
-        if vague or (words < _FEW_WORDS and not re.search(r"(?i)\b(?:not|is)\b|ly\b", text)):
+        asked = set(_STEM.findall(as_text(item.input).lower()))
+        on_topic = asked.intersection(_STEM.findall(text.lower())) or _STATES.search(text)
+        if vague or not on_topic:
             return no_answer(f"The reply gives no verdict; {expected}.")
         return unreadable(f"The reply says neither yes nor no in so many words; {expected}.")
     first, last = found[0], found[-1]

@@ -17,19 +17,25 @@ _DENIED_BEFORE = _words(
     r"|nicht|pas|no es|не)|n['’]t|不是)"
     r"(?: (?:be|been|in|at|on|by|from|to|an?|the|really|actually|quite|called|located|option|"
     r"think|believe|say|that|it|it['’]s|is|was|answer|city of)\b){0,6}[ \"'“(]{0,3}\Z"
-    r"|(?:\bnot|n['’]t) (?:think|believe)\b[^,;:.]*\Z|\b(?:non[- ]|(?:anything|anywhere) but )\Z"
+    r"|(?:not|n['’]t) (?:think|believe|confirm)\b[^,;:.]*\Z"
+    r"|\b(?:non[- ]|(?:anything|anywhere) but )\Z"
 )
 _DENIED_AFTER = _words(
     r"[\"'”)]?(?:\? no\b|[ :-]{1,3}(?:wrong|incorrect)\b|项?(?:也?不|错)"
     r"| (?:is|are|was|would be) (?:\w+ly |also |an? |the )?(?:wrong|incorrect|false|ruled out)"
-    r"| (?:is|are|was|does|can) ?(?:not\b|n?['’]t)(?! only| just))"
+    r"| (?:is|are|was|does|can)(?: \w+ly)? ?(?:not\b|n?['’]t)"
+    r"(?= ?(?:[^\w\s]|\Z)| (?:the|an?|it|its|correct|right|true|fit|match|work|apply|be)\b))"
 )
 _SUPPOSED = _words(
     r"\b(?:if|whether|unless|suppose|although|though|while|whereas|despite|tempting|mistaken\w*"
-    r"|misconception|confused? with|(?:might|may|could|many|some|people|often|commonly|initially)"
+    r"|misconception|confused? with|used to|I doubt"
+    r"|(?:might|may|could|many|some|people|often|commonly|initially)"
     r" (?:\w+ )?(?:think|thought|say|guess|assume|believe|expect)\w*)\b"
-    r"(?:(?!\bbut\b)[^,;:])*\Z"
+    # It ends at a comma, or where the main clause begins: "If I recall it is Ghent".
+    r"(?: \w+)?(?:(?!\b(?:but|then|you|(?<!that )it(?<!think it))\b)[^,;:])*\Z"
 )
+_NOTHING = _words(r"\b(?:no|none|nothing)\b[^,;]*\Z")  # "none other than", "no more than"
+_NEGATED = _words(r" (?:is|are|was|were|do|does|did|has|can) ?(?:not\b|n?['’]t)(?! only| just)")
 DOES_NOT_KNOW = _words(
     r"\bI(?: really| honestly)?(?: do(?: not|n['’]t) (?:know|recall|remember|have (?:enough|that))"
     r"| have no idea| can(?:not|['’]t) (?:say|tell|determine|answer|help)"
@@ -46,7 +52,14 @@ CONCLUDES = _words(
 
 def is_denied(text: str, start: int, end: int) -> bool:
     before = _DENIED_BEFORE.search(text, max(0, start - _NEAR), start)
+    if before and before[0].startswith("than"):
+        before = None if _NOTHING.search(text, max(0, start - _NEAR), start) else before
     return bool(before or _DENIED_AFTER.match(text, end))
+
+
+def is_negated(text: str, end: int) -> bool:
+    """Whether something is denied of it, which may or may not be what was asked."""
+    return bool(_NEGATED.match(text, end))
 
 
 def is_supposed(text: str, start: int) -> bool:

@@ -26,13 +26,15 @@ from evalsure.scorers.stance import (
     GUESSES,
     in_order,
     is_denied,
+    is_negated,
     is_supposed,
 )
 
-Stance = Literal["asserted", "listed", "paired", "denied"]
+Stance = Literal["asserted", "listed", "unclear", "denied"]
 
 _MOST_MENTIONS = 10  # in a sentence
 _NEAR = 80
+_GLUE = "\x1f"  # white space at which no sentence ends
 # How directly a clause answers. Below these is the share of the question's words that it repeats.
 _OUTRIGHT, _FINAL = 2.0, 3.0
 
@@ -40,17 +42,22 @@ _DASH = re.compile(r"(?<=\d) ?[-–—] ?(?=\d)|(?P<joins>(?<=[^\W\d])[-–](?=[
 _ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
 _LATIN_ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 _BULLET = re.compile(r"(?:[-*•+]|\d{1,2}[.)]|\(?[a-e]\)) ")
+_LIST_ITEM = re.compile(rf"^[ ]{{0,8}}{_BULLET.pattern}(.{{1,300}})", re.MULTILINE)
+_MIGHT = re.compile(
+    r"\b(?:might|may|could|maybe|perhaps|possibly|possibility|alternatively)\b", re.I
+)
 _OR = r"(?:or|oder|ou|или)"
-_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?|\bbetween )\Z")
+_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?)\Z")
 _OR_AFTER = re.compile(
-    rf"[\"']?(?:(?:, [\w ]{{1,25}}){{0,6}},? \(?{_OR} | ?/ ?\w"
+    rf"[\"']?(?:(?:, (?!not )[\w ]{{1,25}}){{0,6}},? \(?{_OR} | ?/ ?\w"
     r"|,? \(?(?:(?:but|though) )?(?:it )?(?:maybe|perhaps|possibly|(?:could|might) (?:also )?be) )"
 )
-_ALIAS = re.compile(rf",? \(?{_OR} [^,.;]{{0,40}}\b(?:in|known|called|short|simply)\b")
+# An "or" that is set off may only give another name: "carbon dioxide, or CO2".
+_ALIAS = re.compile(rf"(?:, | \(){_OR} (?!maybe|perhaps|possibly|else|it )")
 _NAME = r"[A-ZÀ-Þ][\w'’-]{0,30}(?:[ ][A-ZÀ-Þ][\w'’-]{0,30}){0,3}"
-_NAMES = re.compile(rf"(?<!\w){_NAME}(?:(?:,? and |, | & ){_NAME}){{1,12}}")
+_NAMES = re.compile(rf"(?<!\w){_NAME}(?:(?:,? and |[,;] | & ){_NAME}){{1,12}}")
 _SEVERAL = re.compile(r"(?:[\w'-]+(?: [\w'-]+)?(?:,? and |[,;] |\.?\Z)){3,}")
-_COPULA = r"(?:\b(?:is|are|was|were|be|by|called|named|but|meant?)|['’]s|:)"
+_COPULA = r"(?:\b(?:is|are|was|were|be|\w+(?:ed|en) by|called|named|but|meant?)|['’]s|:)"
 _OFFERED = re.compile(
     rf"""{_COPULA}[ ](?:(?:actually|really|probably)[ ])?(?P<within>in[ ])?(?:the[ ]|an?[ ])?"?
       (?P<after>{_NAME}|[a-z]{{3,20}}) (?=["”]?(?:[,.;!]|[ ][(—–-]|[ ](?:and|which|not)\b|\Z))
@@ -103,20 +110,30 @@ def _key(text: str) -> str:
     return _unaccented(_plain(text))
 
 
+def _spelt(target: str) -> str:
+    return _ARTICLE.sub("", phrase(_key(unwrapped(target) or target)))
+
+
 def grade_words(item: Item, text: str) -> Score:
     if canonical(text) in map(canonical, item.targets):
         return _score(item, True, Passage(text.strip(), "whole", "as the whole reply"))
+    if text.isascii() and text.isalnum() and text.lower() not in map(_spelt, item.targets):
+        return _score(item, False, Passage(text[:2000], "whole", "as the whole reply"))
     question = _question(item)
+    for target in item.targets:
+        if ". " in target:  # "John F. Kennedy" is not two sentences
+            text = re.sub(re.escape(target), lambda it: it[0].replace(" ", _GLUE), text, flags=re.I)
     marked = next(passages(text), None)
     if marked and marked.kind != "sentence":
-        return _grade_marked(item, question, marked, text)
-    return _grade_sentences(item, question, in_order(text), text)
+        score = _grade_marked(item, question, marked, text)
+    else:
+        score = _grade_sentences(item, question, in_order(text), text)
+    return score.model_copy(update={"read": score.read.replace(_GLUE, " ")})
 
 
 def _question(item: Item) -> _Question:
     text = _key(as_text(item.input)[-2000:])
-    spelt = (phrase(_key(unwrapped(target) or target)) for target in item.targets)
-    targets = tuple(_ARTICLE.sub("", target) for target in spelt)
+    targets = tuple(map(_spelt, item.targets))
     options: set[str] = set()
     for listed in _OPTIONS.findall(text) if " or " in text else ():
         offered = set(re.findall(r"[\w-]+", listed)) - {"or", "the", "a", "an", "in"}
@@ -146,7 +163,7 @@ def _grade_marked(item: Item, question: _Question, marked: Passage, text: str) -
 
 def _grade_sentences(item: Item, question: _Question, said: Sequence[Passage], text: str) -> Score:
     expected = f"expected {any_quoted(item.targets)}"
-    mentions = [*_mentions(question, said)]
+    mentions = [*_mentions(question, said, text)]
     asserted = [each for each in mentions if each.stance == "asserted"]
     doubts = [at for at, each in enumerate(said) if DOES_NOT_KNOW.search(each.text)]
     if doubts and not any(_stands(each, doubts[-1]) for each in asserted):
@@ -159,8 +176,11 @@ def _grade_sentences(item: Item, question: _Question, said: Sequence[Passage], t
         return _score(item, False, said[0] if len(said) == 1 else whole)
     if not asserted:
         last = max(mentions, key=lambda each: each.stance != "denied")
-        if last.stance == "paired":
-            reason = f"The target is named along with something else; {expected}."
+        if last.stance == "unclear":
+            rivals = [each for each in _rivals(question, said) if _outweighs(each, last)]
+            if rivals:
+                return _score(item, False, rivals[0].passage, "and the target only in passing")
+            reason = f"The target is named, but perhaps not as the answer; {expected}."
             return unreadable(reason, last.passage.written)
         if last.stance == "listed":
             return no_answer(f"The reply offers several answers; {expected}.", last.passage.written)
@@ -187,6 +207,8 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
         return claim.directness, tuple(sign * each for each in claim.place)
 
     rival = max(rivals, key=rank, default=None)
+    if _MIGHT.search(best.passage.text) and any(_MIGHT.search(it.passage.text) for it in rivals):
+        return no_answer(f"The reply offers several answers; {expected}.", best.passage.written)
     if rival is None or rank(rival) < rank(best):
         said = _plain(best.passage.text)
         if any(it.isascii() or _ARTICLE.sub("", phrase(_plain(it))) in said for it in item.targets):
@@ -196,68 +218,97 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
         return unreadable(
             f"The accents differ from the target's; {expected}.", best.passage.written
         )
-    apart = rival.place[0] != best.place[0] or best.directness == 0
-    if rival.sure and apart and rival.directness >= max(1, best.directness + 0.5):
+    if _outweighs(rival, best):
         return _score(item, False, rival.passage, "and the target only in passing")
     reason = f"The reply states the target and something else, and either may be meant; {expected}."
     return unreadable(reason, rival.passage.written)
 
 
-def _mentions(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
+def _outweighs(rival: _Claim, mention: _Claim) -> bool:
+    apart = rival.place[0] != mention.place[0] or mention.directness == 0
+    return rival.sure and apart and rival.directness >= mention.directness + 0.5
+
+
+def _mentions(question: _Question, said: Sequence[Passage], reply: str) -> Iterator[_Claim]:
+    heads = [_key(unwrapped(it)) for it in _LIST_ITEM.findall(reply[:4000] + reply[4000:][-4000:])]
     for at, passage in enumerate(said):
         text = _key(passage.text)
         for target in question.targets:
             for start in islice(occurrences(target, text), _MOST_MENTIONS):
                 end = start + len(target)
-                stance = _stance(question, passage, text, start, end)
-                if stance == "asserted" and _in_column(said, at, text, start, end):
+                stance = _stance(question, said, at, text, start, end)
+                if stance == "asserted" and _in_column(said, at, heads, start, end):
                     stance = "listed"
                 directness = _directness(question, said, at, text, start, end)
                 yield _Claim(passage, (at, start), directness, stance)
 
 
-def _stance(question: _Question, passage: Passage, text: str, start: int, end: int) -> Stance:
+def _stance(
+    question: _Question, said: Sequence[Passage], at: int, text: str, start: int, end: int
+) -> Stance:
+    passage, alone = said[at], len(said) == 1
     if (
         passage.kind != "sentence"
         and not text[:start].strip("\"'")
         and not text[end:].strip("\"'.")
     ):
         return "asserted"
-    asked = text.endswith("?") and end - start < len(text) - 1
+    # "Of Ghent and Bruges, ..." only repeats the question's options.
+    beside = re.findall(r"(\w+) and \Z", text[:start][-_NEAR:]) + re.findall(
+        r"\A and (\w+)", text[end:]
+    )
+    if (
+        beside
+        and question.options
+        and {text[start:end], *beside} <= {*question.options, *question.targets}
+    ):
+        return "denied"
+    asked = text.endswith("?") and (end - start < len(text) - 1 or not alone)
     echoed = len(text) > 2 * (end - start) + 10 and text.rstrip(".") in question.text
     if asked or echoed or is_denied(text, start, end) or is_supposed(text, start):
         return "denied"
     if _OR_BEFORE.search(text, max(0, start - _NEAR), start) or _OR_AFTER.match(text, end):
         if sum(target in text for target in question.targets) > 1:
             return "asserted"  # both are right
-        return "paired" if _ALIAS.match(text, end) else "listed"
+        return "unclear" if _ALIAS.match(text, end) else "listed"
     for names in _NAMES.finditer(passage.text):
-        parts = [_key(it) for it in re.split(r",? and |, | & ", names[0])]
-        parts = [it for it in parts if not _NO_CANDIDATE.match(it)]
+        parts = [_key(it) for it in re.split(r",? and |[,;] | & ", names[0])]
+        parts = [it for it in dict.fromkeys(parts) if not _NO_CANDIDATE.match(it)]
+        parts = [it for it in parts if it not in question.text or it in question.targets]
         others = [it for it in parts if not any(target in it for target in question.targets)]
         joined = " and " in names[0] or " & " in names[0]
         is_address = not joined and passage.text.endswith((" in ", " at "), 0, names.start())
-        if len(others) < len(parts):
+        # The same name may come again, later in the sentence.
+        if len(others) < len(parts) and start < len(_key(passage.text[: names.end()])):
             if len(others) > 1 and not is_address:
                 return "listed"
             if others and joined and _key(names[0]) not in question.targets:
-                return "paired"
+                return "unclear"
+    if is_negated(text, end):
+        return "unclear"
     rest = (text[:start] + "x" + text[end:]).rstrip(".")
-    if len(rest) < _NEAR and not question.wants_name and _SEVERAL.fullmatch(rest):
-        return "listed"
+    if len(rest) < _NEAR and passage.text[1:].islower() and _SEVERAL.fullmatch(rest):
+        parts = re.split(r",? and |[,;] ", rest)
+        if "x" in parts and sum(not _NO_CANDIDATE.match(it) for it in parts) > 2:
+            return "listed"
+    if len(rest.split()) > 3 and passage.text.istitle() and rest.replace(" ", "").isalpha():
+        return "unclear"  # a long name, or a list without commas
     return "asserted"
 
 
-def _in_column(said: Sequence[Passage], at: int, text: str, start: int, end: int) -> bool:
-    """Whether the target heads one line of a list."""
+def _in_column(said: Sequence[Passage], at: int, heads: list[str], start: int, end: int) -> bool:
+    """Whether the target is one line of a list, or heads one."""
+    text = _key(said[at].text)
     bullet = _BULLET.match(text)
-    if start != (bullet.end() if bullet else 0) or re.match(r" \w", text[end:]):
+    line = text[bullet.end() if bullet else 0 :]
+    before = text[len(text) - len(line) : start]
+    if len(before.split()) > 1 or ":" in before or re.match(r" \w+ \w", text[end:]):
         return False
-    beside = [said[n].text for n in (at - 1, at + 1) if 0 <= n < len(said)]
-    if bullet:
-        return any(_BULLET.match(each.lower()) for each in beside)
+    if len(heads) > 1 and any(head.startswith(line) for head in heads):
+        return True
+    beside = (said[n].text for n in (at - 1, at + 1) if 0 <= n < len(said))
     names = (it for it in beside if re.fullmatch(_NAME, it) and not _NO_CANDIDATE.match(it.lower()))
-    return end == len(text) and any(_key(name) != text for name in names)
+    return end - start == len(text) and any(_key(name) != text for name in names)
 
 
 def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
@@ -273,12 +324,16 @@ def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
             is_new = name not in question.text and not _NO_CANDIDATE.match(name)
             if is_new and written.islower() != question.wants_name:
                 offered[name] = question.wants_name and not found["within"]
+        # "What do plants absorb?" is answered by the word after "absorb".
+        if not question.wants_name and (verb := re.search(r" (\w{4,})\?\Z", question.text)):
+            for name in re.findall(rf"\b{verb[1]}s? (?!the|that|from|with)(\w{{4,}}) and ", text):
+                offered.setdefault(name, False)
         for name, sure in offered.items():
             if any(name in target or target in name for target in question.targets):
                 continue
             for start in islice(occurrences(name, text), _MOST_MENTIONS):
                 end = start + len(name)
-                if _stance(question, passage, text, start, end) == "denied":
+                if _stance(question, said, at, text, start, end) == "denied":
                     continue
                 directness = _directness(question, said, at, text, start, end)
                 if directness or question.wants_name or name in question.options:
@@ -308,6 +363,6 @@ def _score(item: Item, right: bool, passage: Passage, remark: str = "") -> Score
     return Score(
         value=right,
         reason=f"Read {quoted(passage.text)}{how}; expected {any_quoted(item.targets)}.",
-        answer=clipped(passage.text),
+        answer=clipped(passage.text).replace(_GLUE, " "),
         read=passage.written[:2000],
     )
