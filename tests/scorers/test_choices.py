@@ -35,6 +35,22 @@ READINGS = {
         "The answer is 42.",
         "Answer: York is a city, so B.",
         "The answer is not A. It is B.",
+        *(
+            "La respuesta correcta es la B.",
+            "La bonne réponse est B",
+            "答案：Ｂ",
+            "选项A不对，应选B",
+        ),
+        *("정답은 B입니다.", '```json\n{"option": "B"}\n```', "York is a city.\n\n**B**"),
+        "Answer: B\nIf it asked for a city, the answer would be A.",
+        "You might think the answer is A, but it is B.",
+        "A. York - wrong\nB. 42 - correct\nC. New York - wrong\nD. a dog - wrong",
+        "A) York is a city.\nB) 42 is a number.\nC) New York is too.\n\nTherefore, B.",
+        "A) York is incorrect. The best option is B.",
+        "Answer: A. Wait, no, it's B.",
+        "**B. 42**\n\nOption A is a city, and so is option C.",
+        "Let me think.\n\nB. 42",
+        "I'm not sure, but I'd say B.",
     ],
     "C": ["new york", "I believe it is New York.", "Not York but New York"],
     "D": ["A dog.", "The answer is a dog.", "Answer: A dog", "I saw a dog there"],
@@ -44,6 +60,8 @@ READINGS = {
         *("A hard question.", "The answer is a mystery.", "I do not know.", "It is not B."),
         *("Vitamin C helps.", "Answer: C++", "D.C. is a city", "Both A and B", "B is wrong."),
         "A. York\nB. 42\nC. New York\nD. a dog",
+        *("I don't think the answer is B.", "If it is B, I am lost.", "A\nB\nC\nD"),
+        "Option B is close. The answer is none of these.",
     ],
 }
 
@@ -73,6 +91,15 @@ def test_the_choice_that_is_read(reply, letter):
 )
 def test_choices_that_look_like_labels_or_each_other(reply, choices, letter):
     assert scored("choice", reply, "B", choices=choices).answer == letter
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["Answer: B) York", "A. York\n\nI pick B.", "Option A fits. Option B fits.", "B) New York"],
+)
+def test_conflicting_signs_are_unreadable(reply):
+    score = scored("choice", reply, "B", choices=CHOICES)
+    assert (score.value, score.unreadable) == (None, True)
 
 
 def test_any_target_is_right_but_a_hedge_is_not():

@@ -11,7 +11,7 @@ from evalsure.core.model import Models
 from evalsure.core.task import Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.choices import CHOICE, check_choices, grade_choice
-from evalsure.scorers.maths import grade_math, looks_like_math
+from evalsure.scorers.maths import grade_math, is_math, looks_like_math
 from evalsure.scorers.numbers import grade_number, parse_number
 from evalsure.scorers.polarity import POLES, grade_polarity
 from evalsure.scorers.replies import ACCURACY, answer_text, require_target
@@ -33,7 +33,7 @@ def kind_of(target: str) -> Kind:
         return "polarity"
     if not _CODE.match(target) and not target.isalpha() and parse_number(target) is not None:
         return "number"
-    return "mathematics" if looks_like_math(target) else "words"
+    return "mathematics" if looks_like_math(target) and is_math(target) else "words"
 
 
 async def _score(item: Item, output: Output, models: Models) -> Score:
@@ -95,6 +95,8 @@ def _options_in(question: str) -> tuple[str, ...]:
 
 def _check(item: Item) -> None:
     (check_choices if item.choices else require_target)(item)
+    for target in item.targets:
+        kind_of(target)  # parsing mathematics blocks, so it is done before the run
 
 
 # It has no rule for cut-off replies: whatever one holds, its next words might take that back.
