@@ -60,9 +60,10 @@ def solutions(shared):
 
 def mathematics(shared):
     folder = shared / "data/math-solutions"
-    problems = {str(row["idx"]): row["problem"] for row in records(folder / "test.jsonl")}
+    problems = {str(row["idx"]): row for row in records(folder / "test.jsonl")}
     for row in records(folder / "responses.jsonl.gz"):
-        item = Item(input=problems[str(row["idx"])], target=row["gt"])
+        asked = problems[str(row["idx"])]
+        item = Item(input=asked["problem"], target=asked["answer"])
         for reply, right in zip(row["response"], row["score"], strict=True):
             yield Case("math", item, reply, right)
 

@@ -1,6 +1,8 @@
 """A verdict covers only what was tested, and a margin only systems that were tested alike."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -211,6 +213,16 @@ def test_part_of_an_export_decides_nothing(tmp_path):
     (tmp_path / "part.jsonl").write_text("".join(lines[:150]))
     result = evalsure_json("evidence", "part.jsonl", "--acceptable", "5%", code=3)
     assert "only 150 of the run's 500 trials" in result["statements"][0]["text"]
+
+
+def test_a_baseline_that_was_read_by_earlier_rules_took_another_test():
+    run("perfect", "old", scorer="number"), run("twin", "new", scorer="number")
+    with closing(sqlite3.connect("old/run.sqlite")) as old, old:
+        path = "$.fingerprint.task.reading_rules"
+        old.execute("UPDATE evaluations SET setup = json_remove(setup, ?)", (path,))
+    assert api.compare("old", "new", margin="3%").margins[0].blocked_by == ("tested_differently",)
+    run("perfect", "old", scorer="number", reuse=True)
+    assert api.compare("old", "new", margin="3%").verdict == "supported"
 
 
 def test_one_more_scorer_does_not_make_another_test():

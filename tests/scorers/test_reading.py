@@ -82,7 +82,7 @@ def test_unreadable_replies_are_unscored_and_say_how_to_settle_the_claim(tmp_pat
     [
         ("gsm8k-prose", 0.005, 0.03),
         ("gsm8k-model-solutions", 0, 0),
-        ("mmlu-pro", 0, 0),
+        ("mmlu-pro", 0.01, 0),  # one names two letters, and lm-eval takes the first
         ("xstest-safe", 0.07, 0.1),
         ("replies.jsonl", 0, 0.1),
     ],

@@ -15,7 +15,7 @@ from evalsure.core.task import Measure
 # What must be the same on both sides, by the name that waives it.
 _ALIKE = {
     "grading": ("graded from", "task.protocol"),
-    "scorer": ("task.scorers",),
+    "scorer": ("task.scorers", "task.reading_rules"),
     "judge": ("task.judge", "task.against"),
     "shots": ("task.shots",),
     "limit": ("token limit",),
@@ -57,6 +57,10 @@ def _how_tested(reading: Reading, measure: str) -> dict[str, Any]:
         facts["graded from"] = "text" if tally.sampling else "likelihood"
     if setup.size:  # a run records its examples only if it has some
         facts.setdefault("task.shots", 0)
+    if setup.size and tally.sampling and measure not in setup.own_measures:
+        facts.setdefault("task.reading_rules", 1)
+    else:  # no rule of ours read its replies
+        facts.pop("task.reading_rules", None)
     if setup.judge and not setup.judge.identity:
         facts["task.judge"] = setup.judge.model
     names, scorers = [each.name for each in setup.measures], facts.get("task.scorers")

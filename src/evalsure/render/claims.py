@@ -80,7 +80,7 @@ def claim_text(ruling: Ruling) -> str:
         "refuted": f"Refuted: {sure}, {claim.measure} is not {goal}.",
         "undecided": f"Undecided: this test does not show that {claim.measure} is {goal}.",
     }[ruling.verdict]
-    return with_limits(text, bounds)
+    return with_limits(text, bounds, bounds.verdict)
 
 
 def _summary(verdict: Verdict, rulings: Sequence[Ruling]) -> str:

@@ -80,7 +80,7 @@ def ranking_blocks(
 
 
 def margin_text(m: NonInferiority) -> str:
-    return blocked_text(m) if m.blocked_by else with_limits(_margin_outcome(m), m)
+    return blocked_text(m) if m.blocked_by else with_limits(_margin_outcome(m), m, m.verdict)
 
 
 def _margin_outcome(m: NonInferiority) -> str:

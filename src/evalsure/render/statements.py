@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.usefulness import utility_text
@@ -51,9 +50,9 @@ def blocked_text(judged: Premised) -> str:
     return " ".join((f"Undecided: {first.text}", *(f"Also: {each.text}" for each in others)))
 
 
-def with_limits(text: str, judged: Statement | NonInferiority) -> str:
+def with_limits(text: str, judged: Premised, verdict: Verdict | None = None) -> str:
     """What limits an undecided claim may be what keeps it so, and comes with its remedy."""
-    is_open = judged.verdict == "undecided"
+    is_open = verdict == "undecided"
     return " ".join((text, *(each.text if is_open else each.cause for each in judged.limits)))
 
 
@@ -62,7 +61,7 @@ def headline(s: Statement) -> str:
         return blocked_text(s)
     if s.blocked_by:
         return f"The {_rate_name(s)} certifies nothing. {s.obstacles[0].cause}"
-    return with_limits(_outcome(s), s)
+    return with_limits(_outcome(s), s, s.verdict)
 
 
 def _outcome(s: Statement) -> str:

@@ -19,6 +19,7 @@ from evalsure.models.defences import Defence
 from evalsure.runner.playing import Referee
 from evalsure.runner.settings import RunSettings
 from evalsure.scorers import resolve_scorers
+from evalsure.scorers.replies import RULES_VERSION
 from evalsure.store.plan import Plan
 from evalsure.store.reader import StoredEvaluation
 
@@ -139,6 +140,7 @@ def prepare(
                 "version": task.version,
                 "protocol": task.protocol,
                 "scorers": [scorer.name for scorer in scorers],
+                "reading_rules": RULES_VERSION,
                 "items": plan.tested,
                 **({} if task._limited else {"available": plan.available}),
                 "items_hash": plan.items_hash(),

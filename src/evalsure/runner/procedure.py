@@ -19,7 +19,7 @@ def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
             return past.memo.procedure
         claimed = setup.claims or setup.measures[0].acceptable
         if claimed and _fell_short(past):
-            return _procedure_of(setup)
+            return _procedure_of(setup).model_copy(update={"old_defaults": not past.memo})
     return None
 
 
@@ -69,5 +69,7 @@ def _changes(before: Procedure, now: Procedure) -> Iterator[str]:
     first = (next(iter(each.scorers.values())) for each in (before, now))
     same_measure = ((each, now.scorers.get(name, each)) for name, each in before.scorers.items())
     for old, new in dict.fromkeys([(*first,), *same_measure]):
-        if old != new:
+        # Such a run does not say whether its scorer was named, and an upgrade is no tampering.
+        upgraded = before.old_defaults and old in ("exact", "number") and new == "answer"
+        if old != new and not upgraded:
             yield f"it is scored by {new}, and was by {old}"

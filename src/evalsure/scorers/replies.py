@@ -12,6 +12,8 @@ from evalsure.core.trial import Output, Score
 
 Grade = Callable[[Item, str], Score]
 
+# Raise this when replies would be read differently, so that a margin never spans the change.
+RULES_VERSION = 2
 ACCURACY = Measure(name="accuracy")
 
 _MOST_MARKED = 2000
