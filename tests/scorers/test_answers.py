@@ -117,7 +117,10 @@ CASES = {
         [],
     ),
     ("What colour is the sky?", "blue"): (
-        ["The sky is blue.", "On a clear day, it is blue, because of scattering."],
+        [
+            "The sky is blue. It's a calm, cool shade.",
+            "On a clear day, it is blue, because of scattering.",
+        ],
         ["red, green, blue", "It is blue or grey."],
         [],
     ),

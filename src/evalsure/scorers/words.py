@@ -206,6 +206,8 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
         sign = 1 if claim.directness == _FINAL else -1
         return claim.directness, tuple(sign * each for each in claim.place)
 
+    # After the answer, "It is magnetic" and "It is in Flanders" only describe it.
+    rivals = [it for it in rivals if it.sure or it.place < best.place or it.directness != _OUTRIGHT]
     rival = max(rivals, key=rank, default=None)
     if _MIGHT.search(best.passage.text) and any(_MIGHT.search(it.passage.text) for it in rivals):
         return no_answer(f"The reply offers several answers; {expected}.", best.passage.written)
