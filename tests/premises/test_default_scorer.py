@@ -3,8 +3,7 @@
 import pytest
 
 import evalsure
-from evalsure.runner import history
-from evalsure.runner.memo import Memo
+from evalsure.runner.memo import Past
 
 
 def chatty(messages):
@@ -19,10 +18,10 @@ def test_a_failed_run_is_resumed(tmp_path, monkeypatch, before_upgrade, scorer, 
     table = tmp_path / "cities.csv"
     table.write_text("question,answer\n" + "".join(f"Where is {n}?,Ghent\n" for n in range(30)))
     options = {"out": tmp_path / "run", "acceptable": "50%", "progress": False}
-    with monkeypatch.context() as patch:
-        if before_upgrade:
-            patch.setattr(history, "Memo", lambda old_defaults, **fields: Memo(**fields))
-        evalsure.run(table, chatty, scorer="exact", **options)
+    evalsure.run(table, chatty, scorer="exact", **options)
+    if before_upgrade:
+        monkeypatch.setattr(Past, "memo", None)  # the first release kept none
     for _ in range(2):
         report = evalsure.run(table, chatty, scorer=scorer, reuse=True, **options)
         assert ("test_changed" in report.statements[0].blocked_by) == blocked
+        monkeypatch.undo()

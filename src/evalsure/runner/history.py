@@ -41,7 +41,7 @@ class History:
         )
         procedure = claimed_procedure(self.lineage)
         premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
-        memo = Memo(seen=seen, claims=edited_before, procedure=procedure, old_defaults=False)
+        memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
 
     def _attempts(self, setup: Setup) -> tuple[Attempt, ...]:

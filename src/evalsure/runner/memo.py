@@ -41,7 +41,6 @@ class Memo(Record):
     seen: tuple[Seen, ...] = ()  # before that command
     claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
     procedure: Procedure | None = None  # under which a claim first met failures
-    old_defaults: bool = True  # as in a procedure
 
 
 @dataclass(frozen=True)
