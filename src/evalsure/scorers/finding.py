@@ -130,7 +130,8 @@ def passages(reply: str) -> Iterator[Passage]:
 
 def sentences(reply: str) -> Iterator[Passage]:
     found = list(_split(reply[-_MOST * _LONGEST :]))
-    kept, checking = [], False
+    kept: list[str] = []
+    checking = False
     for sentence in found:
         # "Let's check:" heads a check, which runs to a blank line or a new conclusion.
         checking = checking and bool(sentence) and not _CONCLUSION.match(sentence)

@@ -84,7 +84,8 @@ _CHARACTERS = str.maketrans(
         **dict.fromkeys("\u00a0\u2009\u202f", " "),
         "⁄": "/",
         "％": "%",
-        "．": ".",
+        **dict.fromkeys("．\u066b", "."),
+        "\u066c": ",",
         **{chr(ord("０") + digit): str(digit) for digit in range(10)},
         **{
             fraction: " " + unicodedata.normalize("NFKC", fraction).replace("⁄", "/")
@@ -99,7 +100,7 @@ _REWRITES = [
     for pattern, replacement in [
         (r"\{,\}", ","),
         (r"\\!|\\(?=[$%])", ""),
-        (r"\\[,; ]", " "),
+        (r"\\(?:[,;: ]|q?quad)", " "),
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\(?:text|math)[a-z]{0,4}\{([^{}]{0,80})\}", r"\1"),
         (r"(?<=\d)(?=\\[dt]?frac)", " "),
@@ -155,7 +156,8 @@ def _respelled(spelled: re.Match[str]) -> str:
             group += _WORDS.get(word, 1)
     if spelled["part"]:
         return f"{total + group}/{_PARTS.get(spelled['part'].casefold(), 0)}"
-    decimals = "".join(str(_WORDS.get(word, "")) for word in (spelled["decimals"] or "").split())
+    after = (spelled["decimals"] or "").casefold().split()
+    decimals = "".join(str(_WORDS.get(word, "")) for word in after)
     return f"{total + group}.{decimals}".rstrip(".")
 
 
