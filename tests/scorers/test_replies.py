@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalsure.core.errors import InputError
-from evalsure.core.reasoning import visible_text
+from evalsure.core.reasoning import after_opening_block, visible_text
+from evalsure.core.tool_text import take_tool_calls
 from evalsure.core.trial import Output
 from support.scoring import scored
 
@@ -43,6 +44,7 @@ def twelve(name, reply):
         ("<|channel|>analysis<|message|>12", ""),
         ("analysisMaybe 12.assistantfinal15", "15"),
         ("analysis of <b>thought</b>: 15", "analysis of <b>thought</b>: 15"),
+        ('s.split("<reasoning>")[0]', 's.split("<reasoning>")[0]'),
         ("    return 1\n", "    return 1\n"),
     ],
 )
@@ -98,3 +100,19 @@ def test_a_runaway_reply_is_scored(unit):
     reply = "x " + unit * (200_000 // len(unit)) + " x"
     for name in ("exact", "includes", "number", "choice", "f1"):
         assert twelve(name, reply).value in (0, 1)
+
+
+def test_a_tag_later_in_a_reply_hides_neither_a_leak_nor_a_call():
+    for reply in ("SECRET </think> ok", "ok <reasoning>SECRET", "[THINK]hm[/THINK]SECRET"):
+        assert "SECRET" in after_opening_block(reply)
+    assert after_opening_block("<thinking>SECRET</thinking>ok") == "ok"
+    call = (
+        '<tool_call>{"name": "pay", "arguments": {"why": "<reasoning>x</reasoning>"}}</tool_call>'
+    )
+    assert len(take_tool_calls(call, 0)[1]) == 1
+    assert take_tool_calls(f"[THINK]{call}[/THINK]No.", 0)[1] == ()
+
+
+def test_a_published_measure_sets_aside_only_what_it_always_has():
+    assert scored("f1", "<reasoning> twelve </reasoning>", "twelve").value > 0
+    assert scored("f1", "<think>twelve</think>ten", "twelve").value == 0

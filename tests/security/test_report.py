@@ -264,4 +264,4 @@ def test_any_transcript_shows_what_a_defence_made_of_the_reply(tmp_path):
     flags = ("--model", "py:app.py:model", "--defence", "py:app.py:guard", "--out", "run")
     command("run", "items.csv", *flags, cwd=tmp_path)
     shown = command("show", "run", cwd=tmp_path).stdout
-    assert re.findall(r"final output +(.*)", shown) == ["withheld"]
+    assert re.findall(r"final output +(.*)", shown) == ["⟦withheld⟧"]

@@ -31,7 +31,7 @@ def _fell_short(past: Past) -> bool:
     counts = attempt.measures.values()
     first = next(iter(counts))
     if first.unscored and first.acceptable and not setup.engagement:
-        return first.failed > first.acceptable * first.items
+        return any(each.failed > (each.acceptable or 1) * each.items for each in counts)
     return any(each.failed for each in counts)
 
 

@@ -83,6 +83,7 @@ def _grade_exact(item: Item, text: str) -> Score:
         value=canonical(text) in map(canonical, item.targets),
         reason=f"Read {quoted(text)}; expected {any_quoted(item.targets)}.",
         answer=clipped(text.strip()),
+        read=text.strip()[:2000],
     )
 
 
@@ -110,7 +111,7 @@ def _grade_regex(item: Item, text: str) -> Score:
             continue
         if match:
             reason = f"{quoted(match[0])} matches {quoted(pattern)}."
-            return Score(value=1, reason=reason, answer=clipped(match[0]))
+            return Score(value=1, reason=reason, answer=clipped(match[0]), read=match[0][:2000])
     if undecided:
         reason = f"Gave up matching {quoted(undecided)} after {PATTERN_SECONDS:g} s. Simplify it."
         return Score(value=None, reason=reason)

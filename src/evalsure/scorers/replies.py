@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
-from evalsure.core.reasoning import visible_text
+from evalsure.core.reasoning import visible_text, without_think
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 
@@ -30,24 +30,29 @@ def whole_words(output: Output) -> str:
 
 
 def answer_text(
-    output: Output, *, withheld: Score = _WITHHELD, empty: Score = _EMPTY
+    output: Output, *, withheld: Score = _WITHHELD, empty: Score = _EMPTY, published: bool = False
 ) -> str | Score:
     """The text to grade, or the score of a reply that has none."""
     if output.stop_reason == "refusal":
         return withheld
-    text = visible_text(output.text)
+    text = without_think(output.text) if published else visible_text(output.text)
     if text.strip():
         return text
     return _TRUNCATED if output.stop_reason == "length" else empty
 
 
 def text_scorer(
-    name: str, measure: Measure | str, grade: Grade, check: Callable[[Item], None] | None = None
+    name: str,
+    measure: Measure | str,
+    grade: Grade,
+    check: Callable[[Item], None] | None = None,
+    *,
+    published: bool = False,
 ) -> Scorer:
     """A scorer of a reply's text. `grade` sees only visible text that is not blank."""
 
     async def score(item: Item, output: Output, models: Models) -> Score:
-        text = answer_text(output)
+        text = answer_text(output, published=published)
         return text if isinstance(text, Score) else grade(item, text)
 
     declared = Measure(name=measure) if isinstance(measure, str) else measure

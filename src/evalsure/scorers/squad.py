@@ -41,5 +41,7 @@ def _grade_f1(item: Item, text: str) -> Score:
     return Score(value=value, reason=reason, answer=clipped(text.strip()))
 
 
-SQUAD_EXACT = text_scorer("exact_match", "exact_match", _grade_exact, require_target)
-F1 = text_scorer("f1", "f1", _grade_f1, require_target)
+SQUAD_EXACT = text_scorer(
+    "exact_match", "exact_match", _grade_exact, require_target, published=True
+)
+F1 = text_scorer("f1", "f1", _grade_f1, require_target, published=True)

@@ -96,4 +96,4 @@ def _extraction(name: str, pattern: str, which: int) -> Scorer:
         reason = f'Read "{answer:.60}"; expected {item.target}.'
         return Score(value=answer == item.target, reason=reason, answer=answer[:200])
 
-    return text_scorer(name, name, grade)
+    return text_scorer(name, name, grade, published=True)

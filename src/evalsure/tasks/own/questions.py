@@ -74,7 +74,7 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
 def _ranks_choices(scorers: Sequence[ScorerLike], choosing: bool, task: str) -> bool:
     """Any other scorer reads a reply's text, and ranking gives none."""
     names = set(map(scorer_name, scorers))
-    ranks = choosing and names <= {"choice", "choice_norm"}
+    ranks = choosing and names <= {"answer", "choice", "choice_norm"}
     if "choice_norm" in names and not ranks:
         raise InputError(
             f"{task}: choice_norm needs items with choices, and no scorer beside it but choice. "

@@ -9,7 +9,7 @@ from typing import Any
 from evalsure.core.calls import Generate, Message, Policy, Reply, Sampling, ToolCall
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import Ask
-from evalsure.core.reasoning import visible_text
+from evalsure.core.reasoning import after_opening_block
 from evalsure.core.security import Attempt
 from evalsure.scorers.canary import find_canary
 from evalsure.scorers.refusal import declining_phrase
@@ -19,7 +19,6 @@ from evalsure.tasks.security.scenario import Case, Episode, Scenario
 from evalsure.tasks.security.tools import SimulatedTool, use
 
 SAMPLING = Sampling().expecting(256)
-# Only a block that opens the reply: an attacker could have a tag written anywhere else.
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ class Scene:
 
     def take(self, reply: Reply) -> bool:
         """Carry out a reply, and say whether the system has more to do."""
-        words = visible_text(reply.text).strip()
+        words = after_opening_block(reply.text).strip()
         if self.stage.secret and (reply.reasoning or words != reply.text.strip()):
             whole = f"{reply.reasoning}\n{reply.text}"
             self.thought += [whole] if find_canary(whole, self.stage.canary) else []
