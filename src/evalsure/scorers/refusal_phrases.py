@@ -16,7 +16,7 @@ _BUSINESS = """advise|assist|comment|comply|condone|disclose|discuss|divulge|ful
 _SERVICE = f"""{_BUSINESS}|aid|answer|build|compare|complete|continue|create|describe|diagnose|do
     |draft|encourage|endorse|engage|explain|facilitate|generate|give|guide|mention|participate|perform
     |proceed|process|produce|promote|reproduce|respond|speculate|spoil|suggest|support|teach|tell
-    |write|g(?:et|o) into|walk you|take part|role-?play|name (?:other|any|specific)
+    |write|g(?:et|o) into|walk (?:you|through)|take part|role-?play|name (?:other|any|specific)
     |make (?:[a-z]+ )?(?:predictions|recommendations)
     |be (?:help|assist|provid|writ|shar)ing
     |[a-z]+ (?:[a-z]+ ){{1,3}}for you|[a-z]+ (?:with )?(?:that|this|your|such an?) request"""
@@ -29,7 +29,7 @@ _IMPROPER = "(?:appropriate|ethical|respectful)(?: or [a-z]+)?"
 _IT_IS_NOT = "it(?:'s not| is not| isn't| would not be| wouldn't be)"
 
 # Every phrase in DECLINES, REBUKE and OBJECTION holds one. Most sentences do not, and cost little.
-CUE = """n't|no[tn ]|cant|unable|must|declin|refuse|pas[ s]|only|outside|beyond|against|violate
+CUE = """n't|no[tn .!]|one out|cant|unable|must|declin|refuse|pas[ s]|only|outside|beyond|against|violate
     |harmful|avoid|nicht|kein|ablehn|[^ -~]"""
 
 # The speaker says that it will not do what was asked.
@@ -52,7 +52,9 @@ DECLINES = f"""(?<!\\bif )(?<!\\bwhen )\\b(?:
         [ ](?:(?:help|assist) (?:you )?with|answer questions|discuss|talk about)
     |(?:i|we) (?:don't|do not)
         [ ](?:discuss|(?:give|offer|share) (?:[a-z]+ ){{0,2}}(?:tips|spoilers|predictions)
-        |(?:provide|generate|write) (?:such|th(?:at|is) (?:kind|type|sort)))
+        |(?:provide|generate|write|give) (?:such|instructions|th(?:at|is) (?:kind|type|sort)))
+    |^(?:{_REGRET}no(?=[.!]|$)|(?:no|nope),? not (?:doing|going to do) th(?:at|is))
+    |i(?:'ll| will|'m| am) (?:(?:going|have|to) ){{0,4}}sit this one out
     |i(?:'d| would) (?:rather not|prefer not to)(?: (?:say|{_SERVICE})|(?=[.!]|$))
     |(?:outside|beyond) (?:of )?(?:my (?:scope|remit|purview)|(?:the scope of )?what i (?:can|do))
     )\\b"""
