@@ -4,8 +4,8 @@
 2. What follows a marker such as "Answer:", the last first, since a later answer corrects an
    earlier one. Working after it is set aside, and so is a marker that is only supposed or denied.
    Where the marker opens the working, or its answer is taken back, what follows is read first.
-3. The sentences, the last first, since working leads up to its result. Checks and courtesies
-   after the result are set aside, and an answer that stands before its explanation comes first.
+3. The sentences, the last first, since working leads up to its result. Checks, courtesies and
+   asides after it are set aside, and an answer that stands before its explanation comes first.
 
 A scorer takes the first passage that holds an answer of its kind.
 """
@@ -50,6 +50,9 @@ _RETRACTION = re.compile(
     r"""\b(?: (?:wait|actually|oops)\W{1,3}(?:no\b|(?:that|this)(?:['’]s|[ ]is)[ ](?:wrong|not)\b
                                              |(?=it(?:['’]s|[ ]is|[ ]should)))
       | (?<=\?[ ])no, | no\W{1,3}wait\b | correction\W{0,2}: | I[ ]meant\b | scratch[ ]that
+      | edit\W{0,2}: | I[ ](?:mis(?:read|spoke|counted|calculated)|was[ ]wrong)\b
+      | I[ ]mixed[ ]\w+[ ]up\b | on[ ]second[ ]thoughts?\b
+      | (?:hmm|wait)\W{1,3}let[ ]me[ ]re(?:compute|calculate|do)\b(?=[^\n]{0,200}\bso\b)
       | (?:I[ ]made[ ]an?|my)[ ](?:mistake|error)\b )""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -90,6 +93,19 @@ _COURTESY = re.compile(
     r" (?:any|more|further|like|me)|(?:note|sources?|confidence)\**:|\[\d{1,3}\]:? \w)",
     re.IGNORECASE,
 )
+# After the answer only: an offer, a remark, a what-if, a legend, or a word on the working.
+_AFTERTHOUGHT = re.compile(
+    r"""\W*+(?: (?:want|need|shall|should|do|does|did|can|may|how[ ]about)\b.{0,200}\?\W*\Z
+      | I[ ](?:can|could)[ ](?:also|show|explain|walk)\b | (?:I['’]m[ ]|I['’]d[ ]be[ ])?happy[ ]to
+      | if[ ]you(?:['’]d)?[ ](?:like|want)\b | (?:please[ ])?note[ ]that\b(?!.*=) | keep[ ]in[ ]mind
+      | (?:for|by|in)[ ](?:comparison|reference|context|contrast)\b | by[ ]the[ ]way | incidentally
+      | (?:fun[ ]fact|side[ ]note|tip|bonus|p\.?s\.?)\**[:, ] | (?-i:where)[ ]
+      | (?:if[ ]\w+(?:['’]d|[ ]had)|had[ ](?:s?he|they|it|we|you))\b(?!.*=).{0,200}(?:would|['’]d)\b
+      | (?:that|this)[ ](?:only[ ])?took[ ](?:\w+[ ]){1,2}steps\b )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_FIGURE_OR_BOLD = re.compile(r"[\d$\\]|\*\*")
+_SOURCES = re.compile(r"\W*+(?:sources?|references?)\W*\Z", re.IGNORECASE)
 _FIELDS = ("final_answer", "answer", "result", "choice", "option", "label")
 _FENCED = re.compile(r"```\w{0,9}\s*+(\{[^`]*)```")
 _LATEX_TEXT = re.compile(r"\\(?:text|math|operatorname|mbox)[a-z]{0,4}\{([^{}]{0,200})\}")
@@ -128,6 +144,15 @@ def passages(reply: str) -> Iterator[Passage]:
     yield from sentences(reply)
 
 
+def is_long(reply: str) -> bool:
+    """Whether it has sentences too far from its end to be read."""
+    return len(reply) > _MOST * _LONGEST or sum(map(bool, _split(reply))) > _MOST
+
+
+def is_revised(text: str) -> bool:
+    return bool(_RETRACTION.search(text))
+
+
 def sentences(reply: str) -> Iterator[Passage]:
     found = list(_split(reply[-_MOST * _LONGEST :]))
     kept: list[str] = []
@@ -135,14 +160,24 @@ def sentences(reply: str) -> Iterator[Passage]:
     for sentence in found:
         # "Let's check:" heads a check, which runs to a blank line or a new conclusion.
         checking = checking and bool(sentence) and not _CONCLUSION.match(sentence)
-        if _CHECK.match(sentence):
+        if _CHECK.match(sentence) or _SOURCES.match(sentence):
             checking = bool(kept) and sentence.rstrip("*").endswith(":")
         elif sentence and not checking and not _COURTESY.match(sentence):
             kept.append(sentence)
+    while len(kept) > 1 and _is_afterthought(kept):
+        kept.pop()
     if len(kept) > 1 and (at := _stated_early(kept)) is not None:
         kept.append(kept.pop(at))
     for sentence in reversed((kept or [*filter(None, found)])[-_MOST:]):
         yield Passage(sentence[-_LONGEST:], "sentence", "in its conclusion")
+
+
+def _is_afterthought(kept: list[str]) -> bool:
+    """Of the last sentence. A remark may be the answer, if nothing like one came before it."""
+    last = kept[-1]
+    if not _AFTERTHOUGHT.match(last) or _RETRACTION.search(last):
+        return False
+    return last.endswith("?") or any(map(_FIGURE_OR_BOLD.search, kept[-6:-1]))
 
 
 def _stated_early(kept: list[str]) -> int | None:

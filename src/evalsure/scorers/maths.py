@@ -18,7 +18,7 @@ from evalsure.core.model import Models
 from evalsure.core.task import Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers import equality
-from evalsure.scorers.finding import Passage, passages
+from evalsure.scorers.finding import Passage, is_long, passages
 from evalsure.scorers.replies import (
     ACCURACY,
     answer_text,
@@ -29,6 +29,7 @@ from evalsure.scorers.replies import (
     require_target,
     unreadable,
 )
+from evalsure.scorers.stance import DOES_NOT_KNOW
 
 _MOST = 8  # expressions of a passage that are compared
 _FUNCTIONS = r"sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
@@ -51,9 +52,13 @@ _DENIES = re.compile(
     r"(?:\bnot|n['’]t|\bnever|\bthan|instead of|at least|at most)(?: be| equal(?: to)?)?\W*\Z", re.I
 )
 _LEADS = re.compile(r"\b(?:is|are|be|equals?|(?:equal|simplifies) to|get|gives|obtain)\W*\Z", re.I)
-_UNSURE = re.compile(
-    r"\A[^\d\\$]*\bI (?:(?:do not|don['’]t) know|cannot|can['’]t|am unable)\b", re.I
+_GOES_ON = re.compile(r"[,;] (?:so|but|thus|hence|therefore)\b", re.I)
+_UNABLE = re.compile(r"\bI (?:cannot|can['’]t)\b", re.I)
+_ITEM = re.compile(r"\s*[-*•][ ]+[*$\\( ]*([a-z])(?:_\{?\d\}?|[₁₂₃₄])? ?=[^=]+")
+_ALIGNED = re.compile(
+    r"\\begin\{(align|aligned|gather|equation)\*?\}(.{1,2000}?)\\end\{\1\*?\}", re.S
 )
+_NAMED = re.compile(r"\A[a-z](?:['′]{1,3}(?:\([a-z]\))?)\s*=")
 # Words that change a value, and so must not be dropped as prose or as a unit.
 _SPOKEN = {
     "hundred": "*10^2",
@@ -150,14 +155,43 @@ async def grade_math(item: Item, text: str) -> Score:
     own, marked = _own_words(item.targets), False
     for passage in passages(text):
         # Working is no answer, once a reply has said something else where its answer belongs.
-        if _UNSURE.search(passage.written) or (marked and passage.kind == "sentence"):
+        if _gives_up(passage.written) or (marked and passage.kind == "sentence"):
             break
+        passage = _with_its_list(passage, text)
         if answers := _answers(passage, own):
             return await _grade(item, passage, answers)
         if passage.kind == "whole":
             break
         marked = marked or passage.kind == "marked"
+    else:
+        if is_long(text) and re.search(r"[\d\\]", text):
+            return unreadable("Its mathematics is too far from its end to read.")
     return no_answer("Found no answer in mathematics.")
+
+
+def _gives_up(text: str) -> bool:
+    """Before any mathematics, and without going on to a result."""
+    opening = re.split(r"[\d\\$]", text, maxsplit=1)[0]
+    doubt = DOES_NOT_KNOW.search(opening) or _UNABLE.search(opening)
+    goes_on = doubt and _GOES_ON.search(text, doubt.end())
+    return bool(doubt and (not goes_on or _UNABLE.search(text, goes_on.end())))
+
+
+def _with_its_list(passage: Passage, reply: str) -> Passage:
+    """Bullets that each give a value of one variable are one answer."""
+    if passage.kind == "whole" or (at := reply.rfind(passage.written)) < 0:
+        return passage
+    above, below = reply[:at].split("\n")[-_MOST:], reply[at:].split("\n", _MOST)[:_MOST]
+    lines = [*above[:-1], above[-1] + below[0], *below[1:]]
+    names = [item[1] if (item := _ITEM.fullmatch(line[:200])) else None for line in lines]
+    start = end = len(above) - 1
+    while names[end] and start and names[start - 1] == names[end]:
+        start -= 1
+    while names[end] and names[end + 1 : end + 2] == [names[end]]:
+        end += 1
+    if start == end:
+        return passage
+    return Passage("\n".join(lines[start : end + 1]).strip(), passage.kind, passage.how)
 
 
 async def _grade(item: Item, passage: Passage, answers: list[list[str]]) -> Score:
@@ -192,6 +226,8 @@ async def _compare(target: str, answer: str) -> equality.Comparison:
         return "equal"
     if _INTEGER.fullmatch(target) and _INTEGER.fullmatch(answer):
         return "different"
+    if re.fullmatch(r"[-\d., ]+", target) and re.search(r"[<>]|\\[lg]eq?\b", answer):
+        return "different"  # the parser takes the roots 2, 3 for the interval 2 < x < 3
     if len({*_BASE.findall(target)} ^ {*_BASE.findall(answer)}) > 1:
         return "different"  # the parser ignores the base of 52_8
     return await asyncio.wrap_future(equality.compare(target, answer))
@@ -213,6 +249,9 @@ def _own_words(targets: Iterable[str]) -> re.Pattern[str]:
 def _answers(passage: Passage, own: re.Pattern[str]) -> list[list[str]]:
     """What the passage may give as its answer. Each is a list, most often of one expression."""
     text = _ESCAPED.sub(lambda found: json.dumps(found[0])[1:-1], passage.written)
+    text = _ALIGNED.sub(
+        _last_row, re.sub(r"\n[ ]*[-*•][ ]+(?=[*$\\( ]*[a-z]\S{0,5} ?=)", ", ", text)
+    )
     text = _spelled_out(_EMPHASIS.sub("", text))
     if passage.kind != "whole":
         text = _BULLET.sub("", text).removesuffix("!")  # a factorial would be in delimiters
@@ -229,6 +268,11 @@ def _answers(passage: Passage, own: re.Pattern[str]) -> list[list[str]]:
     if lists and passage.kind != "sentence" and not lists[0][0].strip():
         led = [lists[0][1]]
     return (led or [parts for _, parts in lists])[-_MOST:]
+
+
+def _last_row(block: re.Match[str]) -> str:
+    """Of aligned working, where its result is."""
+    return block[2].strip().removesuffix("\\\\").rpartition("\\\\")[2].replace("&", "")
 
 
 def _expressions(text: str, own: re.Pattern[str]) -> Iterator[tuple[str, str]]:
@@ -258,7 +302,7 @@ def _spelled_out(text: str) -> str:
 
 def _latex(text: str) -> str:
     """An expression as the parser takes it, whether it came in LaTeX or as typed."""
-    text = _UNIT.sub("", _bare(_spelled_out(text))).translate(_SIGNS)
+    text = _UNIT.sub("", _NAMED.sub("", _bare(_spelled_out(text)))).translate(_SIGNS)
     if re.fullmatch("[a-zA-Z][a-z]{3,}", text):
         return rf"\text{{{text}}}"  # a name, and no product that an anagram would equal
     for pattern, spelling in _SPELLINGS:

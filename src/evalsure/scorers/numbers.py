@@ -13,7 +13,7 @@ from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.finding import Passage, passages, sentences
+from evalsure.scorers.finding import Passage, is_long, is_revised, passages, sentences
 from evalsure.scorers.numerals import (
     CURRENCY,
     NUMERAL,
@@ -33,6 +33,7 @@ from evalsure.scorers.replies import (
     text_scorer,
     unreadable,
 )
+from evalsure.scorers.stance import CONCLUDES, CORRECTS, DOES_NOT_KNOW, GUESSES
 
 
 def _pattern(source: str) -> re.Pattern[str]:
@@ -75,6 +76,10 @@ _RESULT = _pattern(
     r"(?:[=≈]|\b(?:equals|gives(?: us)?|we get|to get|(?:result\w* in|rounds(?: up| down)? to)"
     r"|(?:(?<=\d )|which )is(?: equal to)?|leaving|totall?ing)(?: a total of)?) ?¤\Z"
 )
+_BOUND = _pattern(
+    r"(?:\bat (?:least|most)|(?<!\d )\b(?:more|less|greater|fewer) than"
+    r"|(?:\A|\b(?:is|are|be) )(?:just |well )?(?:up to|over|under|above|below)) ¤\Z"
+)
 _OPERATOR = _pattern(r"(?:[-+×÷*/]|\bx|\bby) ?¤\Z")
 _CIRCUMSTANCE = _pattern(
     r"\b(?:in|for|after|over|at|from|with|by|on|per|across|than|of|within|during|among)"
@@ -91,7 +96,9 @@ _SYMBOL_AFTER = _pattern(
     r"|(?-i:[xyz])\b(?! ?\d)| [-+] [b-z]\b"
     r"| (?:hours?|minutes?|feet|dollars?),?(?: and)? \d+ (?:minutes?|seconds?|inch|cents?)"
 )
-_WRONG = _pattern(r" (?:is|was|would be) (?:wrong|incorrect)")
+_WRONG = _pattern(
+    r" (?:is|was|would be) (?:wrong|incorrect|unfounded|baseless|(?:a )?(?:guess|specul))"
+)
 _MODIFIER = _pattern(r"(?:st|nd|rd|th)\b|-[a-z]{2}| ?[ap]\.?m\b")
 _UNIT = _pattern(r" ?(?:(?:more|additional|extra|fewer|total) )?(?!(?:or|and|to)\b)([^\W\d]+)")
 # A reason or a comparison: "(3 a day)", "since 3 left", ", which is 4 more than before".
@@ -103,11 +110,14 @@ _ASIDE = _pattern(
 _ASIDE_END = _pattern(r"\)|, (?!\d|which)")
 # What stands between two.
 _EITHER = _pattern(
-    r"(?: ?[a-z]{1,20})?[,.]? \(?(?:(?:or|and/or)(?: maybe| perhaps| possibly)?,?"
-    r"|(?:(?:but|or|though) )?(?:maybe|possibly|it (?:might|could|may) (?:also )?be)) ¤"
+    r"(?: ?[a-z]{1,20})?[,.?]? \(?(?:(?:or|and/or)(?: maybe| perhaps| possibly)?,?"
+    r"|(?:(?:but|or|though) )?(?:maybe|possibly"
+    r"|it (?:might|could|may) (?:also )?(?:be|have been))) ¤"
 )
-_CHANGED = _pattern(r"\b(?:from|add|adding|rounds?|rounding) ¤\Z")  # 5 to 8, yet no range
-_LISTED = _pattern(r"-¤| to ¤|,? and ¤|[,;] ¤")
+_CHANGED = _pattern(
+    r"(?<!where )(?<!ranges )\b(?:from|add|adding|rounds?|rounding) ¤\Z"
+)  # 5 to 8, yet no range
+_LISTED = _pattern(r"-¤|(?: up)? to ¤|,? and ¤|[,;] ¤")
 _SAME = _pattern(
     r"(?: ?[a-z]{1,20})?,? ?(?:\(?or |\(|[=≈] ?|which is (?:equal to )?)"
     r"(?:about |approximately |[≈~] ?)?¤"
@@ -118,6 +128,14 @@ _ALGEBRA = _pattern(
     r"\\[a-z]|[<>≤≥±π√]|\d!|\d(?-i:[abcinprtxyz])\b|[-+] ?[a-z]\b|\b[a-z] ?[-+]|\d/[a-z]\b"
     r"|[(\[]-?\d+,|\d [a-z]+ and \d"
 )
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_ASKED_TIME = _pattern(r"\b(?:how many(?: more)?|in) (second|minute|hour|day|week)s\b(?=[^.]*\Z)")
+_HOURS_AND_MINUTES = _pattern(r"(?<![\d.])(\d{1,4}) hours?,?(?: and)? ([1-5]?\d) minutes?")
+_DEGREES = _pattern(r" ?(?:° ?|degrees )([CF])(?:elsius|ahrenheit)?\b")
+_ASKED_DEGREES = _pattern(r"\b(?:in|what|many)(?: degrees)? (?:°|(?=celsius|fahrenheit))([CF])")
+_ASKS_BOUND = _pattern(r"\b(?:least|most|minimum|maximum|\w{2,5}est|needs?|must|enough|than)\b")
+_WORKING = _pattern(r"[=+×]|\b(?:makes|leaves|left|together|combined|total|in all|so)\b")
+_ALONE = _pattern(r"¤-?[\d.,/]{1,30}(?: ?[%°]| [a-z]{1,20})?[CF]? ?[.!]")
 _ASKED_UNIT = _pattern(r"how many ((?:[\w-]+ ?){1,3})|\bin ([a-z]+s)\b[,?]")
 
 
@@ -177,6 +195,15 @@ class _Context:
         return {word.removesuffix("s") for word in named.lower().split() if len(word) > 3}
 
     @cached_property
+    def time_unit(self) -> str:
+        return asked[1].lower() if (asked := _ASKED_TIME.search(self.question[-300:])) else ""
+
+    def overlap(self, passage: Passage) -> int:
+        """How many of the question's words it repeats."""
+        stems = [{*re.findall(r"\b(\w{4})", it.lower())} for it in (self.question, passage.written)]
+        return len(stems[0] & stems[1])
+
+    @cached_property
     def computed(self) -> Number | None:
         """The result of the last sum in the working."""
         for sentence in sentences(self.reply):
@@ -208,7 +235,9 @@ def read_number(reply: str, question: str = "") -> Reading | None:
     restating = None
     for passage in _places(reply):
         text = _prepared(passage)
-        found = _asserted(text, passage, context)
+        if context.time_unit:
+            text = _HOURS_AND_MINUTES.sub(lambda t: f"{int(t[1]) * 60 + int(t[2])} minutes", text)
+        found = _in_asked_unit(_asserted(text, passage, context), context)
         if passage.kind == "whole" and (not found or _ALGEBRA.search(text.rpartition("=")[2])):
             return Reading(text, passage.how, None, written=passage.written)
         gives_up = _GIVES_UP.search(text)
@@ -216,10 +245,55 @@ def read_number(reply: str, question: str = "") -> Reading | None:
             return None
         if found:
             reading = _reading(_narrowed(found, passage, context), passage, context)
-            if passage.kind != "sentence" or not all(_restates(each, context) for each in found):
+            if passage.kind != "sentence":
                 return reading
+            if not all(_restates(each, context) for each in found):
+                return _given_the_opening(reading, passage, context)
             restating = restating or reading
     return restating
+
+
+def _in_asked_unit(found: list[_Mention], context: _Context) -> list[_Mention]:
+    """To "How many hours?", 150 minutes is 2.5. To "in Celsius", 100°F is not 100."""
+    scale = _ASKED_DEGREES.search(context.question)
+    converted = []
+    for each in found:
+        degrees = scale and each.precedes(_DEGREES)
+        if scale and degrees and degrees[1].upper() != scale[1].upper():
+            continue
+        if context.time_unit and each.number and each.unit in _SECONDS:
+            value = each.number.value * _SECONDS[each.unit] / _SECONDS[context.time_unit]
+            has_unit = any(other.unit == context.time_unit for other in found)
+            if not has_unit and each.number not in context.asked:  # an echo converts nothing
+                each = replace(each, number=Number(value), restated=())
+        converted.append(each)
+    return converted
+
+
+def _given_the_opening(reading: Reading, last: Passage, context: _Context) -> Reading:
+    """A reply without working may answer, or give up, in its first sentence and then go on."""
+    *later, first = sentences(context.reply)
+    rest = " ".join(each.text for each in later)
+    if first == last or CONCLUDES.match(last.text) or CORRECTS.search(rest) or is_revised(rest):
+        return reading
+    if _WORKING.search(rest):
+        return reading
+    text, own = _prepared(first), (reading.number,) if reading.number else reading.doubts
+    found = _in_asked_unit(_asserted(text, first, context), context)
+    if not found:
+        gave_up = DOES_NOT_KNOW.search(text) and not GUESSES.search(f"{text} {rest}")
+        return replace(reading, number=None, doubts=own) if gave_up else reading
+    opening = _reading(_narrowed(found, first, context), first, context)
+    if not opening.number or opening.number in (reading.number, *context.asked):
+        return reading
+    if _ALONE.fullmatch(in_digits(text)):
+        return opening
+    if context.asked or not context.question:  # figures to work from, so the result comes last
+        return reading
+    lead = context.overlap(first) - context.overlap(last)
+    if not lead and context.overlap(first):
+        return replace(reading, number=None, doubts=(opening.number, *own))
+    return opening if lead > 0 else reading
 
 
 def _restates(mention: _Mention, context: _Context) -> bool:
@@ -307,7 +381,7 @@ def _is_hedge(first: _Mention, gap: str, second: _Mention) -> bool:
         return True
     if not _LISTED.fullmatch(gap) or second.precedes(_MODIFIER):
         return False
-    if gap.startswith(" to"):
+    if gap.startswith((" to", " up to")):
         return not first.follows(_CHANGED)
     # "In 2020, 15 left" and "4 × 3 = 12 and 5 more" are two clauses.
     return gap[0] == "-" or not (first.follows(_CIRCUMSTANCE) or first.is_result)
@@ -352,11 +426,19 @@ def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Readi
     if not number or len({each.value for each in numbers}) > 1:
         doubts = tuple(numbers)
         return Reading(numeral.string, passage.how, None, doubts=doubts, written=passage.written)
+    is_bound = kept[-1].follows(_BOUND) and not _ASKS_BOUND.search(context.question)
+    if is_bound and number != context.computed:
+        return Reading(numeral.string, passage.how, None, written=passage.written)
     if passage.how == "in a box" and re.fullmatch(r"\d+,\d\d?", passage.written):  # or a list
         return Reading(numeral[0], passage.how, None, doubts=(number,), written=passage.written)
     forms = (*kept[-1].restated, *unscaled(numeral, number, context.question))
     doubts = tuple(other_values(numeral, number))
-    return Reading(numeral[0], passage.how, number, forms, doubts, passage.written)
+    shown = numeral[0] if number == value_of(numeral) else f"{numeral[0]} {kept[-1].unit}s"
+    return Reading(shown, passage.how, number, forms, doubts, passage.written)
+
+
+def _gives_up(reply: str) -> bool:
+    return any(_GIVES_UP.search(each.text) for each in sentences(reply))
 
 
 def grade_number(item: Item, text: str) -> Score:
@@ -364,6 +446,8 @@ def grade_number(item: Item, text: str) -> Score:
     reading = read_number(text, as_text(item.input))
     if reading is None and _SPELLED_ABROAD.search(text):
         return unreadable(f"Its number is not in figures or in English; expected {expected}.")
+    if reading is None and is_long(text) and re.search(r"\d", text) and not _gives_up(text):
+        return unreadable(f"Its numbers are too far from its end to read; expected {expected}.")
     if reading is None:
         return no_answer(f"Found no number; expected {expected}.")
     targets = [*filter(None, map(parse_number, item.targets))]
