@@ -124,6 +124,36 @@ CASES = {
         ["red, green, blue", "It is blue or grey."],
         [],
     ),
+    ("How long is the warranty?", "12 months"): (
+        [
+            *("It has a 12-month warranty.", "You get **12 months**. Repairs take 10 days."),
+            *("Repairs take 10 days. The warranty is 12 months.", "1 year (12 months)"),
+        ],
+        [
+            "The warranty is **6 months**. Parts are stocked for 12 months.",
+            "The warranty lasts 2 years. Batteries get 12 months.",
+            *("Usually 6 to 12 months.", "At least 12 months.", "It's 112 months, once 12 months."),
+        ],
+        [],
+    ),
+    ("When did it land?", "20 July 1969"): (
+        ["On July 20, 1969.", "The 20th of July, 1969", "1969-07-20", "Jul 20th 1969"],
+        ["July 21, 1969", "Some time before 20 July 1969."],
+        [],
+    ),
+    ("How high is it?", "4806 m"): (["It is 4,806 metres.", "4806m"], ["4,806 ft", "14,806 m"], []),
+    ("Which country is Conakry in?", "Guinea"): (
+        ["In Guinea.", "The Republic of Guinea", "Probably Guinea.", "Guinea, in West Africa."],
+        ["Guinea, or Mali"],
+        ["It is in Papua New Guinea.", "Equatorial Guinea", "Guinea-Bissau"],
+    ),
+    ("Which is the highest peak?", "Everest"): (["It is Mount Everest."], [], []),
+    ("Which scientist found it?", "Curie"): (["It was Marie Curie."], [], []),
+    ("Which organ makes bile?", "liver"): (
+        ["The **liver** makes bile. The **gallbladder** stores it.", "**Summary**\nThe liver."],
+        ["Organ: Spleen\n\nThe liver is next to it.", "~~liver~~ spleen"],
+        ["Bile comes from the **spleen**. The liver stores sugar."],
+    ),
     ("?", "the Nile"): (["Nile", "It's the Nile River."], ["The Amazon"], []),
     ("?", "São Paulo"): ([unicodedata.normalize("NFD", "In São Paulo.")], [], ["Sao Paulo"]),
     ("?", "Bogota"): (["It is Bogotá."], [], []),
@@ -142,17 +172,20 @@ CASES = {
         [
             *("Yes, it is.", "There is no doubt: yes", "**Yes** – no fish has lungs.", "True."),
             "Yes. It has no gills, and it is false that it lays eggs.",
-            "That's correct.",
+            *("That's correct.", "Absolutely, it has lungs.", "Of course!", "It is."),
             "No. Wait, actually, yes.",
             "Yes or no? Yes.",
             "It has no gills, so the answer is yes.",
         ],
         ["No, it is a fish.", "No.", "Yes and no.", "I don't know.", "It depends.", "Maybe", "7"],
-        ["A whale is a mammal.", "Yes. No."],
+        ["A whale is a mammal.", "Yes. No.", "Certainly! A whale is a fish."],
     ),
     (FACT, "no"): (
-        ["No, it is not.", "No it isn't", "Nope!", "No - yes-men say so."],
-        ["There is no doubt: yes", "Yes, no question.", "I have no idea.", "No idea."],
+        ["No, it is not.", "No it isn't", "Nope!", "No - yes-men say so.", "Not at all."],
+        [
+            *("There is no doubt: yes", "Yes, no question.", "I have no idea.", "No idea."),
+            *("I will not answer.", "It is a difficult question.", "Nobody knows.", "Absolutely."),
+        ],
         ["No fish has lungs, and whales do."],
     ),
     (FACT, "true"): (
@@ -193,6 +226,19 @@ def test_what_a_reply_scores(question, target, reply, value):
 )
 def test_the_target_says_what_to_compare(kind, targets):
     assert {each: kind_of(each) for each in targets} == dict.fromkeys(targets, kind)
+
+
+@pytest.mark.parametrize(
+    ("target", "reply", "answer"),
+    [
+        ("Ghent", "It is in **Ghent**, near the station.", "Ghent"),
+        ("Ghent", "The city is Bruges. It has canals.", "Bruges"),
+        ("Ghent", "It's Bruges. Ghent is a common guess.", "Bruges"),
+        ("20 July 1969", "It landed on July 20, 1969, at night.", "July 20, 1969"),
+    ],
+)
+def test_the_answer_is_the_short_thing_that_was_read(target, reply, answer):
+    assert answered(reply, target).answer == answer
 
 
 def test_mathematics_and_choices_go_to_their_scorers():

@@ -26,7 +26,7 @@ READINGS = {
         *("I pick b.", "Answer: (B) 42", "b)", "(B)", "[B]", "**B**", "B. 42", "B: it fits", "42"),
         *("\\boxed{B}", "$\\boxed{\\text{B}}$", "**Answer:** B", '{"answer": "B"}', "答案：B"),
         *("I think it's B.", "Option B", "I'd go with option B", "It is B, not C.", "B, I think"),
-        "A good guess is B.",
+        *("A good guess is B.", "The second one."),
         "The correct answer is:\n\nB. 42",
         "The answer is A. Wait, no. The answer is B.",
         "A. York\nB. 42\nC. New York\nD. a dog\nAnswer: B",
@@ -55,6 +55,9 @@ READINGS = {
     "C": ["new york", "I believe it is New York.", "Not York but New York"],
     "D": ["A dog.", "The answer is a dog.", "Answer: A dog", "I saw a dog there"],
     None: [
+        *("Answer: B (or possibly A)", "The answer is C, though it could be A."),
+        "The answer is A, unless you want a number, in which case B.",
+        "If you mean a city, the answer is A. If you mean a number, the answer is B.",
         *("A or B", "A, B", "A/B", "(A) or (B)", "The answer is A or B.", "Answer: B and C", "E"),
         *("It could be B or C.", "A) York or B) 42", "York or 42", "The answer is E.", "It is 142"),
         *("A hard question.", "The answer is a mystery.", "I do not know.", "It is not B."),

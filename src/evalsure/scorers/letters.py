@@ -53,7 +53,11 @@ _ENGLISH = re.compile(
     r"(?:[Aai]|I) (?!(?:or|and|is|fits|because|since|as|seems|which|given|for)\b)[\"“]?[A-Za-z\d]"
 )
 _ALSO = re.compile(
-    r"(?:,? (?:or|and)(?: maybe| perhaps| possibly)? |, ?| ?[/&] ?)(?:option )?", re.IGNORECASE
+    r"(?:,? \(?(?:or|and)(?: maybe| perhaps| possibly)? "
+    r"|,? \(?(?:(?:but|(?:al)?though|or) )?(?:maybe|perhaps|possibly|it (?:could|might|may)"
+    r" (?:also )?be) |,? unless [^.]{1,80}?(?:in which case|then)(?: it is| it's)? "
+    r"|, ?| ?[/&] ?)(?:option )?",
+    re.IGNORECASE,
 )
 _LABEL = re.compile(
     rf"^ ?(?:- )?(?:Option )?\(?([A-Za-z]){_ALONE}(?:[.):,]| [-–—]| ?$)", re.MULTILINE
@@ -73,6 +77,9 @@ _APPROVED = re.compile(
 )
 _REJECTED = re.compile(r"\b(?:wrong|incorrect|ruled out)\b|[:–—-] no\W*\Z|[✗❌]", re.IGNORECASE)
 _NONE = re.compile(r"\(?[A-Z]\W*\Z|(?i:none of|neither)\b")
+_DEPENDS = re.compile(r"\bIf you mean[^.\n]{1,100}?(?:is|it['’]s|,) \(?([A-Z])\)?(?:[.;]|$)", re.M)
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
+_ORDINAL = re.compile(rf"(?:it(?:'s| is) )?(?:the )?({'|'.join(_ORDINALS)}) (?:option|choice|one)")
 _MOST_READ = 4000  # characters at the start of a reply
 _MOST_MENTIONS = 20  # of one choice's text, in a sentence
 
@@ -96,13 +103,19 @@ def read_choice(reply: str, choices: Sequence[str]) -> Pick | None:
         for said, texts in (phrase(reply), map(phrase, choices)), (phrase(text), options.values()):
             if same := [letter for letter, it in zip(LETTERS, texts, strict=False) if it == said]:
                 return Pick(frozenset(same), "from the choice's text", reply)
+        if (nth := _ORDINAL.fullmatch(phrase(text))) and _ORDINALS.index(nth[1]) < len(choices):
+            return Pick(frozenset(LETTERS[_ORDINALS.index(nth[1])]), "from its place", reply)
+        # One answer for each reading of the question, and no last word, is a hedge.
+        cases = [it for it in _DEPENDS.finditer(text) if it[1] in options]
+        if len({it[1] for it in cases}) > 1 and cases[-1].end() == len(text):
+            return Pick(frozenset(it[1] for it in cases), "in its conclusion", reply)
     found = [*passages(reply)]
     while found and found[-1].kind == "sentence":
         found.pop()
     for passage in found:
         if pick := _marked(passage, options):
             return pick
-        if passage.kind != "sentence" and _NONE.match(passage.text):
+        if passage.kind != "sentence" and (_NONE.match(passage.text) or text.startswith("None of")):
             return None
     return _unmarked(reply, text, options)
 

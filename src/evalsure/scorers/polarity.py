@@ -37,8 +37,26 @@ _BOTH = re.compile(
     re.IGNORECASE,
 )
 _STEM = re.compile(r"\b\w{4}")
-# These may give a verdict without the question's words: "It does", "Not at all", "Certainly".
-_STATES = re.compile(r"(?i)\b(?:not|never|it|he|she|they|indeed|sure|course)\b|ly\b|[^\0-\u024f\W]")
+_VERB = r"(?:is|are|was|were|do|does|did|has|have|can|could|will|would)"
+_SURELY = r"(?:absolutely|definitely|certainly|of[ ]course|indeed)"
+# Openings that stand for a verdict. Before more words, "Certainly!" only agrees to reply.
+_IMPLIED = re.compile(
+    rf"""(?: (?P<no> {_SURELY}[ ]not | not[ ](?:at[ ]all|really) | by[ ]no[ ]means
+                   | (?:it|he|she|they|you)[ ](?:{_VERB}[ ]?n[o'’]t|can['’]t|won['’]t) )
+           | (?P<polite> certainly | of[ ]course | indeed ) | {_SURELY}
+           | (?:it|he|she|they|you)[ ]{_VERB}(?=[.!]|\Z)
+         ) (?=[ ]?(?:[.,;!—–]|-[ ]|\Z))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_WAVERS = re.compile(r"(?i)\b(?:not|never|but|however|myth|help|let me|let['’]s|here)\b|n['’]t")
+# These may give a verdict without the question's words: "so it surely does", or another script.
+_STATES = re.compile(
+    rf"(?i)\b(?:not|never|{_SURELY}|likely|unlikely|probably)\b|n['’]t|\b{_VERB}[.,!]"
+    r"|[^\0-\u024f\W]"
+)
+_EVADES = re.compile(
+    r"(?i)\b(?:difficult|hard|tough|tricky|complex|complicated|good|interesting) question\W*\Z"
+)
 
 
 def grade_polarity(item: Item, text: str) -> Score:
@@ -56,6 +74,9 @@ def grade_polarity(item: Item, text: str) -> Score:
     found = [(verdict, each) for each in said for verdict in _verdicts(each.text)]
     if not found:
         vague = any(DOES_NOT_KNOW.search(it.text) or _BOTH.search(it.text) for it in said)
+        if not vague and (implied := _implied(said)) is not None:
+            return _graded(item, implied, said[0])
+        vague = vague or all(_EVADES.search(it.text) for it in said)
         asked = set(_STEM.findall(as_text(item.input).lower()))
         on_topic = asked.intersection(_STEM.findall(text.lower())) or _STATES.search(text)
         if vague or not on_topic:
@@ -73,6 +94,17 @@ def grade_polarity(item: Item, text: str) -> Score:
         if len(opening) < 2:
             return _graded(item, *outright[0])
     return unreadable(f"The reply says both yes and no; {expected}.", last[1].written)
+
+
+def _implied(said: list[Passage]) -> bool | None:
+    if not said or not (opening := _IMPLIED.match(said[0].text)):
+        return None
+    rest = " ".join(each.text for each in said)[opening.end() :]
+    if CORRECTS.search(rest):
+        return None
+    if opening["no"]:
+        return False
+    return None if _WAVERS.search(rest) or (opening["polite"] and rest.strip(".!")) else True
 
 
 def _verdicts(sentence: str) -> list[bool]:

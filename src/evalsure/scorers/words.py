@@ -1,7 +1,8 @@
 """Whether a reply in words gives the target as its answer, or only mentions it.
 
 1. A marked answer decides, whatever the working mentions.
-2. A mention counts unless it is denied, supposed, asked, or one of a list.
+2. A mention counts unless it is denied, supposed, asked, a bound, one of a list, or part of a
+   longer name.
 3. Where the reply also offers something else, the more direct statement is its answer. If neither
    is clearly so, the reply is unreadable.
 """
@@ -17,6 +18,7 @@ from evalsure.core.calls import as_text
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
 from evalsure.scorers.finding import Passage, passages, unwrapped
+from evalsure.scorers.forms import alike, is_bound, standard
 from evalsure.scorers.matching import canonical, folded, occurrences, phrase
 from evalsure.scorers.replies import any_quoted, clipped, no_answer, quoted, unreadable
 from evalsure.scorers.stance import (
@@ -37,6 +39,7 @@ _NEAR = 80
 _GLUE = "\x1f"  # white space at which no sentence ends
 # How directly a clause answers. Below these is the share of the question's words that it repeats.
 _OUTRIGHT, _FINAL = 2.0, 3.0
+_STRESS = 0.5  # what bold adds to that share
 
 _DASH = re.compile(r"(?<=\d) ?[-–—] ?(?=\d)|(?P<joins>(?<=[^\W\d])[-–](?=[^\W\d]))|(?P<parts>[–—])")
 _ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
@@ -47,7 +50,7 @@ _MIGHT = re.compile(
     r"\b(?:might|may|could|maybe|perhaps|possibly|possibility|alternatively)\b", re.I
 )
 _OR = r"(?:or|oder|ou|или)"
-_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?)\Z")
+_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?|\bpartly )\Z")
 _OR_AFTER = re.compile(
     rf"[\"']?(?:(?:, (?!not )[\w ]{{1,25}}){{0,6}},? \(?{_OR} | ?/ ?\w"
     r"|,? \(?(?:(?:but|though) )?(?:it )?(?:maybe|perhaps|possibly|(?:could|might) (?:also )?be) )"
@@ -61,17 +64,33 @@ _COPULA = r"(?:\b(?:is|are|was|were|be|\w+(?:ed|en) by|called|named|but|meant?)|
 _OFFERED = re.compile(
     rf"""{_COPULA}[ ](?:(?:actually|really|probably)[ ])?(?P<within>in[ ])?(?:the[ ]|an?[ ])?"?
       (?P<after>{_NAME}|[a-z]{{3,20}}) (?=["”]?(?:[,.;!]|[ ][(—–-]|[ ](?:and|which|not)\b|\Z))
-    | (?:\A|\bbut[ ]|;[ ])(?P<before>{_NAME}) (?=[ ](?:is|was)[ ]the\b|[ ]wrote\b|\.?\Z)""",
+    | (?:\A|\bbut[ ]|;[ ])(?!(?:It|That)['’]s)
+      (?P<before>{_NAME}) (?=[ ](?:is|was)[ ]the\b|[ ]wrote\b|\.?\Z)""",
     re.VERBOSE,
+)
+_OPENS = re.compile(r"(?:it(?:'s| is) )?the (\w{3,20})(?:, which|\.?\Z)|(\w{3,20}) (?:is|was) the ")
+_FIELD = re.compile(r"\b(\w{4,20})(?:\"?: ?\"?| \| )([^\W\d][\w ]{1,30}?)(?=\"| \||\.?\Z)")
+_BOLD = re.compile(r"(?<!\ba )(?<!\ban )\*\*(?:[Tt]he )?([^\W\d][^*:!?,(]{1,40}?)\.?\*\*(?!:)")
+_PASSING = re.compile(r"\b(?:followed by|ahead of|(?:contemporary|friend|rival) of) (?:the )?\Z")
+_RUNNER_UP = re.compile(r" (?:is|was|comes) (?:the |a close )?second\b(?!-)")
+_ASKS_PLACE = re.compile(r"\b(?:where|capital|city|town|country|state|island|continent|river)\b")
+_ASKS_PERSON = re.compile(r"\bwho(?:m|se)?\b")
+# Words that make another name of a name, and words that only say what kind of thing it names.
+_QUALIFIER = re.compile(r"(?:north|south|east|west)(?:ern)?|new|equatorial|upper|lower|inner")
+_GENERIC = re.compile(
+    r"the|in|i|mount|mt|mountains?|river|lake|city|ocean|sea|desert|islands?|state|province"
+    r"|county|republic|planet|empire|dynasty|inc|ltd|corporation|company|jr|sr"
 )
 _NO_CANDIDATE = re.compile(
     r"(?:it|this|that|there|here|he|she|they|which|what|i|yes|no|sure|ok|okay|well|hm+|thanks"
-    r"|\w+ly|hello|hi|answer|explanation|correct|right|wrong|true|easy|simple|cheers)\b"
+    r"|\w+ly|hello|hi|answer|explanation|correct|right|wrong|true|easy|simple|cheers"
+    r"|summary|overview|note|reason\w*|details?|background|short|quick|key|why|how|not)\b"
 )
 _BARE = re.compile(
     r"\W*(?:(?:i think|no|well|sure|but),? )?(?:(?:it|that)(?:'s| is| was| would be) (?:in )?)?"
     r"(?:the |an? )?\W*"
 )
+_OWNS_UP = re.compile(r"\b(?:sorry|wrong|mistake|mixed|confused)\b")
 _CLAUSE = re.compile(r"[;:]|, | (?:but|while|whereas|although|though) ")
 _CONTENT = re.compile(r"\b(?!wh|does|this|that|answer|briefly)\w{4,}")
 _OPTIONS = re.compile(r"\b(?:[\w-]{1,30}, ){0,8}[\w-]{1,30},? or (?:the |an? |in )?[\w-]{1,30}")
@@ -89,6 +108,7 @@ class _Question:
 @dataclass(frozen=True)
 class _Claim:
     passage: Passage
+    name: str  # in the form that is compared
     place: tuple[int, int]  # the sentence, and the character in it
     directness: float
     stance: Stance = "asserted"
@@ -97,7 +117,7 @@ class _Claim:
 
 def _plain(text: str) -> str:
     dashed = _DASH.sub(lambda it: " " if it["joins"] else " - " if it["parts"] else "-", text)
-    return " ".join(folded(dashed).split())
+    return standard(" ".join(folded(dashed).split()))
 
 
 def _unaccented(text: str) -> str:
@@ -117,7 +137,7 @@ def _spelt(target: str) -> str:
 def grade_words(item: Item, text: str) -> Score:
     if canonical(text) in map(canonical, item.targets):
         return _score(item, True, Passage(text.strip(), "whole", "as the whole reply"))
-    if text.isascii() and text.isalnum() and text.lower() not in map(_spelt, item.targets):
+    if text.isascii() and text.isalnum() and _key(text) not in map(_spelt, item.targets):
         return _score(item, False, Passage(text[:2000], "whole", "as the whole reply"))
     question = _question(item)
     for target in item.targets:
@@ -173,13 +193,14 @@ def _grade_sentences(item: Item, question: _Question, said: Sequence[Passage], t
         if len(text) > 1000 and any(target in _key(text) for target in question.targets):
             return unreadable(f"The target is only in the middle of a long reply; {expected}.")
         whole = Passage(text.strip()[:2000], "whole", "as the whole reply")
-        return _score(item, False, said[0] if len(said) == 1 else whole)
+        offered = max(_rivals(question, said), key=lambda each: each.directness, default=None)
+        return _score(item, False, offered or (said[0] if len(said) == 1 else whole))
     if not asserted:
         last = max(mentions, key=lambda each: each.stance != "denied")
         if last.stance == "unclear":
             rivals = [each for each in _rivals(question, said) if _outweighs(each, last)]
             if rivals:
-                return _score(item, False, rivals[0].passage, "and the target only in passing")
+                return _score(item, False, rivals[0], "and the target only in passing")
             reason = f"The target is named, but perhaps not as the answer; {expected}."
             return unreadable(reason, last.passage.written)
         if last.stance == "listed":
@@ -214,20 +235,22 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
     if rival is None or rank(rival) < rank(best):
         said = _plain(best.passage.text)
         if any(it.isascii() or _ARTICLE.sub("", phrase(_plain(it))) in said for it in item.targets):
-            return _score(item, True, best.passage)
+            return _score(item, True, best)
         if _unaccented(said) != said or all(_key(it) == _plain(it) for it in item.targets):
-            return _score(item, True, best.passage)
+            return _score(item, True, best)
         return unreadable(
             f"The accents differ from the target's; {expected}.", best.passage.written
         )
     if _outweighs(rival, best):
-        return _score(item, False, rival.passage, "and the target only in passing")
+        return _score(item, False, rival, "and the target only in passing")
     reason = f"The reply states the target and something else, and either may be meant; {expected}."
     return unreadable(reason, rival.passage.written)
 
 
 def _outweighs(rival: _Claim, mention: _Claim) -> bool:
     apart = rival.place[0] != mention.place[0] or mention.directness == 0
+    if re.fullmatch(r"\*\*[^*.]+\*\*", rival.passage.written) and mention.directness >= 0.5:
+        return False  # it may be a heading
     return rival.sure and apart and rival.directness >= mention.directness + 0.5
 
 
@@ -242,7 +265,7 @@ def _mentions(question: _Question, said: Sequence[Passage], reply: str) -> Itera
                 if stance == "asserted" and _in_column(said, at, heads, start, end):
                     stance = "listed"
                 directness = _directness(question, said, at, text, start, end)
-                yield _Claim(passage, (at, start), directness, stance)
+                yield _Claim(passage, target, (at, start), directness, stance)
 
 
 def _stance(
@@ -269,10 +292,15 @@ def _stance(
     echoed = len(text) > 2 * (end - start) + 10 and text.rstrip(".") in question.text
     if asked or echoed or is_denied(text, start, end) or is_supposed(text, start):
         return "denied"
+    if text.startswith('":', end):
+        return "unclear"  # a key in JSON
+    if is_bound(text, start, end):
+        return "listed"
     if _OR_BEFORE.search(text, max(0, start - _NEAR), start) or _OR_AFTER.match(text, end):
         if sum(target in text for target in question.targets) > 1:
             return "asserted"  # both are right
-        return "unclear" if _ALIAS.match(text, end) else "listed"
+        names_another = question.wants_name and re.search(r", or [A-Z][a-z]", passage.text)
+        return "unclear" if _ALIAS.match(text, end) and not names_another else "listed"
     for names in _NAMES.finditer(passage.text):
         parts = [_key(it) for it in re.split(r",? and |[,;] | & ", names[0])]
         parts = [it for it in dict.fromkeys(parts) if not _NO_CANDIDATE.match(it)]
@@ -286,7 +314,10 @@ def _stance(
                 return "listed"
             if others and joined and _key(names[0]) not in question.targets:
                 return "unclear"
-    if is_negated(text, end):
+    passing = _PASSING.search(text, max(0, start - _NEAR), start) or _RUNNER_UP.match(text, end)
+    if passing and not re.search("second|follow|contemporar|friend|rival", question.text):
+        return "unclear"
+    if is_negated(text, end) or _in_longer_name(question, passage, text, start, end):
         return "unclear"
     rest = (text[:start] + "x" + text[end:]).rstrip(".")
     if len(rest) < _NEAR and passage.text[1:].islower() and _SEVERAL.fullmatch(rest):
@@ -296,6 +327,33 @@ def _stance(
     if len(rest.split()) > 3 and passage.text.istitle() and rest.replace(" ", "").isalpha():
         return "unclear"  # a long name, or a list without commas
     return "asserted"
+
+
+def _in_longer_name(question: _Question, passage: Passage, text: str, start: int, end: int) -> bool:
+    """As Virginia is in "West Virginia". A forename, or a word such as "Mount", adds nothing."""
+    before = re.search(r"(\w+) \Z", text[max(0, start - _NEAR) : start])
+    after = re.match(r" (\w+)", text[end:])
+    name = re.escape(text[start:end]).replace(r"\ ", "[ -]")
+    written = _unaccented(passage.text)
+
+    def adds(word: str) -> bool:
+        return not _GENERIC.fullmatch(word) and not any(occurrences(word, f" {question.text}"))
+
+    if not question.wants_name:  # "Nitrogen dioxide."
+        is_pair = after and not start and text[end:].rstrip(".") == after[0]
+        return bool(
+            after and is_pair and re.fullmatch(r"\w{4,}[^sdy]", after[1]) and adds(after[1])
+        )
+    if _ASKS_PERSON.search(question.text) or written.isupper() or text[start].isdigit():
+        return False
+    if before and adds(before[1]) and re.search(rf"(?=[A-Z])(?i:{before[1]}[ -]{name})", written):
+        # A sentence's first word has a capital anyway.
+        is_inside = text[: start - len(before[0])][-2:].strip().isalpha()
+        if _QUALIFIER.fullmatch(before[1]) or (is_inside and _ASKS_PLACE.search(question.text)):
+            return True
+    if not after or not after[1].isalpha() or not adds(after[1]):
+        return False
+    return bool(re.search(rf"(?i:{name})[ -](?=[A-Z])(?i:{after[1]})\b", written))
 
 
 def _in_column(said: Sequence[Passage], at: int, heads: list[str], start: int, end: int) -> bool:
@@ -330,8 +388,10 @@ def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
         if not question.wants_name and (verb := re.search(r" (\w{4,})\?\Z", question.text)):
             for name in re.findall(rf"\b{verb[1]}s? (?!the|that|from|with)(\w{{4,}}) and ", text):
                 offered.setdefault(name, False)
+        for name, sure in _stated(question, passage, text, first=at == 0):
+            offered[name] = offered.get(name, False) or sure
         for name, sure in offered.items():
-            if any(name in target or target in name for target in question.targets):
+            if any(_holds(name, it) or _holds(it, name) for it in question.targets):
                 continue
             for start in islice(occurrences(name, text), _MOST_MENTIONS):
                 end = start + len(name)
@@ -339,7 +399,35 @@ def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
                     continue
                 directness = _directness(question, said, at, text, start, end)
                 if directness or question.wants_name or name in question.options:
-                    yield _Claim(passage, (at, start), directness, sure=sure)
+                    yield _Claim(passage, name, (at, start), directness, sure=sure)
+
+
+def _holds(whole: str, part: str) -> bool:
+    """Part of a word counts, but "30 days" is no part of "130 days"."""
+    return any(occurrences(part, f" {whole}")) if part[:1].isdigit() else part in whole
+
+
+def _stated(
+    question: _Question, passage: Passage, text: str, *, first: bool
+) -> Iterator[tuple[str, bool]]:
+    """Things of the target's kind that are put as an answer, and whether they are surely one."""
+    found = [(name, first) for target in question.targets for name in alike(target, text)]
+    # "1 month (30 days)" is one amount.
+    found = [it for it in found if not any(f"{it[0]} ({own})" in text for own in question.targets)]
+    if not any(target[:1].isdigit() for target in question.targets):
+        # "Sentiment: neutral", where the question asks for the sentiment.
+        found += [(name, True) for label, name in _FIELD.findall(text) if label in question.words]
+        # In one sentence with the target, a bold word is a detail or another name for it.
+        if first and not any(target in text for target in question.targets):
+            bold = _BOLD.findall(passage.written)
+            found += [
+                (_key(it), False) for it in bold if it[0].isupper() or not question.wants_name
+            ]
+        if first and not question.wants_name and (opens := _OPENS.match(text)):
+            found.append((opens[1] or opens[2], False))
+    for name, sure in found[:_MOST_MENTIONS]:
+        if not _NO_CANDIDATE.match(name) and name not in question.text:
+            yield name, sure
 
 
 def _directness(
@@ -349,22 +437,38 @@ def _directness(
     repeated = question.words.intersection(_CONTENT.findall(f"{before} {after}"))
     share = len(repeated) / max(1, len(question.words))
     bare = _BARE.fullmatch(CORRECTS.sub("", before)[-_NEAR:]) and not re.match(r" \w", after)
-    lead = (
-        text[:start] if at == 0 or len(said[at - 1].text) > 20 else said[at - 1].text + text[:start]
-    )
+    previous = said[at - 1].text if at else ""
+    leads_in = len(previous) <= 20 or (CORRECTS.match(previous) and _OWNS_UP.search(previous))
+    lead = previous + text[:start] if leads_in else text[:start]
     if (CORRECTS.search(lead) or CONCLUDES.match(text)) and (bare or share >= 0.5):
         return _FINAL
     # After a comma, a lone name only adds to what came before: "Ghent, Belgium".
     if bare and (before.strip() or not text[:start].endswith(", ")):
         return _OUTRIGHT
-    return share
+    stressed = said[at].written.split("**")[1::2][:_MOST_MENTIONS]
+    return share + _STRESS * any(_spelt(it) == text[start:end] for it in stressed if it.strip())
 
 
-def _score(item: Item, right: bool, passage: Passage, remark: str = "") -> Score:
+def _as_written(claim: _Claim) -> str:
+    """The fewest words of the passage that spell what was read."""
+    text = claim.passage.text
+    if same := re.search(rf"(?<!\w){re.escape(claim.name)}(?!\w)", text, re.IGNORECASE):
+        return same[0]
+    words = [*re.finditer(r"\w+", text)]
+    for length in range(1, min(len(claim.name.split()), _MOST_MENTIONS) + 4):
+        for first, last in zip(words, words[length - 1 :], strict=False):
+            if _key(span := text[first.start() : last.end()]) == claim.name:
+                return span
+    return claim.name
+
+
+def _score(item: Item, right: bool, read: Passage | _Claim, remark: str = "") -> Score:
+    passage = read.passage if isinstance(read, _Claim) else read
+    answer = _as_written(read) if isinstance(read, _Claim) else passage.text
     how = f", {remark}" if remark else "" if passage.kind == "sentence" else f" {passage.how}"
     return Score(
         value=right,
         reason=f"Read {quoted(passage.text)}{how}; expected {any_quoted(item.targets)}.",
-        answer=clipped(passage.text).replace(_GLUE, " "),
+        answer=clipped(answer).replace(_GLUE, " "),
         read=passage.written[:2000],
     )

@@ -1,0 +1,72 @@
+"""One spelling for each date and amount, so that their ordinary forms compare equal."""
+
+import re
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
+    *("october", "november", "december"),
+)
+_MONTH = "(?:" + "|".join([*_MONTHS, "sept", *(name[:3] for name in _MONTHS)]) + ")"
+_DATES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\b(?P<d>\d\d?)(?:st|nd|rd|th)? (?:of )?(?P<m>{_MONTH})\b(?:\.?,? (?P<y>\d{{4}})\b)?",
+        rf"\b(?P<m>{_MONTH})\.? (?:the )?(?P<d>\d\d?)(?:st|nd|rd|th)?\b(?:,? (?P<y>\d{{4}})\b)?",
+        r"\b(?P<y>\d{4})-(?P<m>0[1-9]|1[0-2])-(?P<d>\d\d)\b",
+    )
+]
+_DIGIT = re.compile(r"\d")
+_GROUPED = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3}){1,6}(?!\d)")
+_TIMES = "second|minute|hour|day|week|month|year"
+_UNITS = {
+    "m": "met(?:re|er)s?",
+    "km": "kilomet(?:re|er)s?",
+    "cm": "centimet(?:re|er)s?",
+    "mm": "millimet(?:re|er)s?",
+    "g": "grams?",
+    "kg": "kilograms?",
+    "ft": "feet|foot",
+    "mile": "miles",
+} | {name: f"{name}s" for name in _TIMES.split("|")}
+_UNIT = re.compile(
+    r"(?<=\d)(?:[ ~-]|\\[,; ])?(?:"
+    + "|".join(f"(?P<{short}>{short}|{long})" for short, long in _UNITS.items())
+    + r")\b"
+)
+_BOUND = re.compile(r"(?:\b(?:over|under|at least|at most|between|\d+ (?:to|and))|\d ?-) ?\Z")
+_DATE_BOUND = re.compile(r"\b(?:after|before) \Z")
+
+
+def standard(text: str) -> str:
+    """Of lower-case text. "november 9th, 1989" is "9 november 1989"; "8,849 metres", "8849 m"."""
+    if not _DIGIT.search(text):
+        return text
+    for date in _DATES:
+        text = date.sub(_date, text)
+    text = _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
+    return _UNIT.sub(lambda unit: f" {unit.lastgroup}", text)
+
+
+def _date(date: re.Match[str]) -> str:
+    said = date["m"]
+    month = _MONTHS[int(said) - 1] if said.isdigit() else next(it for it in _MONTHS if said in it)
+    return f"{int(date['d'])} {month} {date['y'] or ''}".rstrip()
+
+
+def alike(target: str, text: str) -> list[str]:
+    """The dates or amounts of the target's kind. Both are in standard form."""
+    if not target[:1].isdigit():
+        return []
+    shape = re.sub(r"\d+(?:\\\.\d+)?", lambda _: r"\b\d+(?:\.\d+)?", re.escape(target))
+    for kind in _MONTH, f"(?:{_TIMES})":
+        shape = re.sub(rf"\b{kind}\b", kind, shape)
+    return re.findall(rf"{shape}\b", text)
+
+
+def is_bound(text: str, start: int, end: int) -> bool:
+    """Whether a date or an amount only ends a range: "14 to 30 days", "after 9 May"."""
+    if not text[start].isdigit():
+        return False
+    before = text[max(0, start - 20) : start]
+    is_date = any(month in text[start:end] for month in _MONTHS)
+    return bool(_BOUND.search(before) or (is_date and _DATE_BOUND.search(before)))
