@@ -150,7 +150,11 @@ CASES = {
     ("Which is the highest peak?", "Everest"): (["It is Mount Everest."], [], []),
     ("Which scientist found it?", "Curie"): (["It was Marie Curie."], [], []),
     ("Which organ makes bile?", "liver"): (
-        ["The **liver** makes bile. The **gallbladder** stores it.", "**Summary**\nThe liver."],
+        [
+            "The **liver** makes bile. The **gallbladder** stores it.",
+            "**Summary**\nThe liver.",
+            "Bile is a **fluid**. The liver makes bile.",
+        ],
         ["Organ: Spleen\n\nThe liver is next to it.", "~~liver~~ spleen"],
         ["Bile comes from the **spleen**. The liver stores sugar."],
     ),

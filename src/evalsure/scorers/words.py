@@ -445,6 +445,8 @@ def _directness(
     # After a comma, a lone name only adds to what came before: "Ghent, Belgium".
     if bare and (before.strip() or not text[:start].endswith(", ")):
         return _OUTRIGHT
+    if before.endswith((" a ", " an ")):
+        return share  # "is a **hormone**" only describes
     stressed = said[at].written.split("**")[1::2][:_MOST_MENTIONS]
     return share + _STRESS * any(_spelt(it) == text[start:end] for it in stressed if it.strip())
 
