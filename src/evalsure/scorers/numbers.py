@@ -184,6 +184,10 @@ class _Context:
         return {value_of(each) for each in NUMERAL.finditer(in_digits(plain(self.question)))}
 
     @cached_property
+    def amounts(self) -> set[tuple[Number | None, str]]:
+        return {(each.number, each.unit) for each in _mentions(in_digits(plain(self.question)))}
+
+    @cached_property
     def has_figures(self) -> bool:
         return bool(re.search(r"\d", self.reply))
 
@@ -264,7 +268,7 @@ def _in_asked_unit(found: list[_Mention], context: _Context) -> list[_Mention]:
         if context.time_unit and each.number and each.unit in _SECONDS:
             value = each.number.value * _SECONDS[each.unit] / _SECONDS[context.time_unit]
             has_unit = any(other.unit == context.time_unit for other in found)
-            if not has_unit and each.number not in context.asked:  # an echo converts nothing
+            if not has_unit and (each.number, each.unit) not in context.amounts:  # an echo
                 each = replace(each, number=Number(value), restated=())
         converted.append(each)
     return converted
