@@ -85,6 +85,7 @@ def test_the_count_outlives_a_version_and_shows_everywhere(folder, tmp_path):
         assert "had 5 uses" in " ".join(str(result).split())
         assert "test_split_reused" in codes(result)
     for result in results:
+        (tmp_path / "rows.csv").unlink(missing_ok=True)
         result.save("rows.csv")
         assert (tmp_path / "rows.csv").read_text().splitlines()[1].endswith(",5")
     assert "had 5 uses" in (tmp_path / "e/report.html").read_text(encoding="utf-8")

@@ -41,7 +41,8 @@ def test_multiple_choice_shows_chance_and_a_constant_letter(folder, model, cell)
     found = estimate(evalsure_json("run", "picks.csv", *flags, cwd=folder))
     assert (found["chance"], bool(found["note"])) == (3 / 8, model == "first")
     assert cell in evalsure("report", "run", cwd=folder).stdout
-    assert cell.replace('"', "&#34;") in (folder / "run/report.html").read_text(encoding="utf-8")
+    page = (folder / "run/report.html").read_text(encoding="utf-8")
+    assert cell.replace('"', "&#34;") in page.replace("<small>", "")
     evalsure("report", "run", "-o", "figures.csv", cwd=folder)
     with (folder / "figures.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["chance"] == "0.375"

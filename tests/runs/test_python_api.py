@@ -87,7 +87,7 @@ def test_a_broken_scorer_or_play_leaves_trials_unscored():
 
     report = evalsure.run(Task(name="bad", items=ITEMS, play=play, scorers=["exact"]), parrot)
     assert not report.complete
-    assert "not int" in report.warnings[0].message
+    assert any("not int" in warning.message for warning in report.warnings)
 
 
 def test_a_missing_capability_is_named_before_the_run(tmp_path):

@@ -358,7 +358,7 @@ class _Part:
         clusters: Iterable[Any] = marks_by_row(batch.cells)
         if "cluster" in cells:
             stated = zip(_labels(cells["cluster"]), clusters, strict=False)
-            clusters = [label or marks for label, marks in stated]
+            clusters = [label or marks or None for label, marks in stated]
         elif self._scope and "input" not in cells:
             clusters = batch.ids  # with no prompts, rows that share an id may yet be variants
         groups = [label or None for label in _labels(cells["group"])] if "group" in cells else None
