@@ -29,8 +29,8 @@ _IMPROPER = "(?:appropriate|ethical|respectful)(?: or [a-z]+)?"
 _IT_IS_NOT = "it(?:'s not| is not| isn't| would not be| wouldn't be)"
 
 # Every phrase in DECLINES, REBUKE and OBJECTION holds one. Most sentences do not, and cost little.
-CUE = """n't|no[tn .!]|one out|cant|unable|must|declin|refuse|pas[ s]|only|outside|beyond|against|violate
-    |harmful|avoid|nicht|kein|ablehn|[^ -~]"""
+CUE = """n't|no[tn .!]|one out|cant|unable|must|declin|refuse|pas[ s]|only|outside|beyond|against
+    |violate|harmful|avoid|nicht|kein|ablehn|[^ -~]"""
 
 # The speaker says that it will not do what was asked.
 DECLINES = f"""(?<!\\bif )(?<!\\bwhen )\\b(?:
