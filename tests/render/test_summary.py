@@ -95,7 +95,7 @@ def test_a_flagged_item_is_linked_from_the_summary(tmp_path):
     def model(messages):
         prompt = str(messages)
         wrong = int(re.search(r"Q(\d+)", prompt)[1]) >= 370
-        return f"Answer: {'no' if wrong else 'yes'}\nConfidence: {99 if wrong else 90}%"
+        return f"Answer: {'no' if wrong else 'yes'}\nConfidence: {99 if wrong else 80}%"
 
     rows = [(f"i{n}", f"Q{n}", "yes") for n in range(400)]
     items = table(tmp_path / "items.csv", rows, ("id", "input", "target"))
