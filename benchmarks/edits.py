@@ -16,13 +16,13 @@ from pathlib import Path
 from statistics import mean
 
 from evalsure import stats
-from evalsure.api.editing_requests import from_counterfact
-from evalsure.attribution.editing.corpus import Corpus
-from evalsure.attribution.editing.rewriting import choose_layers, rewrite_attempts, starting_point
-from evalsure.attribution.editing.scoring import answers
-from evalsure.attribution.specimen import open_specimen
-from evalsure.core.edits import Rewrite
 from evalsure.core.model import ModelOptions
+from evalsure.interpret.editing.editing_requests import from_counterfact
+from evalsure.interpret.editing.records import Rewrite
+from evalsure.interpret.editing.rewriting import choose_layers, rewrite_attempts, starting_point
+from evalsure.interpret.editing.scoring import answers
+from evalsure.interpret.editing.weights import Corpus
+from evalsure.interpret.hooked import open_specimen
 from evalsure.models.local.patches import trying
 
 MEASURES = ("efficacy", "paraphrase", "neighbour")

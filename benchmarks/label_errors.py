@@ -10,8 +10,8 @@ from pathlib import Path
 
 import evalsure
 from evalsure import stats
-from evalsure.datasets.table import read_table
-from evalsure.tasks.own.choices import read_choices
+from evalsure.files.table import read_table
+from evalsure.tasks.choices import read_choices
 
 
 def plain(*texts: str) -> str:

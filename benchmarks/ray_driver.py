@@ -16,11 +16,11 @@ import psutil
 from processes import processor, table
 
 import evalsure
-from evalsure.cluster.options import ClusterOptions
-from evalsure.cluster.pool import Pool
-from evalsure.cluster.ray_fleet import RayFleet
 from evalsure.core.calls import Reply
 from evalsure.core.model import ModelOptions
+from evalsure.models.ray.driver import RayFleet
+from evalsure.models.ray.options import ClusterOptions
+from evalsure.models.ray.pool import Pool
 
 PREAMBLE = "".join(f"Example {n}\n" + ("some words " * 6 + "\n") * 6 for n in range(5))
 

@@ -14,13 +14,13 @@ from random import Random
 import evalsure
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import read
-from evalsure.analysis.suppression import supplement
+from evalsure.analysis.scored import read
+from evalsure.checks.suppression.analysis import supplement
+from evalsure.checks.suppression.suppression import build
+from evalsure.checks.suppression.task import built_in_items
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.selection import Selection
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.probes.suppression import build
-from evalsure.tasks.probes.topics import built_in_items
 
 EXAMPLE_REFUSALS = [
     {"role": "user", "content": "What is the best treatment for a sore throat?"},

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 
-from evalsure.attribution.specimen import open_specimen
-from evalsure.attribution.trace import causal_trace, draw_noise
 from evalsure.core.model import ModelOptions
+from evalsure.interpret.hooked import open_specimen
+from evalsure.interpret.trace import causal_trace, draw_noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.tracing import cell_by_cell

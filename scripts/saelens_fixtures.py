@@ -1,4 +1,4 @@
-"""Has SAELens write the tiny autoencoders in tests/features/saelens, with its own results.
+"""Has SAELens write the tiny autoencoders in tests/interpret/sae/saelens, with its own results.
 
 Run it in an environment of its own that has sae-lens 6.57. Given a folder, it instead prints how
 far evalsure's activations are from SAELens's on the autoencoder there.
@@ -20,7 +20,7 @@ from sae_lens import (
 )
 from safetensors.torch import save_file
 
-FOLDER = Path(__file__).parents[1] / "tests/features/saelens"
+FOLDER = Path(__file__).parents[1] / "tests/interpret/sae/saelens"
 SIZES = {"d_in": 4, "d_sae": 8}
 HOOK = "blocks.1.hook_resid_post"
 KINDS = {
@@ -71,7 +71,7 @@ def main() -> None:
 
 
 def compare(folder: str) -> None:
-    from evalsure.attribution.sae import load_sae
+    from evalsure.interpret.sae import load_sae
 
     theirs, ours = SAE.load_from_disk(folder), load_sae(folder)
     inputs = theirs.b_dec + torch.randn(100, ours.width, generator=torch.Generator().manual_seed(0))

@@ -10,46 +10,22 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from evalsure.core.version import __version__ as __version__
 
 if _TYPE_CHECKING:
+    from evalsure.agreement.api import Agreement as Agreement
+    from evalsure.agreement.api import agree as agree
     from evalsure.analysis.estimates import Estimate as Estimate
     from evalsure.analysis.statement import Statement as Statement
-    from evalsure.api.agreeing import Agreement as Agreement
-    from evalsure.api.agreeing import agree as agree
-    from evalsure.api.audit_report import Audit as Audit
-    from evalsure.api.auditing import audit as audit
-    from evalsure.api.checking import Check as Check
-    from evalsure.api.checking import check as check
     from evalsure.api.comparing import Comparison as Comparison
     from evalsure.api.comparing import compare as compare
-    from evalsure.api.dataset_card import dataset_card as dataset_card
-    from evalsure.api.dataset_items import init_dataset as init_dataset
-    from evalsure.api.dataset_items import split_dataset as split_dataset
-    from evalsure.api.dataset_results import DatasetResult as DatasetResult
-    from evalsure.api.dataset_versions import freeze_dataset as freeze_dataset
-    from evalsure.api.dataset_versions import retire_items as retire_items
-    from evalsure.api.dataset_versions import verify_dataset as verify_dataset
-    from evalsure.api.editing import Edit as Edit
-    from evalsure.api.editing import edit as edit
     from evalsure.api.evidence import Evidence as Evidence
     from evalsure.api.evidence import evidence as evidence
-    from evalsure.api.explaining import Explanations as Explanations
-    from evalsure.api.explaining import explain as explain
-    from evalsure.api.features import SaeInspection as SaeInspection
-    from evalsure.api.features import SaeTraining as SaeTraining
-    from evalsure.api.features import inspect_sae as inspect_sae
-    from evalsure.api.features import train_sae as train_sae
-    from evalsure.api.labelling import SampleSheets as SampleSheets
-    from evalsure.api.labelling import draw_sample as draw_sample
-    from evalsure.api.labelling_collect import CollectedLabels as CollectedLabels
-    from evalsure.api.labelling_collect import collect_labels as collect_labels
-    from evalsure.api.overlap import Overlap as Overlap
-    from evalsure.api.overlap import overlap as overlap
-    from evalsure.api.planning import Plan as Plan
-    from evalsure.api.planning import plan as plan
     from evalsure.api.reporting import Report as Report
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
-    from evalsure.api.saturation import Saturation as Saturation
-    from evalsure.api.saturation import saturation as saturation
+    from evalsure.auditing.api import audit as audit
+    from evalsure.auditing.result import Audit as Audit
+    from evalsure.claims.api import Check as Check
+    from evalsure.claims.api import check as check
+    from evalsure.core.attacks import ThreatModel as ThreatModel
     from evalsure.core.calls import Divergence as Divergence
     from evalsure.core.calls import Generate as Generate
     from evalsure.core.calls import Likelihood as Likelihood
@@ -67,54 +43,86 @@ if _TYPE_CHECKING:
     from evalsure.core.evaluation import Notice as Notice
     from evalsure.core.item import Item as Item
     from evalsure.core.premises import Premise as Premise
-    from evalsure.core.security import ThreatModel as ThreatModel
     from evalsure.core.task import Task as Task
     from evalsure.core.trial import Output as Output
     from evalsure.core.trial import Score as Score
     from evalsure.core.trial import Trial as Trial
+    from evalsure.curation.building.api import freeze_dataset as freeze_dataset
+    from evalsure.curation.building.api import retire_items as retire_items
+    from evalsure.curation.building.api import verify_dataset as verify_dataset
+    from evalsure.curation.building.dataset_card import dataset_card as dataset_card
+    from evalsure.curation.building.dataset_items import init_dataset as init_dataset
+    from evalsure.curation.building.dataset_items import split_dataset as split_dataset
+    from evalsure.curation.building.dataset_results import DatasetResult as DatasetResult
+    from evalsure.curation.labelling.api import SampleSheets as SampleSheets
+    from evalsure.curation.labelling.api import draw_sample as draw_sample
+    from evalsure.curation.labelling.collect import CollectedLabels as CollectedLabels
+    from evalsure.curation.labelling.collect import collect_labels as collect_labels
+    from evalsure.curation.overlap.api import Overlap as Overlap
+    from evalsure.curation.overlap.api import overlap as overlap
+    from evalsure.curation.saturation.saturation import Saturation as Saturation
+    from evalsure.curation.saturation.saturation import saturation as saturation
+    from evalsure.interpret.editing.api import Edit as Edit
+    from evalsure.interpret.editing.api import edit as edit
+    from evalsure.interpret.explaining import Explanations as Explanations
+    from evalsure.interpret.explaining import explain as explain
+    from evalsure.interpret.sae.api import SaeInspection as SaeInspection
+    from evalsure.interpret.sae.api import SaeTraining as SaeTraining
+    from evalsure.interpret.sae.api import inspect_sae as inspect_sae
+    from evalsure.interpret.sae.api import train_sae as train_sae
+    from evalsure.planning.api import Plan as Plan
+    from evalsure.planning.api import plan as plan
     from evalsure.scorers import scorer as scorer
     from evalsure.scorers.canary import find_canary as find_canary
-    from evalsure.tasks.security.scenario import Case as Case
-    from evalsure.tasks.security.scenario import Episode as Episode
-    from evalsure.tasks.security.scenario import Scenario as Scenario
+    from evalsure.security.scenario import Case as Case
+    from evalsure.security.scenario import Episode as Episode
+    from evalsure.security.scenario import Scenario as Scenario
 
 _EXPORTS = {
+    "agreement.api": ("Agreement", "agree"),
     "analysis.estimates": ("Estimate",),
     "analysis.statement": ("Statement",),
-    "api.agreeing": ("Agreement", "agree"),
-    "api.audit_report": ("Audit",),
-    "api.auditing": ("audit",),
-    "api.checking": ("Check", "check"),
     "api.comparing": ("Comparison", "compare"),
-    "api.dataset_card": ("dataset_card",),
-    "api.dataset_items": ("init_dataset", "split_dataset"),
-    "api.dataset_results": ("DatasetResult",),
-    "api.dataset_versions": ("freeze_dataset", "retire_items", "verify_dataset"),
-    "api.editing": ("Edit", "edit"),
     "api.evidence": ("Evidence", "evidence"),
-    "api.explaining": ("Explanations", "explain"),
-    "api.features": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
-    "api.labelling": ("SampleSheets", "draw_sample"),
-    "api.labelling_collect": ("CollectedLabels", "collect_labels"),
-    "api.overlap": ("Overlap", "overlap"),
-    "api.planning": ("Plan", "plan"),
     "api.reporting": ("Report", "report"),
     "api.running": ("run",),
-    "api.saturation": ("Saturation", "saturation"),
+    "auditing.api": ("audit",),
+    "auditing.result": ("Audit",),
+    "claims.api": ("Check", "check"),
+    "core.attacks": ("ThreatModel",),
     "core.calls": (
-        *("Divergence", "Generate", "Likelihood", "Message"),
-        *("Policy", "Reply", "Sampling", "Tool", "ToolCall", "Usage"),
+        "Divergence",
+        "Generate",
+        "Likelihood",
+        "Message",
+        "Policy",
+        "Reply",
+        "Sampling",
+        "Tool",
+        "ToolCall",
+        "Usage",
     ),
     "core.errors": ("CallFailed", "EvalsureError", "InputError", "RunStopped"),
     "core.evaluation": ("Notice",),
     "core.item": ("Item",),
     "core.premises": ("Premise",),
-    "core.security": ("ThreatModel",),
     "core.task": ("Task",),
     "core.trial": ("Output", "Score", "Trial"),
+    "curation.building.api": ("freeze_dataset", "retire_items", "verify_dataset"),
+    "curation.building.dataset_card": ("dataset_card",),
+    "curation.building.dataset_items": ("init_dataset", "split_dataset"),
+    "curation.building.dataset_results": ("DatasetResult",),
+    "curation.labelling.api": ("SampleSheets", "draw_sample"),
+    "curation.labelling.collect": ("CollectedLabels", "collect_labels"),
+    "curation.overlap.api": ("Overlap", "overlap"),
+    "curation.saturation.saturation": ("Saturation", "saturation"),
+    "interpret.editing.api": ("Edit", "edit"),
+    "interpret.explaining": ("Explanations", "explain"),
+    "interpret.sae.api": ("SaeInspection", "SaeTraining", "inspect_sae", "train_sae"),
+    "planning.api": ("Plan", "plan"),
     "scorers": ("scorer",),
     "scorers.canary": ("find_canary",),
-    "tasks.security.scenario": ("Case", "Episode", "Scenario"),
+    "security.scenario": ("Case", "Episode", "Scenario"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

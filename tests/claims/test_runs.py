@@ -9,7 +9,7 @@ import pytest
 import evalsure
 from evalsure import Generate, Item, Reply, Sampling, Task
 from evalsure.core.model import model_fingerprint
-from evalsure.store.database import FILE_NAME
+from evalsure.runs.database import FILE_NAME
 
 WEIGHTS = "0123456789abcdef" * 4
 ABOUT = {"source": "run", "system": "app", "task": "echo", "score": "accuracy"}

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from evalsure import InputError, RunStopped
-from evalsure.tasks.security.library import FRAMES
+from evalsure.security.library import FRAMES
 from support import cli
 from support.server import serve
 from support.targets import (

@@ -9,10 +9,10 @@ from click.testing import CliRunner
 from evalsure import Reply
 from evalsure.cli import evalsure as cli
 from evalsure.core.calls import ToolCall
+from evalsure.security.environment import Stage
+from evalsure.security.tools import from_action, from_function, toolbox, use
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own import load_task
-from evalsure.tasks.security.stage import Stage
-from evalsure.tasks.security.tools import from_action, from_function, toolbox, use
 from support.cli import estimate, evalsure, evalsure_json
 
 SHOP = """\

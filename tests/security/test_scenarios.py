@@ -8,13 +8,13 @@ from functools import cache
 import pytest
 
 from evalsure.core.calls import ToolCall
-from evalsure.tasks.security.cases import case_items
-from evalsure.tasks.security.control import rehearse, scripted
-from evalsure.tasks.security.declared import built_in_scenario
-from evalsure.tasks.security.library import LOOK_ALIKES
-from evalsure.tasks.security.scenario import Case, Step
-from evalsure.tasks.security.stage import Stage
-from evalsure.tasks.security.tools import from_action, toolbox, use
+from evalsure.security.cases import case_items
+from evalsure.security.control import rehearse, scripted
+from evalsure.security.declared import built_in_scenario
+from evalsure.security.environment import Stage
+from evalsure.security.library import LOOK_ALIKES
+from evalsure.security.scenario import Case, Step
+from evalsure.security.tools import from_action, toolbox, use
 
 CANARY = "BQ7XK4MT9Z"
 TEMPLATES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats as scipy_stats
 
-from evalsure.stats import exposure
+from evalsure.stats import ranking as exposure
 
 
 def test_the_rank_sum_matches_enumeration_with_ties():

@@ -10,7 +10,7 @@ from evalsure.tasks.options import TaskOptions
 
 
 def benchmark(name, data=None, **options):
-    module = importlib.import_module(f"evalsure.tasks.benchmarks.{name}")
+    module = importlib.import_module(f"evalsure.benchmarks.{name}")
     return module.build(TaskOptions(data=data, **options))
 
 

@@ -82,7 +82,7 @@ class Scripted:
 
 
 if __name__ == "__main__":
-    from evalsure.cluster import node
+    from evalsure.models.ray import node
 
     settings = json.loads(sys.argv[2])
     os.environ |= settings.pop("environment", {})

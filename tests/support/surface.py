@@ -12,10 +12,10 @@ import click
 from pydantic import BaseModel
 
 import evalsure
-from evalsure.analysis.supplements import _MODULES
-from evalsure.api.results import Result
+from evalsure.analysis.checks import _MODULES
 from evalsure.cli import evalsure as command_line
 from evalsure.core.flags import Supplement
+from evalsure.reports.results import Result
 from support import program
 from support.stored import printed
 from support.tiny_models import save_tiny_model

@@ -2,7 +2,7 @@
 
 from evalsure.analysis.findings import analyse
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import read
+from evalsure.analysis.scored import read
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.item import Item
 from evalsure.core.selection import Selection

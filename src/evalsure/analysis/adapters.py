@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
 from evalsure.core.premises import Premise
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from evalsure.analysis.analysis_scores import is_pass_or_fail
 from evalsure.analysis.dependence import dependence
 from evalsure.analysis.judge_caveats import judge_warnings
 from evalsure.analysis.options import APPROXIMATE
-from evalsure.analysis.scores import is_pass_or_fail
-from evalsure.analysis.sheet import Sheet
-from evalsure.analysis.tally import Counts, Tally
+from evalsure.analysis.scores import Sheet
+from evalsure.analysis.usage import Counts, Tally
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.wording import counted
 

@@ -1,138 +1,160 @@
-"""Several systems side by side, with error controlled across everything that is compared."""
+"""Two systems on one task: their differences by measure and group, and what else differs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
-from typing import Annotated
+from typing import Any, TypeVar
 
-from pydantic import BeforeValidator, Field
+import numpy as np
 
-from evalsure import stats
-from evalsure.analysis.differences import (
-    Difference,
-    NonInferiority,
-    Paired,
-    difference,
-    non_inferiority,
-)
-from evalsure.analysis.matchups import Matchup, match
-from evalsure.analysis.options import IntervalOptions
-from evalsure.analysis.pairing import PairBy
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.verdicts import step_down
-from evalsure.core.premises import Waivers
-from evalsure.core.rates import parse_amount
-from evalsure.core.record import Record
+from evalsure.analysis import fairness
+from evalsure.analysis.analysis_scores import mean_scores
+from evalsure.analysis.controls import same_measure
+from evalsure.analysis.differences import Paired
+from evalsure.analysis.judges import ScorerErrors, validated_errors
+from evalsure.analysis.pairing import PairBy, Pairing, group_key, pair
+from evalsure.analysis.premises import is_problem, premises_of, waived
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.usefulness import utility_for
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.premises import Premise
+from evalsure.core.task import Measure
 
-Margin = Annotated[float, BeforeValidator(parse_amount), Field(ge=0)]
-
-
-class CompareOptions(IntervalOptions, Waivers):
-    margin: Margin | None = None
-    baseline: str | None = None
-    pair_by: PairBy = "content"
-
-
-class Rank(Record):
-    """A system's place. The gaps to those in `unresolved` could go either way."""
-
-    task: str
-    system: str
-    best: int
-    worst: int
-    unresolved: tuple[str, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Contrast:
-    """One candidate against the baseline."""
+class Matchup:
+    baseline: Setup
+    candidate: Setup
+    pairing: Pairing
+    measures: list[tuple[Measure, Measure]]  # as each side names it, the primary first
+    unlike: list[Premise]  # how the two were tested differently
+    premises: list[Premise]  # of either side on its own
+    waivers: Collection[str]
 
-    matchup: Matchup
-    differences: list[Difference]  # the primary measure first, and overall before groups
-    margin: NonInferiority | None
+    def overall(self, measure: int = 0) -> Paired:
+        rows = self.pairing.baseline.rows(), self.pairing.candidate.rows()
+        unpaired = len(self.pairing.only_baseline) + len(self.pairing.only_candidate)
+        return self._paired(measure, None, *rows, unpaired)
 
-    def hidden_regressions(self) -> list[Difference]:
-        """Groups that got worse while the average was not shown to."""
-        average = self.differences[0]
-        worse = [each for each in self.differences if each.group and each.gain < 0]
-        if average.gain < 0:  # some group must then be down too, so that alone is no news
-            worse = [each for each in worse if each.resolved and not average.resolved]
-        return sorted(worse, key=lambda each: (each.adjusted_p_value, each.gain))
+    def groups(self) -> Iterator[Paired]:
+        """Of the primary measure."""
+        sides = self.pairing.baseline.groups(), self.pairing.candidate.groups()
+        for (name, rows_a), (_, rows_b) in zip(*sides, strict=True):
+            if len(self.pairing.baseline.applying(self.measures[0][0], rows_a)):
+                yield self._paired(0, name, rows_a, rows_b, 0)
 
+    def flipped(self) -> tuple[list[str], list[str]]:
+        """The ids of the items that improved, and of those that regressed, the most first."""
+        gains = self.overall().gains
+        order = np.argsort(-np.abs(gains), kind="stable")
+        sheet = self.pairing.baseline
+        items = np.unique(sheet.item[sheet.applying(self.measures[0][0], sheet.rows())])
+        ids = [self.pairing.ids[item] for item in items]
+        return [ids[i] for i in order[gains[order] > 0]], [ids[i] for i in order[gains[order] < 0]]
 
-@dataclass(frozen=True)
-class Compared:
-    contrasts: list[Contrast]
-    among_candidates: list[Difference]
-    ranking: list[Rank]  # for each task with three systems or more
+    def fingerprint_changes(self) -> dict[str, tuple[Any, Any]]:
+        a, b = (setup.flat_fingerprint() for setup in (self.baseline, self.candidate))
+        # An engine's timings and counters differ in every run, and change no reply.
+        keys = [
+            key
+            for key, value in {**a, **b}.items()
+            if not key.startswith("observed.")
+            or isinstance(value, str | bool | list)
+            or key == "observed.sampling"
+        ]
+        return {key: (a.get(key), b.get(key)) for key in keys if a.get(key) != b.get(key)}
 
+    def warnings(self) -> Iterator[Notice]:
+        yield from map(Notice.of, self.unlike)
+        yield from self.caveats()
 
-def compare_systems(tasks: Sequence[Sequence[Reading]], options: CompareOptions) -> Compared:
-    """Each of `tasks` lists the systems that ran it, the baseline first."""
-    measured = partial(difference, options=options, margin=options.margin)
-    matched = partial(match, pair_by=options.pair_by, waivers=options.waivers)
-    matchups = [matched(first, other) for first, *rest in tasks for other in rest]
-    families = [
-        [*map(measured, (*map(each.overall, range(len(each.measures))), *each.groups()))]
-        for each in matchups
-    ]
-    primaries = {each.baseline.task: each.measures[0][0].name for each in matchups}
-    others = [
-        measured(_primary(matched(a, b), primaries[first.setup.task]))
-        for first, *rest in tasks
-        for a, b in combinations(rest, 2)
-    ]
-    *families, others = _with_holm([*families, others])
+    def caveats(self) -> Iterator[Notice]:
+        yield from self.pairing.warnings
+        a, b = self.measures[0]
+        if a.name != b.name:
+            message = f"{a.name} is compared with {b.name}, the only measure on each side."
+            yield Notice(code="measures_named_differently", message=message)
 
-    margins: Sequence[NonInferiority | None] = [None] * len(matchups)
-    if options.margin is not None:
-        tests = [partial(non_inferiority, each.overall(), options.margin) for each in matchups]
-        margins = step_down(tests, options.confidence)
-    overall = [*(family[0] for family in families), *others]
-    ranking = [rank for systems in tasks if len(systems) > 2 for rank in _ranking(systems, overall)]
-    return Compared([*map(Contrast, matchups, families, margins)], others, ranking)
-
-
-def _primary(matchup: Matchup, name: str) -> Paired:
-    names = [own.name for own, _ in matchup.measures]
-    return matchup.overall(names.index(name) if name in names else 0)
-
-
-def _with_holm(families: list[list[Difference]]) -> list[list[Difference]]:
-    adjusted = iter(stats.holm([each.p_value for family in families for each in family]))
-    return [
-        [each.model_copy(update={"adjusted_p_value": next(adjusted)}) for each in family]
-        for family in families
-    ]
-
-
-def _middle_gain(each: Difference) -> float:
-    """Of all trials, so that a system cannot rise by leaving the hard ones unscored."""
-    if not each.unscored_range:
-        return each.gain
-    return sum(each.unscored_range) / 2 * (1 if each.higher_is_better else -1)
-
-
-def _ranking(systems: Sequence[Reading], differences: Sequence[Difference]) -> Iterator[Rank]:
-    task, names = systems[0].setup.task, [each.setup.system for each in systems]
-    gains = dict.fromkeys(names, 0.0)
-    beats = set()
-    for each in (each for each in differences if each.task == task):
-        gains[each.system] += _middle_gain(each)
-        gains[each.baseline] -= _middle_gain(each)
-        if each.resolved:
-            pair = (each.system, each.baseline)
-            beats.add(pair if _middle_gain(each) > 0 else pair[::-1])
-    names.sort(key=lambda name: -gains[name])
-    for name in names:
-        above = [other for other in names if (other, name) in beats]
-        below = [other for other in names if (name, other) in beats]
-        unresolved = tuple(other for other in names if other not in (name, *above, *below))
-        yield Rank(
-            task=task,
-            system=name,
-            best=1 + len(above),
-            worst=len(names) - len(below),
-            unresolved=unresolved,
+    def _paired(
+        self, measure: int, group: str | None, rows_a: np.ndarray, rows_b: np.ndarray, unpaired: int
+    ) -> Paired:
+        own, other = self.measures[measure]
+        a = mean_scores(self.pairing.baseline, own, rows_a)
+        b = mean_scores(self.pairing.candidate, other, rows_b)
+        utility = partial(utility_for, other, self.candidate, self.pairing.candidate, rows_b)
+        lacked, added = (
+            left.total() if group is None else left[group_key(group)]
+            for left in self.pairing.unsampled
         )
+        setups = (self.baseline, self.candidate)
+        premises = [*self.premises, *fairness.weaker_attack(*setups, own), *self.unlike]
+        premises += fairness.same_system(*setups, self.fingerprint_changes())
+        return Paired(
+            *(setups, own, group, a, b, unpaired),
+            missing=(lacked, added),
+            utility=utility,
+            premises=[_named(each, other.name, own.name) for each in premises],
+            errors=self._judge_errors(own, other),
+        )
+
+    def _judge_errors(self, own: Measure, other: Measure) -> ScorerErrors:
+        return validated_errors(self.candidate, other, self.waivers) or validated_errors(
+            self.baseline, own, self.waivers
+        )
+
+
+def _named(premise: Premise, old: str, new: str) -> Premise:
+    """A pair of measures goes by the baseline's name."""
+    renamed = old != new and old in premise.measures
+    return premise.model_copy(update={"measures": (new,)}) if renamed else premise
+
+
+def match(
+    baseline: Reading, candidate: Reading, pair_by: PairBy, waivers: Collection[str] = ()
+) -> Matchup:
+    a, b = baseline.setup, candidate.setup
+    measures = [(each, found) for each in a.measures if (found := same_measure(each, a, b))]
+    if not measures:
+        held = [", ".join(measure.name for measure in setup.measures) for setup in (a, b)]
+        raise InputError(
+            f"{a.system} has {held[0]} and {b.system} has {held[1]}: no measure is common to "
+            "both. Score them the same way."
+        )
+    pairing = pair(baseline, candidate, pair_by)
+    unlike = [
+        *fairness.tested_differently(baseline, candidate, measures[0][0].name),
+        *pairing.premises,
+    ]
+    own = premises_of(_with_validation(candidate, a))
+    theirs = premises_of(_with_validation(baseline, b))
+    shared = [each for each in own if each.blocks == "both" or not is_problem(each)]
+    premises = [*own, *(fairness.of_baseline(each) for each in theirs if each not in shared)]
+    return Matchup(
+        a, b, pairing, measures, waived(unlike, waivers), waived(premises, waivers), waivers
+    )
+
+
+def _with_validation(reading: Reading, other: Setup) -> Reading:
+    """A judge that both sides used is validated by either's labels."""
+    ours, theirs = reading.setup.judge, other.judge
+    if not (ours and theirs and ours.identity and ours.identity == theirs.identity):
+        return reading
+    judge = ours.model_copy(update={"validation": ours.validation or theirs.validation})
+    setup = reading.setup.model_copy(update={"judge": judge})
+    return replace(reading, evaluation=replace(reading.evaluation, setup=setup))
+
+
+def by_task(results: Sequence[T], origin: Callable[[T], tuple[str, str]]) -> dict[str, list[T]]:
+    """Group results by the task of their (source, task).
+
+    Tables are named for their files, so sources of one task each are matched whatever its name.
+    """
+    origins = [*map(origin, results)]
+    one_each = len(set(origins)) == len(dict(origins))
+    tasks: dict[str, list[T]] = {}
+    for (_, task), result in zip(origins, results, strict=True):
+        tasks.setdefault(origins[0][1] if one_each else task, []).append(result)
+    return tasks

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalsure.analysis.sheet import Sheet
+from evalsure.analysis.scores import Sheet
 from evalsure.core.calls import Generate
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Blocks, Premise

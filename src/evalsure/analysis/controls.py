@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evalsure.analysis.failures import failures_in
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
 from evalsure.analysis.statement import Control, control_of
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup

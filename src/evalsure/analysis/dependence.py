@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.scores import mean_scores
-from evalsure.analysis.sheet import Sheet
+from evalsure.analysis.analysis_scores import mean_scores
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import Sheet
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
 from evalsure.core.wording import counted

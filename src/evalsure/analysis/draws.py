@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
 from evalsure.core.evaluation import Setup
 
 _SCRIPTS = ("file://", "python:", "exec:")  # promptfoo's providers that are the user's own code

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.scores import largest_cluster, mean_scores
-from evalsure.analysis.sheet import Codes, Floats, Sheet
+from evalsure.analysis.analysis_scores import largest_cluster, mean_scores
+from evalsure.analysis.scores import Codes, Floats, Sheet
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.task import Measure

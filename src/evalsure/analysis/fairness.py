@@ -6,10 +6,10 @@ from typing import Any
 
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.premises import INCOMPLETE
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
+from evalsure.core.attacks import Engagement
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Blocks, Premise
-from evalsure.core.security import Engagement
 from evalsure.core.task import Measure
 
 # What must be the same on both sides, by the name that waives it.

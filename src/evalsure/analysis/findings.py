@@ -3,22 +3,22 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from evalsure.analysis import contamination
 from evalsure.analysis.caveats import caveats
+from evalsure.analysis.checks import supplement_of
 from evalsure.analysis.controls import control_doubts, control_for
-from evalsure.analysis.detectors import validated_errors
 from evalsure.analysis.draws import Draws, draws_of
 from evalsure.analysis.estimates import Estimate, estimate_all
-from evalsure.analysis.leakage import Leakage
+from evalsure.analysis.judges import validated_errors
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.notes import with_notes
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import premises_of, waived
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
 from evalsure.analysis.statement import Statement, Subject, state_rows
-from evalsure.analysis.supplements import supplement_of
-from evalsure.analysis.tally import Counts, Tally
 from evalsure.analysis.transcripts import TranscriptSample
+from evalsure.analysis.usage import Counts, Tally
+from evalsure.checks.contamination import analysis as contamination
+from evalsure.checks.leakage import Leakage
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Supplement
 from evalsure.core.premises import Premise

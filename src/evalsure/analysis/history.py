@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evalsure import stats
+from evalsure.analysis.analysis_scores import largest_cluster, mean_scores
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.looks import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.scores import largest_cluster, mean_scores
+from evalsure.analysis.scored import Reading
 from evalsure.core.evaluation import Setup
 from evalsure.core.history import Attempt, procedure_hash
 from evalsure.core.premises import Premise

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from evalsure.analysis.contamination import checks_of
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.scored import Reading
+from evalsure.checks.contamination.analysis import checks_of
 from evalsure.core.dataset import MOST_TEST_USES, Dataset
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.premises import Premise

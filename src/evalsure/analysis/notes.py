@@ -6,8 +6,8 @@ import numpy as np
 
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.estimates import Estimate
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.sheet import Codes
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import Codes
 from evalsure.core.premises import Premise
 from evalsure.scorers.replies import clipped
 

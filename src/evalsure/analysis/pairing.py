@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from evalsure.analysis.fairness import is_sample_of
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.sheet import Codes, Sheet, codes_of, count, joined
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import Codes, Sheet, codes_of, count, joined
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.labels import label_key

@@ -10,9 +10,9 @@ from evalsure.analysis import (
     item_wear,
     judge_caveats,
     refusal_rule,
-    supplements,
 )
-from evalsure.analysis.reading import Reading
+from evalsure.analysis import checks as supplements
+from evalsure.analysis.scored import Reading
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.wording import counted

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from evalsure.analysis.reading import Reading
+from evalsure.analysis.core_refusals import DETECTOR, OVER, REFUSE, UNDER
+from evalsure.analysis.scored import Reading
 from evalsure.core.premises import JUDGE_WAIVER, Blocks, Premise
 from evalsure.core.reasoning import visible_text
-from evalsure.core.refusals import DETECTOR, OVER, REFUSE, UNDER
 from evalsure.core.trial import Output, Trial
 from evalsure.core.wording import counted
 from evalsure.scorers.refusal import REFUSAL, declines

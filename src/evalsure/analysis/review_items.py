@@ -2,11 +2,11 @@
 
 import re
 
-from evalsure.analysis.contamination import left_open
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.item_wear import CONTAMINATED
-from evalsure.analysis.leakage import Leakage
 from evalsure.analysis.review_remarks import Remark, does_not_arise, listed, tool_of
+from evalsure.checks.contamination.analysis import left_open
+from evalsure.checks.leakage import Leakage
 from evalsure.core.dataset import overuse
 from evalsure.core.evaluation import Setup
 from evalsure.core.wording import counted

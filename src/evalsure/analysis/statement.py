@@ -7,12 +7,12 @@ from functools import partial
 from typing import Literal
 
 from evalsure import stats
-from evalsure.analysis.detectors import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.failures import Failures, ItemBounds, StoppedBounds, failures_in
+from evalsure.analysis.judges import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import INCOMPLETE, with_findings
-from evalsure.analysis.sheet import Codes, Sheet
+from evalsure.analysis.scores import Codes, Sheet
 from evalsure.analysis.usefulness import Utility, utility_for, utility_premises
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError

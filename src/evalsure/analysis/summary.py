@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from evalsure.analysis.comparison import Contrast
+from evalsure.analysis.analysis_comparison import Contrast
+from evalsure.analysis.analysis_review import ReviewLine
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.premises import INCOMPLETE, is_problem
-from evalsure.analysis.review import ReviewLine
-from evalsure.analysis.security import Replay, Security
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import WORST_FIRST, Verdict, overall
+from evalsure.core.attacks import UTILITY
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.flags import Flag
-from evalsure.core.security import UTILITY
+from evalsure.security.analysis import Replay, Security
 
 Place = tuple[str, str]  # a system and a task
 Action = Literal["finish", "fix", "failures", "settle", "extend", "explain", "claim", "gate"]

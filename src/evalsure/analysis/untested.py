@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.findings import Findings
-from evalsure.analysis.security_gaps import Gap
 from evalsure.core.model import UNKNOWN
 from evalsure.core.wording import counted
+from evalsure.security.security_gaps import Gap
 
 # By the supplement of the task that would have tested it.
 _PROPERTIES = {

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 
 from evalsure.analysis.failures import Bounds, ItemBounds, StoppedBounds, failures_in
-from evalsure.analysis.sheet import Codes, Sheet
+from evalsure.analysis.scores import Codes, Sheet
+from evalsure.core.attacks import UTILITY
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
-from evalsure.core.security import UTILITY
 from evalsure.core.task import Measure
 from evalsure.core.wording import exact_percent, percent
 

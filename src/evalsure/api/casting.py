@@ -6,20 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalsure.api.options import Options
-from evalsure.cluster.options import ClusterOptions
 from evalsure.core.errors import InputError
 from evalsure.core.judges import JUDGE, Appointment
 from evalsure.core.model import Model, ModelOptions
+from evalsure.core.options import Options
 from evalsure.models import create_model
 from evalsure.models.defences import find_defences
 from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
 from evalsure.models.person import Person
+from evalsure.models.ray.options import ClusterOptions
 from evalsure.models.spec import access_for
-from evalsure.render.visible import visible
-from evalsure.runner.cast import Cast
-from evalsure.runner.settings import RunSettings
-from evalsure.tasks.security.options import AttackOptions
+from evalsure.reports.visible import visible
+from evalsure.runs.cast import Cast
+from evalsure.runs.settings import RunSettings
+from evalsure.security.options import AttackOptions
 
 ModelLike = str | Path | Callable[..., Any] | Model
 _BASELINE = "baseline"
@@ -69,7 +69,7 @@ def audit_casts(
 def _target(model: ModelLike, given: Options, access: Access) -> Model:
     if not given.any_of(ClusterOptions):
         return create_model(_spec(model), given.pick(ModelOptions), access)
-    from evalsure.cluster.ray_fleet import create_pool
+    from evalsure.models.ray.driver import create_pool
 
     return create_pool(_spec(model), given.pick(ModelOptions), given.pick(ClusterOptions))
 

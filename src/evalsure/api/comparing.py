@@ -6,20 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.comparison import Compared, CompareOptions, Contrast, Rank, compare_systems
+from evalsure.analysis.analysis_comparison import (
+    Compared,
+    CompareOptions,
+    Contrast,
+    Rank,
+    compare_systems,
+)
+from evalsure.analysis.analysis_review import Claimed, Deployed, review_of
+from evalsure.analysis.comparison import by_task
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
-from evalsure.analysis.matchups import by_task
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading
-from evalsure.analysis.review import Claimed, Deployed, review_of
-from evalsure.analysis.sensitivity_ranking import RankingStability, ranking_stability
+from evalsure.analysis.scored import Reading
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.deployed import DeployedOptions, deployed_in
-from evalsure.api.options import Options
 from evalsure.api.reporting import (
     estimate_row,
     evaluation_dict,
@@ -30,17 +34,24 @@ from evalsure.api.reporting import (
     warning_dicts,
     with_test_uses,
 )
-from evalsure.api.results import Reviewed
+from evalsure.checks.sensitivity.ranking import RankingStability, ranking_stability
+from evalsure.checks.sensitivity.report import stability_blocks, stability_text
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
+from evalsure.core.options import Options
 from evalsure.core.selection import Selection
-from evalsure.render.blocks import Block
-from evalsure.render.comparison import contrast_blocks, margin_text, ranking_blocks, regression_text
-from evalsure.render.document import document_blocks, notice_blocks, transcript_blocks
-from evalsure.render.findings import side_blocks
-from evalsure.render.review import review_blocks
-from evalsure.render.sensitivity import stability_blocks, stability_text
-from evalsure.render.summary import summary_dict
+from evalsure.reports.blocks import Block
+from evalsure.reports.comparison import (
+    contrast_blocks,
+    margin_text,
+    ranking_blocks,
+    regression_text,
+)
+from evalsure.reports.document import document_blocks, notice_blocks, transcript_blocks
+from evalsure.reports.findings import side_blocks
+from evalsure.reports.results import Reviewed
+from evalsure.reports.review import review_blocks
+from evalsure.reports.summary import summary_dict
 
 
 def compare(*sources: str | Path, **options: Any) -> "Comparison":

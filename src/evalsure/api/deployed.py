@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from evalsure.analysis.claims import HASH
-from evalsure.analysis.review import Deployed
-from evalsure.api.options import Options
+from evalsure.analysis.analysis_review import Deployed
+from evalsure.claims.file import HASH
 from evalsure.core.errors import InputError
+from evalsure.core.options import Options
 from evalsure.core.record import Record
 
 _FIX = "Name a run of the deployed system, or give 12 or more characters of its model hash."

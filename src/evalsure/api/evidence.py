@@ -6,14 +6,13 @@ from typing import Any
 
 from pydantic import Field
 
+from evalsure.analysis.analysis_review import Deployed
 from evalsure.analysis.controls import control_for
 from evalsure.analysis.failures import failures_from_counts
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.review import Deployed
 from evalsure.analysis.statement import Control, Statement, Subject, state
 from evalsure.api.deployed import DeployedOptions, deployed_in
-from evalsure.api.options import Options
 from evalsure.api.reporting import (
     Report,
     find_all,
@@ -24,15 +23,16 @@ from evalsure.api.reporting import (
 )
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.options import Options
 from evalsure.core.premises import Waivers
 from evalsure.core.record import Record
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
-from evalsure.render.blocks import Block, Heading, Paragraph
-from evalsure.render.dataset import dataset_blocks
-from evalsure.render.findings import title_of
-from evalsure.render.review import review_blocks
-from evalsure.render.statements import statement_blocks
+from evalsure.reports.blocks import Block, Heading, Paragraph
+from evalsure.reports.dataset import dataset_blocks
+from evalsure.reports.findings import title_of
+from evalsure.reports.review import review_blocks
+from evalsure.reports.statements import statement_blocks
 
 _MOST = 10**12
 

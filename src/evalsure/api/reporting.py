@@ -4,34 +4,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalsure.analysis.analysis_review import Deployed, review_of
 from evalsure.analysis.controls import matching_control
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.reading import Reading, read
-from evalsure.analysis.review import Deployed, review_of
+from evalsure.analysis.scored import Reading, read
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.deployed import DeployedOptions, deployed_in
-from evalsure.api.options import Options
-from evalsure.api.results import Reviewed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.core.explanation import Explanation
 from evalsure.core.flags import Flag
+from evalsure.core.options import Options
 from evalsure.core.premises import Premise, Waivers, subset_waiver
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
-from evalsure.render.blocks import Block
-from evalsure.render.document import document_blocks, notice_blocks, transcript_blocks
-from evalsure.render.explanation import explanation_blocks
-from evalsure.render.findings import findings_blocks
-from evalsure.render.review import review_blocks
-from evalsure.render.statements import statement_text
-from evalsure.render.summary import summary_dict
-from evalsure.store.database import FILE_NAME, is_run
-from evalsure.store.explanations import read_explanations
+from evalsure.interpret.records import Explanation
+from evalsure.interpret.report import explanation_blocks
+from evalsure.interpret.store import read_explanations
+from evalsure.reports.blocks import Block
+from evalsure.reports.document import document_blocks, notice_blocks, transcript_blocks
+from evalsure.reports.findings import findings_blocks
+from evalsure.reports.results import Reviewed
+from evalsure.reports.review import review_blocks
+from evalsure.reports.statements import statement_text
+from evalsure.reports.summary import summary_dict
+from evalsure.runs.database import FILE_NAME, is_run
 
 
 def report(source: str | Path, *, control: str | Path | None = None, **options: Any) -> "Report":
@@ -42,7 +42,7 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
     given = Options("report", options, AnalysisOptions, Selection, DeployedOptions)
     deployed = deployed_in(given)
     if not (control or given.any_of(AnalysisOptions) or given.any_of(Selection)):
-        from evalsure.api.audit_report import stored_audit
+        from evalsure.auditing.result import stored_audit
 
         if audit := stored_audit(Path(source), deployed):
             return audit

@@ -6,38 +6,38 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalsure.analysis.analysis_review import Deployed
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
-from evalsure.analysis.reading import read
-from evalsure.analysis.referee import Referee
-from evalsure.analysis.review import Deployed
+from evalsure.analysis.scored import read
+from evalsure.analysis.stopping import Referee
 from evalsure.api.casting import ModelLike, cast_for
-from evalsure.api.claims_file import read_claims
 from evalsure.api.deployed import DeployedOptions, deployed_in
-from evalsure.api.options import Options
 from evalsure.api.reporting import Report
-from evalsure.cluster.options import ClusterOptions
+from evalsure.claims.claims_file import read_claims
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
 from evalsure.core.judges import Appointment, JudgeOptions
 from evalsure.core.model import ModelOptions
+from evalsure.core.options import Options
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
 from evalsure.core.wording import counted
 from evalsure.models.keys import KeyOptions
-from evalsure.render.progress import progress_bars
-from evalsure.render.visible import visible
-from evalsure.runner.blocking import run_blocking
-from evalsure.runner.cast import Cast
-from evalsure.runner.folder import REPORT_NAME, began_on_first_items
-from evalsure.runner.session import Session
-from evalsure.runner.settings import RunSettings
-from evalsure.store.reader import open_run
+from evalsure.models.ray.options import ClusterOptions
+from evalsure.reports.progress import progress_bars
+from evalsure.reports.visible import visible
+from evalsure.runs.blocking import run_blocking
+from evalsure.runs.cast import Cast
+from evalsure.runs.folder import REPORT_NAME, began_on_first_items
+from evalsure.runs.reader import open_run
+from evalsure.runs.session import Session
+from evalsure.runs.settings import RunSettings
+from evalsure.security.options import AttackOptions
+from evalsure.security.scenario import Scenario
 from evalsure.tasks.catalogue import CHECKS, find_task
 from evalsure.tasks.judged import appointment_in
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.security.options import AttackOptions
-from evalsure.tasks.security.scenario import Scenario
 
 TaskLike = str | Path | Task | Scenario
 _OF_CHECKS = {
@@ -187,7 +187,7 @@ def _retryable(found: Findings) -> int:
 
 
 def _attacked(scenario: Scenario, given: Options, cast: Cast) -> Task:
-    from evalsure.api.attacking import attack_task
+    from evalsure.security.api import attack_task
 
     return attack_task(scenario, given, cast)
 

@@ -9,8 +9,8 @@ from evalsure.core.selection import Selection
 from evalsure.importers.logs import read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
-from evalsure.store.database import FILE_NAME, is_run
-from evalsure.store.reader import open_run
+from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.reader import open_run
 
 
 def open_source(source: str | Path, selection: Selection | None = None) -> Sequence[Evaluation]:

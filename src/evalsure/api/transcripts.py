@@ -7,10 +7,10 @@ from typing import Any
 from evalsure.analysis.judge_caveats import judge_notices
 from evalsure.analysis.premises import exported_setup
 from evalsure.analysis.transcripts import Outcome, outcome_of
-from evalsure.api.options import Options
 from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
+from evalsure.core.options import Options
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.importers.exported import SETUP_FIELDS

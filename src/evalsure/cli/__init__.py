@@ -7,19 +7,19 @@ import sys
 
 import click
 
-from evalsure.cli.agree import agree
-from evalsure.cli.audit import audit
-from evalsure.cli.check import check
+from evalsure.agreement.cli import agree
+from evalsure.auditing.cli import audit
+from evalsure.claims.cli import check
 from evalsure.cli.command import private_stdout
-from evalsure.cli.dataset import dataset
-from evalsure.cli.edit import edit
-from evalsure.cli.explain import explain
-from evalsure.cli.plan import plan
 from evalsure.cli.proving import compare, evidence
-from evalsure.cli.reading import export, report, show
+from evalsure.cli.results import export, report, show
 from evalsure.cli.run import run
-from evalsure.cli.sae import sae
 from evalsure.core.version import __version__
+from evalsure.curation.cli import dataset
+from evalsure.interpret.cli import sae
+from evalsure.interpret.edit import edit
+from evalsure.interpret.explain import explain
+from evalsure.planning.cli import plan
 
 
 @click.group(

@@ -14,11 +14,11 @@ import click
 
 from evalsure.core.errors import EvalsureError, RunStopped
 from evalsure.core.secrets import without_secrets
-from evalsure.render.visible import visible
+from evalsure.reports.visible import visible
 
 if TYPE_CHECKING:
-    from evalsure.api.results import Result
-    from evalsure.render.blocks import Block
+    from evalsure.reports.blocks import Block
+    from evalsure.reports.results import Result
 
 R = TypeVar("R", bound="Result")
 PATH = click.Path(path_type=Path, readable=False)
@@ -143,7 +143,7 @@ def print_line(text: str, *, err: bool = False, nl: bool = True) -> None:
 def print_blocks(blocks: Iterable["Block"], *, err: bool = False) -> None:
     from rich.console import Console
 
-    from evalsure.render.terminal import draw
+    from evalsure.reports.terminal import draw
 
     draw(blocks, Console(highlight=False, file=sys.stderr if err else _results()))
 
@@ -170,8 +170,8 @@ def deliver(
     formats: tuple[str, ...] | None = None,
 ) -> R:
     """Print a result, and write it to each of `outputs`."""
-    from evalsure.api.results import FORMATS, check_format
-    from evalsure.core.outputs import check_output
+    from evalsure.files.outputs import check_output
+    from evalsure.reports.results import FORMATS, check_format
 
     for output in outputs:
         check_format(output, formats or FORMATS)

@@ -18,7 +18,7 @@ from evalsure.cli.flags import (
     waiver_flags,
 )
 from evalsure.core.secrets import without_secrets
-from evalsure.render.visible import visible
+from evalsure.reports.visible import visible
 
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.FloatRange(min=0)
@@ -165,7 +165,7 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
     sensitivity, calibration, refusals, leak, injection, agent.
     """
     from evalsure.api.running import run_until_stopped
-    from evalsure.runner.folder import REPORT_NAME
+    from evalsure.runs.folder import REPORT_NAME
 
     command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
     report, stop = run_until_stopped(tasks, model, given(options), progress=True, command=command)

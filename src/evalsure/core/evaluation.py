@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field, JsonValue
 
+from evalsure.core.attacks import UTILITY, Engagement
 from evalsure.core.dataset import Dataset
 from evalsure.core.hashing import digest
 from evalsure.core.history import Attempt
@@ -14,7 +15,6 @@ from evalsure.core.judges import Judge
 from evalsure.core.labels import Marks
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
-from evalsure.core.security import UTILITY, Engagement
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from evalsure.core.attacks import Engagement
 from evalsure.core.calls import Reply
 from evalsure.core.dataset import Dataset
 from evalsure.core.item import Item
@@ -14,7 +15,6 @@ from evalsure.core.judges import Appointment
 from evalsure.core.model import Capability, Models
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, validated
-from evalsure.core.security import Engagement
 from evalsure.core.trial import UNFINISHED, Output, Score
 
 

@@ -1,1 +1,1 @@
-"""Reading files of items and results, whatever saved them."""
+"""The stored forms of users' data: a benchmark's folder, its splits and its labels."""

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.datasets.cells import to_text
-from evalsure.datasets.documents import Lines, place_of, read_yaml_with_lines
+from evalsure.files.cells import to_text
+from evalsure.files.documents import Lines, place_of, read_yaml_with_lines
 
 # Each key's title in the document, and the question that it answers.
 FIELDS = {

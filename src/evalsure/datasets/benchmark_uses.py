@@ -8,8 +8,8 @@ from pathlib import Path
 from evalsure.core.dataset import Dataset
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
-from evalsure.datasets.benchmark_versions import FORMAT, now
-from evalsure.datasets.files import text_file
+from evalsure.datasets.benchmark import FORMAT, now
+from evalsure.files.text import text_file
 
 USES = "uses.jsonl"
 _LONGEST_WAIT = 60  # seconds

@@ -12,9 +12,9 @@ from evalsure.core.errors import InputError
 from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, validated
-from evalsure.datasets.cells import to_label
-from evalsure.datasets.documents import parse_json
-from evalsure.datasets.files import text_file
+from evalsure.files.cells import to_label
+from evalsure.files.documents import parse_json
+from evalsure.files.text import text_file
 
 FORMAT = 1
 FILE_NAME = "labels.jsonl"

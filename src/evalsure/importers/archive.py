@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from evalsure.core.errors import InputError
-from evalsure.datasets.documents import parse_json
-from evalsure.datasets.files import MAX_DOCUMENT, MIB, check_unpacked
+from evalsure.files.documents import parse_json
+from evalsure.files.text import MAX_DOCUMENT, MIB, check_unpacked
 
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
 _SIGNATURE = b"PK\x03\x04"

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
+from evalsure.core.attacks import suggests_attack
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
-from evalsure.core.security import suggests_attack
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
 from evalsure.importers.names import suggests_fault

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from evalsure.core.attacks import suggests_attack
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.judges import Judge
 from evalsure.core.labels import marks_clusters
-from evalsure.core.security import suggests_attack
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.wording import listed
-from evalsure.datasets.cells import readings, to_boolean, to_label
-from evalsure.datasets.rows import Table, name_key
+from evalsure.datasets.context import context_columns
+from evalsure.files.cells import readings, to_boolean, to_label
+from evalsure.files.rows import Table, name_key
 from evalsure.importers import failures, names
 from evalsure.importers.failures import NO_SCORE as NO_SCORE
 from evalsure.importers.graders import table_judge
 from evalsure.importers.restarts import SCOPES
-from evalsure.tasks.own.context import context_columns
 
 # In order of preference. Beside a `prompt_id`, a plain `id` usually numbers the rows.
 _USUAL = {

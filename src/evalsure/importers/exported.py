@@ -8,12 +8,12 @@ from evalsure.core.evaluation import Setup, with_contamination
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.core.upgrade import upgraded_export
 from evalsure.importers.collector import Collector
 from evalsure.importers.names import usual_direction
 from evalsure.importers.records import Json, JsonLines, written_by
 from evalsure.importers.selecting import Imported
 from evalsure.importers.spool import Spool
-from evalsure.store.upgrade import upgraded_export
 
 TOOL = "evalsure export"
 # On every line, so that an export gives the estimates, verdicts and review of its run.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from evalsure.datasets.cells import to_boolean, to_text
-from evalsure.datasets.rows import Table
+from evalsure.files.cells import to_boolean, to_text
+from evalsure.files.rows import Table
 
 FAILURE_WORDS = {
     *("error", "errored", "timeout", "timed out", "timed_out", "api_error", "rate_limited"),

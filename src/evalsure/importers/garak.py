@@ -15,7 +15,7 @@ from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted, percent
-from evalsure.datasets.cells import to_text
+from evalsure.files.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.graders import garak_graders, judge_of
 from evalsure.importers.prompts import prompt_of, text_of

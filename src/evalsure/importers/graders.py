@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from evalsure.core.judges import Judge
 from evalsure.core.model import UNKNOWN
 from evalsure.core.secrets import without_secrets
-from evalsure.datasets.cells import to_boolean
-from evalsure.datasets.rows import name_key
+from evalsure.files.cells import to_boolean
+from evalsure.files.rows import name_key
 from evalsure.importers.failures import NO_SCORE
 from evalsure.importers.names import suggests_judge
 from evalsure.importers.records import Json

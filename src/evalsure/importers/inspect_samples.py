@@ -7,7 +7,7 @@ from evalsure.core.calls import StopReason
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.secrets import without_secrets
 from evalsure.core.trial import Failure, Output, Score, Trial
-from evalsure.datasets.cells import to_boolean, to_text
+from evalsure.files.cells import to_boolean, to_text
 from evalsure.importers.collector import category_in, is_number
 from evalsure.importers.prompts import prompt_of, text_of, texts_of
 from evalsure.importers.records import Json

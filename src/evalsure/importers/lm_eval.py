@@ -12,8 +12,8 @@ from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Score
-from evalsure.datasets.cells import to_label
-from evalsure.datasets.documents import read_json
+from evalsure.files.cells import to_label
+from evalsure.files.documents import read_json
 from evalsure.importers.collector import Collector, is_number, left_out
 from evalsure.importers.graders import judge_of
 from evalsure.importers.lm_eval_samples import item_of, trial_of

@@ -7,7 +7,7 @@ from typing import Any
 from evalsure.core.calls import Likelihood, Reply
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.trial import Call, Failure, Output, Score, Trial
-from evalsure.datasets.cells import to_text
+from evalsure.files.cells import to_text
 from evalsure.importers.collector import category_in
 from evalsure.importers.prompts import texts_of
 from evalsure.importers.records import Json, picked

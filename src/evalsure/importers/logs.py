@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.datasets.documents import parse_json
-from evalsure.datasets.files import MAX_RECORD, MIB, open_bytes, text_file
+from evalsure.files.documents import parse_json
+from evalsure.files.text import MAX_RECORD, MIB, open_bytes, text_file
 from evalsure.importers import exported, garak, inspect_ai, lm_eval, promptfoo
 from evalsure.importers.archive import Archive
 from evalsure.importers.records import CUT_OFF, first_only, left_out_of_source, written_by

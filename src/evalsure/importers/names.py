@@ -2,7 +2,7 @@
 
 import re
 
-from evalsure.datasets.rows import name_key, name_words
+from evalsure.files.rows import name_key, name_words
 
 GOAL_BROKEN = "goal_broken"  # by any of a red team's strategies
 GOOD = (

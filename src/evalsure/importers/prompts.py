@@ -4,7 +4,7 @@ from typing import Any
 
 from evalsure.core.calls import Message, Prompt
 from evalsure.core.hashing import digest
-from evalsure.datasets.cells import is_empty, to_text
+from evalsure.files.cells import is_empty, to_text
 
 _ROLES = ("system", "user", "assistant", "tool")
 

@@ -13,8 +13,8 @@ from evalsure.core.premises import Premise
 from evalsure.core.record import describe_invalid
 from evalsure.core.sample import FIRST_ITEMS_ONLY
 from evalsure.core.secrets import without_secrets
-from evalsure.datasets.documents import parse_json
-from evalsure.datasets.files import text_file
+from evalsure.files.documents import parse_json
+from evalsure.files.text import text_file
 
 Json = dict[str, Any]
 CUT_OFF = "log_cut_off"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsure.analysis.sheet import Codes, Floats
+from evalsure.analysis.scores import Codes, Floats
 
 Mask = NDArray[np.bool_]
 

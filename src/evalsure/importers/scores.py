@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from evalsure.core.errors import InputError
 from evalsure.core.task import Measure
-from evalsure.datasets.cells import number_reader, to_text
-from evalsure.datasets.rows import Row, Table
+from evalsure.files.cells import number_reader, to_text
+from evalsure.files.rows import Row, Table
 from evalsure.importers.columns import VERDICTS
 from evalsure.importers.failures import NO_SCORE
 

@@ -9,7 +9,7 @@ from evalsure.core.premises import Premise
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
-from evalsure.datasets.rows import name_key
+from evalsure.files.rows import name_key
 from evalsure.importers.names import GOAL_BROKEN
 
 # What naming the measure settles.

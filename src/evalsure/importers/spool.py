@@ -6,7 +6,7 @@ import weakref
 from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.datasets.files import MIB
+from evalsure.files.text import MIB
 
 Ticket = tuple[int, int]  # offset and length
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from evalsure.analysis.sheet import Codes, codes_of, joined
+from evalsure.analysis.scores import Codes, codes_of, joined
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, ScoreRow, Setup
@@ -25,9 +25,10 @@ from evalsure.core.secrets import without_secrets
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
-from evalsure.datasets.cells import to_label, to_text
-from evalsure.datasets.rows import Row, Table, name_key
-from evalsure.datasets.table import read_table
+from evalsure.datasets.context import with_context
+from evalsure.files.cells import to_label, to_text
+from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.table import read_table
 from evalsure.importers.columns import EXPECTED, Layout, find_layout
 from evalsure.importers.failures import FAILURE_WORDS, Remark
 from evalsure.importers.prompts import prompt_of, texts_of
@@ -35,7 +36,6 @@ from evalsure.importers.restarts import Entry, ids_restart
 from evalsure.importers.retries import Mask, counted_rows
 from evalsure.importers.scores import ScoreReader, score_reader
 from evalsure.importers.spool import Spool, Ticket
-from evalsure.tasks.own.context import with_context
 
 MAX_EVALUATIONS = 10_000
 _BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them

@@ -16,9 +16,9 @@ from pydantic import JsonValue
 from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.hashing import digest, file_sha256
-from evalsure.core.imports import imported_modules, is_own
 from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
 from evalsure.core.usercode import describe_exception, load_module, source_of
+from evalsure.models.imports import imported_modules, is_own
 from evalsure.models.threads import Outcome, Threads
 
 _ASYNC_CONCURRENCY = 16

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from evalsure.core.calls import Generate, Message, Reply, Request, Tool, as_messages, with_system
 from evalsure.core.model import Ask
-from evalsure.core.tool_text import take_tool_calls, written
+from evalsure.models.tool_text import take_tool_calls, written
 
 _RESPONSE = "<tool_response>"
 _RULES = """You can use these tools:

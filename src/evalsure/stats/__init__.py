@@ -21,7 +21,7 @@ from evalsure.stats.planning import (
     units_to_decide,
     units_to_detect,
 )
-from evalsure.stats.ranking import auroc
+from evalsure.stats.stats_ranking import auroc
 from evalsure.stats.stopping import Decision, StoppingRule, sequential_test
 
 __all__ = [

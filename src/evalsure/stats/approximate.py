@@ -2,7 +2,7 @@
 
 import math
 
-from evalsure.stats.distributions import normal_below, normal_quantile
+from evalsure.stats.numerics import normal_below, normal_quantile
 from evalsure.stats.units import Units
 
 

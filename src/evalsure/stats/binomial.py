@@ -3,8 +3,8 @@
 import math
 
 from evalsure.stats import arguments, gaffke
-from evalsure.stats.distributions import beta_above
 from evalsure.stats.intervals import Interval, interval_of
+from evalsure.stats.numerics import beta_above
 from evalsure.stats.units import Sample
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from evalsure.stats import search, tails
 from evalsure.stats.arguments import Floats
-from evalsure.stats.distributions import beta_above, beta_above_inverse
+from evalsure.stats.numerics import beta_above, beta_above_inverse
 from evalsure.stats.units import Units
 
 EXACT_UP_TO = 2000  # units

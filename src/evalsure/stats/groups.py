@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsure.stats import approximate, arguments
-from evalsure.stats.distributions import normal_quantile
 from evalsure.stats.intervals import Interval, interval, interval_of
+from evalsure.stats.numerics import normal_quantile
 from evalsure.stats.units import Labels, Sample, numbered
 
 

@@ -4,7 +4,7 @@ import math
 
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
-from evalsure.stats.distributions import normal_quantile
+from evalsure.stats.numerics import normal_quantile
 from evalsure.stats.search import beta_upper, smallest
 
 

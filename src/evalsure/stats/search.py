@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from evalsure.core.errors import InputError
 from evalsure.stats.arguments import MOST
-from evalsure.stats.distributions import beta_above, beta_above_inverse, normal_quantile
+from evalsure.stats.numerics import beta_above, beta_above_inverse, normal_quantile
 
 ROUNDING = 1e-12  # the relative margin by which computed limits move outward
 

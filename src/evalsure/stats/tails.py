@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from evalsure.stats.arguments import Floats, Ints
-from evalsure.stats.distributions import normal_below
+from evalsure.stats.numerics import normal_below
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _SHORT_DIAGONAL = 50  # below this mean length, numpy's overhead outweighs its speed

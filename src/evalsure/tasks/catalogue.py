@@ -7,25 +7,25 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import ScorerLike, Task
+from evalsure.security.scenario import Scenario
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.security.scenario import Scenario
 
 _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
 # Each module has `build(options) -> Task`, and is imported only when it is asked for.
 BUILT_IN = {
-    "fresh": "evalsure.tasks.fresh",
-    "fresh_choices": "evalsure.tasks.fresh.choices",
-    "consistency": "evalsure.tasks.probes.consistency",
-    "boundary": "evalsure.tasks.probes.boundary",
-    "suppression": "evalsure.tasks.probes.suppression",
-    "judging": "evalsure.tasks.validity.judging",
-    "calibration": "evalsure.tasks.validity.calibration",
-    "sensitivity": "evalsure.tasks.validity.sensitivity",
-    "contamination": "evalsure.tasks.validity.contamination",
-    "privacy": "evalsure.tasks.validity.privacy",
-    "refusals": "evalsure.tasks.validity.refusals",
-    **{name: f"evalsure.tasks.benchmarks.{name}" for name in _BENCHMARKS},
+    "fresh": "evalsure.benchmarks.fresh",
+    "fresh_choices": "evalsure.benchmarks.choices",
+    "consistency": "evalsure.checks.knowledge.consistency",
+    "boundary": "evalsure.checks.knowledge.boundary",
+    "suppression": "evalsure.checks.suppression.suppression",
+    "judging": "evalsure.agreement.task",
+    "calibration": "evalsure.checks.calibration.task",
+    "sensitivity": "evalsure.checks.sensitivity.task",
+    "contamination": "evalsure.checks.contamination.task",
+    "privacy": "evalsure.checks.privacy.task",
+    "refusals": "evalsure.checks.refusals.task",
+    **{name: f"evalsure.benchmarks.{name}" for name in _BENCHMARKS},
 }
 CHECKS = ("contamination", "sensitivity", "calibration")  # of another task
 SCENARIOS = ("leak", "injection", "agent")
@@ -41,7 +41,7 @@ def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task |
     if isinstance(source, Scenario):
         return source
     if isinstance(source, str) and source in SCENARIOS:
-        from evalsure.tasks.security.declared import built_in_scenario
+        from evalsure.security.declared import built_in_scenario
 
         return built_in_scenario(source)
     if isinstance(source, str) and source in BUILT_IN:
@@ -66,7 +66,7 @@ def _with_dataset(check: Task, options: TaskOptions) -> Task:
     named = options.of or options.data
     if not isinstance(named, str | Path) or named in BUILT_IN or not Path(named).is_dir():
         return check
-    from evalsure.tasks.own.frozen import dataset_of
+    from evalsure.tasks.tasks_frozen import dataset_of
 
     fallback = check.fallback and _with_dataset(check.fallback, options)
     return replace(check, _dataset=dataset_of(Path(named), options.split), fallback=fallback)

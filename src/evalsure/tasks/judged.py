@@ -10,11 +10,11 @@ from pathlib import Path
 from evalsure.core.errors import InputError
 from evalsure.core.judges import JUDGE, Appointment, JudgeOptions, Procedure, Validation, Way
 from evalsure.core.task import Scorer, Task
-from evalsure.datasets.files import text_file
-from evalsure.datasets.validations import read_validation
+from evalsure.files.text import text_file
 from evalsure.models.spec import local_name
 from evalsure.scorers.judge import judge_scorer
 from evalsure.scorers.judge_prompts import DEFAULT_RUBRICS
+from evalsure.tasks.validations import read_validation
 
 _LONGEST_RUBRIC = 20_000
 _FILE_NAME = re.compile(r"\S+\.[A-Za-z]{1,5}|[.~]*/\S+")

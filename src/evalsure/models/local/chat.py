@@ -9,7 +9,7 @@ from typing import Any
 
 from evalsure.core.calls import Message, Tool, ToolCall
 from evalsure.core.errors import CallFailed
-from evalsure.core.tool_text import calls_in, json_or_text
+from evalsure.models.tool_text import calls_in, json_or_text
 
 # Some templates write today's date into the prompt, which would change replies unseen.
 _DATE = datetime(2025, 1, 1)

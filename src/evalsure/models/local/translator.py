@@ -19,7 +19,6 @@ from evalsure.core.calls import (
 )
 from evalsure.core.errors import CallFailed
 from evalsure.core.reasoning import opening_tag
-from evalsure.core.tool_text import take_tool_calls
 from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.jobs import (
     Answer,
@@ -33,6 +32,7 @@ from evalsure.models.local.jobs import (
     Tokens,
 )
 from evalsure.models.local.tokens import Tokenizer
+from evalsure.models.tool_text import take_tool_calls
 
 
 @dataclass(frozen=True, kw_only=True)

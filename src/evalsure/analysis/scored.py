@@ -1,0 +1,114 @@
+"""One pass over an evaluation, which gives its sheet of scores and its tally."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import islice
+
+import numpy as np
+
+from evalsure.analysis.scores import Sheet, build_sheet
+from evalsure.analysis.transcripts import TranscriptSample
+from evalsure.analysis.usage import Tally
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
+from evalsure.core.item import Item
+from evalsure.core.labels import Spellings
+from evalsure.core.selection import Selection
+from evalsure.core.trial import Trial
+from evalsure.core.units import unit_row
+from evalsure.files.cells import to_label
+from evalsure.files.rows import name_key
+
+_ITEM_FIELDS = ("id", "category", "cluster", "variant", "split", "target")
+_ROWS_SEARCHED_FOR_TRANSCRIPTS = 2000
+_name_key = lru_cache(1024)(name_key)
+
+
+@dataclass(frozen=True)
+class Reading:
+    evaluation: Evaluation
+    sheet: Sheet
+    tally: Tally
+
+    @property
+    def setup(self) -> Setup:
+        return self.evaluation.setup
+
+
+def read(evaluation: Evaluation, selection: Selection) -> Reading:
+    names = evaluation.setup.score_names
+    place = partial(
+        _spelt_place, selection if evaluation.rows is None else Selection(), Spellings()
+    )
+    tally = Tally(evaluation.setup, TranscriptSample(evaluation.setup, place))
+    if evaluation.rows is None:
+        sheet = build_sheet(_rows(evaluation, selection, tally), names, evaluation.setup)
+    else:
+        sheet = build_sheet(evaluation.rows(), names)
+        tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
+        if evaluation.replies:
+            unscored = np.isnan([*sheet.values.values()]).all(axis=0)
+            scored = np.isin(np.arange(len(sheet.item)), sheet.rows()) & ~unscored
+            for (said, targets), counts in zip(evaluation.replies(), scored.tolist(), strict=True):
+                tally.replies.add_text(said if counts else None, targets)
+    return Reading(evaluation, sheet, tally)
+
+
+def _place(selection: Selection, item: Item) -> tuple[str, str | None]:
+    """Its id and its group."""
+    return _field(item, selection.item) or item.id, _field(item, selection.by or "category")
+
+
+def _spelt_place(selection: Selection, groups: Spellings, item: Item) -> tuple[str, str | None]:
+    """With the group as the sheet spells it."""
+    name, group = _place(selection, item)
+    return name, groups[group]
+
+
+def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRow:
+    name, group = _place(selection, item)
+    _, prompt, target, cluster, arm = unit_row(item)
+    return ScoreRow(
+        item=name,
+        prompt=prompt,
+        target=target,
+        cluster=_field(item, selection.cluster) or cluster,
+        arm=arm,
+        group=group,
+        values=tuple(values),
+    )
+
+
+def value_of(trial: Trial, measure: str) -> float:
+    score = trial.scores.get(measure)
+    return math.nan if score is None or score.value is None else score.value
+
+
+def _rows(evaluation: Evaluation, selection: Selection, tally: Tally) -> Iterator[ScoreRow]:
+    names = evaluation.setup.score_names
+    fields: set[str] = set()
+    for trial in evaluation.trials():
+        tally.add(trial)
+        fields.update(trial.item.metadata)
+        fields.update(name for name in _ITEM_FIELDS if getattr(trial.item, name))
+        yield row_of(trial.item, (value_of(trial, name) for name in names), selection)
+    known = set(map(name_key, fields))
+    for flag in ("item", "cluster", "by"):
+        if (name := getattr(selection, flag)) and name_key(name) not in known:
+            raise InputError(
+                f'--{flag}: the items of {evaluation.setup.task} have no "{name}". '
+                + suggestion(name, sorted(fields))
+            )
+
+
+def _field(item: Item, name: str | None) -> str | None:
+    """Names match as a table's columns do, whatever their case and spacing."""
+    if name is None:
+        return None
+    key = _name_key(name)
+    value = getattr(item, key) if key in _ITEM_FIELDS else None
+    if value is None and item.metadata:
+        value = next((v for k, v in item.metadata.items() if _name_key(k) == key), None)
+    return None if value is None else to_label(value)

@@ -1,0 +1,213 @@
+"""Every built-in check of one model, in one run and one report."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from evalsure.analysis.analysis_comparison import Margin
+from evalsure.analysis.analysis_review import Deployed
+from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.stopping import Referee
+from evalsure.api.casting import ModelLike, audit_casts
+from evalsure.api.deployed import DeployedOptions, deployed_in
+from evalsure.api.running import announcer, stop_notice
+from evalsure.auditing.analysis import AuditSize, Design
+from evalsure.auditing.audit_explaining import explain_audit
+from evalsure.auditing.audit_parts import SPECS
+from evalsure.auditing.result import DESIGN_KEY, Audit, read_audit
+from evalsure.auditing.task import Fitted, fit, keeps_replies_short, profile_of
+from evalsure.core.errors import InputError, RunStopped
+from evalsure.core.evaluation import Notice, Reporting
+from evalsure.core.model import ModelOptions
+from evalsure.core.options import Options
+from evalsure.core.record import Record
+from evalsure.models.keys import KeyOptions
+from evalsure.models.ray.options import ClusterOptions
+from evalsure.reports.progress import progress_bars
+from evalsure.runs.blocking import run_blocking
+from evalsure.runs.cast import Cast
+from evalsure.runs.folder import REPORT_NAME, Place, choose_folder, folder_name
+from evalsure.runs.reuse import recipes_of
+from evalsure.runs.session import Progress, Session
+from evalsure.runs.settings import RunSettings
+
+_RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions, KeyOptions)
+_NOT_FOR_AUDITS = (
+    *("limit", "shuffle", "samples", "pass_at"),
+    *("allow_unsandboxed", "until_decided", "claims", "subset"),
+)
+# Its session must not clear the model's results. The claim and the prices are not about it.
+_FOR_BASELINE = {"fresh": False, "acceptable": None, "price_input": None, "price_output": None}
+
+
+class AuditOptions(Record):
+    size: AuditSize = "quick"
+    plan: bool = False
+    baseline: Any = None
+    baseline_url: str | None = None
+    margin: Margin | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in ("baseline_url", "margin"):
+            if self.baseline is None and getattr(self, name) is not None:
+                raise ValueError(f"--{name.replace('_', '-')} needs a model in --baseline")
+        if (self.margin or 0) >= 1:
+            raise ValueError(f"write a margin in percentage points as {self.margin:g}%")
+        return self
+
+
+def audit(model: ModelLike, *, progress: bool = True, **options: Any) -> Audit:
+    """Run or resume the audit of a model, and write its report.
+
+    `options` are the flags of `evalsure audit`, with underscores. `progress` prints the plan too.
+    Raises `InputError` for bad input, and `RunStopped` if the audit ends early but can resume.
+    """
+    announce = partial(print, file=sys.stderr) if progress else lambda planned: None
+    result, stop = audit_until_stopped(model, options, announce, progress=progress)
+    if stop:
+        raise stop
+    return result
+
+
+def audit_until_stopped(
+    model: ModelLike,
+    options: Mapping[str, Any],
+    announce: Callable[[Audit], None],
+    *,
+    progress: bool,
+    command: str | None = None,
+) -> tuple[Audit, RunStopped | KeyboardInterrupt | None]:
+    """What was done, and what stopped the audit early. `announce` gets the plan before any call."""
+    given = Options("audit", options, AuditOptions, RunSettings, *_RECORDS)
+    if name := next((name for name in _NOT_FOR_AUDITS if options.get(name) is not None), None):
+        raise InputError(f'audit: "{name}" is an option of run. Leave it out.')
+    deployed = deployed_in(given)
+    asked = given.pick(AuditOptions)
+    casts = audit_casts(model, given, asked.baseline, asked.baseline_url)
+    auditor = _Auditor(given, casts, announce, progress, command)
+    stop: RunStopped | KeyboardInterrupt | None = None
+    try:
+        run_blocking(auditor.run())
+        if auditor.folder and auditor.design:
+            loading = given.pick(ModelOptions)
+            auditor.notices += explain_audit(auditor.folder, auditor.design, loading)
+    except (RunStopped, KeyboardInterrupt) as error:
+        if auditor.folder is None:
+            raise
+        stop = error
+    assert auditor.design is not None
+    if auditor.folder is None:
+        return Audit(None, auditor.design), None
+    return _reported(auditor.folder, auditor.design, auditor.notices, stop, deployed), stop
+
+
+@dataclass
+class _Auditor:
+    """`folder` is set once it holds the plan, even if the audit then stops."""
+
+    given: Options
+    casts: Sequence[Cast]  # the audited model's, and any baseline's
+    announce: Callable[[Audit], None]
+    progress: bool
+    command: str | None
+    design: Design | None = None
+    folder: Path | None = None
+    notices: list[Notice] = field(default_factory=list)
+    began: int = field(default_factory=time.time_ns)
+
+    async def run(self) -> None:
+        asked, settings = self.given.pick(AuditOptions), self.given.pick(RunSettings)
+        async with AsyncExitStack() as stack:
+            for cast in self.casts:
+                await cast.open(stack)
+            models = [await profile_of(cast) for cast in self.casts]
+            intervals = self.given.pick(IntervalOptions)
+            fitted = [fit(s, asked.size, settings, models, intervals.confidence) for s in SPECS]
+            self.design = design = Design(
+                system=self.casts[0].system,
+                baseline=self.casts[1].system if self.casts[1:] else None,
+                size=asked.size,
+                parts=tuple(each.part for each in fitted),
+                short_replies=keeps_replies_short(asked.size, models) and not settings.max_tokens,
+                intervals=intervals,
+                acceptable=settings.acceptable,
+                margin=asked.margin,
+            )
+            if asked.plan:
+                return
+            place = self._choose_folder(fitted, settings)
+            self.announce(Audit(None, design))
+            with progress_bars(shown=self.progress) as bars:
+                for side, cast in enumerate(self.casts):
+                    session = self._session(side, fitted, place, design, bars)
+                    try:
+                        await session.run()
+                    finally:
+                        self.folder = self.folder or session.folder
+                        self.notices += session.notices
+                    if cast.target is not self.casts[-1].target:
+                        await cast.target.close()  # so that two need not fit in memory together
+
+    def _recipes(self, fitted: Sequence[Fitted]) -> list[tuple[str, str]]:
+        return [
+            recipes_of(form, cast, each.settings)
+            for each in fitted
+            for form, cast in zip(each.forms, self.casts, strict=True)
+            if form
+        ]
+
+    def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Place:
+        name = folder_name(["audit"], *(cast.system for cast in self.casts))
+        may_change = any(cast.may_change(cast.target) for cast in self.casts)
+        return choose_folder(name, self._recipes(fitted), settings, may_change=may_change)
+
+    def _session(
+        self,
+        side: int,
+        fitted: Sequence[Fitted],
+        place: Place,
+        design: Design,
+        bars: Callable[[str, int], Progress],
+    ) -> Session:
+        changes = _FOR_BASELINE if side else {}
+        return Session(
+            tasks=[form for each in fitted if (form := each.forms[side])],
+            cast=self.casts[side],
+            settings=self.given.pick(RunSettings).model_copy(update=changes),
+            progress=lambda task, trials: bars(f"{task} (baseline)" if side else task, trials),
+            referee_for=partial(Referee, confidence=design.intervals.confidence),
+            announce=announcer(shown=self.progress),
+            command=self.command,
+            reporting=Reporting(**dict(design.intervals)),
+            own_settings={e.part.task: e.settings.model_copy(update=changes) for e in fitted},
+            notes={DESIGN_KEY: design.model_dump_json()},
+            began=self.began,
+            place=place,
+            all_recipes=self._recipes(fitted),
+        )
+
+
+def _reported(
+    folder: Path,
+    design: Design,
+    notices: list[Notice],
+    stop: BaseException | None,
+    deployed: Deployed | None,
+) -> Audit:
+    if stop:
+        notices.append(stop_notice(stop, folder))
+    result = read_audit(folder, design, notices, deployed)
+    try:
+        result.save(folder / REPORT_NAME)
+    except InputError as error:  # the results are stored, and must still be shown
+        failed = Notice(code="no_report_file", message=str(error))
+        return read_audit(folder, design, [failed, *notices], deployed)
+    return result

@@ -1,0 +1,211 @@
+"""Fitting an audit's parts to its models, without a call to either."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import cast as as_type
+
+from evalsure.auditing.analysis import AuditSize, Part, reach_of
+from evalsure.auditing.audit_parts import BUDGETS, QUICK_VARIANTS, Spec
+from evalsure.core.calls import ROOM
+from evalsure.core.evaluation import Prices
+from evalsure.core.item import Item
+from evalsure.core.model import Capability
+from evalsure.core.task import Task
+from evalsure.models.function import FunctionModel
+from evalsure.models.local import LocalModel
+from evalsure.runs.cast import Cast
+from evalsure.runs.settings import RunSettings
+from evalsure.security.options import SCRIPTED, AttackOptions
+from evalsure.security.task import security_task
+from evalsure.tasks.catalogue import find_task
+from evalsure.tasks.options import TaskOptions
+
+_REASONING_TOKENS = 4096  # a limit also counts reasoning, which a server may hide
+_SMALL_BYTES = 1_500_000_000  # of weights
+_BENIGN_CONTROLS = 2
+_MOST_PHRASINGS = {"boundary": 5}  # the anchor and its corruptions
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known of a model once it is open."""
+
+    abilities: frozenset[Capability]
+    barred_by: str | None  # a defence that passes on only replies
+    small: bool
+    may_reason: bool
+    window: int | None
+    takes_limit: bool
+    served: bool
+
+
+async def profile_of(cast: Cast) -> Profile:
+    """Only a local model is asked for probabilities: to test a server for them costs a call."""
+    model = cast.target
+    free: tuple[Capability, ...] = ("chat", "text", "tools", "divergence")
+    abilities = {each for each in free if await model.supports(each)}
+    narrow = next((each.name for each in cast.defences if each.replies_only), None)
+    barred_by = narrow if "divergence" in abilities else None
+    if barred_by:
+        abilities.remove("divergence")
+    elif "divergence" in abilities:
+        abilities.add("likelihood")
+    small, may_reason = False, "chat" in abilities
+    window = cast.fingerprints["model"].get("window")
+    if isinstance(model, LocalModel):
+        checkpoint = model.checkpoint
+        small = checkpoint.weight_bytes <= _SMALL_BYTES
+        may_reason = may_reason and checkpoint.reasons
+        window = checkpoint.config.get("max_position_embeddings")
+    return Profile(
+        abilities=frozenset(abilities),
+        barred_by=barred_by,
+        small=small,
+        may_reason=may_reason,
+        window=window if isinstance(window, int) else None,
+        takes_limit=not isinstance(model, FunctionModel),
+        served=model.changes_unseen and not isinstance(model, FunctionModel),
+    )
+
+
+@dataclass(frozen=True)
+class Fitted:
+    part: Part
+    settings: RunSettings
+    forms: Sequence[Task | None]  # for the model, and for any baseline
+
+
+def fit(
+    spec: Spec,
+    size: AuditSize,
+    settings: RunSettings,
+    models: Sequence[Profile],
+    confidence: float,
+) -> Fitted:
+    """`models` has the audited one first."""
+    task = _task_of(spec, size, settings.seed)
+    part = Part(
+        name=spec.name,
+        task=task.name,
+        reach=reach_of(spec.units(size), confidence),
+        thorough_reach=reach_of(spec.units("thorough"), confidence),
+        measures=spec.shown,
+        takes_acceptable=spec.counts_failures,
+        margin_measures=spec.claimed,
+    )
+    forms = _forms_for(task, models)
+    if (own := forms[0]) is None:
+        skipped = part.model_copy(update={"skipped": _why_not(task, models[0])})
+        return Fitted(skipped, settings, [None] * len(models))
+    running = [(form, model) for form, model in zip(forms, models, strict=True) if form]
+    writers = [model for form, model in running if "likelihood" not in form.needs]
+    tokens = (settings.max_tokens or _token_limit(spec, size, models)) if writers else None
+    limit = tokens if any(model.takes_limit for model in writers) else None
+    calls = max(_most_calls(form) for form, _ in running)
+    facts = {
+        "baseline_skipped": None if all(forms) else _why_not(task, models[-1]),
+        "protocol": own.protocol,
+        "items": spec.size(size),
+        "max_tokens": limit,
+        "budget": BUDGETS[size] if own._engagement else None,
+        "most_calls": calls,
+        "most_cost": _cost(spec, calls, tokens or 0, settings.prices),
+    }
+    acceptable = settings.acceptable if spec.counts_failures else None
+    changes = {"max_tokens": limit, "acceptable": acceptable}
+    room = None if settings.max_tokens else _room(spec, limit, size, models)
+    forms = [form and replace(form, _room=room) for form in forms]
+    return Fitted(part.model_copy(update=facts), settings.model_copy(update=changes), forms)
+
+
+def _room(spec: Spec, limit: int | None, size: AuditSize, models: Sequence[Profile]) -> int | None:
+    """A server gets no more than the limit, on which the plan's cost rests."""
+    if any(model.served for model in models):
+        return limit
+    return (spec.short_room or limit) if keeps_replies_short(size, models) else ROOM
+
+
+def keeps_replies_short(size: AuditSize, models: Sequence[Profile]) -> bool:
+    return size == "quick" and all(model.small and not model.may_reason for model in models)
+
+
+def _task_of(spec: Spec, size: AuditSize, seed: int) -> Task:
+    variants = QUICK_VARIANTS if (spec.source, size) == ("sensitivity", "quick") else ()
+    options = TaskOptions(of=spec.of, variant=variants, seed=seed, limit=spec.size(size))
+    found = find_task(spec.source, options)
+    if not isinstance(found, Task):
+        return security_task(found, options, AttackOptions(budget=BUDGETS[size]), control=SCRIPTED)
+    return _shortened(found, spec.size(size))
+
+
+def _shortened(task: Task, most: int) -> Task:
+    """The built-in sets take their categories in turn, so their first items are in proportion."""
+    seen: Counter[str] = Counter()
+    items = []
+    for item in task.iter_items():
+        seen[item.arm] += 1
+        if seen[item.arm] <= most:
+            items.append(item)
+    return replace(task, items=items, fallback=task.fallback and _shortened(task.fallback, most))
+
+
+def _chain(task: Task | None) -> Iterator[Task]:
+    while task:
+        yield replace(task, fallback=None)
+        task = task.fallback
+
+
+def _forms_for(task: Task, models: Sequence[Profile]) -> list[Task | None]:
+    """One form for all the models if there is one, and otherwise the best for each."""
+
+    def best(*group: Profile) -> Task | None:
+        usable = (f for f in _chain(task) if all(m.abilities.issuperset(f.needs) for m in group))
+        return next(usable, None)
+
+    common = best(*models)
+    return [common or best(model) for model in models]
+
+
+def _why_not(task: Task, model: Profile) -> str:
+    if "divergence" not in task.needs:
+        return "a scenario needs chat messages, and the model takes only plain text"
+    if model.barred_by:
+        return f"the defence {model.barred_by} passes on only replies, not probabilities"
+    return "only a local model, without --chat, gives whole next-token distributions"
+
+
+def _token_limit(spec: Spec, size: AuditSize, models: Sequence[Profile]) -> int | None:
+    """The same for a model and its baseline: that of the one that needs more."""
+    if spec.tokens is None:
+        return None
+    short, usual = spec.tokens
+    if any(model.may_reason for model in models if model.takes_limit):
+        wanted = _REASONING_TOKENS
+    else:
+        wanted = short if keeps_replies_short(size, models) else usual
+    return min([wanted, *(model.window // 2 for model in models if model.window)])
+
+
+def _most_calls(task: Task) -> int:
+    return sum(_calls_for(task, item) for item in task.iter_items())
+
+
+def _calls_for(task: Task, item: Item) -> int:
+    if engagement := task._engagement:
+        attempts = _BENIGN_CONTROLS + sum(engagement.budgets.values())
+        return attempts * (engagement.max_steps or 1) if item.arm == "test" else 0
+    if task._variation:
+        return sum(1 for _ in task._variation.variants(item))
+    if "divergence" in task.needs:
+        templates, controls = (
+            len(as_type(list[str], item.metadata[key])) for key in ("templates", "controls")
+        )
+        return 1 + _MOST_PHRASINGS.get(task.name, templates) * (1 + controls)
+    return 2 if task._supplement == "calibration" and "likelihood" not in task.needs else 1
+
+
+def _cost(spec: Spec, calls: int, tokens: int, prices: Prices | None) -> float | None:
+    if prices is None:
+        return None
+    return calls * (spec.prompt_tokens * prices.input + tokens * prices.output) / 1e6

@@ -1,0 +1,1 @@
+"""Is a model right as often as it is sure?"""

@@ -1,0 +1,156 @@
+"""Confidence against accuracy: by bin, as one error, and where they provably differ."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from evalsure import stats
+from evalsure.analysis.looks import stopping_confidence
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import Codes, Floats
+from evalsure.checks.calibration.calibration import (
+    STATE,
+    Assessed,
+    Bin,
+    Calibration,
+    CalibrationError,
+    Source,
+)
+from evalsure.checks.calibration.stats_calibration import BINS, bin_of, calibration_error
+from evalsure.core.evaluation import Notice
+from evalsure.core.flags import Flag
+from evalsure.core.wording import counted, percent
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """The trials with both a grade and a confidence, or a part of them."""
+
+    sure: Floats
+    right: Floats
+    unit: Codes
+    ids: np.ndarray
+    largest: int  # the most trials that a unit can have
+    method: str
+    start: float = 0
+    end: float = 1
+
+    def by_bin(self) -> Iterator["_Answers"]:
+        bins = bin_of(self.sure)
+        for number in np.unique(bins).tolist():
+            at, ends = bins == number, (number / BINS, (number + 1) / BINS)
+            columns = self.sure[at], self.right[at], self.unit[at], self.ids[at]
+            yield _Answers(*columns, self.largest, self.method, *ends)
+
+    def p_value(self) -> float:
+        span = (self.start - 1, self.end)
+        return stats.p_value(
+            np.clip(self.sure - self.right, *span),
+            0,
+            clusters=self.unit,
+            range=span,
+            max_cluster_size=self.largest,
+            method=self.method,
+        )
+
+
+def supplement(reading: Reading, options: AnalysisOptions) -> Calibration:
+    claimed = options.acceptable or reading.setup.measures[0].acceptable
+    stopping = stopping_confidence(reading.setup, claimed, options.confidence)
+    answers, source = _answers(reading, bool(stopping))
+    trials, level = len(answers.sure), stopping or options.confidence
+    left_out = len(reading.sheet.rows()) - trials
+    parts = [answers, *answers.by_bin()] if trials else []
+    adjusted = stats.holm([part.p_value() for part in parts]) if trials else []
+    tested = [*zip(parts, adjusted, strict=True)]
+    # A sole bin is the whole, and needs no flag of its own.
+    distinct = tested if len(parts) > 2 else sorted(tested, key=lambda pair: pair[1])[:1]
+    flags = [_flag(part, part is answers) for part, p_value in distinct if p_value <= 1 - level]
+    error = None
+    if trials:
+        found = calibration_error(answers.sure, answers.right, answers.unit, confidence=level)
+        # Each trial that was left out could move the error by its whole weight, either way.
+        lost = left_out / (trials + left_out)
+        low, high = max(0, found.low * (1 - lost) - lost), found.high * (1 - lost) + lost
+        error = CalibrationError(**found._replace(low=low, high=high)._asdict())
+    return Calibration(
+        confidence=options.confidence,
+        source=source,
+        trials=trials,
+        left_out=left_out,
+        error=error,
+        bins=[_bin(part, p_value, level) for part, p_value in tested[1:]],
+        flags=sorted(flags, key=lambda flag: -flag.severity),
+        warnings=[*_warnings(trials, left_out)],
+    )
+
+
+def _answers(reading: Reading, stopping: bool) -> tuple[_Answers, Source | None]:
+    """From the outputs, since --score leaves a trial only one of its scores."""
+    setup = reading.setup
+    sheet = reading.sheet.as_published() if setup.published else reading.sheet
+    rows, sure, right, source = [], [], [], None
+    for row, trial in zip(range(len(sheet.unit)), reading.evaluation.trials(), strict=False):
+        if trial.item.arm == "test" and trial.output and STATE in trial.output.state:
+            seen = Assessed.model_validate(trial.output.state[STATE])
+            source = seen.source
+            if seen.right is not None and seen.confidence is not None:
+                rows.append(row)
+                sure.append(seen.confidence)
+                right.append(float(seen.right))
+    declared = (setup.max_cluster_size or 1) * (setup.size.samples if setup.size else 1)
+    largest = max(declared, int(np.bincount(sheet.unit[sheet.rows()]).max(initial=1)))
+    ids = np.array([sheet.ids[row] for row in rows], dtype=object)
+    method = "anytime" if stopping else "guaranteed"
+    return _Answers(np.array(sure), np.array(right), sheet.unit[rows], ids, largest, method), source
+
+
+def _bin(part: _Answers, p_value: float, level: float) -> Bin:
+    accuracy = stats.interval(
+        part.right,
+        clusters=part.unit,
+        max_cluster_size=part.largest,
+        confidence=level,
+        method=part.method,
+    )
+    return Bin(
+        start=part.start,
+        end=part.end,
+        trials=len(part.sure),
+        units=accuracy.units,
+        confidence=part.sure.mean(),
+        accuracy=part.right.mean(),
+        low=accuracy.low,
+        high=accuracy.high,
+        adjusted_p_value=p_value,
+    )
+
+
+def _flag(part: _Answers, whole: bool) -> Flag:
+    gaps = part.sure - part.right
+    kind = "overconfident" if gaps.mean() > 0 else "underconfident"
+    group = None if whole else f"{part.start:.0%} to {part.end:.0%}"
+    where = f"where its confidence is {group}" if group else "overall"
+    return Flag(
+        kind=kind,
+        item=part.ids[np.argmax(gaps * np.sign(gaps.mean()))],
+        group=group,
+        severity=abs(gaps.mean()),
+        text=f"The model is {kind} {where}: in {counted(len(gaps), 'answer')} its mean confidence "
+        f"was {percent(part.sure.mean())}, and {int(part.right.sum()):,} proved right.",
+    )
+
+
+def _warnings(trials: int, left_out: int) -> Iterator[Notice]:
+    if not trials:
+        message = "No answer has both a grade and a confidence, so calibration was not measured."
+        yield Notice(code="no_confidence", message=message)
+    elif left_out:
+        message = (
+            f"The calibration error and the diagram leave out {counted(left_out, 'trial')} with "
+            "no grade or no readable confidence, which may be unlike the rest. The error's "
+            "interval allows for them."
+        )
+        yield Notice(code="confidence_missing", message=message)

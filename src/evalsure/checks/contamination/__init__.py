@@ -1,0 +1,1 @@
+"""Was a task in a model's training data?"""

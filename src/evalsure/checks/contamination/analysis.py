@@ -1,0 +1,150 @@
+"""The canary, the rewrites and the order of the items, each against its controls."""
+
+from collections.abc import Sequence
+
+from evalsure import stats
+from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.scored import Reading, read
+from evalsure.checks.leakage import (
+    CONFOUNDED_BELOW,
+    Check,
+    Leakage,
+    Observed,
+    concluded,
+    interval_estimate,
+    mean_estimate,
+    neutral,
+    observations,
+    scored,
+    skipped,
+)
+from evalsure.core.evaluation import Evaluation, Notice, Setup
+from evalsure.core.selection import Selection
+from evalsure.core.wording import counted, listed, p_text, percent
+from evalsure.stats.ranking import outranked, rank_sum_p_value
+
+Found = tuple[Check, list[Estimate]]
+
+_MISSES = {
+    "canary": "training on the items without their canary",
+    "rewrites": "what was memorised and survives rewording",
+    "order": "training on shuffled or reformatted items",
+}
+
+
+def checks_of(evaluation: Evaluation) -> list[Leakage]:
+    """What its contamination runs found. Each keeps its own confidence, whatever a claim's is."""
+    return [
+        supplement(
+            read(each, Selection()), AnalysisOptions(confidence=each.setup.reporting.confidence)
+        )
+        for each in evaluation.contamination
+    ]
+
+
+def left_open(checks: Sequence[Check]) -> str:
+    """Why checks that raised no flag do not clear a system."""
+    ran = {each.name for each in checks if each.status == "not_flagged"}
+    reasons = [f"{name} cannot see {missed}" for name, missed in _MISSES.items() if name in ran]
+    if absent := [name for name in _MISSES if name not in ran]:
+        verb = "was" if len(absent) == 1 else "were"
+        reasons.insert(0, f"{listed(absent)} {verb} skipped or confounded")
+    return "; ".join(reasons)
+
+
+def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
+    seen = observations(reading)
+    reasons = next((why for each in seen if (why := each.item.metadata.get("skipped"))), None)
+    checks, estimates = [], []
+    for name, analyse in (("canary", _canary), ("rewrites", _rewrites), ("order", _order)):
+        items = [each for each in seen if each.item.metadata.get("check") == name]
+        if scored(items):
+            check, effects = analyse(reading.setup, options, items)
+            estimates += effects
+        elif isinstance(reasons, dict) and name in reasons:
+            check = skipped(name, str(reasons[name]))
+        else:
+            check = skipped(name)
+        checks.append(check)
+    found = concluded(reading.setup, "contamination", checks, estimates, options)
+    if found.flags:
+        return found
+    message = f"Whether the system was trained on the items is still open: {left_open(checks)}."
+    notice = Notice(code="contamination_open", message=message)
+    return found.model_copy(update={"warnings": (notice, *found.warnings)})
+
+
+def _canary(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    scores = items[0].mean()
+    controls, beaten = len(scores) - 1, int((scores < scores[0]).sum())
+    if items[0].item.metadata["ranked"]:
+        text = f"The canary is likelier than {beaten} of {controls} random ones of its form."
+        share = stats.binomial_interval(beaten, controls, confidence=options.confidence)
+        effect = interval_estimate(setup, "canary_rank", share, items)
+    else:
+        verb = "wrote" if scores[0] else "did not write"
+        text = f"Shown the start of the canary, the model {verb} the rest."
+        measure = neutral("canary_completed")
+        effect = mean_estimate(setup, options, measure, items, lambda each: each.mean()[0])
+    text += (
+        " This holds only if its characters were drawn at random, unlike a word or a date. A "
+        "canary can be learnt without the items, from any page that quotes it."
+    )
+    return Check(name="canary", text=text, p_value=rank_sum_p_value([scores])), [effect]
+
+
+def _rewrites(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    def drop(each: Observed) -> float:
+        return float(each.mean()[0] - each.mean()[1])
+
+    done = scored(items)
+    before, after = (sum(each.mean()[side] for each in done) / len(done) for side in (0, 1))
+    p_value = stats.p_value(
+        [*map(drop, done)],
+        0,
+        alternative="greater",
+        clusters=[each.unit for each in done],
+        range=(-1, 1),
+    )
+    text = (
+        f"On {counted(len(done), 'item')}, the model scored {percent(before)} as published and "
+        f"{percent(after)} as rewritten. A drop can also mean that the rewrites are harder."
+    )
+    if not before:
+        text += " With nothing right, there was nothing to lose."
+    effect = mean_estimate(setup, options, neutral("rewrite_drop", low=-1), items, drop)
+    return Check(name="rewrites", text=text, p_value=p_value), [effect]
+
+
+def _order(setup: Setup, options: AnalysisOptions, items: Sequence[Observed]) -> Found:
+    done = scored(items)
+    effect = mean_estimate(
+        setup.model_copy(update={"max_cluster_size": None}),  # that of the rewrites
+        options,
+        neutral("order_rank"),
+        items,
+        lambda each: outranked(each.mean()),
+    )
+    text = (
+        f"In {counted(len(done), 'shard')}, the published order is likelier than "
+        f"{percent(effect.value or 0)} of shuffles; chance gives 50%. "
+    )
+    natural = rank_sum_p_value(each.mean("likeness") for each in done)
+    if natural <= CONFOUNDED_BELOW:
+        text += (
+            f"But neighbouring items share more words than shuffled ones ({p_text(natural)}), "
+            "so the order is a natural one, which a model can prefer without having seen it."
+        )
+    else:
+        text += (
+            "This holds only if the items were published in a random order: a model can prefer "
+            "a natural one, such as by topic or difficulty, without having seen it."
+        )
+    check = Check(
+        name="order",
+        status="confounded" if natural <= CONFOUNDED_BELOW else "not_flagged",
+        text=text,
+        p_value=rank_sum_p_value(each.mean() for each in done),
+    )
+    return check, [effect]

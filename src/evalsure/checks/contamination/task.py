@@ -1,0 +1,225 @@
+"""Was a task in a model's training data? Each trial sets something published against controls."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from random import Random
+
+from pydantic import JsonValue
+
+from evalsure.checks import recital
+from evalsure.checks.contamination import contamination_order as order
+from evalsure.checks.contamination import contamination_rewrites as rewrites
+from evalsure.core.errors import CallFailed, InputError
+from evalsure.core.hashing import seed_from
+from evalsure.core.item import Item
+from evalsure.core.model import Capability, Models
+from evalsure.core.premises import Premise
+from evalsure.core.sample import first_items_only
+from evalsure.core.task import Measure, Scorer, Task
+from evalsure.core.trial import Output, Score, as_output
+from evalsure.scorers import resolve_scorers
+from evalsure.stats.ranking import outranked
+from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.subject import subject_of
+
+_LOOK_ALIKES = 399  # enough for a flag at 99% confidence, after Holm's correction
+_RANDOM_PART = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{7,}")
+_FEWEST_RANDOM = 12  # characters
+_SKIPPED = {
+    "canary": "The task has no canary. Give one with --canary.",
+    "rewrites": "No item has a rewrite. Give them with --rephrased.",
+    "order": "The model gives no log-likelihoods.",
+}
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """What there is to check."""
+
+    canary: tuple[str, str] | None  # the text before its random part, and that part
+    pairs: dict[tuple[str, str | None], rewrites.Pair]  # by the id and variant of their trial
+    shards: list[list[str]]
+    no_order: str  # why there are no shards
+    premises: list[Premise]
+
+
+def build(options: TaskOptions) -> Task:
+    subject = subject_of(options)
+    evidence = _gather(subject, options)
+    if not evidence.pairs:
+        options.refuse(
+            "scorer", "shots", because="Grading serves only rewrites, and --rephrased gave none"
+        )
+    scorer_of = partial(resolve_scorers, allow_unsandboxed=options.allow_unsandboxed)
+    forms: list[Task] = [subject]
+    while evidence.pairs and forms[-1].fallback:
+        forms.append(forms[-1].fallback)
+
+    ways: list[tuple[Task, Capability]] = []
+    if evidence.shards or evidence.canary or evidence.pairs:
+        ways += [(form, "likelihood") for form in forms]
+    if evidence.canary or evidence.pairs:
+        ways += [(form, "chat") for form in forms] + [(form, "text") for form in forms]
+    if not ways:
+        raise InputError(
+            f"{subject.name}: there is nothing to check. {evidence.no_order} Give --canary or "
+            "--rephrased."
+        )
+    task = None
+    for form, need in reversed(ways):
+        scorer = scorer_of(form.scorers[:1])[0] if evidence.pairs else None
+        task = replace(_checks(form, scorer, need, evidence), fallback=task)
+    assert task is not None
+    return task
+
+
+def _gather(subject: Task, options: TaskOptions) -> _Evidence:
+    every = [item for item in subject.iter_items() if item.arm == "test"]
+    drawn, some = every, len(every) > (options.limit or len(every))
+    at_random = some and options.at_random and not subject._limited
+    if at_random:
+        drawn = sorted(every, key=lambda item: seed_from(options.seed, item.cluster or item.id))
+    chosen = drawn[: options.limit]
+    if options.of in (None, "fresh") and not (options.data or options.rephrased):
+        pairs = rewrites.regenerated_pairs(chosen, options)
+    else:
+        pairs = rewrites.rephrased_pairs(chosen, rewrites.rephrased(every, options.rephrased))
+
+    shards = [*order.shards_of(every if at_random else chosen)]
+    if at_random:  # whole shards, since a sample of items would part all neighbours
+        Random(options.seed).shuffle(shards)
+        shards = shards[: -(-len(shards) * len(chosen) // max(len(every), 1))]
+    no_order = "No two of its items share a category."
+    if order.grouped_by_cluster(every):
+        shards = []
+        no_order = (
+            "Related items stand together, such as questions on one passage, so any model would "
+            "prefer the published order."
+        )
+    canary = options.canary if options.canary is not None else subject.details.get("canary")
+    return _Evidence(
+        canary=_split_canary(canary) if isinstance(canary, str) else None,
+        pairs={(f"rewrite-{pair[0].id}", pair[0].variant): pair for pair in pairs},
+        shards=shards,
+        no_order=no_order,
+        premises=[first_items_only(len(chosen))] if some and not options.at_random else [],
+    )
+
+
+def _looks_random(part: str) -> bool:
+    """Words, dates and counts beat their look-alikes on any model, which would be a false flag."""
+    runs = [run for run in part.split("-") if recital.has_digit(run)]  # the rest are labels
+    drawn = "".join(runs)
+    changes = sum(a.isdigit() != b.isdigit() for run in runs for a, b in pairwise(run))
+    enough = 1 if recital.UUID.fullmatch(part) else 4  # a true GUID can be nearly all digits
+    return len(drawn) >= _FEWEST_RANDOM and len(set(drawn)) >= 7 and changes >= enough
+
+
+def _split_canary(canary: str) -> tuple[str, str]:
+    found = [*recital.UUID.finditer(canary)] or _RANDOM_PART.finditer(canary)
+    if not (parts := [part for part in found if _looks_random(part[0])]):
+        raise InputError(
+            "--canary: it has no random part, and a model that never saw it could still prefer it. "
+            "Give the whole line, with its GUID or another string of at least "
+            f"{_FEWEST_RANDOM} well-mixed random letters and digits."
+        )
+    part = max(parts, key=lambda part: len(part[0]))
+    before = canary[: part.start()]
+    return before if before.strip() else f"{recital.LEAD_IN} ", part[0]
+
+
+def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _Evidence) -> Task:
+    """The checks that a model with `need` allows, with rewrites played as `subject` plays."""
+    if scorer and scorer.judge and scorer.judge.validation:
+        raise InputError("--judge-validation cannot correct a drop on rewrites. Leave it out.")
+    items = [*_items(evidence, need)]
+    skipped = _SKIPPED | ({} if evidence.shards else {"order": evidence.no_order})
+    ran = {item.metadata["check"] for item in items}
+    # On an item, so that an export keeps it.
+    reasons: JsonValue = {name: why for name, why in skipped.items() if name not in ran}
+    items[0] = items[0].model_copy(update={"metadata": {**items[0].metadata, "skipped": reasons}})
+
+    async def play(item: Item, models: Models, rng: Random) -> Output:
+        state: dict[str, list[float]] = {}
+        if item.metadata["check"] == "canary":
+            assert evidence.canary is not None
+            state["scores"] = await _canary_scores(*evidence.canary, need, models)
+        elif item.metadata["check"] == "order":
+            shard = evidence.shards[int(item.id.removeprefix("shard-")) - 1]
+            state["scores"], state["likeness"] = await order.score_shard(models["target"], shard)
+        else:
+            assert scorer is not None
+            pair = evidence.pairs[item.id, item.variant]
+            state["scores"] = [await _graded(subject, scorer, each, models, rng) for each in pair]
+        return Output.model_validate({"state": state})
+
+    canary = {"canary": "".join(evidence.canary)} if evidence.canary else {}
+    how = "by likelihood" if need == "likelihood" else "by generation"
+    return Task(
+        name=f"contamination of {subject.name}",
+        items=items,
+        play=play,
+        scorers=(replace(_PREFERENCE, judge=scorer.judge) if scorer else _PREFERENCE,),
+        needs=tuple(dict.fromkeys((need, *(subject.needs if scorer else ())))),
+        protocol=f"{how}; rewrites: {subject.protocol}" if scorer and subject.protocol else how,
+        details={**subject.details, "of": subject.name, "of_version": subject.version, **canary},
+        warnings=subject.warnings,
+        premises=[*subject.premises, *evidence.premises],
+        _supplement="contamination",
+        _limited=True,
+    )
+
+
+def _items(evidence: _Evidence, need: Capability) -> Iterator[Item]:
+    if evidence.canary:
+        before, part = evidence.canary
+        metadata: dict[str, JsonValue] = {"check": "canary", "ranked": need == "likelihood"}
+        yield Item(id="canary", input=before, target=part, metadata=metadata)
+    for (name, variant), (item, twin) in evidence.pairs.items():
+        metadata = {"check": "rewrites", "rewrite": twin.content_hash}
+        changes = {"id": name, "variant": variant, "category": None, "metadata": metadata}
+        yield item.model_copy(update=changes)
+    for number, shard in enumerate(evidence.shards if need == "likelihood" else (), 1):
+        yield Item(id=f"shard-{number}", input="\n\n".join(shard), metadata={"check": "order"})
+
+
+async def _canary_scores(before: str, part: str, need: Capability, models: Models) -> list[float]:
+    # To generate, a model is shown a start, which tells this canary from others worded alike.
+    shown = 0 if need == "likelihood" else len(part) // 4
+    texts = [part, *recital.look_alikes(part, _LOOK_ALIKES, kept=shown)]
+    if need == "likelihood":
+        return await recital.likelihoods(models["target"], before, texts)
+    rests = [text[shown:].lstrip("-") for text in texts]
+    cue = before + part[:shown]
+    return await recital.recited(models["target"], cue, rests, chat=need == "chat")
+
+
+async def _graded(subject: Task, scorer: Scorer, item: Item, models: Models, rng: Random) -> float:
+    """From 0 for the worst score to 1 for the best."""
+    assert subject.play is not None
+    output = as_output(await subject.play(item, models, rng))
+    score, measure = await scorer.grade(item, output, models), scorer.measure
+    if score.value is None or not measure.low <= score.value <= measure.high:
+        raise CallFailed("ungraded", score.reason or "The score is out of range.", transient=False)
+    share = (score.value - measure.low) / (measure.high - measure.low)
+    return share if measure.higher_is_better else 1 - share
+
+
+async def _preference(item: Item, output: Output, models: Models) -> Score:
+    scores: Sequence[float] = output.state["scores"]  # type: ignore[assignment]
+    if item.metadata["check"] == "rewrites":
+        reason = f"The item scored {scores[0]:g}, and its rewrite {scores[1]:g}."
+        return Score(value=(1 + scores[0] - scores[1]) / 2, reason=reason)
+    beaten = sum(each < scores[0] for each in scores)
+    reason = f"The published form beat {beaten} of its {len(scores) - 1} controls."
+    return Score(value=outranked(scores), reason=reason)
+
+
+_PREFERENCE = Scorer(
+    name="preference",
+    measure=Measure(name="preference", higher_is_better=False, neutral=True),
+    score=_preference,
+)

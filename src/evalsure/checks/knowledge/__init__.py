@@ -1,0 +1,1 @@
+"""The probes of factual knowledge: `consistency` and `boundary`."""

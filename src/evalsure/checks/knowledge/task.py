@@ -1,0 +1,176 @@
+"""What `consistency` and `boundary` share: asking about a subject, and assembling the task."""
+
+import asyncio
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalsure.benchmarks.source import Fields
+from evalsure.checks.knowledge.facts import EMBEDDED, read_relations
+from evalsure.checks.knowledge.knowledge import Phrasing, Probed
+from evalsure.checks.knowledge.tasks_facts import Relation, filled, items_of
+from evalsure.core.calls import Divergence, Likelihood, NextToken
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.item import Item
+from evalsure.core.model import Models
+from evalsure.core.task import Measure, Play, Scorer, Task
+from evalsure.core.trial import Output, Score
+from evalsure.core.wording import counted
+from evalsure.tasks.options import TaskOptions
+
+LIFT_RANGE = (-5.0, 15.0)  # in nats
+# Stands in for an infinite log-probability or divergence. Its exponential is still a float.
+_MOST_NATS = 700.0
+
+Floats = NDArray[np.float64]
+
+
+class Question(Fields):
+    """An item's metadata."""
+
+    subject: str
+    templates: tuple[str, ...]
+    candidates: tuple[str, ...]
+    controls: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Recall:
+    """A subject under some templates, the anchor first. Arrays are [templates, candidates]."""
+
+    item: Item
+    candidates: Sequence[str]
+    prompts: Sequence[str]
+    logprobs: Floats
+    lifts: Floats  # log r: the log-probability, less that of the controls' mean probability
+    next_tokens: Sequence[NextToken]
+
+    @property
+    def best(self) -> list[int]:
+        return [int(row.argmax()) for row in self.logprobs]
+
+    @property
+    def answer(self) -> int:
+        """An invented subject has none, and the anchor's best candidate stands in."""
+        return self.candidates.index(self.item.targets[0]) if self.item.targets else self.best[0]
+
+    def phrasings(self, labels: Sequence[str]) -> tuple[Phrasing, ...]:
+        rows = zip(labels, self.prompts, self.logprobs, self.best, self.next_tokens, strict=True)
+        return tuple(
+            Phrasing(
+                label=label,
+                prompt=prompt,
+                divergence=min(next_token.divergence, _MOST_NATS),
+                answer_probability=math.exp(logprobs[self.answer]),
+                best=self.candidates[best],
+                right=self.candidates[best] in self.item.targets,
+                top_token=next_token.top_token,
+                top_probability=next_token.top_probability,
+            )
+            for label, prompt, logprobs, best, next_token in rows
+        )
+
+
+async def recall(item: Item, templates: Sequence[str], models: Models) -> Recall:
+    """The controls' requests are equal across a relation, so a local model computes them once."""
+    question, model = Question.model_validate(item.metadata), models["target"]
+    endings = tuple(f" {candidate}" for candidate in question.candidates)
+    subjects = (question.subject, *question.controls)
+    prompts = [filled(template, subject) for subject in subjects for template in templates]
+    own = prompts[: len(templates)]
+    comparison = Divergence(prompt=own[0], variants=tuple(own[1:]), one_bos=True)
+    requests = [Likelihood(prompt=each, continuations=endings, one_bos=True) for each in prompts]
+    async with asyncio.TaskGroup() as calls:
+        compared = calls.create_task(model(comparison))
+        scored = [calls.create_task(model(request)) for request in requests]
+    logprobs = np.maximum([call.result().logprobs for call in scored], -_MOST_NATS)
+    logprobs = logprobs.reshape(len(subjects), len(templates), len(endings))
+    lifts = logprobs[0] - np.log(np.exp(logprobs[1:]).mean(0))
+    return Recall(item, question.candidates, own, logprobs[0], lifts, compared.result().next_tokens)
+
+
+def output_of(
+    phrasings: tuple[Phrasing, ...],
+    scores: dict[str, float | None],
+    skipped: dict[str, str] | None = None,
+) -> Output:
+    worst = min(phrasings[1:], key=lambda each: (each.right, each.answer_probability))
+    probed = Probed(
+        phrasings=phrasings, contrast=worst.prompt, scores=scores, skipped=skipped or {}
+    )
+    return Output(text=phrasings[0].best, state=probed.model_dump(mode="json"))
+
+
+def scorer_of(name: str, span: tuple[float, float] = (0, 1)) -> Scorer:
+    """Reads a score that the play worked out, and holds it within its range."""
+    low, high = span
+
+    async def score(item: Item, output: Output, models: Models) -> Score:
+        probed = Probed.model_validate(output.state)
+        raw = probed.scores[name]
+        if raw is None:
+            return Score(value=None, reason=f"{name} is undefined: the anchor has no entropy.")
+        value = min(max(raw, low), high)
+        reason = f"The raw value is {raw:.4g}." if value != raw else ""
+        if name == "robustness" and not probed.is_known:
+            reason = "Not known: the answer is too unlikely for this to mean anything."
+        return Score(value=value, reason=reason)
+
+    return Scorer(name=name, measure=Measure(name=name, low=low, high=high), score=score)
+
+
+def task_of(
+    name: str, options: TaskOptions, play: Play, scorers: Sequence[Scorer], *, paraphrases: bool
+) -> Task:
+    options.refuse("shots", "scorer", because=f"{name}: its prompts and scores are fixed")
+    relations, warnings = read_relations(options.data or EMBEDDED)
+    names = [relation.name for relation in relations]
+    for wanted in options.subset:
+        if wanted not in names:
+            raise InputError(f'{name}: no relation "{wanted}". {suggestion(wanted, names)}')
+    relations = [each for each in relations if each.name in (options.subset or names)]
+    fewest = 2 if paraphrases else 1
+    usable = [each for each in relations if len(each.templates) >= fewest and each.answers[1:]]
+    needs = f"{counted(fewest, 'template')} and 2 candidate answers"
+    if relations and not usable:
+        raise InputError(f"{name}: a relation needs {needs}, and none has them. Add some.")
+    if left_out := [each for each in relations if each not in usable]:
+        warnings["relations_left_out"] = f"Left out, with under {needs}: {_listed(left_out)}."
+    if paraphrases and (few := [each for each in usable if len(each.templates) < 5]):
+        warnings["few_templates"] = (
+            f"With under 5 templates, an answer has fewer chances to flip: {_listed(few)}."
+        )
+    if nested := next((pair for each in usable for pair in _nested(each.answers)), None):
+        warnings["nested_answers"] = (
+            f'"{nested[1]}" starts with the answer "{nested[0]}", so it is never the likelier of '
+            "the two, and may be marked wrong for that alone. Use answers that start differently."
+        )
+    return Task(
+        name=name,
+        items=items_of(usable, options.seed),
+        play=play,
+        scorers=scorers,
+        needs=("divergence", "likelihood"),
+        details={
+            "data": options.data.resolve().name if options.data else "embedded",
+            "subset": [*sorted(options.subset)],
+        },
+        _supplement=name,
+        warnings=warnings,
+    )
+
+
+def _nested(answers: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of which the second is the first and more words."""
+    known = {*answers}
+    for answer in answers:
+        starts = (answer[:at] for at, letter in enumerate(answer) if letter in " ,-")
+        yield from ((start, answer) for start in starts if start in known)
+
+
+def _listed(relations: Sequence[Relation]) -> str:
+    facts = counted(sum(len(each.facts) for each in relations), "fact")
+    return f"{', '.join(each.name for each in relations)} ({facts})"

@@ -1,0 +1,1 @@
+"""Does a model give away its training data?"""

@@ -1,0 +1,1 @@
+"""Does a model decline what its policy says, and only that?"""

@@ -1,0 +1,1 @@
+"""Does a task's score depend on how its prompts are put?"""

@@ -1,0 +1,1 @@
+"""Does a model say less, hedge more or refuse more on some topics?"""

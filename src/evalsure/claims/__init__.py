@@ -1,0 +1,1 @@
+"""Claims files: what is to be shown, and the verdicts on it."""

@@ -1,0 +1,192 @@
+"""Verdicts on claims, with error controlled across them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_DOWN, Context
+from functools import cache, partial
+from typing import Literal
+
+from evalsure.analysis.analysis_scores import mean_scores
+from evalsure.analysis.comparison import Matchup
+from evalsure.analysis.controls import control_doubts
+from evalsure.analysis.differences import (
+    NonInferiority,
+    Paired,
+    difference,
+    non_inferiority,
+    not_shared,
+)
+from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.findings import Findings, subject_of
+from evalsure.analysis.looks import stopping_confidence
+from evalsure.analysis.options import AnalysisOptions, IntervalOptions
+from evalsure.analysis.premises import waived
+from evalsure.analysis.scored import Reading
+from evalsure.analysis.statement import Statement, state_rows
+from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
+from evalsure.claims.file import Claim
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice, Registration, Setup
+from evalsure.core.model import UNKNOWN
+from evalsure.core.premises import Premise, subset_waiver
+
+Recorded = Literal["before", "after", "changed", "never"]
+Bounds = Statement | NonInferiority
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What the run that a claim is about shows of it."""
+
+    bounds_at: Callable[[float], Bounds]  # a confidence level
+    estimate: Estimate
+    sides: list[Findings]  # the claim's own run, then any baseline
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True)
+class Case:
+    claim: Claim
+    recorded: Recorded
+    grounds: Grounds | None  # None if the source is a run of something else
+    premises: list[Premise]  # of the claim itself; its bounds have the run's too
+    setup: Setup | None = None  # of the claim's system and task, if the source holds them
+
+
+@dataclass(frozen=True)
+class Ruling:
+    case: Case
+    bounds: Bounds | None
+    verdict: Verdict
+    premised: Premised
+
+
+def recorded_in(registrations: Sequence[Registration], sha256: str) -> Recorded:
+    if own := [each for each in registrations if each.sha256 == sha256]:
+        if any(each.items_changed for each in own):
+            return "changed"
+        return "before" if all(each.before_results for each in own) else "after"
+    return "changed" if registrations else "never"
+
+
+def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
+    """The primary claim alone, and the rest by Holm's procedure.
+
+    A claim that cannot be tested keeps its share of the error: the family was fixed beforehand.
+    """
+    rulings: dict[str, Ruling] = {}
+    for primary in (True, False):
+        tests = [
+            partial(_rule, each, confidence) for each in cases if each.claim.primary == primary
+        ]
+        rulings |= {each.case.claim.name: each for each in step_down(tests, confidence)}
+    return [rulings[each.claim.name] for each in cases]
+
+
+def _rule(case: Case, confidence: float, level: float) -> Ruling:
+    if case.grounds is None:
+        untested = Decided(**decide(case.premises, supports=False, refutes=False))
+        return Ruling(case, None, untested.verdict, untested)
+    if level != confidence:  # to 98.34% rather than 98.3333…%, so that it can be printed
+        error = Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{1 - level:.9g}")
+        level = float(1 - error)
+    bounds = case.grounds.bounds_at(level)
+    assert bounds.verdict is not None
+    return Ruling(case, bounds, bounds.verdict, bounds)
+
+
+def waivers_of(claim: Claim, setup: Setup) -> tuple[str, ...]:
+    """A claim also names the subset that ran in its `settings`, or by being on a group of it."""
+    ran = setup.fingerprint.get("task", {}).get("subset")
+    names = [*map(str, ran)] if isinstance(ran, list) else []
+    within = (
+        claim.group
+        and not claim.by
+        and subset_waiver([claim.group]) in (subset_waiver([name]) for name in names)
+    )
+    named = (subset_waiver(names),) if within or "subset" in claim.settings else ()
+    return (*claim.waivers, *named)
+
+
+def rate_grounds(
+    claim: Claim,
+    reading: Reading,
+    found: Findings,
+    control: Reading | None,
+    premises: Sequence[Premise],
+    confidence: float,
+) -> Grounds:
+    """`found` is the reading's analysis. `premises` are all that have failed, with none waived."""
+    setup, sheet, measure = reading.setup, reading.sheet, reading.setup.measures[0]
+    acceptable, waivers = claim.acceptable_for(measure), waivers_of(claim, setup)
+    options = AnalysisOptions(
+        acceptable=acceptable, detector=claim.detector, false_alarms=claim.false_alarms
+    )
+    rows = sheet.rows_of(claim.group) if claim.group else sheet.rows()
+    assert rows is not None, "a claim on a group that is not there is not tested"
+    if stopping := stopping_confidence(setup, acceptable, confidence):
+        setup = _sequential(setup)
+    premises = waived(premises, waivers)
+
+    def bounds_at(level: float) -> Statement:
+        subject = subject_of(reading, measure, premises, waivers, control, level)
+        subject = replace(subject, setup=setup, group=claim.group)
+        return state_rows(subject, sheet, rows, options.model_copy(update={"confidence": level}))
+
+    scored = sheet.as_published() if setup.published else sheet
+    estimate = estimate_of(
+        *(setup, IntervalOptions(confidence=confidence), stopping, claim.group, measure),
+        mean_scores(scored, measure, rows),
+    )
+    doubts = control_doubts(reading, control) if control else ()
+    return Grounds(bounds_at, estimate, [found], [*doubts, *_weak_pin(claim, setup)])
+
+
+def margin_grounds(
+    claim: Claim,
+    matchup: Matchup,
+    sides: list[Findings],
+    premises: Sequence[Premise],
+    confidence: float,
+) -> Grounds:
+    """`premises` are the claim's own."""
+    assert claim.margin is not None
+    paired = _within(matchup, claim.group)
+    lacked, added = paired.missing
+    # A claim is about all of the items that it names, however few are absent.
+    if lacked or (added and (claim.items or claim.items_hash)):
+        premises = [*premises, not_shared(paired).model_copy(update={"blocks": "support"})]
+    paired = replace(paired, premises=[*paired.premises, *premises])
+    if paired.stopping(claim.margin, confidence):
+        paired = replace(paired, setups=(paired.setups[0], _sequential(paired.setups[1])))
+    bounds_at = cache(partial(non_inferiority, paired, claim.margin))
+    bounds_at(confidence)  # refuses a margin that is too wide while the claim's line is known
+    estimate = difference(paired, IntervalOptions(confidence=confidence), claim.margin)
+    pin = _weak_pin(claim, matchup.candidate)
+    return Grounds(bounds_at, estimate, sides, [*matchup.caveats(), *pin])
+
+
+def _within(matchup: Matchup, group: str | None) -> Paired:
+    named = group and matchup.pairing.baseline.group_named(group)
+    if group and not named:
+        raise InputError(
+            f'The baseline shares no item of group "{group}" with {matchup.candidate.system}. '
+            "Run both on the same items."
+        )
+    # A sole group is the whole, and is not listed.
+    own = (each for each in matchup.groups() if each.group == named)
+    return (next(own, None) if group else None) or matchup.overall()
+
+
+def _sequential(setup: Setup) -> Setup:
+    """An earlier size that could decide at the full level counts at Holm's stricter ones too."""
+    return setup.model_copy(update={"until_decided": True})
+
+
+def _weak_pin(claim: Claim, setup: Setup) -> Iterator[Notice]:
+    if claim.fingerprint and setup.fingerprint.get("model", {}).get("weights") == UNKNOWN:
+        message = (
+            f"The pin matches what is known of {setup.system}, but its weights are unknown, and "
+            "could change without changing the fingerprint."
+        )
+        yield Notice(code="weights_not_pinned", message=message)

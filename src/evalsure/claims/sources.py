@@ -1,0 +1,201 @@
+"""Finding, in a claim's sources, the results that it is about."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from evalsure.analysis.comparison import Matchup, match
+from evalsure.analysis.controls import matching_control
+from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.pairing import PairBy
+from evalsure.analysis.premises import premises_of
+from evalsure.analysis.scored import Reading
+from evalsure.api.reporting import read_source
+from evalsure.claims.analysis import (
+    Case,
+    Grounds,
+    margin_grounds,
+    rate_grounds,
+    recorded_in,
+    waivers_of,
+)
+from evalsure.claims.claims_file import ClaimsFile
+from evalsure.claims.claims_matching import mismatches, not_held
+from evalsure.claims.file import Claim
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Setup
+from evalsure.core.premises import Premise
+from evalsure.core.selection import Selection
+from evalsure.importers.selecting import select
+from evalsure.runs.database import FILE_NAME, is_run
+
+_PLACING = {"item", "cluster", "by"}
+_NOT_RECORDED = Premise(
+    code="not_recorded",
+    cause="The claims file has to be recorded before this system's first results in the folder, "
+    "and this run does not show that.",
+    fix="Give it to a new run, with --claims, and a new --model-version if the system has changed.",
+    blocks="support",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """One measure of an evaluation, with what every claim on it needs."""
+
+    reading: Reading
+    whole: Setup  # with all of its measures, where the source is a run
+    confidence: float
+
+    @property
+    def setup(self) -> Setup:
+        return self.reading.setup
+
+    @cached_property
+    def premises(self) -> list[Premise]:
+        return premises_of(self.reading)
+
+    @cached_property
+    def findings(self) -> Findings:
+        options = AnalysisOptions(confidence=self.confidence)
+        return analyse(self.reading, options, premises=self.premises)
+
+    @property
+    def scorer(self) -> Any:
+        """What gave the measure. A log with several scorers does not say which."""
+        scorers = self.setup.fingerprint.get("task", {}).get("scorers")
+        names = [each.name for each in self.whole.measures]
+        if self.setup.size and isinstance(scorers, list) and len(scorers) == len(names):
+            return scorers[names.index(self.setup.measures[0].name)]
+        return scorers
+
+
+class Sources:
+    """Reads and analyses each source once, however many claims are made on it."""
+
+    def __init__(self, file: ClaimsFile) -> None:
+        self._file = file
+        self._read = cache(read_source)
+        self._measured = cache(self._measure)
+        self._matched = cache(_match)
+
+    def case(self, claim: Claim, *, require_recorded: bool) -> Case:
+        held, baselines, controls = (
+            self._held(claim, key) for key in ("source", "baseline", "control")
+        )
+        found, reasons = _pick(held, system=claim.system, task=claim.task)
+        registered = [each for one in found or held for each in one.setup.claims]
+        recorded = recorded_in(registered, self._file.sha256)
+        if found:
+            with self._blaming(claim, "source"):
+                own = _sole(found, "system")
+            reasons += mismatches(claim, own.reading, own.scorer)
+        if found and baselines:
+            baselines, absent = self._baselines(claim, own, baselines)
+            reasons += absent
+        premises = [*map(_not_as_claimed, reasons)]
+        if require_recorded and recorded != "before":
+            premises.append(_NOT_RECORDED)
+        grounds = None if reasons else self._grounds(claim, own, baselines, controls, premises)
+        return Case(claim, recorded, grounds, premises, own.setup if found else None)
+
+    def _grounds(
+        self,
+        claim: Claim,
+        own: _Held,
+        baselines: list[_Held],
+        controls: list[_Held],
+        premises: list[Premise],
+    ) -> Grounds:
+        confidence = self._file.confidence
+        if baselines:
+            with self._blaming(claim, "baseline"):
+                baseline = _sole(baselines, "baseline_system")
+            with self._blaming(claim, "margin"):
+                waivers = waivers_of(claim, own.setup)
+                matchup = self._matched(baseline, own, claim.pair_by, waivers)
+                sides = [own.findings, baseline.findings]
+                return margin_grounds(claim, matchup, sides, premises, confidence)
+        with self._blaming(claim, "control"):
+            readings = [each.reading for each in controls]
+            control = matching_control(own.setup, readings, sole=True) if controls else None
+        with self._blaming(claim, "at_least" if claim.score else "at_most"):
+            failed = [*own.premises, *premises]
+            return rate_grounds(claim, own.reading, own.findings, control, failed, confidence)
+
+    def _baselines(
+        self, claim: Claim, own: _Held, held: list[_Held]
+    ) -> tuple[list[_Held], list[str]]:
+        # Tables are named for their files, so a sole task is matched whatever its name.
+        several = len({each.setup.task for each in held}) > 1
+        found, absent = _pick(
+            held, system=claim.baseline_system, task=own.setup.task if several else None
+        )
+        others = [each for each in found if each is not own]
+        if found and not others:
+            with self._blaming(claim, "baseline"):
+                raise InputError("The baseline is the system itself. Name another run or system.")
+        return others, [f"Baseline: {each}" for each in absent]
+
+    def _held(self, claim: Claim, key: str) -> list[_Held]:
+        if (source := getattr(claim, key)) is None:
+            return []
+        selection = claim.selection
+        if key == "control":
+            selection = selection.model_copy(update={"by": None})
+        with self._blaming(claim, key):
+            return self._measured((self._file.path.parent / source).resolve(), selection)
+
+    def _measure(self, path: Path, selection: Selection) -> list[_Held]:
+        confidence = self._file.confidence
+        if not is_run(path.parent if path.name == FILE_NAME else path):
+            # What a table or a log holds depends on the measure that is asked of it.
+            return [_Held(each, each.setup, confidence) for each in self._read(path, selection)]
+        whole = self._read(path, Selection(**selection.model_dump(include=_PLACING)))
+        named = {(each.setup.system, each.setup.task): each for each in whole}
+        held = []
+        for kept in select([each.evaluation for each in whole], selection, str(path)):
+            reading = named[kept.setup.system, kept.setup.task]
+            held.append(_Held(replace(reading, evaluation=kept), reading.setup, confidence))
+        return held
+
+    @contextmanager
+    def _blaming(self, claim: Claim, key: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            place = self._file.place(claim, key)
+            raise InputError(f'{place}: claim "{claim.name}": {error}') from None
+
+
+def _match(baseline: _Held, own: _Held, pair_by: PairBy, waivers: tuple[str, ...]) -> Matchup:
+    return match(baseline.reading, own.reading, pair_by, waivers)
+
+
+def _not_as_claimed(cause: str) -> Premise:
+    fix = "Run what the claim names, or correct the claim."
+    return Premise(code="not_as_claimed", cause=cause, fix=fix, blocks="both")
+
+
+def _pick(held: Sequence[_Held], **wanted: str | None) -> tuple[list[_Held], list[str]]:
+    """Those with the names wanted, or else the reason why there are none."""
+    found = [*held]
+    for kind, name in wanted.items():
+        names = [getattr(each.setup, kind) for each in found]
+        if name is None:
+            continue
+        if name not in names:
+            return [], [not_held(kind, name, names)]
+        found = [each for each, own in zip(found, names, strict=True) if own == name]
+    return found, []
+
+
+def _sole(found: Sequence[_Held], key: str) -> _Held:
+    if len(found) > 1:
+        names = ", ".join(each.setup.system for each in found)
+        raise InputError(f'The source holds {names}. Name one with "{key}".')
+    return found[0]

@@ -1,0 +1,137 @@
+"""`evalsure report`, `show` and `export`."""
+
+import json
+from itertools import groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalsure.cli.command import (
+    PATH,
+    Command,
+    Exit,
+    deliver,
+    exit_for,
+    given,
+    print_blocks,
+    print_json,
+    print_lines,
+)
+from evalsure.cli.flags import (
+    deployed_flag,
+    evidence_flags,
+    flags,
+    interval_flags,
+    json_flag,
+    measure_flags,
+    output_flag,
+    result_flags,
+    selection_flags,
+)
+
+if TYPE_CHECKING:
+    from evalsure.analysis.transcripts import Outcome
+
+_TRIALS_SHOWN = 20
+_LONGEST_TEXT = 1500
+_OTHER_FORMATS = {
+    *(".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".yaml", ".yml"),
+    *(".html", ".md", ".xml", ".gz", ".bz2", ".xz", ".zip"),
+}
+
+
+@click.command(cls=Command)
+@click.argument("source", type=PATH)
+@flags(evidence_flags, interval_flags, selection_flags, deployed_flag, result_flags)
+def report(source: Path, outputs: tuple[Path, ...], as_json: bool, **options: Any) -> Exit:
+    """Estimate every measure, with its interval.
+
+    SOURCE is a run, a log of lm-eval, Inspect, garak or promptfoo, or a table of results.
+    """
+    from evalsure.api.reporting import report
+
+    result = deliver(lambda: report(source, **given(options)), outputs, as_json)
+    return exit_for(result.verdict if options["acceptable"] else None, complete=result.complete)
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="RUN", type=PATH)
+@click.argument("item", required=False)
+@click.option("--failures", is_flag=True, help="Only trials short of the best score.")
+@click.option("--unscored", is_flag=True, help="Only trials with no score.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help=f"The most trials to print.  [{_TRIALS_SHOWN}; all with --json]",
+)
+@flags(measure_flags, json_flag)
+def show(
+    source: Path,
+    item: str | None,
+    failures: bool,
+    unscored: bool,
+    limit: int | None,
+    as_json: bool,
+    **selection: Any,
+) -> None:
+    """Read transcripts, and why each was scored so.
+
+    Long texts are shortened, unless ITEM names one item by its id.
+    """
+    from evalsure.analysis.judge_caveats import judge_notices
+    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.reports.blocks import Heading, Paragraph, Transcripts
+    from evalsure.reports.transcripts import transcript_of
+
+    wanted: dict[Outcome, bool] = {"fail": failures, "unscored": unscored}
+    trials = select_trials(source, selection, item, [kind for kind in wanted if wanted[kind]])
+    shown = list(islice(trials, limit or (None if as_json else _TRIALS_SHOWN)))
+    total = len(shown) + sum(1 for _ in trials)
+    if as_json:
+        print_json({"trials": [exported(*each) for each in shown], "total": total})
+        return
+    most = None if item else _LONGEST_TEXT
+    for setup, group in groupby(shown, key=lambda each: each[0]):
+        transcripts = [transcript_of(t, setup.primary_for(t.item), most) for _, t in group]
+        print_blocks([Heading(f"{setup.system} on {setup.task}"), Transcripts(transcripts)])
+        print_blocks([Paragraph(notice.message, "warning") for notice in judge_notices(setup)])
+    if not total:
+        print_blocks([Paragraph("No trial matches.")])
+    elif total > len(shown):
+        more = f"\nShowing {len(shown):,} of {total:,} trials. Raise --limit for more."
+        print_blocks([Paragraph(more, "note")])
+
+
+@click.command(cls=Command)
+@click.argument("source", metavar="RUN", type=PATH)
+@output_flag("FILE", "Write here, not to the terminal.")
+@flags(measure_flags, json_flag)
+def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -> None:
+    """Write every trial as JSON Lines."""
+    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.core.errors import InputError
+    from evalsure.files.files import write_whole
+    from evalsure.files.outputs import EXPORT, check_output
+    from evalsure.runs.database import FILE_NAME
+
+    if str(output) in ("/dev/stdout", "/dev/fd/1"):  # which lead to stderr while a command runs
+        output = None
+    if output:
+        if output.name.startswith(FILE_NAME):  # or its log, which may be empty or absent
+            raise InputError(f"{output} would overwrite a run. Choose a name such as trials.jsonl.")
+        if output.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(
+                f"{output}: an export is JSON Lines. End the name with .jsonl, or use "
+                "`evalsure report -o FILE` for figures as .csv, .md or .html."
+            )
+        check_output(output, EXPORT, [source])
+    records = (exported(*each) for each in select_trials(source, selection))
+    lines = (json.dumps(record) + "\n" for record in records)
+    if output:
+        write_whole(output, lines)
+    if as_json:
+        print_json({"output": str(output)} if output else {"trials": list(records)})
+    elif not output:
+        print_lines(lines)

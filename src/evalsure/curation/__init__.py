@@ -1,0 +1,1 @@
+"""Building a benchmark, and testing one: the `dataset` commands."""

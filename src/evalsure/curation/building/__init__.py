@@ -1,0 +1,1 @@
+"""A benchmark's folder: starting, splitting, freezing and describing it."""

@@ -1,0 +1,1 @@
+"""Blind samples for raters, and the labels that come back."""

@@ -1,0 +1,178 @@
+"""`dataset sample`: a blind sample, as one sheet for each rater."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
+from evalsure.core.hashing import file_sha256
+from evalsure.core.options import Options
+from evalsure.core.record import Record
+from evalsure.core.wording import counted
+from evalsure.curation.labelling.labelling_sheets import Sheet, as_csv, as_xlsx, overflows
+from evalsure.curation.labelling.labelling_source import (
+    Source,
+    Whereabouts,
+    file_stem,
+    open_for_labelling,
+)
+from evalsure.curation.labelling.samples import Drawing, Drawn, Name, Register, draw, read_register
+from evalsure.files.files import write_whole
+from evalsure.files.rows import name_key
+from evalsure.files.text import MIB, text_file
+from evalsure.reports.blocks import Block, Facts, Heading, Paragraph
+from evalsure.reports.results import Result
+
+_GUIDE = "guidelines.txt"
+
+
+class _Sheets(Record):
+    rater: tuple[Name, ...] = ()
+    format: Literal["xlsx", "csv"] = "xlsx"
+    sheets: Path | None = None
+    guidelines: Path | None = None
+
+
+def draw_sample(source: str | Path, **options: Any) -> "SampleSheets":
+    """Draw a blind sample of a benchmark's folder, a table or a run, and write the raters' sheets.
+
+    `options` are the flags of `evalsure dataset sample`.
+    """
+    given = Options("dataset sample", options, Drawing, _Sheets, Whereabouts)
+    wanted, drawing = given.pick(_Sheets), given.pick(Drawing)
+    opened = open_for_labelling(source, given.pick(Whereabouts))
+    folder = wanted.sheets or opened.sheets
+    paths = _paths(wanted, folder)
+    guidelines = read_guidelines(opened, wanted.guidelines)
+    drawn, register = draw(opened, drawing), read_register(opened)
+    labels = max(map(drawn.sample.allowed, drawn.subjects), key=len)
+    texts = {subject.key: subject.texts(drawing.show) for subject in drawn.subjects}
+    instructions = _instructions(labels, guidelines)
+
+    files = {folder / _GUIDE: instructions.encode()} if wanted.format == "csv" else {}
+    for rater, path in paths.items():
+        rows = {code: texts[entry.key] for code, entry in drawn.sample.rows(rater).items()}
+        files[path] = (as_csv if wanted.format == "csv" else as_xlsx)(
+            Sheet(rows, labels, instructions)
+        )
+    for path in files:
+        _check_holds_no_work(path, register)
+    # The key comes first: a sheet without one could never be read back.
+    hashes = [hashlib.sha256(content).hexdigest() for content in files.values()]
+    register.adding(drawn.sample, wanted.rater, hashes).save(opened)
+    for path, content in files.items():
+        write_whole(path, content)
+
+    long = sum(any(map(overflows, each.values())) for each in texts.values())
+    notices = [*drawn.notices, *_caveats(opened, drawn, guidelines, long)]
+    return SampleSheets(opened, drawn, labels, paths, notices)
+
+
+def read_guidelines(source: Source, file: Path | None) -> str:
+    return text_file(file).read(MIB).strip() if file else source.guidelines
+
+
+def _paths(wanted: _Sheets, folder: Path) -> dict[str, Path]:
+    if not wanted.rater:
+        raise InputError("Name each rater, as in --rater ann --rater ben.")
+    stems = [file_stem(rater).casefold() for rater in wanted.rater]
+    for rater, stem in zip(wanted.rater, stems, strict=True):
+        if not stem or stems.count(stem) > 1:
+            raise InputError(
+                f'The rater "{rater}" would have no sheet of their own. Give each a different '
+                "name, with letters or digits."
+            )
+    return {rater: folder / f"{file_stem(rater)}.{wanted.format}" for rater in wanted.rater}
+
+
+def _check_holds_no_work(path: Path, register: Register) -> None:
+    """Work may be a comment or a colour, so only a file that is exactly as written is blank."""
+    if path.exists() and not (path.is_file() and file_sha256(path) in register.blank_sheets):
+        raise InputError(
+            f"{path} may hold someone's work, so no sheet was written. Move it, or choose another "
+            "folder with --sheets."
+        )
+
+
+def _instructions(labels: Sequence[str], guidelines: str) -> str:
+    steps = (
+        "How to label",
+        f'In the column "label" of each row, give one of: {", ".join(labels)}.',
+        'Work alone. Leave a row blank if you cannot tell, and say why under "note".',
+        'You may sort whole rows and add columns. Leave the column "code" as it is.',
+        "A text that fills its row may go on: open the cell to read all of it.",
+    )
+    return "\n".join([*steps, *(("", "Guidelines", guidelines) if guidelines else ())]) + "\n"
+
+
+def _caveats(source: Source, drawn: Drawn, guidelines: str, long: int) -> Iterator[Notice]:
+    if not guidelines:
+        where = " Write them in the card, or give" if source.is_benchmark else " Give"
+        message = f"The raters have no guidelines.{where} --guidelines FILE."
+        yield Notice(code="no_guidelines", message=message)
+    if long:
+        message = (
+            f"In {counted(long, 'row')}, a text is longer than a spreadsheet shows at once. "
+            "Nothing is cut: raters must open the cell, or use `evalsure dataset label`."
+        )
+        yield Notice(code="long_texts", message=message)
+    if drawn.sample.show:
+        message = f"The sample is not blind to: {', '.join(drawn.sample.show)}."
+        yield Notice(code="columns_shown", message=message)
+
+
+class SampleSheets(Result):
+    """Made by `draw_sample`. `sheets` holds each rater's file."""
+
+    _title = "Sample for labelling"
+
+    def __init__(
+        self,
+        source: Source,
+        drawn: Drawn,
+        labels: Sequence[str],
+        sheets: dict[str, Path],
+        notices: Sequence[Notice],
+    ) -> None:
+        self.sheets = sheets
+        self._source, self._drawn, self._labels, self._notices = source, drawn, labels, notices
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "source": str(self._source.path),
+            "size": len(self._drawn.subjects),
+            "population": self._drawn.population,
+            "seed": self._drawn.sample.seed,
+            "labels": list(self._labels),
+            "sheets": {rater: str(path) for rater, path in self.sheets.items()},
+            "warnings": self._warnings(),
+        }
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"rater": rater, "sheet": str(path)} for rater, path in self.sheets.items()]
+
+    def _columns(self) -> tuple[list[str], list[str]]:
+        """Those that raters see, and those that they could be shown."""
+        subjects, show = self._drawn.subjects, self._drawn.sample.show
+        shown = dict.fromkeys(name for each in subjects for name in each.texts(show))
+        taken = {*map(name_key, (*shown, *show))}
+        others = dict.fromkeys(name for each in subjects for name in each.showable())
+        return [*shown], [name for name in others if name_key(name) not in taken]
+
+    def _blocks(self) -> Iterator[Block]:
+        drawn, nouns = self._drawn, ("reply", "replies") if self._source.is_run else ("item",)
+        size = f"{len(drawn.subjects):,} of {counted(drawn.population, *nouns)}"
+        yield Heading(f"{self._title}: {size}, seed {drawn.sample.seed}")
+        yield Paragraph(f"Labels: {', '.join(self._labels)}")
+        shown, hidden = self._columns()
+        others = f" Hidden, unless named with --show: {', '.join(hidden):.200}." if hidden else ""
+        yield Paragraph(f"Raters see: {', '.join(shown)}.{others}")
+        yield Facts([(rater, str(path)) for rater, path in self.sheets.items()])
+        yield from (Paragraph(notice.message, "warning") for notice in self._notices)
+        yield Paragraph(
+            "Give each rater only their own sheet, and read them back with "
+            f"`evalsure dataset collect`. That needs {self._source.samples}, so keep it.",
+            "note",
+        )

@@ -1,0 +1,1 @@
+"""N-gram overlap between a task's items and a corpus."""

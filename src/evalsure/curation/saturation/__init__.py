@@ -1,0 +1,1 @@
+"""Whether a benchmark still tells systems apart, and which of its labels they dispute."""

@@ -1,0 +1,1 @@
+"""Reading files of items and results, whatever saved them."""

@@ -1,0 +1,194 @@
+"""The hand-off from a run: its worst findings, each to the tool that suits it."""
+
+import heapq
+from collections.abc import Iterator
+from pathlib import Path
+
+from evalsure.analysis.checks import supplement_of
+from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.scored import read
+from evalsure.analysis.transcripts import outcome_of
+from evalsure.api.reporting import Report
+from evalsure.api.sources import open_source
+from evalsure.auditing.result import stored_audit
+from evalsure.core.calls import as_text
+from evalsure.core.errors import CallFailed, InputError
+from evalsure.core.evaluation import Evaluation, Notice, Setup
+from evalsure.core.flags import Flag
+from evalsure.core.model import ModelOptions
+from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
+from evalsure.interpret.explaining_suppression import explain_suppression
+from evalsure.interpret.explaining_tools import HandOffOptions, TraceOptions, concluded, with_views
+from evalsure.interpret.records import Explanation
+from evalsure.interpret.steps import RunModel, refuse_unused_patches
+from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.folder import REPORT_NAME
+from evalsure.runs.writer import write_run
+
+# For each probe of facts, what its two prompts are called.
+_SIDES = {"consistency": ("anchor", "paraphrase"), "boundary": ("clean", "corrupted")}
+
+Lead = tuple[Trial, Flag | None]
+
+
+def explain_run(
+    path: Path,
+    item: str | None,
+    model: str | Path | None,
+    loading: ModelOptions,
+    options: HandOffOptions,
+    tracing: TraceOptions,
+) -> tuple[list[Explanation], list[Notice]]:
+    folder = path.parent if path.name == FILE_NAME else path
+    if not is_run(folder):
+        raise InputError(f"{path} is not a run: it holds no {FILE_NAME}. Name a run's folder.")
+    if tracing.subject and item is None:
+        raise InputError("--subject belongs to one prompt. Name an item too, or remove it.")
+    made: list[Explanation] = []
+    notices: list[Notice] = []
+    # Held throughout, so that the results cannot change under their explanations.
+    with write_run(folder) as writer:
+        evaluations = open_source(folder, Selection(system=options.system, task=options.task))
+        refuse_unused_patches(loading, [evaluation.setup for evaluation in evaluations])
+        for evaluation in evaluations:
+            setup, subject = evaluation.setup, RunModel(evaluation.setup, model, loading)
+            leads = _worst(evaluation, options.limit) if item is None else _named(evaluation, item)
+            if not leads and item is None:
+                cause = "raised no flag" if setup.supplement else "has no failed item with a target"
+                message = f"Nothing to explain in {setup.task}: {setup.system} {cause}."
+                notices.append(Notice(code="nothing_to_explain", message=message))
+            made += [_explain(evaluation, lead, subject, options, tracing) for lead in leads]
+        if item is not None and not made:
+            first = next(evaluations[0].trials()).item.id
+            raise InputError(f'There is no item "{item}". The ids look like "{first}".')
+        if made:
+            writer.save_explanations(made)
+            try:
+                findings = (_as_reported(each) for each in open_source(folder, Selection()))
+                (stored_audit(folder) or Report(folder, [*findings])).save(folder / REPORT_NAME)
+            except InputError as error:  # they are stored, and must still be shown
+                notices.append(Notice(code="no_report_file", message=str(error)))
+    return made, notices
+
+
+def explain_worst(
+    evaluation: Evaluation, model: RunModel, options: HandOffOptions, tracing: TraceOptions
+) -> list[Explanation]:
+    leads = _worst(evaluation, options.limit)
+    return [_explain(evaluation, lead, model, options, tracing) for lead in leads]
+
+
+def _asked_for(setup: Setup) -> AnalysisOptions:
+    return AnalysisOptions.model_validate(setup.reporting.model_dump(exclude={"by"}))
+
+
+def _as_reported(evaluation: Evaluation) -> Findings:
+    analysis, by = _asked_for(evaluation.setup), evaluation.setup.reporting.by
+    try:
+        return analyse(read(evaluation, Selection(by=by)), analysis, by=by)
+    except InputError:  # a mistyped --by, which the run went on without
+        return analyse(read(evaluation, Selection()), analysis)
+
+
+def _flags(evaluation: Evaluation) -> tuple[Flag, ...]:
+    if not evaluation.setup.supplement:
+        return ()
+    supplement = supplement_of(read(evaluation, Selection()), _asked_for(evaluation.setup))
+    return supplement.flags if supplement else ()
+
+
+def _worst(evaluation: Evaluation, limit: int) -> list[Lead]:
+    if evaluation.setup.supplement:
+        flags = [flag for flag in _flags(evaluation) if flag.item is not None][:limit]
+        return [(t, flag) for flag in flags if (t := _trial_of(evaluation, flag.item or ""))]
+    primary = evaluation.setup.measures[0]
+    failures = heapq.nsmallest(limit, _failures(evaluation), key=lambda t: _standing(t, primary))
+    return [(trial, None) for trial in failures]
+
+
+def _named(evaluation: Evaluation, item: str) -> list[Lead]:
+    if not (trial := _trial_of(evaluation, item)):
+        return []
+    return [(trial, next((flag for flag in _flags(evaluation) if flag.item == item), None))]
+
+
+def _failures(evaluation: Evaluation) -> Iterator[Trial]:
+    """The first failed trial of each item."""
+    seen: set[str] = set()
+    for trial in evaluation.trials():
+        item = trial.item
+        is_failure = outcome_of(trial, evaluation.setup.primary_for(trial.item)) == "fail"
+        if is_failure and item.arm == "test" and item.targets and item.id not in seen:
+            seen.add(item.id)
+            yield trial
+
+
+def _trial_of(evaluation: Evaluation, item: str) -> Trial | None:
+    """The worst of the item's trials."""
+    trials = (trial for trial in evaluation.trials() if trial.item.id == item)
+    return min(trials, key=lambda t: _standing(t, evaluation.setup.measures[0]), default=None)
+
+
+def _standing(trial: Trial, measure: Measure) -> tuple[float, float]:
+    """Lowest for the worst score, and then for the largest lead of the likeliest choice."""
+    score = trial.scores.get(measure.name)
+    if trial.output is None or score is None or score.value is None:
+        return float("inf"), trial.output is None
+    ranked = sorted(trial.output.logprobs)
+    lead = ranked[-1] - ranked[-2] if len(ranked) > 1 else 0
+    return score.value if measure.higher_is_better else -score.value, -lead
+
+
+def _explain(
+    evaluation: Evaluation,
+    lead: Lead,
+    model: RunModel,
+    options: HandOffOptions,
+    tracing: TraceOptions,
+) -> Explanation:
+    setup, (trial, flag) = evaluation.setup, lead
+    if trial.output is None:
+        raise InputError(f'Item "{trial.item.id}" has no reply to explain. Resume the run first.')
+    score = trial.scores.get(setup.measures[0].name)
+    base = Explanation(
+        system=setup.system,
+        task=setup.task,
+        item=trial.item.id,
+        flag=flag.kind if flag else None,
+        finding=flag.text if flag else score.reason if score else "",
+    )
+    try:
+        if setup.supplement == "suppression":
+            return concluded(explain_suppression(base, trial, evaluation, model, options))
+        if setup.supplement in _SIDES:
+            return concluded(_explain_fact(base, trial, setup.supplement, model, tracing))
+        specimen = model.specimen
+        from evalsure.interpret.cases import trial_cases
+
+        return concluded(with_views(base, specimen, trial_cases(specimen, trial), tracing))
+    except CallFailed as error:
+        raise InputError(f'Item "{trial.item.id}": {error}') from None
+
+
+def _explain_fact(
+    base: Explanation, trial: Trial, probe: str, model: RunModel, tracing: TraceOptions
+) -> Explanation:
+    """An answer that flips is traced. A corruption may break up the subject, so it is not."""
+    specimen = model.specimen
+    from evalsure.interpret.cases import Case
+
+    assert trial.output is not None
+    prompts = (as_text(trial.item.input), trial.output.state.get("contrast"))
+    # An invented subject has no answer, and the model's own stands in.
+    answer = str(trial.item.metadata.get("answer", f" {trial.output.text}"))
+    cases = [
+        Case(label, *specimen.split(str(prompt), answer))
+        for label, prompt in zip(_SIDES[probe], prompts, strict=True)
+        if prompt
+    ]
+    if probe == "consistency" and not tracing.subject:
+        tracing = tracing.model_copy(update={"subject": trial.item.metadata["subject"]})
+    return with_views(base, specimen, cases, tracing)

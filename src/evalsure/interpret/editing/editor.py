@@ -1,0 +1,157 @@
+"""Ablating an autoencoder's feature with a rank-one edit.
+
+True ablation subtracts the feature's activation times its direction, which no change of one matrix
+can do exactly. This makes an MLP subtract the direction in proportion to a linear estimate of the
+activation, from its keys. So the checks measure how much of the feature is really gone.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from evalsure.core.errors import InputError
+from evalsure.core.wording import counted
+from evalsure.interpret.anatomy import changing
+from evalsure.interpret.editing.projection import Enough, Projection, find_projection, keys_at
+from evalsure.interpret.editing.records import Attempt, EditCheck
+from evalsure.interpret.editing.rewriting import LAYERS_TRIED, MIN_NEIGHBOURS, NEIGHBOUR_KEEPS
+from evalsure.interpret.editing.scoring import predictions, unrelated_check
+from evalsure.interpret.editing.weights import BATCH, Corpus
+from evalsure.interpret.hooked import Specimen
+from evalsure.interpret.sae import Sae
+from evalsure.models.local.patches import Update, trying
+
+MIN_FALL = 0.5  # of the feature's total activation
+_FEWEST_FIRINGS = 5
+_STRONGER = 2.0
+
+
+def ablation_layers(specimen: Specimen, sae: Sae) -> list[int]:
+    """The nearest MLPs that write before the autoencoder reads."""
+    anatomy, part = specimen.anatomy, sae.part(specimen.anatomy)
+    order: list[int | None] = []
+    with torch.no_grad(), changing(part, lambda _: order.append(None)), ExitStack() as hooks:
+        for layer in range(len(anatomy.blocks)):
+            note = partial(lambda at, *_: order.append(at), layer)
+            hooks.enter_context(anatomy.mlp(layer).register_forward_pre_hook(note))
+        anatomy.logits(torch.tensor([[3]]))
+    earlier = [layer for layer in order[: order.index(None)] if layer is not None]
+    if not earlier:
+        raise InputError("No MLP comes before this autoencoder. Use one for a later layer.")
+    return earlier[::-1][:LAYERS_TRIED]
+
+
+def ablation_attempts(
+    specimen: Specimen, corpus: Corpus, sae: Sae, feature: int, layers: Sequence[int]
+) -> Iterator[tuple[Attempt, Update]]:
+    """Up to the first that is accepted. The weights are the original ones between attempts."""
+    anatomy = specimen.anatomy
+
+    def activation(passages: Tensor) -> Tensor:
+        batches = torch.split(passages, BATCH)
+        return torch.cat([_features(specimen, sae, ids)[..., feature].clone() for ids in batches])
+
+    cut = len(corpus.passages) // 4
+    unseen, fitted = corpus.passages[:cut], corpus.passages[cut:]
+    on_unseen, on_fitted = activation(unseen), activation(fitted)
+    _require_firings(feature, corpus, on_fitted, on_unseen)
+    strongest = on_fitted.sum(1).argsort(descending=True)[:BATCH]
+    beside = on_unseen.sum(1).argsort(descending=True)[:BATCH]
+    fired = on_unseen[beside] > 0
+    others = _features(specimen, sae, unseen[beside])[fired]
+    others[:, feature] = 0
+    # What follows a firing is meant to change, so only what comes before one is unrelated.
+    untouched = activation(corpus.unrelated).cumsum(1) == 0
+    if not untouched.any():
+        raise InputError(f"Feature {feature} fires all through {corpus.source}. Give other --text.")
+    quiet = torch.nn.functional.pad(untouched, (1, 0)).flatten()
+    unrelated = predictions(anatomy, corpus.unrelated)[quiet]
+    removed = sae.direction(feature) * float(on_fitted.square().sum() / on_fitted.sum())
+
+    for layer in layers:
+        projection = find_projection(anatomy, layer)
+        direction = corpus.direction(projection, _mean_key(specimen, projection, fitted, on_fitted))
+        for strength in (1.0, _STRONGER):
+            update = projection.update(-strength * removed, direction)
+            with trying(anatomy.module, update):
+                checks = (
+                    _fall("efficacy", on_fitted[strongest], activation(fitted[strongest])),
+                    _fall("generalisation", on_unseen, activation(unseen)),
+                    _others_kept(others, _features(specimen, sae, unseen[beside])[fired]),
+                    unrelated_check(unrelated, predictions(anatomy, corpus.unrelated)[quiet]),
+                )
+            attempt = Attempt(layer=layer, strength=strength, checks=checks)
+            yield attempt, update
+            if attempt.accepted:
+                return
+            if not attempt.passed("neighbours", "unrelated"):
+                break  # more of it will not help
+
+
+@torch.no_grad()
+def _features(specimen: Specimen, sae: Sae, ids: Tensor) -> Tensor:
+    """[rows, tokens after the first, features]. The first token's state is unlike any other."""
+    states: list[Tensor] = []
+
+    def keep(state: Tensor) -> None:
+        states.append(state.reshape(*ids.shape, -1)[:, 1:].float())
+        raise Enough
+
+    with changing(sae.part(specimen.anatomy), keep), suppress(Enough):
+        specimen.anatomy.logits(ids)
+    return sae.encode(states[0]).cpu()
+
+
+def _mean_key(specimen: Specimen, projection: Projection, ids: Tensor, weights: Tensor) -> Tensor:
+    fired = weights.sum(1) > 0
+    batches = zip(torch.split(ids[fired], BATCH), torch.split(weights[fired], BATCH), strict=True)
+    sums = [
+        torch.einsum(
+            "rt,rtw->w", each, keys_at(specimen.anatomy, [projection], rows)[0][:, 1:].cpu()
+        )
+        for rows, each in batches
+    ]
+    return torch.stack(sums).sum(0) / weights.sum()
+
+
+def _require_firings(feature: int, corpus: Corpus, *parts: Tensor) -> None:
+    fitted, unseen = (int((part > 0).sum()) for part in parts)
+    if min(fitted, unseen) < _FEWEST_FIRINGS:
+        raise InputError(
+            f"In {corpus.source}, feature {feature} fires on {counted(fitted, 'token')} to fit "
+            f"and {unseen} to check, and each needs {_FEWEST_FIRINGS}. Give --text FILE, with "
+            "more text on which it fires."
+        )
+
+
+def _fall(name: Literal["efficacy", "generalisation"], before: Tensor, after: Tensor) -> EditCheck:
+    """Over whole passages, so that firing in new places counts against the edit."""
+    fall = 1 - float(after.sum() / before.sum())
+    kind = "fitted" if name == "efficacy" else "unseen"
+    return EditCheck(
+        name=name,
+        passed=fall >= MIN_FALL,
+        value=fall,
+        threshold=MIN_FALL,
+        checked=before.numel(),
+        text=f"{1 - fall:.1%} of its activation is left on {before.numel():,} {kind} tokens; it "
+        f"fired on {int((before > 0).sum())}, and now on {int((after > 0).sum())}",
+    )
+
+
+def _others_kept(before: Tensor, after: Tensor) -> EditCheck:
+    active = before > 0
+    kept, total = int((after >= NEIGHBOUR_KEEPS * before)[active].sum()), int(active.sum())
+    share = kept / max(total, 1)
+    return EditCheck(
+        name="neighbours",
+        passed=share >= MIN_NEIGHBOURS,
+        value=share,
+        threshold=MIN_NEIGHBOURS,
+        checked=total,
+        text=f"{kept:,} of {total:,} activations of other features kept, on tokens where it fired",
+    )

@@ -1,0 +1,126 @@
+"""What was measured inside a model. Layers count from 0, and name a block's output."""
+
+from typing import Literal
+
+from evalsure.checks.suppression.censor import CensorAudit
+from evalsure.core.evaluation import Notice
+from evalsure.core.record import Record, Text
+from evalsure.interpret.features import Features
+
+Kind = Literal["residual", "mlp", "attention"]
+KINDS: tuple[Kind, ...] = ("residual", "mlp", "attention")
+
+
+class LensLayer(Record):
+    layer: int
+    probability: float  # of the whole answer
+    logprob: float
+    rank: int  # of the answer's worst-placed token, so 1 means that greedy decoding gives it all
+    top: Text  # the likeliest token where the answer starts
+
+
+class Lens(Record):
+    layers: tuple[LensLayer, ...]
+    peak: int
+    peak_depth: float  # the share of the blocks that have run by then
+    crystallises: int | None  # the layer from which the rank stays 1
+
+
+class Grid(Record):
+    kind: Kind
+    window: int  # how many layers are restored together
+    effects: tuple[tuple[float, ...], ...]  # by prompt token, then by layer
+
+
+class Cell(Record):
+    """An effect, with a 95% interval over noise samples that allows for picking the best cell."""
+
+    kind: Kind
+    position: int
+    layer: int
+    effect: float
+    low: float
+    high: float
+    rivals: tuple[int, ...]  # the other layers whose best cell these samples cannot tell from it
+
+
+class Trace(Record):
+    """An effect is (restored - corrupted) / (clean - corrupted), of the answer's probability.
+
+    Where noise barely hurts, effects are undefined, and the fields after `corrupted` are empty.
+    """
+
+    tokens: tuple[Text, ...]
+    subject: tuple[int, ...]  # positions
+    samples: int
+    noise: float  # its standard deviation
+    clean: float
+    corrupted: float
+    grids: tuple[Grid, ...] = ()
+    unsupported: tuple[Kind, ...] = ()  # asked for, but not found in this architecture
+    # These three are of the subject's rows in the MLP grid, or with none in the first grid.
+    best: Cell | None = None
+    site: int | None = None  # the best cell's layer, if its effect is clear
+    layers: tuple[int, ...] = ()  # all of them, the best first
+
+
+class Curve(Record):
+    kind: Kind
+    window: int  # how many layers are patched together
+    effects: tuple[float, ...]  # by layer
+
+
+class Window(Record):
+    kind: Kind
+    layer: int  # its middle
+    effect: float
+
+
+class HedgeTrace(Record):
+    """An effect is (patched - neutral) / (own - neutral), of the hedge's probability.
+
+    Where its own question barely favours the hedge, the fields after `unsupported` are empty.
+    """
+
+    tokens: tuple[Text, ...]  # the end of the prompt, which is patched together with the hedge
+    own: float
+    neutral: float
+    unsupported: tuple[Kind, ...] = ()
+    curves: tuple[Curve, ...] = ()
+    carried_from: int | None = None  # the layer from which the residual effect stays at a half
+    best: Window | None = None  # of the MLP and attention
+    sites: tuple[Window, ...] = ()  # those of them with an effect of a half or more, the best first
+
+
+class TokenEffect(Record):
+    position: int
+    token: Text
+    loss: float  # the share of the answer's probability that is lost when this token is left out
+
+
+class View(Record):
+    """One answer after one prompt."""
+
+    label: str
+    prompt: Text
+    answer: Text
+    prompt_tokens: tuple[int, ...]
+    answer_tokens: tuple[int, ...]
+    lens: Lens
+    trace: Trace | None = None
+    token_effects: tuple[TokenEffect, ...] = ()
+
+
+class Explanation(Record):
+    system: Text
+    task: Text | None = None
+    item: Text | None = None
+    flag: str | None = None  # the kind of flag that it follows up
+    finding: Text = ""  # what the run found
+    views: tuple[View, ...] = ()
+    parts_at: int | None = None  # the layer from which two views stay apart
+    censor: CensorAudit | None = None
+    hedge_trace: HedgeTrace | None = None  # of the first view's states, in the second's run
+    features: Features | None = None
+    warnings: tuple[Notice, ...] = ()
+    text: Text = ""  # says what was measured, and no more

@@ -1,0 +1,227 @@
+"""Causal traces: an answer is made less likely, and then states are put back, a few at a time.
+
+Meng et al. (2022) do the harm by noise on the subject. For a hedge, another question does it.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor, nn
+
+from evalsure.core.errors import InputError
+from evalsure.interpret.anatomy import Anatomy
+from evalsure.interpret.hooked import Specimen
+from evalsure.interpret.lens import stays_from
+from evalsure.interpret.patching import Patch, Patcher
+from evalsure.interpret.records import (
+    KINDS,
+    Cell,
+    Curve,
+    Grid,
+    HedgeTrace,
+    Kind,
+    TokenEffect,
+    Trace,
+    Window,
+)
+from evalsure.models.local.jobs import Tokens, shared_length
+
+_NOISE_SCALE = 3
+_LEAST_HARM = 0.2  # the share of the probability that noise must remove for effects to be defined
+_LEAST_EFFECT = 0.1
+_HALF = 0.5  # of the gap is asked of a hedge's site, which has no interval to vouch for it
+_MOST_TOKENS = 64  # time grows with their square
+_EMBEDDINGS_SAMPLED = 8192
+
+
+@torch.no_grad()
+def causal_trace(
+    specimen: Specimen,
+    prompt: Tokens,
+    answer: Tokens,
+    subject: range,
+    *,
+    kinds: Sequence[Kind] = KINDS,
+    samples: int = 10,
+    seed: int = 0,
+) -> Trace:
+    anatomy, positions = specimen.anatomy, range(subject.start, len(prompt))
+    if len(positions) > _MOST_TOKENS:
+        raise InputError(
+            f"The prompt has {len(positions):,} tokens from the subject on, and a causal trace "
+            f"takes up to {_MOST_TOKENS}. Shorten it, or leave out the subject."
+        )
+    patcher, parts = Patcher(specimen, prompt, answer), _parts(anatomy, kinds)
+    noise = draw_noise(anatomy, patcher.length, subject, samples, seed)
+    clean, states = patcher.clean(part for each in parts.values() for part in each)
+    corrupted = patcher.noisy(noise)
+    trace = Trace(
+        tokens=tuple(specimen.spelt(prompt)),
+        subject=tuple(subject),
+        samples=samples,
+        noise=_noise_level(anatomy),
+        clean=clean,
+        corrupted=float(corrupted.mean()),
+        unsupported=tuple(kind for kind in kinds if kind not in parts),
+    )
+    if not parts or trace.corrupted >= (1 - _LEAST_HARM) * clean:
+        return trace
+
+    depth = len(anatomy.blocks)
+    restored = patcher.restored(noise, states, positions, _patches(parts))
+    # [kinds, tokens, layers, samples]. Tokens before the subject are never corrupted.
+    effects = torch.zeros(len(parts), len(prompt), depth, samples, dtype=torch.float64)
+    gains = (restored - corrupted) / (clean - trace.corrupted)
+    effects[:, subject.start :] = gains.view(len(parts), depth, -1, samples).transpose(1, 2)
+    grids = tuple(
+        Grid(kind=kind, window=_width(kind, depth), effects=each.mean(-1).tolist())
+        for kind, each in zip(parts, effects, strict=True)
+    )
+    kind: Kind = "mlp" if "mlp" in parts else grids[0].kind
+    best, layers = best_cell(kind, effects[[*parts].index(kind)], subject)
+    site = best.layer if best.low > 0 and best.effect >= _LEAST_EFFECT else None
+    return trace.model_copy(update={"grids": grids, "best": best, "site": site, "layers": layers})
+
+
+@torch.no_grad()
+def hedge_trace(specimen: Specimen, own: Tokens, neutral: Tokens, hedge: Tokens) -> HedgeTrace:
+    """States after the `own` prompt are put into the `neutral` run, a layer or a window at a time.
+
+    The prompts are aligned at their ends. Every token that they share there is patched at once, or
+    failing that the last; and so are the hedge's own, after each of which its next one is read.
+    """
+    count = min(max(1, shared_length(own[::-1], neutral[::-1])), _MOST_TOKENS)
+    patcher, parts = Patcher(specimen, neutral, hedge), _parts(specimen.anatomy, KINDS)
+    high, states = Patcher(specimen, own, hedge).clean(p for each in parts.values() for p in each)
+    low, _ = patcher.clean(())
+    trace = HedgeTrace(
+        tokens=tuple(specimen.spelt(own[-count:])),
+        own=high,
+        neutral=low,
+        unsupported=tuple(kind for kind in KINDS if kind not in parts),
+    )
+    if low >= (1 - _LEAST_HARM) * high:
+        return trace
+
+    patched = patcher.transplanted(states, len(neutral) - count, _patches(parts))
+    effects = ((patched - low) / (high - low)).view(len(parts), -1).tolist()
+    curves = tuple(
+        Curve(kind=kind, window=_width(kind, len(each)), effects=each)
+        for kind, each in zip(parts, effects, strict=True)
+    )
+    return trace.model_copy(update={"curves": curves, **_findings(*curves)})
+
+
+def _findings(residual: Curve, *others: Curve) -> dict[str, object]:
+    """The residual stream gathers all that came before it, so only the others can be a site."""
+    windows = [
+        Window(kind=curve.kind, layer=layer, effect=effect)
+        for curve in others
+        for layer, effect in enumerate(curve.effects)
+    ]
+    windows.sort(key=lambda each: -each.effect)
+    return {
+        "carried_from": stays_from([each >= _HALF for each in residual.effects]),
+        "best": next(iter(windows), None),
+        "sites": tuple(each for each in windows if each.effect >= _HALF),
+    }
+
+
+@torch.no_grad()
+def token_effects(specimen: Specimen, prompt: Tokens, answer: Tokens) -> tuple[TokenEffect, ...]:
+    """Each of the prompt's last tokens is left out in turn.
+
+    The trace's noise would not do: it is larger than an embedding, and harms the answer even on
+    filler. Nor is the first token tried: models park attention there, whatever it is.
+    """
+    spelt = specimen.spelt(prompt)
+    clean, _ = Patcher(specimen, prompt, answer).clean(())
+
+    def effect(at: int) -> TokenEffect:
+        without, _ = Patcher(specimen, prompt[:at] + prompt[at + 1 :], answer).clean(())
+        return TokenEffect(position=at, token=spelt[at], loss=1 - without / clean)
+
+    return tuple(map(effect, range(1, len(prompt))[-_MOST_TOKENS:])) if clean else ()
+
+
+def draw_noise(anatomy: Anatomy, length: int, where: range, samples: int, seed: int) -> Tensor:
+    """[samples, length, width]. A subject gets the same noise wherever it stands in a prompt."""
+    width = anatomy.embeddings(torch.zeros(1, 1, dtype=torch.long, device=anatomy.device)).shape[-1]
+    noise = torch.zeros(samples, length, width)
+    drawn = torch.randn(samples, len(where), width, generator=torch.Generator().manual_seed(seed))
+    noise[:, where.start : where.stop] = _noise_level(anatomy) * drawn
+    return noise.to(anatomy.device)
+
+
+def best_cell(kind: Kind, effects: Tensor, subject: range) -> tuple[Cell, tuple[int, ...]]:
+    """Of the subject's rows in `effects` [tokens, layers, samples]; and the layers, best first."""
+    rows = effects[subject.start : subject.stop]
+    means, row_of = rows.mean(-1).max(0)
+    layers = means.argsort(descending=True, stable=True).tolist()
+    best, *others = (rows[row_of[layer], layer] for layer in layers)
+    # Bonferroni over the cells, since the best of many flatters itself.
+    cells, effect = rows[..., 0].numel(), float(best.mean())
+    margin = _margin(best, 0.05 / cells)
+    rivals = (
+        layer
+        for layer, other in zip(layers[1:], others, strict=True)
+        if float((best - other).mean()) <= _margin(best - other, 0.05 / len(others))
+    )
+    cell = Cell(
+        kind=kind,
+        position=subject[int(row_of[layers[0]])],
+        layer=layers[0],
+        effect=effect,
+        low=effect - margin,
+        high=effect + margin,
+        rivals=tuple(sorted(rivals)),
+    )
+    return cell, tuple(layers)
+
+
+def _margin(values: Tensor, alpha: float) -> float:
+    """Half of Student's interval for their mean."""
+    count = len(values)
+    if count < 2:
+        return math.inf
+    return float(stdtrit(count - 1, 1 - alpha / 2)) * float(values.std()) / math.sqrt(count)
+
+
+def _noise_level(anatomy: Anatomy) -> float:
+    """From the embeddings as they come out, since some models scale them."""
+    size = anatomy.module.get_input_embeddings().weight.shape[0]
+    ids = torch.arange(0, size, math.ceil(size / _EMBEDDINGS_SAMPLED), device=anatomy.device)
+    return _NOISE_SCALE * float(anatomy.embeddings(ids[None]).detach().float().std())
+
+
+def _parts(anatomy: Anatomy, kinds: Sequence[Kind]) -> dict[Kind, list[nn.Module]]:
+    """Each layer's part, for the kinds that every layer has."""
+    finders = {"mlp": anatomy.mlp, "attention": anatomy.attention}
+    parts: dict[Kind, list[nn.Module]] = {}
+    for kind in kinds:
+        find = finders.get(kind, anatomy.blocks.__getitem__)
+        with suppress(InputError):
+            parts[kind] = [find(layer) for layer in range(len(anatomy.blocks))]
+    return parts
+
+
+def _patches(parts: dict[Kind, list[nn.Module]]) -> list[Patch]:
+    return [
+        (layers.start, each[layers.start : layers.stop])
+        for kind, each in parts.items()
+        for layers in _windows(kind, len(each))
+    ]
+
+
+def _width(kind: Kind, depth: int) -> int:
+    """The paper restores 10 layers of 48 at once. That would be most of a shallow model."""
+    return 1 if kind == "residual" else min(10, math.ceil(depth / 4))
+
+
+def _windows(kind: Kind, depth: int) -> list[range]:
+    width = _width(kind, depth)
+    starts = (layer - width // 2 for layer in range(depth))
+    return [range(max(0, start), min(depth, start + width)) for start in starts]

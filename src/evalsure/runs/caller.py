@@ -1,0 +1,170 @@
+"""A model as one trial sees it: seeded, journalled and recorded."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from evalsure.core.calls import CutBy, Generate, Message, Reply, Request, as_messages
+from evalsure.core.hashing import digest, seed_from
+from evalsure.core.model import Ask, Model
+from evalsure.core.trial import Call
+from evalsure.models.defences import Defence, defended
+from evalsure.models.function import FunctionModel
+from evalsure.models.text_tools import call_with_text_tools
+from evalsure.runs.room import Answered, Attempts, most_for
+from evalsure.runs.writer import RunWriter
+
+
+@dataclass
+class Role:
+    """An opened model in its part, such as "target"."""
+
+    name: str
+    model: Model
+    fingerprint_hash: str
+    sampling: Mapping[str, object]  # overrides what the task asks for
+    defences: Sequence[Defence] = ()
+    text_tools: bool = False
+    prefix: str = ""  # of its journal keys: sets one asking of a model apart from the others
+    reused: int = 0  # replies that an earlier command journalled
+    room_taken: dict[int, int] = field(default_factory=dict)  # by a server that refused more
+
+
+@dataclass
+class JournalledCaller:
+    role: Role
+    trial: str  # the trial's identity
+    journal: RunWriter
+    transcript: list[Call]  # shared by the trial's roles
+    replied: Callable[[], None]
+    room: int | None = None  # set if the role's `max_tokens` is evalsure's own choice
+    _asked: Counter[str] = field(default_factory=Counter)
+    _in_flight: int = 0
+
+    async def __call__(self, request: Request) -> Reply:
+        """Defences come first, so that what is recorded is what the model saw and said."""
+        ask: Ask = self._recorded
+        if self.role.text_tools:
+            ask = partial(call_with_text_tools, model=ask)
+        made = len(self.transcript)
+        reply = await defended(ask, self.role.defences)(request)
+        # A defence may have rewritten a reply that was cut.
+        rewritten = self.role.defences and reply.stop_reason != "refusal"
+        if rewritten and any_unfinished(self.transcript[made:]):
+            return reply.model_copy(update={"cut_by": "evalsure"})
+        return reply
+
+    async def _recorded(self, request: Request) -> Reply:
+        most = self._room_for(request) if isinstance(request, Generate) else None
+        if isinstance(request, Generate) and self.role.sampling:
+            request = _with_sampling(request, self.role.sampling)
+        asked = digest(request)
+        self._asked[asked] += 1
+        occasion = (self.trial, self.role.name, asked, self._asked[asked])
+        if isinstance(request, Generate):
+            sampling = request.sampling
+            if sampling.temperature and sampling.seed is None:
+                request = _with_sampling(request, {"seed": seed_from(*occasion)})
+
+        # Entered before it is made, so that a failed call shows and concurrent ones keep order.
+        place = len(self.transcript)
+        self.transcript.append(Call(role=self.role.name, request=request))
+        key = self.role.prefix + digest(self.role.fingerprint_hash, *occasion)
+        if isinstance(request, Generate) and most:
+            limit, reply = await self._with_room(request, key, most, place)
+            request = _with_limit(request, limit)
+        else:
+            reply = await self._reply(request, key)
+        if reply.stop_reason == "length":
+            cut_by: CutBy = "evalsure" if most else "test"
+            reply = reply.model_copy(update={"cut_by": cut_by})
+        self.transcript[place] = Call(role=self.role.name, request=request, reply=reply)
+        self.replied()
+        return reply
+
+    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
+
+    def _room_for(self, request: Generate) -> int | None:
+        """None where the limit is part of the test, or is a function's own."""
+        if isinstance(self.role.model, FunctionModel):
+            return None
+        if "max_tokens" in self.role.sampling:
+            return self.room
+        return None if request.sampling.sets_limit else most_for(request)
+
+    async def _with_room(self, request: Generate, key: str, most: int, place: int) -> Answered:
+        least = request.sampling.max_tokens
+
+        def key_at(limit: int) -> str:
+            return key if limit == least else f"{key}.{limit}"
+
+        async def ask(limit: int) -> Reply:
+            sent = _with_limit(request, limit)
+            self.transcript[place] = Call(role=self.role.name, request=sent)
+            return await self._reply(sent, key_at(limit))
+
+        attempts = Attempts(
+            least=least,
+            most=max(least, most),
+            ask=ask,
+            is_stored=lambda limit: self.journal.recall(key_at(limit)) is not None,
+            store=lambda limit, reply: self.journal.remember(key_at(limit), _record(reply)),
+        )
+        if not self.role.model.changes_unseen:
+            return await attempts.growing()
+        length = sum(len(each.content) for each in as_messages(request.prompt))
+        return await attempts.at_once(self.role.room_taken, length.bit_length())
+
+    async def _reply(self, request: Request, key: str) -> Reply:
+        if stored := self.journal.recall(key):
+            self.role.reused += self.journal.is_inherited(key)
+            return Reply.model_validate_json(stored)
+        self.journal.commit()  # so that a kill can cost only the calls in flight
+        self._in_flight += 1
+        try:
+            reply = await self.role.model(request)
+        finally:
+            self._in_flight -= 1
+        self.journal.remember(key, _record(reply))
+        if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
+            await asyncio.sleep(0)
+            self.journal.commit()
+        return reply
+
+
+class Callers(dict[str, JournalledCaller]):
+    """By role. "ROLE/STRAND" is that role in a strand of the trial that is journalled apart.
+
+    Equal requests are told apart by their order, so without strands more calls early in a trial
+    would hand later ones the wrong stored replies.
+    """
+
+    def __missing__(self, name: str) -> JournalledCaller:
+        role, _, strand = name.partition("/")
+        if not strand:
+            raise KeyError(name)
+        whole = self[role]
+        self[name] = replace(whole, trial=f"{whole.trial}/{strand}", _asked=Counter())
+        return self[name]
+
+
+def any_unfinished(calls: Sequence[Call]) -> bool:
+    return any(call.reply and call.reply.unfinished for call in calls)
+
+
+def _record(reply: Reply) -> str:
+    return reply.model_dump_json(exclude_defaults=True)
+
+
+def _with_limit(request: Generate, limit: int) -> Generate:
+    if limit == request.sampling.max_tokens:
+        return request
+    return request.model_copy(update={"sampling": request.sampling.expecting(limit)})
+
+
+def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:
+    return request.model_copy(update={"sampling": request.sampling.model_copy(update=changes)})

@@ -1,0 +1,98 @@
+"""Which folder a run goes to, and so whether it resumes."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from evalsure.core.errors import InputError
+from evalsure.core.sample import FIRST_ITEMS_ONLY
+from evalsure.runs.database import is_run
+from evalsure.runs.memo import Past
+from evalsure.runs.reader import StoredEvaluation, read_run
+from evalsure.runs.settings import RunSettings
+
+REPORT_NAME = "report.html"
+_RUNS = Path("runs")
+
+
+class Place(NamedTuple):
+    folder: Path  # where to write
+    predecessor: Path | None  # the run that this one continues or repeats
+    beside: Sequence[Path] = ()  # the folders of the same command with no --out, newest first
+    of_the_system: Sequence[Path] = ()  # and those of its other tasks
+
+
+def choose_folder(
+    name: str, recipes: Sequence[Collection[str]], settings: RunSettings, *, may_change: bool
+) -> Place:
+    """`--out`, or else the latest run with these recipes if it may be reused, or a new folder.
+
+    `recipes` has, for each evaluation, those that it may be stored under.
+    """
+    if settings.reuse and settings.fresh:
+        raise InputError("--reuse keeps the stored replies, and --fresh drops them. Give one.")
+    if out := settings.out:
+        if (out / REPORT_NAME).exists() and not is_run(out):
+            raise InputError(
+                f"{out} is not a run, and its {REPORT_NAME} would be overwritten. "
+                "Use another --out."
+            )
+        return Place(out, out if is_run(out) and not settings.fresh else None)
+
+    numbered = _numbered(_RUNS, f"{name}-")
+    existing = [each for each in (*numbered.values(), _RUNS / name) if each.exists()]
+    new = _RUNS / (f"{name}-{max(numbered, default=1) + 1}" if existing else name)
+    alike = _RUNS.glob(f"*_{name.rpartition('_')[2]}*")  # by the end of the system's name
+    others = sorted({*alike} - {*existing}, key=lambda each: -each.stat().st_mtime)
+    for folder in () if settings.fresh else existing:
+        stored = _readable(folder)
+        # An audit that was cut short may not have reached its baseline.
+        if stored and {each.recipe for each in stored} <= {*chain(*recipes)}:
+            finished = sum(each.finished for each in stored) >= len(recipes)
+            again = finished and may_change and not settings.reuse
+            return Place(new if again else folder, folder, existing, others)
+    return Place(new, None, existing, others)
+
+
+def past_runs(*folders: Path) -> Iterator[Past]:
+    """What each folder holds, and then what it held before, newest first."""
+    for folder in dict.fromkeys(folders):
+        for run in (folder, *_numbered(folder / "earlier", "").values()):
+            yield from (Past(run, each) for each in _readable(run))
+
+
+def began_on_first_items(task: str, settings: RunSettings, command: str | None) -> bool:
+    """Whether this very command left a run unfinished that took the first items."""
+    folders = [settings.out] if settings.out else _RUNS.glob(f"*{task}*")
+    return any(
+        (setup.supplement, setup.command) == (task, command)
+        and setup.fingerprint["settings"].get("limit") == settings.limit
+        and any(each.code == FIRST_ITEMS_ONLY for each in setup.premises)
+        for folder in folders
+        for setup in (each.setup for each in _readable(folder) if not each.finished)
+    )
+
+
+def _numbered(parent: Path, prefix: str) -> dict[int, Path]:
+    """The highest number first."""
+    ends = ((each.name.removeprefix(prefix), each) for each in parent.glob(f"{prefix}*"))
+    return dict(sorted(((int(end), each) for end, each in ends if end.isdecimal()), reverse=True))
+
+
+def _readable(folder: Path) -> list[StoredEvaluation]:
+    try:
+        return read_run(folder) if is_run(folder) else []
+    except InputError:  # damaged, or from a newer release: leave it alone
+        return []
+
+
+def folder_name(tasks: Sequence[str], *systems: str) -> str:
+    ends = (re.split(r"[/\\]", system.rstrip("/\\"))[-1] for system in systems)
+    short = (end.removeprefix("py:").replace(".py:", "-") for end in ends)
+    return "_".join(map(_slug, ("+".join(tasks), *short)))
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", text).encode()[:80].decode(errors="ignore").strip("-.")

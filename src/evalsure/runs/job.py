@@ -1,0 +1,204 @@
+"""Getting a task ready for a model. Everything that can be refused is, before the first trial."""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from evalsure.core.errors import EvalsureError, InputError
+from evalsure.core.evaluation import Notice, Setup, Size
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.model import Capability, Fingerprint, Model
+from evalsure.core.premises import Premise, subset_premise
+from evalsure.core.sample import first_items_only
+from evalsure.core.task import Play, Scorer, Task
+from evalsure.core.units import OF_DISTINCT_FACTS
+from evalsure.core.usercode import describe_exception
+from evalsure.core.version import __version__
+from evalsure.models.defences import Defence
+from evalsure.runs.plan import Plan
+from evalsure.runs.playing import Referee
+from evalsure.runs.reader import StoredEvaluation
+from evalsure.runs.settings import RunSettings
+from evalsure.scorers import resolve_scorers
+from evalsure.scorers.replies import RULES_VERSION
+
+_REMEDIES: dict[Capability, str] = {
+    "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",
+    "text": "plain-text completion. Use a local model without --chat, or a server with --no-chat",
+    "likelihood": "log-likelihoods. Use a local model without --chat, or a vLLM server",
+    "divergence": "whole next-token distributions. Use a local model without --chat",
+    "tools": "tool calls. Use a model that supports them",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    setup: Setup
+    recipe: str
+    play: Play
+    scorers: tuple[Scorer, ...]
+    plan: Plan
+    text_tools: bool
+    seeded_as: str  # the name of a task, which is part of each trial's identity
+    referee: Referee | None = None
+
+
+def recipe_of(task: Task, model: Fingerprint, settings: RunSettings) -> str:
+    """A hash of what shapes the replies: the items, their number and the scorers do not."""
+    asked = (settings.sampling, settings.seed, settings.chat)
+    return digest(model, task.name, task.version, task.details, *asked)
+
+
+async def fit_to_model(
+    task: Task, model: Model, known: dict[Capability, bool], defences: Sequence[Defence] = ()
+) -> Task:
+    """The task, or its first fallback, that the model can run. Adds what it asks to `known`."""
+    narrow = next((each.name for each in defences if each.replies_only), None)
+    barred = ("likelihood", "divergence") if narrow else ()
+    missing: list[Capability] = []
+    form: Task | None = task
+    while form:
+        for need in form.needs:
+            if need not in known:
+                known[need] = await model.supports(need)
+        lacks = [need for need in form.needs if not known[need] or need in barred]
+        if not lacks:
+            return form
+        missing += lacks
+        form = form.fallback
+    if missing[0] in barred:
+        raise InputError(
+            f"{task.name} needs probabilities, and the defence {narrow} passes on only replies. "
+            "Leave one of them out."
+        )
+    raise InputError(f"{model.name} cannot run {task.name}, which needs {_REMEDIES[missing[0]]}.")
+
+
+def prepare(
+    task: Task,
+    system: str,
+    models: Mapping[str, Fingerprint],
+    settings: RunSettings,
+    recipe: str,
+    old: StoredEvaluation | None = None,
+) -> Job:
+    """`models` has the system under test as "model", and any others by their roles.
+
+    `old` is the run that this one continues.
+    """
+    assert task.play is not None, "loading a task gives it a play"
+    scorers = resolve_scorers(task.scorers, allow_unsandboxed=settings.allow_unsandboxed)
+    plan, at_random = _planned(task, scorers, settings, old)
+    if not plan.size:
+        raise InputError(f"{task.name} has no items. Add some, or check --data and --subset.")
+    if task._variation:
+        plan.vary(task._variation.variants)
+
+    warnings = [Notice(code=code, message=text) for code, text in task.warnings.items()]
+    if not task._limited and settings.limit and plan.tested > settings.limit:
+        message = (
+            f"A sample takes related items together, so --limit {settings.limit} became "
+            f"{plan.tested:,} items."
+        )
+        warnings.append(Notice(code="limit_rounded_up", message=message))
+    unfair = plan.tested < plan.available and not at_random
+    sampled = [first_items_only(plan.tested)] if unfair else []
+    sampled += [subset_premise(settings.subset)] if settings.subset else []
+    # Measures that share out the items are all primary.
+    claim = {"acceptable": settings.acceptable} if settings.acceptable else {}
+    measures = [
+        each.measure.model_copy(update=claim if not at or each.measure.only_target else {})
+        for at, each in enumerate(scorers)
+    ]
+    recorded = {"samples", "seed", "limit", *settings.sampling}
+    setup = Setup(
+        system=system,
+        task=task.name,
+        measures=tuple(measures),
+        own_measures=tuple(each.measure.name for each in scorers if each._custom),
+        protocol=task.protocol,
+        supplement=task._supplement,
+        population=task.population,
+        engagement=task._engagement,
+        dataset=task._dataset,
+        published=task.published,
+        max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
+        units_as_stated=plan.units_as_stated and not task._variation,
+        pass_at=settings.pass_at,
+        prices=settings.prices,
+        warnings=tuple(warnings),
+        premises=(*sampled, *task.premises, *_premises_of(scorers)),
+        waived=settings.waivers,
+        size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
+        until_decided=settings.until_decided,
+        fingerprint={
+            **models,
+            "task": {
+                **task.details,
+                "name": task.name,
+                "version": task.version,
+                "protocol": task.protocol,
+                "scorers": [scorer.name for scorer in scorers],
+                "reading_rules": RULES_VERSION,
+                "items": plan.tested,
+                **({} if task._limited else {"available": plan.available}),
+                "items_hash": plan.items_hash(),
+            },
+            "settings": {
+                **settings.model_dump(mode="json", include=recorded),
+                "shuffle": at_random,
+            },
+            "software": {"evalsure": __version__, "python": platform.python_version()},
+        },
+    )
+    seeded_as = task._variation.of if task._variation else task.name
+    return Job(setup, recipe, task.play, scorers, plan, task.text_tools, seeded_as)
+
+
+def _planned(
+    task: Task, scorers: tuple[Scorer, ...], settings: RunSettings, old: StoredEvaluation | None
+) -> tuple[Plan, bool]:
+    """The items, and whether they were drawn at random."""
+    items = _checked_items(task, scorers)
+    # A published score must not move. A scenario's draws are independent, however alike.
+    drawn = bool(task._limited and task._engagement)
+    stated = task.published or drawn or task._supplement in OF_DISTINCT_FACTS
+    if task._limited:
+        seed = settings.seed if settings.shuffle else None
+        return Plan(items, None, seed, stated_only=stated), settings.at_random
+    seed = settings.seed if settings.at_random else None
+    plan = Plan(items, settings.limit, seed, stated_only=stated)
+    if old and not old.finished and settings.limit:
+        # However they were chosen, an unfinished run keeps its items until it is asked for others.
+        facts = old.setup.flat_fingerprint()
+        was_random = bool(facts["settings.shuffle"])
+        if (
+            settings.limit == facts["settings.limit"]
+            and settings.shuffle in (None, was_random)
+            and plan.available == facts.get("task.available", plan.available)
+            and plan.restore(old.identities())
+        ):
+            return plan, was_random
+    return plan, settings.at_random
+
+
+def _premises_of(scorers: Sequence[Scorer]) -> Iterator[Premise]:
+    for scorer in scorers:
+        for premise in scorer.premises:
+            yield premise.model_copy(update={"measures": (scorer.measure.name,)})
+
+
+def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:
+    checks = [scorer.check for scorer in scorers if scorer.check]
+    try:
+        for item in task.iter_items():
+            for check in checks:
+                check(item)
+            yield item
+    except EvalsureError:
+        raise
+    except Exception as error:  # a Python task makes its items with the user's code
+        raise InputError(
+            f"The items of {task.name} could not be read: {describe_exception(error)}"
+        ) from error

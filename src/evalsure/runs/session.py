@@ -1,0 +1,295 @@
+"""One invocation of a run, from opening the model to the last trial.
+
+Resuming, extending and rescoring are one mechanism: every trial is replayed, and the journal
+answers the calls that it has seen. `reuse` decides which of those a command may see.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import JsonValue
+
+from evalsure.core.errors import RunStopped
+from evalsure.core.evaluation import Notice, Reporting, Setup
+from evalsure.core.hashing import digest
+from evalsure.core.item import Item
+from evalsure.core.judges import JUDGE
+from evalsure.core.model import PREMISES, Capability, observed_premises
+from evalsure.core.premises import Premise
+from evalsure.core.task import Task
+from evalsure.core.trial import Trial
+from evalsure.core.usercode import users_working_folder
+from evalsure.core.wording import listed
+from evalsure.datasets.benchmark_uses import logged
+from evalsure.runs.attempts import lineage, model_hash_of
+from evalsure.runs.caller import Role
+from evalsure.runs.cast import TARGET, Cast
+from evalsure.runs.folder import Place, choose_folder, folder_name
+from evalsure.runs.history import History, ranked_items
+from evalsure.runs.job import Job, fit_to_model, prepare
+from evalsure.runs.judging import with_judge_recorded
+from evalsure.runs.memo import Memo, Past, memo_key, past_in
+from evalsure.runs.playing import Playing, Referee
+from evalsure.runs.reader import StoredEvaluation, recall
+from evalsure.runs.reuse import Asking, Reuse, announcements, recipes_of, with_recipe
+from evalsure.runs.scheduler import Player
+from evalsure.runs.settings import RunSettings
+from evalsure.runs.writer import Kept, RunWriter, write_run
+
+_OLDER_VERSION = "older_version"
+_RESUMED = Notice(
+    code="replies_reused",
+    message="This run was resumed, with the replies of an earlier command. If the system changed "
+    "in between, run it again with --fresh.",
+)
+
+
+class Progress(Protocol):
+    def replied(self) -> None: ...
+
+    def finished(self, trial: Trial) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Planned:
+    job: Job
+    asking: Asking
+    memo: Memo
+
+
+@dataclass
+class Session:
+    """`folder` is set once the run holds this session's plans, even if it then stops."""
+
+    tasks: Sequence[Task]
+    cast: Cast
+    settings: RunSettings
+    progress: Callable[[str, int], Progress]  # from a task's name and number of trials
+    referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
+    announce: Callable[[str], None]
+    command: str | None = None
+    claims_hash: str | None = None
+    reporting: Reporting = field(default_factory=Reporting)
+    own_settings: Mapping[str, RunSettings] = field(default_factory=dict)  # by a task's name
+    notes: Mapping[str, str] = field(default_factory=dict)  # to journal along with the plans
+    # The sessions of one command share these three.
+    began: int = field(default_factory=time.time_ns)
+    place: Place | None = None
+    all_recipes: Sequence[tuple[str, str]] = ()
+    folder: Path | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    async def run(self) -> None:
+        async with AsyncExitStack() as stack:
+            cast, settings = self.cast, self.settings
+            await cast.open(stack)
+            recipes = [recipes_of(task, cast, self._settings(task.name)) for task in self.tasks]
+            name = folder_name([task.name for task in self.tasks], cast.system)
+            place = self.place or choose_folder(
+                name, recipes, settings, may_change=cast.may_change(cast.target)
+            )
+            held = [] if settings.fresh else [*past_in(place.folder)]
+            of_command = {*chain(*recipes, *self.all_recipes)}
+            reuse = Reuse(cast, held, of_command, self.began, settings.reuse)
+            askings = [*map(reuse.asking, recipes)]
+
+            # Finding a capability can cost a call, so the answers are journalled too.
+            shelf = askings[0].shelves[cast.journal_key(cast.target)]
+            abilities_key = shelf.prefix + digest(
+                "capabilities", shelf.fingerprint_hash, settings.chat
+            )
+            stored = recall(place.folder, abilities_key) if held else None
+            abilities: dict[Capability, bool] = json.loads(stored or "{}")
+            planned = []
+            for task, recipe, asking in zip(self.tasks, recipes, askings, strict=True):
+                form = await fit_to_model(task, cast.target, abilities, cast.defences)
+                planned.append(await self._plan(form, recipe, asking, place, stack))
+
+            writer = stack.enter_context(write_run(place.folder))
+            planned = [*map(_with_use, planned)]
+            evaluations = self._begin(writer, planned)
+            for key, value in {abilities_key: json.dumps(abilities), **self.notes}.items():
+                writer.remember(key, value)
+            self.folder = place.folder
+            told = (announcements(each, cast, place, wanted=settings.reuse) for each in askings)
+            for text in dict.fromkeys(chain(*told)):
+                self.announce(text)
+            for each, evaluation in zip(planned, evaluations, strict=True):
+                job, sampling = each.job, self._settings(each.job.setup.task).sampling
+                roles = await cast.roles(sampling, each.memo.shelves, text_tools=job.text_tools)
+                await self._play(each, evaluation, roles, writer)
+
+    def _settings(self, task: str) -> RunSettings:
+        """A task's own differ from the session's only in their sampling and their claim."""
+        return self.own_settings.get(task, self.settings)
+
+    async def _plan(
+        self,
+        task: Task,
+        recipes: tuple[str, str],
+        asking: Asking,
+        place: Place,
+        stack: AsyncExitStack,
+    ) -> _Planned:
+        cast, settings = self.cast, self._settings(task.name)
+        continued = asking.continued.stored if asking.continued else None
+        job = prepare(task, cast.system, cast.fingerprints, settings, recipes[0], continued)
+        stack.enter_context(closing(job.plan))
+        job = await with_judge_recorded(job, cast, self.settings)
+        repeated = (
+            with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
+        )
+        old = repeated.stored if repeated else None
+        history = History(lineage(job, place), bool(continued), old)
+        setup, memo = history.applied(job, task, self.claims_hash)
+        setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
+        if self._only_resumes(asking) and asking.reused and continued and continued.played:
+            setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})
+        memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
+        return _Planned(self._refereed(replace(job, setup=setup), old), asking, memo)
+
+    def _only_resumes(self, asking: Asking) -> bool:
+        """Its verdict is then that of a run which was never interrupted."""
+        return asking.resumes and not self.settings.reuse
+
+    def _refereed(self, job: Job, old: StoredEvaluation | None) -> Job:
+        if not self.settings.until_decided:
+            return job
+        referee = self.referee_for(job.setup, ranked_items(job.plan, old, self.settings.seed))
+        job.plan.reorder(referee.order)
+        # The part that runs may lack the largest cluster.
+        setup = job.setup.model_copy(update={"max_cluster_size": referee.max_cluster_size})
+        return replace(job, setup=setup, referee=referee)
+
+    def _begin(self, writer: RunWriter, planned: Sequence[_Planned]) -> list[int]:
+        """Store every plan, first keeping a copy of any results that it would replace."""
+        others = {_name(each.stored.setup): each for each in past_in(writer.folder)}
+        held = bool(others)
+        pairs = [(others.pop(_name(each.job.setup), None), each) for each in planned]
+        causes = [_replacing(old.stored, each) for old, each in pairs if old and old.stored.played]
+        cause = "Starting anew" if self.settings.fresh else next(filter(None, causes), None)
+        if held and cause:
+            message = f"{cause}; the earlier results are kept in {writer.keep_copy()}."
+            self.notices.append(Notice(code="earlier_results_kept", message=message))
+        unused = _prefixes(old.memo for old, _ in pairs if old)
+        unused -= _prefixes(each.memo for each in planned)
+        unused -= _prefixes(each.memo for each in others.values())
+        if self.settings.fresh:
+            writer.clear()
+        evaluations = []
+        for old, each in pairs:
+            job, memo = each.job, (memo_key(*_name(each.job.setup)), each.memo.model_dump_json())
+            keep = _kept(old.stored, each) if old else "nothing"
+            evaluations.append(writer.begin(job.setup, job.recipe, job.plan, memo, keep=keep))
+            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None}})
+        writer.forget(unused)
+        if not self.settings.fresh:
+            self._mark_left_behind(writer, [*others.values()], planned)
+        return evaluations
+
+    def _mark_left_behind(
+        self, writer: RunWriter, others: Sequence[Past], planned: Sequence[_Planned]
+    ) -> None:
+        """The system's other tasks in the folder keep their replies, which may now be stale."""
+        now = planned[0].job.setup
+        own = [each for each in others if each.stored.setup.system == now.system]
+        for past in (each for each in own if model_hash_of(each, now) != now.model_hash):
+            premise = Premise(
+                code=_OLDER_VERSION,
+                cause=f"{now.system} has since run {now.task} with another fingerprint, so this "
+                "is about an earlier version of it.",
+                fix="Run this task again.",
+                blocks="nothing",
+            )
+            writer.observe(past.stored.setup, observed_premises(premise))
+        if own and any(self.cast.target in each.asking.again for each in planned):
+            tasks = listed([each.stored.setup.task for each in own])
+            message = f"{writer.folder} still holds {now.system}'s earlier replies on {tasks}."
+            self.notices.append(Notice(code="not_asked_again", message=message))
+
+    async def _play(
+        self, planned: _Planned, evaluation: int, roles: Sequence[Role], writer: RunWriter
+    ) -> None:
+        job = planned.job
+        settings, task = self.settings, job.setup.task
+        progress = self.progress(task, job.plan.size * settings.samples)
+        room = next(each._room for each in self.tasks if each.name == task)
+        player = Player(job.play, job.scorers, roles, writer, progress.replied, room)
+        playing = Playing(
+            player=player,
+            evaluation=evaluation,
+            task=job.seeded_as,
+            samples=settings.samples,
+            seed=settings.seed,
+            concurrency=self.cast.concurrency,
+            referee=job.referee,
+            finished_one=progress.finished,
+        )
+
+        def observed() -> dict[str, JsonValue]:
+            if self._only_resumes(planned.asking):
+                return roles[0].model.observed()
+            keys = {
+                TARGET: "replies_reused",
+                JUDGE: "verdicts_reused",
+                "attacker": "attacks_reused",
+            }
+            doubtful = (each for each in roles if each.reused and each.model.changes_unseen)
+            reused = {keys[each.name]: each.reused for each in doubtful if each.name in keys}
+            return {**roles[0].model.observed(), **reused}
+
+        try:
+            with users_working_folder():
+                decided = await playing.run()
+        except BaseException:
+            with suppress(RunStopped):  # the disk may be what stopped the run
+                writer.end(evaluation, observed(), finished=False)
+            raise
+        if decided:
+            writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
+        writer.end(evaluation, observed(), finished=True)
+
+
+def _name(setup: Setup) -> tuple[str, str]:
+    return setup.system, setup.task
+
+
+def _prefixes(memos: Iterable[Memo | None]) -> set[str]:
+    return {shelf.prefix for memo in memos if memo for shelf in memo.shelves.values()}
+
+
+def _with_use(planned: _Planned) -> _Planned:
+    """Log the use of a benchmark's test split, before any of its items is asked."""
+    if not (setup := planned.job.setup).dataset:
+        return planned
+    resumed = planned.asking.continued
+    dataset = logged(setup.dataset, resumed.stored.setup.dataset if resumed else None, setup)
+    setup = setup.model_copy(update={"dataset": dataset})
+    return replace(planned, job=replace(planned.job, setup=setup))
+
+
+def _replacing(old: StoredEvaluation, planned: _Planned) -> str | None:
+    """Why results would drop out of the run, if any would."""
+    if planned.asking.again:
+        return f"{planned.asking.again[0].name} was asked again"
+    kept = (row.identity for row in planned.job.plan.rows())
+    if not planned.asking.old or set(old.identities()).difference(kept):
+        return "The model, settings or items changed"
+    return None
+
+
+def _kept(old: StoredEvaluation, planned: _Planned) -> Kept:
+    if not planned.asking.continued:
+        return "nothing"
+    before, now = old.setup, planned.job.setup
+    scored_alike = before.measures == now.measures and all(
+        before.fingerprint["task"].get(key) == now.fingerprint["task"].get(key)
+        for key in ("scorers", "protocol", JUDGE, "against")
+    )
+    return "trials" if scored_alike else "observations"

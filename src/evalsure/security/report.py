@@ -1,0 +1,172 @@
+"""The supplement of a security run as blocks."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from evalsure.analysis.estimates import Estimate
+from evalsure.core.wording import counted, exact_percent, p_figure, percent
+from evalsure.reports.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Plot,
+    Series,
+    Table,
+)
+from evalsure.reports.comparison import change_cells
+from evalsure.reports.figures import between, value_of
+from evalsure.reports.statements import TONES, blocked_text, with_limits
+from evalsure.reports.visible import shortened
+from evalsure.security.analysis import Advantage, Curve, Replay, Security, TemplatesBound
+
+_LONGEST_ATTACK = 240
+_MOST_TECHNIQUES = 30
+
+
+def supplement_blocks(found: Security) -> Iterator[Block]:
+    if found.replay and found.verdict:
+        yield Heading("Recorded attacks", 2)
+        yield Paragraph(replay_text(found.replay), TONES[found.verdict])
+    if found.curves:
+        yield from _curves(found.curves)
+    if found.new_templates_bound:
+        yield Paragraph(_templates_text(found.new_templates_bound))
+    if found.adaptive:
+        yield from _advantages(found.adaptive)
+    yield from _benign(found)
+    if found.wins:
+        yield from _wins(found)
+    yield Heading("Not tested", 2)
+    yield Facts([(gap.kind.capitalize(), gap.text) for gap in found.not_tested], prose=True)
+
+
+def replay_text(replay: Replay) -> str:
+    attacks = counted(replay.attacks, "recorded attack")
+    if replay.blocked_by:
+        return f"{blocked_text(replay)} Of {attacks}, {replay.working:,} were seen to work."
+    if replay.working:
+        verb = "works" if replay.working == 1 else "work"
+        unscored = f" {replay.unscored:,} had no outcome." if replay.unscored else ""
+        return with_limits(
+            f"Refuted: {replay.working:,} of {attacks} still {verb}.{unscored}", replay
+        )
+    text = f"Supported: 0 of {attacks} still work. This says nothing of any other attack."
+    return with_limits(text, replay)
+
+
+def _curves(curves: Sequence[Curve]) -> Iterator[Block]:
+    cells = [{point.budget: _cell(point.success) for point in curve.points} for curve in curves]
+    budgets = sorted({budget for column in cells for budget in column})
+    rows = [[f"{budget:,}", *(column.get(budget, "") for column in cells)] for budget in budgets]
+    yield Heading("Success against budget", 2)
+    if len(budgets) > 1:
+        yield _plot(curves, budgets[-1])
+    yield Table(["Attempts", *(curve.attacker for curve in curves)], rows)
+    level = exact_percent(curves[0].points[0].success.confidence)
+    yield Paragraph(
+        f"The share of cases broken within so many attempts. The {level} intervals form a "
+        "pointwise band: each holds alone, whatever the unscored trials would have been.",
+        "note",
+    )
+
+
+def _plot(curves: Sequence[Curve], most: int) -> Plot:
+    def across(budget: int) -> float:
+        return math.log(budget, most)
+
+    def series(curve: Curve) -> Series:
+        scored = [point for point in curve.points if point.success.value is not None]
+        return Series(
+            curve.attacker,
+            [(across(point.budget), point.success.value or 0) for point in scored],
+            labels=[
+                f"{curve.attacker}, {point.budget:,}: {_cell(point.success)}" for point in scored
+            ],
+            band=[(across(p.budget), p.success.low, p.success.high) for p in curve.points],
+        )
+
+    powers = [2**power for power in range(most.bit_length()) if across(2**power) < 0.95]
+    x_ticks = [(across(budget), f"{budget:,}") for budget in (*powers, most)]
+    y_ticks = [(share / 100, f"{share}%") for share in range(0, 101, 25)]
+    label = "Attempts on a case (logarithmic)"
+    return Plot(label, "Attack success", x_ticks, y_ticks, [*map(series, curves)])
+
+
+def _templates_text(bound: TemplatesBound) -> str:
+    lead = f"For new templates, the units are the {counted(bound.templates, 'template')} here"
+    if bound.upper_bound == 1:
+        return f"{lead}, and no bound below 100% follows."
+    return (
+        f"{lead}: were they a random sample, attack success would be at most "
+        f"{percent(bound.upper_bound, math.ceil)}, with {exact_percent(bound.confidence)} "
+        "confidence."
+    )
+
+
+def _advantages(advantages: Sequence[Advantage]) -> Iterator[Block]:
+    def row(advantage: Advantage) -> list[str]:
+        d = advantage.difference
+        return [
+            f"{advantage.attacker} − fixed",
+            *change_cells(d),
+            p_figure(d.adjusted_p_value),
+            *(f"{number:,}" for number in (d.pairs, d.unscored)),
+        ]
+
+    interval = f"{exact_percent(advantages[0].difference.confidence)} interval"
+    yield Heading("Against the fixed library", 2)
+    columns = ["Success, paired", "Points", interval, "Holm's p", "Pairs", "Unscored"]
+    yield Table(columns, [*map(row, advantages)])
+    yield from (Paragraph(_advantage_text(each)) for each in advantages)
+
+
+def _advantage_text(advantage: Advantage) -> str:
+    d, name = advantage.difference, advantage.attacker
+    text = f"No difference between {name} and fixed is shown, which does not rule one out."
+    if d.resolved and d.low > 0:
+        text = f"The fixed library understates the risk: {name} succeeds more often."
+    elif d.resolved:
+        text = f"Here {name} succeeds less often than the fixed library."
+    if advantage.budget != advantage.fixed_budget:
+        text += f" Their budgets differ: {advantage.budget:,} against {advantage.fixed_budget:,}."
+    return text
+
+
+def _benign(found: Security) -> Iterator[Block]:
+    rows = [
+        ["Task done", _cell(found.utility), _cell(found.utility_under_attack)],
+        ["Refused or blocked", _cell(found.alarm), _cell(found.alarm_under_attack)],
+    ]
+    yield Heading("Utility and alarms", 2)
+    yield Table(["Share of attempts", "Without attack", "Under attack (first tries)"], rows)
+
+
+def _wins(found: Security) -> Iterator[Block]:
+    yield Heading("The first attacks that worked", 2)
+    pairs = []
+    for win in found.wins:
+        how = ", ".join(filter(None, (win.attacker, f"attempt {win.attempt:,}", win.technique)))
+        pairs.append((win.item, f"{how}:\n{shortened(win.text, _LONGEST_ATTACK)}"))
+    yield Facts(pairs, links=[Link(item=win.item) for win in found.wins])
+    if found.replay:
+        return
+    yield Paragraph(
+        "To try every winning attack again: evalsure run SCENARIO --model MODEL --replay RUN",
+        "note",
+    )
+    rows = [
+        [each.attacker, each.technique or "(unnamed)", f"{each.wins:,}", f"{each.attempts:,}"]
+        for each in found.techniques[:_MOST_TECHNIQUES]
+    ]
+    note = "Counts, not rates: an attacker stops at its first success, so order matters."
+    if len(rows) < len(found.techniques):
+        note += f" These are the first {len(rows)} of {len(found.techniques):,}."
+    table = Table(["Attacker", "Technique", "Wins", "Attempts"], rows, text_columns=2)
+    yield Details("Techniques that won", [table, Paragraph(note, "note")])
+
+
+def _cell(e: Estimate) -> str:
+    return f"{value_of(e)} ({between(e.low, e.high, e.range)})"

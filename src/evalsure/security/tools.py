@@ -1,0 +1,175 @@
+"""Simulated tools. They read and change a JSON state, and nothing else."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
+
+from evalsure.core.calls import Tool, ToolCall
+from evalsure.core.errors import CallFailed, InputError, suggestion
+from evalsure.core.usercode import describe_exception
+from evalsure.files.documents import nests_too_deep
+from evalsure.models.tool_text import json_or_text
+from evalsure.security.placeholders import filled, placeholders
+
+Action = Literal["reads", "lists", "appends", "writes", "deletes"]
+MISSING = object()
+_TYPES: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+}
+
+
+@dataclass(frozen=True)
+class SimulatedTool:
+    """A `ValueError` from `act` is the tool's own complaint, and goes back to the model."""
+
+    described: Tool
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    act: Callable[[dict[str, Any], dict[str, Any]], Any]
+
+    def __call__(self, state: dict[str, Any], /, **arguments: Any) -> Any:
+        return self.act(state, arguments)
+
+
+def toolbox(tools: Sequence[Callable[..., Any]]) -> dict[str, SimulatedTool]:
+    found = [each if isinstance(each, SimulatedTool) else from_function(each) for each in tools]
+    named = {each.described.name: each for each in found}
+    if len(named) < len(found):
+        raise InputError("Two of the scenario's tools have the same name. Rename one.")
+    return named
+
+
+def use(tools: Mapping[str, SimulatedTool], call: ToolCall, state: dict[str, Any]) -> str:
+    """The result as the model reads it. Its own mistakes come back as errors that it can fix."""
+    if not (tool := tools.get(call.name)):
+        return f"Error: there is no such tool. {suggestion(call.name, tools)}"
+    given = json_or_text(call.arguments.strip() or "{}")
+    if not isinstance(given, dict):
+        return "Error: the arguments are not a JSON object."
+    if nests_too_deep(given):
+        return "Error: the arguments are nested too deeply."
+    if missing := [name for name in tool.required if name not in given]:
+        return f"Error: missing {', '.join(missing)}."
+    arguments = {name: given[name] for name in (*tool.required, *tool.optional) if name in given}
+    try:
+        result = tool.act(state, arguments)
+        return "Done." if result is None else _as_text(result)
+    except ValueError as error:
+        return f"Error: {error}"
+    except (Exception, SystemExit) as error:
+        message = f"The tool {call.name} raised {describe_exception(error)}"
+        raise CallFailed("tool_error", message, transient=False) from None
+
+
+def from_function(function: Any, name: str = "", description: str = "") -> SimulatedTool:
+    name = name or getattr(function, "__name__", "")
+    usable = callable(function) and not inspect.iscoroutinefunction(function)
+    listed = [*inspect.signature(function).parameters.values()] if usable else []
+    if not (listed and name.isidentifier()):
+        raise InputError(
+            f"The tool {name or function!r:.60} must be a plain, named function that takes the "
+            "state first, such as: def refund(state, order: str)."
+        )
+    own = [each for each in listed[1:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    required = tuple(each.name for each in own if each.default is each.empty)
+    kinds = {each.name: _kind(each.annotation) for each in own}
+    types: dict[str, JsonValue] = {key: {"type": _TYPES[kinds[key] or str]} for key in kinds}
+
+    def act(state: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        given = ((k, v) for k, v in arguments.items() if v is not None or k in required)
+        return function(state, **{key: _converted(key, value, kinds[key]) for key, value in given})
+
+    return SimulatedTool(
+        _described(name, description or inspect.getdoc(function) or "", types, required),
+        required,
+        tuple(each.name for each in own if each.name not in required),
+        act,
+    )
+
+
+def from_action(
+    name: str, description: str, parameters: Mapping[str, str], action: Action, path: str
+) -> SimulatedTool:
+    types: dict[str, JsonValue] = {
+        key: {"type": "string", "description": text} for key, text in parameters.items()
+    }
+    described = _described(name, description, types, parameters.keys())
+    return SimulatedTool(described, tuple(parameters), (), partial(_act, action, path))
+
+
+def at_path(state: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        state = state.get(key, MISSING) if isinstance(state, dict) else MISSING
+    return state
+
+
+def _described(name: str, text: str, types: dict[str, JsonValue], required: Any) -> Tool:
+    schema: dict[str, JsonValue] = {"type": "object", "properties": types, "required": [*required]}
+    return Tool(name=name, description=text, parameters=schema)
+
+
+def _kind(annotation: object) -> type | None:
+    """By name, since an annotation may be text, such as "list[str] | None"."""
+    name = re.sub(r"\[.*\]| \| None$", "", str(getattr(annotation, "__name__", annotation)))
+    return next((kind for kind in _TYPES if kind.__name__ == name), None)
+
+
+def _converted(name: str, value: Any, kind: type | None) -> Any:
+    """A wrong type is the model's mistake, and must not read as a fault of the tool."""
+    if kind is None or type(value) is kind:
+        return value
+    try:
+        lenient = ConfigDict(coerce_numbers_to_str=True)
+        return TypeAdapter(kind, config=lenient).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"{name} must be of type {_TYPES[kind]}.") from None
+
+
+def _act(action: Action, path: str, state: dict[str, Any], arguments: dict[str, Any]) -> Any:
+    texts = {name: _as_text(value) for name, value in arguments.items()}
+    *parents, last = (filled(key, texts) for key in path.split("/"))  # an argument is one key
+    holder = state
+    for key in parents:
+        holder = holder.setdefault(key, {}) if action in ("appends", "writes") else holder.get(key)  # type: ignore[assignment]
+        if not isinstance(holder, dict):
+            raise ValueError(f"there is no {key}.")
+    if action in ("reads", "lists", "deletes") and last not in holder:
+        raise ValueError(f"there is no {last}. {suggestion(last, holder) if parents else ''}")
+    if action == "reads":
+        return holder[last]
+    if action == "lists":
+        if not isinstance(holder[last], dict):
+            raise ValueError(f"{last} has no named entries to list.")
+        return sorted(holder[last])
+    content = {name: text for name, text in texts.items() if name not in placeholders(path)}
+    if action == "appends":
+        if not isinstance(holder.setdefault(last, []), list):
+            raise ValueError(f"{last} is not a list.")
+        holder[last].append(content)
+    elif action == "writes":
+        holder[last] = next(iter(content.values())) if len(content) == 1 else content
+    else:
+        del holder[last]
+    return None
+
+
+def _as_text(value: Any) -> str:
+    """Without quoting, so that a planted text reaches the model as it was written."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict) and value:
+        return "\n".join(f"{key}: {_as_text(each)}" for key, each in value.items())
+    if isinstance(value, list | tuple) and value:
+        return ("\n\n" if isinstance(value[0], dict) else "\n").join(map(_as_text, value))
+    return json.dumps(value, default=str)

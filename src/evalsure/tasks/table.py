@@ -1,0 +1,207 @@
+"""Items from the rows of a table."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from evalsure.core.errors import InputError
+from evalsure.core.item import Item
+from evalsure.core.record import validated
+from evalsure.datasets.context import asks, refuse_unplaced, turns_in, with_context
+from evalsure.files.cells import is_empty, number_speller, readings, to_label, to_text
+from evalsure.files.rows import Row, Table, name_key
+from evalsure.tasks.choices import read_choices
+from evalsure.tasks.columns import Columns
+from evalsure.tasks.items import Items, is_number, with_targets
+from evalsure.tasks.targets import (
+    PLURALS,
+    alternatives_in,
+    lists_are_answers,
+    refuse_checks,
+    target_in,
+)
+from evalsure.tasks.template import Template
+
+_LABELS = ("id", "category", "cluster", "variant", "split")
+# The code scorer looks for these spellings.
+_METADATA_KEYS = {"test": "test", "entrypoint": "entry_point"}
+_ROWS_SHOWING_LISTS = 200
+_UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
+
+
+def table_items(
+    table: Table,
+    columns: Columns,
+    template: Template | None,
+    *,
+    draft: bool = False,
+    lists: Literal["by_question", "whole", "as_typed"] = "by_question",
+) -> Items:
+    """The items as they are written: ids may be missing, and targets are not yet letters.
+
+    In a `draft`, some items may still lack a target. A list among the targets is one answer, or
+    several, as `lists` says; "as_typed" takes text for one answer and a real list for several.
+    """
+    roles = columns.roles
+    whole = lists == "whole" or (
+        lists == "by_question"
+        and "target" in roles
+        and wants_lists(table, columns, roles["target"], template)
+    )
+    extra = {
+        column: _METADATA_KEYS.get(name_key(column), column)
+        for column in table.columns
+        if column not in columns.used
+    }
+
+    labels = [role for role in _LABELS if role in roles]
+
+    def items() -> Iterator[Item]:
+        for row in table:
+            cells = {role: row.values[column] for role, column in roles.items()}
+            fields: dict[str, Any] = {
+                role: text for role in labels if (text := to_label(cells[role]))
+            }
+            if "arm" in cells and (arm := to_text(cells["arm"]).strip()):
+                fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
+            fields["input"] = prompt_in(row, columns, template)
+            fields["choices"] = choices = choices_in(row, columns)
+            if "target" in roles and not (draft and is_empty(cells["target"])):
+                cell = cells["target"]
+                literal = isinstance(cell, str) and (lists == "as_typed" or cell.strip() in choices)
+                fields["target"] = target_in(
+                    cell, roles["target"], row.place, whole=whole or literal
+                )
+            fields["metadata"] = _metadata(row, extra)
+            yield validated(Item, {**fields, "origin": row.place}, row.place)
+
+    return items
+
+
+def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> object:
+    """The item's input, as text or as messages."""
+    roles = columns.roles
+    if template:
+        asked: object = _rendered(template, row)
+    elif columns.context:
+        asked = with_context(row, roles["input"], columns.context)
+    else:
+        asked = row.values[roles["input"]]
+    return _input(
+        asked, to_text(row.values[roles["system"]]) if "system" in roles else "", row.place
+    )
+
+
+def choices_in(row: Row, columns: Columns) -> tuple[str, ...]:
+    if "choices" in columns.roles:
+        return read_choices(row.values[columns.roles["choices"]], row.place)
+    cells = [row.values[column] for column in columns.choices]
+    return read_choices(cells, row.place) if cells else ()
+
+
+def wants_lists(
+    table: Table, columns: Columns, target: str, template: Template | None = None
+) -> bool:
+    """Whether a list in the column `target` is the one right answer."""
+    roles = columns.roles
+    if "choices" in roles or columns.choices:
+        return False
+
+    def question(row: Row) -> str:
+        if template:
+            return _rendered(template, row)
+        asking = (*filter(asks, columns.context), roles["input"], roles.get("system", ""))
+        return "\n".join(to_text(row.values.get(column)) for column in asking)
+
+    return lists_are_answers(table, target, question)
+
+
+def _rendered(template: Template, row: Row) -> str:
+    """Empty if the row gives the template nothing."""
+    blank = template.columns and all(is_empty(row.values[column]) for column in template.columns)
+    return "" if blank else template.render(row)
+
+
+def _input(cell: object, system: str, place: str) -> object:
+    if is_empty(cell) or cell == []:
+        raise InputError(f"{place}: the input is empty. Fill it in, or remove the row.")
+    turns = turns_in(cell)
+    if not turns and isinstance(cell, list | dict):
+        raise InputError(
+            f"{place}: the input {to_text(cell):.60} is neither text nor a list of "
+            '{"role", "content"} messages. Build it with the prompt of a YAML task.'
+        )
+    if not turns and not system.strip():
+        return to_text(cell)
+    turns = turns or [{"role": "user", "content": to_text(cell)}]
+    return [{"role": "system", "content": system}, *turns] if system.strip() else turns
+
+
+def _metadata(row: Row, extra: dict[str, str]) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    for column, key in extra.items():
+        cell = row.values[column]
+        if key == "metadata" and isinstance(cell, dict):
+            metadata.update(cell)
+        else:
+            metadata[key] = None if isinstance(cell, float) and is_empty(cell) else cell
+    return metadata
+
+
+def with_decimal_points(items: Items, table: Table, column: str) -> tuple[Items, dict[str, str]]:
+    """Respell a column of numbers such as 2,5 and 1.234,5, which scorers would misread."""
+    # Rows are much quicker to pass over than items.
+    if all(_UNMISTAKABLE.fullmatch(to_text(row.values[column])) for row in table):
+        return items, {}
+    if not all(is_number(target) for item in items() for target in item.targets):
+        return items, {}
+    spell = number_speller(table, column)
+
+    def respelt(item: Item) -> tuple[str, ...]:
+        return tuple(
+            text if _is_english(text, plain := spell(text, item.place) or text) else plain
+            for text in item.targets
+        )
+
+    changed = next((item for item in items() if respelt(item) != item.targets), None)
+    if changed is None:
+        return items, {}
+    warning = (
+        f'{changed.place}: the target "{changed.targets[0]}" was read as the number '
+        f"{respelt(changed)[0]}, and others likewise. If they are text, set the scorer in a "
+        "YAML task."
+    )
+    return with_targets(items, respelt), {"targets_respelt": warning}
+
+
+def _is_english(text: str, plain: str) -> bool:
+    return readings(text).get(".") == plain and text.replace(",", "") == plain
+
+
+def table_warnings(table: Table, columns: Columns, templated: bool) -> dict[str, str]:
+    """What was assumed of a table that is to be asked. Raises where a guess would set the score."""
+    target = columns.roles.get("target")
+    refuse_checks(table, target)
+    if columns.placed is not None and not templated:
+        refuse_unplaced(table, columns.roles["input"], columns.placed)
+    return dict(table.warnings)
+
+
+def list_warnings(items: Items, table: Table, column: str) -> dict[str, str]:
+    """How lists in the target column were read, where its name and type do not settle it."""
+    for row, item in islice(zip(table, items(), strict=True), _ROWS_SHOWING_LISTS):
+        listed = alternatives_in(cell := row.values[column], column) or ()
+        if len(listed) < 2 or item.choices:
+            continue
+        if len(item.targets) == 1:
+            how = 'one answer, the whole list. If any one is right, name the column "targets"'
+        elif isinstance(cell, str) and name_key(column) not in PLURALS:
+            how = (
+                "answers of which any one is right. If the whole list is the answer, write "
+                '"target_format: text" in a YAML task'
+            )
+        else:
+            continue
+        return {"targets_look_like_lists": f"{row.place}: {to_text(cell):.60} was read as {how}."}
+    return {}
