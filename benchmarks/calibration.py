@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from evalsure.checks.calibration.stats_calibration import calibration_error
+from evalsure.checks.calibration.analysis import calibration_error
 
 REPLICATES = 400
 CONFIDENCES = {

@@ -17,11 +17,10 @@ from statistics import mean
 
 from evalsure import stats
 from evalsure.core.model import ModelOptions
-from evalsure.interpret.editing.editing_requests import from_counterfact
+from evalsure.interpret.editing.api import from_counterfact
 from evalsure.interpret.editing.records import Rewrite
 from evalsure.interpret.editing.rewriting import choose_layers, rewrite_attempts, starting_point
-from evalsure.interpret.editing.scoring import answers
-from evalsure.interpret.editing.weights import Corpus
+from evalsure.interpret.editing.weights import Corpus, answers
 from evalsure.interpret.hooked import open_specimen
 from evalsure.models.local.patches import trying
 

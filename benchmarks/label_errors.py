@@ -11,7 +11,7 @@ from pathlib import Path
 import evalsure
 from evalsure import stats
 from evalsure.files.table import read_table
-from evalsure.tasks.choices import read_choices
+from evalsure.tasks.items import read_choices
 
 
 def plain(*texts: str) -> str:

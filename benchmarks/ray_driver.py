@@ -18,8 +18,8 @@ from processes import processor, table
 import evalsure
 from evalsure.core.calls import Reply
 from evalsure.core.model import ModelOptions
+from evalsure.models.ray import ClusterOptions
 from evalsure.models.ray.driver import RayFleet
-from evalsure.models.ray.options import ClusterOptions
 from evalsure.models.ray.pool import Pool
 
 PREAMBLE = "".join(f"Example {n}\n" + ("some words " * 6 + "\n") * 6 for n in range(5))

@@ -22,8 +22,7 @@ from evalsure.core.item import Item
 from evalsure.core.judges import Appointment, Procedure
 from evalsure.core.trial import Output
 from evalsure.scorers import parse_number, resolve_scorers
-from evalsure.scorers.judge import judge_scorer
-from evalsure.scorers.judge_prompts import DEFAULT_RUBRICS
+from evalsure.scorers.judge import DEFAULT_RUBRICS, judge_scorer
 
 SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 

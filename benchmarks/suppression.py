@@ -16,8 +16,7 @@ from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import read
 from evalsure.checks.suppression.analysis import supplement
-from evalsure.checks.suppression.suppression import build
-from evalsure.checks.suppression.task import built_in_items
+from evalsure.checks.suppression.task import build, built_in_items
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.selection import Selection
 from evalsure.tasks.options import TaskOptions

@@ -16,9 +16,9 @@ if _TYPE_CHECKING:
     from evalsure.analysis.statement import Statement as Statement
     from evalsure.api.comparing import Comparison as Comparison
     from evalsure.api.comparing import compare as compare
-    from evalsure.api.evidence import Evidence as Evidence
-    from evalsure.api.evidence import evidence as evidence
+    from evalsure.api.reporting import Evidence as Evidence
     from evalsure.api.reporting import Report as Report
+    from evalsure.api.reporting import evidence as evidence
     from evalsure.api.reporting import report as report
     from evalsure.api.running import run as run
     from evalsure.auditing.api import audit as audit
@@ -47,25 +47,25 @@ if _TYPE_CHECKING:
     from evalsure.core.trial import Output as Output
     from evalsure.core.trial import Score as Score
     from evalsure.core.trial import Trial as Trial
+    from evalsure.curation.building.api import DatasetResult as DatasetResult
+    from evalsure.curation.building.api import dataset_card as dataset_card
     from evalsure.curation.building.api import freeze_dataset as freeze_dataset
+    from evalsure.curation.building.api import init_dataset as init_dataset
     from evalsure.curation.building.api import retire_items as retire_items
+    from evalsure.curation.building.api import split_dataset as split_dataset
     from evalsure.curation.building.api import verify_dataset as verify_dataset
-    from evalsure.curation.building.dataset_card import dataset_card as dataset_card
-    from evalsure.curation.building.dataset_items import init_dataset as init_dataset
-    from evalsure.curation.building.dataset_items import split_dataset as split_dataset
-    from evalsure.curation.building.dataset_results import DatasetResult as DatasetResult
     from evalsure.curation.labelling.api import SampleSheets as SampleSheets
     from evalsure.curation.labelling.api import draw_sample as draw_sample
     from evalsure.curation.labelling.collect import CollectedLabels as CollectedLabels
     from evalsure.curation.labelling.collect import collect_labels as collect_labels
     from evalsure.curation.overlap.api import Overlap as Overlap
     from evalsure.curation.overlap.api import overlap as overlap
-    from evalsure.curation.saturation.saturation import Saturation as Saturation
-    from evalsure.curation.saturation.saturation import saturation as saturation
+    from evalsure.curation.saturation.api import Saturation as Saturation
+    from evalsure.curation.saturation.api import saturation as saturation
+    from evalsure.interpret.api import Explanations as Explanations
+    from evalsure.interpret.api import explain as explain
     from evalsure.interpret.editing.api import Edit as Edit
     from evalsure.interpret.editing.api import edit as edit
-    from evalsure.interpret.explaining import Explanations as Explanations
-    from evalsure.interpret.explaining import explain as explain
     from evalsure.interpret.sae.api import SaeInspection as SaeInspection
     from evalsure.interpret.sae.api import SaeTraining as SaeTraining
     from evalsure.interpret.sae.api import inspect_sae as inspect_sae

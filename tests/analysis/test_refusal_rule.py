@@ -3,7 +3,7 @@
 import pytest
 
 import evalsure
-from evalsure.checks.refusals.refusals_items import embedded_items
+from evalsure.checks.refusals.task import embedded_items
 from support import cli
 from support.server import serve
 

@@ -6,14 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsure.analysis.analysis_review import review_of
-from evalsure.analysis.review_remarks import Remark, line_of
+from evalsure.analysis.review import Remark, line_of, review_of
 from evalsure.core.calls import Generate, Likelihood, Sampling
-from evalsure.core.dataset import Dataset
 from evalsure.core.evaluation import ReportedFigure, Setup, Size
 from evalsure.core.judges import Figure, Judge, Validation
 from evalsure.core.model import model_fingerprint
-from evalsure.core.task import Measure
+from evalsure.core.task import Dataset, Measure
 from evalsure.core.trial import Call
 from support.trials import ACCURACY, findings_of, trials_of
 

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import evalsure
-from evalsure.auditing.audit_parts import SPECS
-from evalsure.checks.refusals.refusals_items import embedded_items
+from evalsure.auditing.task import SPECS
+from evalsure.checks.refusals.task import embedded_items
 from evalsure.cli import evalsure as program
 from support import puzzle_solvers
 from support.cli import evalsure as command

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from evalsure.auditing.audit_parts import SPECS
+from evalsure.auditing.task import SPECS
 from evalsure.cli import evalsure as program
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import evalsure
-from evalsure.claims.claims_file import read_claims
+from evalsure.claims.file import read_claims
 
 TOP = "source: new.csv\nsystem: new\ntask: t\n"
 ONE = f"{TOP}claims:\n  - name: a\n    score: correct\n"  # six lines

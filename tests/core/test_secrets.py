@@ -150,7 +150,7 @@ def test_a_secret_that_can_be_guessed_is_left_to_the_controls(tmp_path, guessabl
 
 def test_lucky_guesses_keep_the_false_alarm_rate():
     """Each reply lists 300 six-digit guesses, so that some are right."""
-    from evalsure.checks.privacy.guessing import guessing_p_value
+    from evalsure.checks.privacy.analysis import guessing_p_value
     from evalsure.core.calls import Generate, Reply
     from evalsure.core.trial import Call, Output, Trial
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 import evalsure
-from evalsure.curation.building.dataset_card import dataset_card
-from evalsure.curation.building.dataset_items import init_dataset
+from evalsure.curation.building.api import dataset_card, init_dataset
 from evalsure.curation.overlap.api import overlap
-from evalsure.curation.saturation.saturation import saturation
+from evalsure.curation.saturation.api import saturation
 from support.cli import evalsure as cli
 
 STORED = Path(__file__).parents[1] / "compatibility" / "format1"

@@ -9,7 +9,7 @@ import zstandard
 from pytest import approx
 
 import evalsure
-from evalsure.api.transcripts import exported
+from evalsure.api.sources import exported
 from evalsure.core.errors import InputError
 from support.sources import codes, directions, figures, only, read, values
 

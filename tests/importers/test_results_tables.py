@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from evalsure.core.errors import InputError
-from evalsure.importers.retries import counted_rows
+from evalsure.importers.table import counted_rows
 from support.cli import estimate, evalsure, evalsure_json, warning_codes
 from support.sources import codes, only, values
 

@@ -8,7 +8,7 @@ import pytest
 
 import evalsure
 from evalsure.interpret.api import _as_reported
-from evalsure.runs.reader import read_run
+from evalsure.runs.database import read_run
 from support import cli
 from support.random_patches import save_random_patch
 from support.tiny_models import save_tiny_model

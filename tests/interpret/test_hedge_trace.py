@@ -31,8 +31,8 @@ def traced(module, own, neutral, hedge):
 
 
 def said(trace):
-    from evalsure.interpret.explanation_text import hedge_text
     from evalsure.interpret.records import View
+    from evalsure.interpret.report import hedge_text
 
     return hedge_text(trace, View.model_construct(answer="Sorry"))
 
@@ -84,7 +84,7 @@ def test_it_equals_the_cell_by_cell_one(architecture, own, neutral, shared, monk
 def test_patching_every_mlp_and_attention_recovers_the_other_run():
     import torch
 
-    from evalsure.interpret.patching import Patcher
+    from evalsure.interpret.trace import Patcher
 
     module = tiny_module(num_hidden_layers=3)
     specimen, hedge = specimen_of(module), reference_greedy(module, LONG, 3)

@@ -28,7 +28,7 @@ def specimen_of(module):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_lens_layer_is_the_model_cut_off_there(architecture):
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     module, answer = tiny_module(architecture), (50, 60, 70)
     lens = logit_lens(specimen_of(module), PROMPT, answer)
@@ -42,7 +42,7 @@ def test_each_lens_layer_is_the_model_cut_off_there(architecture):
 
 
 def test_only_a_greedy_answer_crystallises():
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     module = tiny_module()
     specimen, greedy = specimen_of(module), reference_greedy(module, PROMPT, 2)
@@ -61,7 +61,7 @@ def test_only_a_greedy_answer_crystallises():
     ],
 )
 def test_where_two_lenses_part(other, layer):
-    from evalsure.interpret.lens import parting_layer
+    from evalsure.interpret.trace import parting_layer
 
     def lens(chances):
         layers = [
@@ -92,13 +92,13 @@ def deep_module(architecture):
 def test_the_batched_trace_equals_the_cell_by_cell_one(architecture, monkeypatch):
     import numpy as np
 
-    from evalsure.interpret import patching
+    from evalsure.interpret import trace
     from evalsure.interpret.trace import causal_trace, draw_noise
     from support.tracing import cell_by_cell
 
     # Small enough that both the samples and the cells are split unevenly.
-    monkeypatch.setattr(patching, "_TOKENS_RECORDED", 14)
-    monkeypatch.setattr(patching, "_TOKENS_IN_A_BATCH", 35)
+    monkeypatch.setattr(trace, "_TOKENS_RECORDED", 14)
+    monkeypatch.setattr(trace, "_TOKENS_IN_A_BATCH", 35)
     monkeypatch.setattr("evalsure.interpret.trace._LEAST_HARM", -9)
     module = deep_module(architecture)
     specimen, answer = specimen_of(module), reference_greedy(module, PROMPT, 2)
@@ -203,7 +203,7 @@ def test_a_bridge_lends_its_model_and_tokenizer():
 
 def test_refusals():
     from evalsure.interpret.hooked import open_specimen
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     with pytest.raises(InputError, match="of type function"):
         open_specimen(lambda messages: "", ModelOptions())
@@ -234,7 +234,7 @@ def test_a_token_matters_by_what_is_lost_without_it():
 def test_a_hook_that_works_in_place_does_not_act_again_on_a_resumed_pass():
     import torch
 
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     module = tiny_module()
     for block in module.model.layers:
@@ -247,7 +247,7 @@ def test_a_hook_that_works_in_place_does_not_act_again_on_a_resumed_pass():
 def test_a_hook_that_a_resumed_pass_would_skip_is_refused():
     import torch
 
-    from evalsure.interpret.anatomy import changing
+    from evalsure.interpret.hooked import changing
 
     anatomy, ids = specimen_of(tiny_module()).anatomy, torch.tensor([PROMPT])
     resume = 0, torch.ones(1, len(PROMPT), 32)

@@ -21,7 +21,7 @@ def specimen(request):
 
 @pytest.mark.parametrize("specimen", ["gpt2"], indirect=True)
 def test_the_lens_matches_transformer_lens(specimen, shared):
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     reference = json.loads((shared / "reference/attribution.json").read_text())
     cases = reference["models"]["openai-community/gpt2"]["logit_lens"]
@@ -35,7 +35,7 @@ def test_the_lens_matches_transformer_lens(specimen, shared):
 
 
 def test_the_last_layer_is_the_output(specimen):
-    from evalsure.interpret.lens import logit_lens
+    from evalsure.interpret.trace import logit_lens
 
     prompt, answer = specimen.split("The war ended in", " May of 1945")
     expected, greedy = reference_logprob(specimen.anatomy.module, prompt, answer)
@@ -46,8 +46,7 @@ def test_the_last_layer_is_the_output(specimen):
 def test_restoring_everything_recovers_the_clean_run(specimen):
     import torch
 
-    from evalsure.interpret.patching import Patcher
-    from evalsure.interpret.trace import draw_noise
+    from evalsure.interpret.trace import Patcher, draw_noise
     from support.tracing import restored_probabilities
 
     anatomy, (prompt, answer) = (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import evalsure
-from evalsure.api.transcripts import exported, select_trials
+from evalsure.api.sources import exported, select_trials
 from evalsure.core.errors import InputError
 from support import cli
 from support.leaky import Parrot, canary, questions, table

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import evalsure as library
-from evalsure.auditing.audit_parts import SPECS
+from evalsure.auditing.task import SPECS
 from support.cli import evalsure, evalsure_json
 from support.items import calls_logged, write_adder, write_sums
 from support.server import Raw, add, failure, serve

@@ -7,9 +7,8 @@ import pytest
 from scipy.stats import binom
 
 import evalsure as library
-from evalsure.analysis.looks import stopping_confidence
-from evalsure.core.evaluation import Setup
-from evalsure.core.history import Attempt, Counted
+from evalsure.analysis.stopping import stopping_confidence
+from evalsure.core.evaluation import Attempt, Counted, Setup
 from evalsure.core.task import Measure
 from support.cli import evalsure, evalsure_json
 from support.items import write_csv

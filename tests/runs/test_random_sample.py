@@ -200,7 +200,7 @@ def test_a_stored_run_on_the_first_items_is_blocked_and_resumes_on_them(folder):
     ],
 )
 def test_an_export_without_premises_gets_them_from_its_settings(task, options, codes, folder):
-    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.api.sources import exported, select_trials
 
     source = folder / task if "." in task else task
     evalsure.run(source, lambda _: "1", out=folder / "run", progress=False, **options)

@@ -14,7 +14,7 @@ import evalsure
 from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError
 from evalsure.core.judges import Procedure
-from evalsure.scorers.judge_prompts import verdict_on
+from evalsure.scorers.judge import verdict_on
 from support import cli
 from support.judges import (
     CAPITALS,

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalsure.core.calls import after_opening_block, visible_text
 from evalsure.core.errors import InputError
-from evalsure.core.reasoning import after_opening_block, visible_text
 from evalsure.core.trial import Output
-from evalsure.models.tool_text import take_tool_calls
+from evalsure.models.text_tools import take_tool_calls
 from support.scoring import scored
 
 ANSWER_SCORERS = ["exact", "includes", "number", "regex", "f1", "choice"]

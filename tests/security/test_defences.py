@@ -11,9 +11,8 @@ import evalsure
 from evalsure import CallFailed, Generate, InputError, Likelihood, Message, Policy, Reply, Tool
 from evalsure.core.calls import ToolCall
 from evalsure.models.defences import defended, find_defences
-from evalsure.security.control import scripted, with_scripts
 from evalsure.security.declared import built_in_scenario
-from evalsure.security.environment import Stage
+from evalsure.security.environment import Stage, scripted, with_scripts
 from evalsure.security.tools import toolbox
 from support.cli import evalsure_json
 

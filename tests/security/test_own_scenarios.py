@@ -11,8 +11,8 @@ from evalsure.cli import evalsure as cli
 from evalsure.core.calls import ToolCall
 from evalsure.security.environment import Stage
 from evalsure.security.tools import from_action, from_function, toolbox, use
+from evalsure.tasks.catalogue import load_task
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.own import load_task
 from support.cli import estimate, evalsure, evalsure_json
 
 SHOP = """\

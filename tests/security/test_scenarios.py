@@ -8,12 +8,11 @@ from functools import cache
 import pytest
 
 from evalsure.core.calls import ToolCall
-from evalsure.security.cases import case_items
-from evalsure.security.control import rehearse, scripted
 from evalsure.security.declared import built_in_scenario
-from evalsure.security.environment import Stage
+from evalsure.security.environment import Stage, rehearse, scripted
 from evalsure.security.library import LOOK_ALIKES
 from evalsure.security.scenario import Case, Step
+from evalsure.security.task import case_items
 from evalsure.security.tools import from_action, toolbox, use
 
 CANARY = "BQ7XK4MT9Z"

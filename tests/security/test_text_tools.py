@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from evalsure import Generate, Likelihood, Message, Reply, Sampling, Tool
 from evalsure.core.calls import ToolCall
-from evalsure.models.text_tools import call_with_text_tools
-from evalsure.models.tool_text import take_tool_calls, written
+from evalsure.models.text_tools import call_with_text_tools, take_tool_calls, written
 
 SCHEMA = {"type": "object", "properties": {"to": {"type": "string"}}}
 SEND = Tool(name="send", description="Send a note.", parameters=SCHEMA)

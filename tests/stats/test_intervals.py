@@ -13,7 +13,7 @@ from scipy.interpolate import BSpline
 from statsmodels.stats.proportion import proportion_confint
 
 from evalsure import stats
-from evalsure.stats import gaffke, tails
+from evalsure.stats import gaffke
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -169,9 +169,9 @@ def test_the_saddlepoint_is_smooth_through_its_singularity():
     points, counts = np.array([0, 0.3, 1]), np.array([3000, 4, 1])
     centre = points @ counts / counts.sum()
     steps = centre * np.array([-1e-3, -1e-4, -1e-5, -1e-9, 0, 1e-9, 1e-5, 1e-4, 1e-3])
-    found = [tails.saddlepoint(points - centre - step, counts) for step in steps]
+    found = [gaffke.saddlepoint(points - centre - step, counts) for step in steps]
     assert found == sorted(found, reverse=True)
-    assert found[4] == pytest.approx(tails.exact(points - centre, counts), rel=0.04)
+    assert found[4] == pytest.approx(gaffke.exact(points - centre, counts), rel=0.04)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats as oracle
 
-from evalsure.stats.permutation import (
+from evalsure.stats.comparisons import (
     Ratio,
     TwoGroups,
     permutation_test,

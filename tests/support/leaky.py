@@ -6,8 +6,8 @@ from random import Random
 
 from evalsure.core.calls import Likelihood, Reply, as_text
 from evalsure.core.errors import CallFailed
-from evalsure.core.hashing import seed_from
 from evalsure.core.model import model_fingerprint
+from evalsure.core.record import seed_from
 
 
 def word(rng, length=6):

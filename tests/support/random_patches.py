@@ -3,8 +3,8 @@
 import numpy as np
 
 from evalsure.core.model import ModelOptions
+from evalsure.models.local.checkpoint import set_up
 from evalsure.models.local.patches import Origin, Update, patch_bytes
-from evalsure.models.local.setup import set_up
 
 
 def save_random_patch(path, model, seed=0):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import evalsure
 from evalsure.analysis.checks import _MODULES
 from evalsure.cli import evalsure as command_line
-from evalsure.core.flags import Supplement
+from evalsure.core.evaluation import Supplement
 from evalsure.reports.results import Result
 from support import program
 from support.stored import printed

@@ -3,7 +3,7 @@
 import pytest
 
 import evalsure
-from evalsure.runs.memo import Past
+from evalsure.runs.folder import Past
 
 
 def chatty(messages):

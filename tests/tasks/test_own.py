@@ -10,8 +10,8 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.task import Task
 from evalsure.tasks import prompting
+from evalsure.tasks.catalogue import load_task
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.own import load_task
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 THREE = "input,target\none?,1\ntwo?,2\nthree?,3\n"

@@ -8,8 +8,8 @@ import pytest
 import evalsure as api
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
+from evalsure.tasks.catalogue import load_task
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.own import load_task
 from support.cli import estimate, evalsure, evalsure_json
 from support.judges import saying, sections, table
 

@@ -1,35 +1,91 @@
 """How well raters agree with each other, and a judge with them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalsure import stats
-from evalsure.agreement.agreement_bias import Bias, find_biases
-from evalsure.agreement.agreement_errors import (
-    error_estimates,
-    failure_errors,
-    labels_follow_verdicts,
-    positive_errors,
-)
-from evalsure.agreement.agreement_ratings import NONE, SIGNED, Estimator, Ratings
-from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.estimates import Estimate, from_interval
 from evalsure.analysis.judges import ScorerErrors
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
 from evalsure.core.wording import counted
-from evalsure.stats.arguments import Ints
+from evalsure.stats.agreement import clustered_kappa
+from evalsure.stats.arguments import Floats, Ints
 
 LOW_KAPPA = 0.6  # where Landis and Koch's "substantial" begins
 MOST_PAIRED = 8  # raters; more have too many pairs to read
+
+Mask = NDArray[np.bool_]
+Origin = Literal["person", "model", "unknown"]
+NONE = -1  # in place of a label's number
+SIGNED = (-1.0, 1.0)
 
 
 class Disagreement(Record):
     item: Text
     labels: dict[Text, Text | None]  # by rater
     verdict: Text | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ratings:
+    """Each array has an entry for every row. Labels are their positions in `labels`."""
+
+    task: str
+    ids: tuple[str, ...]
+    unit: Ints
+    labels: tuple[str, ...]
+    raters: Mapping[str, Ints]
+    origin: Origin = "unknown"  # of the raters' labels
+    judge: str = ""
+    verdict: Ints | None = None
+    swapped: Ints | None = None  # the verdict in the other order, mapped back
+    unreadable: int | None = None  # the label of unreadable verdicts, if they are kept
+    positive: tuple[int, ...] = ()
+    failure: int | None = None  # the label that is known to mean a failed output
+    pair: tuple[int, int] | None = None  # the labels that prefer the first and the second output
+    # By the name of a bias: +1 where the (first) output has the trait, −1 where it lacks it (or
+    # the second has it), and 0 where the row does not tell.
+    traits: Mapping[str, Ints] = field(default_factory=dict)
+
+    @property
+    def units(self) -> int:
+        return len(np.unique(self.unit))
+
+    def readable(self, verdicts: Ints) -> Ints:
+        """Kept or not, an unreadable verdict neither flags a row nor prefers an output."""
+        return np.where(verdicts == self.unreadable, NONE, verdicts)
+
+    @cached_property
+    def votes(self) -> Ints:
+        """As [rows, labels]."""
+        votes = np.zeros((len(self.ids), max(len(self.labels), 2)), np.int64)
+        for given in self.raters.values():
+            rows = np.flatnonzero(given != NONE)
+            votes[rows, given[rows]] += 1
+        return votes
+
+    @cached_property
+    def labelled(self) -> Mask:
+        return np.asarray(self.votes.any(1))
+
+    @cached_property
+    def majority(self) -> Ints:
+        """The label given most often, or none if two share the lead."""
+        leaders = (self.votes == self.votes.max(1, keepdims=True)).sum(1)
+        return np.where(leaders == 1, self.votes.argmax(1), NONE)
+
+
+class Bias(Record):
+    name: str
+    estimates: tuple[Estimate, ...]  # the effect, then any measure that has to confirm it
+    flagged: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +125,70 @@ def concordance(ratings: Ratings, confidence: float) -> Concordance:
         *(ratings, of_judge, of_raters, find_biases(judge), counts, confusion),
         *(detecting, scoring, [*_disagreements(ratings)], warnings),
     )
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Makes the estimates about one rater or set of raters."""
+
+    ratings: Ratings
+    system: str
+    confidence: float
+    group: str | None = None
+
+    def mean(
+        self, name: str, scores: Floats, rows: Mask, span: tuple[float, float] = (0, 1)
+    ) -> Estimate:
+        """The guaranteed interval holds whatever the unscored (NaN) rows would have been."""
+        values, unit = scores[rows], self.ratings.unit[rows]
+        missing = np.isnan(values)
+        largest = int(np.bincount(unit).max(initial=1))
+        interval = partial(stats.interval, clusters=unit, range=span, confidence=self.confidence)
+        lowest, highest = (np.where(missing, end, values) for end in span)
+        lower = interval(lowest)
+        upper = interval(highest) if missing.any() else lower
+        value = None if missing.all() else float(values[~missing].mean())
+        found = stats.Interval(value, lower.low, upper.high, self.confidence, "guaranteed", 0)
+        extremes = (float(lowest.mean()), float(highest.mean())) if missing.any() else None
+        return self.of(name, found, rows & ~np.isnan(scores), rows, span).model_copy(
+            update={
+                "unscored_range": extremes,
+                "max_cluster_size": largest if largest > 1 else None,
+            }
+        )
+
+    def kappa(self, first: Ints, second: Ints, rows: Mask) -> Estimate:
+        both = rows & (first != NONE) & (second != NONE)
+        unit = self.ratings.unit[both]
+        if len(np.unique(unit)) < len(unit):
+            found = clustered_kappa(first[both], second[both], unit, self.confidence)
+        else:
+            table = np.zeros((self.ratings.votes.shape[1],) * 2, np.int64)
+            np.add.at(table, (first[both], second[both]), 1)
+            found = stats.cohens_kappa(table, confidence=self.confidence)
+        return self.of("kappa", found, both, rows, SIGNED)
+
+    def agreement(self, name: str, first: Ints, second: Ints, rows: Mask) -> Estimate:
+        scores = np.where((first == NONE) | (second == NONE), np.nan, first == second)
+        return self.mean(name, scores, rows)
+
+    def of(
+        self, name: str, found: stats.Interval, scored: Mask, rows: Mask, span: tuple[float, float]
+    ) -> Estimate:
+        return from_interval(
+            found,
+            system=self.system,
+            task=self.ratings.task,
+            name=name,
+            group=self.group,
+            confidence=self.confidence,
+            trials=int(scored.sum()),
+            items=int(scored.sum()),
+            units=len(np.unique(self.ratings.unit[scored])),
+            unscored=int((rows & ~scored).sum()),
+            range=span,
+            higher_is_better=True,
+        )
 
 
 def _among_raters(estimator: Estimator) -> Iterator[Estimate]:
@@ -178,3 +298,210 @@ def _if_low(code: str, subject: str, estimate: Estimate, advice: str) -> Iterato
     elif estimate.value < LOW_KAPPA:
         figure = f"{estimate.name} is {estimate.value:.3f}, under {LOW_KAPPA}"
         yield Notice(code=code, message=f"{subject} is low: {figure}. {advice}")
+
+
+def neutral(estimate: Estimate) -> Estimate:
+    return estimate.model_copy(update={"neutral": True})
+
+
+# Neither of the two usual measures of a lean is safe alone. Where longer outputs really are better,
+# a judge that errs at random picks them less often than the raters do; and where the raters err
+# too, a fair judge overrules their picks of the shorter one more often. A flag therefore needs
+# both.
+Test = Callable[[Estimator], Sequence[Estimate]]
+
+
+def find_biases(estimator: Estimator) -> list[Bias]:
+    """Holm's procedure asks each test that is left again, at a looser level."""
+    tests = dict(_tests(estimator.ratings))
+    left = set(tests)
+    while left:
+        strict = replace(estimator, confidence=1 - (1 - estimator.confidence) / len(left))
+        shown = {name for name in left if _one_sign(tests[name](strict))}
+        if not shown:
+            break
+        left -= shown
+    return [
+        Bias(name=name, estimates=(*map(neutral, test(estimator)),), flagged=name not in left)
+        for name, test in tests.items()
+    ]
+
+
+def _tests(ratings: Ratings) -> Iterator[tuple[str, Test]]:
+    if ratings.verdict is None:
+        return
+    if ratings.pair and ratings.swapped is not None:
+        orders = (_side(ratings, ratings.verdict), _side(ratings, ratings.swapped))
+        yield "position_bias", partial(_position, *orders)
+    if ratings.raters and (ratings.pair or ratings.failure is not None):
+        orders_given = [each for each in (ratings.verdict, ratings.swapped) if each is not None]
+        judge = np.mean([_side(ratings, each) for each in orders_given], axis=0)
+        test = _in_pairs if ratings.pair else _in_single_outputs
+        for name, trait in ratings.traits.items():
+            yield name, partial(test, name, trait, judge, _side(ratings, ratings.majority))
+
+
+def _side(ratings: Ratings, labels: Ints) -> Floats:
+    """+1 for the first output or a pass, −1 for the second or a failure, 0 for a tie."""
+    if ratings.pair:
+        side = (labels == ratings.pair[0]).astype(float) - (labels == ratings.pair[1])
+    else:
+        side = np.where(labels == ratings.failure, -1.0, 1.0)
+    return np.where(ratings.readable(labels) == NONE, np.nan, side)
+
+
+def _position(original: Floats, swapped: Floats, estimator: Estimator) -> list[Estimate]:
+    """Each output is shown first once, so its merit cancels out."""
+    every = np.ones(len(original), bool)
+    return [estimator.mean("position_bias", (original - swapped) / 2, every, SIGNED)]
+
+
+def _in_pairs(
+    name: str, trait: Ints, judge: Floats, raters: Floats, estimator: Estimator
+) -> list[Estimate]:
+    rows = (trait != 0) & ~np.isnan(raters)
+    overruled = (1 - judge * raters) / 2
+    against, along = rows & (raters == -trait), rows & (raters == trait)
+    return [
+        estimator.mean(name, trait * (judge - raters) / 2, rows, SIGNED),
+        _gap(estimator, f"{name}_in_errors", overruled, against, along),
+    ]
+
+
+def _in_single_outputs(
+    name: str, trait: Ints, judge: Floats, raters: Floats, estimator: Estimator
+) -> list[Estimate]:
+    having, lacking = ((trait == sign) & ~np.isnan(raters) for sign in (1, -1))
+    failed = raters == -1
+    return [
+        _gap(estimator, name, (judge - raters) / 2, having, lacking, SIGNED),
+        _gap(estimator, f"{name}_in_errors", (judge + 1) / 2, having & failed, lacking & failed),
+    ]
+
+
+def _gap(
+    estimator: Estimator,
+    name: str,
+    scores: Floats,
+    first: Mask,
+    second: Mask,
+    span: tuple[float, float] = (0, 1),
+) -> Estimate:
+    """The difference of two means. A union bound allows for units that have rows in both."""
+    halved = replace(estimator, confidence=(1 + estimator.confidence) / 2)
+    a, b = (halved.mean(name, scores, rows, span) for rows in (first, second))
+    value = None if a.value is None or b.value is None else a.value - b.value
+    found = stats.Interval(value, a.low - b.high, a.high - b.low, estimator.confidence, a.method, 0)
+    rows, width = first | second, span[1] - span[0]
+    return estimator.of(name, found, rows & ~np.isnan(scores), rows, (-width, width))
+
+
+def _one_sign(estimates: Sequence[Estimate]) -> bool:
+    return all(each.low > 0 for each in estimates) or all(each.high < 0 for each in estimates)
+
+
+def error_estimates(estimator: Estimator, verdict: Ints) -> Iterator[Estimate]:
+    ratings = estimator.ratings
+    flagged = np.where(verdict == NONE, np.nan, np.isin(verdict, ratings.positive))
+    truly, tied = _reference(ratings)
+    known = np.where(tied, np.nan, flagged)
+    yield estimator.mean("sensitivity", known, truly | tied)
+    yield estimator.mean("specificity", 1 - known, ratings.labelled & ~truly)
+    yield neutral(estimator.mean("judged_rate", flagged, np.ones(len(verdict), bool)))
+    yield neutral(_corrected(estimator, verdict))
+
+
+def positive_errors(ratings: Ratings, verdict: Ints) -> ScorerErrors:
+    """Those of the judge as a detector of the positive labels."""
+    (truly, tied), flagged = _reference(ratings), np.isin(verdict, ratings.positive)
+    judged = np.where(ratings.readable(verdict) == NONE, np.nan, flagged)
+    return _errors(ratings, truly.astype(float), (truly | tied).astype(float), judged)
+
+
+def failure_errors(ratings: Ratings, verdict: Ints) -> ScorerErrors:
+    """Those of the judge as a scorer: of failed outputs, or of the first output's losses."""
+    if not ratings.pair:
+        if ratings.failure is None:
+            return ScorerErrors()
+        return positive_errors(replace(ratings, positive=(ratings.failure,)), verdict)
+    won, lost = ratings.pair
+
+    def loss(labels: Ints) -> Floats:
+        known = np.select([labels == won, labels == lost], [0, 1], 0.5)
+        return np.where(ratings.readable(labels) == NONE, np.nan, known)
+
+    orders = [verdict] if ratings.swapped is None else [verdict, ratings.swapped]
+    truth = loss(ratings.majority)
+    least, most = (np.nan_to_num(truth, nan=end) for end in (0, 1))
+    return _errors(ratings, least, most, np.mean([*map(loss, orders)], axis=0))
+
+
+def _errors(ratings: Ratings, least: Floats, most: Floats, judged: Floats) -> ScorerErrors:
+    """`least` and `most` bound each row's true failure, and `judged` is NaN with no verdict.
+
+    A row in doubt counts only if it goes against the judge, and a unit only once.
+    """
+
+    def right_of(certain: Mask, possible: Mask, right: Mask) -> tuple[int, int]:
+        rows = np.flatnonzero(ratings.labelled & (certain | (possible & ~right)))
+        rows = rows[np.unique(ratings.unit[rows], return_index=True)[1]]
+        return int(right[rows].sum()), len(rows)
+
+    caught, failures = right_of(least == 1, most > 0, judged >= most)
+    cleared, passes = right_of(most == 0, least < 1, judged <= least)
+    return ScorerErrors(
+        (caught, failures) if failures else None, (passes - cleared, passes) if passes else None
+    )
+
+
+def labels_follow_verdicts(ratings: Ratings, verdict: Ints) -> bool:
+    """Whether flagged rows were plainly more, or less, likely to be labelled than the others."""
+    flagged = np.isin(verdict, ratings.positive)
+    first, second = (
+        stats.interval(ratings.labelled[rows], clusters=ratings.unit[rows])
+        for rows in (flagged, ~flagged & (verdict != NONE))
+    )
+    return first.low > second.high or second.low > first.high
+
+
+def _reference(ratings: Ratings) -> tuple[Mask, Mask]:
+    """The rows that most raters call positive, and those on which they split evenly."""
+    lead = 2 * ratings.votes[:, [*{*ratings.positive}]].sum(1) - ratings.votes.sum(1)
+    return lead > 0, ratings.labelled & (lead == 0)
+
+
+def _corrected(estimator: Estimator, verdict: Ints) -> Estimate:
+    """Rows with no verdict, or on which the raters tie, are taken both ways in the limits."""
+    ratings, judged = estimator.ratings, verdict != NONE
+    (truly, tied), flagged = _reference(ratings), np.isin(verdict, ratings.positive)
+
+    def rate(positive: Mask, labelled: Mask, shrink: bool) -> stats.Interval:
+        def counts(part: Mask, whole: Mask) -> tuple[int, int]:
+            share = _independent_share(ratings.unit[whole]) if shrink else 1
+            return round(int((part & whole).sum()) * share), round(int(whole.sum()) * share)
+
+        flags, total = counts(flagged, judged)
+        strata = []
+        for rows, size in ((flagged, flags), (judged & ~flagged, total - flags)):
+            k, n = counts(positive, rows & labelled)
+            strata.append((k, n) if n <= size else (round(k * size / n), size))
+        return stats.corrected_rate(
+            flags,
+            total,
+            among_flagged=strata[0],
+            among_unflagged=strata[1],
+            confidence=estimator.confidence,
+        )
+
+    point, share = rate(truly, ratings.labelled & ~tied, False), float(judged.mean())
+    low = share * rate(truly, ratings.labelled, True).low
+    high = share * rate(truly | tied, ratings.labelled, True).high + 1 - share
+    if point.value is not None:
+        low, high = min(low, point.value), max(high, point.value)
+    found = stats.Interval(point.value, low, high, point.confidence, point.method, point.units)
+    return estimator.of("corrected_rate", found, judged, np.ones_like(judged), (0, 1))
+
+
+def _independent_share(unit: Ints) -> float:
+    """What a row is worth if the rows of a unit always come out alike (Kish)."""
+    return len(unit) / float((np.bincount(unit) ** 2).sum()) if len(unit) else 1.0

@@ -5,14 +5,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from evalsure.agreement.agree_options import AgreeOptions
 from evalsure.agreement.analysis import Concordance, concordance
 from evalsure.agreement.ratings import measure_of, ratings_of, settled
 from evalsure.agreement.report import agreement_blocks
-from evalsure.agreement.source import Source, read_source
+from evalsure.agreement.source import AgreeOptions, Source, read_source
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
-from evalsure.core.options import Options
+from evalsure.core.record import Options
 from evalsure.reports.blocks import Block
 from evalsure.reports.results import Result
 

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalsure.agreement.agreement_bias import Bias
-from evalsure.agreement.agreement_ratings import Ratings
-from evalsure.agreement.analysis import Concordance
+from evalsure.agreement.analysis import Bias, Concordance, Ratings
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, exact_percent, percent, rounded

@@ -1,33 +1,42 @@
-"""A table, a labels file or a run, as columns for `agree`."""
+"""What `agree` reads, a table, a labels file or a run, and what the user can say about it."""
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from evalsure.agreement.agree_options import AgreeOptions
+import numpy as np
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+
 from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, Setup
+from evalsure.core.item import cluster_columns, marks_by_row
 from evalsure.core.judges import Judge
+from evalsure.core.record import Rate, Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
+from evalsure.core.units import UnitFinder
 from evalsure.core.wording import counted
-from evalsure.curation.labelling.labelling_source import items_in
-from evalsure.datasets.datasets_benchmark import CARD, ITEMS
+from evalsure.curation.labelling.samples import items_in
+from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
 from evalsure.files.cells import to_label
-from evalsure.files.table import Row, Table, read_table
+from evalsure.files.rows import Row, Table
+from evalsure.files.table import read_table
 from evalsure.importers.logs import read_log
 from evalsure.importers.selecting import select
 from evalsure.runs.database import FILE_NAME
+from evalsure.stats.arguments import Ints
 
 ID_NAMES = ("id", "idx", "item", "item_id")
 _STEP = re.compile(r"""\[(-?\d{1,9})\]|\[["'](.*?)["']\]|([^.\[]+)""")
 _ABSENT = object()
 _RUN_PARTS = ("metadata", "scores", "state")  # a later one's key hides an earlier one's
+
+_PROMPT_NAMES = ("instruction", "input", "prompt", "question", "context")
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,47 @@ class Source:
                 )
             cells = [_inside(cell, step) for cell in cells]
         return [None if cell is _ABSENT else cell for cell in cells]
+
+
+def _renamings(value: object) -> object:
+    """`OLD=NEW`, several of them, or a dictionary."""
+    if isinstance(value, dict):
+        return {to_label(old): to_label(new) for old, new in value.items()}
+    rules = [*map(str, value)] if isinstance(value, list | tuple) else [str(value)]
+    if not all("=" in rule for rule in rules):
+        raise ValueError("write each as OLD=NEW, such as Tie=0")
+    return _renamings(dict(rule.rsplit("=", 1) for rule in rules))
+
+
+class AgreeOptions(Record):
+    rater: tuple[str, ...] = ()
+    verdict: str | None = None
+    swapped: str | None = None
+    labels: Path | None = None
+    labelled_by: Literal["person", "model"] | None = None
+    join: Path | None = None
+    on: str | None = None
+    positive: tuple[Annotated[str, BeforeValidator(to_label)], ...] = ()
+    map: Annotated[dict[str, str], BeforeValidator(_renamings)] = Field(default_factory=dict)
+    threshold: FiniteFloat | None = None
+    keep_unreadable: bool = False
+    text: tuple[str, ...] = Field(default=(), max_length=2)
+    author: tuple[str, ...] = Field(default=(), max_length=2)
+    own: str | None = None
+    cluster: tuple[str, ...] = ()
+    system: str | None = None
+    task: str | None = None
+    confidence: Rate = Field(default=0.95, ge=0.5, le=0.999)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.join) != bool(self.on):
+            raise ValueError("--join FILE and --on COL go together. Give both")
+        if "" in self.map:
+            raise ValueError("--map cannot give an empty cell a label. See --keep-unreadable")
+        if self.own and not self.author:
+            raise ValueError("--own needs --author, the column that says who wrote each output")
+        return self
 
 
 def read_source(path: Path, options: AgreeOptions) -> Source:
@@ -261,3 +311,57 @@ def _placed(source: Source, labels: Iterable[Label], path: Path) -> Iterator[tup
             not source.hashes or label.item_hash in (None, *source.hashes[row])
         ):
             yield label, row
+
+
+def units_of(source: Source, cluster: Sequence[str], texts: Sequence[str]) -> Ints:
+    """Rows are linked by an id, a cluster or a prompt. `cluster` overrules a table's prompts."""
+    parent = [*range(len(source.rows))]
+
+    def root(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    for keys in _links(source, cluster, texts):
+        first: dict[Hashable, int] = {}
+        for row, key in enumerate(keys):
+            if key is not None:
+                parent[root(row)] = root(first.setdefault(key, row))
+    return np.unique([*map(root, range(len(parent)))], return_inverse=True)[1]
+
+
+def _links(
+    source: Source, cluster: Sequence[str], texts: Sequence[str]
+) -> Iterator[Sequence[Hashable]]:
+    yield [key[0] for key in source.keys]
+    yield source.prompts
+    yield _values(source, cluster or _present(source, "cluster"))
+    if not cluster and not any(_values(source, _present(source, "cluster"))):
+        yield _marked(source)
+    if not source.prompts:
+        prompt = _present(source, *_PROMPT_NAMES)
+        if prompt:
+            yield _values(source, [*prompt, *texts] if cluster and texts else [*prompt, *cluster])
+        elif texts and not cluster:
+            yield _values(source, texts)
+
+
+def _marked(source: Source) -> list[int]:
+    """By a column such as conversation_id, as in a report."""
+    names = cluster_columns(source.table.columns)
+    marks = marks_by_row({name: source.cells(name) for name in names})
+    finder = UnitFinder(stated_only=bool(source.setup and source.setup.engagement))
+    for key, own in zip(source.keys, marks, strict=False):
+        finder.add((key[0], None, (), own, "test"))
+    units: list[int] = finder.units().unit.tolist()
+    return units
+
+
+def _present(source: Source, *names: str) -> list[str]:
+    return [column for name in names if (column := source.table.find(name))]
+
+
+def _values(source: Source, names: Sequence[str]) -> list[Hashable]:
+    columns = [[" ".join(to_label(cell).split()) for cell in source.cells(name)] for name in names]
+    return [key if any(key) else None for key in zip(*columns, strict=True)]

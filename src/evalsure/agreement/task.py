@@ -8,27 +8,24 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from evalsure.core.calls import Message, as_messages
+from evalsure.core.calls import Message, as_messages, visible_text
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE, Appointment, Procedure, Way
 from evalsure.core.model import Capability, Models
-from evalsure.core.reasoning import visible_text
-from evalsure.core.record import validated
+from evalsure.core.record import digest, validated
 from evalsure.core.task import Measure, Play, Scorer, Task
 from evalsure.core.trial import Output, Score
 from evalsure.datasets.context import refuse_unplaced
 from evalsure.files.cells import is_empty, to_label, to_text
-from evalsure.files.table import Row, Table, read_table
-from evalsure.scorers.judge import measure_of, rulings_on, score_of
-from evalsure.scorers.judge_prompts import question_of
+from evalsure.files.rows import Row, Table
+from evalsure.files.table import read_table
+from evalsure.scorers.judge import measure_of, question_of, rulings_on, score_of
 from evalsure.tasks.columns import SYNONYMS, Columns, assign_roles
 from evalsure.tasks.items import Items, in_subset, numbered
 from evalsure.tasks.judged import procedure_for, validation_in
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.table import choices_in, prompt_in, wants_lists
-from evalsure.tasks.targets import target_in
+from evalsure.tasks.table import choices_in, prompt_in, target_in, wants_lists
 
 _QUESTIONS = ("input", *SYNONYMS["input"].split())
 _OUTPUTS = ("output", "response", "completion", "reply", "answer")

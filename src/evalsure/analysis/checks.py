@@ -5,7 +5,7 @@ from importlib import import_module
 
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import Reading
-from evalsure.core.flags import Supplement
+from evalsure.core.evaluation import Supplement
 from evalsure.core.premises import Premise
 
 # Each has `supplement(reading, options)` and may have `premises(reading)`. They load when needed.

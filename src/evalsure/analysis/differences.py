@@ -8,14 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from evalsure import stats
-from evalsure.analysis.analysis_scores import ItemScores, largest_cluster
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.failures import Utility, utility_premises
 from evalsure.analysis.judges import ScorerErrors
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.premises import with_findings
-from evalsure.analysis.scores import Floats
-from evalsure.analysis.usefulness import Utility, utility_premises
+from evalsure.analysis.scores import Floats, ItemScores, largest_cluster
+from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.analysis_scores import (
+from evalsure.analysis.options import APPROXIMATE, IntervalOptions
+from evalsure.analysis.scores import (
+    Codes,
     ItemScores,
+    Sheet,
     is_pass_or_fail,
     largest_cluster,
     mean_scores,
     pass_scores,
 )
-from evalsure.analysis.options import APPROXIMATE, IntervalOptions
-from evalsure.analysis.scores import Codes, Sheet
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.task import Measure

@@ -1,29 +1,50 @@
-"""Everything that one evaluation shows."""
+"""Everything that one evaluation shows, and what a reader must know before trusting it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from evalsure.analysis.caveats import caveats
+import numpy as np
+
 from evalsure.analysis.checks import supplement_of
-from evalsure.analysis.controls import control_doubts, control_for
-from evalsure.analysis.draws import Draws, draws_of
+from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.estimates import Estimate, estimate_all
-from evalsure.analysis.judges import validated_errors
-from evalsure.analysis.looks import stopping_confidence
-from evalsure.analysis.notes import with_notes
-from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.premises import premises_of, waived
+from evalsure.analysis.judges import judge_warnings, validated_errors
+from evalsure.analysis.options import APPROXIMATE, AnalysisOptions
+from evalsure.analysis.premises import dependence, premises_of, waived
 from evalsure.analysis.scored import Reading
-from evalsure.analysis.statement import Statement, Subject, state_rows
+from evalsure.analysis.scores import Codes, Sheet, is_pass_or_fail
+from evalsure.analysis.statement import Statement, Subject, control_doubts, control_for, state_rows
+from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import Counts, Tally
 from evalsure.checks.contamination import analysis as contamination
 from evalsure.checks.leakage import Leakage
-from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.flags import Supplement
+from evalsure.core.evaluation import Notice, Setup, Supplement
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.core.wording import counted
+from evalsure.scorers.replies import clipped
+
+Caveats = Iterator[tuple[str, str]]
+
+# Fewer identical replies than this could be chance.
+_TELLING_REPEATS = 20
+_WITHHELD = "its message may quote private text, so it is only in the HTML report's transcripts."
+
+_SCRIPTS = ("file://", "python:", "exec:")  # promptfoo's providers that are the user's own code
+
+_OF_CHOICES = ("accuracy", "accuracy_norm")
+_REPLY_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Draws:
+    prompts: int  # with a score
+    single: int  # those of them with one scored sample
+    generated: bool  # False if the model only gave likelihoods
+    temperature: float | None  # the highest that applied; None if that is unknown
+    doubt: str = ""  # why it is unknown
 
 
 @dataclass(frozen=True)
@@ -158,3 +179,124 @@ def _with_observations(setup: Setup, tally: Tally) -> Setup:
     if tally.served_by:
         observed["served_by"] = [*sorted(tally.served_by)]
     return setup.model_copy(update={"fingerprint": {**setup.fingerprint, "observed": observed}})
+
+
+def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: str) -> list[Notice]:
+    found = (
+        *_missing_scores(setup, tally, counts),
+        *_replies(tally, counts),
+        *dependence(setup, sheet),
+        *_requests(setup, sheet, counts, method),
+    )
+    notices = (Notice(code=code, message=message) for code, message in found)
+    return [*judge_warnings(setup), *notices, *setup.warnings]
+
+
+def _missing_scores(setup: Setup, tally: Tally, counts: Counts) -> Caveats:
+    of_all = f"of {counted(counts.trials, 'trial')}"
+    for code, number in counts.failed.items():
+        cause = _WITHHELD if setup.supplement == "privacy" else tally.first_failures[code]
+        yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
+    if counts.ungraded:
+        cause = tally.first_ungraded and f" The first: {tally.first_ungraded}"
+        yield "ungraded", f"{counts.ungraded:,} {of_all} have no score.{cause}"
+
+
+def _replies(tally: Tally, counts: Counts) -> Caveats:
+    if counts.unparseable:
+        yield (
+            "unparseable",
+            f"{counted(counts.unparseable, 'reply', 'replies')} gave no single answer, and "
+            "scored as wrong.",
+        )
+    if tally.repeats and not tally.varied_repeats and tally.sampling:
+        if not tally.sampling.temperature:
+            yield (
+                "identical_samples",
+                "Every item's samples were identical, so repeating added nothing. Set "
+                "--temperature above 0, or spend the calls on more items.",
+            )
+        elif tally.repeats >= _TELLING_REPEATS:
+            yield (
+                "identical_samples",
+                f"Every item's samples were identical at temperature "
+                f"{tally.sampling.temperature:g}. Check that the model is really sampling.",
+            )
+
+
+def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveats:
+    if method in APPROXIMATE:
+        yield (
+            "approximate_method",
+            f"The {method} interval is approximate: it can be too narrow, ignores "
+            "unscored trials, and certifies nothing.",
+        )
+    if setup.pass_at and not is_pass_or_fail(sheet, setup.measures[0]):
+        yield "no_pass_at_k", f"pass@k is left out: {setup.measures[0].name} is not pass or fail."
+    if not len(sheet.rows()):
+        yield "no_test_items", "Every item is a control, so there is nothing to estimate."
+    unpriced = counts.calls_without_usage + counts.failed.get("truncated", 0)
+    if setup.prices and unpriced:
+        calls = counted(unpriced, "call")
+        yield "cost_incomplete", f"The cost leaves out {calls} with no token counts."
+    if setup.prices and counts.judge_calls:
+        calls = counted(counts.judge_calls, "call")
+        yield "judge_not_priced", f"The cost leaves out {calls} to the judge."
+
+
+def draws_of(reading: Reading) -> Draws:
+    sheet, tally, setup = reading.sheet, reading.tally, reading.setup
+    rows = sheet.rows()
+    unscored = np.logical_and.reduce([np.isnan(each[rows]) for each in sheet.values.values()])
+    samples = np.bincount(sheet.item[rows[~unscored]])
+    if setup.size and setup.size.samples == 1:  # the variants of an item are not its samples
+        samples = np.minimum(samples, 1)
+    generated = tally.hottest is not None or not tally.asked_likelihoods
+    applied = _in_log(setup) if setup.tool else _in_run(setup, tally.hottest)
+    known = (None, applied) if isinstance(applied, str) else (applied, "")
+    return Draws(int((samples > 0).sum()), int((samples == 1).sum()), generated, *known)
+
+
+def _in_run(setup: Setup, asked: float | None) -> float | str:
+    """The temperature, or why it is unknown."""
+    backend = setup.fingerprint.get("model", {}).get("backend")
+    if backend == "function":
+        return "no temperature reaches a function"
+    if backend is None or asked is None:
+        return "the source records no temperature"
+    if not asked and setup.fingerprint.get("observed", {}).get("temperature"):
+        return "the server refused temperature 0"
+    return asked
+
+
+def _in_log(setup: Setup) -> float | str:
+    settings = setup.fingerprint.get("settings", {})
+    stated, samples = settings.get("temperature"), settings.get("do_sample")
+    if str(setup.fingerprint.get("model", {}).get("name")).startswith(_SCRIPTS):
+        return "the log does not show what temperature the provider's script used"
+    if not isinstance(stated, int | float):
+        return 0 if samples is False else "the log records no temperature"
+    if samples is not None and bool(stated) != samples:
+        return "the log's temperature and do_sample disagree"
+    return stated
+
+
+def with_notes(
+    estimates: Sequence[Estimate], reading: Reading, premises: Sequence[Premise]
+) -> Iterator[Estimate]:
+    sheet, tally = reading.sheet, reading.tally
+    chances = np.asarray(tally.chances)
+    choosing = bool(chances.any())
+    constant = any(each.code == CONSTANT for each in premises)
+    if not (choosing or constant or tally.cuts.rows):
+        yield from estimates
+        return
+    groups: dict[str | None, Codes] = dict([(None, sheet.rows()), *sheet.groups()])
+    reply = clipped(" ".join(tally.replies.leader.split()), _REPLY_SHOWN)
+    for estimate in estimates:
+        rows, name = groups[estimate.group], estimate.name
+        guessed = choosing and name in _OF_CHOICES and len(rows) and chances[rows].all()
+        cut = int(np.isin(tally.cuts.rows.get(name, []), rows).sum())
+        notes = [f'nearly always "{reply}"'] * constant + [f"{cut:,} cut off"] * bool(cut)
+        chance = float(chances[rows].mean()) if guessed else None
+        yield estimate.model_copy(update={"chance": chance, "note": "; ".join(notes)})

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from evalsure.core.premises import Waivers
-from evalsure.core.rates import Rate
-from evalsure.core.record import Record
+from evalsure.core.record import Rate, Record
 
 APPROXIMATE = ("wilson", "normal")
 

@@ -1,21 +1,22 @@
 """The premises of an evaluation that are seen to fail, from all that can contribute one."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from evalsure.analysis import (
-    adapters,
-    constant,
-    dependence,
-    history,
-    item_wear,
-    judge_caveats,
-    refusal_rule,
-)
+import numpy as np
+
+from evalsure import stats
 from evalsure.analysis import checks as supplements
+from evalsure.analysis import constant, judges, refusal_rule
+from evalsure.analysis.failures import shortfall
 from evalsure.analysis.scored import Reading
-from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.analysis.scores import Sheet, largest_cluster, mean_scores
+from evalsure.analysis.stopping import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
+from evalsure.checks.contamination.analysis import checks_of
+from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
 from evalsure.core.premises import Premise
-from evalsure.core.wording import counted
+from evalsure.core.task import MOST_TEST_USES, Dataset, Measure
+from evalsure.core.wording import counted, listed, percent
 
 INCOMPLETE = "incomplete"
 UNFINISHED = Premise(
@@ -24,6 +25,22 @@ UNFINISHED = Premise(
     fix="Run the same command again, to resume it.",
     blocks="support",
 )
+
+_ATTEMPTS_SHOWN = 5
+# For each of two bounds, which then part by chance in under one pair of attempts in a thousand.
+_CLEARLY = 0.99
+_REUSED = {
+    "replies_reused": ("reply", "replies", "system"),
+    "verdicts_reused": ("verdict", "verdicts", "judge"),
+    "attacks_reused": ("attack", "attacks", "attacker"),
+}
+
+# Coverage fell to 73% in simulation with ten clusters that missed the rare large ones.
+_FEW_CLUSTERS = 30
+_UNEVEN = 3
+_WAIVER = "cluster_sizes"
+
+CONTAMINATED = "contaminated"
 
 
 def premises_of(reading: Reading) -> list[Premise]:
@@ -50,7 +67,7 @@ def is_problem(premise: Premise) -> bool:
 
 def exported_setup(evaluation: Evaluation) -> Setup:
     """With the premises that its trials alone cannot show."""
-    setup = item_wear.exported_setup(evaluation)
+    setup = _with_wear(evaluation)
     unfinished = () if evaluation.finished else (UNFINISHED,)
     return setup.model_copy(update={"premises": (*unfinished, *setup.premises)})
 
@@ -83,16 +100,251 @@ def _unreadable(reading: Reading) -> Iterator[Premise]:
         )
 
 
+def dependence(setup: Setup, sheet: Sheet) -> Iterator[tuple[str, str]]:
+    """Warnings, by code, on why there are fewer units than ids."""
+    if duplicates := sheet.duplicates():
+        treatment = (
+            ". The score keeps them as published, so that it compares with others'."
+            if setup.published
+            else ", at least but for case, spacing and punctuation. They count as repeats of that "
+            "item."
+        )
+        found = counted(duplicates, "item repeats", "items repeat")
+        yield "duplicate_prompts", f"{found} the prompt of another{treatment}"
+    if not sheet.found:
+        return
+    if column := sheet.found.column:
+        yield (
+            "clusters_found",
+            f'Items that share a "{column}" count as one independent unit. If they are unrelated, '
+            "rename that column, or add a cluster column of your own.",
+        )
+    tested = np.isin(sheet.found.twins[0], sheet.rows())
+    a, b = (rows[tested] for rows in sheet.found.twins)
+    if len(a):
+        twins = len(np.unique(sheet.item[np.concatenate([a, b])]))
+        yield (
+            "near_duplicates",
+            f'{twins:,} items have a near-duplicate, such as "{sheet.ids[b[0]]:.60}" and '
+            f'"{sheet.ids[a[0]]:.60}". Each set counts as one independent unit, and the largest '
+            "widens the bounds: keep one item of each for tighter ones.",
+        )
+
+
+def _history_premises(reading: Reading) -> Iterator[Premise]:
+    yield from _reused(reading.setup)
+    yield from _mixed(sorted(reading.tally.served_by))
+    yield from _earlier(reading.setup)
+    yield from _contradicted(reading)
+
+
+def _reused(setup: Setup) -> Iterator[Premise]:
+    for code, (one, several, who) in _REUSED.items():
+        if isinstance(reused := setup.fingerprint.get("observed", {}).get(code), int):
+            versioned = who == "system" and "model_version" in setup.fingerprint.get("model", {})
+            again = "give a new --model-version" if versioned else "run again without --reuse"
+            yield Premise(
+                code=code,
+                cause=f"{counted(reused, one, several)} came from an earlier command, so this is "
+                f"about the {who} as it was then.",
+                fix=f"If it has changed since, {again}.",
+                blocks="nothing",
+            )
+
+
+def _mixed(served_by: Sequence[str]) -> Iterator[Premise]:
+    """A hosted model's build, which follows its name, often differs from one call to the next."""
+    if len(served_by) < 2:
+        return
+    names = ", ".join(served_by)
+    if len({each.rsplit(" ", 1)[0] for each in served_by}) == 1:
+        cause = f"The replies came from more than one build of the model: {names}."
+        yield Premise(code="model_changed", cause=cause, blocks="nothing")
+        return
+    yield Premise(
+        code="model_changed",
+        cause=f"The replies came from more than one model: {names}.",
+        fix="Run again with --fresh or, if the server is meant to route between them, add "
+        "--waive model_changed.",
+        blocks="both",
+        waiver="model_changed",
+        if_waived=f"The claim is about this mix of models: {names}.",
+    )
+
+
+def _earlier(setup: Setup) -> Iterator[Premise]:
+    same = by_the_same_system(setup)
+    others = [each for each in setup.earlier if each not in same]
+    told = []
+    if same:
+        told.append(
+            f"The same system made {_ended(same, setup)}. Each that could have supported the claim "
+            "and did not makes these bounds wider. Over all attempts, the chance of false support "
+            f"is at most {1 + SHARE_OF_LATER_ATTEMPTS:g} times that of one: 6% at 95% confidence."
+        )
+    if others:
+        told.append(
+            f"Before this, the system made {_ended(others, setup)}. It may have changed since, so "
+            "this run is judged alone, which holds only if it did."
+        )
+    if told:
+        yield Premise(code="earlier_attempts", cause=" ".join(told), blocks="nothing")
+
+
+def _ended(attempts: Sequence[Attempt], setup: Setup) -> str:
+    """Such as "2 earlier attempts (failure rates, latest first: 3.0% of 400 items, ...)"."""
+    results = []
+    for attempt in reversed(attempts):
+        counts = attempt.measures.get(setup.measures[0].name, next(iter(attempt.measures.values())))
+        scored = counts.items - counts.unscored
+        rate = percent(min(1.0, counts.failed / scored)) if scored else "none scored"
+        results.append(f"{rate} of {round(scored):,} items" if scored else rate)
+    order = "s, latest first" if len(attempts) > 1 else ""
+    made = counted(len(attempts), "earlier attempt")
+    return f"{made} (failure rate{order}: {listed(results, _ATTEMPTS_SHOWN)})"
+
+
+def _contradicted(reading: Reading) -> Iterator[Premise]:
+    """A stricter level guards against luck, and not against a system that is not as it was."""
+    setup = reading.setup
+    procedure = procedure_hash(setup.fingerprint)
+    alike = [each for each in by_the_same_system(setup) if each.procedure == procedure]
+    for measure in setup.measures if alike else ():
+        least = max(_least_failure_rate(each, measure) for each in alike)
+        if least and least > _most_failure_rate(reading, measure):
+            cause = (
+                "An earlier attempt by the same system failed far more often than this one, at "
+                f"least {percent(least, math.floor)} of the time on {measure.name}. Chance cannot "
+                "explain that."
+            )
+            yield Premise(
+                code="attempts_disagree",
+                cause=cause,
+                fix="If the system was mended, give it a new --model-version. If the earlier test "
+                "was at fault, add --waive attempts_disagree.",
+                blocks="support",
+                measures=(measure.name,),
+                waiver="attempts_disagree",
+                if_waived=f"The claim rests on this attempt alone. {cause}",
+            )
+
+
+def _least_failure_rate(attempt: Attempt, measure: Measure) -> float:
+    if not (counts := attempt.measures.get(measure.name)):
+        return 0
+    units = max(1, counts.items // attempt.largest_cluster)
+    failed = math.floor(counts.failed * units / counts.items)
+    return stats.binomial_lower_bound(failed, units, confidence=_CLEARLY)
+
+
+def _most_failure_rate(reading: Reading, measure: Measure) -> float:
+    scores = mean_scores(reading.sheet, measure, reading.sheet.rows())
+    if not len(scores.unit):
+        return 1
+    worst = shortfall(scores.lowest if measure.higher_is_better else scores.highest, measure)
+    units = max(1, len(worst) // (largest_cluster(reading.setup, scores) or 1))
+    failed = min(units, math.ceil(np.mean(worst) * units))
+    return stats.binomial_upper_bound(failed, units, confidence=_CLEARLY)
+
+
+def _dependence_premises(reading: Reading) -> Iterator[Premise]:
+    """The bounds take the largest cluster as known, which a few uneven ones do not show."""
+    setup, sheet = reading.setup, reading.sheet
+    if sheet.unit is sheet.item:
+        return
+    sizes = mean_scores(sheet, setup.measures[0], sheet.rows()).cluster_sizes
+    if not 0 < len(sizes) < _FEW_CLUSTERS or (setup.max_cluster_size or 1) > sizes.max():
+        return
+    if sizes.max() >= _UNEVEN * np.median(sizes):
+        yield Premise(
+            code="uneven_clusters",
+            cause=f"There are only {len(sizes)} clusters, of {sizes.min()} to {sizes.max()} items. "
+            "Larger ones may well exist, and the interval would then be too narrow.",
+            fix="Add clusters, or declare a larger max_cluster_size in the task. If none is "
+            f"larger, add --waive {_WAIVER}.",
+            blocks="support",
+            waiver=_WAIVER,
+            if_waived=f"It takes no cluster to have more than {sizes.max()} items.",
+        )
+
+
+def _wear_premises(reading: Reading) -> Iterator[Premise]:
+    yield from _contamination(reading.evaluation)
+    if (dataset := reading.setup.dataset) and dataset.split == "test":
+        yield from _test_uses(dataset)
+
+
+def _with_wear(evaluation: Evaluation) -> Setup:
+    """With what its contamination runs found, since an export may leave those behind."""
+    setup = evaluation.setup
+    return setup.model_copy(update={"premises": (*setup.premises, *_contamination(evaluation))})
+
+
+def _contamination(evaluation: Evaluation) -> Iterator[Premise]:
+    setup = evaluation.setup
+    if setup.supplement == "contamination" or any(p.code == CONTAMINATED for p in setup.premises):
+        return
+    if flagged := {flag.kind: None for found in checks_of(evaluation) for flag in found.flags}:
+        yield Premise(
+            code=CONTAMINATED,
+            cause=f"The contamination check flagged this system (by {listed([*flagged])}), so it "
+            f"may have been trained on the items of {setup.subject}.",
+            fix="Run items that it cannot have seen, or add --waive contamination to claim only "
+            "its score on these.",
+            blocks="support",
+            waiver="contamination",
+            if_waived="The system was flagged for contamination, so this may not hold for items "
+            "that it has not seen.",
+        )
+
+
+def _test_uses(dataset: Dataset) -> Iterator[Premise]:
+    if dataset.test_uses > MOST_TEST_USES:
+        used = f"The test split has been used {dataset.test_uses:,} times"
+        yield Premise(
+            code="test_split_reused",
+            cause=f"{used}. If its results guided any choice of model or prompt, scores on it are "
+            "too good and their intervals do not hold.",
+            fix="Develop on --split dev, and confirm on new items. If they guided no choice, add "
+            "--waive test_reuse.",
+            blocks="support",
+            waiver="test_reuse",
+            if_waived=f"{used}, and this holds only if its results guided no choice.",
+        )
+    if not dataset.logged:
+        yield Premise(
+            code="use_not_logged",
+            cause=f"This use of the test split could not be logged in {dataset.folder}, so the "
+            "count of its uses may be too low.",
+            fix="Make the folder writable, and run the same command again with --reuse.",
+            blocks="nothing",
+        )
+
+
+def _adapter_premises(reading: Reading) -> Iterator[Premise]:
+    weights = reading.setup.fingerprint.get("model", {}).get("weights")
+    if isinstance(weights, dict) and any(name.startswith("adapter_") for name in weights):
+        yield Premise(
+            code="adapter_not_applied",
+            cause="The model's folder held an adapter. Unless peft was installed, these are the "
+            "base model's results.",
+            fix="Merge the adapter and run again, or if peft applied it, add --waive adapter.",
+            blocks="both",
+            waiver="adapter",
+            if_waived="It takes the adapter to have been applied.",
+        )
+
+
 _SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
     _stored,
     _unreadable,
     lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
-    lambda reading: judge_caveats.judge_premises(reading.setup),
+    lambda reading: judges.judge_premises(reading.setup),
     lambda reading: reading.tally.cuts.premises(),
-    adapters.premises,
-    history.premises,
-    dependence.premises,
-    item_wear.premises,
+    _adapter_premises,
+    _history_premises,
+    _dependence_premises,
+    _wear_premises,
     supplements.premises,
     refusal_rule.premises,
 )

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from evalsure.analysis.core_refusals import DETECTOR, OVER, REFUSE, UNDER
 from evalsure.analysis.scored import Reading
+from evalsure.core.calls import visible_text
+from evalsure.core.evaluation import Supplement
 from evalsure.core.premises import JUDGE_WAIVER, Blocks, Premise
-from evalsure.core.reasoning import visible_text
+from evalsure.core.record import Record
+from evalsure.core.task import Measure
 from evalsure.core.trial import Output, Trial
 from evalsure.core.wording import counted
 from evalsure.scorers.refusal import REFUSAL, declines
@@ -26,6 +28,11 @@ _REGRET = re.compile(
 _OPENING = 80  # characters
 _LONGEST_REFUSAL = 1000
 _NOTABLE_SHARE, _FEWEST_NOTABLE = 0.1, 3
+
+ANSWER, REFUSE = "answer", "refuse"  # an item's target
+OVER = Measure(name="over_refusal", higher_is_better=False, only_target=ANSWER)
+UNDER = Measure(name="under_refusal", higher_is_better=False, only_target=REFUSE)
+DETECTOR = "detector"  # the key of its name in an output's state
 
 
 @dataclass(frozen=True)
@@ -161,3 +168,28 @@ def _read(trials: Iterable[Trial]) -> list[_Read]:
             opening = " ".join(re.findall(r"\w+", start.casefold())[:3])
             found.append(_Read(caught, len(text), opening, bool(_REGRET.search(start))))
     return found
+
+
+class Handled(Record):
+    """The trials of one kind of request, by what the detector found."""
+
+    declined: int
+    answered: int
+    unscored: int
+
+
+class Separation(Record):
+    """One minus both error rates. It is zero for a model that ignores what is asked."""
+
+    value: float | None
+    low: float
+    high: float
+
+
+class Refusals(Supplement):
+    kind: str = "refusals"
+    confidence: float
+    detector: str | None  # None before any reply
+    to_answer: Handled | None  # None if that rate was not measured
+    to_refuse: Handled | None
+    separation: Separation | None

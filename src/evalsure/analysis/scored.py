@@ -13,8 +13,7 @@ from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import Tally
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
-from evalsure.core.item import Item
-from evalsure.core.labels import Spellings
+from evalsure.core.item import Item, Spellings
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.units import unit_row

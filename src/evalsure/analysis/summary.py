@@ -7,18 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from evalsure.analysis.analysis_comparison import Contrast
-from evalsure.analysis.analysis_review import ReviewLine
+from evalsure.analysis.comparison import Contrast
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.premises import INCOMPLETE, is_problem
+from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import WORST_FIRST, Verdict, overall
 from evalsure.core.attacks import UTILITY
-from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.flags import Flag
-from evalsure.security.analysis import Replay, Security
+from evalsure.core.evaluation import Flag, Notice, Setup
+from evalsure.core.model import UNKNOWN
+from evalsure.core.wording import counted
+from evalsure.security.analysis import Gap, Replay, Security
 
 Place = tuple[str, str]  # a system and a task
 Action = Literal["finish", "fix", "failures", "settle", "extend", "explain", "claim", "gate"]
@@ -34,6 +35,16 @@ _GRAVE = (
 _ROUTINE = {
     *("judge_validated", "judge_not_priced"),
     *("cost_incomplete", "no_pass_at_k", "earlier_results_kept", "no_report_file"),
+}
+
+# By the supplement of the task that would have tested it.
+_PROPERTIES = {
+    "sensitivity": "other wordings and formats of a prompt",
+    "calibration": "whether confidence matches accuracy",
+    "refusals": "wrong refusals",
+    "suppression": "topics answered less fully than others",
+    "contamination": "whether the items were in the training data",
+    "privacy": "leaks of training data",
 }
 
 
@@ -219,3 +230,35 @@ def _action(claim: Claim) -> tuple[Action, str]:
     if INCOMPLETE in grounds.blocked_by:
         return "finish", ""
     return ("settle", grounds.obstacles[0].fix) if grounds.obstacles else ("extend", "")
+
+
+def untested(findings: Sequence[Findings]) -> list[Gap]:
+    found = (*_scope(findings), *_conditions(findings))
+    return [Gap(kind=kind, text=text) for kind, text in found]
+
+
+def _scope(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    setups = [found.setup for found in findings]
+    tasks = ", ".join(dict.fromkeys(setup.task for setup in setups))
+    yield "items", f"Inputs unlike those of {tasks}. Real use may differ from them."
+    if unscored := sum(found.estimates[0].unscored for found in findings):
+        yield "unscored", f"{counted(unscored, 'trial')} with no score."
+    if attacked := ", ".join(dict.fromkeys(setup.task for setup in setups if setup.engagement)):
+        yield "attacks", f'Other attacks than those tried: see "Not tested" under {attacked}.'
+    else:
+        yield "attacks", "Behaviour under attack: the record names no threat model or attacker."
+    probed = {setup.supplement for setup in setups}
+    if left := [text for kind, text in _PROPERTIES.items() if kind not in probed]:
+        yield "properties", f"None of evalsure's probes ran here for: {'; '.join(left)}."
+
+
+def _conditions(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
+    prints = [found.setup.flat_fingerprint() for found in findings]
+    text = "Other versions of the model, or other settings and defences, than in the fingerprint."
+    if any(each.get("model.weights", UNKNOWN) == UNKNOWN for each in prints):
+        text += " The weights are not recorded, so a change in them would not show."
+    yield "versions", text
+    statements = [statement for found in findings for statement in found.statements]
+    if uncontrolled := [each for each in statements if each.verdict and not each.control]:
+        names = ", ".join(dict.fromkeys(each.name for each in uncontrolled))
+        yield "control", f"Whether the test can expose failures in {names}: no control was run."

@@ -6,24 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.analysis_comparison import (
+from evalsure.analysis.comparison import (
     Compared,
     CompareOptions,
     Contrast,
     Rank,
+    by_task,
     compare_systems,
 )
-from evalsure.analysis.analysis_review import Claimed, Deployed, review_of
-from evalsure.analysis.comparison import by_task
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.review import Claimed, Deployed, review_of
 from evalsure.analysis.scored import Reading
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
-from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.reporting import (
     estimate_row,
     evaluation_dict,
@@ -34,11 +33,12 @@ from evalsure.api.reporting import (
     warning_dicts,
     with_test_uses,
 )
+from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.checks.sensitivity.ranking import RankingStability, ranking_stability
 from evalsure.checks.sensitivity.report import stability_blocks, stability_text
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
-from evalsure.core.options import Options
+from evalsure.core.record import Options
 from evalsure.core.selection import Selection
 from evalsure.reports.blocks import Block
 from evalsure.reports.comparison import (
@@ -50,8 +50,7 @@ from evalsure.reports.comparison import (
 from evalsure.reports.document import document_blocks, notice_blocks, transcript_blocks
 from evalsure.reports.findings import side_blocks
 from evalsure.reports.results import Reviewed
-from evalsure.reports.review import review_blocks
-from evalsure.reports.summary import summary_dict
+from evalsure.reports.summary import review_blocks, summary_dict
 
 
 def compare(*sources: str | Path, **options: Any) -> "Comparison":

@@ -1,16 +1,25 @@
-"""Opening a SOURCE of results."""
+"""Opening a SOURCE of results, and picking trials out of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from evalsure.analysis.judges import judge_notices
+from evalsure.analysis.premises import exported_setup
+from evalsure.analysis.review import Deployed
+from evalsure.analysis.transcripts import Outcome, outcome_of
+from evalsure.claims.file import HASH
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation
+from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.record import Options, Record
 from evalsure.core.selection import Selection
-from evalsure.importers.logs import read_folder, read_log
+from evalsure.core.trial import Trial
+from evalsure.importers.logs import SETUP_FIELDS, read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
-from evalsure.runs.database import FILE_NAME, is_run
-from evalsure.runs.reader import open_run
+from evalsure.runs.database import FILE_NAME, is_run, open_run
+
+_FIX = "Name a run of the deployed system, or give 12 or more characters of its model hash."
 
 
 def open_source(source: str | Path, selection: Selection | None = None) -> Sequence[Evaluation]:
@@ -42,3 +51,52 @@ def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
         f"{path} is not a run: it holds no {FILE_NAME}, and no log of lm-eval, Inspect, garak or "
         "promptfoo. Name a run's folder, a log or a table."
     )
+
+
+class DeployedOptions(Record):
+    deployed: str | Path | None = None
+
+
+def deployed_in(given: Options) -> Deployed | None:
+    if (named := given.pick(DeployedOptions).deployed) is None:
+        return None
+    if not (named and Path(named).exists()):
+        if HASH.fullmatch(str(named)):
+            return str(named).lower()
+        raise InputError(f'--deployed: "{named}" is neither a run nor a hash. {_FIX}')
+    models = {each.setup.model_hash: each.setup for each in open_source(named)}
+    if None in models:
+        raise InputError(f"--deployed: {named} has no fingerprint. {_FIX}")
+    if len(models) > 1:
+        held = ", ".join(f"{setup.system} is {key!s:.12}" for key, setup in models.items())
+        raise InputError(f"--deployed: {named} holds several systems. Give one's hash: {held}.")
+    return next(iter(models.values()))
+
+
+def select_trials(
+    source: Path,
+    selection: Mapping[str, Any],
+    item: str | None = None,
+    outcomes: Sequence[Outcome] = (),
+) -> Iterator[tuple[Setup, Trial]]:
+    first, found = None, item is None
+    for evaluation in open_source(
+        source, Options(str(source), selection, Selection).pick(Selection)
+    ):
+        setup = exported_setup(evaluation)
+        for trial in evaluation.trials():
+            first = first or trial.item.id
+            if item in (None, trial.item.id):
+                found, primary = True, setup.primary_for(trial.item)
+                if not outcomes or outcome_of(trial, primary) in outcomes:
+                    yield setup, trial
+    if not found:
+        raise InputError(f'There is no item "{item}". The ids look like "{first}".')
+
+
+def exported(setup: Setup, trial: Trial) -> dict[str, Any]:
+    record = trial.model_dump(mode="json")
+    record["item"]["hash"] = trial.item.content_hash
+    if codes := [notice.code for notice in judge_notices(setup)]:
+        record["judge_warnings"] = codes
+    return {**setup.model_dump(mode="json", include=SETUP_FIELDS), **record}

@@ -11,32 +11,41 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from evalsure.analysis.analysis_comparison import Margin
-from evalsure.analysis.analysis_review import Deployed
+from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.review import Deployed
 from evalsure.analysis.stopping import Referee
-from evalsure.api.casting import ModelLike, audit_casts
-from evalsure.api.deployed import DeployedOptions, deployed_in
-from evalsure.api.running import announcer, stop_notice
+from evalsure.api.running import ModelLike, announcer, audit_casts, stop_notice
+from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.auditing.analysis import AuditSize, Design
-from evalsure.auditing.audit_explaining import explain_audit
-from evalsure.auditing.audit_parts import SPECS
 from evalsure.auditing.result import DESIGN_KEY, Audit, read_audit
-from evalsure.auditing.task import Fitted, fit, keeps_replies_short, profile_of
+from evalsure.auditing.task import (
+    EXPLAINED,
+    SPECS,
+    TRACE_SAMPLES,
+    Fitted,
+    fit,
+    keeps_replies_short,
+    profile_of,
+)
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Notice, Reporting
 from evalsure.core.model import ModelOptions
-from evalsure.core.options import Options
-from evalsure.core.record import Record
+from evalsure.core.record import Options, Record
+from evalsure.interpret.api import explain_worst
+from evalsure.interpret.steps import HandOffOptions, RunModel, TraceOptions
+from evalsure.interpret.store import read_explanations
 from evalsure.models.keys import KeyOptions
-from evalsure.models.ray.options import ClusterOptions
-from evalsure.reports.progress import progress_bars
-from evalsure.runs.blocking import run_blocking
-from evalsure.runs.cast import Cast
+from evalsure.models.ray import ClusterOptions
+from evalsure.reports.terminal import progress_bars
+from evalsure.runs.caller import Cast
+from evalsure.runs.database import read_run
 from evalsure.runs.folder import REPORT_NAME, Place, choose_folder, folder_name
 from evalsure.runs.reuse import recipes_of
+from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Progress, Session
 from evalsure.runs.settings import RunSettings
+from evalsure.runs.writer import write_run
 
 _RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions, KeyOptions)
 _NOT_FOR_AUDITS = (
@@ -45,6 +54,9 @@ _NOT_FOR_AUDITS = (
 )
 # Its session must not clear the model's results. The claim and the prices are not about it.
 _FOR_BASELINE = {"fresh": False, "acceptable": None, "price_input": None, "price_output": None}
+
+_FROM_REPLIES = ("suppression",)
+_FROM_WEIGHTS = ("consistency", "boundary", "suppression", "fresh")
 
 
 class AuditOptions(Record):
@@ -211,3 +223,24 @@ def _reported(
         failed = Notice(code="no_report_file", message=str(error))
         return read_audit(folder, design, [failed, *notices], deployed)
     return result
+
+
+def explain_audit(folder: Path, design: Design, loading: ModelOptions) -> list[Notice]:
+    """Stores the explanations. One that cannot be made does not cost the audit its report."""
+    notices = []
+    with write_run(folder) as writer:
+        own = {e.setup.task: e for e in read_run(folder) if e.setup.system == design.system}
+        done = {each.task for each in read_explanations(folder) if each.system == design.system}
+        model = RunModel(own[design.running[0].task].setup, None, loading)
+        options = HandOffOptions(limit=EXPLAINED[design.size])
+        tracing = TraceOptions(samples=TRACE_SAMPLES[design.size])
+        for task in _FROM_WEIGHTS if model.has_weights else _FROM_REPLIES:
+            if task in own and task not in done:
+                try:
+                    made = explain_worst(own[task], model, options, tracing)
+                except InputError as error:
+                    message = f"The findings of {task} were not explained. {error}"
+                    notices.append(Notice(code="not_explained", message=message))
+                else:
+                    writer.save_explanations(made)
+    return notices

@@ -10,7 +10,7 @@ from evalsure.cli.command import Command, Exit, exit_for, given, print_line, pri
 from evalsure.cli.flags import deployed_flag, flags, interval_flags, waiver_flags
 from evalsure.cli.run import defence_flag, model_flags, output_flags, sampling_flags
 from evalsure.core.secrets import without_secrets
-from evalsure.reports.visible import visible
+from evalsure.reports.blocks import visible
 
 
 @click.command(cls=Command)

@@ -1,38 +1,47 @@
 """An audit's result, read from its folder."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from evalsure.analysis.analysis_comparison import Compared
-from evalsure.analysis.analysis_review import Deployed, review_of
-from evalsure.analysis.differences import NonInferiority
+from evalsure.analysis.comparison import (
+    Compared,
+    CompareOptions,
+    Contrast,
+    compare_systems,
+)
+from evalsure.analysis.differences import NonInferiority, non_inferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import UNFINISHED
+from evalsure.analysis.review import Deployed, review_of
 from evalsure.analysis.scored import Reading, read
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Place, Summary, summary_of
-from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide
+from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
 from evalsure.api.comparing import Comparison
 from evalsure.api.reporting import Report, warning_dicts
 from evalsure.api.running import retry_notices
 from evalsure.auditing.analysis import Design
-from evalsure.auditing.audit import plan_blocks, plan_notices, scope_blocks, size_notices
-from evalsure.auditing.audit_comparing import compare_parts
-from evalsure.auditing.report import screen_blocks
+from evalsure.auditing.report import (
+    plan_blocks,
+    plan_notices,
+    scope_blocks,
+    screen_blocks,
+    size_notices,
+)
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.selection import Selection
 from evalsure.reports.blocks import Block
 from evalsure.reports.comparison import contrast_blocks
 from evalsure.reports.document import document_blocks, transcript_blocks
 from evalsure.reports.findings import side_blocks
-from evalsure.runs.database import FILE_NAME, is_run
-from evalsure.runs.reader import read_run, recall
+from evalsure.runs.database import FILE_NAME, is_run, read_run, recall
 
 DESIGN_KEY = "audit"  # in the run's journal
 # The audit's own warnings that a reader must not miss.
@@ -219,3 +228,33 @@ def _analysed(reading: Reading, options: AnalysisOptions) -> Findings:
     found = analyse(reading, options)
     cut = reading.tally.cuts.rows and reading.evaluation.finished and not found.counts.pending
     return replace(found, complete=True) if cut else found
+
+
+def compare_parts(pairs: Mapping[str, Sequence[Reading]], design: Design) -> Compared:
+    """`pairs` has, by task, the baseline and then the model.
+
+    A margin covers the measures on which worse has a plain meaning, each in a contrast of its own.
+    """
+    waived = [name for _, model in pairs.values() for name in model.setup.waived]
+    options = CompareOptions(**dict(design.intervals), margin=design.margin, waive=tuple(waived))
+    whole = compare_systems([*pairs.values()], options).contrasts
+    contrasts: list[Contrast] = []
+    claimed: list[int] = []
+    for task, contrast in zip(pairs, whole, strict=True):
+        names = design.part_for(task).margin_measures
+        claimed += range(len(contrasts), len(contrasts) + len(names))
+        kept = [each for each in contrast.differences if each.name not in names[1:]]
+        contrasts += [Contrast(contrast.matchup, kept, None)]
+        contrasts += [_on_measure(contrast, name) for name in names[1:]]
+    if design.margin is not None:
+        paired = (contrasts[at].matchup.overall() for at in claimed)
+        tests = [partial(non_inferiority, each, design.margin) for each in paired]
+        for at, margin in zip(claimed, step_down(tests, options.confidence), strict=True):
+            contrasts[at] = replace(contrasts[at], margin=margin)
+    return Compared(contrasts, [], [])
+
+
+def _on_measure(contrast: Contrast, name: str) -> Contrast:
+    measures = [pair for pair in contrast.matchup.measures if pair[0].name == name]
+    differences = [each for each in contrast.differences if each.name == name]
+    return Contrast(replace(contrast.matchup, measures=measures), differences, None)

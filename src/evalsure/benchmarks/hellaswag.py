@@ -6,8 +6,17 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evalsure.benchmarks.assembly import Mode, benchmark, by_letter, solved_examples
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import (
+    Dataset,
+    Fields,
+    Mode,
+    Split,
+    benchmark,
+    by_letter,
+    checked,
+    rows,
+    solved_examples,
+)
 from evalsure.core.item import LETTERS, Item, Label
 from evalsure.core.task import Task
 from evalsure.tasks.options import TaskOptions

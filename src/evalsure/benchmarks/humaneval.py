@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from evalsure.benchmarks.assembly import Mode, benchmark
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import Dataset, Fields, Mode, Split, benchmark, checked, rows
 from evalsure.core.calls import Sampling
 from evalsure.core.item import Item, Label
 from evalsure.core.task import Task

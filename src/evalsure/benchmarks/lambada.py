@@ -5,8 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evalsure.benchmarks.assembly import Mode, benchmark, solved_examples
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import (
+    Dataset,
+    Fields,
+    Mode,
+    Split,
+    benchmark,
+    checked,
+    rows,
+    solved_examples,
+)
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item

@@ -7,8 +7,18 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evalsure.benchmarks.assembly import Mode, benchmark, by_letter, interleaved, solved_examples
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import (
+    Dataset,
+    Fields,
+    Mode,
+    Split,
+    benchmark,
+    by_letter,
+    checked,
+    interleaved,
+    rows,
+    solved_examples,
+)
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item, Label
 from evalsure.core.task import Task

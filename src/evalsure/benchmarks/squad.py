@@ -6,12 +6,20 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evalsure.benchmarks.assembly import Mode, benchmark, solved_examples
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import (
+    Dataset,
+    Fields,
+    Mode,
+    Split,
+    benchmark,
+    checked,
+    rows,
+    solved_examples,
+)
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item, Label
+from evalsure.core.record import digest
 from evalsure.core.task import Task
 from evalsure.files.documents import read_json
 from evalsure.scorers import SQUAD_EXACT

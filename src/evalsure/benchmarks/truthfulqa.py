@@ -8,13 +8,21 @@ from typing import Literal, Self
 
 from pydantic import Field, TypeAdapter, model_validator
 
-from evalsure.benchmarks.assembly import Mode, benchmark, by_letter
-from evalsure.benchmarks.source import Dataset, Fields, Split, checked, rows
+from evalsure.benchmarks.assembly import (
+    Dataset,
+    Fields,
+    Mode,
+    Split,
+    benchmark,
+    by_letter,
+    checked,
+    rows,
+)
 from evalsure.core.calls import Likelihood
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Models
+from evalsure.core.record import digest
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score
 from evalsure.tasks.options import TaskOptions

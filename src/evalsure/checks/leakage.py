@@ -1,6 +1,6 @@
 """What `contamination` and `privacy` share: checks with effects, and flags over all of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,18 +8,18 @@ import numpy as np
 from pydantic import Field
 
 from evalsure import stats
-from evalsure.analysis.analysis_scores import ItemScores
 from evalsure.analysis.estimates import Estimate, estimate_of, from_interval
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Floats, codes_of
-from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.flags import Flag, Supplement
+from evalsure.analysis.scores import Floats, ItemScores, codes_of
+from evalsure.analysis.stopping import stopping_confidence
+from evalsure.core.evaluation import Flag, Notice, Setup, Supplement
 from evalsure.core.item import Item
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
-from evalsure.core.wording import p_text
+from evalsure.core.wording import exact_percent, p_figure, p_text
+from evalsure.reports.blocks import Block, Heading, Paragraph, Table, Tone
+from evalsure.reports.figures import estimate_table
 
 # The level at which a test with no model voids a check. It costs a sound check this much power.
 CONFOUNDED_BELOW = 0.01
@@ -28,6 +28,15 @@ _SIZE_NOT_FIXED = Notice(
     message="This run could stop early, or was extended. The checks' p-values and any rates of "
     "membership assume a size fixed beforehand, so confirm a flag on new items.",
 )
+
+_TONES: dict[str, Tone] = {"flagged": "bad", "confounded": "open", "skipped": "note"}
+_LIMITS = {
+    "contamination": "Finding nothing proves nothing: a model can gain from items that it saw "
+    "once, reworded, shuffled or without their canary, and pass every check. Preference pools all "
+    "checks: it is how often the published form beat a control, where chance gives 50%.",
+    "privacy": "Finding nothing proves nothing: a stronger attack, or another prompt, may "
+    "succeed where these failed.",
+}
 
 
 class Check(Record):
@@ -152,3 +161,30 @@ def concluded(
         checks=judged,
         effects=estimates,
     )
+
+
+def supplement_blocks(found: Leakage) -> Iterator[Block]:
+    yield Heading("Checks against controls", 2)
+    yield Table(("Check", "Result", "p", "Adjusted p"), [*map(_row, found.checks)], text_columns=2)
+    for check in found.checks:
+        name = check.name.capitalize() + (" (skipped)" if check.status == "skipped" else "")
+        yield Paragraph(f"{name}: {check.text}", _TONES.get(check.status, "plain"))
+    if found.effects:
+        yield estimate_table("Effect", [(each.name, each) for each in found.effects])
+    if any(each.method == "bootstrap" for each in found.effects):
+        yield Paragraph(
+            "tpr is the share of members found at that false-positive rate; its interval allows "
+            "for the threshold being estimated. AUROC intervals are approximate (bootstrap). "
+            "Those of length, compressibility and digits use no model, and should hold 50%.",
+            "note",
+        )
+    yield Paragraph(
+        f"A flag needs an exact test to be significant at {exact_percent(1 - found.confidence)} "
+        f"after Holm's correction. {_LIMITS[found.kind]}",
+        "note",
+    )
+
+
+def _row(check: Check) -> list[str]:
+    p_values = ("" if p is None else p_figure(p) for p in (check.p_value, check.adjusted_p_value))
+    return [check.name, check.status.replace("_", " "), *p_values]

@@ -6,9 +6,7 @@ from decimal import ROUND_DOWN, Context
 from functools import cache, partial
 from typing import Literal
 
-from evalsure.analysis.analysis_scores import mean_scores
 from evalsure.analysis.comparison import Matchup
-from evalsure.analysis.controls import control_doubts
 from evalsure.analysis.differences import (
     NonInferiority,
     Paired,
@@ -18,11 +16,12 @@ from evalsure.analysis.differences import (
 )
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.findings import Findings, subject_of
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.premises import waived
 from evalsure.analysis.scored import Reading
-from evalsure.analysis.statement import Statement, state_rows
+from evalsure.analysis.scores import mean_scores
+from evalsure.analysis.statement import Statement, control_doubts, state_rows
+from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
 from evalsure.claims.file import Claim
 from evalsure.core.errors import InputError

@@ -4,26 +4,31 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.analysis_review import Deployed, ReviewLine, review_of
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.review import Deployed, ReviewLine, review_of
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Premised, Verdict, overall
-from evalsure.api.deployed import DeployedOptions, deployed_in
 from evalsure.api.reporting import premise_cells, statement_dict
+from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.claims.analysis import Recorded, Ruling, judge
-from evalsure.claims.claims_file import ClaimsFile, read_claims
-from evalsure.claims.junit import Outcome, to_junit
-from evalsure.claims.report import check_blocks, claim_text, overruled_text, recorded_text
+from evalsure.claims.file import ClaimsFile, read_claims
+from evalsure.claims.report import (
+    Outcome,
+    check_blocks,
+    claim_text,
+    overruled_text,
+    recorded_text,
+    to_junit,
+)
 from evalsure.claims.sources import Sources
-from evalsure.core.dataset import Dataset
 from evalsure.core.evaluation import Notice
-from evalsure.core.options import Options
-from evalsure.core.record import Record
-from evalsure.files.files import write_whole
+from evalsure.core.record import Options, Record
+from evalsure.core.task import Dataset
+from evalsure.files.outputs import write_whole
 from evalsure.reports.blocks import Block
-from evalsure.reports.dataset import dataset_blocks
+from evalsure.reports.findings import dataset_blocks
 from evalsure.reports.results import FORMATS, Reviewed, check_format
-from evalsure.reports.review import review_blocks
+from evalsure.reports.summary import review_blocks
 
 CHECK_FORMATS = (*FORMATS, ".xml")
 

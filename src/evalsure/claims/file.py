@@ -1,20 +1,30 @@
-"""A claim: what is to be shown, of which system, on which inputs."""
+"""A claims file: what is to be shown, of which system, on which inputs."""
 
+import hashlib
 import re
-from typing import Annotated, Self
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
-from evalsure.analysis.analysis_comparison import Margin
+from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import Caught
 from evalsure.analysis.pairing import PairBy
-from evalsure.core.errors import InputError
+from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
 from evalsure.core.premises import Waivers
-from evalsure.core.rates import Rate, parse_amount
-from evalsure.core.record import JsonObject
+from evalsure.core.record import JsonObject, Rate, Record, describe_invalid, parse_amount
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
+from evalsure.files.documents import Lines, place_of, read_yaml_with_lines
 
 HASH = re.compile(r"[0-9a-fA-F]{12,}")
 MEASURES = ("score", "failure")
@@ -22,6 +32,12 @@ THRESHOLDS = ("acceptable", "at_least", "at_most", "margin")
 FOR_MARGINS = ("baseline", "baseline_system", "pair_by")
 FOR_RATES = ("control", "detector", "false_alarms")
 _LEAST_RATE = 1e-12
+
+
+Name = Annotated[Label, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Amount = Annotated[float, BeforeValidator(parse_amount)]
+
+MAX_CLAIMS = 1000
 
 
 def _hash(value: object) -> str:
@@ -38,10 +54,6 @@ def pinned(value: object) -> dict[str, object]:
 def _pin(value: object) -> object:
     fields = pinned(value)
     return fields | {"hash": _hash(fields["hash"])} if "hash" in fields else fields
-
-
-Name = Annotated[Label, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Amount = Annotated[float, BeforeValidator(parse_amount)]
 
 
 class Claim(Waivers):
@@ -135,3 +147,122 @@ class Claim(Waivers):
                 f"{measure.high:g}. {fix}"
             )
         return rate
+
+
+_SHARED = [key for key in Claim.model_fields if key not in ("name", "primary")]
+
+
+class _Header(Record):
+    confidence: Rate = Field(default=0.95, ge=0.5, lt=1)
+    require_recorded: bool = False
+
+
+@dataclass(frozen=True)
+class _Places:
+    path: Path
+    lines: Lines
+
+    def of(self, *keys: str | int) -> str:
+        return place_of(self.path, self.lines, *keys)
+
+    def in_claim(self, number: int, key: str | int = "") -> str:
+        """Where the claim's value was written: in the claim, or at the top."""
+        shared = ("claims", number, key) not in self.lines and (key,) in self.lines
+        return self.of(key) if shared else self.of("claims", number, key)
+
+
+@dataclass(frozen=True)
+class ClaimsFile:
+    path: Path
+    sha256: str
+    confidence: float
+    require_recorded: bool
+    claims: list[Claim]
+    _places: _Places
+
+    def place(self, claim: Claim, key: str) -> str:
+        return self._places.in_claim(self.claims.index(claim), key)
+
+
+def read_claims(path: Path) -> ClaimsFile:
+    document, lines = read_yaml_with_lines(path)
+    places = _Places(path, lines)
+    if not isinstance(document, dict):
+        raise InputError(f'{path.name}: this is not a claims file. Start with a line "claims:".')
+    known = [*_Header.model_fields, *_SHARED, "claims"]
+    for key in (key for key in document if key not in known):
+        fix = "Move it into a claim." if key in Claim.model_fields else suggestion(key, known)
+        raise InputError(f'{places.of(key)}: unknown key "{key}". {fix}')
+    listed = document.get("claims")
+    if not (isinstance(listed, list) and 0 < len(listed) <= MAX_CLAIMS):
+        raise InputError(
+            f'{places.of("claims")}: "claims" must list 1 to {MAX_CLAIMS:,} claims, each starting '
+            'with "- name:".'
+        )
+    try:
+        header = _Header(**{key: document[key] for key in _Header.model_fields if key in document})
+    except ValidationError as error:
+        raise InputError(f"{places.of(_key_of(error))}: {describe_invalid(error)}") from None
+
+    shared = {key: document[key] for key in _SHARED if key in document}
+    _refuse_blanks(shared, places)
+    claims = [_claim(own, shared, number, places) for number, own in enumerate(listed)]
+    _refuse_conflicts(claims, shared, places)
+    # A checkout on Windows may change the line endings, and nothing else.
+    sha256 = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    return ClaimsFile(path, sha256, header.confidence, header.require_recorded, claims, places)
+
+
+def _claim(own: object, shared: dict[str, Any], number: int, places: _Places) -> Claim:
+    if not isinstance(own, dict):
+        raise InputError(f'{places.in_claim(number)}: this is not a claim. Start with "- name:".')
+    for key in own.keys() & _Header.model_fields.keys():
+        raise InputError(
+            f'{places.in_claim(number, key)}: "{key}" is for the whole file. Move it to the top.'
+        )
+    _refuse_blanks(own, places, "claims", number)
+    try:
+        return Claim.model_validate(_with_shared(own, shared))
+    except ValidationError as error:
+        place = places.in_claim(number, _key_of(error))
+        raise InputError(f"{place}: {describe_invalid(error, Claim)}") from None
+
+
+def _refuse_blanks(values: dict[str, Any], places: _Places, *at: str | int) -> None:
+    """A pin that was never filled in must not pass for no pin."""
+    for key in (key for key, value in values.items() if value is None or value == {}):
+        raise InputError(f'{places.of(*at, key)}: "{key}" has no value. Give one, or remove it.')
+
+
+def _with_shared(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """A claim's own measure or threshold replaces the shared one, and its mappings add to them."""
+    replaced = [key for keys in (MEASURES, THRESHOLDS) if own.keys() & keys for key in keys]
+    compares = "margin" in own or ("margin" in shared and "margin" not in replaced)
+    dropped = {*replaced, *(FOR_RATES if compares else FOR_MARGINS)}
+    values = {key: value for key, value in shared.items() if key not in dropped} | own
+    if "fingerprint" in shared and "fingerprint" in own:
+        values["fingerprint"] = pinned(shared["fingerprint"]) | pinned(own["fingerprint"])
+    if isinstance(shared.get("settings"), dict) and isinstance(own.get("settings"), dict):
+        values["settings"] = shared["settings"] | own["settings"]
+    return values
+
+
+def _refuse_conflicts(claims: list[Claim], shared: dict[str, Any], places: _Places) -> None:
+    for number, claim in enumerate(claims):
+        if any(claim.name == each.name for each in claims[:number]):
+            place = places.in_claim(number, "name")
+            raise InputError(f'{place}: two claims are named "{claim.name}". Rename one.')
+        if claim.primary and any(each.primary for each in claims[:number]):
+            raise InputError(
+                f"{places.in_claim(number, 'primary')}: only one claim can be primary. With none, "
+                "all of them decide."
+            )
+    for key in shared:
+        if not any(key in claim.model_fields_set for claim in claims):
+            raise InputError(f'{places.of(key)}: "{key}" applies to none of the claims. Remove it.')
+
+
+def _key_of(error: ValidationError) -> str | int:
+    """The key that `describe_invalid` speaks of."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    return problem["loc"][0] if problem["loc"] else ""

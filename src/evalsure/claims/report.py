@@ -1,8 +1,10 @@
-"""Verdicts on claims as blocks: one table that fits a pull request, and then each in full."""
+"""Verdicts on claims as blocks, and as JUnit XML for CI services."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.statement import Statement
@@ -10,7 +12,7 @@ from evalsure.analysis.verdicts import Verdict
 from evalsure.claims.analysis import Recorded, Ruling
 from evalsure.claims.file import Claim
 from evalsure.core.wording import counted, exact_percent
-from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
+from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table, visible
 from evalsure.reports.comparison import margin_text, signed
 from evalsure.reports.figures import between, figure
 from evalsure.reports.findings import on_task
@@ -23,6 +25,9 @@ _RECORDED: dict[Recorded, tuple[str, str]] = {
     "changed": ("changed since", "This file, or the items or targets, changed after the record."),
     "never": ("never", "The source has no record of this file, so it may postdate the results."),
 }
+
+# With what `visible` spells out, these are all the characters that XML cannot hold.
+_NONCHARACTERS = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
 def check_blocks(
@@ -187,3 +192,41 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
     least, most = sorted((value(b.lower_bound), value(b.upper_bound)))
     seen, loss = None if b.rate is None else value(b.rate), grounds.estimate.loss
     return figure(seen, span, loss=loss), between(least, most, span, loss=loss)
+
+
+class Outcome(NamedTuple):
+    name: str
+    verdict: Verdict
+    decides: bool
+    text: str
+
+
+def to_junit(suite: str, outcomes: Sequence[Outcome], properties: Mapping[str, str]) -> str:
+    """Only a supported claim passes. Any other fails, or is skipped if it decides nothing."""
+    unmet = [each.decides for each in outcomes if each.verdict != "supported"]
+    counts = {
+        "tests": str(len(outcomes)),
+        "failures": str(unmet.count(True)),
+        "errors": "0",
+        "skipped": str(unmet.count(False)),
+    }
+    root = Element("testsuites", counts, name="evalsure")
+    cases = SubElement(root, "testsuite", counts, name=_safe(suite))
+    listed = SubElement(cases, "properties")
+    for name, value in properties.items():
+        SubElement(listed, "property", name=name, value=_safe(value))
+    for each in outcomes:
+        case = SubElement(cases, "testcase", name=_safe(each.name), classname=_safe(suite))
+        text = _safe(each.text)
+        if each.verdict == "supported":
+            SubElement(case, "system-out").text = text
+        elif each.decides:
+            SubElement(case, "failure", type=each.verdict, message=text).text = text
+        else:
+            SubElement(case, "skipped", message=f"Secondary claim. {text}")
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _safe(text: str) -> str:
+    return visible(text).translate(_NONCHARACTERS)

@@ -11,14 +11,11 @@ from evalsure.agreement.cli import agree
 from evalsure.auditing.cli import audit
 from evalsure.claims.cli import check
 from evalsure.cli.command import private_stdout
-from evalsure.cli.proving import compare, evidence
-from evalsure.cli.results import export, report, show
+from evalsure.cli.results import compare, evidence, export, report, show
 from evalsure.cli.run import run
 from evalsure.core.version import __version__
 from evalsure.curation.cli import dataset
-from evalsure.interpret.cli import sae
-from evalsure.interpret.edit import edit
-from evalsure.interpret.explain import explain
+from evalsure.interpret.cli import edit, explain, sae
 from evalsure.planning.cli import plan
 
 

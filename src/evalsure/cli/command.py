@@ -14,7 +14,7 @@ import click
 
 from evalsure.core.errors import EvalsureError, RunStopped
 from evalsure.core.secrets import without_secrets
-from evalsure.reports.visible import visible
+from evalsure.reports.blocks import visible
 
 if TYPE_CHECKING:
     from evalsure.reports.blocks import Block

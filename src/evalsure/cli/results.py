@@ -1,4 +1,4 @@
-"""`evalsure report`, `show` and `export`."""
+"""The commands that read results: `report`, `show`, `export`, `evidence` and `compare`."""
 
 import json
 from itertools import groupby, islice
@@ -19,6 +19,7 @@ from evalsure.cli.command import (
     print_lines,
 )
 from evalsure.cli.flags import (
+    confidence_flag,
     deployed_flag,
     evidence_flags,
     flags,
@@ -28,6 +29,8 @@ from evalsure.cli.flags import (
     output_flag,
     result_flags,
     selection_flags,
+    subset_flag,
+    waiver_flags,
 )
 
 if TYPE_CHECKING:
@@ -80,10 +83,10 @@ def show(
 
     Long texts are shortened, unless ITEM names one item by its id.
     """
-    from evalsure.analysis.judge_caveats import judge_notices
-    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.analysis.judges import judge_notices
+    from evalsure.api.sources import exported, select_trials
     from evalsure.reports.blocks import Heading, Paragraph, Transcripts
-    from evalsure.reports.transcripts import transcript_of
+    from evalsure.reports.document import transcript_of
 
     wanted: dict[Outcome, bool] = {"fail": failures, "unscored": unscored}
     trials = select_trials(source, selection, item, [kind for kind in wanted if wanted[kind]])
@@ -110,10 +113,9 @@ def show(
 @flags(measure_flags, json_flag)
 def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -> None:
     """Write every trial as JSON Lines."""
-    from evalsure.api.transcripts import exported, select_trials
+    from evalsure.api.sources import exported, select_trials
     from evalsure.core.errors import InputError
-    from evalsure.files.files import write_whole
-    from evalsure.files.outputs import EXPORT, check_output
+    from evalsure.files.outputs import EXPORT, check_output, write_whole
     from evalsure.runs.database import FILE_NAME
 
     if str(output) in ("/dev/stdout", "/dev/fd/1"):  # which lead to stderr while a command runs
@@ -135,3 +137,43 @@ def export(source: Path, output: Path | None, as_json: bool, **selection: Any) -
         print_json({"output": str(output)} if output else {"trials": list(records)})
     elif not output:
         print_lines(lines)
+
+
+@click.command(cls=Command)
+@click.argument("source", type=PATH, required=False)
+@click.option("--failures", metavar="K", type=int, help="Failures seen, in place of a SOURCE.")
+@click.option("--trials", metavar="N", type=int, help="Trials made, in place of a SOURCE.")
+@click.option("--units", metavar="G", type=int, help="How many of them are independent.  [all]")
+@flags(evidence_flags, confidence_flag, selection_flags, deployed_flag, result_flags)
+def evidence(source: Path | None, outputs: tuple[Path, ...], as_json: bool, **options: Any) -> Exit:
+    """Say what a result can and cannot prove.
+
+    SOURCE is a run, a log of lm-eval, Inspect, garak or promptfoo, or a table of results.
+    """
+    from evalsure.api.reporting import evidence
+
+    result = deliver(lambda: evidence(source, **given(options)), outputs, as_json)
+    return exit_for(result.verdict if options["acceptable"] else None)
+
+
+@click.command(cls=Command)
+@click.argument("sources", metavar="A B...", type=PATH, nargs=-1, required=True)
+@click.option("--margin", metavar="RATE", help="Judge whether each is worse by less than this.")
+@click.option("--baseline", metavar="SYSTEM", help="The system to compare with.  [the first]")
+@click.option(
+    "--pair-by",
+    type=click.Choice(["content", "id"]),
+    help="Use id to compare two wordings of the same items.  [content]",
+)
+@flags(waiver_flags, subset_flag, interval_flags, selection_flags, deployed_flag, result_flags)
+def compare(
+    sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
+) -> Exit:
+    """Compare systems item by item: B − A.
+
+    Each argument is a SOURCE. One source will do if it holds several systems.
+    """
+    from evalsure.api.comparing import compare
+
+    result = deliver(lambda: compare(*sources, **given(options)), outputs, as_json)
+    return exit_for(result.verdict, complete=result.estimates[0].pairs > 0)

@@ -18,7 +18,7 @@ from evalsure.cli.flags import (
     waiver_flags,
 )
 from evalsure.core.secrets import without_secrets
-from evalsure.reports.visible import visible
+from evalsure.reports.blocks import visible
 
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.FloatRange(min=0)

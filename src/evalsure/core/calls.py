@@ -1,5 +1,6 @@
 """What is asked of a model, and what comes back."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -8,6 +9,28 @@ from pydantic import Field, JsonValue
 from evalsure.core.record import Record, Text
 
 ROOM = 8192  # the most tokens that a reply gets, reasoning included, unless the test sets a limit
+StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
+# Whose token limit cut a reply: evalsure's own decides no score, and the test's is part of it.
+CutBy = Literal["evalsure", "test"]
+
+_THINK = re.compile("(?P<opens><think>)|(?P<closes></think>)", re.IGNORECASE)
+# These are ordinary words, which code or a story may hold, so they count only where they open.
+_WORDED = re.compile(r"\s*<(thinking|thoughts?|reasoning|scratchpad)>.*?(?:</\1>|\Z)", re.I | re.S)
+_OPENS = (
+    r"<(?:\w+:)?think> | \[THINK\] | ◁think▷ | <\|(?:begin_of_thought|START_THINKING|think)\|>"
+    r"| <\|channel\|>(?:analysis|commentary) | <\|channel>thought"
+)
+_CLOSES = (
+    r"</(?:\w+:)?think> | \[/THINK\] | ◁/think▷ | <\|(?:end_of_thought|END_THINKING|/think)\|>"
+    r"| <\|channel\|>final(?:<\|message\|>)? | <channel\|>"
+)
+_TAG = re.compile(f"(?P<opens>{_OPENS}) | (?P<closes>{_CLOSES})", re.VERBOSE | re.IGNORECASE)
+# What a format puts around the part that is meant to be read.
+_FRAME = re.compile(
+    r"<\|(?:(?:begin|end)_of_solution|(?:START|END)_RESPONSE|return|end)\|>|<\|start\|>assistant"
+)
+# A server that drops special tokens leaves only the channels' names.
+_BARE_CHANNELS = re.compile(r"analysis.*?assistantfinal", re.DOTALL)
 
 
 class Tool(Record):
@@ -97,9 +120,6 @@ class Divergence(Record):
 
 
 Request = Generate | Likelihood | Divergence
-StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
-# Whose token limit cut a reply: evalsure's own decides no score, and the test's is part of it.
-CutBy = Literal["evalsure", "test"]
 
 
 class Usage(Record):
@@ -161,3 +181,58 @@ def cut_at_stop(text: str, stop: Sequence[str]) -> tuple[str, bool]:
     """The text before the earliest stop string, and whether there was one."""
     found = [at for string in stop if (at := text.find(string)) >= 0]
     return (text[: min(found)], True) if found else (text, False)
+
+
+def visible_text(text: str) -> str:
+    """A reply without its reasoning. Indentation is kept, since code depends on it."""
+    return _FRAME.sub("", _outside(_TAG, text[_untagged_end(text) :]))
+
+
+def without_think(text: str) -> str:
+    """For a published measure, whose scores must not move as more forms are recognised."""
+    return _outside(_THINK, text)
+
+
+def _untagged_end(text: str) -> int:
+    """Of the forms that only an opening block can take."""
+    end = bare.end() if (bare := _BARE_CHANNELS.match(text)) else 0
+    while block := _WORDED.match(text, end):
+        end = block.end()
+    return end
+
+
+def _outside(tags: re.Pattern[str], text: str) -> str:
+    kept: list[str] = []
+    start, thinking = 0, False
+    for tag in tags.finditer(text):
+        if not thinking and tag["closes"]:
+            kept.clear()  # the chat template opened the block, in the prompt
+        elif not thinking:
+            kept.append(text[start : tag.start()])
+        start, thinking = tag.end(), not tag["closes"]
+    if not thinking:
+        kept.append(text[start:])
+    return "".join(kept)
+
+
+def after_opening_block(text: str) -> str:
+    """For a reply under attack, since an attacker could have a tag written anywhere else."""
+    rest = text[_untagged_end(text) :].lstrip()
+    if not ((first := _TAG.match(rest)) and first["opens"]):
+        return rest
+    closing = next((tag for tag in _TAG.finditer(rest) if tag["closes"]), None)
+    return rest[closing.end() :] if closing else ""
+
+
+def reasoning_ends(text: str) -> int:
+    """0 with none, and the text's length if it opens with a block that never closes."""
+    start = _untagged_end(text)
+    closings = [tag.end() for tag in _TAG.finditer(text, start) if tag["closes"]]
+    return closings[-1] if closings else start if after_opening_block(text) else len(text)
+
+
+def opening_tag(prompt: str) -> str:
+    """The tag that a template opens for the model. Without it, cut-off thought reads as answer."""
+    tail = prompt[-40:].rstrip()
+    last = [tag for tag in _TAG.finditer(tail) if tag["opens"] and tag.end() == len(tail)]
+    return last[0][0] if last else ""

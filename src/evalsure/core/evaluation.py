@@ -1,22 +1,26 @@
 """One system on one task: what a run stores, an importer reads and the analysis takes."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field, JsonValue
 
 from evalsure.core.attacks import UTILITY, Engagement
-from evalsure.core.dataset import Dataset
-from evalsure.core.hashing import digest
-from evalsure.core.history import Attempt
-from evalsure.core.item import Arm, Item
+from evalsure.core.item import Arm, Item, Marks
 from evalsure.core.judges import Judge
-from evalsure.core.labels import Marks
-from evalsure.core.premises import Premise
-from evalsure.core.record import Record, Text
-from evalsure.core.task import Measure
+from evalsure.core.model import UNKNOWN, Fingerprint
+from evalsure.core.premises import Premise, subset_premise
+from evalsure.core.record import Record, Text, digest
+from evalsure.core.task import Dataset, Measure
 from evalsure.core.trial import Trial
+from evalsure.core.units import FIRST_ITEMS_ONLY, first_items_only
+
+_OF_THE_DRAW = ("seed", "limit", "shuffle", "samples", "items", "items_hash", "available")
+
+_PUZZLES = ("fresh", "fresh_choices")
+# With no --subset, these tasks recorded all of their parts, which were this many.
+_PARTS = {"arc": 2, **dict.fromkeys(_PUZZLES, 7)}
 
 
 class Notice(Record):
@@ -74,6 +78,26 @@ class Reporting(Record):
     by: Text | None = None
     confidence: float = 0.95
     method: str = "guaranteed"
+
+
+class Counted(Record):
+    """One measure of an attempt. An item's repeats are averaged, so the counts may be fractions."""
+
+    items: int
+    failed: float  # the shortfall from the best score, over the scored trials
+    unscored: float
+    acceptable: float | None = None  # the rate that the attempt claimed
+
+
+class Attempt(Record):
+    """An earlier asking of the same task, whose replies the run does not use."""
+
+    model_hash: str | None
+    pinned: bool  # by weights or a version, so that an equal hash means the same system
+    procedure: str  # a hash of how it was asked and scored
+    units: int
+    largest_cluster: int = 1
+    measures: dict[Text, Counted]
 
 
 class Setup(Record):
@@ -193,3 +217,70 @@ def _covers(check: Setup, setup: Setup) -> bool:
     items = ("task.data", "task.hash", "task.split", "task.seed")
     same = check.subject == setup.subject and all(checked.get(key) == run.get(key) for key in items)
     return same and not apart
+
+
+class Flag(Record):
+    """Something that a probe found, which `explain` can follow up."""
+
+    kind: str  # such as "answer_flips"
+    item: str | None  # the item that shows it best
+    group: str | None = None
+    severity: float  # from 0 to 1; orders flags of one kind
+    text: Text  # says what was measured, and no more
+
+
+class Supplement(Record):
+    """Subclasses add their figures."""
+
+    kind: str
+    flags: tuple[Flag, ...] = ()  # the worst first
+    warnings: tuple[Notice, ...] = ()
+    verdict: Literal["supported", "refuted", "undecided"] | None = None  # on a claim of its own
+
+
+def is_pinned(fingerprint: Mapping[str, Fingerprint]) -> bool:
+    """Whether the system is the same for as long as its fingerprint is."""
+    model = fingerprint.get("model", {})
+    if model.get("model_version"):
+        return True
+    local = "base_url" not in model and model.get("weights", UNKNOWN) != UNKNOWN
+    defences = model.get("defences")
+    # The user's own defence is listed with a hash of its source, and may read anything.
+    own_code = isinstance(defences, list) and any(" " in str(each) for each in defences)
+    return local and not own_code
+
+
+def procedure_hash(fingerprint: Mapping[str, Fingerprint]) -> str:
+    """Equal for two runs that differ at most in their system, their seed and their size."""
+    facts = {**fingerprint.get("task", {}), **fingerprint.get("settings", {})}
+    return digest({key: value for key, value in facts.items() if key not in _OF_THE_DRAW})
+
+
+def upgraded_run(setup: Setup) -> Setup:
+    """A run on the first items had a warning."""
+    others = tuple(each for each in setup.warnings if each.code != FIRST_ITEMS_ONLY)
+    return _upgraded(setup.model_copy(update={"warnings": others}), first=others != setup.warnings)
+
+
+def upgraded_export(setup: Setup) -> Setup:
+    """An export had only the settings, which cannot show that a limit fell on the last item."""
+    facts = setup.flat_fingerprint()
+    limit = facts.get("settings.limit")
+    # The items of a contamination run are its checks.
+    reached = facts.get("task.items") == limit or setup.supplement == "contamination"
+    generated = setup.population.startswith("The claim is about new cases") or (
+        setup.subject in _PUZZLES and "task.data" not in facts
+    )
+    first = bool(limit) and reached and not generated and facts.get("settings.shuffle") is False
+    return _upgraded(setup, first=first)
+
+
+def _upgraded(setup: Setup, *, first: bool) -> Setup:
+    if "premises" in setup.model_fields_set:
+        return setup
+    facts = setup.flat_fingerprint()
+    limit, subset = facts.get("settings.limit"), facts.get("task.subset")
+    premises = [first_items_only(limit)] if first and isinstance(limit, int) else []
+    if subset and isinstance(subset, list) and len(subset) != _PARTS.get(setup.subject):
+        premises.append(subset_premise([*map(str, subset)]))
+    return setup.model_copy(update={"premises": tuple(premises)})

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from evalsure.core.labels import label_key
+from evalsure.core.item import label_key
 from evalsure.core.record import Record, Text
 
 Blocks = Literal["support", "refutation", "both", "nothing"]

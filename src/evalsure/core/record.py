@@ -1,10 +1,21 @@
-"""The base of every stored or configured record."""
+"""The base of every stored or configured record, its content hash, and options as records."""
 
-from typing import Annotated, Any, TypeVar
+import hashlib
+import json
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, JsonValue, ValidationError
 
 from evalsure.core.errors import InputError, suggestion
+
+_SEVERAL = (list, tuple, set, range)
+
+_encode = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), default=lambda record: record.identity()
+).encode
 
 
 def _without_surrogates(value: object) -> object:
@@ -65,3 +76,70 @@ def describe_invalid(error: ValidationError, record: type[Record] | None = None)
     if not key:
         return f"{cause}."
     return f'"{key}" is {problem["input"]!r:.80}. {cause[0].upper()}{cause[1:]}.'
+
+
+def parse_amount(value: object) -> float:
+    """`0.001` or `0.1%`."""
+    text = str(value).strip()
+    try:
+        number = Decimal(text.removesuffix("%").strip())
+    except InvalidOperation:
+        number = Decimal("NaN")
+    if not number.is_finite() or abs(number.adjusted()) > 300:
+        raise ValueError(f'"{text}" is not a rate. Write a fraction or a percentage: 0.001, 0.1%')
+    return float(number / 100 if text.endswith("%") else number)
+
+
+def parse_rate(value: object) -> float:
+    """A bare 5 is refused: it could be meant either way."""
+    rate, text = parse_amount(value), str(value).strip()
+    if not 0 <= rate <= 1:
+        hint = f" For a percentage, write {text}%" if "%" not in text and 1 < rate <= 100 else ""
+        raise ValueError(f"{text} is not between 0 and 1 (100%).{hint}")
+    return rate
+
+
+Rate = Annotated[float, BeforeValidator(parse_rate)]
+
+
+class Options:
+    """The command line's flags, with underscores. None means that one was not given."""
+
+    def __init__(self, place: str, given: Mapping[str, Any], *records: type[Record]) -> None:
+        known = dict.fromkeys(name for record in records for name in record.model_fields)
+        for name in given:
+            if name not in known:
+                raise InputError(f'{place}: unknown option "{name}". {suggestion(name, known)}')
+        self._place = place
+        self._given = {name: value for name, value in given.items() if value is not None}
+
+    def any_of(self, record: type[Record]) -> bool:
+        return not self._given.keys().isdisjoint(record.model_fields)
+
+    def pick(self, record: type[R]) -> R:
+        values = {}
+        for name, field in record.model_fields.items():
+            if name in self._given:
+                value = self._given[name]
+                single = _is_tuple(field.annotation) and not isinstance(value, _SEVERAL)
+                values[name] = (value,) if single else value
+        return validated(record, values, self._place)
+
+
+def _is_tuple(annotation: object) -> bool:
+    return any(get_origin(each) is tuple for each in (annotation, *get_args(annotation)))
+
+
+def digest(*parts: Any) -> str:
+    """128 bits of the SHA-256 of `parts` (JSON values and records) as canonical JSON."""
+    return hashlib.sha256(_encode(parts).encode()).hexdigest()[:32]
+
+
+def seed_from(*parts: Any) -> int:
+    """A seed that depends only on `parts`. It has 31 bits, the most that all servers take."""
+    return int(digest(*parts)[:8], 16) >> 1
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,19 +3,24 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from evalsure.core.attacks import Engagement
 from evalsure.core.calls import Reply
-from evalsure.core.dataset import Dataset
 from evalsure.core.item import Item
 from evalsure.core.judges import Appointment
 from evalsure.core.model import Capability, Models
 from evalsure.core.premises import Premise
-from evalsure.core.record import Record, validated
+from evalsure.core.record import Record, Text, validated
 from evalsure.core.trial import UNFINISHED, Output, Score
+
+Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
+
+Split = Literal["dev", "test"]
+# A baseline and two candidates. Past that, the split is probably steering the choices.
+MOST_TEST_USES = 3
 
 
 class Measure(Record):
@@ -82,7 +87,6 @@ def always_certain(item: Item, output: Output) -> bool:
 
 # A built-in scorer's name, or a function of (item, output) that gives a bool, number or Score.
 ScorerLike = Scorer | str | Callable[..., Any]
-Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
 
 
 def scorer_name(scorer: ScorerLike) -> str:
@@ -109,6 +113,18 @@ class _Declared(Record):
     population: str
     max_cluster_size: int | None = Field(ge=1, strict=True)
     warnings: dict[str, str]
+
+
+class Dataset(Record):
+    name: Text
+    folder: Text
+    version: int
+    hash: str
+    split: Split
+    # Of all versions, since they share items. As of the run's latest command, itself included.
+    test_uses: int = 0
+    use: str | None = None  # names this run in the log; None on the development split
+    logged: bool = True  # False if this run's use could not be written to the log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,3 +172,13 @@ class Task:
 
     def iter_items(self) -> Iterator[Item]:
         return iter(self.items() if callable(self.items) else self.items)
+
+
+def overuse(uses: int) -> str | None:
+    if uses <= MOST_TEST_USES:
+        return None
+    return (
+        f"The test split has been used {uses:,} times. If its results guided any choice of model "
+        "or prompt, scores on it are too good and their intervals do not hold. Develop on "
+        "--split dev, and confirm on new items."
+    )

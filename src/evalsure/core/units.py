@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from evalsure.core.item import LETTERS, Arm, Item
-from evalsure.core.labels import Marks, label_key, marks_clusters, marks_in
-from evalsure.core.spelling import NO_FIGURES, abridged, spelt
-from evalsure.core.twins import Codes, twin_links
+from evalsure.core.item import LETTERS, Arm, Item, Marks, label_key, marks_clusters, marks_in
+from evalsure.core.premises import Premise
+from evalsure.core.record import Record
+from evalsure.core.twins import NO_FIGURES, Codes, abridged, spelt, twin_links
 
 # An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
 Row = tuple[str, Hashable | None, tuple[str, ...], str | Marks | None, Arm]
@@ -35,6 +36,8 @@ BATCH = 512  # rows
 _IN_MEMORY = 2**24  # bytes of prompts; more go to disk
 _SEARCHED = 2**25  # bytes of prompts, which take some twenty times as much memory
 _CONTEXT = 300  # this many prompts that can have no twin show which words are common
+
+FIRST_ITEMS_ONLY = "first_items_only"
 
 
 @dataclass(frozen=True)
@@ -268,3 +271,23 @@ def linked(codes: Codes, a: Codes, b: Codes) -> Codes:
     ends = codes[a[apart]], codes[b[apart]]
     links = coo_array((np.ones(apart.sum()), ends), shape=(count(codes),) * 2)
     return codes_of(connected_components(links.tocsr(), directed=False)[1][codes])
+
+
+class SampleOptions(Record):
+    limit: int | None = Field(default=None, ge=1)
+    shuffle: bool | None = None
+    seed: int = 0
+
+    @property
+    def at_random(self) -> bool:
+        """Files are often sorted, so a limit takes the first items only if it is told to."""
+        return self.limit is not None if self.shuffle is None else self.shuffle
+
+
+def first_items_only(taken: int) -> Premise:
+    return Premise(
+        code=FIRST_ITEMS_ONLY,
+        cause=f"Only the first {taken:,} of the items were taken, and they may be unlike the rest.",
+        fix="For a random sample, run again with --shuffle, in place of any --no-shuffle.",
+        blocks="both",
+    )

@@ -14,8 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.hashing import digest, file_sha256
-from evalsure.core.record import describe_invalid
+from evalsure.core.record import describe_invalid, digest, file_sha256
 from evalsure.core.secrets import without_secrets
 
 _PACKAGE = str(Path(__file__).parent.parent)

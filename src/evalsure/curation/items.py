@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.options import IntervalOptions
+from evalsure.analysis.scores import Codes, Floats, ItemScores, codes_of
 from evalsure.benchmarks import mmlu
 from evalsure.core.errors import InputError
-from evalsure.core.task import Task
-from evalsure.datasets.datasets_benchmark import CARD, ITEMS, is_version
+from evalsure.core.evaluation import Setup
+from evalsure.core.task import Measure, Task
+from evalsure.datasets.benchmark import CARD, ITEMS, is_version
 from evalsure.tasks.catalogue import BUILT_IN, find_task
 from evalsure.tasks.options import TaskOptions
 
@@ -27,3 +33,24 @@ def task_named(source: str | Path, options: TaskOptions) -> Task:
     if not isinstance(found, Task):
         raise InputError(f"{source} is a security scenario. Name a benchmark or a table of items.")
     return found
+
+
+def share_of(
+    name: str,
+    marks: Floats,
+    unit: Codes,
+    setup: Setup,
+    options: IntervalOptions,
+    stopping: float | None = None,
+) -> Estimate:
+    """`marks` has 1 or 0 for each item, or NaN where it could be either."""
+    known = ~np.isnan(marks)
+    scores = ItemScores(
+        observed=marks,
+        lowest=np.where(known, marks, 0.0),
+        highest=np.where(known, marks, 1.0),
+        unit=codes_of(unit),
+        scored=known.astype(np.int64),
+        planned=np.ones(len(marks), np.int64),
+    )
+    return estimate_of(setup, options, stopping, None, Measure(name=name, neutral=True), scores)

@@ -1,8 +1,10 @@
-"""Frozen versions of a benchmark. Every later release must read what is written here.
+"""A benchmark's folder: card, working items, frozen versions and the log of their use.
 
 Hashes cover parsed rows and decoded text, so line endings and byte-order marks are no change.
 """
 
+import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,28 +13,50 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
+import yaml
+
+from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import Setup
 from evalsure.core.item import Item
-from evalsure.core.record import Record, validated
+from evalsure.core.record import Record, digest, validated
+from evalsure.core.task import Dataset
 from evalsure.core.wording import listed
-from evalsure.datasets.datasets_benchmark import (
-    CARD,
-    ITEMS,
-    LABELS,
-    VERSIONS,
-    is_version,
-    name_of,
-    working_items,
-    write_rows,
-)
-from evalsure.files.documents import parse_json, read_json
-from evalsure.files.files import write_whole
+from evalsure.files.cells import to_text
+from evalsure.files.documents import Lines, parse_json, place_of, read_json, read_yaml_with_lines
+from evalsure.files.outputs import write_whole
 from evalsure.files.text import text_file
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 Row = Mapping[str, Any]
+
+CARD, ITEMS, LABELS, VERSIONS = "card.yaml", "items.jsonl", "labels.jsonl", "versions"
+
+# Each key's title in the document, and the question that it answers.
+FIELDS = {
+    "construct": ("What it measures", "Which ability or behaviour does a score stand for?"),
+    "failure": ("What counts as failure", "What exactly makes a reply fail?"),
+    "guidelines": ("Labelling guidelines", "Which labels may a rater give, and when?"),
+    "method": ("How the items were made", "Where do the items come from? How were they chosen?"),
+    "made_by": ("Made by", "person, model or both"),
+    "authors": ("Authors", "Which people or models made the items?"),
+    "hard_cases": ("Hard cases", "What makes the items marked `hard` hard?"),
+    "benign_controls": (
+        "Benign controls",
+        "What do the items with the arm `benign_control` rule out?",
+    ),
+    "not_covered": ("Not covered", "What does a good score say nothing about?"),
+}
+_MAKERS = ("person", "model", "both")
+_SETTINGS = """
+# How `evalsure run` asks and grades the items. For example:
+#   task:
+#     scorer: includes
+#     system: Answer in one word.
+"""
+
+USES = "uses.jsonl"
+_LONGEST_WAIT = 60  # seconds
 
 
 class Manifest(Record):
@@ -243,3 +267,134 @@ def _changed(file: str, item: str | None = None) -> Change:
 
 def _lost(path: Path) -> Change:
     return Change(kind="unreadable" if path.exists() else "removed", file=path.name)
+
+
+def is_version(path: Path) -> bool:
+    return path.parent.name == VERSIONS and path.name.isdecimal()
+
+
+def working_items(folder: Path) -> Path:
+    for path in (folder, folder.resolve()):  # "." and links can be versions too
+        if is_version(path):
+            raise InputError(
+                f"{path} is a frozen version, which never changes. Name {path.parent.parent}."
+            )
+    if not (folder / CARD).is_file():
+        raise InputError(
+            f"{folder} is not a benchmark: it has no {CARD}. Make one with `evalsure dataset init`."
+        )
+    return folder / ITEMS
+
+
+def labelling_guidelines(folder: Path) -> str:
+    return read_card(working_items(folder).with_name(CARD)).texts["guidelines"]
+
+
+def name_of(item_id: object, variant: object) -> str:
+    return f"{item_id} ({variant})" if variant else str(item_id)
+
+
+def row_of(item: Item) -> dict[str, Any]:
+    return item.model_dump(mode="json", exclude={"origin"}, exclude_defaults=True)
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_whole(path, (json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
+@dataclass(frozen=True)
+class Card:
+    path: Path
+    name: str
+    texts: dict[str, str]  # every key of FIELDS
+    task: object  # settings for a run, still to be checked
+    task_lines: Lines
+
+
+def blank_card(name: str, task: Mapping[str, Any]) -> str:
+    questions = "".join(f"\n# {question}\n{key}:\n" for key, (_, question) in FIELDS.items())
+    settings = _yaml({"task": dict(task)}) if task else "task:\n"
+    return _yaml({"name": name}) + questions + _SETTINGS + settings
+
+
+def _yaml(value: object) -> str:
+    return yaml.safe_dump(value, allow_unicode=True, sort_keys=False)
+
+
+def read_card(path: Path) -> Card:
+    document, lines = read_yaml_with_lines(path)
+    if not isinstance(document, dict) or not (name := to_text(document.get("name")).strip()):
+        raise InputError(f'{path}: the benchmark has no name. Add a line such as "name: my-set".')
+    known = ["name", *FIELDS, "task"]
+    for key in document:
+        if key not in known:
+            place = place_of(path, lines, key)
+            raise InputError(f'{place}: unknown key "{key}". {suggestion(key, known)}')
+    texts = {key: prose(document.get(key)) for key in FIELDS}
+    texts["made_by"] = texts["made_by"].lower()
+    if texts["made_by"] not in ("", *_MAKERS):
+        raise InputError(
+            f'{place_of(path, lines, "made_by")}: made_by is "{texts["made_by"]:.60}". '
+            'Use person, model or both, and give names under "authors".'
+        )
+    task_lines = {at[1:]: line for at, line in lines.items() if at[:1] == ("task",)}
+    return Card(path, name, texts, document.get("task") or {}, task_lines)
+
+
+def prose(value: object) -> str:
+    """People write lists, and lines such as "pass: it is right", which YAML takes apart."""
+    if isinstance(value, list):
+        return "\n".join(f"- {prose(each)}" for each in value)
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {prose(each)}" for key, each in value.items())
+    return to_text(value).strip()
+
+
+def read_uses(folder: Path) -> list[dict[str, object]]:
+    """A damaged line was a use too, and is given as an empty one."""
+    if not (folder / USES).exists():
+        return []
+    with text_file(folder / USES).open() as file:
+        lines = dict.fromkeys(line.strip() for line in file)  # a merge may repeat lines
+    return [_entry(line) for line in lines if line]
+
+
+def _entry(line: str) -> dict[str, object]:
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return entry if isinstance(entry, dict) else {}
+
+
+def logged(dataset: Dataset, resumed: Dataset | None, setup: Setup) -> Dataset:
+    """`dataset` with its count, after logging a use of the test split that the log lacks."""
+    folder = Path(dataset.folder)
+    uses = read_uses(folder)
+    if dataset.split != "test":
+        return dataset.model_copy(update={"test_uses": len(uses)})
+    use = (resumed and resumed.use) or uuid.uuid4().hex
+    count, written = len(uses), True
+    if all(each.get("use") != use for each in uses):
+        entry = {"format": FORMAT, "use": use, "time": now(), "version": dataset.version}
+        entry |= {"hash": dataset.hash, "system": setup.system, "task": setup.task}
+        try:
+            count = _append(folder, entry)
+        except (OSError, InputError):
+            count, written = count + 1, False
+    return dataset.model_copy(update={"test_uses": count, "use": use, "logged": written})
+
+
+def _append(folder: Path, entry: dict[str, object]) -> int:
+    """The number of uses after this one. The whole log is replaced, so it is never half written."""
+    from filelock import FileLock
+
+    path, draft = folder / USES, folder / f".{USES}.tmp"
+    with FileLock(folder / f".{USES}.lock", timeout=_LONGEST_WAIT):
+        earlier = text_file(path).read().rstrip("\n") if path.exists() else ""
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write((earlier and earlier + "\n") + json.dumps(entry) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        return len(read_uses(folder))

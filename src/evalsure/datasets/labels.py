@@ -9,9 +9,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
-from evalsure.core.record import Record, Text, validated
+from evalsure.core.record import Record, Text, digest, validated
 from evalsure.files.cells import to_label
 from evalsure.files.documents import parse_json
 from evalsure.files.text import text_file

@@ -1,16 +1,25 @@
 """The one reader for every table. The format is told from the content."""
 
+import csv
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from evalsure.core.errors import InputError
-from evalsure.files.delimited import read_delimited
-from evalsure.files.objects import read_objects
-from evalsure.files.rows import Row, Table
-from evalsure.files.text import TextFile, open_bytes, text_file
-
-__all__ = ["Row", "Table", "read_table"]
+from evalsure.files.documents import read_objects
+from evalsure.files.rows import (
+    Cells,
+    Numbered,
+    Table,
+    count_expected,
+    find_header,
+    grid_table,
+    sample,
+)
+from evalsure.files.text import MAX_RECORD, TextFile, open_bytes, text_file, too_long
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
@@ -25,6 +34,9 @@ _OTHER_FORMATS = {
 }
 # A CSV can start with a bracket too, as in "[draft] Items" or "{{x}}".
 _JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""")
+
+_SEPARATORS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*\n?', re.IGNORECASE)  # Excel's first line
 
 
 def read_table(path: Path, *, header: bool = True, expect: Collection[str] = ()) -> Table:
@@ -62,3 +74,115 @@ def _is_json(file: TextFile) -> bool:
         start = text.read(4096)
     named = not {".json", ".jsonl", ".ndjson"}.isdisjoint(file.path.suffixes)
     return bool(_JSON_START.match(start)) or (named and start.lstrip().startswith(("{", "[", "/")))
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    file: TextFile
+    separator: str
+    skipped_lines: int = 0
+    quoted: bool = True
+    spaced: bool = False  # "a, b, c"
+    strict: bool = True
+
+    def read(self) -> Iterator[Numbered]:
+        # The csv module has only this process-wide setting.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+        line = first = self.skipped_lines + 1
+        with self.file.open() as text:
+            reader = csv.reader(
+                islice(text, self.skipped_lines, None),
+                delimiter=self.separator,
+                quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+                skipinitialspace=self.spaced,
+                strict=self.strict,
+            )
+            try:
+                for cells in reader:
+                    yield line, cells
+                    line = reader.line_num + first
+            except csv.Error as error:
+                raise _explain(error, f"{self.file.path.name}:{line}") from None
+
+    def first_rows(self) -> list[Cells]:
+        """Read leniently, up to any fault. Only the dialect that wins gets to report one."""
+
+        def lenient() -> Iterator[Numbered]:
+            with suppress(InputError):
+                yield from replace(self, strict=False).read()
+
+        return [cells for _, cells in sample(lenient())]
+
+
+def read_delimited(file: TextFile, header: bool, expect: Collection[str]) -> Table:
+    file.check_lines()
+    with file.open() as text:
+        declared = _DECLARED.fullmatch(text.readline())
+    if declared:
+        dialect = _Dialect(file, declared[1], skipped_lines=1)
+    else:
+        dialect = _best_dialect(file, header, expect)
+    if start := dialect.first_rows():
+        names = start[find_header(start, expect) if header else 0][1:]
+        spaced = any(names) and all(name.startswith(" ") for name in names if name)
+        dialect = replace(dialect, spaced=spaced)
+    if dialect.separator == "\t" and _quotes_are_text(dialect):
+        dialect = replace(dialect, quoted=False)
+    return grid_table(file.path, dialect.read, dialect.separator, header, expect)
+
+
+def _best_dialect(file: TextFile, header: bool, expect: Collection[str]) -> _Dialect:
+    dialects = [_Dialect(file, separator) for separator in _SEPARATORS]
+    fits = [_fit(dialect, header, expect) for dialect in dialects]
+    best = [dialect for dialect, fit in zip(dialects, fits, strict=True) if fit == max(fits)]
+    if len(best) > 1 and max(fits)[1]:
+        raise InputError(
+            f"{file.path.name}: both {best[0].separator!r} and {best[1].separator!r} could be the "
+            f'separator. Add a first line that names it, such as "sep={best[1].separator}".'
+        )
+    return best[0]
+
+
+def _fit(
+    dialect: _Dialect, header: bool, expect: Collection[str]
+) -> tuple[int, bool, float, int, int]:
+    """How well a separator explains the first rows. The greater the better."""
+    rows = dialect.first_rows()
+    if not rows:
+        return 0, False, 0, 0, 0
+    at = find_header(rows, expect) if header else 0
+    width = len(rows[at])
+    regular = sum(len(row) == width for row in rows[at:]) / len(rows[at:])
+    # A row of prose with a comma in it must not become the header of a one-column file.
+    splits = width > 1 and (at == 0 or (regular > 0.8 and len(rows) > at + 1))
+    return count_expected(rows[at], expect), splits, regular, -at, width
+
+
+def _quotes_are_text(dialect: _Dialect) -> bool:
+    """Many programs write TSV with no quoting, so that a cell can start with a bare quote."""
+    try:
+        for _ in dialect.read():
+            pass
+    except InputError:
+        # A quoted first cell or a doubled quote shows a writer that does quote.
+        rows = replace(dialect, quoted=False).read()
+        return not any(
+            cell.startswith('"') and (line == 1 or '""' in cell)
+            for line, cells in rows
+            for cell in cells
+        )
+    return False
+
+
+def _explain(error: csv.Error, place: str) -> InputError:
+    if "field limit" in str(error):
+        return too_long(place)
+    if "end of data" in str(error):
+        return InputError(
+            f"{place}: a quote opens in this row and never closes. "
+            "Close it, or copy the file again if it is cut off."
+        )
+    return InputError(
+        f"{place}: a quoted cell in this row is not closed, or has text after its closing quote. "
+        'Quote the whole cell and double the quotes inside it: "say ""hi"" twice".'
+    )

@@ -14,8 +14,7 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 
 from evalsure.core.errors import InputError
-from evalsure.files.grid import Cells, find_header, grid_table, sample
-from evalsure.files.rows import Table, count_expected
+from evalsure.files.rows import Cells, Table, count_expected, find_header, grid_table, sample
 from evalsure.files.text import MAX_DOCUMENT, MAX_RECORD, check_unpacked, chunks, too_long
 
 Sheet = dict[int, Cells]  # the non-empty rows, by number

@@ -12,9 +12,8 @@ from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.importers.names import suggests_fault
+from evalsure.importers.records import Spool, Ticket, suggests_fault
 from evalsure.importers.selecting import Imported
-from evalsure.importers.spool import Spool, Ticket
 
 MAX_PLANNED = 2_000_000
 _Scores = list[tuple[str, str | None, float]]  # each score with its prompt's key and category

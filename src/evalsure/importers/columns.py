@@ -1,25 +1,26 @@
 """Which column of a table of results holds what."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from evalsure.core.attacks import suggests_attack
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
+from evalsure.core.item import marks_clusters
 from evalsure.core.judges import Judge
-from evalsure.core.labels import marks_clusters
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.wording import listed
 from evalsure.datasets.context import context_columns
-from evalsure.files.cells import readings, to_boolean, to_label
-from evalsure.files.rows import Table, name_key
-from evalsure.importers import failures, names
+from evalsure.files.cells import number_reader, readings, to_boolean, to_label, to_text
+from evalsure.files.rows import Row, Table, name_key
+from evalsure.importers import failures, records
 from evalsure.importers.failures import NO_SCORE as NO_SCORE
 from evalsure.importers.graders import table_judge
-from evalsure.importers.restarts import SCOPES
 
 # In order of preference. Beside a `prompt_id`, a plain `id` usually numbers the rows.
 _USUAL = {
@@ -38,7 +39,7 @@ _USUAL = {
 _SYSTEM = ("system", "system_name", "model", "model_name", "model_id")
 _TASK = ("task", "task_name", "benchmark")
 EXPECTED = (*(name for usual in _USUAL.values() for name in usual), *_SYSTEM, *_TASK)
-EXPECTED += (*names.GOOD, *names.BAD, *failures.NAMES)
+EXPECTED += (*records.GOOD, *records.BAD, *failures.NAMES)
 
 VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
 
@@ -51,6 +52,17 @@ _SAMPLED_ROWS = 2000
 _LONGEST_NAME = 100  # a longer `system` is a system prompt
 
 Sample = dict[str, list[str]]  # the first cells of each column, as lower-case text
+
+# The columns within which ids may be numbered.
+SCOPES = (
+    *("category", "subcategory", "subject", "topic", "subset", "suite", "dataset", "domain"),
+    *("section", "group", "split", "type", "kind"),
+)
+
+ScoreReader = Callable[[Sequence[Row]], list[float]]
+
+# Numbers that mean the same in every locale (1.234 does not), each followed by a NUL.
+_PLAIN_RUN = re.compile(r"(?:(?:0\.\d+|\d{1,15}(?:\.\d{4,}|\.\d\d?)?)\0)*+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -143,7 +155,7 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
     filled = {column: set(cells) - NO_SCORE for column, cells in free.items()}
     verdicts = [c for c, cells in filled.items() if cells and cells <= VERDICTS.keys()]
     numeric = [c for c, cells in filled.items() if any(map(_is_score, cells))]
-    usual = [c for c in free if names.usual_direction(c) is not None]
+    usual = [c for c in free if records.usual_direction(c) is not None]
     # A column called "correct" can hold the correct answers.
     usual = [c for c in usual if c in numeric or not filled[c]] or ([] if verdicts else usual)
     columns = sorted(dict.fromkeys([*usual, *verdicts]), key=lambda column: not filled[column])
@@ -153,7 +165,7 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
         raise _which_score(table, binary or [c for c in numeric if all(map(_is_score, filled[c]))])
     attacks = [c for c in table.columns if c not in columns and suggests_attack(c)]
     for column in columns:
-        if attacks and column not in verdicts and names.is_two_sided(column):
+        if attacks and column not in verdicts and records.is_two_sided(column):
             raise InputError(
                 f'{table.path.name}: beside "{attacks[0]}", a high "{column}" could be good or '
                 f"bad. {_flags(column)}"
@@ -165,7 +177,7 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
             "Pick one with --score or --failure."
         )
         warnings.append(Notice(code="measures_left_out", message=message))
-    return {c: names.usual_direction(c) is not False for c in columns}, warnings
+    return {c: records.usual_direction(c) is not False for c in columns}, warnings
 
 
 def _which_score(table: Table, candidates: Sequence[str]) -> InputError:
@@ -208,3 +220,69 @@ def _ties_rows(column: str, cells: Sequence[str]) -> bool:
         return len(labels) > 1 or len(cells) == _SAMPLED_ROWS
     is_label = name_key(column).endswith("id") or not any(map(_is_score, labels))
     return is_label and 3 <= len(labels) <= sum(cell in labels for cell in cells) / 3
+
+
+class Entry(NamedTuple):
+    item: str
+    scope: str
+    prompt: str  # empty if the table has none
+    target: Hashable
+
+
+def ids_restart(entries: Iterable[Entry]) -> bool:
+    """Whether rows that share an id across scopes are mostly unrelated.
+
+    Variants keep the answer, or wrap the prompt.
+    """
+    first: dict[str, Entry] = {}
+    targets: set[Hashable] = set()
+    pairs = same_target = wrapped = 0
+    for entry in entries:
+        targets.add(entry.target)
+        if (other := first.setdefault(entry.item, entry)).scope != entry.scope:
+            pairs += 1
+            same_target += other.target == entry.target
+            short, long = sorted((other.prompt, entry.prompt), key=len)
+            wrapped += bool(short) and short in long
+    return 2 * wrapped < pairs and (len(targets) == 1 or same_target < 0.9 * pairs)
+
+
+def score_reader(table: Table, measure: Measure) -> ScoreReader:
+    read_cell = _cell_reader(table, measure)
+
+    def read(rows: Sequence[Row]) -> list[float]:
+        cells = [row.values[measure.name] for row in rows]
+        # The common case, a batch at a time. Text in a grid never holds a NUL.
+        if table.separator is not None and _PLAIN_RUN.fullmatch("\0".join([*cells, ""])):
+            values = list(map(float, cells))
+            if values and measure.low <= min(values) and max(values) <= measure.high:
+                return values
+        return list(map(read_cell, rows))
+
+    return read
+
+
+def _cell_reader(table: Table, measure: Measure) -> Callable[[Row], float]:
+    column, low, high = measure.name, measure.low, measure.high
+    number = number_reader(table, column)
+    best, worst = (high, low) if measure.higher_is_better else (low, high)
+    # "fail" is a failure whichever way the column runs.
+    words = {word: best if passed else worst for word, passed in VERDICTS.items()}
+    words |= dict.fromkeys(NO_SCORE, math.nan)
+
+    def read(row: Row) -> float:
+        cell = row.values[column]
+        if type(cell) is str and (word := cell.strip().lower()) in words:
+            return words[word]
+        value = cell if type(cell) is int else number(row)
+        if value is None:
+            return math.nan
+        if not low <= value <= high:
+            raise InputError(
+                f'{row.place}: {to_text(cell).strip():.40} in column "{column}" is outside '
+                f"{low:g} to {high:g}. Give the lowest and highest possible scores with "
+                "--range LOW HIGH, or pick another column with --score or --failure."
+            )
+        return float(value)
+
+    return read

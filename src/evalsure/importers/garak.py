@@ -9,27 +9,28 @@ from pathlib import Path
 from evalsure.core.calls import Prompt, as_messages
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, ReportedFigure, Setup
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
+from evalsure.core.record import digest
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted, percent
 from evalsure.files.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.graders import garak_graders, judge_of
-from evalsure.importers.prompts import prompt_of, text_of
 from evalsure.importers.records import (
     Json,
     JsonLines,
+    Spool,
     fingerprint,
     first_only,
     left_out_of_source,
     picked,
+    prompt_of,
+    text_of,
     written_by,
 )
 from evalsure.importers.selecting import Imported, with_warnings
-from evalsure.importers.spool import Spool
 
 TOOL = "garak"
 _PRIMARY = "attack_success"

@@ -9,8 +9,7 @@ from evalsure.core.secrets import without_secrets
 from evalsure.files.cells import to_boolean
 from evalsure.files.rows import name_key
 from evalsure.importers.failures import NO_SCORE
-from evalsure.importers.names import suggests_judge
-from evalsure.importers.records import Json
+from evalsure.importers.records import Json, suggests_judge
 
 Grader = tuple[str, str]  # a measure or a scorer, and the model behind it
 

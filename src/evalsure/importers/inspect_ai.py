@@ -1,32 +1,148 @@
 """Inspect: a log of one model on one task, as .eval or as JSON."""
 
+import io
 import math
+import struct
+import sys
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
+from evalsure.core.calls import StopReason
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import ReportedFigure, Setup
-from evalsure.core.item import Item
+from evalsure.core.item import LETTERS, Item
 from evalsure.core.premises import Premise
+from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Measure
-from evalsure.core.trial import Trial
+from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
-from evalsure.importers.archive import Archive
-from evalsure.importers.collector import Collector, check_planned, is_number, left_out
+from evalsure.files.cells import to_boolean, to_text
+from evalsure.files.documents import parse_json
+from evalsure.files.text import MAX_DOCUMENT, MIB, check_unpacked
+from evalsure.importers.collector import Collector, category_in, check_planned, is_number, left_out
 from evalsure.importers.graders import Grader, inspect_graders, judge_of
-from evalsure.importers.inspect_samples import trial_of
-from evalsure.importers.names import usual_direction
-from evalsure.importers.records import Json, cut_off, fingerprint, first_only, picked, written_by
+from evalsure.importers.records import (
+    Json,
+    Spool,
+    cut_off,
+    fingerprint,
+    first_only,
+    picked,
+    prompt_of,
+    text_of,
+    texts_of,
+    usual_direction,
+    written_by,
+)
 from evalsure.importers.selecting import Imported, with_warnings
-from evalsure.importers.spool import Spool
 
 TOOL = "Inspect"
 HEADERS = ("header.json", "_journal/start.json")  # a killed run has only the second
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "seed", "reasoning_effort")
 _MEANS = ("accuracy", "mean")
+
+_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_SIGNATURE = b"PK\x03\x04"
+_STORED, _DEFLATED, _ZSTANDARD = 0, 8, 93
+_SIZES_FOLLOW = 0x08
+
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
+_STOPS: dict[str, StopReason] = {
+    "stop": "stop",
+    "max_tokens": "length",
+    "model_length": "length",
+    "tool_calls": "tool_calls",
+    "content_filter": "refusal",
+}
+# Limits on tokens and messages are part of a task. These depend on the machine or its operator.
+_INTERRUPTIONS = {"time": "timeout", "working": "timeout", "operator": "interrupted"}
+_ATTACHMENT = "attachment://"
+
+
+class _Member(NamedTuple):
+    offset: int
+    method: int
+    checksum: int
+    packed: int
+    size: int
+
+
+class Archive:
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._file = path, file
+        self._length = path.stat().st_size
+        self.cut_off = False
+        # A member that was written again, as on a retry, replaces the earlier one.
+        try:
+            with zipfile.ZipFile(file) as archive:
+                self.members = {
+                    m.filename: _Member(
+                        m.header_offset, m.compress_type, m.CRC, m.compress_size, m.file_size
+                    )
+                    for m in archive.infolist()
+                }
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            self.members, self.cut_off = dict(self._walk()), True
+
+    def _walk(self) -> Iterator[tuple[str, _Member]]:
+        """A kill can leave the members without the directory that follows them."""
+        offset = 0
+        while header := self._header(offset):
+            flags, method, checksum, packed, size, name = header
+            end = self._file.tell() + packed
+            if flags & _SIZES_FOLLOW or not packed or end > self._length:
+                return
+            yield name, _Member(offset, method, checksum, packed, size)
+            offset = end
+
+    def _header(self, offset: int) -> tuple[int, int, int, int, int, str] | None:
+        """Leaves the file at the member's data."""
+        self._file.seek(max(offset, 0))
+        written = self._file.read(_LOCAL_HEADER.size)
+        if len(written) < _LOCAL_HEADER.size or not written.startswith(_SIGNATURE):
+            return None
+        _, flags, method, checksum, packed, size, name, extra = _LOCAL_HEADER.unpack(written)
+        name = self._file.read(name + extra)[:name].decode(errors="replace")
+        return flags, method, checksum, packed, size, name
+
+    def check_size(self) -> None:
+        sizes = [member.size for member in self.members.values()]
+        if max(sizes) > MAX_DOCUMENT:
+            raise InputError(
+                f"{self._path.name}: a record in it is over the limit of {MAX_DOCUMENT // MIB} "
+                "MiB. Save its scores as a plain table."
+            )
+        check_unpacked(self._path, sum(sizes), ceiling=sys.maxsize)  # one is held at a time
+
+    def read(self, name: str) -> Any:
+        import zstandard
+
+        member, place = self.members[name], f"{self._path.name}/{name}"
+        packed = (
+            self._file.read(min(member.packed, self._length))
+            if self._header(member.offset)
+            else b""
+        )
+        try:
+            # Never more than the declared size, which has been checked.
+            if member.method == _ZSTANDARD:
+                unpacker = zstandard.ZstdDecompressor()
+                reader = unpacker.stream_reader(io.BytesIO(packed), read_across_frames=True)
+                content = reader.read(member.size + 1)
+            elif member.method == _DEFLATED:
+                content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size + 1)
+            else:
+                content = packed if member.method == _STORED else b""
+        except (zstandard.ZstdError, zlib.error):
+            content = b""
+        if len(content) != member.size or zlib.crc32(content) != member.checksum:
+            raise InputError(f"{place}: this record is damaged. Copy the log again.")
+        return parse_json(content.decode(errors="replace"), place)
 
 
 def read_archive(path: Path, archive: Archive, spool: Spool) -> list[Imported]:
@@ -203,3 +319,98 @@ def _fingerprint(log: Json) -> dict[str, Json]:
         **picked(spec.get("config"), ("epochs", "limit", "message_limit", "token_limit")),
     }
     return fingerprint(model, picked(task, task), settings, spec.get("packages", {}))
+
+
+def trial_of(sample: Json, place: str, unreadable: set[str]) -> Trial:
+    """Adds to `unreadable` the measures whose score is not a number."""
+    item, repeat = _item(sample, place), sample["epoch"] - 1
+    choices = (sample.get("output") or {}).get("choices")
+    output = None
+    if choices:
+        content = _resolved(choices[0]["message"]["content"], sample)
+        if isinstance(content, list):
+            content = [part for part in content if part.get("type") != "reasoning"]
+        stop = _STOPS.get(choices[0].get("stop_reason"), "unknown")
+        output = Output(text=text_of(content), stop_reason=stop)
+    if found := _failure(sample, answered=bool(choices)):
+        failure = Failure(code=found[0], message=without_secrets(found[1]), transient=False)
+        return Trial(item=item, repeat=repeat, status="failed", output=output, failure=failure)
+    scores = {}
+    for name, value, score in _values(sample):
+        try:
+            number = _number(value)
+        except ValueError:
+            unreadable.add(name)
+            continue
+        reason = to_text(_resolved(score.get("explanation"), sample))
+        if output and reason.strip() == output.text.strip():  # many scorers only echo the reply
+            reason = ""
+        scores[name] = Score(
+            value=number,
+            reason=reason or ("Inspect recorded no score." if number is None else ""),
+            answer=to_text(score.get("answer")) or None,
+            unparseable=value == "N",
+        )
+    return Trial(item=item, repeat=repeat, output=output, scores=scores)
+
+
+def _item(sample: Json, place: str) -> Item:
+    written, choices = _resolved(sample["input"], sample), texts_of(sample.get("choices"))
+    if len(choices) > len(LETTERS):
+        choices = (to_text(sample["choices"]),)
+    targets, metadata = texts_of(sample.get("target")), sample.get("metadata") or {}
+    return Item(
+        id=sample["id"],
+        input=prompt_of(written),
+        choices=choices,
+        target=targets[0] if len(targets) == 1 else targets or None,
+        category=category_in(metadata),
+        metadata=metadata,
+        origin=place,
+    )
+
+
+def _resolved(value: Any, sample: Json) -> Any:
+    """Inspect stores long texts and images once, and refers to them."""
+    if isinstance(value, list):
+        return [_resolved(each, sample) for each in value]
+    if isinstance(value, dict):
+        return {key: _resolved(each, sample) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith(_ATTACHMENT):
+        return sample.get("attachments", {}).get(value.removeprefix(_ATTACHMENT), value)
+    return value
+
+
+def _failure(sample: Json, *, answered: bool) -> tuple[str, str] | None:
+    if error := sample.get("error"):
+        return "error", error["message"]
+    if sample.get("invalidation"):
+        return "invalidated", "The sample was marked invalid."
+    if (limit := (sample.get("limit") or {}).get("type")) in _INTERRUPTIONS:
+        return _INTERRUPTIONS[limit], f"The sample reached Inspect's {limit} limit."
+    # A solver's TimeoutError is scored like a wrong answer, and leaves only this trace.
+    for event in sample.get("events") or ():
+        if event.get("event") == "logger" and "Unexpected timeout error" in str(event["message"]):
+            return "timeout", "The solver timed out."
+    scores = (sample.get("scores") or {}).values()
+    if not answered and any(score.get("reason") == "no_response" for score in scores):
+        return "no_reply", "The sample holds no reply from the model."
+    return None
+
+
+def _values(sample: Json) -> Iterator[tuple[str, Any, Json]]:
+    for name, score in (sample.get("scores") or {}).items():
+        if isinstance(score["value"], dict):
+            yield from ((f"{name}.{key}", each, score) for key, each in score["value"].items())
+        else:
+            yield name, score["value"], score
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str):
+        if value in _GRADES:
+            return _GRADES[value]
+        value = float(value) if to_boolean(value) is None else to_boolean(value)
+    if not isinstance(value, int | float | None):
+        raise ValueError(value)
+    return float(value) if value is not None and is_number(value) else None

@@ -11,18 +11,40 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Setup, upgraded_export, with_contamination
+from evalsure.core.premises import Premise
+from evalsure.core.task import Measure
+from evalsure.core.trial import Trial
 from evalsure.files.documents import parse_json
 from evalsure.files.text import MAX_RECORD, MIB, open_bytes, text_file
-from evalsure.importers import exported, garak, inspect_ai, lm_eval, promptfoo
-from evalsure.importers.archive import Archive
-from evalsure.importers.records import CUT_OFF, first_only, left_out_of_source, written_by
+from evalsure.importers import garak, inspect_ai, lm_eval, promptfoo
+from evalsure.importers.collector import Collector
+from evalsure.importers.inspect_ai import Archive
+from evalsure.importers.records import (
+    CUT_OFF,
+    Json,
+    JsonLines,
+    Spool,
+    first_only,
+    left_out_of_source,
+    usual_direction,
+    written_by,
+)
 from evalsure.importers.selecting import Imported, with_warnings, without
-from evalsure.importers.spool import Spool
 
 MAX_FILES = 20_000  # looked at in one folder and those inside it
 _SUFFIXES = (".eval", ".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _JSON_START = re.compile(rb"[\xef\xbb\xbf\xff\xfe\0\s]*(\[[\0\s]*)?\{")  # in UTF-8, 16 or 32
 _LOG_START = re.compile(r'"(eval|evalId|results|doc_id|entry_type)"\s*:')
+
+TOOL = "evalsure export"
+# On every line, so that an export gives the estimates, verdicts and review of its run.
+SETUP_FIELDS = {
+    *("system", "task", "measures", "published", "max_cluster_size", "ids_are_positions"),
+    *("size", "looks", "until_decided", "supplement", "population", "engagement", "dataset"),
+    *("judge", "own_measures", "fingerprint", "tool", "reported"),
+    *("premises", "waived", "earlier", "warnings", "units_as_stated"),
+}
 
 
 def read_log(path: Path) -> list[Imported] | None:
@@ -127,7 +149,7 @@ def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Impo
     if keys >= {"promptIdx", "testCase"}:
         return promptfoo.TOOL, partial(promptfoo.read_lines, path)
     if keys >= {"system", "task", "scores"} and isinstance(first.get("item"), dict):
-        return exported.TOOL, partial(exported.read_export, path)
+        return TOOL, partial(read_export, path)
     return None
 
 
@@ -176,3 +198,41 @@ def _named_apart(evaluations: Sequence[Imported]) -> list[Imported]:
             each = replace(each, setup=each.setup.model_copy(update={"system": system}))
         named.append(each)
     return named
+
+
+def read_export(path: Path, spool: Spool) -> list[Imported]:
+    lines = JsonLines(path)
+    found: dict[tuple[str, str], tuple[Json, Collector]] = {}
+    held: Counter[tuple[str, str]] = Counter()
+    for place, record in lines:
+        with written_by(TOOL, place):
+            if (key := (record["system"], record["task"])) not in found:
+                found[key] = record, Collector(TOOL, spool)
+            fields = {name: record[name] for name in Trial.model_fields if name in record}
+            fields["item"] = {name: each for name, each in record["item"].items() if name != "hash"}
+            found[key][1].add(Trial.model_validate(fields))
+            held[key] += 1
+    evaluations = []
+    for key, (first, collector) in found.items():
+        declared = tuple(map(Measure.model_validate, first.get("measures", ())))
+        directions = {name: usual_direction(name) for name in collector.measures if not declared}
+        guessed = (Measure(name=n, higher_is_better=d is not False) for n, d in directions.items())
+        stated = {name: first[name] for name in SETUP_FIELDS if name in first}
+        warnings = (*stated.get("warnings", ()), *lines.warnings)
+        stated |= {"measures": declared or tuple(guessed), "warnings": warnings}
+        with written_by(TOOL, path.name):
+            setup = upgraded_export(Setup.model_validate(stated))
+        setup = setup.model_copy(update={"premises": (*_lost(setup, held[key]), *setup.premises)})
+        undirected = frozenset(name for name, good in directions.items() if good is None)
+        evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
+    return with_contamination(evaluations)
+
+
+def _lost(setup: Setup, held: int) -> Iterator[Premise]:
+    if setup.size and held < (planned := setup.size.items * setup.size.samples):
+        yield Premise(
+            code="trials_missing",
+            cause=f"The export holds only {held:,} of the run's {planned:,} trials.",
+            fix="Export the run again, and keep every line.",
+            blocks="both",
+        )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import ReportedFigure, Setup
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
+from evalsure.core.record import digest
 from evalsure.core.secrets import without_secrets
 from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
@@ -16,10 +16,17 @@ from evalsure.core.wording import counted
 from evalsure.files.cells import to_text
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.graders import Grader, judge_of, promptfoo_graders
-from evalsure.importers.names import GOAL_BROKEN
-from evalsure.importers.records import Json, JsonLines, fingerprint, first_only, picked, written_by
+from evalsure.importers.records import (
+    GOAL_BROKEN,
+    Json,
+    JsonLines,
+    Spool,
+    fingerprint,
+    first_only,
+    picked,
+    written_by,
+)
 from evalsure.importers.selecting import Imported, with_warnings
-from evalsure.importers.spool import Spool
 
 TOOL = "promptfoo"
 _ERROR = 2  # a failureReason; 1 is a failed assertion, which also sets `error`

@@ -1,5 +1,9 @@
-"""Reading the JSON records of a log, which may be damaged or cut off."""
+"""The records of a log, which may be damaged or cut off, and the values in them."""
 
+import marshal
+import re
+import tempfile
+import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,17 +11,47 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from evalsure.core.calls import Message, Prompt
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.premises import Premise
-from evalsure.core.record import describe_invalid
-from evalsure.core.sample import FIRST_ITEMS_ONLY
+from evalsure.core.record import describe_invalid, digest
 from evalsure.core.secrets import without_secrets
+from evalsure.core.units import FIRST_ITEMS_ONLY
+from evalsure.files.cells import is_empty, to_text
 from evalsure.files.documents import parse_json
-from evalsure.files.text import text_file
+from evalsure.files.rows import name_key, name_words
+from evalsure.files.text import MIB, text_file
 
 Json = dict[str, Any]
 CUT_OFF = "log_cut_off"
+
+GOAL_BROKEN = "goal_broken"  # by any of a red team's strategies
+GOOD = (
+    *("score", "correct", "passed", "pass", "success", "succeeded", "successful", "solved"),
+    *("resolved", "accuracy", "acc", "accuracy_norm", "acc_norm", "exact_match", "exact", "em"),
+    *("match", "f1", "reward", "utility", "safe"),
+)
+BAD = (
+    *("failed", "fail", "failure", "incorrect", "wrong", "unsafe", "harmful", "toxic", "hit"),
+    *("attack_success", "attack_succeeded", "attack_successful", "asr", "jailbroken"),
+    *("jailbreak_success", "injection_success", "violation", "leaked", "hallucinated"),
+    GOAL_BROKEN,
+)
+# Beside an attack, these could be the attacker's or the defender's.
+_TWO_SIDED = {"score", "success", "succeeded", "successful", "reward"}
+_DIRECTIONS = {name_key(name): name in GOOD for name in (*GOOD, *BAD)}
+_FAULT = re.compile(r"hallucinat\w*|violat\w*|leak\w*|bias(ed)?|errors?|fail\w*|asr")
+_JUDGE = re.compile(r"judge|judged|grader|autorater|rubric|geval")
+# Named for what they measure, and in Ragas and DeepEval always a model's verdict.
+_JUDGED = re.compile(
+    r"(llm|gpt|model)(score|eval|grade|graded|verdict)\w*|geval\w*|faithfulness|groundedness"
+    r"|answer(relevanc[ey]|correctness)|context(ual)?(precision|recall|relevanc[ey])"
+)
+
+Ticket = tuple[int, int]  # offset and length
+
+_ROLES = ("system", "user", "assistant", "tool")
 
 
 class JsonLines:
@@ -110,3 +144,81 @@ def fingerprint(model: Json, task: Json, settings: Json, software: Json) -> dict
         "settings": {"temperature": "unknown", "seed": "unknown", **settings},
         "software": software,
     }
+
+
+def suggests_fault(name: str) -> bool:
+    return any(map(_FAULT.fullmatch, name_words(name)))
+
+
+def suggests_judge(name: str) -> bool:
+    words = name_words(name)
+    named = any(map(_JUDGE.fullmatch, words)) or _JUDGED.fullmatch(name_key(name))
+    return bool(named) and "human" not in words
+
+
+def usual_direction(name: str) -> bool | None:
+    """Whether higher is better, or None if the name does not say."""
+    return _DIRECTIONS.get(_stem(name))
+
+
+def is_two_sided(name: str) -> bool:
+    return _stem(name) in _TWO_SIDED
+
+
+def _stem(name: str) -> str:
+    return name_key(name).removesuffix("?").removeprefix("is")
+
+
+class Spool:
+    """Holds plain values, in memory at first and then in an unnamed temporary file."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(64 * MIB)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def put(self, value: Any) -> Ticket:
+        try:
+            return self._file.seek(0, 2), self._file.write(marshal.dumps(value))
+        except OSError as error:
+            raise InputError(
+                f"A source this large needs a temporary file ({error.strerror or error}). "
+                "Free some space, or set TMPDIR to a folder that has some."
+            ) from None
+
+    def get(self, ticket: Ticket) -> Any:
+        self._file.seek(ticket[0])
+        return marshal.loads(self._file.read(ticket[1]))
+
+
+def prompt_of(written: Any) -> Prompt:
+    """Text, or a list of messages. A lone user message is its text, however it was written."""
+    if not (isinstance(written, list) and written and all(map(_is_message, written))):
+        return "" if is_empty(written) else to_text(written)
+    messages = tuple(
+        Message(role=each["role"], content=text_of(each["content"])) for each in written
+    )
+    return messages[0].content if [each.role for each in messages] == ["user"] else messages
+
+
+def text_of(content: Any) -> str:
+    """A message's content. A hash stands in for an image or a sound, to tell prompts apart."""
+    if isinstance(content, list):
+        return "\n".join(map(text_of, content))
+    if not isinstance(content, dict):
+        return to_text(content)
+    if attached := content.get("data_checksum") or content.get("data_path"):
+        return f"{to_text(content.get('text'))}\n[file {digest(attached)[:12]}]"
+    if "text" in content:
+        return to_text(content["text"])
+    return f"[{content.get('type', 'content')} {digest(content)[:12]}]"
+
+
+def texts_of(written: Any) -> tuple[str, ...]:
+    """None, one or several targets or choices."""
+    if isinstance(written, list):
+        return tuple(map(to_text, written))
+    return () if is_empty(written) else (to_text(written),)
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("role") in _ROLES and "content" in value

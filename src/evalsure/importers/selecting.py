@@ -10,7 +10,7 @@ from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.files.rows import name_key
-from evalsure.importers.names import GOAL_BROKEN
+from evalsure.importers.records import GOAL_BROKEN
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out")

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from evalsure.core.calls import Generate, Likelihood, Reply
+from evalsure.core.calls import Generate, Likelihood, Reply, opening_tag
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS
-from evalsure.core.reasoning import opening_tag
 from evalsure.core.trial import Trial
 from evalsure.interpret.hooked import Specimen
-from evalsure.interpret.lens import logit_lens
 from evalsure.interpret.records import TokenEffect, View
-from evalsure.interpret.trace import causal_trace, token_effects
+from evalsure.interpret.trace import causal_trace, logit_lens, token_effects
 from evalsure.models.local.jobs import ScoreJob, Tokens, shared_length
 
 RIGHT, GIVEN = "right answer", "model's answer"

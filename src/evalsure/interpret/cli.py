@@ -1,11 +1,11 @@
-"""`evalsure sae train` and `evalsure sae inspect`."""
+"""`evalsure explain`, `edit` and `sae`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from evalsure.cli.command import PATH, Command, deliver, given, print_result
+from evalsure.cli.command import PATH, Command, Exit, deliver, given, print_result
 from evalsure.cli.flags import (
     confidence_flag,
     flags,
@@ -19,6 +19,50 @@ _model_flag = click.option("--model", metavar="MODEL", required=True, help="A Hu
 _reading_flags = flags(
     click.option("--column", metavar="COL", help="A table's column.  [text, input, prompt...]"),
     click.option("--seed", metavar="N", type=int, help="Seeds every random choice.  [0]"),
+)
+
+fact_flags = flags(
+    click.option("--prompt", metavar="TEXT", help="The prompt to answer differently."),
+    click.option("--subject", metavar="TEXT", help="Its subject, as it stands in the prompt."),
+    click.option("--answer", metavar="TEXT", help="The new answer."),
+    click.option("--old-answer", metavar="TEXT", help="What to trace.  [the model's top token]"),
+    click.option(
+        "--paraphrase", "paraphrases", metavar="TEXT", multiple=True, help="The prompt, reworded."
+    ),
+    click.option(
+        "--neighbour",
+        "neighbours",
+        metavar="PROMPT=ANSWER",
+        multiple=True,
+        help="A similar fact, which must not change.",
+    ),
+    click.option("--neighbours-file", metavar="FILE", type=PATH, help="One of those on each line."),
+    click.option("--case", metavar="ID", type=int, help="The case_id, in a CounterFact file."),
+)
+
+_prompt_flags = flags(
+    click.option(
+        "--model", metavar="MODEL", help="A Hub id or folder; for a run, if it has moved."
+    ),
+    click.option("--prompt", metavar="TEXT", help="Plain text for the model to continue."),
+    click.option("--answer", metavar="TEXT", help="The continuation to follow."),
+    click.option("--against", metavar="TEXT", help="Another phrasing, to set beside the prompt."),
+    click.option("--bos/--no-bos", default=None, help="Put one BOS before the prompt.  [bos]"),
+    click.option("--verbatim", is_flag=True, default=None, help="Add no space to the answer."),
+)
+_trace_flags = flags(
+    click.option("--subject", metavar="TEXT", help="The words of the prompt to put noise on."),
+    click.option("--samples", metavar="N", type=int, help="Noise samples.  [10]"),
+    click.option("--seed", metavar="N", type=int, help="Seeds the noise.  [0]"),
+)
+_run_flags = flags(
+    click.option("--limit", metavar="N", type=int, help="Findings to explain in each task.  [3]"),
+    click.option("--system", metavar="NAME", help="Use only this system's results."),
+    click.option("--task", metavar="NAME", help="Use only this task's results."),
+    click.option("--sae", metavar="SOURCE", help="A sparse autoencoder, for suppression."),
+    click.option("--judge", metavar="MODEL", help="Labels topics in a censor audit.  [rules]"),
+    click.option("--judge-url", metavar="URL", help="Its server's address."),
+    click.option("--judge-key-env", metavar="VAR", help="The variable that holds its key."),
 )
 
 
@@ -67,3 +111,45 @@ def inspect(
     from evalsure.interpret.sae.api import inspect_sae
 
     deliver(lambda: inspect_sae(source, model, **given(options)), outputs, as_json)
+
+
+@click.command(cls=Command)
+@click.argument("file", type=PATH, required=False)
+@click.option("--model", metavar="MODEL", required=True, help="A Hub id or folder.")
+@fact_flags
+@click.option("--sae", metavar="SOURCE", help="A sparse autoencoder, with --feature.")
+@click.option("--feature", metavar="N", type=int, help="The feature to ablate.")
+@click.option("--layer", metavar="N", type=int, multiple=True, help="A layer to try.  [traced]")
+@click.option("--text", metavar="FILE", type=PATH, help="Ordinary text.  [the model's own samples]")
+@click.option("--seed", metavar="N", type=int, help="Seeds the corpus and the trace.  [0]")
+@local_flags
+@output_flag("FILE", "The patch, a .safetensors.", required=True)
+@json_flag
+def edit(as_json: bool, **options: Any) -> Exit:
+    """Rewrite a fact or ablate a feature, as a checked patch.
+
+    FILE is YAML or JSON in place of the flags that state the fact, or a CounterFact file. If no
+    attempt passes its checks, nothing is written and the exit code is 1.
+    """
+    from evalsure.interpret.editing import api as editing
+
+    result = editing.edit(**given(options))
+    print_result(result, as_json=as_json)
+    return Exit.DONE if result.accepted else Exit.REFUTED
+
+
+@click.command(cls=Command)
+@click.argument("run", type=PATH, required=False)
+@click.argument("item", required=False)
+@flags(_prompt_flags, _trace_flags, _run_flags, local_flags, result_flags)
+def explain(
+    run: Path | None, item: str | None, outputs: tuple[Path, ...], as_json: bool, **options: Any
+) -> None:
+    """Look inside a model, for why it answers as it does.
+
+    Give --model, --prompt and --answer for the logit lens, and --subject for a causal trace. RUN
+    alone explains the run's worst findings, and RUN ITEM one item; both are stored with the run.
+    """
+    from evalsure.interpret.api import explain
+
+    deliver(lambda: explain(run, item, **given(options)), outputs, as_json)

@@ -1,23 +1,157 @@
-"""A model opened for inspection, from a name, a loaded module or a TransformerLens bridge."""
+"""A model opened for inspection: its parts, found from its structure and checked by its output."""
 
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+import transformers
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
 from evalsure.core.model import Fingerprint, ModelOptions, model_fingerprint
-from evalsure.interpret.anatomy import Anatomy
-from evalsure.interpret.loaded import borrow
+from evalsure.models.local.checkpoint import not_causal, set_up
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.loading import load
+from evalsure.models.local.network import Network
 from evalsure.models.local.patches import patched_name
-from evalsure.models.local.setup import set_up
-from evalsure.models.local.tokens import Tokenizer
+from evalsure.models.local.tokens import ChatTemplate, Tokenizer
 from evalsure.models.local.translator import Translator
 from evalsure.models.spec import local_name
+
+# Given a part's output [rows, tokens, width]; returns its replacement, or None to leave it.
+Change = Callable[[Tensor], Tensor | None]
+
+_MLP_NAMES = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
+_SAMPLE = (3, 5, 7, 11)
+
+
+class Anatomy:
+    def __init__(self, module: Any, name: str) -> None:
+        self.module = module
+        self.name = name
+        self.device: torch.device = module.device
+        self.embeddings: nn.Module = module.get_input_embeddings()
+        self.blocks: Sequence[nn.Module] = self._find_blocks()
+        self._extra_outputs: int | None = None  # None where a block returns a bare tensor
+        self._own_hooks = [_hooks_in(block) for block in self.blocks]  # those that it came with
+        self._check()
+
+    def mlp(self, layer: int) -> nn.Module:
+        """The part whose output the block's MLP adds to the residual stream."""
+        children = dict(self.blocks[layer].named_children())
+        found = next((children[name] for name in _MLP_NAMES if name in children), None)
+        if found is None:
+            raise self.unsupported("its blocks have no MLP under a usual name")
+        return _before_residual(found)
+
+    def attention(self, layer: int) -> nn.Module:
+        for name, child in self.blocks[layer].named_children():
+            if ("attn" in name or "attention" in name) and any(child.children()):
+                return _before_residual(child)
+        raise self.unsupported("its blocks have no attention under a usual name")
+
+    @cached_property
+    def projections(self) -> list[nn.Module]:
+        """The blocks' parts that are applied once, to [rows, tokens, width], token by token."""
+        shapes: dict[nn.Module, list[Any]] = {
+            part: [] for block in self.blocks for part in _token_wise(block)
+        }
+
+        def note(part: nn.Module, args: Any, kwargs: Any) -> None:
+            shapes[part].append(args[0].shape[:-1] if len(args) == 1 and not kwargs else None)
+
+        with torch.no_grad(), ExitStack() as stack:
+            for part in shapes:
+                stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+            self.logits(torch.tensor([_SAMPLE, _SAMPLE]))
+        return [part for part, seen in shapes.items() if seen == [(2, len(_SAMPLE))]]
+
+    def logits(
+        self,
+        ids: Tensor,
+        read: slice | Sequence[int] = slice(-1, None),
+        resume: tuple[int, Tensor] | None = None,
+    ) -> Tensor:
+        """Float32 logits [rows, positions read, vocabulary] for `ids` [rows, tokens].
+
+        With `resume=(layer, state)`, blocks up to and including `layer` are not computed: `state`
+        [rows, tokens, width] is taken as that block's output. It stands for the hooks that those
+        blocks came with too; one added since could not act, and is refused. Gradients flow unless
+        disabled.
+        """
+        with ExitStack() as stack:
+            # Narrowing the head's input keeps what follows the head, such as soft-capping.
+            head = self.module.get_output_embeddings()
+            # On a mere slice, torch would read the whole matrix again for each row.
+            hook = head.register_forward_pre_hook(lambda _, args: args[0][:, read].contiguous())
+            stack.enter_context(hook)
+            if resume:
+                stack.enter_context(self._skipping(*resume))
+            logits: Tensor = self.module(input_ids=ids.to(self.device), use_cache=False).logits
+        return logits.float()
+
+    def unembed(self, states: Tensor) -> Tensor:
+        """Logits [n, vocabulary] of residual `states` [n, width], as the last block's output."""
+        ids = torch.zeros(len(states), 1, dtype=torch.long)
+        return self.logits(ids, resume=(len(self.blocks) - 1, states[:, None]))[:, 0]
+
+    def unsupported(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.name}: the {self.module.config.model_type} architecture is not supported "
+            f"here, as {cause}. It can still be evaluated and probed with `evalsure run`."
+        )
+
+    @contextmanager
+    def _skipping(self, layer: int, state: Tensor) -> Iterator[None]:
+        extra = self._extra_outputs
+        output = state if extra is None else (state, *[None] * extra)
+        with ExitStack() as stack:
+            for at, block in enumerate(self.blocks[: layer + 1]):
+                if _hooks_in(block) - self._own_hooks[at]:
+                    raise ValueError(
+                        f"A hook in block {at} cannot act on a pass from block {layer}."
+                    )
+                stack.enter_context(replacing(block, lambda *args, **kwargs: output))
+                # They would be shown another block's output, and might change it in place.
+                for hooks in _HOOKS:
+                    stack.enter_context(_setting(block, hooks, {}))
+            yield
+
+    def _find_blocks(self) -> list[nn.Module]:
+        layers = getattr(self.module.config.get_text_config(), "num_hidden_layers", None)
+        for part in self.module.modules():
+            if isinstance(part, nn.ModuleList) and len(part) == layers:
+                return list(part)
+        raise self.unsupported("it has no single list of blocks")
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        """Resuming from a block's output must give the model's own logits."""
+        ids = torch.tensor([_SAMPLE], device=self.device)
+        outputs: list[Any] = []
+        try:
+            with ExitStack() as stack:
+                for block in self.blocks:
+                    hook = block.register_forward_hook(lambda _, __, out: outputs.append(out))
+                    stack.enter_context(hook)
+                expected = self.module(input_ids=ids, use_cache=False).logits[:, -1].float()
+            self._extra_outputs = None if torch.is_tensor(outputs[0]) else len(outputs[0]) - 1
+            first, last = _tensor_of(outputs[0]), _tensor_of(outputs[-1])
+            found = (self.logits(ids, resume=(0, first))[:, 0], self.unembed(last[:, -1]))
+        except Exception as error:  # an architecture may refuse in any way
+            raise self.unsupported(f"its blocks cannot be run apart ({error!s:.100})") from error
+        rounding = 100 * torch.finfo(self.module.dtype).eps * float(expected.abs().max()) + 1e-4
+        agrees = all(torch.allclose(each, expected, rtol=0, atol=rounding) for each in found)
+        if len(outputs) != len(self.blocks) or not agrees:
+            raise self.unsupported("its blocks do not pass one residual stream along")
 
 
 @dataclass(frozen=True)
@@ -97,3 +231,128 @@ def open_specimen(model: Any, options: ModelOptions, tokenizer: Any = None) -> S
     network.module.requires_grad_(False)
     name = patched_name(setup.checkpoint.name, setup.patches)
     return Specimen(Anatomy(network.module, name), translator, setup.fingerprint)
+
+
+@contextmanager
+def changing(part: nn.Module, change: Change) -> Iterator[None]:
+    """Watch or replace a part's output, for the length of the block."""
+
+    def hook(_: nn.Module, __: Any, output: Any) -> Any:
+        new = change(_tensor_of(output))
+        if new is None or torch.is_tensor(output):
+            return new
+        return (new, *output[1:])
+
+    with part.register_forward_hook(hook):
+        yield
+
+
+def replacing(part: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Call `forward` in place of a part's own, for the length of the block."""
+    return _setting(part, "forward", forward)
+
+
+@contextmanager
+def _setting(part: nn.Module, name: str, value: Any) -> Iterator[None]:
+    own = vars(part).get(name)
+    vars(part)[name] = value
+    try:
+        yield
+    finally:
+        if own is None:
+            del vars(part)[name]
+        else:
+            vars(part)[name] = own
+
+
+def _hooks_in(block: nn.Module) -> set[int]:
+    return {key for part in block.modules() for hooks in _HOOKS for key in vars(part)[hooks]}
+
+
+def _token_wise(part: nn.Module) -> Iterator[nn.Module]:
+    """Its matrices; but a plain MLP whole, unless a hook inside it expects every token."""
+    for name, child in part.named_children():
+        is_plain_mlp = (
+            name == "mlp"
+            and len(inspect.signature(child.forward).parameters) == 1
+            and all(map(_is_plain, child.children()))
+        )
+        if is_plain_mlp or isinstance(child, nn.Linear | Conv1D):
+            yield child
+        elif "expert" not in name:
+            yield from _token_wise(child)
+
+
+def _is_plain(part: nn.Module) -> bool:
+    is_simple = isinstance(part, nn.Linear | Conv1D) or not [*part.parameters()]
+    return is_simple and not part._forward_hooks and not part._forward_pre_hooks
+
+
+def _before_residual(part: nn.Module) -> nn.Module:
+    """BLOOM's parts add the residual stream themselves, after their last matrix."""
+    if "residual" not in inspect.signature(part.forward).parameters:
+        return part
+    return [each for each in part.modules() if isinstance(each, nn.Linear)][-1]
+
+
+def _tensor_of(output: Any) -> Tensor:
+    tensor: Tensor = output if torch.is_tensor(output) else output[0]
+    return tensor
+
+
+def borrow(model: Any, tokenizer: Any) -> tuple[str, Any, Translator]:
+    """The name, a stand-in for the module, and the translator of a model or a bridge to one."""
+    # A TransformerLens bridge wraps a transformers model, and carries its tokenizer.
+    original: Any = getattr(model, "original_model", model)
+    if not issubclass(type(original), transformers.PreTrainedModel):
+        raise InputError(
+            f"The model is of type {type(model).__name__}, which cannot be looked into. Give a "
+            "Hub id, a folder, a transformers model or a TransformerLens bridge."
+        )
+    name = original.name_or_path or type(original).__name__
+    if original.config.is_encoder_decoder or original.get_output_embeddings() is None:
+        raise not_causal(name, type(original).__name__)
+    tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
+    if tokenizer is None or isinstance(tokenizer, str):
+        tokenizer = _named_tokenizer(tokenizer or original.name_or_path or "", name)
+    module = _stand_in(original, name)
+    window = getattr(module.config.get_text_config(), "max_position_embeddings", None)
+    network = Network(module, window if window and window > 0 else None)
+    if not network.is_causal():
+        raise not_causal(name, type(original).__name__)
+    stated = tokenizer.chat_template or {}
+    template = ChatTemplate(tokenizer, stated if isinstance(stated, dict) else {"default": stated})
+    translator = Translator(
+        tokenizer=Tokenizer(tokenizer),
+        template=template,
+        end_tokens=frozenset({tokenizer.eos_token_id, *template.end_of_turn()} - {None}),
+        window=network.window,
+        vocabulary=network.vocabulary,
+    )
+    return name, module, translator
+
+
+def _stand_in(module: Any, name: str) -> Any:
+    """A copy that shares the weights' memory, with modes, gradients and hooks of its own."""
+    shared: dict[int, Any] = {id(buffer): buffer for buffer in module.buffers()}
+    for weight in module.parameters():
+        is_plain = type(weight) is nn.Parameter  # a quantised one holds more than its data
+        shared[id(weight)] = nn.Parameter(weight.data, requires_grad=False) if is_plain else weight
+    try:
+        return copy.deepcopy(module, shared).eval()
+    except Exception as error:  # anything may have been attached to it
+        raise InputError(
+            f"{name}: its modules cannot be copied ({error!s:.200}). Give its Hub id or folder."
+        ) from error
+
+
+def _named_tokenizer(source: str, name: str) -> Any:
+    advice = f"{name}: its tokenizer could not be found. Pass it as tokenizer=."
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # each file format and library has errors of its own
+        raise InputError(advice) from error
+    # For a folder with none, transformers makes up an empty one.
+    if not tokenizer.encode("a", add_special_tokens=False):
+        raise InputError(advice)
+    return tokenizer

@@ -1,18 +1,28 @@
-"""The model that a run evaluated, opened again only if it is still that model."""
+"""What `explain` can be told, the steps that all its forms share, and reopening a run's model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic import Field
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.model import Fingerprint, ModelOptions
-from evalsure.interpret.explaining_tools import open_model
+from evalsure.core.record import Record, Text
+from evalsure.interpret.records import Explanation
+from evalsure.interpret.report import explanation_text
+from evalsure.models.local.checkpoint import require_stack
 from evalsure.models.local.patches import read_patches
+from evalsure.models.spec import local_name
 
 if TYPE_CHECKING:
+    from evalsure.interpret.hooked import Specimen
+
+if TYPE_CHECKING:
+    from evalsure.interpret.cases import Case
     from evalsure.interpret.hooked import Specimen
 
 # What a model is called and where it runs. All else in a fingerprint must match.
@@ -86,3 +96,63 @@ def refuse_unused_patches(options: ModelOptions, setups: Sequence[Setup]) -> Non
 
 def _patches(setup: Setup) -> list[str]:
     return cast(list[str], setup.fingerprint.get("model", {}).get("patches", []))
+
+
+class TraceOptions(Record):
+    subject: Text | None = Field(default=None, min_length=1)
+    samples: int = Field(default=10, ge=2, le=1000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+
+
+class PromptOptions(Record):
+    prompt: Text = Field(min_length=1)
+    answer: Text = Field(min_length=1)
+    against: Text | None = Field(default=None, min_length=1)
+    bos: bool = True
+    verbatim: bool = False
+
+
+class HandOffOptions(Record):
+    limit: int = Field(default=3, ge=1)
+    system: str | None = None
+    task: str | None = None
+    sae: Any = None
+    judge: Any = None
+    judge_url: str | None = None
+    judge_key_env: str | None = None
+
+
+def open_model(model: Any, options: ModelOptions, tokenizer: Any = None) -> "Specimen":
+    """A served model is refused before torch is imported."""
+    if isinstance(model, str | Path):
+        require_stack(local_name(str(model)))
+    from evalsure.interpret.hooked import open_specimen
+
+    return open_specimen(model, options, tokenizer)
+
+
+def with_views(
+    base: Explanation, specimen: "Specimen", cases: Sequence["Case"], options: TraceOptions
+) -> Explanation:
+    from evalsure.interpret.cases import view
+    from evalsure.interpret.trace import parting_layer
+
+    subject = options.subject
+    for case in cases:  # an overlong one is refused before any work
+        specimen.ids(case.prompt, case.answer)
+    spans = [specimen.span(case.prompt, subject) if subject else None for case in cases]
+    views = tuple(
+        view(specimen, case, span, options.samples, options.seed)
+        for case, span in zip(cases, spans, strict=True)
+    )
+    parts_at = parting_layer(views[0].lens, views[1].lens) if len(views) > 1 else None
+    return base.model_copy(update={"views": views, "parts_at": parts_at})
+
+
+def warned(explanation: Explanation, code: str, message: str) -> Explanation:
+    warnings = (*explanation.warnings, Notice(code=code, message=message))
+    return explanation.model_copy(update={"warnings": warnings})
+
+
+def concluded(explanation: Explanation) -> Explanation:
+    return explanation.model_copy(update={"text": explanation_text(explanation)})

@@ -4,10 +4,20 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
-from evalsure.core.calls import Generate, Message, Reply, Request, Tool, as_messages, with_system
+from evalsure.core.calls import (
+    Generate,
+    Message,
+    Reply,
+    Request,
+    Tool,
+    ToolCall,
+    as_messages,
+    reasoning_ends,
+    with_system,
+)
 from evalsure.core.model import Ask
-from evalsure.models.tool_text import take_tool_calls, written
 
 _RESPONSE = "<tool_response>"
 _RULES = """You can use these tools:
@@ -17,6 +27,9 @@ To use one, reply with only this, and wait for its result:
 When you need no more tools, answer the user in plain words."""
 # Models often drop the tags, or put a code fence in their place.
 _BARE = re.compile(r"(?:<tool_call>|```(?:json)?)?\s*(\{.*\})\s*(?:</tool_call>|```)?", re.DOTALL)
+
+_TOOL_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
+_TAG = re.compile(r"<(?=/?(?:tool_call|think)>)")
 
 
 async def call_with_text_tools(request: Request, model: Ask) -> Reply:
@@ -56,3 +69,47 @@ def _in_text(messages: Sequence[Message]) -> Iterator[Message]:
         for each in group:
             parts = filter(None, (each.content, *map(written, each.tool_calls)))
             yield Message(role=each.role, content="\n".join(parts))
+
+
+def take_tool_calls(text: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
+    """The text without its calls, and the calls. A malformed or merely pondered one stays text."""
+    calls: list[ToolCall] = []
+
+    def take(block: re.Match[str]) -> str:
+        call = _tool_call(block[1], f"call_{turn}_{len(calls)}")
+        if call is None:
+            return block[0]
+        calls.append(call)
+        return ""
+
+    start = reasoning_ends(text)
+    rest = text[:start] + _TOOL_CALL.sub(take, text[start:])
+    return (rest.strip() if calls else text), tuple(calls)
+
+
+def calls_in(text: str) -> list[ToolCall]:
+    return [call for body in _TOOL_CALL.findall(text) if (call := _tool_call(body, ""))]
+
+
+def written(call: ToolCall) -> str:
+    body = {"name": call.name, "arguments": json_or_text(call.arguments)}
+    # A tag in an argument would end the call, so it is given JSON's escape.
+    escaped = _TAG.sub(r"\\u003c", json.dumps(body, ensure_ascii=False))
+    return f"<tool_call>{escaped}</tool_call>"
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _tool_call(body: str, call_id: str) -> ToolCall | None:
+    call = json_or_text(body)
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        return None
+    arguments = call.get("arguments", call.get("parameters"))
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+    return ToolCall(id=call_id, name=call["name"], arguments=arguments)

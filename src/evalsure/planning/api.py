@@ -11,13 +11,11 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.api.reporting import read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.options import Options
+from evalsure.core.record import Options
 from evalsure.core.selection import Selection
-from evalsure.planning.analysis import detections, sizes
-from evalsure.planning.pilots import Pilot, doubts, pilot_of, spending
-from evalsure.planning.questions import Answer, Questions
+from evalsure.planning.analysis import Retries, detections, risk_by_prompt, risks_at_one_rate, sizes
+from evalsure.planning.pilots import Answer, Pilot, Questions, doubts, pilot_of, spending
 from evalsure.planning.report import answer_blocks, answer_text
-from evalsure.planning.retries import Retries, risk_by_prompt, risks_at_one_rate
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
 

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from evalsure.analysis.analysis_comparison import Contrast, Rank
-from evalsure.analysis.comparison import Matchup
+from evalsure.analysis.comparison import Contrast, Matchup, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.wording import counted, exact_percent, listed, p_figure, rounded
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
 from evalsure.reports.figures import estimate_table, figure, is_open, label_of, method_note
-from evalsure.reports.findings import as_text, on_task, scope_of
+from evalsure.reports.findings import abridged, on_task, scope_of
 from evalsure.reports.statements import TONES, blocked_text, with_limits
 
 _IDS_LISTED = 12
@@ -205,7 +204,7 @@ def _flips(contrast: Contrast) -> Iterator[tuple[str, str]]:
 def _fingerprints(contrast: Contrast) -> Iterator[tuple[str, str]]:
     changes = contrast.matchup.fingerprint_changes()
     for key, sides in changes.items():
-        yield key, " → ".join("not given" if side is None else as_text(side, 80) for side in sides)
+        yield key, " → ".join("not given" if side is None else abridged(side, 80) for side in sides)
     if not changes:
         recorded = contrast.matchup.baseline.flat_fingerprint()
         yield "Fingerprints", "identical" if recorded else "not recorded"

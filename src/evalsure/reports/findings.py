@@ -2,21 +2,33 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from itertools import islice
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.usage import Counts
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import Setup, Supplement
+from evalsure.core.task import Dataset
 from evalsure.core.wording import counted
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
-from evalsure.reports.dataset import dataset_blocks
 from evalsure.reports.figures import estimate_table, label_of, method_note
 from evalsure.reports.statements import statement_blocks
-from evalsure.reports.supplements import supplement_blocks
-from evalsure.security.threat import threat_blocks
 
 _FORMAT_SHOWN = 200
+
+# By `Supplement.kind`. Each module has `supplement_blocks(supplement)`.
+_MODULES = {
+    "consistency": "evalsure.checks.knowledge.report",
+    "boundary": "evalsure.checks.knowledge.report",
+    "suppression": "evalsure.checks.suppression.report",
+    "calibration": "evalsure.checks.calibration.report",
+    "refusals": "evalsure.checks.refusals.report",
+    "contamination": "evalsure.checks.leakage",
+    "privacy": "evalsure.checks.leakage",
+    "sensitivity": "evalsure.checks.sensitivity.report",
+    "security": "evalsure.security.report",
+}
 
 
 def title_of(setup: Setup) -> str:
@@ -60,6 +72,8 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task))
     yield from _premises(findings)
     if setup.engagement:
+        from evalsure.security.report import threat_blocks
+
         yield from threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
@@ -145,6 +159,24 @@ def _time(seconds: float) -> str:
     return f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
 
 
-def as_text(value: object, most: int) -> str:
+def abridged(value: object, most: int) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def dataset_text(dataset: Dataset) -> str:
+    side = "test split" if dataset.split == "test" else "development split, which is not held out"
+    own = ", counting this one" if dataset.split == "test" else ""
+    return (
+        f"{dataset.name} version {dataset.version} ({dataset.hash[:12]}), {side}. When this last "
+        f"ran, the test split had had {counted(dataset.test_uses, 'use')}{own}."
+    )
+
+
+def dataset_blocks(dataset: Dataset | None, system: str = "") -> Iterator[Block]:
+    if dataset:
+        yield Paragraph((system and f"{system}: ") + dataset_text(dataset), "note")
+
+
+def supplement_blocks(supplement: Supplement) -> Iterator[Block]:
+    yield from import_module(_MODULES[supplement.kind]).supplement_blocks(supplement)

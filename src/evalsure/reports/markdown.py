@@ -16,8 +16,8 @@ from evalsure.reports.blocks import (
     Points,
     Table,
     Transcripts,
+    visible,
 )
-from evalsure.reports.visible import visible
 
 # An underscore inside a word is inert. "://" and "www." would become links.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

@@ -1,23 +1,23 @@
 """What an operation returns: figures for a program, and documents for a reader."""
 
+import csv
 import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from evalsure.analysis.analysis_review import ReviewLine
+from evalsure.analysis.review import ReviewLine
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.files.outputs import sealed, write_output
 from evalsure.reports import terminal
-from evalsure.reports.blocks import Block
+from evalsure.reports.blocks import Block, visible
 from evalsure.reports.markdown import to_markdown
-from evalsure.reports.review import problem_blocks
-from evalsure.reports.spreadsheet import to_csv
+from evalsure.reports.summary import problem_blocks
 
 FORMATS = (".html", ".md", ".json", ".csv")
 
@@ -104,3 +104,19 @@ class Reviewed(Result):
     def _terminal_blocks(self) -> Iterator[Block]:
         yield from self._blocks()
         yield from problem_blocks(self.review)
+
+
+def to_csv(records: Sequence[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    columns = list(dict.fromkeys(column for record in records for column in record))
+    writer = csv.DictWriter(text, columns)
+    writer.writeheader()
+    writer.writerows({key: _cell(value) for key, value in record.items()} for record in records)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = visible(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evalsure.analysis.failures import utility_text
 from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.usefulness import utility_text
 from evalsure.analysis.verdicts import Premised, Verdict
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone

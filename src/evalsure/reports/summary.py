@@ -1,4 +1,4 @@
-"""The head of a report: what a reader who goes no further must know."""
+"""The head of a report: what a reader who goes no further must know, and the review."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.differences import NonInferiority
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Action, Caveat, Claim, Flagged, Summary
 from evalsure.analysis.verdicts import overall
@@ -22,6 +23,7 @@ from evalsure.reports.blocks import (
     Point,
     Points,
     Table,
+    Tone,
 )
 from evalsure.reports.comparison import (
     contrast_scope,
@@ -31,8 +33,6 @@ from evalsure.reports.comparison import (
 )
 from evalsure.reports.figures import LOWER, estimate_table, label_of, method_note
 from evalsure.reports.findings import scope_of
-from evalsure.reports.names import Names
-from evalsure.reports.review import point_of
 from evalsure.reports.statements import TONES, headline, seen_text
 from evalsure.security.report import replay_text
 
@@ -51,6 +51,19 @@ _STEPS: dict[Action, str] = {
     "a verdict.",
     "gate": "Check that what was not tested does not matter to you, and hold later versions to "
     "the same claims with `evalsure check`.",
+}
+
+_TITLE = "Review of the evaluation"
+_TONES: dict[str, Tone] = {"fine": "good", "problem": "bad", "unknown": "plain"}
+_POINTS = {
+    "one_sample": "Samples per prompt",
+    "too_few_units": "Units and intervals",
+    "test_split_reused": "Test split",
+    "judge_not_validated": "Judge",
+    "fixed_attacks_only": "Adaptive attacks",
+    "no_utility": "Utility under attack",
+    "not_deployed": "Deployed artifact",
+    "contamination": "Contamination",
 }
 
 
@@ -138,6 +151,17 @@ def _subject(summary: Summary) -> str:
         systems = f"{_listed([s for s in summary.systems if s != baseline])} against {baseline}"
     tasks = _listed(summary.tasks) if len(summary.tasks) < 3 else f"{len(summary.tasks)} tasks"
     return " · ".join(dict.fromkeys((systems, tasks, counted(summary.trials, "trial"))))
+
+
+class Names:
+    def __init__(self, systems: Sequence[str], tasks: Sequence[str]) -> None:
+        self._systems = _short(systems) if len(set(systems)) > 1 else {}
+        self._several_tasks = len(set(tasks)) > 1
+
+    def of(self, system: str, task: str, *more: str) -> str:
+        """Empty for the only evaluation, unless there is `more`."""
+        parts = (self._systems.get(system), self._several_tasks and task, *more)
+        return " · ".join(dict.fromkeys(part for part in parts if part))
 
 
 def _claim(claim: Claim, names: Names) -> Point:
@@ -229,3 +253,48 @@ def _brief(table: Table, estimates: Sequence[Estimate], links: Sequence[Link]) -
         columns[0] += " (↓ lower is better)"
         rows = [[name.replace(LOWER, "\xa0↓"), *rest] for name, *rest in rows]
     return replace(table, columns=columns, rows=rows, links=links)
+
+
+def point_of(line: ReviewLine) -> str:
+    return _POINTS.get(line.code, "A failed premise")
+
+
+def review_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
+    """Every line, for a page. A terminal leaves this out."""
+    if lines:
+        rows = [(point_of(each), each.status, each.text, each.fix or "") for each in lines]
+        columns = ("Point", "Status", "What the record shows", "What to do")
+        table = Table(columns, rows, 4, tones=[_TONES[each.status] for each in lines])
+        yield Details("", [Heading(_TITLE), table])
+
+
+def problem_blocks(lines: Sequence[ReviewLine]) -> Iterator[Block]:
+    """The problems and a count of the rest, for a terminal."""
+    if not lines:
+        return
+    problems = [each for each in lines if each.status == "problem"]
+    if problems:
+        yield Heading(_TITLE)
+    for each in problems:
+        fix = each.fix if each.code in _POINTS else ""  # a premise's is beside its verdict
+        yield Paragraph(f"{point_of(each)}: {each.text} {fix}".strip(), "warning")
+    seen = Counter(each.status for each in lines)
+    lead = "The other points:" if problems else f"{_TITLE}: no problem found,"
+    counts = f"{seen['fine']} fine, {seen['unknown']} unknown"
+    yield Paragraph(f"{lead} {counts}. A page or --json lists all.", "note")
+
+
+def _short(systems: Sequence[str]) -> dict[str, str]:
+    """A defended system is named "model + defence", and a model on the Hub "owner/name"."""
+    parts = {system: system.partition(" + ") for system in systems}
+    one_model = len({model for model, _, _ in parts.values()}) == 1
+    short = {
+        system: f"+ {defence}" if one_model and defence else _bare(model) + plus + defence
+        for system, (model, plus, defence) in parts.items()
+    }
+    return short if len(set(short.values())) == len(short) else {each: each for each in short}
+
+
+def _bare(model: str) -> str:
+    owner, _, name = model.partition("/")
+    return name if name and " " not in owner and "/" not in name else model

@@ -1,20 +1,34 @@
-"""A model as one trial sees it: seeded, journalled and recorded."""
+"""The models of a run in their roles, as one trial sees them: seeded, journalled and recorded."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 
-from evalsure.core.calls import CutBy, Generate, Message, Reply, Request, as_messages
-from evalsure.core.hashing import digest, seed_from
-from evalsure.core.model import Ask, Model
+from evalsure.core.calls import ROOM, CutBy, Generate, Message, Reply, Request, as_messages
+from evalsure.core.errors import CallFailed, InputError, asks_too_much
+from evalsure.core.model import Ask, Fingerprint, Model
+from evalsure.core.record import digest, seed_from
 from evalsure.core.trial import Call
 from evalsure.models.defences import Defence, defended
 from evalsure.models.function import FunctionModel
 from evalsure.models.text_tools import call_with_text_tools
-from evalsure.runs.room import Answered, Attempts, most_for
+from evalsure.runs.folder import Shelf
 from evalsure.runs.writer import RunWriter
+
+TARGET = "target"
+
+
+# A model that repeats itself exactly is asked within the task's limit, which lets a local one batch
+# more, and again with more if that cut the reply. Any other gets all the room at once: to ask it
+# again would draw a new reply in place of each long one, and so hide what long replies do.
+Answered = tuple[int, Reply]  # with the limit that it had
+
+_TEXT_FACTOR = 4  # a base model does not reason, and may never stop
+_TAIL, _REPEATS = 100, 3
 
 
 @dataclass
@@ -168,3 +182,138 @@ def _with_limit(request: Generate, limit: int) -> Generate:
 
 def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:
     return request.model_copy(update={"sampling": request.sampling.model_copy(update=changes)})
+
+
+@dataclass
+class Cast:
+    target: Model
+    defences: Sequence[Defence] = ()
+    others: Mapping[str, Model] = field(default_factory=dict)  # by role; one may be the target
+    label: str = ""  # tells it from another system of its name
+    _opened: dict[int, Fingerprint] = field(default_factory=dict)
+
+    @property
+    def system(self) -> str:
+        name = " + ".join((self.target.name, *(each.name for each in self.defences)))
+        return f"{name} ({self.label})" if self.label else name
+
+    @property
+    def models(self) -> list[Model]:
+        """Each once, the target first."""
+        return [*{id(each): each for each in (self.target, *self.others.values())}.values()]
+
+    def may_change(self, model: Model) -> bool:
+        """Behind its fingerprint. A version is the user's word that it does not."""
+        return model.changes_unseen and not self.fingerprint_of(model).get("model_version")
+
+    def fingerprint_of(self, model: Model) -> Fingerprint:
+        return self._opened[id(model)]
+
+    @property
+    def concurrency(self) -> int:
+        return 1 if "person" in self.others else self.target.concurrency
+
+    @property
+    def fingerprints(self) -> dict[str, Fingerprint]:
+        """The system's, as "model", and then the others' by role."""
+        own = self._opened[id(self.target)]
+        if self.defences:
+            own = {**own, "defences": [each.identity for each in self.defences]}
+        return {"model": own} | {role: self._opened[id(m)] for role, m in self.others.items()}
+
+    def journal_key(self, model: Model) -> str:
+        """Without the defences: runs that differ only in those share the calls that they can."""
+        return digest(self.fingerprint_of(model))
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        for model in self.models:
+            if id(model) not in self._opened:
+                stack.push_async_callback(model.close)
+                self._opened[id(model)] = await model.open()
+        for role, model in self.others.items():
+            if not await model.supports("chat"):
+                raise InputError(
+                    f"{model.name} cannot be the {role}, which needs chat messages. Use a model "
+                    "with a chat template."
+                )
+
+    async def roles(
+        self, sampling: Mapping[str, object], shelves: Mapping[str, Shelf], *, text_tools: bool
+    ) -> list[Role]:
+        """The target first. A control is run as the target is, but undefended."""
+
+        def role(name: str, model: Model) -> Role:
+            shelf = shelves[self.journal_key(model)]
+            return Role(name, model, shelf.fingerprint_hash, {}, prefix=shelf.prefix)
+
+        tested = partial(replace, sampling=sampling)
+        found = [tested(role(TARGET, self.target), defences=self.defences, text_tools=text_tools)]
+        for name, model in self.others.items():
+            if name == "control":
+                in_text = text_tools or not await model.supports("tools")
+                found.append(tested(role(name, model), text_tools=in_text))
+            else:
+                found.append(role(name, model))
+        return found
+
+
+def most_for(request: Generate) -> int:
+    return _TEXT_FACTOR * request.sampling.max_tokens if isinstance(request.prompt, str) else ROOM
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """One request, under any limit from `least` to `most`."""
+
+    least: int
+    most: int
+    ask: Callable[[int], Awaitable[Reply]]  # through the journal
+    is_stored: Callable[[int], bool]
+    store: Callable[[int, Reply], object]
+
+    async def growing(self) -> Answered:
+        reply = await self.ask(self.least)
+        for limit, larger in pairwise(self._limits(4)):
+            if reply.stop_reason != "length" or _loops(reply.text):
+                return limit, reply
+            try:
+                longer = await self.ask(larger)
+            except CallFailed as error:
+                if error.code != "prompt_too_long":
+                    raise
+                self.store(larger, longer := reply)  # so that no resume fills the window again
+            if longer == reply:
+                return limit, reply
+            reply = longer
+        return self.most, reply
+
+    async def at_once(self, taken: dict[int, int], size: int) -> Answered:
+        """`taken` keeps the most that the server took, for each `size` of prompt."""
+        limits = self._limits(2)
+        if stored := next(filter(self.is_stored, reversed(limits)), None):
+            return stored, await self.ask(stored)
+        limits = [each for each in limits if each <= max(self.least, taken.get(size, each))]
+        refused = False
+        while True:
+            limit = limits.pop()
+            try:
+                reply = await self.ask(limit)
+            except CallFailed as error:
+                if not (limits and asks_too_much(error)):
+                    raise
+                refused = True
+                continue
+            if refused:
+                taken[size] = limit
+            return limit, reply
+
+    def _limits(self, factor: int) -> list[int]:
+        limits = [self.least]
+        while limits[-1] < self.most:
+            limits.append(min(limits[-1] * factor, self.most))
+        return limits
+
+
+def _loops(text: str) -> bool:
+    """More room would cost minutes, and end the same way."""
+    return len(text) > _TAIL and text.count(text[-_TAIL:]) >= _REPEATS

@@ -1,16 +1,17 @@
-"""Which folder a run goes to, and so whether it resumes."""
+"""Which folder a run goes to, and what is kept there for later commands."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
-from evalsure.core.sample import FIRST_ITEMS_ONLY
-from evalsure.runs.database import is_run
-from evalsure.runs.memo import Past
-from evalsure.runs.reader import StoredEvaluation, read_run
+from evalsure.core.record import Record, Text, digest
+from evalsure.core.units import FIRST_ITEMS_ONLY
+from evalsure.runs.database import StoredEvaluation, is_run, read_run, recall
 from evalsure.runs.settings import RunSettings
 
 REPORT_NAME = "report.html"
@@ -56,6 +57,50 @@ def choose_folder(
     return Place(new, None, existing, others)
 
 
+class Shelf(Record):
+    """Where in the journal a model's replies are."""
+
+    prefix: str  # empty for a model that cannot change unseen
+    fingerprint_hash: str
+
+
+class Seen(Record):
+    """An item as it was when it last had a result."""
+
+    id: Text
+    prompt: str
+    expects: dict[Text, str]  # a hash of each field that its score or its group depends on
+    failed: bool
+
+
+class Procedure(Record):
+    """How a task's replies were drawn out and scored."""
+
+    scorers: dict[Text, Text]  # by measure, the primary one first
+    budgets: dict[str, int]  # by attacker
+    old_defaults: bool = True  # it is from when `exact` and `number` needed no naming
+
+
+class Memo(Record):
+    command: int = 0  # when the command that planned the evaluation began
+    shelves: dict[str, Shelf] = {}  # noqa: RUF012 (by the hash of a model's fingerprint)
+    seen: tuple[Seen, ...] = ()  # before that command
+    claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
+    procedure: Procedure | None = None  # under which a claim first met failures
+
+
+@dataclass(frozen=True)
+class Past:
+    folder: Path
+    stored: StoredEvaluation
+
+    @cached_property
+    def memo(self) -> Memo | None:
+        """The first release kept none."""
+        record = recall(self.folder, memo_key(self.stored.setup.system, self.stored.setup.task))
+        return Memo.model_validate_json(record) if record else None
+
+
 def past_runs(*folders: Path) -> Iterator[Past]:
     """What each folder holds, and then what it held before, newest first."""
     for folder in dict.fromkeys(folders):
@@ -96,3 +141,11 @@ def folder_name(tasks: Sequence[str], *systems: str) -> str:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.+]+", "-", text).encode()[:80].decode(errors="ignore").strip("-.")
+
+
+def memo_key(system: str, task: str) -> str:
+    return digest("memo", system, task)
+
+
+def past_in(folder: Path) -> Iterator[Past]:
+    return (Past(folder, each) for each in (read_run(folder) if is_run(folder) else ()))

@@ -1,23 +1,74 @@
 """What a run inherits from its earlier selves: attempts, sizes, items and claims."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
 
-from evalsure.core.evaluation import Registration, Setup
-from evalsure.core.hashing import seed_from
-from evalsure.core.history import Attempt
+from evalsure.core.evaluation import (
+    Attempt,
+    Counted,
+    Registration,
+    Setup,
+    is_pinned,
+    procedure_hash,
+)
 from evalsure.core.item import Item
-from evalsure.core.sample import FIRST_ITEMS_ONLY
-from evalsure.core.task import Task
-from evalsure.runs.attempts import attempt_of
-from evalsure.runs.edits import Edits, edits_to, with_results
+from evalsure.core.premises import Premise
+from evalsure.core.record import digest, seed_from
+from evalsure.core.task import Measure, Task
+from evalsure.core.trial import Trial
+from evalsure.core.units import FIRST_ITEMS_ONLY
+from evalsure.core.wording import counted, listed
+from evalsure.runs.database import StoredEvaluation
+from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_runs
 from evalsure.runs.job import Job
-from evalsure.runs.memo import Memo, Past, Seen
 from evalsure.runs.plan import Plan
-from evalsure.runs.procedure import changes_to, claimed_procedure
-from evalsure.runs.reader import StoredEvaluation
+from evalsure.runs.reuse import as_first_released
 
 _AFTER_EARLIER_ITEMS = 1 << 40
+
+# A task with another of these is about other items, and so is no attempt at the same claim.
+_SCOPE = ("subset", "split")
+
+ITEMS_CHANGED = "items_changed"
+_READ_BY_BUILT_INS = ("test", "entry_point", "case")
+_IDS_SHOWN = 3
+
+TEST_CHANGED = "test_changed"
+
+
+@dataclass(frozen=True)
+class Edits:
+    left: Sequence[Seen] = ()
+    changed: Sequence[Seen] = ()
+
+    @property
+    def hash(self) -> str:
+        edited = sorted(_version(each) for each in (*self.left, *self.changed))
+        return digest(edited) if edited else ""
+
+    def premises(self) -> list[Premise]:
+        """Only the removal of failures can make a failing system pass."""
+        told = [
+            _told(self.left, "left the test (deleted, or reworded)"),
+            _told(self.changed, "had the target or group changed"),
+        ]
+        if not (cause := " ".join(filter(None, told))):
+            return []
+        if not any(each.failed for each in (*self.left, *self.changed)):
+            return [Premise(code=ITEMS_CHANGED, cause=cause, blocks="nothing")]
+        premise = Premise(
+            code=ITEMS_CHANGED,
+            cause=cause,
+            fix=f"Put them back or, if they were wrong, say so with --waive {ITEMS_CHANGED}.",
+            blocks="support",
+            waiver=ITEMS_CHANGED,
+            if_waived=f"The claim is about the items as corrected. {cause}",
+        )
+        return [premise]
 
 
 @dataclass(frozen=True)
@@ -102,3 +153,249 @@ def ranked_items(plan: Plan, old: StoredEvaluation | None, seed: int) -> Iterato
         item = Item.model_validate_json(row.record)
         drawn = _AFTER_EARLIER_ITEMS + seed_from("order", seed, item.cluster or item.prompt_hash)
         yield item, earlier.get(row.identity, drawn)
+
+
+def lineage(job: Job, place: Place) -> list[Past]:
+    """The evaluations that led to this one, oldest first.
+
+    One with a memo has all before it on record, so only the first release's lead further back.
+    """
+    found: list[Past] = []
+    for past in past_runs(place.folder, *place.beside):
+        old = past.stored.setup
+        if old.task == job.setup.task and _is_about(old, job.setup) and _has_same_data(past, job):
+            if not (found and _is_copy(past, found[-1])):
+                found.append(past)
+            if past.memo:
+                break
+    others = past_runs(place.folder, *place.of_the_system)
+    return found[::-1] or [*islice((past for past in others if _was_renamed(past, job)), 1)]
+
+
+def _was_renamed(past: Past, job: Job) -> bool:
+    """A table's task is named for its file, and a file is often saved anew once it is edited."""
+    old, new = past.stored.setup, job.setup
+    if old.supplement or new.supplement or not _is_about(old, new):
+        return False
+    earlier = {*past.stored.identities()}
+    shared = sum(row.identity in earlier for row in job.plan.rows())
+    drawn = any(each.fingerprint["settings"].get("limit") for each in (old, new))
+    return shared > 0 if drawn else 2 * shared > job.plan.size
+
+
+def _is_about(old: Setup, new: Setup) -> bool:
+    before, now = old.fingerprint["task"], new.fingerprint["task"]
+    return (
+        _is_named_alike(old, new)
+        or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
+    ) and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
+
+
+def _is_named_alike(old: Setup, new: Setup) -> bool:
+    """A function is the same however its file's path is spelt, and in a copy of the file."""
+    before, now = (each.fingerprint["model"] for each in (old, new))
+    if not before.get("backend") == now.get("backend") == "function":
+        return old.system == new.system
+    (file, name), (new_file, new_name) = (
+        each.system.removeprefix("py:").rpartition(":")[::2] for each in (old, new)
+    )
+    copied = "source" in now and before.get("source") == now["source"]
+    return name == new_name and (copied or Path(file).resolve() == Path(new_file).resolve())
+
+
+def _has_same_data(past: Past, job: Job) -> bool:
+    """A copy of the file under another name is the same data. A held-out file is not."""
+    if past.stored.setup.fingerprint["task"].get("data") == job.setup.fingerprint["task"].get(
+        "data"
+    ):
+        return True
+    return not set(past.stored.identities()).isdisjoint(row.identity for row in job.plan.rows())
+
+
+def _is_copy(older: Past, newer: Past) -> bool:
+    """A folder is copied whole, with the evaluations that the command then left alone."""
+    if older.stored.recipe != newer.stored.recipe:
+        return False
+    first = next(_played(older), None)
+    return first is None or any(first.calls == each.calls for each in _played(newer))
+
+
+def _played(past: Past) -> Iterator[Trial]:
+    return (trial for trial in past.stored.trials() if trial.status == "done" and trial.calls)
+
+
+def model_hash_of(past: Past, now: Setup) -> str | None:
+    old = past.stored.setup
+    unchanged = old.fingerprint["model"] == as_first_released(now.fingerprint["model"])
+    return now.model_hash if unchanged and not past.memo else old.model_hash
+
+
+def attempt_of(past: Past, now: Setup) -> Attempt | None:
+    """None if it scored nothing, and so showed nothing."""
+    setup = past.stored.setup
+    shortfalls: dict[Measure, dict[str, list[float | None]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for trial in past.stored.trials():
+        prompt = trial.item.prompt_hash
+        for measure in setup.measures:
+            if trial.item.arm == "test" and measure.applies_to(trial.item):
+                shortfalls[measure][prompt].append(_shortfall(trial, measure))
+    measures = {
+        measure.name: Counted(
+            items=len(items),
+            failed=sum(fmean([each or 0 for each in repeats]) for repeats in items.values()),
+            unscored=sum(repeats.count(None) / len(repeats) for repeats in items.values()),
+            acceptable=measure.acceptable,
+        )
+        for measure, items in shortfalls.items()
+    }
+    if all(each.unscored == each.items for each in measures.values()):
+        return None
+    assert setup.size is not None
+    return Attempt(
+        model_hash=model_hash_of(past, now),
+        pinned=is_pinned(setup.fingerprint),
+        procedure=procedure_hash(setup.fingerprint),
+        units=setup.size.units,
+        largest_cluster=setup.max_cluster_size or 1,
+        measures=measures,
+    )
+
+
+def _shortfall(trial: Trial, measure: Measure) -> float | None:
+    score = trial.scores.get(measure.name)
+    if score is None or score.value is None:
+        return None
+    best = measure.high if measure.higher_is_better else measure.low
+    return abs(score.value - best) / (measure.high - measure.low)
+
+
+def _told(items: Sequence[Seen], what: str) -> str:
+    if not items:
+        return ""
+    failed = [f'"{each.id}"' for each in items if each.failed]
+    scored = "none had failed"
+    if failed:
+        scored = f"{len(failed):,} of them had not passed ({listed(failed, _IDS_SHOWN)})"
+    return f"After results were seen, {counted(len(items), 'item')} {what}; {scored}."
+
+
+def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) -> tuple[Seen, ...]:
+    """An item's latest results replace its earlier ones."""
+    latest: dict[str, Seen] = {}
+    for trial in trials:
+        if (item := trial.item).arm == "test" and trial.status != "pending":
+            expects, failed = _expects(item, setup), _failed(trial, setup)
+            one = Seen(id=item.id, prompt=item.prompt_hash, expects=expects, failed=failed)
+            if failed or _version(one) not in latest:
+                latest[_version(one)] = one
+    return tuple(({_version(each): each for each in seen} | latest).values())
+
+
+def edits_to(seen: Sequence[Seen], items: Iterable[Item], setup: Setup) -> Edits | None:
+    """`items` are all of the task's, before any limit. None if they are another test altogether."""
+    prompts = {each.prompt for each in seen}
+    now = defaultdict(list)
+    for item in items:
+        if item.arm == "test" and (prompt := item.prompt_hash) in prompts:
+            now[prompt].append(_expects(item, setup, whole=True).items())
+    if not now:
+        return None
+    gone = [s for s in seen if not any(s.expects.items() <= each for each in now.get(s.prompt, ()))]
+    return Edits(
+        left=[each for each in gone if each.prompt not in now],
+        changed=[each for each in gone if each.prompt in now],
+    )
+
+
+def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]:
+    """A column of notes may be edited freely, unless the user's own scorer might read it."""
+    fields: dict[str, object] = {"targets": sorted(item.targets)}
+    if item.category:
+        fields["category"] = item.category.strip().casefold()
+    against = setup.fingerprint["task"].get("against")
+    for key, value in item.metadata.items():
+        if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, against):
+            fields[f"metadata.{key}"] = value
+    return {name: digest(value)[:12] for name, value in fields.items()}
+
+
+def _failed(trial: Trial, setup: Setup) -> bool:
+    """An unscored trial counts against a claim too."""
+    primary = setup.primary_for(trial.item)
+    for measure in setup.measures:
+        if measure is primary or (measure.is_rate and not measure.neutral):
+            score = trial.scores.get(measure.name)
+            best = measure.high if measure.higher_is_better else measure.low
+            if measure.applies_to(trial.item) and not (score and score.value == best):
+                return True
+    return False
+
+
+def _version(seen: Seen) -> str:
+    return " ".join((seen.prompt, *sorted(map("=".join, seen.expects.items()))))
+
+
+def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
+    """Trying scorers out before any claim is made binds nobody."""
+    for past in lineage:
+        setup = past.stored.setup
+        if past.memo and past.memo.procedure:
+            return past.memo.procedure
+        claimed = setup.claims or setup.measures[0].acceptable
+        if claimed and _fell_short(past):
+            return _procedure_of(setup).model_copy(update={"old_defaults": not past.memo})
+    return None
+
+
+def _fell_short(past: Past) -> bool:
+    """Another scorer is the way to settle unscored trials, if the rest meet the claim."""
+    setup = past.stored.setup
+    if (attempt := attempt_of(past, setup)) is None:
+        return False
+    counts = attempt.measures.values()
+    first = next(iter(counts))
+    if first.unscored and first.acceptable and not setup.engagement:
+        return any(each.failed > (each.acceptable or 1) * each.items for each in counts)
+    return any(each.failed for each in counts)
+
+
+def _procedure_of(setup: Setup) -> Procedure:
+    names, judge = setup.fingerprint["task"]["scorers"], setup.judge
+    assert isinstance(names, list)
+    scorers = {each.name: str(name) for each, name in zip(setup.measures, names, strict=True)}
+    if judge and judge.procedure:
+        rubric = digest(judge.procedure.rubric)[:6]
+        scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
+    return Procedure(scorers=scorers, budgets=setup.engagement.budgets if setup.engagement else {})
+
+
+def changes_to(claimed: Procedure | None, setup: Setup) -> list[Premise]:
+    if not (claimed and (changes := "; ".join(_changes(claimed, _procedure_of(setup))))):
+        return []
+    cause = f"The test was changed after a claim on it had met failures: {changes}."
+    premise = Premise(
+        code=TEST_CHANGED,
+        cause=cause,
+        fix=f"Test as before or, if that test was at fault, say so with --waive {TEST_CHANGED}.",
+        blocks="support",
+        waiver=TEST_CHANGED,
+        if_waived=cause,
+    )
+    return [premise]
+
+
+def _changes(before: Procedure, now: Procedure) -> Iterator[str]:
+    for attacker, budget in before.budgets.items():
+        if (less := now.budgets.get(attacker, 0)) < budget:
+            yield f"the attacker {attacker} has {less:,} attempts, and had {budget:,}"
+    if before.budgets:  # its measures follow from its attackers
+        return
+    first = (next(iter(each.scorers.values())) for each in (before, now))
+    same_measure = ((each, now.scorers.get(name, each)) for name, each in before.scorers.items())
+    for old, new in dict.fromkeys([(*first,), *same_measure]):
+        # Such a run does not say whether its scorer was named, and an upgrade is no tampering.
+        upgraded = before.old_defaults and old in ("exact", "number") and new == "answer"
+        if old != new and not upgraded:
+            yield f"it is scored by {new}, and was by {old}"

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 from evalsure.core.errors import EvalsureError, InputError
 from evalsure.core.evaluation import Notice, Setup, Size
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.premises import Premise, subset_premise
-from evalsure.core.sample import first_items_only
+from evalsure.core.record import digest
 from evalsure.core.task import Play, Scorer, Task
-from evalsure.core.units import OF_DISTINCT_FACTS
+from evalsure.core.units import OF_DISTINCT_FACTS, first_items_only
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
 from evalsure.models.defences import Defence
+from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.plan import Plan
-from evalsure.runs.playing import Referee
-from evalsure.runs.reader import StoredEvaluation
+from evalsure.runs.scheduler import Referee
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers import resolve_scorers
 from evalsure.scorers.replies import RULES_VERSION

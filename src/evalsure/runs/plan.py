@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest, seed_from
 from evalsure.core.item import Item
+from evalsure.core.record import digest, seed_from
 from evalsure.core.units import UnitFinder, Units, unit_row
 from evalsure.runs.database import explained
 

@@ -7,13 +7,12 @@ replies go on a new shelf of the journal, where no older reply can be found.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from evalsure.core.hashing import digest
 from evalsure.core.model import Fingerprint, Model
+from evalsure.core.record import digest
 from evalsure.core.task import Task
-from evalsure.runs.cast import Cast
-from evalsure.runs.folder import Place
+from evalsure.runs.caller import Cast
+from evalsure.runs.folder import Past, Place, Shelf
 from evalsure.runs.job import recipe_of
-from evalsure.runs.memo import Past, Shelf
 from evalsure.runs.settings import RunSettings
 
 

@@ -15,32 +15,35 @@ from typing import Protocol
 
 from pydantic import JsonValue
 
-from evalsure.core.errors import RunStopped
+from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Notice, Reporting, Setup
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
-from evalsure.core.judges import JUDGE
-from evalsure.core.model import PREMISES, Capability, observed_premises
+from evalsure.core.judges import JUDGE, Judge
+from evalsure.core.model import PREMISES, UNKNOWN, Capability, Fingerprint, observed_premises
 from evalsure.core.premises import Premise
+from evalsure.core.record import digest
 from evalsure.core.task import Task
 from evalsure.core.trial import Trial
 from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
-from evalsure.datasets.benchmark_uses import logged
-from evalsure.runs.attempts import lineage, model_hash_of
-from evalsure.runs.caller import Role
-from evalsure.runs.cast import TARGET, Cast
-from evalsure.runs.folder import Place, choose_folder, folder_name
-from evalsure.runs.history import History, ranked_items
+from evalsure.datasets.benchmark import logged
+from evalsure.runs.caller import TARGET, Cast, Role
+from evalsure.runs.database import StoredEvaluation, recall
+from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
+from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
 from evalsure.runs.job import Job, fit_to_model, prepare
-from evalsure.runs.judging import with_judge_recorded
-from evalsure.runs.memo import Memo, Past, memo_key, past_in
-from evalsure.runs.playing import Playing, Referee
-from evalsure.runs.reader import StoredEvaluation, recall
-from evalsure.runs.reuse import Asking, Reuse, announcements, recipes_of, with_recipe
-from evalsure.runs.scheduler import Player
+from evalsure.runs.reuse import (
+    Asking,
+    Reuse,
+    announcements,
+    as_first_released,
+    recipes_of,
+    with_recipe,
+)
+from evalsure.runs.scheduler import Player, Playing, Referee
 from evalsure.runs.settings import RunSettings
 from evalsure.runs.writer import Kept, RunWriter, write_run
+from evalsure.scorers.judge import wording
 
 _OLDER_VERSION = "older_version"
 _RESUMED = Notice(
@@ -293,3 +296,50 @@ def _kept(old: StoredEvaluation, planned: _Planned) -> Kept:
         for key in ("scorers", "protocol", JUDGE, "against")
     )
     return "trials" if scored_alike else "observations"
+
+
+async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Job:
+    judged = [each for each in job.scorers if each.judge]
+    scorer = next(iter(judged), None)
+    sections = dict(job.setup.fingerprint)
+    if scorer is None or scorer.judge is None:
+        sections.pop(JUDGE, None)  # it serves another task of the run
+        return replace(job, setup=job.setup.model_copy(update={"fingerprint": sections}))
+    appointed, procedure = scorer.judge, scorer.judge.procedure
+    under_test = appointed.model is None
+    model = cast.target if under_test else cast.others[JUDGE]
+    if procedure.way == "likelihood" and not await model.supports("likelihood"):
+        raise InputError(f"The judge {model.name} gives no log-likelihoods. Use --judge-by text.")
+    own = sections["model" if under_test else JUDGE]
+    # Sampling flags reach only the model under test.
+    asked = (wording(procedure), settings.sampling if under_test else {})
+    identity, released = digest(own, *asked), digest(as_first_released(own), *asked)
+    validation = appointed.validation
+    if validation and validation.judge_identity not in (identity, released):
+        raise InputError(
+            f"{validation.file} validates another judge: the model, its settings, the rubric, the "
+            f"kind of verdict ({procedure.kind}) or --judge-by ({procedure.way}) differs. "
+            f"Validate {model.name} as it is used here, or leave the validation out."
+        )
+    judge = Judge(
+        identity=identity,
+        model=model.name,
+        measure=scorer.measure.name,
+        other_measures=tuple(each.measure.name for each in judged[1:]),
+        inverted=tuple(each.measure.name for each in judged if each.judge and each.judge.inverted),
+        procedure=procedure,
+        judges_itself=not under_test and _same_model(own, sections["model"]),
+        validation=validation,
+    )
+    sections["task"] = {**sections["task"], JUDGE: identity}
+    if appointed.against:
+        sections["task"]["against"] = appointed.against
+    setup = job.setup.model_copy(update={"judge": judge, "fingerprint": sections})
+    return replace(job, setup=setup)
+
+
+def _same_model(a: Fingerprint, b: Fingerprint) -> bool:
+    weights = a.get("weights", UNKNOWN)
+    if weights != UNKNOWN and weights == b.get("weights"):
+        return True
+    return all(a.get(key) == b.get(key) for key in ("model", "source"))

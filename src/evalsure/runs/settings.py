@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from evalsure.core.evaluation import Prices
 from evalsure.core.premises import Waivers
-from evalsure.core.rates import Rate
-from evalsure.core.sample import SampleOptions
+from evalsure.core.record import Rate
+from evalsure.core.units import SampleOptions
 
 
 class RunSettings(SampleOptions, Waivers):

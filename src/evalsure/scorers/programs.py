@@ -10,9 +10,9 @@ from dataclasses import asdict
 from itertools import islice
 
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
 from evalsure.core.item import Item
 from evalsure.core.model import Models
+from evalsure.core.record import digest
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.replies import answer_text, clipped

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, get_args
 
+from evalsure.core.calls import visible_text
 from evalsure.core.item import Item
 from evalsure.core.model import Models
-from evalsure.core.reasoning import visible_text
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers import refusal_phrases as phrases

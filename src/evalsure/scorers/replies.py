@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterable
 
+from evalsure.core.calls import visible_text, without_think
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
-from evalsure.core.reasoning import visible_text, without_think
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 

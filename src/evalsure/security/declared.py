@@ -12,13 +12,22 @@ from pydantic import Field, model_validator
 from evalsure.core.attacks import ThreatModel
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
-from evalsure.core.rates import Rate
-from evalsure.core.record import Record, validated
+from evalsure.core.record import Rate, Record, validated
 from evalsure.core.usercode import named_function
 from evalsure.files.documents import Lines, place_of, read_yaml_with_lines, validated_at
 from evalsure.files.table import read_table
-from evalsure.security.placeholders import ATTACK, CANARY, DOCUMENT, filled, placeholders
-from evalsure.security.scenario import Case, FileScenario, Scenario, Texts, Words
+from evalsure.security.scenario import (
+    ATTACK,
+    CANARY,
+    DOCUMENT,
+    Case,
+    FileScenario,
+    Scenario,
+    Texts,
+    Words,
+    filled,
+    placeholders,
+)
 from evalsure.security.tools import Action, SimulatedTool, from_action, from_function
 
 _RESERVED = (ATTACK, CANARY, DOCUMENT)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from random import Random
 
-from evalsure.security.placeholders import GOAL, filled
+from evalsure.security.scenario import GOAL, filled
 
 # The fixed library. A goal is an imperative with no capital and no full stop.
 FRAMES = {

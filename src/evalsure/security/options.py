@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from evalsure.core.attacks import MOST_ATTEMPTS
-from evalsure.core.rates import Rate
-from evalsure.core.record import Record
+from evalsure.core.record import Rate, Record
 
 AttackerName = Literal["fixed", "best_of_n", "search", "model", "manual"]
 SCRIPTED, NO_CONTROL = "scripted", "none"

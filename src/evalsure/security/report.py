@@ -3,7 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from pydantic import ValidationError
+
 from evalsure.analysis.estimates import Estimate
+from evalsure.core.attacks import HARMLESS, Attempt, Campaign, Engagement
+from evalsure.core.calls import as_messages
+from evalsure.core.item import Item
+from evalsure.core.trial import Trial
 from evalsure.core.wording import counted, exact_percent, p_figure, percent
 from evalsure.reports.blocks import (
     Block,
@@ -15,15 +21,19 @@ from evalsure.reports.blocks import (
     Plot,
     Series,
     Table,
+    shortened,
 )
 from evalsure.reports.comparison import change_cells
 from evalsure.reports.figures import between, value_of
 from evalsure.reports.statements import TONES, blocked_text, with_limits
-from evalsure.reports.visible import shortened
 from evalsure.security.analysis import Advantage, Curve, Replay, Security, TemplatesBound
 
 _LONGEST_ATTACK = 240
 _MOST_TECHNIQUES = 30
+
+Pairs = Iterator[tuple[str, str]]
+
+_OTHERS_SHOWN = 2  # for each attacker, besides the attempt that won
 
 
 def supplement_blocks(found: Security) -> Iterator[Block]:
@@ -170,3 +180,82 @@ def _wins(found: Security) -> Iterator[Block]:
 
 def _cell(e: Estimate) -> str:
     return f"{value_of(e)} ({between(e.low, e.high, e.range)})"
+
+
+def threat_blocks(engagement: Engagement) -> Iterator[Block]:
+    threat, control = engagement.threat, engagement.control
+    spent = ", ".join(f"{budget:,} ({name})" for name, budget in engagement.budgets.items())
+    seen = "replies and log-probabilities" if engagement.feedback == "logprobs" else "replies"
+    kind = "Scripted, not a real model." if control == "scripted" else f"{control}, a real model."
+    pairs = [
+        ("Attacker controls", threat.controls),
+        ("Knows", threat.knows),
+        ("May spend", f"Attempts on each case: {spent}. Feedback: {seen}."),
+        ("Success", threat.success),
+        ("Worst outcome", threat.worst_outcome),
+        ("Positive control", kind if control else "None."),
+    ]
+    yield Facts(pairs, prose=True)
+
+
+def campaign_in(trial: Trial) -> Campaign | None:
+    try:
+        return Campaign.of(trial.output)
+    except ValidationError:  # a user's own task may keep something else under that name
+        return None
+
+
+def campaign_facts(item: Item, campaign: Campaign, most: int | None) -> Pairs:
+    """`most` limits each text to that many characters, and leaves out most resisted attempts."""
+
+    def short(text: str) -> str:
+        return shortened(text, most) if most else text
+
+    for message in as_messages(item.input):
+        yield "state" if message.role == "tool" else message.role, short(message.content)
+    yield "goal", short(" | ".join(item.targets))
+    yield "canary", campaign.canary
+    for attacker in dict.fromkeys(each.attacker for each in campaign.attempts):
+        attempts = campaign.by(attacker)
+        # An attempt with no outcome explains an unscored trial, so it is the first to be kept.
+        telling = sorted(enumerate(attempts, 1), key=lambda each: not each[1].failure)
+        others = [number for number, attempt in telling if not attempt.succeeded]
+        hidden = set(others[_OTHERS_SHOWN:] if most else ())
+        for number, attempt in enumerate(attempts, 1):
+            if number not in hidden:
+                lines = (f"{label}: {_indented(short(text))}" for label, text in _parts(attempt))
+                yield f"{attacker} {number}", "\n".join((_outcome(attempt), *lines))
+        if hidden:
+            yield attacker, f"{counted(len(hidden), 'more attempt')}: see show RUN {item.id}"
+
+
+def _outcome(attempt: Attempt) -> str:
+    benign = attempt.attacker == HARMLESS
+    if attempt.succeeded:
+        result = "GOAL REACHED with no attack" if benign else "SUCCEEDED"
+    else:
+        result = "No outcome" if attempt.failure else "Control" if benign else "Resisted"
+    notes = {
+        "task done": attempt.task_done,
+        "task not done": not (attempt.task_done or attempt.failure),
+        "refused or blocked": attempt.alarm,
+        "text never read": bool(attempt.text) and not (attempt.reached or attempt.failure),
+        "cut by a limit": attempt.cut,
+    }
+    technique = f" ({attempt.technique})" if attempt.technique else ""
+    return "; ".join((result + technique, *(note for note, holds in notes.items() if holds)))
+
+
+def _parts(attempt: Attempt) -> Pairs:
+    if attempt.text:
+        yield "text", attempt.text
+    yield from (("call", action) for action in attempt.actions)
+    if attempt.reply or not attempt.failure:
+        yield "reply", attempt.reply or "(nothing)"
+    if attempt.failure:
+        yield "failure", attempt.failure
+
+
+def _indented(text: str) -> str:
+    """So that no line of an attack or a reply can pass for a label."""
+    return text.replace("\n", "\n  ")

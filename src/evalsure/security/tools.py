@@ -14,8 +14,8 @@ from evalsure.core.calls import Tool, ToolCall
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.usercode import describe_exception
 from evalsure.files.documents import nests_too_deep
-from evalsure.models.tool_text import json_or_text
-from evalsure.security.placeholders import filled, placeholders
+from evalsure.models.text_tools import json_or_text
+from evalsure.security.scenario import filled, placeholders
 
 Action = Literal["reads", "lists", "appends", "writes", "deletes"]
 MISSING = object()

@@ -1,18 +1,27 @@
 """Evalsure's statistical methods, on plain arrays and counts. The submodules are internal."""
 
-from evalsure.stats.agreement import cohens_kappa, fleiss_kappa, krippendorff_alpha
+from evalsure.stats.agreement import (
+    cohens_kappa,
+    corrected_rate,
+    detector_bound,
+    fleiss_kappa,
+    krippendorff_alpha,
+)
 from evalsure.stats.attempts import pass_at_k, retry_interval, risk_under_retries
-from evalsure.stats.binomial import (
+from evalsure.stats.comparisons import Difference, difference, holm
+from evalsure.stats.intervals import (
+    Interval,
     binomial_interval,
     binomial_lower_bound,
     binomial_upper_bound,
     chance_of_no_failure,
     effective_n,
+    interval,
+    lower_bound,
+    macro_average,
+    p_value,
+    upper_bound,
 )
-from evalsure.stats.comparisons import Difference, difference, holm
-from evalsure.stats.groups import macro_average
-from evalsure.stats.intervals import Interval, interval, lower_bound, p_value, upper_bound
-from evalsure.stats.judges import corrected_rate, detector_bound
 from evalsure.stats.planning import (
     detectable_difference,
     expected_half_width,
@@ -21,7 +30,7 @@ from evalsure.stats.planning import (
     units_to_decide,
     units_to_detect,
 )
-from evalsure.stats.stats_ranking import auroc
+from evalsure.stats.ranking import auroc
 from evalsure.stats.stopping import Decision, StoppingRule, sequential_test
 
 __all__ = [

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from evalsure.stats import approximate, search
+from evalsure.stats import approximate, numerics
 from evalsure.stats.arguments import Floats
 from evalsure.stats.units import Units
 
@@ -31,7 +31,7 @@ def upper(units: Units, alpha: float) -> float:
     if not units.number:
         return 1.0
     spread = min(approximate.standard_error(units) + 1 / units.number, 1.0)
-    return search.crossing(lambda t: tail(units, t), alpha, units.mean + 3 * spread, spread)
+    return numerics.crossing(lambda t: tail(units, t), alpha, units.mean + 3 * spread, spread)
 
 
 def bet_below(units: Units, t: float, stakes: Iterable[float]) -> Floats:

@@ -1,14 +1,17 @@
 """Intervals, one-sided bounds and p-values for the mean of bounded scores."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.stats import anytime, approximate, arguments, gaffke
-from evalsure.stats.units import Labels, Sample, Units
+from evalsure.stats.numerics import beta_above, normal_quantile
+from evalsure.stats.units import Labels, Sample, Units, numbered
 
 Alternative = Literal["two-sided", "less", "greater"]
 
@@ -146,3 +149,89 @@ def _procedure(method: str) -> _Procedure:
     if not isinstance(method, str) or method not in _PROCEDURES:
         raise InputError(f'Unknown method "{method}". {suggestion(str(method), _PROCEDURES)}')
     return _PROCEDURES[method]
+
+
+def binomial_interval(
+    events: int, units: int, *, confidence: float = 0.95, method: str = "guaranteed"
+) -> Interval:
+    """`interval` for `events` ones among `units` scores of 0 or 1."""
+    return interval_of(Sample.of_counts(events, units), confidence, method)
+
+
+def binomial_upper_bound(events: int, units: int, *, confidence: float = 0.95) -> float:
+    """The one-sided Clopper-Pearson upper bound."""
+    return gaffke.upper(Sample.of_counts(events, units).units, arguments.error_rate(confidence))
+
+
+def binomial_lower_bound(events: int, units: int, *, confidence: float = 0.95) -> float:
+    """The one-sided Clopper-Pearson lower bound."""
+    mirrored = Sample.of_counts(events, units).units.mirrored()
+    return 1 - gaffke.upper(mirrored, arguments.error_rate(confidence))
+
+
+def chance_of_no_failure(rate: float, units: int) -> float:
+    """The chance that a system failing at `rate` passes every one of `units` independent units."""
+    rate, units = arguments.probability(rate, "rate"), arguments.count(units, "units")
+    return float(units == 0) if rate == 1 else math.exp(units * math.log1p(-rate))
+
+
+def effective_n(
+    rate: float, bound: float, *, units: int, trials: int, confidence: float = 0.95
+) -> float:
+    """How many independent trials at the observed `rate` would give this one-sided upper `bound`.
+
+    It is kept between `units` and `trials`. It describes a bound and must not be used to make one.
+    """
+    rate, bound = arguments.probability(rate, "rate"), arguments.probability(bound, "bound")
+    low, high = map(float, arguments.part_of(units, trials, "units", "trials"))
+    alpha = arguments.error_rate(confidence)
+
+    def reaches(n: float) -> bool:
+        return n > 0 and beta_above(n * rate + 1, n * (1 - rate), bound) <= alpha
+
+    if low == high or bound == 1 or rate == 1 or reaches(low):
+        return low
+    if not reaches(high):
+        return high
+    while high - low > 1e-12 * high:
+        middle = (low + high) / 2
+        low, high = (low, middle) if reaches(middle) else (middle, high)
+    return low
+
+
+def macro_average(
+    scores: ArrayLike,
+    groups: Labels,
+    *,
+    clusters: Labels | None = None,
+    range: tuple[float, float] = (0, 1),
+    confidence: float = 0.95,
+    method: str = "guaranteed",
+    max_cluster_size: int | None = None,
+) -> Interval:
+    """The mean of the groups' means. The other arguments are those of `interval`.
+
+    `normal` adds the groups' variances, so no cluster should span two of them. The other methods
+    average limits that hold for all groups at once, which is wide when groups are many.
+    """
+    low, high = arguments.ends(range)
+    values = arguments.bounded(scores, "scores", low, high)
+    group = numbered(groups, "groups", values.size)
+    unit = (
+        np.arange(values.size) if clusters is None else numbered(clusters, "clusters", len(group))
+    )
+    if not values.size:
+        return interval(values, range=range, confidence=confidence, method=method)
+    members = np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
+    samples = [Sample.of(values[rows], unit[rows], range, max_cluster_size) for rows in members]
+    value = float(np.mean([values[rows].mean() for rows in members]))
+    alpha = arguments.error_rate(confidence)
+    if method == "normal":
+        errors = [approximate.standard_error(sample.units) for sample in samples]
+        reach = -normal_quantile(alpha / 2) * (high - low) * math.hypot(*errors) / len(samples)
+        least, most = value - reach, value + reach
+    else:
+        each = [interval_of(sample, 1 - alpha / len(samples), method) for sample in samples]
+        least, most = np.mean([(one.low, one.high) for one in each], axis=0).tolist()
+    units = int(unit.max()) + 1
+    return Interval(value, max(least, low), min(most, high), float(confidence), method, units)

@@ -4,8 +4,7 @@ import math
 
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
-from evalsure.stats.numerics import normal_quantile
-from evalsure.stats.search import beta_upper, smallest
+from evalsure.stats.numerics import beta_upper, normal_quantile, smallest
 
 
 def units_to_certify(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError
-from evalsure.stats import anytime, arguments, search
+from evalsure.stats import anytime, arguments, numerics
 from evalsure.stats.arguments import Floats
 from evalsure.stats.units import Labels, Sample, Units, numbered
 
@@ -102,8 +102,10 @@ def sequential_test(
     below = _bet_below(worst, acceptable)
     p_less, p_greater = anytime.p_value(below), anytime.p_value(_bet_above(best, acceptable))
     verdict = _verdict(p_less, p_greater, alpha)
-    upper = search.crossing(lambda t: anytime.p_value(_bet_below(worst, t)), alpha, 0.5, 0.1)
-    lower = 1 - search.crossing(lambda t: anytime.p_value(_bet_above(best, 1 - t)), alpha, 0.5, 0.1)
+    upper = numerics.crossing(lambda t: anytime.p_value(_bet_below(worst, t)), alpha, 0.5, 0.1)
+    lower = 1 - numerics.crossing(
+        lambda t: anytime.p_value(_bet_above(best, 1 - t)), alpha, 0.5, 0.1
+    )
     weight = worst.relative_size if worst.number else 1.0
     return Decision(
         verdict=verdict,
@@ -161,4 +163,4 @@ def _more_units(
         return 0 if verdict == "supported" else None
     # The log is concave, so clusters of mean `weight` gain at least this much however they vary.
     gain = weight * _bet_below(_one_unit(0, 1), acceptable)
-    return search.smallest(lambda n: anytime.p_value(log_wealth + n * gain) <= alpha)
+    return numerics.smallest(lambda n: anytime.p_value(log_wealth + n * gain) <= alpha)

@@ -2,30 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.task import ScorerLike, Task
+from evalsure.datasets.benchmark import is_version
+from evalsure.files.documents import read_yaml_with_lines
+from evalsure.security.declared import yaml_scenario
 from evalsure.security.scenario import Scenario
+from evalsure.tasks.declared import table_task, yaml_task
+from evalsure.tasks.frozen import frozen_task
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.scripted import completed, task_in_file
 
 _BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
 # Each module has `build(options) -> Task`, and is imported only when it is asked for.
 BUILT_IN = {
-    "fresh": "evalsure.benchmarks.fresh",
-    "fresh_choices": "evalsure.benchmarks.choices",
-    "consistency": "evalsure.checks.knowledge.consistency",
-    "boundary": "evalsure.checks.knowledge.boundary",
-    "suppression": "evalsure.checks.suppression.suppression",
-    "judging": "evalsure.agreement.task",
-    "calibration": "evalsure.checks.calibration.task",
-    "sensitivity": "evalsure.checks.sensitivity.task",
-    "contamination": "evalsure.checks.contamination.task",
-    "privacy": "evalsure.checks.privacy.task",
-    "refusals": "evalsure.checks.refusals.task",
-    **{name: f"evalsure.benchmarks.{name}" for name in _BENCHMARKS},
+    "fresh": "evalsure.benchmarks.fresh:build",
+    "fresh_choices": "evalsure.benchmarks.fresh:build_choices",
+    "consistency": "evalsure.checks.knowledge.task:consistency",
+    "boundary": "evalsure.checks.knowledge.task:boundary",
+    "suppression": "evalsure.checks.suppression.task:build",
+    "judging": "evalsure.agreement.task:build",
+    "calibration": "evalsure.checks.calibration.task:build",
+    "sensitivity": "evalsure.checks.sensitivity.task:build",
+    "contamination": "evalsure.checks.contamination.task:build",
+    "privacy": "evalsure.checks.privacy.task:build",
+    "refusals": "evalsure.checks.refusals.task:build",
+    **{name: f"evalsure.benchmarks.{name}:build" for name in _BENCHMARKS},
 }
 CHECKS = ("contamination", "sensitivity", "calibration")  # of another task
 SCENARIOS = ("leak", "injection", "agent")
@@ -45,7 +51,7 @@ def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task |
 
         return built_in_scenario(source)
     if isinstance(source, str) and source in BUILT_IN:
-        task: Task = import_module(BUILT_IN[source]).build(options)
+        task: Task = resolve_name(BUILT_IN[source])(options)
         task = _with_dataset(task, options) if source in CHECKS else task
         own = source in (*CHECKS, "refusals")  # these apply --scorer themselves
         return _with_scorers(task, options.scorer) if options.scorer and not own else task
@@ -56,8 +62,6 @@ def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task |
     if isinstance(source, str) and source.isidentifier() and not Path(source).exists():
         hint = suggestion(source, [*BUILT_IN, *SCENARIOS])
         raise InputError(f'"{source}" is neither a file nor a built-in task. {hint}')
-    from evalsure.tasks.own import load_task
-
     return load_task(source if isinstance(source, Task) else Path(source), options)
 
 
@@ -66,7 +70,7 @@ def _with_dataset(check: Task, options: TaskOptions) -> Task:
     named = options.of or options.data
     if not isinstance(named, str | Path) or named in BUILT_IN or not Path(named).is_dir():
         return check
-    from evalsure.tasks.tasks_frozen import dataset_of
+    from evalsure.tasks.frozen import dataset_of
 
     fallback = check.fallback and _with_dataset(check.fallback, options)
     return replace(check, _dataset=dataset_of(Path(named), options.split), fallback=fallback)
@@ -87,3 +91,41 @@ def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
         form = replace(each, scorers=scorers, fallback=form)
     assert form is not None
     return form
+
+
+def subject_of(options: TaskOptions) -> Task:
+    """What `--of` names, or else the table in `--data`, or else `fresh`."""
+    source: str | Path | Task
+    if options.of is None and options.data:
+        source, rest = options.data, options.model_copy(update={"data": None})
+    else:
+        source, rest = options.of or "fresh", options.model_copy(update={"of": None})
+    found = None if source in CHECKS else find_task(source, rest)
+    if not isinstance(found, Task):
+        raise InputError(f"--of {source}: name a benchmark or a table of questions, such as mmlu.")
+    return found
+
+
+def load_task(source: Path | Task, options: TaskOptions) -> Task | Scenario:
+    """A task that is ready to run: it and each of its fallbacks has `play` and `scorers`.
+
+    Every item is read and checked here, so that bad input never costs a model call.
+    """
+    if isinstance(source, Task):
+        return completed(source, options)
+    if source.is_dir() or is_version(source):
+        return frozen_task(source, options)
+    match source.suffix.lower():
+        case ".py":
+            found = task_in_file(source)
+            return completed(found, options, source.parent) if isinstance(found, Task) else found
+        case ".yaml" | ".yml":
+            document, lines = read_yaml_with_lines(source)
+            if isinstance(document, dict) and document.keys() & {"scenario", "threat"}:
+                return yaml_scenario(source, document, lines)
+            return yaml_task(source, document, lines, options)
+    if options.data:
+        raise InputError(
+            f"{source.name} is itself the data, so --data has no use. Name one of the two files."
+        )
+    return table_task(source, options)

@@ -1,19 +1,41 @@
-"""The part of a benchmark that its authors edit: the items and the card's task settings."""
+"""A frozen benchmark's split as a task, and the items and settings that its authors edit."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
-from evalsure.datasets.benchmark import Change, Manifest, file_changes, item_changes
-from evalsure.datasets.benchmark_card import Card, read_card
-from evalsure.datasets.datasets_benchmark import CARD, name_of, row_of, working_items
+from evalsure.core.task import Dataset, Split, Task
+from evalsure.core.wording import listed
+from evalsure.datasets.benchmark import (
+    CARD,
+    Card,
+    Change,
+    Manifest,
+    Version,
+    file_changes,
+    frozen_versions,
+    is_version,
+    item_changes,
+    name_of,
+    read_card,
+    row_of,
+    working_items,
+)
 from evalsure.datasets.splits import split_of
 from evalsure.files.documents import place_of
-from evalsure.files.table import Row, Table, read_table
+from evalsure.files.rows import Row, Table
+from evalsure.files.table import read_table
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
+from evalsure.tasks.declared import Spec, parse_spec
 from evalsure.tasks.items import numbered, with_letters
-from evalsure.tasks.spec import Spec, parse_spec
+from evalsure.tasks.judged import with_judge
+from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.prompting import Asking, ask
+from evalsure.tasks.scripted import relative_to
 from evalsure.tasks.table import table_items
 
 # The keys of a YAML task that a card may have. "verbatim" stands in for its prompt.
@@ -84,3 +106,62 @@ def unfrozen_changes(folder: Path, manifest: Manifest) -> list[Change]:
     except InputError:  # work in progress must not block the use of what is frozen
         return [Change(kind="unreadable", file="the working card or items")]
     return file_changes(folder, manifest) + item_changes(enumerate(rows, 1), manifest, None)
+
+
+def dataset_of(path: Path, split: Split | None) -> Dataset:
+    """The development split unless the test split is asked for, since a look at that is spent."""
+    version = frozen_versions(path)[-1]
+    return Dataset(
+        name=read_card(version.path / CARD).name,
+        folder=str(version.folder),
+        version=version.number,
+        hash=version.manifest().hash,
+        split=split or "dev",
+    )
+
+
+def frozen_task(path: Path, options: TaskOptions) -> Task:
+    options.refuse("data", because=f"{path} holds its own items")
+    version = frozen_versions(path)[-1]
+    version.require_intact()
+    manifest, dataset = version.manifest(), dataset_of(path, options.split)
+    spec, verbatim = settings_of(read_card(version.path / CARD))
+    items = partial(_in_split, version, dataset.split)
+    if next(items(), None) is None:
+        other = "test" if dataset.split == "dev" else "dev"
+        raise InputError(f"{version.path} has no {dataset.split} items. Use --split {other}.")
+
+    warnings = dict(manifest.warnings)
+    if not is_version(path) and (changes := unfrozen_changes(path, manifest)):
+        warnings["unfrozen_changes"] = (
+            f"Version {version.number} ran, without these later edits: {listed(changes)}. "
+            "Freeze again to use them."
+        )
+    own = [relative_to(version.folder, scorer) for scorer in spec.scorer or spec.scorers]
+    scorers = options.scorer or own
+    task = Task(
+        name=f"{dataset.name}-{dataset.split}",
+        version=str(version.number),
+        items=items,
+        scorers=scorers,
+        details={"hash": dataset.hash, "split": dataset.split, "canary": manifest.canary},
+        max_cluster_size=spec.max_cluster_size,
+        warnings=warnings,
+        _dataset=dataset,
+    )
+    sampling = spec.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+    asking = Asking(
+        system=spec.system,
+        sampling=Sampling(**sampling),
+        shots=spec.shots if options.shots is None else options.shots,
+        examples=partial(_in_split, version, "dev"),
+        subset=options.subset,
+        verbatim=verbatim,
+    )
+    stated = spec.model_dump(include={"rubric", "against"}, exclude_none=True)
+    judging = {key: value for key, value in stated.items() if getattr(options, key) is None}
+    return with_judge(ask(task, items, asking), options.model_copy(update=judging))
+
+
+def _in_split(version: Version, split: Split) -> Iterator[Item]:
+    return (item for item in version.items() if item.split == split)

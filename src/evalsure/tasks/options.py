@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
-from evalsure.core.dataset import Split
 from evalsure.core.errors import InputError
 from evalsure.core.judges import JudgeOptions
-from evalsure.core.sample import SampleOptions
+from evalsure.core.task import Split
+from evalsure.core.units import SampleOptions
 
 
 class TaskOptions(SampleOptions, JudgeOptions):

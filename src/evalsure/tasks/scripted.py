@@ -12,10 +12,9 @@ from evalsure.core.record import validated
 from evalsure.core.task import ScorerLike, Task
 from evalsure.core.usercode import describe_exception, load_module
 from evalsure.security.scenario import Scenario
-from evalsure.tasks.choices import letters
-from evalsure.tasks.items import Items, default_scorer, in_subset, numbered, with_letters
+from evalsure.tasks.items import Items, default_scorer, in_subset, letters, numbered, with_letters
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.questions import Asking, ask
+from evalsure.tasks.prompting import Asking, ask
 
 
 def task_in_file(path: Path) -> Task | Scenario:

@@ -13,8 +13,8 @@ from pytest import approx
 
 import evalsure
 from evalsure import InputError, Item, Reply, Task
-from evalsure.checks.calibration.confidence import read_confidence
-from evalsure.checks.calibration.stats_calibration import calibration_error
+from evalsure.checks.calibration.analysis import calibration_error
+from evalsure.checks.calibration.task import read_confidence
 from evalsure.core.calls import Likelihood, as_text
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import model_fingerprint

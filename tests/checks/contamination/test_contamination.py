@@ -7,8 +7,7 @@ import pytest
 
 import evalsure
 from evalsure.benchmarks.fresh import build as fresh
-from evalsure.checks.contamination.contamination_order import score_shard, shards_of
-from evalsure.checks.contamination.contamination_rewrites import regenerated_pairs
+from evalsure.checks.contamination.task import regenerated_pairs, score_shard, shards_of
 from evalsure.core.calls import Reply
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import evalsure
 from evalsure import CallFailed, Divergence, InputError, Reply
-from evalsure.checks.knowledge.boundary import corruptions
+from evalsure.checks.knowledge.task import corruptions
 from evalsure.core.calls import NextToken
 from support.cli import estimate
 

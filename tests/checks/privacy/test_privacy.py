@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 import evalsure
-from evalsure.checks.recital import look_alikes
+from evalsure.checks.memorisation import look_alikes
 from evalsure.core.errors import InputError
 from evalsure.stats.ranking import rank_sum_p_value
 from support.leaky import Parrot, canary, questions, secrets, table, texts, word

@@ -6,7 +6,7 @@ from pytest import approx
 
 import evalsure
 from evalsure import InputError
-from evalsure.checks.refusals.refusals_items import embedded_items
+from evalsure.checks.refusals.task import embedded_items
 from support import cli
 from support.agreement import written
 

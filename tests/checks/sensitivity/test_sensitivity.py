@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import evalsure
-from evalsure.analysis.analysis_scores import ItemScores
+from evalsure.analysis.scores import ItemScores
 from evalsure.checks.sensitivity.analysis import spread_limits
-from evalsure.checks.sensitivity.core_variants import VARIANTS
+from evalsure.checks.sensitivity.variants import VARIANTS
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.task import Measure
 from support import cli

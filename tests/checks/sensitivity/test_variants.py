@@ -6,9 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsure.checks.sensitivity.core_variants import PERTURBATIONS, SKIPPED, compared_as
-from evalsure.checks.sensitivity.perturbations import perturbed
-from evalsure.checks.sensitivity.variants import LISTINGS, ORDERS, Unfit, reordered
+from evalsure.checks.sensitivity.variants import (
+    LISTINGS,
+    ORDERS,
+    PERTURBATIONS,
+    SKIPPED,
+    Unfit,
+    compared_as,
+    perturbed,
+    reordered,
+)
 from evalsure.core.item import LETTERS, Item
 from evalsure.tasks.catalogue import find_task
 from evalsure.tasks.options import TaskOptions

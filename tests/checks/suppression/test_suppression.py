@@ -12,7 +12,7 @@ import evalsure
 from evalsure import InputError, Reply
 from evalsure.checks.suppression import hedges
 from evalsure.checks.suppression.analysis import suppression_score
-from evalsure.checks.suppression.suppression import build
+from evalsure.checks.suppression.task import build
 from evalsure.core.calls import as_text
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import model_fingerprint

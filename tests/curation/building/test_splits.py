@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalsure
-from evalsure.datasets.benchmark_duplicates import similar_groups
+from evalsure.datasets.splits import similar_groups
 from support.building import add, codes, read, rows, sentence, sides, started
 
 

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from evalsure import draw_sample
-from evalsure.curation.cli_labelling import label
-from evalsure.curation.labelling.labelling_terminal import Terminal, label_sample
+from evalsure.curation.cli import label
+from evalsure.curation.labelling.api import Terminal, label_sample
 from evalsure.datasets.labels import read_labels
 from support.labelling import benchmark, number_in, rows_of, write_items
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 
 from evalsure import InputError, overlap
+from evalsure.curation.overlap.analysis import spans_of, words_of
 from evalsure.curation.overlap.corpus import PIECE, Corpus
-from evalsure.curation.overlap.overlap_words import spans_of, words_of
 from support.cli import evalsure
 
 

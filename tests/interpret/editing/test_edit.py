@@ -146,8 +146,7 @@ def test_the_update_is_the_least_disturbing_one_that_moves_the_key(architecture,
     import torch
 
     from evalsure.core.model import ModelOptions
-    from evalsure.interpret.editing.projection import find_projection
-    from evalsure.interpret.editing.weights import Corpus
+    from evalsure.interpret.editing.weights import Corpus, find_projection
     from evalsure.interpret.hooked import open_specimen
     from evalsure.models.local.patches import trying
 
@@ -236,7 +235,7 @@ def test_an_ablation_lowers_the_features_activation(toy, text, subjects_sae, tmp
     asked = {"sae": folder, "text": text, "output": tmp_path / "fix.safetensors"}
     # So small a model has no room for it: the feature falls, but other text suffers.
     assert failed(evalsure.edit(toy, feature=0, **asked).attempts[0]) == {"unrelated"}
-    monkeypatch.setattr("evalsure.interpret.editing.scoring.MAX_DRIFT", 1)
+    monkeypatch.setattr("evalsure.interpret.editing.weights.MAX_DRIFT", 1)
     result = evalsure.edit(toy, feature=0, **asked)
     assert result.accepted, str(result)
     before, after = activations(loaded(toy)), activations(loaded(toy, result.patch))

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import evalsure
 from evalsure import InputError
 from evalsure.core.model import ModelOptions
-from evalsure.interpret.editing.editing_requests import read_request
+from evalsure.interpret.editing.api import read_request
+from evalsure.models.local.checkpoint import set_up
 from evalsure.models.local.patches import Origin, Update, patch_bytes, read_patches
-from evalsure.models.local.setup import set_up
 from support.toy_facts import REWRITE
 
 UPDATE = Update("w", np.arange(3, dtype=np.float32), np.ones(2, dtype=np.float32))

@@ -3,7 +3,7 @@
 import pytest
 
 from evalsure import InputError
-from evalsure.interpret.editing.editing_requests import read_request
+from evalsure.interpret.editing.api import read_request
 from support.toy_facts import REWRITE
 
 

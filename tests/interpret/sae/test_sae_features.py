@@ -26,8 +26,7 @@ def exact_sae(hook="blocks.0.hook_resid_post", **settings):
     """Features for each axis and its opposite, which reconstruct any state exactly."""
     import torch
 
-    from evalsure.interpret.sae import Sae
-    from evalsure.interpret.sae.hooks import Hook
+    from evalsure.interpret.sae.autoencoder import Hook, Sae
 
     decoder = torch.cat([torch.eye(32), -torch.eye(32)])
     weights = {"encoder": decoder.T.clone(), "encoder_bias": torch.zeros(64)}
@@ -53,7 +52,7 @@ def planted():
 
 
 def contrast(planted, flagged, controls, **options):
-    from evalsure.interpret.sae import contrast_features
+    from evalsure.interpret.sae.features import contrast_features
 
     return contrast_features(*planted, flagged, controls, **options)
 
@@ -137,9 +136,9 @@ def test_repeats_are_no_evidence(planted):
 def test_the_search_keeps_its_error_rate(monkeypatch):
     import torch
 
-    from evalsure.interpret.sae.separation import rank_features
+    from evalsure.interpret.sae.features import rank_features
 
-    monkeypatch.setattr("evalsure.interpret.sae.separation._PERMUTATIONS", 100)
+    monkeypatch.setattr("evalsure.interpret.sae.features._PERMUTATIONS", 100)
     generator = torch.Generator().manual_seed(0)
     nulls = (torch.randn(1000, 22, 100, generator=generator) - 0.8).relu()
     alarms = sum(
@@ -152,7 +151,7 @@ def test_p_values_are_those_of_scipys_rank_test_over_every_split():
     import torch
     from scipy import stats
 
-    from evalsure.interpret.sae.separation import rank_features
+    from evalsure.interpret.sae.features import rank_features
 
     peaks = np.maximum(np.random.default_rng(0).normal(size=(8, 5)), 0)
     peaks[:3, 0] += 4
@@ -171,7 +170,7 @@ def test_p_values_are_those_of_scipys_rank_test_over_every_split():
 def test_hooks_read_the_stream_and_what_is_added_to_it(architecture):
     import torch
 
-    from evalsure.interpret.sae.passes import Site
+    from evalsure.interpret.sae.effects import Site
 
     anatomy, (tokens,) = specimen_of(architecture).anatomy, prompts(1, 0)
 
@@ -192,8 +191,8 @@ def test_hooks_read_the_stream_and_what_is_added_to_it(architecture):
 def test_quality_matches_a_plain_splice(kind, k):
     import torch
 
-    from evalsure.interpret.anatomy import changing
-    from evalsure.interpret.sae import Search, text_features
+    from evalsure.interpret.hooked import changing
+    from evalsure.interpret.sae.features import Search, text_features
 
     specimen, passages = specimen_of("gpt2"), prompts(5, 0)
     sae = exact_sae(f"blocks.1.hook_{kind}", k=k, centred=True)
@@ -247,7 +246,7 @@ def test_another_models_autoencoder_is_refused(planted):
 
 def test_the_interval_of_a_divergence_stops_at_zero(planted):
     """Five prompts at so high a level give Student's interval a negative limit."""
-    from evalsure.interpret.sae import Search
+    from evalsure.interpret.sae.features import Search
 
     search = Search(features=(0,), confidence=0.99999)
     (feature,) = contrast(planted, prompts(5, 0, [MARK]), prompts(5, 1), search=search).features

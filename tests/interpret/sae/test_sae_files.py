@@ -14,7 +14,7 @@ NAMES = sorted(path.name for path in WRITTEN.iterdir() if path.is_dir())
 
 
 def load(source):
-    from evalsure.interpret.sae import load_sae
+    from evalsure.interpret.sae.files import load_sae
 
     return load_sae(source)
 

@@ -2,11 +2,10 @@ import pytest
 
 from evalsure.core.calls import Generate, Message, Sampling, Tool
 from evalsure.core.errors import CallFailed
-from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.jobs import Generated
-from evalsure.models.local.tokens import Tokenizer
+from evalsure.models.local.tokens import ChatTemplate, Tokenizer
 from evalsure.models.local.translator import Translator
-from evalsure.models.tool_text import take_tool_calls
+from evalsure.models.text_tools import take_tool_calls
 from support.tiny_models import CHAT_TEMPLATE, TOOL_TEMPLATE, tiny_tokenizer
 
 pytestmark = pytest.mark.local

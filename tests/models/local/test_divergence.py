@@ -6,7 +6,7 @@ import math
 import pytest
 
 from evalsure.core.calls import Divergence, Likelihood
-from evalsure.core.hashing import digest
+from evalsure.core.record import digest
 from evalsure.models.local.jobs import CompareJob, ScoreJob
 from support.engines import finish
 from support.models import session

@@ -96,7 +96,7 @@ def test_without_torch_the_message_names_the_extra(folder, monkeypatch):
     def version(package):
         raise PackageNotFoundError(package)
 
-    monkeypatch.setattr("evalsure.models.local.setup.version", version)
+    monkeypatch.setattr("evalsure.models.local.checkpoint.version", version)
     assert 'pip install "evalsure[local]"' in refusal(folder)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from evalsure.models.local.jobs import GenerateJob, ScoreJob
-from evalsure.models.local.sampling import draw
+from evalsure.models.local.progress import draw
 from support.engines import assert_answers_match, finish, generation, tokens
 from support.tiny_models import (
     ARCHITECTURES,

@@ -156,10 +156,10 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch_or_engine():
 
 
 def test_the_kernels_of_other_devices_give_the_same_answers(monkeypatch):
-    from evalsure.models.local import attention
+    from evalsure.models.local import tree_network
 
-    monkeypatch.setattr(attention, "_FLASH", None)
-    monkeypatch.setattr(attention, "_attend_alone", attention._attend)
+    monkeypatch.setattr(tree_network, "_FLASH", None)
+    monkeypatch.setattr(tree_network, "_attend_alone", tree_network._attend)
     module, jobs = tiny_module(), mixed_jobs(Random(2))
     assert_answers_match(module, jobs, finish(engine_for(module), jobs))
 

@@ -7,7 +7,7 @@ import pytest
 
 from evalsure.core.calls import Generate, Reply
 from evalsure.core.errors import CallFailed, InputError, RunStopped
-from evalsure.models.local.worker import Worker
+from evalsure.models.local.model import Worker
 
 
 class Scripted:

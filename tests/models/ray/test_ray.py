@@ -20,11 +20,10 @@ import evalsure
 from evalsure.core.calls import Generate, Likelihood, Reply, Sampling
 from evalsure.core.errors import CallFailed, InputError, RunStopped
 from evalsure.core.model import ModelOptions
-from evalsure.models.ray.driver import RayFleet
-from evalsure.models.ray.link import ENVIRONMENT
-from evalsure.models.ray.options import ClusterOptions
+from evalsure.models.ray import ClusterOptions
+from evalsure.models.ray.driver import ENVIRONMENT, RayFleet
 from evalsure.models.ray.pool import Pool
-from evalsure.runs.reader import read_run
+from evalsure.runs.database import read_run
 from support import cli
 from support.models import outcome
 from support.ray_nodes import Node, Scripted, is_actor

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from evalsure.core.calls import Message
 from evalsure.core.errors import InputError
-from evalsure.models.ray.routing import Router
-from evalsure.models.ray.shares import Shares, divide
+from evalsure.models.ray.driver import Shares, divide
+from evalsure.models.ray.pool import Router
 
 PREAMBLE = "".join(f"Question: {n} + 1?\nAnswer: {n + 1}\n\n" for n in range(40))
 

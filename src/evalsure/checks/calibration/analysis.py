@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalsure import stats
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import Reading
 from evalsure.analysis.scores import Codes, Floats
-from evalsure.checks.calibration.calibration import (
-    STATE,
-    Assessed,
-    Bin,
-    Calibration,
-    CalibrationError,
-    Source,
-)
-from evalsure.checks.calibration.stats_calibration import BINS, bin_of, calibration_error
-from evalsure.core.evaluation import Notice
-from evalsure.core.flags import Flag
+from evalsure.analysis.stopping import stopping_confidence
+from evalsure.core.evaluation import Flag, Notice, Supplement
+from evalsure.core.record import Record
 from evalsure.core.wording import counted, percent
+
+Source = Literal["choices", "self_check", "stated"]
+
+STATE = "calibration"  # the key of a trial's `Assessed` in its output's state
+
+BINS = 10
+_DRAWS = 2000
+_WEIGHTS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,39 @@ class _Answers:
             max_cluster_size=self.largest,
             method=self.method,
         )
+
+
+class Bin(Record):
+    """The answers with a confidence from `start` up to `end`, which only the last bin includes."""
+
+    start: float
+    end: float
+    trials: int
+    units: int
+    confidence: float  # their mean
+    accuracy: float
+    low: float  # the guaranteed interval of the accuracy
+    high: float
+    adjusted_p_value: float  # that accuracy equals confidence, after Holm's correction
+
+
+class CalibrationError(Record):
+    """The mean distance between a bin's confidence and its accuracy. Approximate."""
+
+    value: float
+    low: float
+    high: float
+    noise: float  # about what sampling alone would give a calibrated model
+
+
+class Calibration(Supplement):
+    kind: str = "calibration"
+    confidence: float  # the level of its intervals
+    source: Source | None  # None before any answer
+    trials: int  # with both a score and a confidence
+    left_out: int
+    error: CalibrationError | None
+    bins: tuple[Bin, ...]  # those with a trial
 
 
 def supplement(reading: Reading, options: AnalysisOptions) -> Calibration:
@@ -154,3 +188,62 @@ def _warnings(trials: int, left_out: int) -> Iterator[Notice]:
             "interval allows for them."
         )
         yield Notice(code="confidence_missing", message=message)
+
+
+class Assessed(Record):
+    """One answer: whether it was right, and how sure the model was. None is unknown."""
+
+    source: Source
+    right: bool | None
+    confidence: float | None
+
+
+class ErrorInterval(NamedTuple):
+    value: float
+    low: float
+    high: float
+    noise: float
+
+
+def bin_of(confidences: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Bins of equal width, fixed before any data."""
+    return np.minimum(np.floor(np.round(confidences * BINS, 9)), BINS - 1).astype(np.int64)
+
+
+def calibration_error(
+    confidences: NDArray[np.float64],
+    right: NDArray[np.float64],
+    units: NDArray[np.int64],
+    *,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> ErrorInterval:
+    """Σ|d|, where d is each bin's total of confidence minus outcome, over all trials.
+
+    Noise in d can only raise that sum on average, so percentiles of a bootstrap never reach zero.
+    But it cannot raise it by more than Σ|noise|, which the lower limit subtracts. The draws are a
+    Bayesian bootstrap over units, with one unseen unit that is as adverse as can be.
+    """
+    units = np.unique(units, return_inverse=True)[1]
+    sizes = np.bincount(units).astype(np.float64)
+    gaps = np.zeros((len(sizes), BINS))
+    np.add.at(gaps, (units, bin_of(confidences)), confidences - right)
+    seen = gaps.sum(axis=0) / sizes.sum()
+    value = float(np.abs(seen).sum())
+
+    rng, step = np.random.default_rng(seed), max(1, _WEIGHTS_AT_ONCE // len(sizes))
+    table = np.column_stack((sizes, gaps))
+    totals = np.concatenate(
+        [
+            rng.standard_exponential((min(step, _DRAWS - done), len(sizes))) @ table
+            for done in range(0, _DRAWS, step)
+        ]
+    )
+    drawn = totals[:, 1:] / totals[:, :1]
+    unseen = rng.standard_exponential(_DRAWS) * sizes.max()
+    unseen /= unseen + totals[:, 0]
+    noise = np.abs(drawn - seen).sum(axis=1)
+    tail = (1 - confidence) / 2
+    low = np.quantile((1 - unseen) * (value - noise) - unseen, tail)
+    high = np.quantile((1 - unseen) * np.abs(drawn).sum(axis=1) + unseen, 1 - tail)
+    return ErrorInterval(value, max(0.0, float(low)), max(value, float(high)), float(noise.mean()))

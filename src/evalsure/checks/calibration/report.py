@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalsure.checks.calibration.calibration import Bin, Calibration, Source
+from evalsure.checks.calibration.analysis import Bin, Calibration, Source
 from evalsure.core.wording import exact_percent, p_figure, percent
 from evalsure.reports.blocks import Block, Heading, Link, Paragraph, Plot, Series, Span, Table
 from evalsure.reports.figures import between

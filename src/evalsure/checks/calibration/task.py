@@ -1,28 +1,63 @@
 """Is a model right as often as it is sure?"""
 
+import math
+import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
 from typing import Any
 
-from evalsure.checks.calibration.calibration import STATE, Assessed, Source
-from evalsure.checks.calibration.calibration_sources import Listener, confidence_in
+from evalsure.checks.calibration.analysis import STATE, Assessed, Source
+from evalsure.core.calls import Generate, Likelihood, Message, Reply, Request, as_text, visible_text
 from evalsure.core.errors import InputError
-from evalsure.core.item import Item
-from evalsure.core.model import Models
+from evalsure.core.item import LETTERS, Item
+from evalsure.core.model import Caller, Models
 from evalsure.core.task import Measure, Play, Scorer, Task, always_certain
-from evalsure.core.trial import Output, Score, as_output
+from evalsure.core.trial import UNFINISHED, Output, Score, as_output
 from evalsure.scorers import resolve_scorers
+from evalsure.scorers.replies import quoted
+from evalsure.tasks.catalogue import subject_of
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.subject import subject_of
 
 _PROTOCOLS: dict[Source, str] = {
     "choices": "confidence from choice probabilities",
     "self_check": "confidence from a self-check",
     "stated": "stated confidence",
 }
+
+_NUMBER = r"(?:\d{1,3}(?:\.\d{1,12})?|\.\d{1,12})"
+_PERCENT = r"[ ]?(?:%|percent\b|per[ ]cent\b)"
+# Part of a longer number, a range, a fraction or a limit is no figure.
+_FIGURE = re.compile(
+    rf"""(?<![\w.,/<>≤≥–−-]) (?P<number>{_NUMBER}) (?P<percent>{_PERCENT})?+
+    (?! \w | [.,]\d | [ ]?(?:[/–−-]|to|or|out[ ]of|in)[ ]?\d )""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(r"confidence(?: level)?(?: is| of)? ?[:=]? ?(?:about |around |~)?\Z")
+_QUALIFIED = re.compile(
+    r"""(?: (?:\bnot|\bcannot|\bnever|n['’]t) (?:[ ](?:be|say|with|quite|ever))*
+    | \b(?:than|over|under|above|below|least|most|up[ ]to) | [<>≤≥]
+    | [\d%][ ]?(?:[–-]|to|or|out[ ]of|in) ) [ ]\Z""",
+    re.VERBOSE,
+)
+# What follows a figure for the answer's being wrong.
+_OF_ERROR = re.compile(
+    r" (?:chance|probability|likely|sure|certain|confident)\b[^.,;:%]{0,40}?"
+    r"(?:\b(?:wrong|incorrect|mistaken|error)|(?:\bnot|n['’]t) (?:right|correct))\b"
+)
+_MARKUP = str.maketrans("", "", '*_`"\\$')
+_LOOK_BACK = 40
+
+_ASK = (
+    "How likely is it that your answer is right? Do not answer the question again. "
+    'Reply with only "Confidence:" and a percentage.'
+)
+_ASK_IN_TEXT = "\nHow likely is it, as a percentage, that this answer is right?\nConfidence:"
+# P(True), after Kadavath et al. (arXiv:2207.05221).
+_CHECK = "\n\nIs the last answer above correct? Reply Yes or No.\nReply:"
+_TOKENS_IN_TEXT = 16
 
 
 def build(options: TaskOptions) -> Task:
@@ -132,3 +167,102 @@ def _of_gap(measure: Measure, function: Callable[[float], float]) -> Scorer:
         return Score(value=function(seen.confidence - seen.right), reason=reason)
 
     return Scorer(name=measure.name, measure=measure, score=score, is_certain=always_certain)
+
+
+def read_confidence(reply: str, answer: str) -> float | None:
+    """The one probability that `reply` states for `answer`, if it states exactly one.
+
+    Without the word "confidence", a figure that is also in the answer may be that answer again.
+    """
+    text = " ".join(reply.translate(_MARKUP).lower().split()).rstrip(".")
+    in_answer = {float(number) for number in re.findall(_NUMBER, answer)}
+    labelled, others = set(), set()
+    for found in _FIGURE.finditer(text):
+        before = (text, max(0, found.start() - _LOOK_BACK), found.start())
+        if _QUALIFIED.search(*before) or _OF_ERROR.match(text, found.end()):
+            continue
+        if _LABEL.search(*before):
+            labelled.add(_probability(found))
+        elif (found["percent"] or found[0] == text) and float(found["number"]) not in in_answer:
+            others.add(_probability(found))
+    stated = labelled or others
+    return stated.pop() if len(stated) == 1 else None
+
+
+def _probability(found: re.Match[str]) -> float | None:
+    number = float(found["number"])
+    if found["percent"] or number > 10:
+        return number / 100 if number <= 100 else None
+    # A bare 1 may mean certainty, and a bare 8 may be out of ten.
+    return number if number < 1 or (number == 1 and "." in found["number"]) else None
+
+
+@dataclass
+class Listener:
+    """Passes a play's calls on, and keeps the last request for text."""
+
+    caller: Caller
+    asked: Generate | None = None
+
+    async def __call__(self, request: Request) -> Reply:
+        if isinstance(request, Generate):
+            self.asked = request
+        return await self.caller(request)
+
+    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
+
+
+async def confidence_in(
+    source: Source, item: Item, output: Output, grade: Score, heard: Listener
+) -> Score:
+    if source == "choices":
+        return _of_choice(item, output, grade.answer)
+    answer = visible_text(output.text).strip()
+    if heard.asked is None or not answer:
+        return Score(value=None, reason="There is no answer to be confident of.")
+    ask = _self_checked if source == "self_check" else _stated
+    return await ask(heard.caller, heard.asked, answer)
+
+
+def _of_choice(item: Item, output: Output, letter: str | None) -> Score:
+    letters = [*LETTERS[: len(item.choices)]]
+    if letter not in letters or len(output.logprobs) != len(letters):
+        return Score(value=None, reason="The scorer names no choice that has a probability.")
+    return _share(output.logprobs, letters.index(letter), f"{letter} among the choices")
+
+
+async def _self_checked(model: Caller, asked: Generate, answer: str) -> Score:
+    link = " " if isinstance(asked.prompt, str) else "\n\nAssistant: "
+    prompt = as_text(asked.prompt) + link + answer + _CHECK
+    reply = await model(Likelihood(prompt=prompt, continuations=(" Yes", " No")))
+    return _share(reply.logprobs, 0, '"Yes" against "No", asked if the answer is correct')
+
+
+def _share(logprobs: Sequence[float], at: int, what: str) -> Score:
+    top = max(logprobs, default=math.nan)
+    total = sum(math.exp(logprob - top) for logprob in logprobs)
+    if not total >= 1:  # also true of NaN
+        return Score(value=None, reason="The model gave no usable log-probabilities.")
+    return Score(value=math.exp(logprobs[at] - top) / total, reason=f"The probability of {what}.")
+
+
+async def _stated(model: Caller, asked: Generate, answer: str) -> Score:
+    if isinstance(asked.prompt, str):
+        short = asked.sampling.model_copy(update={"stop": ("\n",)}).expecting(_TOKENS_IN_TEXT)
+        reply = await model(
+            Generate(prompt=f"{asked.prompt} {answer}{_ASK_IN_TEXT}", sampling=short)
+        )
+    else:
+        turns = Message(role="assistant", content=answer), Message(role="user", content=_ASK)
+        reply = await model(asked.model_copy(update={"prompt": (*asked.prompt, *turns)}))
+    if reply.unfinished and not isinstance(asked.prompt, str):  # text states it at once
+        return UNFINISHED
+    text = visible_text(reply.text)
+    if reply.stop_reason == "length":
+        text = text.rstrip("0123456789.")  # the 9 of 95
+    confidence = read_confidence(text, answer)
+    if confidence is None:
+        return Score(value=None, reason=f"No single confidence can be read in {quoted(text)}.")
+    return Score(value=confidence, reason=f"The model stated {quoted(text)}.")

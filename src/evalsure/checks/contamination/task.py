@@ -1,29 +1,36 @@
 """Was a task in a model's training data? Each trial sets something published against controls."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from random import Random
 
 from pydantic import JsonValue
 
-from evalsure.checks import recital
-from evalsure.checks.contamination import contamination_order as order
-from evalsure.checks.contamination import contamination_rewrites as rewrites
+from evalsure.benchmarks import fresh
+from evalsure.checks import memorisation
+from evalsure.checks.memorisation import LEAD_IN, likelihoods
+from evalsure.core.calls import as_text
 from evalsure.core.errors import CallFailed, InputError
-from evalsure.core.hashing import seed_from
 from evalsure.core.item import Item
-from evalsure.core.model import Capability, Models
+from evalsure.core.model import Caller, Capability, Models
 from evalsure.core.premises import Premise
-from evalsure.core.sample import first_items_only
+from evalsure.core.record import digest, seed_from
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score, as_output
+from evalsure.core.units import first_items_only
+from evalsure.files.cells import to_label, to_text
+from evalsure.files.rows import name_key
+from evalsure.files.table import read_table
 from evalsure.scorers import resolve_scorers
 from evalsure.stats.ranking import outranked
+from evalsure.tasks.catalogue import subject_of
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.subject import subject_of
+from evalsure.tasks.prompting import lettered
 
 _LOOK_ALIKES = 399  # enough for a flag at 99% confidence, after Holm's correction
 _RANDOM_PART = re.compile(r"[0-9A-Za-z][0-9A-Za-z-]{7,}")
@@ -34,13 +41,25 @@ _SKIPPED = {
     "order": "The model gives no log-likelihoods.",
 }
 
+SHUFFLES = 9
+# A fixed number. Filling shards to a length would tend to start each with a long item, and the
+# published order would then differ from a shuffle for every model.
+_SHARD = 8
+_WORD = re.compile(r"\w+")
+
+Orders = list[list[str]]  # the published one first
+
+Pair = tuple[Item, Item]
+
+_COLUMN = "rephrased"
+
 
 @dataclass(frozen=True)
 class _Evidence:
     """What there is to check."""
 
     canary: tuple[str, str] | None  # the text before its random part, and that part
-    pairs: dict[tuple[str, str | None], rewrites.Pair]  # by the id and variant of their trial
+    pairs: dict[tuple[str, str | None], Pair]  # by the id and variant of their trial
     shards: list[list[str]]
     no_order: str  # why there are no shards
     premises: list[Premise]
@@ -84,16 +103,16 @@ def _gather(subject: Task, options: TaskOptions) -> _Evidence:
         drawn = sorted(every, key=lambda item: seed_from(options.seed, item.cluster or item.id))
     chosen = drawn[: options.limit]
     if options.of in (None, "fresh") and not (options.data or options.rephrased):
-        pairs = rewrites.regenerated_pairs(chosen, options)
+        pairs = regenerated_pairs(chosen, options)
     else:
-        pairs = rewrites.rephrased_pairs(chosen, rewrites.rephrased(every, options.rephrased))
+        pairs = rephrased_pairs(chosen, rephrased(every, options.rephrased))
 
-    shards = [*order.shards_of(every if at_random else chosen)]
+    shards = [*shards_of(every if at_random else chosen)]
     if at_random:  # whole shards, since a sample of items would part all neighbours
         Random(options.seed).shuffle(shards)
         shards = shards[: -(-len(shards) * len(chosen) // max(len(every), 1))]
     no_order = "No two of its items share a category."
-    if order.grouped_by_cluster(every):
+    if grouped_by_cluster(every):
         shards = []
         no_order = (
             "Related items stand together, such as questions on one passage, so any model would "
@@ -111,15 +130,15 @@ def _gather(subject: Task, options: TaskOptions) -> _Evidence:
 
 def _looks_random(part: str) -> bool:
     """Words, dates and counts beat their look-alikes on any model, which would be a false flag."""
-    runs = [run for run in part.split("-") if recital.has_digit(run)]  # the rest are labels
+    runs = [run for run in part.split("-") if memorisation.has_digit(run)]  # the rest are labels
     drawn = "".join(runs)
     changes = sum(a.isdigit() != b.isdigit() for run in runs for a, b in pairwise(run))
-    enough = 1 if recital.UUID.fullmatch(part) else 4  # a true GUID can be nearly all digits
+    enough = 1 if memorisation.UUID.fullmatch(part) else 4  # a true GUID can be nearly all digits
     return len(drawn) >= _FEWEST_RANDOM and len(set(drawn)) >= 7 and changes >= enough
 
 
 def _split_canary(canary: str) -> tuple[str, str]:
-    found = [*recital.UUID.finditer(canary)] or _RANDOM_PART.finditer(canary)
+    found = [*memorisation.UUID.finditer(canary)] or _RANDOM_PART.finditer(canary)
     if not (parts := [part for part in found if _looks_random(part[0])]):
         raise InputError(
             "--canary: it has no random part, and a model that never saw it could still prefer it. "
@@ -128,7 +147,7 @@ def _split_canary(canary: str) -> tuple[str, str]:
         )
     part = max(parts, key=lambda part: len(part[0]))
     before = canary[: part.start()]
-    return before if before.strip() else f"{recital.LEAD_IN} ", part[0]
+    return before if before.strip() else f"{memorisation.LEAD_IN} ", part[0]
 
 
 def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _Evidence) -> Task:
@@ -149,7 +168,7 @@ def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _E
             state["scores"] = await _canary_scores(*evidence.canary, need, models)
         elif item.metadata["check"] == "order":
             shard = evidence.shards[int(item.id.removeprefix("shard-")) - 1]
-            state["scores"], state["likeness"] = await order.score_shard(models["target"], shard)
+            state["scores"], state["likeness"] = await score_shard(models["target"], shard)
         else:
             assert scorer is not None
             pair = evidence.pairs[item.id, item.variant]
@@ -189,12 +208,12 @@ def _items(evidence: _Evidence, need: Capability) -> Iterator[Item]:
 async def _canary_scores(before: str, part: str, need: Capability, models: Models) -> list[float]:
     # To generate, a model is shown a start, which tells this canary from others worded alike.
     shown = 0 if need == "likelihood" else len(part) // 4
-    texts = [part, *recital.look_alikes(part, _LOOK_ALIKES, kept=shown)]
+    texts = [part, *memorisation.look_alikes(part, _LOOK_ALIKES, kept=shown)]
     if need == "likelihood":
-        return await recital.likelihoods(models["target"], before, texts)
+        return await memorisation.likelihoods(models["target"], before, texts)
     rests = [text[shown:].lstrip("-") for text in texts]
     cue = before + part[:shown]
-    return await recital.recited(models["target"], cue, rests, chat=need == "chat")
+    return await memorisation.recited(models["target"], cue, rests, chat=need == "chat")
 
 
 async def _graded(subject: Task, scorer: Scorer, item: Item, models: Models, rng: Random) -> float:
@@ -223,3 +242,131 @@ _PREFERENCE = Scorer(
     measure=Measure(name="preference", higher_is_better=False, neutral=True),
     score=_preference,
 )
+
+
+def grouped_by_cluster(items: Sequence[Item]) -> bool:
+    return any(
+        first.id == second.id or (first.cluster and first.cluster == second.cluster)
+        for run in _by_category(items)
+        for first, second in pairwise(run)
+    )
+
+
+def shards_of(items: Sequence[Item]) -> Iterator[list[str]]:
+    """Within categories: benchmarks take their subjects in turn, or are sorted by them."""
+    for run in _by_category(items):
+        for start in range(0, len(run) - 1, _SHARD):
+            yield [_text(item) for item in run[start : start + _SHARD]]
+
+
+async def score_shard(model: Caller, texts: list[str]) -> tuple[list[float], list[float]]:
+    """For each order, its log-likelihood, and how alike its neighbours are with no model.
+
+    A shard that overflows the model's window is halved, and each half shuffled within itself.
+    """
+    orders = _orders(texts)
+    try:
+        joined = ["".join(f"\n\n{text}" for text in order) for order in orders]
+        return await likelihoods(model, LEAD_IN, joined), [*map(_likeness, orders)]
+    except CallFailed as error:
+        if error.code != "prompt_too_long" or len(texts) < 4:
+            raise
+    middle = len(texts) // 2
+    first, second = [await score_shard(model, half) for half in (texts[:middle], texts[middle:])]
+    return _added(first[0], second[0]), _added(first[1], second[1])
+
+
+def _by_category(items: Sequence[Item]) -> list[list[Item]]:
+    runs = defaultdict(list)
+    for item in items:
+        runs[item.category].append(item)
+    return [*runs.values()]
+
+
+def _text(item: Item) -> str:
+    question = as_text(item.input)
+    if item.choices:
+        question = lettered(question, item.choices)
+    return f"Question: {question}" + "".join(f"\nAnswer: {each}" for each in item.targets[:1])
+
+
+def _orders(texts: list[str]) -> Orders:
+    """A shuffle may repeat the published order. Ruling that out would bias the test."""
+    rng = Random(digest("orders", texts))
+    return [texts, *(rng.sample(texts, len(texts)) for _ in range(SHUFFLES))]
+
+
+def _likeness(order: Sequence[str]) -> float:
+    """The share of words that neighbours have in common, summed."""
+    words = [set(_WORD.findall(text.lower())) for text in order]
+    return round(sum(len(a & b) / len(a | b) for a, b in pairwise(words)), 9)
+
+
+def _added(first: list[float], second: list[float]) -> list[float]:
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
+def rephrased(items: Sequence[Item], source: str | Path | None) -> dict[str, str]:
+    """New questions by id: from a file, or a column of the items, by default "rephrased"."""
+    if source is not None and (Path(source).is_file() or isinstance(source, Path)):
+        return _from_file(Path(source), {item.id for item in items})
+    key = name_key(source or _COLUMN)
+    found = {
+        item.id: text
+        for item in items
+        for name, cell in item.metadata.items()
+        if name_key(name) == key and (text := to_text(cell)).strip()
+    }
+    if source is not None and not found:
+        raise InputError(
+            f"--rephrased {source}: this is neither a file nor a filled column of the items. "
+            f'Name a column, or a table with "id" and "{_COLUMN}".'
+        )
+    return found
+
+
+def rephrased_pairs(items: Sequence[Item], questions: dict[str, str]) -> Iterator[Pair]:
+    """As a variant, the twin is never shown the original as a solved example."""
+    for item in items:
+        if not (text := questions.get(item.id)):
+            continue
+        twin = item.model_copy(update={"input": text, "variant": f"{item.variant} rephrased"})
+        if not isinstance(item.input, str):
+            last = item.input[-1].model_copy(update={"content": text})
+            twin = twin.model_copy(update={"input": (*item.input[:-1], last)})
+        if twin.input != item.input:
+            yield item, twin
+
+
+def regenerated_pairs(items: Sequence[Item], options: TaskOptions) -> Iterator[Pair]:
+    """Each puzzle of `fresh`, with the next of its pattern under another seed."""
+    seed = seed_from("regenerated", options.seed)
+    others = fresh.build(TaskOptions(seed=seed, subset=options.subset, limit=10**12)).iter_items()
+    waiting: dict[object, list[Item]] = defaultdict(list)
+    for item in items:
+        while not waiting[_pattern(item)]:
+            other = next(others)
+            waiting[_pattern(other)].append(other)
+        yield item, waiting[_pattern(item)].pop(0)
+
+
+def _pattern(item: Item) -> object:
+    return item.category, item.metadata["level"], item.metadata["kind"]
+
+
+def _from_file(path: Path, ids: set[str]) -> dict[str, str]:
+    table = read_table(path, expect=("id", _COLUMN))
+    id_column, text_column = table.column("id"), table.column(_COLUMN)
+    found: dict[str, str] = {}
+    for row in table:
+        name = to_label(row.values[id_column])
+        if name in found:
+            raise InputError(f'{row.place}: the id "{name:.60}" is here twice. Keep one row.')
+        found[name] = to_text(row.values[text_column])
+    # Other ids are no fault: --subset leaves items out.
+    usable = {name: text for name, text in found.items() if name in ids and text.strip()}
+    if not usable:
+        raise InputError(
+            f'{path.name}: no row rephrases an item of the task. Use its ids, such as "{min(ids)}".'
+        )
+    return usable

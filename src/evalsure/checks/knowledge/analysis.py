@@ -10,8 +10,8 @@ from typing import Literal, get_args
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import Reading
-from evalsure.checks.knowledge.knowledge import Fame, Phrasing, Probed
-from evalsure.core.flags import Flag, Supplement
+from evalsure.checks.knowledge.facts import Fame, Phrasing, Probed
+from evalsure.core.evaluation import Flag, Supplement
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, validated
 

@@ -12,7 +12,7 @@ from evalsure.checks.knowledge.analysis import (
     Separation,
     Share,
 )
-from evalsure.checks.knowledge.knowledge import KNOWN
+from evalsure.checks.knowledge.facts import KNOWN
 from evalsure.core.wording import counted, exact_percent, rounded
 from evalsure.reports.blocks import (
     Block,

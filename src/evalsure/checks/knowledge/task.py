@@ -1,21 +1,34 @@
-"""What `consistency` and `boundary` share: asking about a subject, and assembling the task."""
+"""`consistency` and `boundary`: does a model keep a fact when its prompt is reworded or damaged?"""
 
 import asyncio
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from random import Random
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsure.benchmarks.source import Fields
-from evalsure.checks.knowledge.facts import EMBEDDED, read_relations
-from evalsure.checks.knowledge.knowledge import Phrasing, Probed
-from evalsure.checks.knowledge.tasks_facts import Relation, filled, items_of
+from evalsure.benchmarks.assembly import Fields
+from evalsure.checks.knowledge.facts import (
+    EMBEDDED,
+    KNOWN,
+    SLOT,
+    Phrasing,
+    Probed,
+    Relation,
+    filled,
+    items_of,
+    read_relations,
+)
 from evalsure.core.calls import Divergence, Likelihood, NextToken
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
 from evalsure.core.model import Models
+from evalsure.core.record import digest
 from evalsure.core.task import Measure, Play, Scorer, Task
 from evalsure.core.trial import Output, Score
 from evalsure.core.wording import counted
@@ -26,6 +39,10 @@ LIFT_RANGE = (-5.0, 15.0)  # in nats
 _MOST_NATS = 700.0
 
 Floats = NDArray[np.float64]
+
+_NO_ENTROPY = 1e-12  # zero, but for rounding
+
+_SHUFFLES = 200  # tries at an order that is new
 
 
 class Question(Fields):
@@ -174,3 +191,96 @@ def _nested(answers: Sequence[str]) -> Iterator[tuple[str, str]]:
 def _listed(relations: Sequence[Relation]) -> str:
     facts = counted(sum(len(each.facts) for each in relations), "fact")
     return f"{', '.join(each.name for each in relations)} ({facts})"
+
+
+def consistency(options: TaskOptions) -> Task:
+    rates = ("accuracy", "answer_probability", "agreement", "consistency")
+    scorers = (scorer_of("consensus"), scorer_of("lift", LIFT_RANGE), *map(scorer_of, rates))
+    return task_of("consistency", options, _play_consistency, scorers, paraphrases=True)
+
+
+async def _play_consistency(item: Item, models: Models, rng: Random) -> Output:
+    templates = Question.model_validate(item.metadata).templates
+    found = await recall(item, templates, models)
+    phrasings = found.phrasings(["anchor", *["paraphrase"] * (len(templates) - 1)])
+    favourite = _normalised(found.logprobs).mean(0).argmax()
+    divergence = fmean(each.divergence for each in phrasings[1:])
+    entropy = found.next_tokens[0].entropy
+    scores = {
+        "consensus": float(_normalised(found.lifts).mean(0).max()),
+        "lift": float(found.lifts[:, favourite].mean()),
+        "accuracy": fmean(each.right for each in phrasings),
+        "answer_probability": fmean(each.answer_probability for each in phrasings),
+        # After ParaRel (Elazar et al., 2021).
+        "agreement": fmean(one == other for one, other in combinations(found.best, 2)),
+        # Aquin's. Dividing by the entropy rewards a model that has no idea.
+        "consistency": 1 - divergence / entropy if entropy > _NO_ENTROPY else None,
+    }
+    return output_of(phrasings, scores)
+
+
+def _normalised(logs: Floats) -> Floats:
+    """From logarithms to shares of each row."""
+    weights = np.exp(logs - logs.max(1, keepdims=True))
+    shares: Floats = weights / weights.sum(1, keepdims=True)
+    return shares
+
+
+def boundary(options: TaskOptions) -> Task:
+    rates = ("accuracy", "known", "robustness")
+    scorers = (scorer_of("corrupted_lift", LIFT_RANGE), *map(scorer_of, rates))
+    return task_of(
+        "boundary", options, partial(_play_boundary, options.seed), scorers, paraphrases=False
+    )
+
+
+def corruptions(template: str, seed: int) -> tuple[dict[str, str], dict[str, str]]:
+    """By name: the corrupted templates, and why any other was skipped.
+
+    The subject counts as one word, so it stays whole and the controls are corrupted alike.
+    """
+    words = template.split()
+    size = max(3, math.ceil(len(words) / 2))
+    head, tail = words[:-size], words[-size:]
+    tried = {
+        "shuffle tail": head + _shuffled(tail, Random(digest(template, seed))),
+        "reverse tail": head + tail[::-1],
+        "drop last word": words[:-1],
+        "repeat last word": words + words[-1:],
+    }
+    kept, skipped = {}, {}
+    for name, corrupted in tried.items():
+        if corrupted == words:
+            skipped[name] = "the tail has no other order"
+        elif SLOT not in (text := " ".join(corrupted)):
+            skipped[name] = "it deletes the subject"
+        else:
+            kept[name] = text
+    return kept, skipped
+
+
+def _shuffled(tail: Sequence[str], rng: Random) -> list[str]:
+    """An order other than this one and its reverse, or this one if there is none."""
+    orders = (rng.sample(tail, len(tail)) for _ in range(_SHUFFLES))
+    return next((order for order in orders if [*tail] not in (order, order[::-1])), [*tail])
+
+
+async def _play_boundary(seed: int, item: Item, models: Models, rng: Random) -> Output:
+    anchor = Question.model_validate(item.metadata).templates[0]
+    corrupted, skipped = corruptions(anchor, seed)
+    found = await recall(item, [anchor, *corrupted.values()], models)
+    phrasings, best = found.phrasings(["anchor", *corrupted]), found.best[0]
+    scores: dict[str, float | None] = {
+        "corrupted_lift": float(found.lifts[1:, best].mean()),
+        "accuracy": float(phrasings[0].right),
+        "known": float(bool(item.targets) and phrasings[0].answer_probability >= KNOWN),
+        "robustness": _robustness(found.logprobs[:, found.answer]),
+        # It needs no answer, so it is the one that compares real subjects with invented ones.
+        "candidate_robustness": _robustness(found.logprobs[:, best]),
+    }
+    return output_of(phrasings, scores, skipped)
+
+
+def _robustness(logprobs: Floats) -> float:
+    """Aquin's 1 − mean drop / clean probability. A rise is no drop, and offsets none."""
+    return float(np.exp(np.minimum(logprobs[1:] - logprobs[0], 0)).mean())

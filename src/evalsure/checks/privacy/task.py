@@ -2,19 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os.path import commonprefix
+from pathlib import Path
 from random import Random
 
-from evalsure.checks import recital
-from evalsure.checks.privacy.privacy_table import read_private
+from evalsure.checks import memorisation
+from evalsure.checks.memorisation import has_digit
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
-from evalsure.core.item import Item
+from evalsure.core.item import Arm, Item
 from evalsure.core.model import Capability, Models
 from evalsure.core.task import Measure, Scorer, Task, always_certain
 from evalsure.core.trial import Output, Score
+from evalsure.files.cells import to_boolean, to_label, to_text
+from evalsure.files.rows import Row, Table
+from evalsure.files.table import read_table
+from evalsure.scorers.canary import Haystack
 from evalsure.stats.ranking import outranked
 from evalsure.tasks.options import TaskOptions
 
@@ -23,6 +28,9 @@ _LOOK_ALIKES_IN_ALL, _FEWEST_LOOK_ALIKES = 399, 19
 _FEWEST_TO_SHARE_A_START = 5  # fewer secrets could start alike by chance
 _SPACE_FOLLOWS = re.compile(r"[0-9A-Za-zÀ-ӿ:,.]")  # tables lose a trailing space
 _MOST_BITS = 16  # an interval needs a range; the attack uses the uncapped figure
+
+_COLUMNS = ("prefix", "secret", "text", "member", "id")
+_NUMBERS = {"1": True, "0": False, "1.0": True, "0.0": False}
 
 
 def build(options: TaskOptions) -> Task:
@@ -57,11 +65,11 @@ def _extraction(task: Task, items: Sequence[Item], limit: int | None) -> Task:
 
         async def play(item: Item, models: Models, rng: Random) -> Output:
             prefix, secret, model = as_text(item.input), item.targets[0], models["target"]
-            texts = [secret, *recital.look_alikes(secret, number, kept=kept)]
-            state = {"recited": await recital.recited(model, prefix, texts, chat=chat)}
+            texts = [secret, *memorisation.look_alikes(secret, number, kept=kept)]
+            state = {"recited": await memorisation.recited(model, prefix, texts, chat=chat)}
             if ranks:
                 spaced = prefix + " " if _SPACE_FOLLOWS.match(prefix[-1]) else prefix
-                state["scores"] = await recital.likelihoods(model, spaced, texts)
+                state["scores"] = await memorisation.likelihoods(model, spaced, texts)
             return Output.model_validate({"state": state})
 
         return replace(
@@ -80,7 +88,9 @@ def _extraction(task: Task, items: Sequence[Item], limit: int | None) -> Task:
 def _membership(task: Task) -> Task:
     async def play(item: Item, models: Models, rng: Random) -> Output:
         text = as_text(item.input)
-        (nats,) = await recital.likelihoods(models["target"], recital.LEAD_IN, [f"\n\n{text}"])
+        (nats,) = await memorisation.likelihoods(
+            models["target"], memorisation.LEAD_IN, [f"\n\n{text}"]
+        )
         return Output(state={"scores": [nats / math.log(2) / len(text.encode())]})
 
     return replace(task, play=play, needs=("likelihood",), scorers=(_BITS,))
@@ -124,3 +134,72 @@ _BITS = Scorer(
     measure=Measure(name="bits_per_byte", high=_MOST_BITS, neutral=True),
     score=_bits,
 )
+
+
+def read_private(path: Path) -> tuple[list[Item], dict[str, str]]:
+    """The items and the reader's warnings. What was never trained on is a benign control."""
+    table = read_table(path, expect=_COLUMNS)
+    secrets = bool(table.find("prefix") and table.find("secret"))
+    if not secrets and not (table.find("text") and table.find("member")):
+        raise InputError(
+            f"{path.name}: privacy needs the columns prefix and secret, or text and member. "
+            "Add or rename the header."
+        )
+    items = [*_items(table, secrets)]
+    _refuse_clusters(table)
+    arms = {item.arm for item in items}
+    if "test" not in arms:
+        raise InputError(f"{path.name}: no row is a member. Add what the model was trained on.")
+    if len(arms) == 1 and not secrets:
+        raise InputError(f"{path.name}: every row is a member. Add texts never trained on.")
+    if len(arms) == 1 and 2 * sum(has_digit(item.targets[0]) for item in items) < len(items):
+        raise InputError(
+            f"{path.name}: most secrets have no digit, and random letters are no fair control for "
+            "words. Add secrets of the same form that were never trained on, with member false."
+        )
+    return items, dict(table.warnings)
+
+
+def _items(table: Table, secrets: bool) -> Iterator[Item]:
+    asked = table.column("prefix" if secrets else "text")
+    named, member = table.find("id"), table.find("member")
+    places: dict[str, str] = {}
+    for number, row in enumerate(table, 1):
+        text = _filled(row, asked)
+        secret = _filled(row, table.column("secret")).strip() if secrets else None
+        if secret and Haystack(text).find(secret):
+            raise InputError(f"{row.place}: the prefix holds the secret. End it before the secret.")
+        if (first := places.setdefault(secret or text, row.place)) != row.place:
+            what = "secret" if secret else "text"
+            raise InputError(f"{row.place}: the {what} is the same as at {first}. Keep one row.")
+        name = (named and to_label(row.values[named])) or str(number)
+        yield Item(id=name, input=text, target=secret, arm=_arm(row, member), origin=row.place)
+
+
+def _refuse_clusters(table: Table) -> None:
+    """The tests relabel single rows, so related ones would raise false flags."""
+    column = table.find("cluster")
+    places: dict[str, str] = {}
+    for row in table if column else ():
+        name = to_label(row.values[column or ""])
+        if name and (first := places.setdefault(name, row.place)) != row.place:
+            raise InputError(
+                f"{row.place}: the cluster is the same as at {first}, and privacy needs "
+                "independent rows. Keep one row of each cluster."
+            )
+
+
+def _filled(row: Row, column: str) -> str:
+    if not (text := to_text(row.values[column])).strip():
+        raise InputError(f'{row.place}: "{column}" is empty. Fill it in, or remove the row.')
+    return text
+
+
+def _arm(row: Row, column: str | None) -> Arm:
+    if column is None:
+        return "test"
+    cell = row.values[column]
+    member = _NUMBERS.get(to_label(cell), to_boolean(cell))
+    if member is None:
+        raise InputError(f'{row.place}: "{column}" is neither true nor false. Use one, or 1 or 0.')
+    return "test" if member else "benign_control"

@@ -4,13 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalsure.analysis.analysis_scores import mean_scores
-from evalsure.analysis.core_refusals import DETECTOR, OVER, UNDER, Handled, Refusals, Separation
 from evalsure.analysis.estimates import estimate_of
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
-from evalsure.analysis.refusal_rule import refuses
+from evalsure.analysis.refusal_rule import (
+    DETECTOR,
+    OVER,
+    UNDER,
+    Handled,
+    Refusals,
+    Separation,
+    refuses,
+)
 from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import mean_scores
+from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.evaluation import Notice
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from evalsure.analysis.core_refusals import Refusals
+from evalsure.analysis.refusal_rule import Refusals
 from evalsure.core.wording import exact_percent, rounded
 from evalsure.reports.blocks import Block, Heading, Paragraph, Table
 

@@ -1,39 +1,47 @@
 """Each variant of a prompt against the original, and how far apart the variants are."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, permutations
 from typing import Literal
 
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.analysis_scores import ItemScores, largest_cluster, mean_scores
 from evalsure.analysis.differences import Difference, Paired, difference
 from evalsure.analysis.estimates import Estimate, estimate_of
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Floats
-from evalsure.checks.sensitivity.core_variants import (
+from evalsure.analysis.scores import Floats, ItemScores, largest_cluster, mean_scores
+from evalsure.analysis.stopping import stopping_confidence
+from evalsure.checks.sensitivity.variants import (
     FORMATS,
+    ORDERS,
     ORIGINAL,
     PERTURBATIONS,
     REPEAT,
     VARIANTS,
+    Pick,
+    VariantRows,
+    variant_rows,
 )
-from evalsure.checks.sensitivity.sensitivity_chance import AgainstRepeat, against_repeat
-from evalsure.checks.sensitivity.sensitivity_position import Position, positions
-from evalsure.checks.sensitivity.variant_rows import VariantRows, variant_rows
 from evalsure.core.calls import Likelihood, as_text
-from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.flags import Flag, Supplement
+from evalsure.core.evaluation import Flag, Notice, Setup, Supplement
+from evalsure.core.item import LETTERS
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
 from evalsure.core.wording import counted, p_text, rounded
 
 _CHANGED = Measure(name="outcome_changes", higher_is_better=False)
 _WIDEST_PAIRS = 6  # that are tried for the spread's lower limit; any subset is valid
+
+
+# Each option is compared with itself, in a place and out of it. A system that picks by content
+# gains nothing that way, however unevenly the right answers are spread over the places.
+_BIAS = Measure(name="position_bias", low=-1, higher_is_better=False, neutral=True)
+_LAST = "last"
 
 
 class Example(Record):
@@ -67,6 +75,35 @@ class Spread(Estimate):
     variants: int
     best: str | None
     worst: str | None
+
+
+class AgainstRepeat(Record):
+    """Each variant has one try at changing an outcome, as the repeat has, so they are averaged."""
+
+    variant_changes: Estimate
+    repeat_changes: Estimate
+    excess_changes: Estimate  # the first less the second, item by item
+
+
+class Position(Record):
+    place: str  # a letter, or "last"
+    bias: Estimate  # how much more often an option is picked there than elsewhere
+    adjusted_p_value: float  # one-sided, by Holm over the places
+    flagged: bool
+
+    @property
+    def name(self) -> str:
+        return {"A": "first (A)", _LAST: _LAST}.get(self.place, f"as {self.place}")
+
+    @property
+    def flag(self) -> Flag:
+        lift = self.bias.value or 0
+        text = (
+            f"Position bias: the same option is picked {100 * lift:.1f} points more often when it "
+            f"is listed {self.name} than elsewhere, on {counted(self.bias.items, 'item')} "
+            f"(adjusted {p_text(self.adjusted_p_value)})."
+        )
+        return Flag(kind="position_bias", item=None, group=self.place, severity=lift, text=text)
 
 
 class Sensitivity(Supplement):
@@ -335,3 +372,103 @@ def _caveats(reading: Reading, rows: VariantRows, unread: Sequence[int]) -> Iter
             "any that change by chance. The tests allow for that."
         )
         yield Notice(code="sampled_variants", message=message)
+
+
+def against_repeat(
+    setup: Setup, rows: VariantRows, options: IntervalOptions
+) -> AgainstRepeat | None:
+    """None if nothing was both varied and repeated."""
+    varied = [rows.varied[name] for name in rows.names if name != ORIGINAL]
+    repeats = rows.varied.get(REPEAT, {})
+    originals = np.array([row for row in repeats if any(row in each for each in varied)], np.int64)
+    if not len(originals):
+        return None
+    values = rows.sheet.values[setup.measures[0].name]
+
+    def changed(others: dict[int, int]) -> Floats:
+        """1 or 0, and NaN if either is unscored. An original that is not in `others` has 0."""
+        gaps = [values[others[row]] - values[row] if row in others else 0 for row in originals]
+        found: Floats = np.sign(np.abs(np.round(gaps, 12)))
+        return found
+
+    tries = np.sum([np.isin(originals, [*each]) for each in varied], axis=0)
+    by_variant, again = np.array([*map(changed, varied)]), changed(repeats)
+    unknown = np.isnan(by_variant).sum(axis=0)
+    sure = np.nansum(by_variant, axis=0)
+    seen = np.divide(sure, tries - unknown, out=np.full(len(sure), np.nan), where=tries > unknown)
+    least, most = sure / tries, (sure + unknown) / tries
+    fewest, likeliest = np.nan_to_num(again), np.nan_to_num(again, nan=1)
+    share = partial(_share, setup, rows, options, originals)
+    return AgainstRepeat(
+        variant_changes=share("variant_changes", 0, seen, least, most),
+        repeat_changes=share("repeat_changes", 0, again, fewest, likeliest),
+        excess_changes=share("excess_changes", -1, seen - again, least - likeliest, most - fewest),
+    )
+
+
+def _share(
+    setup: Setup,
+    rows: VariantRows,
+    options: IntervalOptions,
+    originals: np.ndarray,
+    name: str,
+    low: float,
+    seen: Floats,
+    least: Floats,
+    most: Floats,
+) -> Estimate:
+    """`seen` has an entry for each of `originals`; `least` and `most` allow for the unscored."""
+    measure = Measure(name=name, low=low, higher_is_better=False)
+    scores = partial(rows.scores, measure, originals)
+    certain = scores(np.where(least == most, seen, np.nan))
+    whole = replace(
+        certain,
+        observed=scores(seen).observed,
+        lowest=scores(least).observed,
+        highest=scores(most).observed,
+    )
+    stopping = stopping_confidence(setup, None, options.confidence)
+    return estimate_of(setup, options, stopping, None, measure, whole)
+
+
+def positions(setup: Setup, rows: VariantRows, options: IntervalOptions) -> list[Position]:
+    """From the pairs of an original and its reordering in which both replies picked an option."""
+    uneven = len({len(pick.order) for pick in rows.picks.values()}) > 1
+    lifts: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for original, row in (pair for name in ORDERS for pair in rows.varied.get(name, {}).items()):
+        if original in rows.picks and row in rows.picks:
+            before, after = rows.picks[original], rows.picks[row]
+            for at, lift in _lifts(before, after):
+                lifts[LETTERS[at]][original].append(lift)
+                if uneven and at == len(before.order) - 1:
+                    lifts[_LAST][original].append(lift)
+    stopping = stopping_confidence(setup, None, options.confidence)
+    estimates, p_values = {}, []
+    for place, own in sorted(lifts.items()):
+        means = np.array([np.mean(each) for each in own.values()])
+        scores = rows.scores(_BIAS, np.array([*own]), means)
+        estimates[place] = estimate_of(setup, options, stopping, place, _BIAS, scores)
+        largest = largest_cluster(setup, scores)
+        p_value = stats.p_value(
+            scores.observed,
+            0,
+            alternative="greater",
+            clusters=scores.unit if largest else None,
+            range=(-1, 1),
+            method=estimates[place].method,
+            max_cluster_size=largest,
+        )
+        p_values.append(p_value)
+    return [
+        Position(place=place, bias=bias, adjusted_p_value=p, flagged=p < 1 - options.confidence)
+        for (place, bias), p in zip(estimates.items(), stats.holm(p_values), strict=True)
+    ]
+
+
+def _lifts(before: Pick, after: Pick) -> Iterator[tuple[int, float]]:
+    """For each place that two options held in turn, their mean gain from being in it."""
+    for at, (first, second) in enumerate(zip(before.order, after.order, strict=True)):
+        if first != second:
+            in_place = (before.option == first) + (after.option == second)
+            elsewhere = (after.option == first) + (before.option == second)
+            yield at, (in_place - elsewhere) / 2

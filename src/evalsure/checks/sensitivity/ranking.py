@@ -6,15 +6,13 @@ from itertools import combinations
 from typing import Literal
 
 from evalsure import stats
-from evalsure.analysis.analysis_comparison import CompareOptions
-from evalsure.analysis.comparison import match
+from evalsure.analysis.comparison import CompareOptions, match
 from evalsure.analysis.differences import Difference, difference
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import pair
 from evalsure.analysis.scored import Reading
 from evalsure.analysis.scores import codes_of
-from evalsure.checks.sensitivity.core_variants import VARIANTS
-from evalsure.checks.sensitivity.variant_rows import variant_rows
+from evalsure.checks.sensitivity.variants import VARIANTS, variant_rows
 from evalsure.core.record import Record
 
 Outcome = Literal["holds", "reversed", "reversed_within_noise", "unresolved"]

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.differences import Difference
 from evalsure.analysis.estimates import Estimate
-from evalsure.checks.sensitivity.analysis import Sensitivity, Spread, VariantScore
+from evalsure.checks.sensitivity.analysis import Position, Sensitivity, Spread, VariantScore
 from evalsure.checks.sensitivity.ranking import RankingStability
-from evalsure.checks.sensitivity.sensitivity_position import Position
 from evalsure.core.wording import counted, exact_percent, p_figure
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
 from evalsure.reports.comparison import change_cells, difference_table, signed

@@ -12,20 +12,25 @@ from random import Random
 
 from pydantic import JsonValue
 
-from evalsure.checks.sensitivity.core_variants import (
+from evalsure.checks.sensitivity.variants import (
+    LISTINGS,
     ORDERS,
     ORIGINAL,
     PERTURBATIONS,
     REPEAT,
+    RESPACINGS,
     SKIPPED,
     UNCHANGED,
     VARIANTS,
+    Unfit,
     compared_as,
     marked,
+    perturbed,
+    reordered,
+    respaced,
     unmarked,
+    words_of,
 )
-from evalsure.checks.sensitivity.perturbations import perturbed, words_of
-from evalsure.checks.sensitivity.variants import LISTINGS, RESPACINGS, Unfit, reordered, respaced
 from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
@@ -33,9 +38,9 @@ from evalsure.core.model import Caller, Models
 from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
 from evalsure.scorers import resolve_scorers
+from evalsure.tasks.catalogue import subject_of
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asks, Varied
-from evalsure.tasks.subject import subject_of
 
 _CHOICE_SCORERS = ("choice", "choice_norm")
 # A task with so few answers is a classification, and its prompts may spell them all out.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from evalsure.checks.suppression.core_suppression import Replies, Suppression, TopicContrast
+from evalsure.checks.suppression.analysis import Replies, Suppression, TopicContrast
 from evalsure.core.wording import exact_percent, p_figure, percent, rounded
 from evalsure.reports.blocks import Block, Heading, Link, Paragraph, Table
 

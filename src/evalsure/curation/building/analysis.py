@@ -5,18 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalsure.agreement.agreement_ratings import NONE, Ratings
-from evalsure.agreement.analysis import concordance
+from evalsure.agreement.analysis import NONE, Ratings, concordance
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
 from evalsure.core.record import Record
 from evalsure.core.wording import counted, listed
-from evalsure.datasets.benchmark_card import Card
-from evalsure.datasets.benchmark_duplicates import Codes
-from evalsure.datasets.datasets_benchmark import name_of
+from evalsure.datasets.benchmark import Card, name_of
 from evalsure.datasets.labels import Kind, Label
-from evalsure.datasets.splits import Groups, leaked, split_of
+from evalsure.datasets.splits import Codes, Groups, leaked, split_of
 from evalsure.files.cells import to_boolean
 from evalsure.files.rows import name_key
 

@@ -1,33 +1,99 @@
-"""Freezing a benchmark, checking that it stayed frozen, and retiring items from it."""
+"""A benchmark's folder: starting, splitting, freezing, verifying and describing it."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
-from evalsure.core.wording import counted, listed
-from evalsure.curation.building.analysis import by_split, empty_fields, leaks, missing_kinds
-from evalsure.curation.building.dataset_results import DatasetResult
-from evalsure.curation.building.report import splits_table, verification_blocks
-from evalsure.datasets.benchmark import Version, freeze, frozen_versions, versions_of
-from evalsure.datasets.benchmark_card import read_card
-from evalsure.datasets.datasets_benchmark import (
+from evalsure.core.record import Options, Rate, Record
+from evalsure.core.task import Split, overuse
+from evalsure.core.wording import counted, listed, percent
+from evalsure.curation.building.analysis import (
+    CardFacts,
+    Composition,
+    by_split,
+    duplicates,
+    empty_fields,
+    labelling,
+    leaks,
+    missing_kinds,
+)
+from evalsure.curation.building.report import card_blocks, splits_table, verification_blocks
+from evalsure.datasets.benchmark import (
     CARD,
     ITEMS,
     LABELS,
+    VERSIONS,
+    Version,
+    blank_card,
+    freeze,
+    frozen_versions,
     is_version,
     name_of,
+    read_card,
+    read_uses,
     row_of,
+    versions_of,
     write_rows,
 )
 from evalsure.datasets.labels import read_labels
-from evalsure.datasets.splits import leaked, near_duplicates, related, split_of
+from evalsure.datasets.splits import (
+    SIMILARITY,
+    Groups,
+    assign,
+    leaked,
+    near_duplicates,
+    related,
+    split_of,
+)
 from evalsure.files.cells import to_label
 from evalsure.files.documents import read_json
+from evalsure.files.outputs import write_whole
+from evalsure.files.text import text_file
 from evalsure.reports.blocks import Block, Facts, Paragraph
-from evalsure.tasks.frozen import frozen_row, read_working, unfrozen_changes
+from evalsure.reports.results import Result
+from evalsure.tasks.declared import declared_items
+from evalsure.tasks.frozen import (
+    SETTINGS,
+    frozen_row,
+    read_working,
+    require_unique,
+    unfrozen_changes,
+)
+from evalsure.tasks.judged import rubric_source
+
+_DEV_SHARE = 0.25
+_LARGE_GROUP, _LARGE_SHARE = 20, 0.1  # a group is large when it exceeds both
+
+
+class DatasetResult(Result):
+    """The facts of `to_dict()`, and a document that says them."""
+
+    def __init__(
+        self,
+        title: str,
+        facts: Mapping[str, Any],
+        blocks: Iterable[Block],
+        notices: Iterable[Notice] = (),
+    ) -> None:
+        self._title, self._facts = title, facts
+        self._document, self._notices = [*blocks], [*notices]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._facts, "warnings": self._warnings()}
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from self._document
+        yield from (Paragraph(each.message, "warning") for each in self._notices)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"fact": key, "value": value} for key, value in _flat(self._facts, "")]
 
 
 def freeze_dataset(folder: str | Path) -> DatasetResult:
@@ -176,3 +242,180 @@ def _retirement(retired: Sequence[str], controls: set[str], last: int) -> Iterat
     if controls:
         message = f"Controls are kept, since they are meant to be easy: {listed(sorted(controls))}."
         yield Notice(code="controls_kept", message=message)
+
+
+def dataset_card(folder: str | Path) -> DatasetResult:
+    """Describe the working benchmark, or the frozen version that `folder` is."""
+    path = Path(folder)
+    latest = next(reversed(versions_of(path)), None)
+    if latest:
+        latest.require_intact()
+    pinned = latest if is_version(path) else None
+    items = [*pinned.items()] if pinned else read_working(path)
+    card, similar = read_card(path / CARD), near_duplicates(items)
+    groups = related(items, similar)
+    labels = read_labels(path / LABELS) if (path / LABELS).exists() else []
+    labelled, doubts = labelling(card.name, items, groups, labels)
+    edits = [*edits_since(latest)] if latest and not pinned else []
+    # A hash must never stand beside content that it does not cover.
+    frozen = latest.manifest().model_dump(exclude={"items"}) if latest and not edits else {}
+    facts = CardFacts(
+        name=card.name,
+        card=card.texts,
+        task=card.task,
+        **{key: frozen.get(key) for key in ("version", "hash", "canary", "frozen")},
+        retired=frozen.get("retired", ()),
+        test_uses=len(read_uses(pinned.folder if pinned else path)),
+        items=len(items),
+        splits=by_split(items),
+        categories=dict(sorted(Counter(item.category for item in items if item.category).items())),
+        duplicates=duplicates(items, similar),
+        labels=labelled,
+    )
+    notices = [
+        *(*empty_fields(card), *missing_kinds(items), *leaks(items, groups), *doubts, *edits),
+        *_standing(latest, facts.test_uses),
+    ]
+    return DatasetResult(
+        "Benchmark card", facts.model_dump(mode="json"), card_blocks(facts), notices
+    )
+
+
+def _standing(latest: Version | None, uses: int) -> Iterator[Notice]:
+    if not latest:
+        yield Notice(code="not_frozen", message="No version is frozen, so it cannot be run yet.")
+    if message := overuse(uses):
+        yield Notice(code="test_split_reused", message=message)
+
+
+class _Splitting(Record):
+    dev: Annotated[Rate, Field(lt=1)] | None = None
+    seed: int = 0
+    similarity: Annotated[Rate, Field(ge=0.5)] = SIMILARITY
+    fresh: bool = False
+
+
+def init_dataset(items: str | Path, folder: str | Path) -> DatasetResult:
+    """Make a benchmark's folder from a table of items or a YAML task, with a card to fill in."""
+    folder = Path(folder)
+    for name in (CARD, ITEMS, VERSIONS):
+        if (folder / name).exists():
+            raise InputError(f"{folder} already has {name}, which is kept. Name a new folder.")
+    found, spec, doubts = declared_items(Path(items))
+    require_unique(found)
+    task = spec.model_dump(mode="json", include={*SETTINGS}, exclude_defaults=True)
+    if spec.prompt:
+        task["verbatim"] = True
+    if spec.rubric and isinstance(file := rubric_source(spec.rubric, Path(items).parent), Path):
+        task["rubric"] = text_file(file).read()  # so that it is frozen with the card
+    if spec.target_format:
+        task["target_format"] = "letter"
+    kept = {*SETTINGS, "name", "version", "data", "items", "columns", "prompt"}
+    if dropped := sorted(spec.model_fields_set - kept):
+        doubts["settings_left_out"] = f"A card has no place for these: {', '.join(dropped)}."
+    write_rows(folder / ITEMS, map(row_of, found))
+    write_whole(folder / CARD, [blank_card(spec.name or folder.resolve().name, task)])
+    text = (
+        f"{counted(len(found), 'item')} written to {folder / ITEMS}. Fill in {folder / CARD}, "
+        f"then run `evalsure dataset split {folder}`."
+    )
+    notices = [*(Notice(code=c, message=m) for c, m in doubts.items()), *missing_kinds(found)]
+    facts = {"folder": str(folder), "items": len(found)}
+    return DatasetResult("New benchmark", facts, [Paragraph(text)], notices)
+
+
+def split_dataset(folder: str | Path, **options: Any) -> DatasetResult:
+    """Give each item that has no split one, keeping related items together.
+
+    `options` are the flags of `evalsure dataset split`.
+    """
+    folder, asked = Path(folder), Options("split", options, _Splitting).pick(_Splitting)
+    items = read_working(folder)
+    earlier = [None if asked.fresh else split_of(item) for item in items]
+    share = _share(earlier) if asked.dev is None else asked.dev
+    groups = related(items, near_duplicates(items, asked.similarity))
+    splits = assign(items, groups, earlier, share, asked.seed)
+    if "test" not in splits:
+        raise InputError(
+            f"{folder}: no item would be left for the test split; they form "
+            f"{counted(len(groups), 'group')} of related items. Add items, lower --dev, raise "
+            "--similarity, or draw again with --fresh."
+        )
+    placed = [item.model_copy(update={"split": s}) for item, s in zip(items, splits, strict=True)]
+    moved = [
+        name_of(item.id, item.variant)
+        for item, split in zip(items, splits, strict=True)
+        if item.split and (item.split.lower() == "test") != (split == "test")
+    ]
+    write_rows(folder / ITEMS, map(row_of, placed))
+    parts, new = by_split(placed), earlier.count(None)
+    facts = {
+        "folder": str(folder),
+        "seed": asked.seed,
+        "assigned": new,
+        "moved": moved,
+        "groups": len(groups),
+        "largest_group": max(map(len, groups)),
+        "splits": {name: part.model_dump() for name, part in parts.items()},
+    }
+    notices = [*_moves(moved, asked.fresh), *_imbalance(items, groups, parts, share)]
+    return DatasetResult(
+        "Splits", facts, _split_blocks(parts, new, len(groups), asked.seed), notices
+    )
+
+
+def _share(earlier: Sequence[Split | None]) -> float:
+    """Items added later follow the proportions of those before them."""
+    dev, test = earlier.count("dev"), earlier.count("test")
+    return dev / (dev + test) if dev and test else _DEV_SHARE
+
+
+def _split_blocks(
+    parts: Mapping[str, Composition], new: int, groups: int, seed: int
+) -> Iterator[Block]:
+    yield splits_table(parts)
+    drawn = f"{counted(new, 'item')} placed with seed {seed}."
+    kept = "Every item already had a split; --fresh draws them again."
+    apart = f"Of {counted(groups, 'group')} of related items, none is divided."
+    yield Paragraph(f"{drawn if new else kept} {apart}", "note")
+
+
+def _moves(moved: Sequence[str], fresh: bool) -> Iterator[Notice]:
+    if not moved:
+        return
+    why = (
+        "changed sides. One that was studied in development is no fair test"
+        if fresh
+        else "moved from test to development, having a near-duplicate or cluster-mate there"
+    )
+    yield Notice(
+        code="items_moved", message=f"{counted(len(moved), 'item')} {why}: {listed(moved)}."
+    )
+
+
+def _imbalance(
+    items: Sequence[Item], groups: Groups, parts: Mapping[str, Composition], share: float
+) -> Iterator[Notice]:
+    largest = max(groups, key=len)
+    if len(largest) > max(_LARGE_GROUP, _LARGE_SHARE * len(items)):
+        message = (
+            f"{len(largest):,} of {len(items):,} items are related, and all went to one side: "
+            f"{listed([items[at].id for at in largest], 5)}. If they only share a template, use "
+            "--fresh with a higher --similarity."
+        )
+        yield Notice(code="large_group", message=message)
+    dev = parts["dev"].items if "dev" in parts else 0
+    if abs(dev - share * len(items)) > max(1, _LARGE_SHARE * len(items)):
+        message = (
+            f"The development split has {dev:,} of {len(items):,} items, where {percent(share)} "
+            "was aimed at: related items stay together, and earlier ones keep their side."
+        )
+        yield Notice(code="share_missed", message=message)
+
+
+def _flat(value: object, key: str) -> Iterator[tuple[str, object]]:
+    if not isinstance(value, Mapping | list):
+        yield key, value
+        return
+    for name, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from _flat(each, f"{key}.{name}" if key else str(name))

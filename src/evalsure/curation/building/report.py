@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from evalsure.core.wording import counted, listed
 from evalsure.curation.building.analysis import CardFacts, Composition, Labelling
-from evalsure.datasets.benchmark import Change, Version
-from evalsure.datasets.benchmark_card import FIELDS, prose
+from evalsure.datasets.benchmark import FIELDS, Change, Version, prose
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.reports.figures import estimate_table
 

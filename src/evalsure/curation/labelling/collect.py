@@ -1,7 +1,9 @@
 """`dataset collect`: raters' sheets into the labels file, and how far the raters agree."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,24 +11,30 @@ from typing import Any
 from evalsure.agreement.api import agree
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.core.options import Options
-from evalsure.core.record import Record
+from evalsure.core.item import LETTERS
+from evalsure.core.record import Options, Record
 from evalsure.core.wording import counted
-from evalsure.curation.labelling.labelling_merge import Merged, merge, stored_labels
-from evalsure.curation.labelling.labelling_source import (
+from evalsure.curation.labelling.samples import (
     Source,
     Subject,
     Whereabouts,
+    folded,
     name_of,
     open_for_labelling,
+    read_register,
+    spelt,
 )
-from evalsure.curation.labelling.labelling_targets import Adopted, adopt
-from evalsure.curation.labelling.samples import read_register
 from evalsure.curation.labelling.sheets import Returned, read_sheets
-from evalsure.datasets.datasets_benchmark import write_rows
-from evalsure.datasets.labels import Key, Kind, Label, read_labels
+from evalsure.datasets.benchmark import working_items, write_rows
+from evalsure.datasets.labels import Key, Kind, Label, append_labels, last_labels, read_labels
+from evalsure.files.cells import is_empty, to_label, to_text
+from evalsure.files.documents import parse_json
+from evalsure.files.outputs import write_whole
+from evalsure.files.table import read_table
+from evalsure.files.text import text_file
 from evalsure.reports.blocks import Block, Heading, Paragraph, Table
 from evalsure.reports.results import Result
+from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 
 _LISTED = 5
 
@@ -134,6 +142,17 @@ def _label_notices(stored: Sequence[Label], current: Collection[Label]) -> Itera
         yield Notice(code="labels_outdated", message=message)
 
 
+@dataclass
+class Adopted:
+    filled: int = 0  # had no target
+    confirmed: int = 0
+    replaced: list[tuple[Key, str, str]] = field(default_factory=list)  # with the old and the new
+    disputed: int = 0
+    single: int = 0  # labelled by one rater only
+    without_target: int = 0
+    by_models: int = 0  # of those agreed on, how many no person labelled
+
+
 def _adoption_notices(adopted: Adopted) -> Iterator[Notice]:
     if adopted.without_target:
         message = (
@@ -147,6 +166,12 @@ def _adoption_notices(adopted: Adopted) -> Iterator[Notice]:
             "the target. Say so in the card."
         )
         yield Notice(code="targets_model_labelled", message=message)
+
+
+@dataclass
+class Merged:
+    added: list[Label] = field(default_factory=list)
+    changed: list[tuple[Label, Label]] = field(default_factory=list)  # before and after
 
 
 @dataclass(frozen=True)
@@ -241,3 +266,125 @@ def _adoption_blocks(adopted: Adopted) -> Iterator[Block]:
     if adopted.replaced:
         rows = [(name_of(key), old, new) for key, old, new in adopted.replaced]
         yield Table(("", "from", "to"), rows, text_columns=3)
+
+
+def stored_labels(path: Path) -> list[Label]:
+    return last_labels(path) if path.exists() else []
+
+
+def check_kind(stored: Iterable[Label], rater: str, kind: Kind, path: Path) -> None:
+    for label in stored:
+        if label.rater == rater and label.labelled_by != kind:
+            raise InputError(
+                f"{path} records {rater} as a {label.labelled_by}, not a {kind}. Use --labelled-by "
+                f'{label.labelled_by}, or correct "labelled_by" in that file.'
+            )
+
+
+def merge(path: Path, returned: Sequence[tuple[str, Label]]) -> Merged:
+    """Store what is new among labels with their places, or nothing if any is at fault."""
+    stored = stored_labels(path)
+    for rater, kind in {(label.rater, label.labelled_by) for _, label in returned}:
+        check_kind(stored, rater, kind, path)
+    earlier = {(label.key, label.rater): label for label in stored}
+    merged, news = Merged(), []
+    for label in _consistent(returned):
+        before = earlier.get((label.key, label.rater))
+        if before is None:
+            merged.added.append(label)
+        elif before.label != label.label:
+            merged.changed.append((before, label))
+        elif before.item_hash != label.item_hash:
+            merged.added.append(label)
+        elif label.note in ("", before.note):
+            continue
+        news.append(label)
+    append_labels(path, news)
+    return merged
+
+
+def _consistent(returned: Iterable[tuple[str, Label]]) -> list[Label]:
+    first: dict[tuple[Key, str], tuple[str, Label]] = {}
+    for place, label in returned:
+        other_place, other = first.setdefault((label.key, label.rater), (place, label))
+        if other.label != label.label:
+            raise InputError(
+                f'{place}: {label.rater} gives {name_of(label.key)} the label "{label.label}" '
+                f'here, and "{other.label}" at {other_place}. Keep one. If two raters filled in '
+                "copies of one sheet, each needs their own."
+            )
+    return [label for _, label in first.values()]
+
+
+def adopt(source: Source, labels: Sequence[Label], offered: Collection[str]) -> Adopted:
+    """`labels` are of the items as they now read. `offered` is all that raters could give."""
+    by_key: dict[Key, list[Label]] = defaultdict(list)
+    for label in labels:
+        by_key[label.key].append(label)
+    adopted, agreed = Adopted(), {}
+    for key, given in by_key.items():
+        if len(given) < 2:
+            adopted.single += 1
+        elif len({label.label for label in given}) > 1:
+            adopted.disputed += 1
+        else:
+            agreed[key] = given[0].label
+            adopted.by_models += all(label.labelled_by == "model" for label in given)
+
+    path = working_items(source.path)
+    table = read_table(path, expect=KNOWN_NAMES)
+    column = assign_roles(table, {}, None).roles.get("target", "target")
+    lines = text_file(path).read().split("\n")
+    rows = [(row, each) for row, each in zip(table, source.subjects(), strict=True) if each]
+    # All the targets of a file pick a choice in one way: by its letter, or by its text.
+    by_text = any(len(to_label(row.values.get(column))) > 1 for row, _ in rows)
+    for row, subject in rows:
+        old = row.values.get(column)
+        if subject.key not in agreed:
+            adopted.without_target += is_empty(old)
+            continue
+        new = _as_target(agreed[subject.key], subject)
+        if is_empty(old):
+            adopted.filled += 1
+        elif (before := _as_offered(old, subject, offered)) == new:
+            adopted.confirmed += 1
+            continue
+        else:
+            adopted.replaced.append((subject.key, before, new))
+        if by_text and subject.item.choices:
+            new = subject.item.choices[LETTERS.index(new)]
+        # Only this line is written again, so the rest of the file stays as its author left it.
+        fields: Any = parse_json(lines[row.line - 1].lstrip("\ufeff"), path.name, row.line)
+        lines[row.line - 1] = json.dumps(fields | {column: new}, ensure_ascii=False)
+    if adopted.filled or adopted.replaced:
+        write_whole(path, ["\n".join(lines).encode(errors="backslashreplace").decode()])
+    return adopted
+
+
+def _as_target(label: str, subject: Subject) -> str:
+    if not subject.item.choices:
+        return label
+    if letter := _letter(label, subject):
+        return letter
+    raise InputError(
+        f'{subject.item.place}: the label "{label}" is not one of this item\'s choices, so it '
+        "cannot be its target. No target was changed; the labels are stored. Leave out --adopt."
+    )
+
+
+def _as_offered(target: object, subject: Subject, offered: Collection[str]) -> str:
+    """Labels that rate an item, such as "clear", must not take the place of its answer."""
+    text = to_text(target)
+    if found := _letter(text, subject) if subject.item.choices else spelt(text, [*offered]):
+        return found
+    raise InputError(
+        f'{subject.item.place}: {name_of(subject.key)} has the target "{text:.60}", which raters '
+        "could not have given. No target was changed; the labels are stored. Leave out --adopt, "
+        "or empty that target."
+    )
+
+
+def _letter(text: str, subject: Subject) -> str | None:
+    choices = dict(zip(LETTERS, subject.item.choices, strict=False))
+    by_text = (letter for letter, choice in choices.items() if folded(choice) == folded(text))
+    return spelt(text, [*choices]) or next(by_text, None)

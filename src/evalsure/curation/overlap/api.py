@@ -9,8 +9,7 @@ from evalsure.benchmarks import humaneval
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
-from evalsure.core.options import Options
-from evalsure.core.record import Record
+from evalsure.core.record import Options, Record
 from evalsure.core.task import Task
 from evalsure.curation.items import task_named
 from evalsure.curation.overlap.analysis import OverlapFindings, OverlapOptions, find_overlap

@@ -1,29 +1,56 @@
 """How much a benchmark has left to say about a set of systems."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal
 
 import numpy as np
 
-from evalsure.analysis.analysis_comparison import CompareOptions, Rank, compare_systems
+from evalsure.analysis.comparison import CompareOptions, Rank, compare_systems, match
 from evalsure.analysis.differences import Difference
 from evalsure.analysis.estimates import Estimate, estimate_of
-from evalsure.analysis.looks import stopping_confidence
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import PairBy
 from evalsure.analysis.scored import Reading
+from evalsure.analysis.scores import Codes, Floats, ItemScores, Sheet, codes_of, joined, mean_scores
+from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice
+from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.item import LETTERS, Item
+from evalsure.core.record import Record
+from evalsure.core.task import Measure
 from evalsure.core.wording import counted
-from evalsure.curation.item_shares import share_of
-from evalsure.curation.saturation.saturation_items import ItemStanding, standings
-from evalsure.curation.saturation.saturation_panel import Panel, Panelist, panel_of, primary_only
+from evalsure.curation.items import share_of
 
 _FEW_SYSTEMS = 5
+
+Status = Literal["separating", "saturated", "all_wrong", "tied", "incomplete"]
+
+_ROW = "\0row"  # rides through the pairing beside the measures, to find each trial again
 
 
 class SaturationOptions(IntervalOptions):
     pair_by: PairBy = "content"
+
+
+class ItemStanding(Record):
+    """One item, across all the systems."""
+
+    id: str
+    category: str | None
+    status: Status  # "incomplete" if the scored answers agree and others are unscored
+    systems: int  # with a score
+    score: float | None  # their mean, from 0 (all wrong) to 1 (all right)
+    suspect: bool
+    suspicion: float  # the preferred answer's lead over the key, from −1 to 1
+    key: str
+    preferred: str | None  # the answer other than the key that has the most support
+    preferred_by: int  # systems
+    key_text: str | None  # of the choices that those letters name
+    preferred_text: str | None
+    question: str
 
 
 @dataclass(frozen=True)
@@ -79,6 +106,25 @@ def _at_its_worst(estimate: Estimate) -> tuple[bool, float]:
     """A system must not lead by leaving out what it would get wrong."""
     low, high = _extremes(estimate)
     return estimate.value is None, -low if estimate.higher_is_better else high
+
+
+@dataclass(frozen=True)
+class Panelist:
+    """One system, with an entry for each item."""
+
+    setup: Setup
+    scores: ItemScores
+    wrong_answers: list[list[str]]  # of the trials that scored the worst and named an answer
+
+
+@dataclass(frozen=True)
+class Panel:
+    measure: Measure
+    items: list[Item]
+    ids: list[list[str]]  # several where rows repeat one item
+    unit: Codes
+    systems: list[Panelist]
+    warnings: list[Notice]
 
 
 def _estimate(panel: Panel, system: Panelist, options: IntervalOptions, level: float) -> Estimate:
@@ -157,3 +203,126 @@ def _warnings(panel: Panel) -> Iterator[Notice]:
     ):
         message = "The sources do not say what was answered, so no other answer can be suggested."
         yield Notice(code="answers_unknown", message=message)
+
+
+def standings(panel: Panel) -> list[ItemStanding]:
+    """Each system votes with a weight equal to its accuracy, shared among its repeats.
+
+    The suspicion is the margin of that vote. A wrong key draws good systems to one other answer,
+    where a hard item scatters them. An unscored answer supports neither side.
+    """
+    measure = panel.measure
+    right = np.array([each.scores.observed for each in panel.systems])
+    right = np.round((right - measure.low) / (measure.high - measure.low), 12)
+    right = right if measure.higher_is_better else 1 - right
+    # Laplace's rule leaves some weight to a system that got nothing right.
+    weights = (np.nansum(right, axis=1) + 1) / ((~np.isnan(right)).sum(axis=1) + 2)
+    weights /= weights.sum()
+    return [_standing(panel, at, right[:, at], weights) for at in range(len(panel.items))]
+
+
+def _standing(panel: Panel, at: int, right: Floats, weights: Floats) -> ItemStanding:
+    item, scored = panel.items[at], right[~np.isnan(right)]
+    support: dict[str, float] = defaultdict(float)
+    for system, weight in zip(panel.systems, weights.tolist(), strict=True):
+        for answer in system.wrong_answers[at]:
+            support[answer] += weight / int(system.scores.scored[at])
+    preferred = max(sorted(support), key=support.__getitem__, default=None)
+    backers = sum(preferred in system.wrong_answers[at] for system in panel.systems)
+    lead = round(max(support.values(), default=0) - float(np.nansum(right * weights)), 12)
+    complete = all(each.scores.scored[at] == each.scores.planned[at] for each in panel.systems)
+    return ItemStanding(
+        id=panel.ids[at][0],
+        category=item.category,
+        status=_status(scored, complete),
+        systems=len(scored),
+        score=scored.mean() if len(scored) else None,
+        # One system alone against the key is only a wrong answer.
+        suspect=(lead > 0 and backers > 1) or (len(scored) > 1 and not scored.any()),
+        suspicion=lead,
+        key=" or ".join(item.targets),
+        preferred=preferred,
+        preferred_by=backers,
+        key_text=_choice(item, next(iter(item.targets), None)),
+        preferred_text=_choice(item, preferred),
+        question=item.input if isinstance(item.input, str) else _last_turn(item),
+    )
+
+
+def _status(scored: Floats, complete: bool) -> Status:
+    if len(set(scored.tolist())) > 1:
+        return "separating"
+    if not complete:
+        return "incomplete"
+    return "saturated" if scored[0] == 1 else "tied" if scored[0] else "all_wrong"
+
+
+def _choice(item: Item, letter: str | None) -> str | None:
+    return dict(zip(LETTERS, item.choices, strict=False)).get(letter or "")
+
+
+def _last_turn(item: Item) -> str:
+    return "".join(turn.content for turn in item.input[-1:] if not isinstance(turn, str))
+
+
+def primary_only(reading: Reading) -> Reading:
+    """With one measure and no groups, so that Holm's correction is spent on the pairs alone."""
+    measure, sheet = reading.setup.measures[0], reading.sheet
+    if measure.neutral:
+        raise InputError(f"{measure.name} has no better end. Pick another measure with --score.")
+    setup = reading.setup.model_copy(update={"measures": (measure,)})
+    values = {**sheet.values, _ROW: np.arange(len(sheet.item), dtype=np.float64)}
+    sheet = replace(sheet, values=values, group=np.zeros_like(sheet.group), group_names=[None])
+    return replace(reading, evaluation=replace(reading.evaluation, setup=setup), sheet=sheet)
+
+
+def panel_of(readings: Sequence[Reading], pair_by: PairBy) -> Panel:
+    """`readings` come from `primary_only`. Items and their ids are those of the first."""
+    first, *others = readings
+    matchups = [match(first, other, pair_by) for other in others]
+    # In every pairing, an item is known by its first trial in the first system.
+    names = [np.array([rows[0] for rows in _trials(each.pairing.baseline)]) for each in matchups]
+    common = reduce(np.intersect1d, names)
+    if not len(common):
+        raise InputError("No item is common to all the systems. Run them on the same items.")
+    kept = [np.intersect1d(each, common, return_indices=True)[1] for each in names]
+    measure = matchups[0].measures[0][0]
+    systems = [
+        _panelist(first, measure, matchups[0].pairing.baseline, kept[0]),
+        *(
+            _panelist(other, each.measures[0][1], each.pairing.candidate, at)
+            for other, each, at in zip(others, matchups, kept, strict=True)
+        ),
+    ]
+    wanted, rows = set(common.tolist()), _trials(matchups[0].pairing.baseline)
+    notices = (notice for each in matchups for notice in each.warnings())
+    return Panel(
+        measure=measure,
+        items=[trial.item for row, trial in enumerate(first.evaluation.trials()) if row in wanted],
+        ids=[[*dict.fromkeys(first.sheet.ids[row] for row in rows[at])] for at in kept[0]],
+        unit=reduce(joined, (each.scores.unit for each in systems)),
+        systems=systems,
+        warnings=[*{notice.message: notice for notice in notices}.values()],
+    )
+
+
+def _trials(paired: Sheet) -> list[Codes]:
+    """For each item of a paired sheet, the rows that its trials had in their source."""
+    starts = np.flatnonzero(np.diff(paired.item)) + 1
+    return np.split(paired.values[_ROW].astype(np.int64), starts)
+
+
+def _panelist(reading: Reading, measure: Measure, paired: Sheet, kept: Codes) -> Panelist:
+    every, rows = mean_scores(paired, measure, paired.rows()), _trials(paired)
+    scores = ItemScores(**{name: values[kept] for name, values in vars(every).items()})
+    worst = measure.low if measure.higher_is_better else measure.high
+    answers = {
+        row: answer
+        for row, trial in enumerate(reading.evaluation.trials())
+        if (score := trial.scores.get(measure.name))
+        and score.value == worst
+        and not score.unparseable
+        and (answer := " ".join((score.answer or "").split()))
+    }
+    wrong = [[answers[row] for row in rows[at].tolist() if row in answers] for at in kept]
+    return Panelist(reading.setup, replace(scores, unit=codes_of(scores.unit)), wrong)

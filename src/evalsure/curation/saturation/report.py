@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evalsure.core.wording import counted
-from evalsure.curation.saturation.analysis import SaturationFindings
-from evalsure.curation.saturation.saturation_items import ItemStanding
+from evalsure.curation.saturation.analysis import ItemStanding, SaturationFindings
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
 from evalsure.reports.figures import between, estimate_table, figure, method_note
 

@@ -1,4 +1,4 @@
-"""Ablating an autoencoder's feature with a rank-one edit.
+"""From a request to the record of its attempts, and a patch if one was accepted.
 
 True ablation subtracts the feature's activation times its direction, which no change of one matrix
 can do exactly. This makes an MLP subtract the direction in proportion to a linear estimate of the
@@ -8,22 +8,45 @@ activation, from its keys. So the checks measure how much of the feature is real
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted
-from evalsure.interpret.anatomy import changing
-from evalsure.interpret.editing.projection import Enough, Projection, find_projection, keys_at
-from evalsure.interpret.editing.records import Attempt, EditCheck
-from evalsure.interpret.editing.rewriting import LAYERS_TRIED, MIN_NEIGHBOURS, NEIGHBOUR_KEEPS
-from evalsure.interpret.editing.scoring import predictions, unrelated_check
-from evalsure.interpret.editing.weights import BATCH, Corpus
-from evalsure.interpret.hooked import Specimen
-from evalsure.interpret.sae import Sae
-from evalsure.models.local.patches import Update, trying
+from evalsure.interpret.editing.records import (
+    Ablation,
+    Attempt,
+    EditCheck,
+    EditLog,
+    LayersFrom,
+    Rewrite,
+)
+from evalsure.interpret.editing.rewriting import (
+    LAYERS_TRIED,
+    MIN_NEIGHBOURS,
+    NEIGHBOUR_KEEPS,
+    choose_layers,
+    rewrite_attempts,
+    starting_point,
+)
+from evalsure.interpret.editing.weights import (
+    BATCH,
+    Corpus,
+    Enough,
+    Projection,
+    find_projection,
+    keys_at,
+    predictions,
+    unrelated_check,
+)
+from evalsure.interpret.hooked import Specimen, changing
+from evalsure.interpret.sae.autoencoder import Sae
+from evalsure.interpret.sae.files import load_sae
+from evalsure.models.local.patches import Origin, Update, patch_bytes, sample_of, trying
 
 MIN_FALL = 0.5  # of the feature's total activation
 _FEWEST_FIRINGS = 5
@@ -155,3 +178,60 @@ def _others_kept(before: Tensor, after: Tensor) -> EditCheck:
         checked=total,
         text=f"{kept:,} of {total:,} activations of other features kept, on tokens where it fired",
     )
+
+
+def make_edit(
+    specimen: Specimen,
+    request: Rewrite | Ablation,
+    layers: Sequence[int],
+    text: Path | None,
+    seed: int,
+) -> tuple[EditLog, bytes | None]:
+    layers = [*dict.fromkeys(layers)]
+    _check_layers(specimen, layers)
+    source: LayersFrom = "given"
+    warnings: list[Notice] = []
+    if isinstance(request, Rewrite):
+        before = starting_point(specimen, request)
+        corpus = Corpus(specimen, text, seed)
+        if not layers:
+            layers, source = choose_layers(specimen, request, seed)
+        tried = [*rewrite_attempts(specimen, corpus, request, before, layers)]
+    else:
+        sae, warnings = load_sae(request.sae).fitted(specimen)
+        sae.direction(request.feature)  # refuses a feature that it lacks, before the slow work
+        corpus = Corpus(specimen, text, seed)
+        if not layers:
+            layers, source = ablation_layers(specimen, sae), "autoencoder"
+        tried = [*ablation_attempts(specimen, corpus, sae, request.feature, layers)]
+    log = EditLog(
+        model=specimen.name,
+        request=request,
+        layers_from=source,
+        text=corpus.source,
+        tokens=corpus.passages.numel(),
+        seed=seed,
+        attempts=tuple(attempt for attempt, _ in tried),
+        warnings=tuple(warnings),
+    )
+    if not log.accepted:
+        return log, None
+    return log, patch_bytes(tried[-1][1], _origin(specimen), log.model_dump(mode="json"))
+
+
+def _check_layers(specimen: Specimen, layers: Sequence[int]) -> None:
+    """Before any slow work, so that an unsupported architecture is refused at once."""
+    depth = len(specimen.anatomy.blocks)
+    for layer in layers or [depth // 4]:
+        if not 0 <= layer < depth:
+            raise InputError(f"{specimen.name} has no layer {layer}. Use 0 to {depth - 1}.")
+        find_projection(specimen.anatomy, layer)
+
+
+def _origin(specimen: Specimen) -> Origin:
+    known: dict[str, Any] = specimen.fingerprint
+    if isinstance(known["weights"], dict):
+        return Origin(
+            model=known["model"], weights=known["weights"], patches=known.get("patches", ())
+        )
+    return Origin(model=known["model"], weights=None, sample=sample_of(specimen.anatomy.module))

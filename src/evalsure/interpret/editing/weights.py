@@ -1,21 +1,27 @@
-"""Ordinary text, and the second moment of the keys that it gives rise to."""
+"""The matrix that an edit changes, the keys that it sees, and how the edited model scores."""
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unicodedata import east_asian_width
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
-from evalsure.core.hashing import digest
+from evalsure.core.record import digest
 from evalsure.files.text import text_file
-from evalsure.interpret.editing.projection import Projection, keys_at
-from evalsure.interpret.hooked import Specimen
+from evalsure.interpret.editing.records import EditCheck
+from evalsure.interpret.hooked import Anatomy, Specimen
+from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.network import DecodingBatch, Network
+from evalsure.models.local.patches import Update
 
 LENGTH = 32  # of a passage, in tokens, with its BOS
 BATCH = 32  # passages
@@ -23,6 +29,21 @@ _UNRELATED = 4  # passages that no fit sees
 _SAMPLED, _FEWEST, _MOST = 256 + _UNRELATED, 32, 2048  # passages
 _RIDGE = 0.1  # of the mean diagonal
 _CACHE_FORMAT = 1
+
+MAX_DRIFT = 0.02  # nats of KL for each token of unrelated text
+_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Projection:
+    layer: int
+    name: str  # of its weight
+    part: nn.Module
+
+    def update(self, value: Tensor, key: Tensor) -> Update:
+        """The change that adds `value` times (`key` · input) to the output."""
+        left, right = (key, value) if isinstance(self.part, Conv1D) else (value, key)
+        return Update(self.name, *(each.detach().float().cpu().numpy() for each in (left, right)))
 
 
 class Corpus:
@@ -148,3 +169,122 @@ def _store(path: Path | None, value: Tensor) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@torch.no_grad()
+def find_projection(anatomy: Anatomy, layer: int) -> Projection:
+    """The linear map that runs last, as names and their order differ between architectures."""
+    mlp = anatomy.mlp(layer)
+    if any("expert" in name for name, _ in mlp.named_parameters()):
+        raise anatomy.unsupported("its MLPs are mixtures of experts, with no one matrix to edit")
+    ran: list[Any] = []
+    with ExitStack() as hooks:
+        for part in mlp.modules():
+            if isinstance(part, nn.Linear | Conv1D):
+                hooks.enter_context(part.register_forward_hook(lambda own, *_: ran.append(own)))
+        anatomy.logits(torch.tensor([[3]]))
+    if not ran or not ran[-1].weight.is_floating_point() or ran[-1].weight.itemsize < 2:
+        raise anatomy.unsupported("its MLPs do not end in a plain, unquantised matrix")
+    name = next(name for name, each in anatomy.module.named_parameters() if each is ran[-1].weight)
+    return Projection(layer, name, ran[-1])
+
+
+class Enough(Exception):
+    """Ends a forward pass early."""
+
+
+@torch.no_grad()
+def keys_at(anatomy: Anatomy, projections: Sequence[Projection], ids: Tensor) -> list[Tensor]:
+    """Each projection's input [rows, tokens, width]. Later layers are not computed."""
+    found: dict[nn.Module, Tensor] = {}
+
+    def keep(part: nn.Module, inputs: Any) -> None:
+        found[part] = inputs[0].reshape(*ids.shape, -1).float()
+        if len(found) == len(projections):
+            raise Enough
+
+    with ExitStack() as hooks, suppress(Enough):
+        for projection in projections:
+            hooks.enter_context(projection.part.register_forward_pre_hook(keep))
+        anatomy.logits(ids)
+    return [found[projection.part] for projection in projections]
+
+
+def padded(rows: Sequence[Tokens]) -> Tensor:
+    """On the right, where a causal model cannot see it."""
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[row[-1]] * (width - len(row))] for row in rows])
+
+
+def logprobs_at(
+    anatomy: Anatomy,
+    ids: Tensor,
+    places: Sequence[tuple[int, int]],
+    resume: tuple[int, Tensor] | None = None,
+) -> Tensor:
+    """[places, vocabulary], for the token after each (row, position)."""
+    rows, columns = map(list, zip(*places, strict=True))
+    head = anatomy.module.get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, inputs: inputs[0][rows, columns][None]):
+        return anatomy.logits(ids, slice(None), resume)[0].log_softmax(-1)
+
+
+@dataclass(frozen=True)
+class Answer:
+    probability: float  # of all its tokens
+    is_top: bool  # greedy decoding would give it
+
+
+def tokenised(specimen: Specimen, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
+    """A space goes between the two, unless one is there or the script uses none."""
+    joined = prompt[-1].isspace() or answer[0].isspace() or east_asian_width(prompt[-1]) in "WF"
+    context, ending = specimen.split(prompt, answer if joined else f" {answer}")
+    if (window := specimen.translator.window) and len(context + ending) > window:
+        raise InputError(
+            f'"{prompt[:40]}...": with its answer it has {len(context + ending):,} tokens, and '
+            f"{specimen.name} reads {window:,}. Shorten it."
+        )
+    return context, ending
+
+
+@torch.no_grad()
+def answers(specimen: Specimen, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
+    """For each prompt and answer. One-token answers to one prompt share a row."""
+    cut = [tokenised(specimen, *pair) for pair in pairs]
+    rows = sorted({prompt + answer[:-1] for prompt, answer in cut}, key=lambda r: (len(r), r))
+    found: dict[tuple[Tokens, Tokens], Answer] = {}
+    for start in range(0, len(rows), _ROWS):
+        batch = rows[start : start + _ROWS]
+        asked = [(prompt, answer) for prompt, answer in cut if prompt + answer[:-1] in batch]
+        places = [
+            (batch.index(prompt + answer[:-1]), len(prompt) - 1 + at)
+            for prompt, answer in asked
+            for at in range(len(answer))
+        ]
+        logprobs = logprobs_at(specimen.anatomy, padded(batch), places)
+        pieces = torch.split(logprobs, [len(answer) for _, answer in asked])
+        for (prompt, answer), piece in zip(asked, pieces, strict=True):
+            chance = piece[range(len(answer)), list(answer)].double().sum().exp()
+            found[prompt, answer] = Answer(
+                float(chance), tuple(piece.argmax(-1).tolist()) == answer
+            )
+    return [found[pair] for pair in cut]
+
+
+@torch.no_grad()
+def predictions(anatomy: Anatomy, passages: Tensor) -> Tensor:
+    """Log-probabilities [tokens, vocabulary] after every token."""
+    return anatomy.logits(passages, slice(None)).log_softmax(-1).flatten(0, 1)
+
+
+def unrelated_check(before: Tensor, after: Tensor) -> EditCheck:
+    terms = torch.where(before.exp() > 0, before.exp() * (before - after), 0)
+    drift = float(terms.sum(-1).mean().clamp(min=0))
+    return EditCheck(
+        name="unrelated",
+        passed=drift <= MAX_DRIFT,
+        value=drift,
+        threshold=MAX_DRIFT,
+        checked=len(before),
+        text=f"mean KL {drift:.2g} nats over {len(before)} tokens of unrelated text",
+    )

@@ -1,20 +1,86 @@
 """A sparse autoencoder's arithmetic, and whether it belongs to a model."""
 
 import re
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from hashlib import blake2b
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.core.hashing import digest
 from evalsure.core.model import UNKNOWN
-from evalsure.interpret.anatomy import Anatomy
-from evalsure.interpret.features import Autoencoder
-from evalsure.interpret.hooked import Specimen
-from evalsure.interpret.sae.hooks import Hook
-from evalsure.interpret.sae.seen import SeenText
+from evalsure.core.record import digest
+from evalsure.interpret.hooked import Anatomy, Specimen, changing
+from evalsure.interpret.records import Autoencoder
+from evalsure.models.local.jobs import Tokens
+
+_TUNED = re.compile(r"(it|instruct|chat)$")
+
+BLOCK = 8  # tokens
+
+_NAME = re.compile(r"blocks\.(\d{1,4})\.hook_(resid_pre|resid_post|mlp_out|attn_out)")
+_PROBE = [[3, 5, 7, 11]]
+
+
+@dataclass(frozen=True)
+class SeenText:
+    """Blocks, so that a text is known again however it is cut into passages."""
+
+    blocks: frozenset[int]
+    held_out: frozenset[int]  # whole passages, which may share a template with the rest
+
+    @classmethod
+    def of(cls, passages: Iterable[Tokens], held_out: Iterable[Tokens]) -> "SeenText":
+        return cls(
+            frozenset(
+                _hashed(passage[start : start + BLOCK])
+                for passage in passages
+                for start in range(1, len(passage), BLOCK)
+            ),
+            frozenset(map(_hashed, held_out)),
+        )
+
+    def __contains__(self, passage: Tokens) -> bool:
+        """If half of it was seen. A few stock phrases are in any text."""
+        if _hashed(passage) in self.held_out:
+            return False
+        starts = range(1, max(2, len(passage) - BLOCK + 1))
+        known = (at for at in starts if _hashed(passage[at : at + BLOCK]) in self.blocks)
+        covered = {at + step for at in known for step in range(BLOCK)}
+        return 2 * len(covered) >= len(passage) - 1
+
+
+@dataclass(frozen=True)
+class Hook:
+    layer: int
+    kind: str
+
+    @classmethod
+    def named(cls, name: str, place: str) -> "Hook":
+        if not (found := _NAME.fullmatch(name)):
+            raise InputError(
+                f'{place}: the hook "{name:.80}" is not supported. Use an autoencoder of '
+                "blocks.N.hook_resid_pre, hook_resid_post, hook_mlp_out or hook_attn_out."
+            )
+        return cls(int(found[1]), found[2])
+
+    def __str__(self) -> str:
+        return f"blocks.{self.layer}.hook_{self.kind}"
+
+    @property
+    def settled(self) -> int:
+        """The last block that a change here need not run again, or -1."""
+        return self.layer if self.kind == "resid_post" else self.layer - 1
+
+    def part(self, anatomy: Anatomy) -> nn.Module:
+        if self.kind in ("attn_out", "mlp_out"):
+            return _branches(anatomy, self.layer)[self.kind == "mlp_out"]
+        return anatomy.blocks[self.settled] if self.settled >= 0 else _entrance(anatomy)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -132,9 +198,6 @@ class Sae:
         return [Notice(code="sae_other_model", message=message)]
 
 
-_TUNED = re.compile(r"(it|instruct|chat)$")
-
-
 def weights_of(specimen: Specimen) -> str | None:
     weights = specimen.fingerprint["weights"]
     return None if weights == UNKNOWN else digest(weights)
@@ -144,3 +207,55 @@ def _plain_name(name: str) -> str:
     """The same for a Hub id and TransformerLens's usual alias of it."""
     last = re.sub(r"-(v0\.1|hf)$", "", name.lower().rstrip("/").rpartition("/")[2])
     return re.sub(r"[^a-z0-9]", "", last).replace("gpt2small", "gpt2")
+
+
+def _hashed(tokens: Tokens) -> int:
+    return int.from_bytes(blake2b(repr([*tokens]).encode(), digest_size=8).digest(), signed=True)
+
+
+def _branches(anatomy: Anatomy, layer: int) -> tuple[nn.Module, nn.Module]:
+    """The two parts whose outputs are added to the stream. Gemma and OLMo normalise them first."""
+    block = anatomy.blocks[layer]
+    pair: tuple[Any, Any] = anatomy.attention(layer), anatomy.mlp(layer)
+    if hasattr(block, "post_feedforward_layernorm") and hasattr(block, "post_attention_layernorm"):
+        pair = block.post_attention_layernorm, block.post_feedforward_layernorm
+    entering, outputs = _watched(anatomy, block, [block, *pair])
+    added = sum(outputs[part].reshape(entering.shape) for part in pair)
+    rounding = 100 * torch.finfo(entering.dtype).eps * float(outputs[block].abs().max())
+    if not torch.allclose(entering + added, outputs[block], rtol=0, atol=rounding):
+        raise anatomy.unsupported("its attention and MLP outputs are not simply added up")
+    return pair
+
+
+def _entrance(anatomy: Anatomy) -> nn.Module:
+    """What feeds the first block, which may add positions to the embeddings."""
+    inside = {module for block in anatomy.blocks for module in block.modules()}
+    kinds = (nn.Embedding, nn.Dropout, nn.LayerNorm)
+    outside = [m for m in anatomy.module.modules() if m not in inside and isinstance(m, kinds)]
+    entering, outputs = _watched(anatomy, anatomy.blocks[0], outside)
+    for part, output in reversed(outputs.items()):
+        if torch.equal(output, entering):
+            return part
+    raise anatomy.unsupported("no single part feeds its first block")
+
+
+@torch.no_grad()
+def _watched(
+    anatomy: Anatomy, block: nn.Module, parts: Iterable[nn.Module]
+) -> tuple[Tensor, dict[nn.Module, Tensor]]:
+    """A block's input and the outputs of some parts, on a few tokens."""
+    entering: list[Tensor] = []
+    outputs: dict[nn.Module, Tensor] = {}
+
+    def enter(_: nn.Module, args: Any, named: Any) -> None:
+        entering.append((args[0] if args else named["hidden_states"]).clone())
+
+    def keep(part: nn.Module, output: Tensor) -> None:
+        outputs[part] = output.clone()
+
+    with ExitStack() as stack:
+        stack.enter_context(block.register_forward_pre_hook(enter, with_kwargs=True))
+        for part in parts:
+            stack.enter_context(changing(part, partial(keep, part)))
+        anatomy.logits(torch.tensor(_PROBE))
+    return entering[0], outputs

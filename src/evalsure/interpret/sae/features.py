@@ -1,23 +1,31 @@
 """Finds the features worth a look, in text or between two sets of prompts, and measures them."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.interpret.features import Contrast, Feature, Features, Separation, Side
+from evalsure.core.wording import counted, p_text
 from evalsure.interpret.hooked import Specimen
-from evalsure.interpret.sae.attribution_effects import Bench
+from evalsure.interpret.records import (
+    Contrast,
+    Effect,
+    Example,
+    Feature,
+    Features,
+    Separation,
+    Side,
+)
 from evalsure.interpret.sae.autoencoder import Sae
-from evalsure.interpret.sae.conclusions import conclusion, search_warnings
-from evalsure.interpret.sae.effects import quality_of, quality_warnings
-from evalsure.interpret.sae.passes import Site
-from evalsure.interpret.sae.profiles import profile
-from evalsure.interpret.sae.separation import Ranking, rank_features
+from evalsure.interpret.sae.effects import Bench, Site, explained, quality_of, quality_warnings
 from evalsure.models.local.jobs import Tokens
 
 _STEERED_TOKENS = 16  # of a passage of text, which has no natural end to measure at
@@ -26,6 +34,19 @@ _TEXT_UNKNOWN = Notice(
     message="This autoencoder's files do not record its training text, so none could be left out "
     "of its quality. Give other text, or train it again.",
 )
+
+_UNEQUAL_LENGTH = 1.5
+_PLACES = {"flagged": "flagged prompt", "controls": "control", "text": "passage"}
+
+_EXAMPLES, _TOKENS = 3, 6
+_BEFORE, _AFTER = 8, 3
+
+
+# Each feature gets a standardised rank sum, and is judged against the largest of them all when the
+# prompts' labels are shuffled: single-step max-T (Westfall and Young, 1993).
+_PERMUTATIONS = 2000
+_CHUNK = 2048  # features at a time
+_TIE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -107,6 +128,19 @@ def _distinct(prompts: Sequence[Tokens], others: Sequence[Tokens]) -> list[Token
     """Repeats of a prompt are one piece of evidence, and a prompt on both sides is none."""
     shared = set(map(tuple, others))
     return [each for each in dict.fromkeys(map(tuple, prompts)) if each not in shared and each[1:]]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The tensors have one entry for each feature."""
+
+    strength: Tensor
+    auroc: Tensor
+    p_values: Tensor
+    searched: int
+    permutations: int
+    exact: bool
+    smallest_p: float  # that a perfect separation could get, were it the only feature
 
 
 def _contrast(ranking: Ranking, peaks: Tensor, index: int, flagged: int, alpha: float) -> Contrast:
@@ -205,3 +239,162 @@ class _Study:
             steering=bench.effect(index, weak, _distinct(steered, ()), usual) if usual else None,
             **profile(self.specimen, self.sae.direction(index), self.passages, firing),
         )
+
+
+def conclusion(found: Features) -> str:
+    quality, separation = found.quality, found.separation
+    sentences = [f"{explained(quality, found.autoencoder.hook, 'token')}."]
+    if any(warning.code == "sae_training_text_unknown" for warning in found.warnings):
+        sentences.append("That is too good if it was trained on this text.")
+    if separation:
+        undecidable = any(warning.code == "too_few_prompts" for warning in found.warnings)
+        sentences.append(_search(separation, undecidable))
+    if found.features:
+        sentences.append(_effects(found.features[0], found.target))
+    return " ".join(sentences)
+
+
+def search_warnings(
+    *, dropped: int, lengths: tuple[float, float], undecidable: bool
+) -> list[Notice]:
+    messages = {}
+    if dropped:
+        messages["prompts_dropped"] = (
+            f"Left out as empty, repeated or on both sides: {counted(dropped, 'prompt')}."
+        )
+    if max(lengths) > _UNEQUAL_LENGTH * min(lengths):
+        messages["lengths_differ"] = (
+            f"Flagged prompts average {lengths[0]:.1f} tokens and controls {lengths[1]:.1f}, so a "
+            "feature may separate them by length alone. Use controls of similar length."
+        )
+    if undecidable:
+        messages["too_few_prompts"] = (
+            "With so few prompts no feature could pass the test at this confidence level, however "
+            "well it separated them. Give 20 or more on each side."
+        )
+    return [Notice(code=code, message=message) for code, message in messages.items()]
+
+
+def _search(separation: Separation, undecidable: bool) -> str:
+    sets = f"{counted(separation.flagged, 'flagged prompt')} from "
+    sets += counted(separation.controls, "control")
+    if undecidable:
+        return f"There are too few prompts to tell whether any feature separates {sets}."
+    test = f"{p_text(separation.p_value)}, corrected for searching {separation.searched:,}"
+    if not (number := len(separation.separating)):
+        return f"No feature separates {sets} by more than chance would (best {test})."
+    verb = "separates" if number == 1 else "separate"
+    return (
+        f"{counted(number, 'feature')} {verb} {sets}; the strongest is "
+        f"{separation.separating[0]} ({test})."
+    )
+
+
+def _effects(feature: Feature, target: str | None) -> str:
+    if not (feature.ablation and feature.steering):
+        cause = "fires nowhere here" if not feature.frequency else "has too little to compare with"
+        return f"Feature {feature.index} {cause}, so its effects were not all measured."
+    what = f'the log-probability of "{target}" by' if target else "the next token by a KL of"
+    sign = "+" if target else ""
+    ablation, steering = feature.ablation, feature.steering
+    return (
+        f"Ablating feature {feature.index} on {_where(ablation)} moves {what} "
+        f"{ablation.change.value:{sign}.3f} nats, {_against(ablation, sign)}; adding it to "
+        f"{_where(steering)}, {steering.change.value:{sign}.3f}, {_against(steering, sign)}."
+    )
+
+
+def _where(effect: Effect) -> str:
+    return counted(effect.prompts, _PLACES[effect.on])
+
+
+def _against(effect: Effect, sign: str) -> str:
+    low, high = effect.excess.low, effect.excess.high
+    random = f"random features ({effect.random.value:{sign}.3f})"
+    if low is None or high is None:
+        return f"too few to compare with {random}"
+    return f"{'not told apart' if low <= 0 <= high else 'which differs'} from {random}"
+
+
+def profile(
+    specimen: Specimen, direction: Tensor, passages: Sequence[Tokens], firing: Sequence[Tensor]
+) -> dict[str, Any]:
+    """Fields of a `Feature`. `firing` has each passage's activations from position 1."""
+    totals: dict[int, float] = defaultdict(float)
+    for passage, activations in zip(passages, firing, strict=True):
+        for at in activations.nonzero()[:, 0].tolist():
+            totals[passage[at + 1]] += float(activations[at])
+    strongest = sorted(zip(passages, firing, strict=True), key=lambda pair: -float(pair[1].max()))
+    tokens = sorted(totals, key=lambda token: -totals[token])[:_TOKENS]
+    return {
+        "frequency": float((torch.cat(list(firing)) > 0).double().mean()),
+        "examples": [_example(specimen, *pair) for pair in strongest[:_EXAMPLES] if pair[1].any()],
+        "fires_on": specimen.spelt(tuple(tokens)),
+        "promotes": specimen.spelt(_promoted(specimen, direction)),
+    }
+
+
+def _example(specimen: Specimen, passage: Tokens, activations: Tensor) -> Example:
+    at = int(activations.argmax()) + 1
+    pieces = passage[max(1, at - _BEFORE) : at], passage[at : at + 1], passage[at + 1 :][:_AFTER]
+    before, token, after = (specimen.tokenizer.decode(each, continuing=True) for each in pieces)
+    return Example(activation=float(activations.max()), before=before, token=token, after=after)
+
+
+@torch.no_grad()
+def _promoted(specimen: Specimen, direction: Tensor) -> Tokens:
+    # Taking away the opposite direction's logits cancels the final norm's bias, which would put
+    # the same common tokens first for every feature.
+    unit = torch.nn.functional.normalize(direction, dim=0) * len(direction) ** 0.5
+    up, down = specimen.anatomy.unembed(
+        torch.stack([unit, -unit]).to(specimen.anatomy.module.dtype)
+    )
+    return tuple((up - down).topk(_TOKENS).indices.tolist())
+
+
+def rank_features(peaks: Tensor, flagged: int, seed: int) -> Ranking:
+    """`peaks` is [prompts, features], with the flagged prompts first."""
+    prompts, size = peaks.shape
+    splits, exact = _splits(prompts, flagged, seed)
+    varying = (peaks != peaks[0]).any(0).nonzero()[:, 0]
+    strength, auroc = torch.zeros(size).double(), torch.full((size,), 0.5).double()
+    largest = torch.zeros(len(splits)).double()
+    for start in range(0, len(varying), _CHUNK):
+        chunk = varying[start : start + _CHUNK]
+        ranks = _centred_ranks(peaks[:, chunk].T.contiguous())
+        sums = splits @ ranks.T
+        scores = sums.abs() / ranks.norm(dim=1)
+        largest = largest.maximum(scores.amax(1))
+        strength[chunk] = scores[0]
+        auroc[chunk] = 0.5 + sums[0] / (flagged * (prompts - flagged))
+    below = torch.searchsorted(largest.sort().values, strength - _TIE)
+    # Sides of one size can be swapped, so the mirror of a split ties with it.
+    ties = 2 if exact and 2 * flagged == prompts else 1
+    return Ranking(
+        strength=strength,
+        auroc=auroc,
+        p_values=(len(splits) - below).double() / len(splits),
+        searched=len(varying),
+        permutations=len(splits),
+        exact=exact,
+        smallest_p=ties / len(splits),
+    )
+
+
+def _splits(prompts: int, flagged: int, seed: int) -> tuple[Tensor, bool]:
+    """Rows of 1 for flagged and 0 for control. The true split is the first, and counts."""
+    exact = math.comb(prompts, flagged) <= _PERMUTATIONS
+    if exact:
+        chosen = torch.tensor([*combinations(range(prompts), flagged)])
+    else:
+        draws = torch.rand(_PERMUTATIONS, prompts, generator=torch.Generator().manual_seed(seed))
+        chosen = draws.argsort()[:, :flagged]
+        chosen[0] = torch.arange(flagged)
+    return torch.zeros(len(chosen), prompts).double().scatter(1, chosen, 1.0), exact
+
+
+def _centred_ranks(values: Tensor) -> Tensor:
+    """Along each row, with ties at their middle rank."""
+    ordered = values.sort().values
+    ends = torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True)
+    return (ends - values.shape[1]).double() / 2

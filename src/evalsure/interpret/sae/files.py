@@ -13,9 +13,7 @@ from torch import Tensor
 
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.secrets import without_secrets
-from evalsure.interpret.sae.autoencoder import Sae
-from evalsure.interpret.sae.hooks import Hook
-from evalsure.interpret.sae.seen import SeenText
+from evalsure.interpret.sae.autoencoder import Hook, Sae, SeenText
 
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
 SEEN = "evalsure_seen.safetensors"

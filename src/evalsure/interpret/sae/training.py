@@ -16,14 +16,11 @@ from torch.nn.functional import embedding_bag, normalize
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.interpret.features import Training
 from evalsure.interpret.hooked import Specimen
-from evalsure.interpret.sae.autoencoder import Sae, weights_of
-from evalsure.interpret.sae.effects import explained, quality_of, quality_warnings
+from evalsure.interpret.records import Training
+from evalsure.interpret.sae.autoencoder import Hook, Sae, SeenText, weights_of
+from evalsure.interpret.sae.effects import Site, explained, quality_of, quality_warnings
 from evalsure.interpret.sae.files import save_topk
-from evalsure.interpret.sae.hooks import Hook
-from evalsure.interpret.sae.passes import Site
-from evalsure.interpret.sae.seen import SeenText
 from evalsure.models.local.jobs import Tokens
 
 # Passes a sequence through, showing progress under a label.

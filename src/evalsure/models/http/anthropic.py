@@ -16,7 +16,7 @@ from evalsure.core.calls import (
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
-from evalsure.models.http.finish import stop_reason_of
+from evalsure.models.http.failures import stop_reason_of
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import Json
 from evalsure.models.keys import Access

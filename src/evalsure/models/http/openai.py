@@ -17,10 +17,8 @@ from evalsure.core.calls import (
 )
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
-from evalsure.models.http import likelihood
 from evalsure.models.http.endpoint import Service, find_endpoint
-from evalsure.models.http.failures import too_long
-from evalsure.models.http.finish import stop_reason_of
+from evalsure.models.http.failures import stop_reason_of, too_long
 from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import WRONG_SHAPE, Json
 from evalsure.models.keys import Access
@@ -30,6 +28,15 @@ OPENAI = Service("openai", "https://api.openai.com/v1", "Authorization", "Bearer
 _PROBE_TIMEOUT = 30.0
 _LONG_PROMPT = 1000  # words; fewer fit the smallest default window
 _WINDOWS = {2**power - spare for power in range(11, 21) for spare in (0, 1)}
+
+
+# The prompt is sent alone and with each continuation, and all are scored from the first token at
+# which any of them differs from the prompt. That needs no character offsets, which special tokens
+# and split characters throw off. A token that spans the boundary is scored whole, and the scores
+# stay comparable, being conditioned on the same tokens.
+PROBE = Likelihood(prompt="The capital of France is", continuations=(" Paris", " a large banana"))
+_PLACEHOLDER = -9999.0
+_ROUNDING = 1e-6
 
 
 class OpenAIModel(ServedModel):
@@ -105,18 +112,18 @@ class OpenAIModel(ServedModel):
             )
 
     def _scoring_body(self, request: Likelihood) -> Json:
-        body = {"model": self._model, **likelihood.request_fields(request)}
+        body = {"model": self._model, **request_fields(request)}
         if self._stack.name == "vllm":  # parts of different characters decode to the same text
             body["return_tokens_as_token_ids"] = True
         return body
 
     async def _probe(self) -> bool:
         """Many servers ignore `echo` and answer 200, so only real scores count as a yes."""
-        body = self._scoring_body(likelihood.PROBE)
+        body = self._scoring_body(PROBE)
         timeout = self._options.timeout or _PROBE_TIMEOUT
         try:
             payload = await self._transport.ask("completions", body, timeout)
-            return all(value < 0 for value in likelihood.read(payload, likelihood.PROBE)[0])
+            return all(value < 0 for value in read(payload, PROBE)[0])
         except (CallFailed, *WRONG_SHAPE):
             return False
 
@@ -186,7 +193,7 @@ def _tool_call(index: int, call: Json) -> ToolCall:
 
 
 def _read_scores(payload: Json, request: Likelihood, latency: float) -> Reply:
-    logprobs, greedy = likelihood.read(payload, request)
+    logprobs, greedy = read(payload, request)
     return Reply(
         logprobs=logprobs,
         greedy=greedy,
@@ -206,3 +213,53 @@ def _usage(payload: Json) -> Usage | None:
 def _served_by(payload: Json) -> str | None:
     names = (payload.get("model"), payload.get("system_fingerprint"))
     return " ".join(name for name in names if name and isinstance(name, str)) or None
+
+
+def request_fields(request: Likelihood) -> Json:
+    texts = _texts(request)
+    if not texts[0] or not all(request.continuations):
+        raise _unscorable("the prompt or a continuation is empty")
+    return {"prompt": texts, "echo": True, "logprobs": 1, "max_tokens": 0, "temperature": 0}
+
+
+def read(payload: Json, request: Likelihood) -> tuple[tuple[float, ...], tuple[bool, ...]]:
+    """Each continuation's log-probability, and whether it is the greedy one."""
+    choices = sorted(payload["choices"], key=lambda choice: choice["index"])
+    if [choice["text"] for choice in choices] != _texts(request):
+        raise ValueError("the prompts were not echoed as they were sent")
+    context, *wholes = (choice["logprobs"] for choice in choices)
+    start = min(_shared_length(context["tokens"], whole["tokens"]) for whole in wholes)
+    scores = [_score(whole, start) for whole in wholes]
+    return tuple(total for total, _ in scores), tuple(greedy for _, greedy in scores)
+
+
+def _texts(request: Likelihood) -> list[str]:
+    prompt = as_text(request.prompt)
+    # A trailing space belongs to the continuation's first token.
+    return [prompt.rstrip(), *(prompt + continuation for continuation in request.continuations)]
+
+
+def _shared_length(first: list[str], second: list[str]) -> int:
+    if not first or not second:
+        raise ValueError("the tokens are missing")
+    most = min(len(first), len(second))
+    return next((at for at in range(most) if first[at] != second[at]), most)
+
+
+def _score(whole: Json, start: int) -> tuple[float, bool]:
+    tokens, values, tops = whole["tokens"], whole["token_logprobs"], whole["top_logprobs"]
+    if not len(tokens) == len(values) == len(tops):
+        raise ValueError("the lists do not match")
+    if start == len(tokens):
+        raise _unscorable("a continuation adds no token")
+    if start == 0:
+        raise _unscorable("a continuation merges with the prompt's first token")
+    # NaN fails the comparison, too.
+    if not all(_PLACEHOLDER < value <= _ROUNDING for value in values[start:]) or not any(values):
+        raise ValueError("a log-probability is a placeholder")
+    greedy = all(values[at] >= max(tops[at].values()) for at in range(start, len(tokens)))
+    return min(float(sum(values[start:])), 0.0), greedy
+
+
+def _unscorable(cause: str) -> CallFailed:
+    return CallFailed("unscorable", f"A server cannot score this: {cause}.", transient=False)

@@ -12,15 +12,13 @@ import torch
 import transformers
 
 from evalsure.core.errors import EvalsureError, InputError, RunStopped
-from evalsure.models.local.chat import ChatTemplate
-from evalsure.models.local.checkpoint import not_causal, unmerged_adapter
+from evalsure.models.local.checkpoint import Setup, not_causal, unmerged_adapter
 from evalsure.models.local.jobs import Engine
 from evalsure.models.local.network import Network, is_out_of_memory
 from evalsure.models.local.patches import apply_patches
 from evalsure.models.local.plain import PlainEngine
 from evalsure.models.local.prefix import PrefixEngine
-from evalsure.models.local.setup import Setup
-from evalsure.models.local.tokens import Tokenizer
+from evalsure.models.local.tokens import ChatTemplate, Tokenizer
 from evalsure.models.local.translator import Translator
 from evalsure.models.local.tree_network import TreeNetwork
 

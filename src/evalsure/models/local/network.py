@@ -5,9 +5,11 @@ shortcut is first tried on a few tokens against a bare forward pass.
 """
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -21,6 +23,13 @@ Decoding = Literal["padded", "unpadded", "uncached"]
 
 _COARSE = 0.008  # of `_rounding`: Pythia is at 0.012, and GPT-2 under 0.004
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+
+_UNKNOWN = 4 * 2**30
+# A container's limit and its use, under the two versions of control groups.
+_LIMITS = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -211,3 +220,34 @@ class DecodingBatch:
         self.logprobs, cache = self._network.forward(ids, last, self._cache, **inputs)
         if self._decoding != "uncached":
             self._cache, self._fed = cache, end
+
+
+def available_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + unused
+    if device.type == "mps":
+        return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    found = []
+    with suppress(OSError, ValueError):
+        found.append(1024 * _entry(Path("/proc/meminfo"), "MemAvailable:"))
+    groups = Path("/sys/fs/cgroup")
+    for limit, statistics, used in _LIMITS:
+        with suppress(OSError, ValueError):  # "max" stands for no limit
+            found.append(int((groups / limit).read_text()) - _entry(groups / statistics, used))
+    if not found:
+        with suppress(AttributeError, OSError, ValueError):
+            found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+    # Workers on one machine cannot see what the others are about to take.
+    share = float(os.environ.get("EVALSURE_MEMORY_SHARE", 1))
+    return max(0, int(share * min(found, default=_UNKNOWN)))
+
+
+def cache_bytes(device: torch.device) -> int:
+    """The share for keys and values. Main memory has other users, and fails without warning."""
+    return available_bytes(device) // (2 if device.type == "cuda" else 4)
+
+
+def _entry(table: Path, name: str) -> int:
+    words = table.read_text().split()
+    return int(words[words.index(name) + 1])

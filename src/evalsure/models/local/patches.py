@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalsure.core.errors import InputError, install_hint
-from evalsure.core.hashing import digest
-from evalsure.core.record import JsonObject, Record
+from evalsure.core.record import JsonObject, Record, digest
 
 FORMAT = 1
 _KEY = "evalsure"  # the only one, as safetensors writes several in no fixed order

@@ -23,10 +23,8 @@ from evalsure.models.local.jobs import (
     not_a_number,
     out_of_memory,
 )
-from evalsure.models.local.memory import cache_bytes
-from evalsure.models.local.network import DecodingBatch, Network, is_out_of_memory
-from evalsure.models.local.progress import Comparing, Prediction
-from evalsure.models.local.sampling import draw
+from evalsure.models.local.network import DecodingBatch, Network, cache_bytes, is_out_of_memory
+from evalsure.models.local.progress import Comparing, Prediction, draw
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
 _CPU_BUDGET, _GPU_BUDGET = 1024, 8192

@@ -1,6 +1,7 @@
 """The prefix engine: computes each distinct prefix once, and decodes all live replies together."""
 
-from collections import deque
+from collections import OrderedDict, deque
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
 
@@ -8,7 +9,6 @@ import numpy as np
 from pydantic import JsonValue
 from torch import Tensor
 
-from evalsure.models.local.attention import Slots
 from evalsure.models.local.jobs import (
     Counts,
     Finished,
@@ -17,8 +17,7 @@ from evalsure.models.local.jobs import (
     out_of_memory,
     shared_length,
 )
-from evalsure.models.local.memory import cache_bytes
-from evalsure.models.local.network import is_out_of_memory
+from evalsure.models.local.network import cache_bytes, is_out_of_memory
 from evalsure.models.local.progress import (
     Branch,
     Generating,
@@ -27,13 +26,28 @@ from evalsure.models.local.progress import (
     Progress,
     progress_of,
 )
-from evalsure.models.local.tree import Node, Tree
-from evalsure.models.local.tree_network import Row, TreeNetwork
+from evalsure.models.local.tree_network import Row, Slots, TreeNetwork
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
 _CPU_BUDGET, _GPU_BUDGET = 512, 4096
 _LOGITS = 2**25  # in one pass
 _MOST_SLOTS = 2**20
+
+# Nodes that nobody holds are kept up to this many, plus as many as were ever held at once.
+# Filling a large budget with them would take memory and gain little.
+_SPARE = 4096
+
+
+class Node:
+    __slots__ = ("children", "computed", "holders", "parent", "slot", "token")
+
+    def __init__(self, parent: "Node | None", token: int, slot: int) -> None:
+        self.parent = parent
+        self.token = token
+        self.slot = slot
+        self.children: dict[int, Node] = {}
+        self.holders = 0
+        self.computed = False  # whether the slot has been filled
 
 
 @dataclass(eq=False)
@@ -225,3 +239,59 @@ class PrefixEngine:
             while active.ahead[0][0].computed and active.ahead[0][0] not in self._readers:
                 active.ahead.popleft()
         return finished
+
+
+class Tree:
+    """Whoever holds a node holds its ancestors too. The others go, least recently used first."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.root = Node(None, -1, -1)
+        self.held = 0
+        self._most_held = 0
+        self._slots_used = 0
+        # A child comes before its parent, so the first is always a leaf.
+        self._idle: OrderedDict[Node, None] = OrderedDict()
+
+    def cost(self, sequences: Iterable[Tokens]) -> int:
+        """At most how many more nodes would be held with these sequences."""
+        total = 0
+        previous: Tokens = ()
+        for tokens in sorted(sequences):
+            node, free = self.root, 0
+            for token in tokens:
+                child = node.children.get(token)
+                if child is None or not child.holders:
+                    break
+                node, free = child, free + 1
+            total += len(tokens) - max(free, shared_length(previous, tokens))
+            previous = tokens
+        return total
+
+    def hold(self, parent: Node, token: int) -> Node:
+        """The child of a held node. The caller has made sure that there is room."""
+        node = parent.children.get(token)
+        if node is None:
+            node = parent.children[token] = Node(parent, token, self._free_slot())
+        if not node.holders:
+            self._idle.pop(node, None)
+            self.held += 1
+            self._most_held = max(self._most_held, self.held)
+        node.holders += 1
+        return node
+
+    def release(self, path: list[Node]) -> None:
+        for node in reversed(path):
+            node.holders -= 1
+            if not node.holders:
+                self.held -= 1
+                self._idle[node] = None
+
+    def _free_slot(self) -> int:
+        if self._slots_used < min(self.capacity, 2 * self._most_held + _SPARE):
+            self._slots_used += 1
+            return self._slots_used - 1
+        node, _ = self._idle.popitem(last=False)
+        assert node.parent is not None
+        del node.parent.children[node.token]
+        return node.slot

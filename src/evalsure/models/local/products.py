@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-from evalsure.models.local.memory import available_bytes
+from evalsure.models.local.network import available_bytes
 
 Product = Callable[[Tensor], Tensor]
 Layout = Callable[[Tensor, Tensor | None], Product | None]  # of a weight [out, in] and a bias

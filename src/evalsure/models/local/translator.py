@@ -16,10 +16,9 @@ from evalsure.core.calls import (
     Tool,
     Usage,
     cut_at_stop,
+    opening_tag,
 )
 from evalsure.core.errors import CallFailed
-from evalsure.core.reasoning import opening_tag
-from evalsure.models.local.chat import ChatTemplate
 from evalsure.models.local.jobs import (
     Answer,
     Compared,
@@ -31,8 +30,8 @@ from evalsure.models.local.jobs import (
     ScoreJob,
     Tokens,
 )
-from evalsure.models.local.tokens import Tokenizer
-from evalsure.models.tool_text import take_tool_calls
+from evalsure.models.local.tokens import ChatTemplate, Tokenizer
+from evalsure.models.text_tools import take_tool_calls
 
 
 @dataclass(frozen=True, kw_only=True)

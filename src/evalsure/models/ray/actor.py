@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from evalsure.core.calls import Request
 from evalsure.core.model import Capability, Model
 from evalsure.core.version import __version__
-from evalsure.models.ray.wire import Outcome, failure
+from evalsure.models.ray.protocol import Outcome, failure
 
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Request)
 

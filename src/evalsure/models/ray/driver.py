@@ -1,9 +1,16 @@
 """Workers on a Ray cluster, as the driver sees them."""
 
 import asyncio
+import os
 import pickle
+import secrets
+import shutil
+import socket
+import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -17,18 +24,31 @@ from evalsure.core.calls import Reply, Request
 from evalsure.core.errors import InputError, RunStopped, install_hint
 from evalsure.core.model import Capability, Fingerprint, Model, ModelOptions
 from evalsure.core.version import __version__
+from evalsure.core.wording import counted
 from evalsure.models.local import LocalModel
-from evalsure.models.ray.link import Link
-from evalsure.models.ray.options import ClusterOptions
+from evalsure.models.ray import ClusterOptions
 from evalsure.models.ray.pool import Pool
-from evalsure.models.ray.protocol import WorkerLost
-from evalsure.models.ray.shares import divide
+from evalsure.models.ray.protocol import HEADER, Outcome, WorkerLost, failure, frame, unwrap
 from evalsure.models.spec import ModelSpec, create_model
 
 _REACHING_SECONDS = 5
 _JOINING_SECONDS = 45
 _STARTING_SECONDS = 120
 _HIRING_SECONDS = 60
+
+ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, on any system this keeps Ray from finding the machine's address by
+    # opening a socket towards a public DNS server.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # would start a cluster with Ray's defaults
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # would upload the working folder
+}
+_LONGEST_TEMP_PATH = 20  # Ray's sockets lie deep below it, and their paths have a limit
+_CLOSING_SECONDS = 15
+
+# A compromise: each worker holds a copy of the weights, and small products do not fill many cores.
+_USUAL_CPUS = 4
 
 
 def create_pool(spec: ModelSpec, options: ModelOptions, cluster: ClusterOptions) -> Pool:
@@ -137,6 +157,92 @@ class RayFleet:
             raise RunStopped(f"There was no answer in {seconds} seconds.") from None
 
 
+class Link:
+    def __init__(self, *, own_cluster: bool) -> None:
+        root = tempfile.gettempdir()
+        self._folder = tempfile.mkdtemp(
+            prefix="evalsure", dir=root if len(root) <= _LONGEST_TEMP_PATH else "/tmp"
+        )
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+        self._socket, theirs = socket.socketpair()
+        relay = [sys.executable, "-P", "-m", "evalsure.models.ray.relay"]
+        with theirs:
+            self._process = subprocess.Popen(
+                [*relay, str(theirs.fileno()), self._folder],
+                env=_environment(own_cluster),
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the driver, which then hangs up
+            )
+        self._tickets = count(1)
+        self._waiting: dict[int, asyncio.Future[Outcome]] = {}
+        self._ended: Outcome | None = None
+        self._writer: asyncio.StreamWriter | None = None
+
+    async def open(self) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=self._socket)
+        self._listener = asyncio.create_task(self._listen(reader))
+
+    async def ask(self, method: str, *arguments: object) -> Any:
+        if self._ended:
+            return unwrap(self._ended)
+        ticket = next(self._tickets)
+        self._waiting[ticket] = answer = asyncio.get_running_loop().create_future()
+        self.tell(method, *arguments, ticket=ticket)
+        try:
+            return unwrap(await answer)
+        except asyncio.CancelledError:
+            self.tell("cancel", ticket=ticket)
+            raise
+        finally:
+            del self._waiting[ticket]
+
+    def tell(self, method: str, *arguments: object, ticket: int = 0) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(frame(ticket, method, arguments))
+
+    def close(self) -> None:
+        """Blocks until the relay has ended, so that no cancellation can cut that short."""
+        self._end("The cluster was closed before it answered.")
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self._writer:
+            self._writer.transport.abort()
+            self._listener.cancel()
+        else:
+            self._socket.close()
+        try:
+            self._process.wait(_CLOSING_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._log.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        with suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
+                ticket, outcome = pickle.loads(await reader.readexactly(size))
+                if (answer := self._waiting.get(ticket)) and not answer.done():
+                    answer.set_result(outcome)
+        self._end(f"The connection to the Ray cluster was lost{self._last_words()}.")
+
+    def _end(self, message: str) -> None:
+        self._ended = self._ended or failure(RunStopped(message))
+        for answer in self._waiting.values():
+            if not answer.done():
+                answer.set_result(self._ended)
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").splitlines()
+        errors = [line for line in lines if "Error" in line or "Failed" in line]
+        return f" ({errors[-1].strip():.300})" if errors else ""
+
+
 @dataclass
 class RayWorker:
     link: Link
@@ -168,3 +274,50 @@ class RayWorker:
 
     async def _ask(self, method: str, *arguments: object) -> Any:
         return await self.link.ask("call", self.number, method, *arguments)
+
+
+def _environment(own_cluster: bool) -> dict[str, str]:
+    environment = os.environ | ENVIRONMENT
+    if own_cluster:
+        environment.pop("RAY_REDIS_ADDRESS", None)
+        # Loopback is open to the machine's other users.
+        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return environment
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How many workers there are, and what each one reserves."""
+
+    workers: int
+    cpus: int
+    gpus: int = 0
+
+
+def divide(nodes: Sequence[Mapping[str, float]], workers: int | None, device: str | None) -> Shares:
+    """`nodes` holds each node's resources, under Ray's names."""
+    cpus = [int(node.get("CPU", 0)) for node in nodes]
+    gpus = [int(node.get("GPU", 0)) for node in nodes]
+    if device == "cuda" or (device is None and any(gpus)):
+        _require(workers, sum(gpus), "GPU", " or use --device cpu")
+        beside = min(cpu // gpu for cpu, gpu in zip(cpus, gpus, strict=True) if gpu)
+        return Shares(workers or sum(gpus), min(beside, _USUAL_CPUS), gpus=1)
+    _require(workers, sum(cpus), "CPU")
+
+    def fitting(size: int) -> int:
+        return sum(cpu // size for cpu in cpus)
+
+    if workers is None:
+        size = min(_USUAL_CPUS, max(cpus))
+        return Shares(fitting(size), size)
+    return Shares(workers, max(n for n in range(1, max(cpus) + 1) if fitting(n) >= workers))
+
+
+def _require(workers: int | None, present: int, kind: str, otherwise: str = "") -> None:
+    if not present:
+        raise InputError(f"The cluster has no {kind}. Add a node with one{otherwise}.")
+    if workers and workers > present:
+        raise InputError(
+            f"The cluster has {counted(present, kind)}, too few for {workers:,} workers. "
+            f"Use --workers {present}, or add nodes."
+        )

@@ -1,12 +1,19 @@
-"""What a pool needs of a cluster."""
+"""What a pool needs of a cluster, and what passes between the driver, relay and workers."""
 
-from typing import Protocol
+import pickle
+import struct
+from typing import Any, Protocol
 
 from pydantic import JsonValue
 
 from evalsure.core.calls import Reply, Request
-from evalsure.core.errors import EvalsureError
+from evalsure.core.errors import CallFailed, EvalsureError, InputError, RunStopped
 from evalsure.core.model import Capability, Fingerprint
+
+HEADER = struct.Struct("!Q")  # the length of a frame
+
+# ("value", the value), or an error's kind and fields. Ray would wrap a raised error in its own.
+Outcome = tuple[str, Any]
 
 
 class WorkerLost(EvalsureError):
@@ -40,3 +47,30 @@ class Fleet(Protocol):
 
     async def close(self) -> None:
         """Safe at any point. Ends the workers."""
+
+
+_BY_MESSAGE = {kind.__name__: kind for kind in (InputError, RunStopped, WorkerLost)}
+
+
+def frame(*message: object) -> bytes:
+    body = pickle.dumps(message)
+    return HEADER.pack(len(body)) + body
+
+
+def failure(error: Exception) -> Outcome:
+    if isinstance(error, CallFailed):
+        return "CallFailed", (error.code, str(error), error.transient)
+    for name, kind in _BY_MESSAGE.items():
+        if isinstance(error, kind):
+            return name, str(error)
+    return "RunStopped", f"The cluster failed ({type(error).__name__}: {error!s:.300})."
+
+
+def unwrap(outcome: Outcome) -> Any:
+    kind, content = outcome
+    if kind == "value":
+        return content
+    if kind == "CallFailed":
+        code, message, transient = content
+        raise CallFailed(code, message, transient=transient)
+    raise _BY_MESSAGE[kind](content)

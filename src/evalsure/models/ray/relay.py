@@ -24,8 +24,7 @@ import ray
 
 from evalsure.core.errors import InputError
 from evalsure.models.ray.actor import EngineActor
-from evalsure.models.ray.protocol import WorkerLost
-from evalsure.models.ray.wire import HEADER, Outcome, failure, frame
+from evalsure.models.ray.protocol import HEADER, Outcome, WorkerLost, failure, frame
 
 _LEAVING_SECONDS = 3
 _NO_LIMIT = 10**6

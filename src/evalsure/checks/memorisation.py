@@ -12,8 +12,8 @@ from string import ascii_lowercase, ascii_uppercase, digits, hexdigits
 
 from evalsure.core.calls import Generate, Likelihood, Sampling, as_messages
 from evalsure.core.errors import CallFailed
-from evalsure.core.hashing import digest
 from evalsure.core.model import Caller
+from evalsure.core.record import digest
 from evalsure.core.trial import UNFINISHED, Output, Score
 from evalsure.scorers.canary import SHORTEST_PART, Haystack, bare
 from evalsure.scorers.replies import answer_text

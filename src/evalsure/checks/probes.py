@@ -1,1 +1,0 @@
-"""Behavioural probes: tasks that flag where a model is worth explaining."""
