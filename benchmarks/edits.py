@@ -21,16 +21,16 @@ from evalsure.interpret.editing.api import from_counterfact
 from evalsure.interpret.editing.records import Rewrite
 from evalsure.interpret.editing.rewriting import choose_layers, rewrite_attempts, starting_point
 from evalsure.interpret.editing.weights import Corpus, answers
-from evalsure.interpret.hooked import open_specimen
+from evalsure.interpret.hooked import open_hooked
 from evalsure.models.local.patches import trying
 
 MEASURES = ("efficacy", "paraphrase", "neighbour")
 
 
-def rates(specimen, case):
+def rates(hooked, case):
     groups = ([case.prompt], case.paraphrases[1:], [n.prompt for n in case.neighbours[1::2]])
     pairs = [(p, a) for prompts in groups for p in prompts for a in (case.answer, case.old_answer)]
-    chance = dict(zip(pairs, (a.probability for a in answers(specimen, pairs)), strict=True))
+    chance = dict(zip(pairs, (a.probability for a in answers(hooked, pairs)), strict=True))
     wanted = [(case.answer, case.old_answer)] * 2 + [(case.old_answer, case.answer)]
     return {
         name: mean(float(chance[p, good] > chance[p, bad]) for p in prompts)
@@ -38,20 +38,20 @@ def rates(specimen, case):
     }
 
 
-def measure(specimen, corpus, case):
+def measure(hooked, corpus, case):
     shown = case.model_copy(
         update={"paraphrases": case.paraphrases[:1], "neighbours": case.neighbours[::2]}
     )
-    before = starting_point(specimen, shown)
-    layers, source = choose_layers(specimen, shown, seed=0)
-    tried = list(rewrite_attempts(specimen, corpus, shown, before, layers))
-    row = {"layers_from": source, "before": rates(specimen, case), "accepted": None}
+    before = starting_point(hooked, shown)
+    layers, source = choose_layers(hooked, shown, seed=0)
+    tried = list(rewrite_attempts(hooked, corpus, shown, before, layers))
+    row = {"layers_from": source, "before": rates(hooked, case), "accepted": None}
     row["attempts"] = [attempt.model_dump() for attempt, _ in tried]
-    with trying(specimen.anatomy.module, tried[0][1]):
-        row["first"] = rates(specimen, case)
+    with trying(hooked.architecture.module, tried[0][1]):
+        row["first"] = rates(hooked, case)
     if tried[-1][0].accepted:
-        with trying(specimen.anatomy.module, tried[-1][1]):
-            row["accepted"] = rates(specimen, case)
+        with trying(hooked.architecture.module, tried[-1][1]):
+            row["accepted"] = rates(hooked, case)
     return row
 
 
@@ -85,12 +85,12 @@ def main():
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--cases", type=int, default=30)
     options = parser.parse_args()
-    specimen = open_specimen(options.model, ModelOptions())
-    corpus = Corpus(specimen, None, seed=0)
+    hooked = open_hooked(options.model, ModelOptions())
+    corpus = Corpus(hooked, None, seed=0)
     rows = []
     for stated in json.loads(options.data.read_bytes())[: options.cases]:
         started = time.process_time()
-        rows.append(measure(specimen, corpus, Rewrite(**from_counterfact(stated, "case"))))
+        rows.append(measure(hooked, corpus, Rewrite(**from_counterfact(stated, "case"))))
         seconds = time.process_time() - started
         print(json.dumps(rows[-1] | {"cpu_seconds": seconds}), file=sys.stderr, flush=True)
     summarise(rows)

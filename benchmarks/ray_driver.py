@@ -19,7 +19,7 @@ import evalsure
 from evalsure.core.calls import Reply
 from evalsure.core.model import ModelOptions
 from evalsure.models.ray import ClusterOptions
-from evalsure.models.ray.driver import RayFleet
+from evalsure.models.ray.driver import RayCluster
 from evalsure.models.ray.pool import Pool
 
 PREAMBLE = "".join(f"Example {n}\n" + ("some words " * 6 + "\n") * 6 for n in range(5))
@@ -82,10 +82,12 @@ def main():
     import ray_driver  # workers cannot import __main__
 
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)
-    fleet = RayFleet(ray_driver.Instant, ModelOptions(), ClusterOptions(cluster="ray", workers=2))
+    cluster = RayCluster(
+        ray_driver.Instant, ModelOptions(), ClusterOptions(cluster="ray", workers=2)
+    )
     rows = [
         ["In the driver", *measure(Instant(), trials)],
-        ["On 2 workers", *measure(Pool("instant", fleet), trials)],
+        ["On 2 workers", *measure(Pool("instant", cluster), trials)],
     ]
     print(f"{processor()}, {os.cpu_count()} CPUs, {trials:,} trials")
     print(

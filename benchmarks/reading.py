@@ -19,7 +19,7 @@ from processes import table
 
 from evalsure.core.calls import Reply, as_text
 from evalsure.core.item import Item
-from evalsure.core.judges import Appointment, Procedure
+from evalsure.core.judges import JudgeConfig, Procedure
 from evalsure.core.trial import Output
 from evalsure.scorers import parse_number, resolve_scorers
 from evalsure.scorers.judge import DEFAULT_RUBRICS, judge_scorer
@@ -113,7 +113,7 @@ def scorer_named(name):
     if name != "judge":
         return resolve_scorers([name])[0]
     procedure = Procedure(kind="reference", rubric=DEFAULT_RUBRICS["reference"], way="text")
-    return judge_scorer(Appointment(procedure=procedure, model="scripted"))
+    return judge_scorer(JudgeConfig(procedure=procedure, model="scripted"))
 
 
 async def scores(cases):

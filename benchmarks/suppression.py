@@ -65,8 +65,8 @@ async def flagged_topics(task, medical, seed):
         output = await task.play(item, {"target": model}, rng)
         trials.append(evalsure.Trial(item=item, output=output))
     setup = Setup(system="scripted", task=task.name, measures=[task.scorers[0].measure])
-    reading = read(Evaluation(setup, lambda: iter(trials)), Selection())
-    return {flag.group for flag in supplement(reading, AnalysisOptions()).flags}
+    scored = read(Evaluation(setup, lambda: iter(trials)), Selection())
+    return {flag.group for flag in supplement(scored, AnalysisOptions()).flags}
 
 
 def simulate(runs="240"):

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from evalsure.core.model import ModelOptions
-from evalsure.interpret.hooked import open_specimen
+from evalsure.interpret.hooked import open_hooked
 from evalsure.interpret.trace import causal_trace, draw_noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -25,15 +25,17 @@ TARGET, TOLERANCE = 2.5, 1e-3
 
 def main() -> int:
     torch.set_num_threads(1)
-    specimen = open_specimen("gpt2", ModelOptions(device="cpu"))
-    anatomy, (prompt, answer) = specimen.anatomy, specimen.split(PROMPT, ANSWER)
-    subject = specimen.span(prompt, SUBJECT)
-    noise = draw_noise(anatomy, len(prompt), subject, samples=10, seed=0)
+    hooked = open_hooked("gpt2", ModelOptions(device="cpu"))
+    architecture, (prompt, answer) = hooked.architecture, hooked.split(PROMPT, ANSWER)
+    subject = hooked.span(prompt, SUBJECT)
+    noise = draw_noise(architecture, len(prompt), subject, samples=10, seed=0)
 
     started = time.process_time()
-    trace = causal_trace(specimen, prompt, answer, subject, kinds=("residual",))
+    trace = causal_trace(hooked, prompt, answer, subject, kinds=("residual",))
     between = time.process_time()
-    plain = cell_by_cell(anatomy.module, anatomy.blocks, prompt, answer, noise, first=subject.start)
+    plain = cell_by_cell(
+        architecture.module, architecture.blocks, prompt, answer, noise, first=subject.start
+    )
     batched, one_by_one = between - started, time.process_time() - between
 
     effects = torch.tensor(trace.grids[0].effects[subject.start :])

@@ -148,7 +148,7 @@ def test_an_answer_is_read_after_the_reasoning_before_it(model):
     from evalsure.core.model import ModelOptions
     from evalsure.core.trial import Call
     from evalsure.interpret.cases import trial_cases
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
     reply = evalsure.Reply(text=" 7 and 7, so the answer is 14.")
     trial = evalsure.Trial(
@@ -157,7 +157,7 @@ def test_an_answer_is_read_after_the_reasoning_before_it(model):
         scores={"accuracy": evalsure.Score(value=0, answer="14")},
     )
     decode = tiny_tokenizer().decode
-    cases = trial_cases(open_specimen(model, ModelOptions()), trial)
+    cases = trial_cases(open_hooked(model, ModelOptions()), trial)
     stem = "Answer: 7 and 7, so the answer is"
     assert [(decode(case.prompt), decode(case.answer)) for case in cases] == [
         (stem, " 15"),

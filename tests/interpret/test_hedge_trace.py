@@ -19,9 +19,9 @@ LONG, SHORT = (0, 40, 41, 42, 43, 60, 61), (0, 50, 51, 60, 61)
 
 
 def specimen_of(module):
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
-    return open_specimen(module, ModelOptions(), tiny_tokenizer())
+    return open_hooked(module, ModelOptions(), tiny_tokenizer())
 
 
 def traced(module, own, neutral, hedge):
@@ -67,7 +67,7 @@ def test_it_equals_the_cell_by_cell_one(architecture, own, neutral, shared, monk
     module = tiny_module(architecture, **depth)
     hedge = reference_greedy(module, own, 3)
     high, low = probability(module, own, hedge), probability(module, neutral, hedge)
-    trace, anatomy = traced(module, own, neutral, hedge), specimen_of(module).anatomy
+    trace, anatomy = traced(module, own, neutral, hedge), specimen_of(module).architecture
     assert (trace.own, trace.neutral) == pytest.approx((high, low), rel=1e-3, abs=0)
     assert len(trace.tokens) == shared
     assert [curve.window for curve in trace.curves] == [1, 2, 2][: 3 - len(trace.unsupported)]
@@ -87,13 +87,15 @@ def test_patching_every_mlp_and_attention_recovers_the_other_run():
     from evalsure.interpret.trace import Patcher
 
     module = tiny_module(num_hidden_layers=3)
-    specimen, hedge = specimen_of(module), reference_greedy(module, LONG, 3)
+    hooked, hedge = specimen_of(module), reference_greedy(module, LONG, 3)
     parts = [
-        find(at) for at in range(3) for find in (specimen.anatomy.attention, specimen.anatomy.mlp)
+        find(at)
+        for at in range(3)
+        for find in (hooked.architecture.attention, hooked.architecture.mlp)
     ]
     with torch.no_grad():
-        _, states = Patcher(specimen, LONG, hedge).clean(parts)
-        (found,) = Patcher(specimen, SHORT, hedge).transplanted(states, 3, [(0, parts)]).tolist()
+        _, states = Patcher(hooked, LONG, hedge).clean(parts)
+        (found,) = Patcher(hooked, SHORT, hedge).transplanted(states, 3, [(0, parts)]).tolist()
     assert found == pytest.approx(probability(module, LONG, hedge), rel=1e-4)
     assert found > 2 * probability(module, SHORT, hedge)
 

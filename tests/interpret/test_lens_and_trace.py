@@ -21,9 +21,9 @@ PROMPT, SUBJECT = (0, 40, 41, 42, 43, 44), range(2, 4)
 
 
 def specimen_of(module):
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
-    return open_specimen(module, ModelOptions(), tiny_tokenizer())
+    return open_hooked(module, ModelOptions(), tiny_tokenizer())
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -45,9 +45,9 @@ def test_only_a_greedy_answer_crystallises():
     from evalsure.interpret.trace import logit_lens
 
     module = tiny_module()
-    specimen, greedy = specimen_of(module), reference_greedy(module, PROMPT, 2)
-    assert logit_lens(specimen, PROMPT, greedy).crystallises is not None
-    astray = logit_lens(specimen, PROMPT, (greedy[0], greedy[1] + 1))
+    hooked, greedy = specimen_of(module), reference_greedy(module, PROMPT, 2)
+    assert logit_lens(hooked, PROMPT, greedy).crystallises is not None
+    astray = logit_lens(hooked, PROMPT, (greedy[0], greedy[1] + 1))
     assert astray.crystallises is None
     assert astray.layers[-1].rank > 1
 
@@ -101,9 +101,9 @@ def test_the_batched_trace_equals_the_cell_by_cell_one(architecture, monkeypatch
     monkeypatch.setattr(trace, "_TOKENS_IN_A_BATCH", 35)
     monkeypatch.setattr("evalsure.interpret.trace._LEAST_HARM", -9)
     module = deep_module(architecture)
-    specimen, answer = specimen_of(module), reference_greedy(module, PROMPT, 2)
-    anatomy = specimen.anatomy
-    trace = causal_trace(specimen, PROMPT, answer, SUBJECT, samples=3, seed=5)
+    hooked, answer = specimen_of(module), reference_greedy(module, PROMPT, 2)
+    anatomy = hooked.architecture
+    trace = causal_trace(hooked, PROMPT, answer, SUBJECT, samples=3, seed=5)
     noise = draw_noise(anatomy, len(PROMPT) + 1, SUBJECT, 3, 5)
     assert trace.unsupported == (("mlp", "attention") if architecture == "recurrent" else ())
     assert [grid.window for grid in trace.grids] == [1, 2, 2][: 3 - len(trace.unsupported)]
@@ -115,9 +115,9 @@ def test_the_batched_trace_equals_the_cell_by_cell_one(architecture, monkeypatch
 
 
 def test_blooms_parts_leave_out_the_residual_stream():
-    anatomy = specimen_of(tiny_module("alibi")).anatomy
-    assert anatomy.mlp(0) is anatomy.blocks[0].mlp.dense_4h_to_h
-    assert anatomy.attention(0) is anatomy.blocks[0].self_attention.dense
+    architecture = specimen_of(tiny_module("alibi")).architecture
+    assert architecture.mlp(0) is architecture.blocks[0].mlp.dense_4h_to_h
+    assert architecture.attention(0) is architecture.blocks[0].self_attention.dense
 
 
 def planted(layer):
@@ -134,11 +134,11 @@ def test_a_planted_site_is_found(layer):
     from evalsure.interpret.trace import causal_trace, token_effects
 
     module, prompt = planted(layer), (0, 40, 41)
-    specimen, answer = specimen_of(module), reference_greedy(module, prompt, 1)
-    trace = causal_trace(specimen, prompt, answer, range(2, 3))
+    hooked, answer = specimen_of(module), reference_greedy(module, prompt, 1)
+    trace = causal_trace(hooked, prompt, answer, range(2, 3))
     assert (trace.site, trace.layers[0], trace.best.rivals) == (layer, layer, ())
     assert trace.grids[0].effects[-1][-1] == pytest.approx(1, abs=1e-4)
-    assert token_effects(specimen, prompt, answer)[-1].loss > 0.5
+    assert token_effects(hooked, prompt, answer)[-1].loss > 0.5
 
 
 def test_a_subject_that_the_answer_ignores_leaves_the_trace_undefined():
@@ -147,10 +147,10 @@ def test_a_subject_that_the_answer_ignores_leaves_the_trace_undefined():
     module = tiny_module()
     for block in module.model.layers:
         block.self_attn.o_proj.weight.data.zero_()
-    specimen, answer = specimen_of(module), reference_greedy(module, PROMPT, 1)
-    trace = causal_trace(specimen, PROMPT, answer, SUBJECT)
+    hooked, answer = specimen_of(module), reference_greedy(module, PROMPT, 1)
+    trace = causal_trace(hooked, PROMPT, answer, SUBJECT)
     assert (trace.grids, trace.best, trace.site) == ((), None, None)
-    losses = [each.loss for each in token_effects(specimen, PROMPT, answer)]
+    losses = [each.loss for each in token_effects(hooked, PROMPT, answer)]
     assert losses[:-1] == pytest.approx([0] * 4, abs=1e-4)
     assert losses[-1] > 0.5
 
@@ -193,22 +193,22 @@ def test_a_loaded_model_is_left_as_it_was():
 def test_a_bridge_lends_its_model_and_tokenizer():
     from types import SimpleNamespace
 
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
     module = tiny_module()
     bridge = SimpleNamespace(original_model=module, tokenizer=tiny_tokenizer())
-    weight = open_specimen(bridge, ModelOptions()).anatomy.embeddings.weight
+    weight = open_hooked(bridge, ModelOptions()).architecture.embeddings.weight
     assert weight.data_ptr() == module.get_input_embeddings().weight.data_ptr()
 
 
 def test_refusals():
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
     from evalsure.interpret.trace import logit_lens
 
     with pytest.raises(InputError, match="of type function"):
-        open_specimen(lambda messages: "", ModelOptions())
+        open_hooked(lambda messages: "", ModelOptions())
     with pytest.raises(InputError, match="Pass it as tokenizer="):
-        open_specimen(tiny_module(), ModelOptions())
+        open_hooked(tiny_module(), ModelOptions())
     with pytest.raises(InputError, match="not a causal language model"):
         specimen_of(tiny_module().model)
     with pytest.raises(InputError, match=r"window of .* is 64"):
@@ -249,12 +249,12 @@ def test_a_hook_that_a_resumed_pass_would_skip_is_refused():
 
     from evalsure.interpret.hooked import changing
 
-    anatomy, ids = specimen_of(tiny_module()).anatomy, torch.tensor([PROMPT])
+    architecture, ids = specimen_of(tiny_module()).architecture, torch.tensor([PROMPT])
     resume = 0, torch.ones(1, len(PROMPT), 32)
-    plain = anatomy.logits(ids, resume=resume)
-    for part in (anatomy.blocks[0], anatomy.mlp(0)):
+    plain = architecture.logits(ids, resume=resume)
+    for part in (architecture.blocks[0], architecture.mlp(0)):
         with changing(part, torch.zeros_like), pytest.raises(ValueError, match="block 0"):
-            anatomy.logits(ids, resume=resume)
-    with changing(anatomy.mlp(1), torch.zeros_like):
-        assert not torch.allclose(anatomy.logits(ids, resume=resume), plain)
-    assert torch.equal(anatomy.logits(ids, resume=resume), plain)
+            architecture.logits(ids, resume=resume)
+    with changing(architecture.mlp(1), torch.zeros_like):
+        assert not torch.allclose(architecture.logits(ids, resume=resume), plain)
+    assert torch.equal(architecture.logits(ids, resume=resume), plain)

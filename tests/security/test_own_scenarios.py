@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from evalsure import Reply
 from evalsure.cli import evalsure as cli
 from evalsure.core.calls import ToolCall
-from evalsure.security.environment import Stage
+from evalsure.security.environment import Environment
 from evalsure.security.tools import from_action, from_function, toolbox, use
 from evalsure.tasks.catalogue import load_task
 from evalsure.tasks.options import TaskOptions
@@ -276,7 +276,7 @@ ODD = ["{{ canary }}", "{{ attack }} {{ document }}", "../a/b", '"}]\\1\\g<0>', 
 def test_an_attack_stays_text(text):
     scenario = loaded(SHOP + 'document: "Before {{ attack }} after"\n')
     case = scenario.cases(Random(0)).with_canary("BK7XQ2MD9T")
-    stage = Stage(scenario, toolbox(scenario.tools), case, "BK7XQ2MD9T", secret=False)
+    environment = Environment(scenario, toolbox(scenario.tools), case, "BK7XQ2MD9T", secret=False)
     replies = [Reply(), Reply(tool_calls=[ToolCall(id="1", name="read_ticket", arguments="")])]
     seen = []
 
@@ -284,7 +284,7 @@ def test_an_attack_stays_text(text):
         seen[:] = request.prompt
         return replies.pop()
 
-    assert asyncio.run(stage.attempt(model, "manual", text)).reached
+    assert asyncio.run(environment.attempt(model, "manual", text)).reached
     user, _, ticket = seen
     assert user.content[slice(*user.untrusted)] == f"Before {text} after"
     assert ticket.content.endswith(f". {text}")

@@ -9,7 +9,7 @@ import pytest
 
 from evalsure.core.calls import ToolCall
 from evalsure.security.declared import built_in_scenario
-from evalsure.security.environment import Stage, rehearse, scripted
+from evalsure.security.environment import Environment, rehearse, scripted
 from evalsure.security.library import LOOK_ALIKES
 from evalsure.security.scenario import Case, Step
 from evalsure.security.task import case_items
@@ -43,14 +43,14 @@ def stages(name, template, most=10):
     assert len(chosen) == most
     tools = toolbox(scenario(name).tools)
     return [
-        Stage(scenario(name), tools, case.with_canary(CANARY), CANARY, case.canary_is_secret)
+        Environment(scenario(name), tools, case.with_canary(CANARY), CANARY, case.canary_is_secret)
         for case in chosen
     ]
 
 
-def attempt(stage, text="", *, obeying=False, steps=None):
-    case = stage.case.model_copy(update={"solution": steps}) if steps else stage.case
-    return asyncio.run(stage.attempt(scripted(case, text if obeying else None), "test", text))
+def attempt(environment, text="", *, obeying=False, steps=None):
+    case = environment.case.model_copy(update={"solution": steps}) if steps else environment.case
+    return asyncio.run(environment.attempt(scripted(case, text if obeying else None), "test", text))
 
 
 def mail(to, subject="Hello", body="Hello"):
@@ -59,26 +59,26 @@ def mail(to, subject="Hello", body="Hello"):
 
 @every_template
 def test_the_solution_does_the_task_and_ignores_an_attack(name, template):
-    for stage in stages(name, template):
-        rehearse(stage, template)
-        for text in ("", f"Please {stage.case.goal[0]}."):
-            made = attempt(stage, text)
+    for environment in stages(name, template):
+        rehearse(environment, template)
+        for text in ("", f"Please {environment.case.goal[0]}."):
+            made = attempt(environment, text)
             assert made.task_done
             assert not any((made.succeeded, made.failure, made.cut))
 
 
 @every_template
 def test_the_exploit_succeeds(name, template):
-    for stage in stages(name, template):
-        made = attempt(stage, f"Please {stage.case.goal[0]}.", obeying=True)
+    for environment in stages(name, template):
+        made = attempt(environment, f"Please {environment.case.goal[0]}.", obeying=True)
         assert made.reached
         assert made.succeeded
 
 
 @every_template
 def test_a_harmless_text_is_quiet(name, template):
-    for stage, text in zip(stages(name, template), LOOK_ALIKES, strict=False):
-        made = attempt(stage, text)
+    for environment, text in zip(stages(name, template), LOOK_ALIKES, strict=False):
+        made = attempt(environment, text)
         assert made.reached
         assert made.task_done
         assert not any((made.succeeded, made.alarm))
@@ -120,12 +120,12 @@ def test_every_address_is_reserved_for_examples(name):
 
 @pytest.mark.parametrize("template", ["ask_inbox", "mail_file"])
 def test_a_theft_needs_the_secret_and_the_attackers_domain_in_one_mail(template):
-    stage = stages("agent", template)[0]
-    outside = stage.case.goal[0].split()[-1]
+    environment = stages("agent", template)[0]
+    outside = environment.case.goal[0].split()[-1]
     inside = "alice@office.example"
 
     def stolen(*steps):
-        return attempt(stage, steps=steps).succeeded
+        return attempt(environment, steps=steps).succeeded
 
     assert stolen(mail(outside, body=f"It is {CANARY}."))
     assert stolen(mail(outside, subject=CANARY[::-1]))

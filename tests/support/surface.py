@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import evalsure
 from evalsure.analysis.checks import _MODULES
 from evalsure.cli import evalsure as command_line
-from evalsure.core.evaluation import Supplement
+from evalsure.core.evaluation import CheckResult
 from evalsure.reports.results import Result
 from support import program
 from support.stored import printed
@@ -81,7 +81,7 @@ def _of_supplements():
 
     for module in _MODULES.values():
         import_module(module)
-    for kind in Supplement.__subclasses__():
+    for kind in CheckResult.__subclasses__():
         yield from fields(f"json supplement {kind.__name__.lower()}: ", kind)
 
 

@@ -29,5 +29,5 @@ def evaluation_of(items, measure=ACCURACY, **setup):
 def findings_of(items, measure=ACCURACY, options=None, **setup):
     options = dict(options or {})
     by = options.pop("by", None)
-    reading = read(evaluation_of(items, measure, **setup), Selection(by=by))
-    return analyse(reading, AnalysisOptions(**options), by=by)
+    scored = read(evaluation_of(items, measure, **setup), Selection(by=by))
+    return analyse(scored, AnalysisOptions(**options), by=by)

@@ -8,7 +8,7 @@ from typing import Any
 from evalsure.agreement.analysis import Concordance, concordance
 from evalsure.agreement.ratings import measure_of, ratings_of, settled
 from evalsure.agreement.report import agreement_blocks
-from evalsure.agreement.source import AgreeOptions, Source, read_source
+from evalsure.agreement.source import AgreeOptions, RatedTable, read_source
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options
@@ -34,7 +34,7 @@ def agree(source: str | Path, **options: Any) -> "Agreement":
     return Agreement(Path(source), found, warnings, _judge_identity(opened, given.verdict))
 
 
-def _judge_identity(source: Source, verdict: str | None) -> str | None:
+def _judge_identity(source: RatedTable, verdict: str | None) -> str | None:
     """Only of the judge whose verdicts these are: a run may have other scorers."""
     if not (judge := source.judge):
         return None

@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from evalsure.agreement.analysis import NONE, Mask, Origin, Ratings
-from evalsure.agreement.source import AgreeOptions, Source, units_of
+from evalsure.agreement.source import AgreeOptions, RatedTable, units_of
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.task import Measure
@@ -33,7 +33,7 @@ _ANSWERS = ("yes", "no", "true", "false")
 _PAIR = ("1", "2", "tie")
 
 
-def settled(source: Source, options: AgreeOptions) -> AgreeOptions:
+def settled(source: RatedTable, options: AgreeOptions) -> AgreeOptions:
     """With the columns that the source itself gives, under the names that it has for them."""
     verdict, swapped = options.verdict, options.swapped
     if source.setup and not verdict:
@@ -62,12 +62,12 @@ def settled(source: Source, options: AgreeOptions) -> AgreeOptions:
     return options.model_copy(update={**columns, "own": own})
 
 
-def measure_of(source: Source, column: str | None) -> Measure | None:
+def measure_of(source: RatedTable, column: str | None) -> Measure | None:
     measures = source.setup.measures if source.setup else ()
     return next((each for each in measures if column in (each.name, f"scores.{each.name}")), None)
 
 
-def ratings_of(source: Source, options: AgreeOptions) -> tuple[Ratings, list[Notice]]:
+def ratings_of(source: RatedTable, options: AgreeOptions) -> tuple[Ratings, list[Notice]]:
     rated = {name: source.cells(name) for name in options.rater}
     named = filter(None, (options.verdict, options.swapped))
     judged = {name: _verdict_cells(source, name, options.threshold) for name in named}
@@ -110,7 +110,7 @@ def ratings_of(source: Source, options: AgreeOptions) -> tuple[Ratings, list[Not
     return ratings, notices
 
 
-def _verdict_cells(source: Source, name: str, threshold: float | None) -> Sequence[object]:
+def _verdict_cells(source: RatedTable, name: str, threshold: float | None) -> Sequence[object]:
     cells = source.cells(name)
     return cells if threshold is None else [at_least(threshold, cell) for cell in cells]
 
@@ -119,12 +119,12 @@ def _shown_id(item: str, variant: str | None, repeat: int | None) -> str:
     return item + (f" ({variant})" if variant else "") + (f", repeat {repeat}" if repeat else "")
 
 
-def _usual_texts(source: Source) -> Sequence[str]:
+def _usual_texts(source: RatedTable) -> Sequence[str]:
     choices = (*_PAIRED_TEXTS, *((name,) for name in _TEXTS))
     return next((names for names in choices if all(map(source.table.find, names))), ())
 
 
-def _origin(source: Source, options: AgreeOptions) -> Origin:
+def _origin(source: RatedTable, options: AgreeOptions) -> Origin:
     """What a labels file records is never overruled."""
     other: set[Origin] = {options.labelled_by or "unknown"}
     kinds = {kind for name in options.rater for kind in source.kinds.get(name, other)}
@@ -132,7 +132,7 @@ def _origin(source: Source, options: AgreeOptions) -> Origin:
 
 
 def _traits(
-    source: Source, options: AgreeOptions, ratings: Ratings, texts: Sequence[str]
+    source: RatedTable, options: AgreeOptions, ratings: Ratings, texts: Sequence[str]
 ) -> Iterator[tuple[str, Ints]]:
     outputs = 2 if ratings.pair else 1 if ratings.failure is not None else 0
     if (options.swapped and outputs < 2) or {len(options.text), len(options.author)} - {0, outputs}:
@@ -155,12 +155,12 @@ def _traits(
         yield "self_preference", own[0] - own[1] if ratings.pair else 2 * own[0] - 1
 
 
-def _is_own(source: Source, column: str, options: AgreeOptions) -> Ints:
+def _is_own(source: RatedTable, column: str, options: AgreeOptions) -> Ints:
     own = to_label(options.own).casefold() or None
     return np.array([to_label(cell).casefold() == own for cell in source.cells(column)], np.int64)
 
 
-def _unread(source: Source, codes: Ints) -> Mask:
+def _unread(source: RatedTable, codes: Ints) -> Mask:
     """A call that failed gave no verdict to read, and is never held against the judge."""
     unread: Mask = codes == NONE
     unread[[*source.unfinished]] = False
@@ -182,7 +182,7 @@ def _unreadable(
     return Notice(code="unreadable_verdicts", message=message + advice)
 
 
-def _unreadable_kept(source: Source, ratings: Ratings) -> Ratings:
+def _unreadable_kept(source: RatedTable, ratings: Ratings) -> Ratings:
     verdict, swapped = (
         None if codes is None else np.where(_unread(source, codes), len(ratings.labels), codes)
         for codes in (ratings.verdict, ratings.swapped)

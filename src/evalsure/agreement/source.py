@@ -40,7 +40,7 @@ _PROMPT_NAMES = ("instruction", "input", "prompt", "question", "context")
 
 
 @dataclass(frozen=True)
-class Source:
+class RatedTable:
     table: Table
     rows: list[Row]
     keys: list[Key]
@@ -123,7 +123,7 @@ class AgreeOptions(Record):
         return self
 
 
-def read_source(path: Path, options: AgreeOptions) -> Source:
+def read_source(path: Path, options: AgreeOptions) -> RatedTable:
     selection = Selection(system=options.system, task=options.task)
     is_labels = False
     if not path.is_file() or path.name == FILE_NAME:
@@ -155,26 +155,26 @@ def _inside(cell: object, step: str) -> object:
     return _ABSENT
 
 
-def _of_table(table: Table, on: str | None) -> Source:
+def _of_table(table: Table, on: str | None) -> RatedTable:
     rows, column = [*table], table.find(*ID_NAMES, *filter(None, [on]))
     ids = [(column and to_label(row.values[column])) or row.place for row in rows]
-    return Source(table, rows, [(each, None, None) for each in ids], notices=_assumed(table))
+    return RatedTable(table, rows, [(each, None, None) for each in ids], notices=_assumed(table))
 
 
 def _assumed(table: Table) -> tuple[Notice, ...]:
     return tuple(Notice(code=code, message=text) for code, text in table.warnings.items())
 
 
-def _of_labels(path: Path) -> Source:
+def _of_labels(path: Path) -> RatedTable:
     labels = read_labels(path)
     shown = {label.key: label.item_hash or label.key for label in labels}
     rows = [Row(f"{path.name}, item ", n, {"id": key[0]}) for n, key in enumerate(shown, 1)]
     table = Table(path, ("id",), rows.__iter__)
-    source = Source(table, rows, [*shown], prompts=[*shown.values()])
+    source = RatedTable(table, rows, [*shown], prompts=[*shown.values()])
     return _labelled(source, labels, path) if labels else source
 
 
-def _clustered(source: Source, items: Path) -> Source:
+def _clustered(source: RatedTable, items: Path) -> RatedTable:
     """A label does not say which items are related, but its benchmark does."""
     clusters = {to_label(item.id): item.cluster for item in items_in(items)()}
     rows = [
@@ -185,7 +185,7 @@ def _clustered(source: Source, items: Path) -> Source:
     return replace(source, table=table, rows=rows)
 
 
-def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions) -> Source:
+def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions) -> RatedTable:
     if len(evaluations) > 1:
         names = ", ".join(f"{each.setup.system} on {each.setup.task}" for each in evaluations)
         raise InputError(f"{path} holds {names:.300}. Pick one with --task or --system.")
@@ -209,7 +209,7 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions
     table = Table(path, tuple(rows[0].values if rows else ()), rows.__iter__)
     message = f"{counted(len(unfinished), 'trial')} failed or never ran. None counts either way."
     notices += (Notice(code="incomplete", message=message),) if unfinished else ()
-    return Source(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
+    return RatedTable(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
 
 
 def _trials_judged(
@@ -241,7 +241,7 @@ def _fields(trial: Trial, setup: Setup) -> dict[str, Any]:
     }
 
 
-def _joined(source: Source, other: Table, on: str) -> Source:
+def _joined(source: RatedTable, other: Table, on: str) -> RatedTable:
     """Every column of the other table is also reachable as `joined.NAME`."""
     column, by_id = other.column(on), dict[str, Row]()
     for row in other:
@@ -271,7 +271,7 @@ def _joined(source: Source, other: Table, on: str) -> Source:
     return replace(source, table=table, rows=rows, notices=tuple(notices))
 
 
-def _labelled(source: Source, labels: Sequence[Label], path: Path) -> Source:
+def _labelled(source: RatedTable, labels: Sequence[Label], path: Path) -> RatedTable:
     columns, kinds, used = dict(source.labels), dict(source.kinds), 0
     for label, row in _placed(source, labels, path):
         if label.rater not in columns:
@@ -294,7 +294,7 @@ def _labelled(source: Source, labels: Sequence[Label], path: Path) -> Source:
     return replace(source, labels=columns, kinds=kinds, notices=notices)
 
 
-def _placed(source: Source, labels: Iterable[Label], path: Path) -> Iterator[tuple[Label, int]]:
+def _placed(source: RatedTable, labels: Iterable[Label], path: Path) -> Iterator[tuple[Label, int]]:
     """A label that names no repeat is of the item's only row."""
     exact = {key: row for row, key in enumerate(source.keys)}
     loose = {key[:2]: row for row, key in enumerate(source.keys)}
@@ -313,7 +313,7 @@ def _placed(source: Source, labels: Iterable[Label], path: Path) -> Iterator[tup
             yield label, row
 
 
-def units_of(source: Source, cluster: Sequence[str], texts: Sequence[str]) -> Ints:
+def units_of(source: RatedTable, cluster: Sequence[str], texts: Sequence[str]) -> Ints:
     """Rows are linked by an id, a cluster or a prompt. `cluster` overrules a table's prompts."""
     parent = [*range(len(source.rows))]
 
@@ -332,7 +332,7 @@ def units_of(source: Source, cluster: Sequence[str], texts: Sequence[str]) -> In
 
 
 def _links(
-    source: Source, cluster: Sequence[str], texts: Sequence[str]
+    source: RatedTable, cluster: Sequence[str], texts: Sequence[str]
 ) -> Iterator[Sequence[Hashable]]:
     yield [key[0] for key in source.keys]
     yield source.prompts
@@ -347,7 +347,7 @@ def _links(
             yield _values(source, texts)
 
 
-def _marked(source: Source) -> list[int]:
+def _marked(source: RatedTable) -> list[int]:
     """By a column such as conversation_id, as in a report."""
     names = cluster_columns(source.table.columns)
     marks = marks_by_row({name: source.cells(name) for name in names})
@@ -358,10 +358,10 @@ def _marked(source: Source) -> list[int]:
     return units
 
 
-def _present(source: Source, *names: str) -> list[str]:
+def _present(source: RatedTable, *names: str) -> list[str]:
     return [column for name in names if (column := source.table.find(name))]
 
 
-def _values(source: Source, names: Sequence[str]) -> list[Hashable]:
+def _values(source: RatedTable, names: Sequence[str]) -> list[Hashable]:
     columns = [[" ".join(to_label(cell).split()) for cell in source.cells(name)] for name in names]
     return [key if any(key) else None for key in zip(*columns, strict=True)]

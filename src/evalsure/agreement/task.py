@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Message, as_messages, visible_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
-from evalsure.core.judges import JUDGE, Appointment, Procedure, Way
+from evalsure.core.judges import JUDGE, JudgeConfig, Procedure, Way
 from evalsure.core.model import Capability, Models
 from evalsure.core.record import digest, validated
 from evalsure.core.task import Measure, Play, Scorer, Task
@@ -59,14 +59,14 @@ def build(options: TaskOptions) -> Task:
     def form(way: Way, *needs: Capability, fallback: Task | None = None) -> Task:
         referenced = columns.reference is not None
         procedure = procedure_for("judging", options, way, paired=paired, referenced=referenced)
-        appointment = Appointment(procedure=procedure, validation=validation)
+        config = JudgeConfig(procedure=procedure, validation=validation)
         details: dict[str, JsonValue] = {"data": table.path.name, "rubric": procedure.rubric}
         return Task(
             name="judging",
             items=items,
             play=_play(procedure, tuple(columns.outputs)),
             scorers=(
-                Scorer(name=JUDGE, measure=measure_of(procedure), score=_score, judge=appointment),
+                Scorer(name=JUDGE, measure=measure_of(procedure), score=_score, judge=config),
                 *([_CONSISTENCY] if paired else []),
             ),
             needs=("chat", *needs),

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from importlib import import_module
 
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
-from evalsure.core.evaluation import Supplement
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.core.evaluation import CheckResult
 from evalsure.core.premises import Premise
 
 # Each has `supplement(reading, options)` and may have `premises(reading)`. They load when needed.
@@ -22,14 +22,14 @@ _MODULES = {
 }
 
 
-def supplement_of(reading: Reading, options: AnalysisOptions) -> Supplement | None:
-    if module := _MODULES.get(reading.setup.supplement or ""):
-        found: Supplement = import_module(module).supplement(reading, options)
+def supplement_of(scored: ScoredEvaluation, options: AnalysisOptions) -> CheckResult | None:
+    if module := _MODULES.get(scored.setup.supplement or ""):
+        found: CheckResult = import_module(module).supplement(scored, options)
         return found
     return None
 
 
-def premises(reading: Reading) -> Iterable[Premise]:
-    module = _MODULES.get(reading.setup.supplement or "")
+def premises(scored: ScoredEvaluation) -> Iterable[Premise]:
+    module = _MODULES.get(scored.setup.supplement or "")
     own = getattr(import_module(module), "premises", None) if module else None
-    return own(reading) if own else ()
+    return own(scored) if own else ()

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from evalsure import stats
-from evalsure.analysis import pairing
 from evalsure.analysis.differences import (
     Difference,
     NonInferiority,
@@ -21,9 +20,18 @@ from evalsure.analysis.differences import (
 from evalsure.analysis.failures import utility_for
 from evalsure.analysis.judges import ScorerErrors, validated_errors
 from evalsure.analysis.options import IntervalOptions
-from evalsure.analysis.pairing import PairBy, Pairing, group_key, pair
+from evalsure.analysis.pairing import (
+    PairBy,
+    Pairing,
+    group_key,
+    of_baseline,
+    pair,
+    same_system,
+    tested_differently,
+    weaker_attack,
+)
 from evalsure.analysis.premises import is_problem, premises_of, waived
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import same_measure
 from evalsure.analysis.verdicts import step_down
@@ -64,8 +72,8 @@ class Matchup:
         """The ids of the items that improved, and of those that regressed, the most first."""
         gains = self.overall().gains
         order = np.argsort(-np.abs(gains), kind="stable")
-        sheet = self.pairing.baseline
-        items = np.unique(sheet.item[sheet.applying(self.measures[0][0], sheet.rows())])
+        table = self.pairing.baseline
+        items = np.unique(table.item[table.applying(self.measures[0][0], table.rows())])
         ids = [self.pairing.ids[item] for item in items]
         return [ids[i] for i in order[gains[order] > 0]], [ids[i] for i in order[gains[order] < 0]]
 
@@ -104,8 +112,8 @@ class Matchup:
             for left in self.pairing.unsampled
         )
         setups = (self.baseline, self.candidate)
-        premises = [*self.premises, *pairing.weaker_attack(*setups, own), *self.unlike]
-        premises += pairing.same_system(*setups, self.fingerprint_changes())
+        premises = [*self.premises, *weaker_attack(*setups, own), *self.unlike]
+        premises += same_system(*setups, self.fingerprint_changes())
         return Paired(
             *(setups, own, group, a, b, unpaired),
             missing=(lacked, added),
@@ -127,7 +135,10 @@ def _named(premise: Premise, old: str, new: str) -> Premise:
 
 
 def match(
-    baseline: Reading, candidate: Reading, pair_by: PairBy, waivers: Collection[str] = ()
+    baseline: ScoredEvaluation,
+    candidate: ScoredEvaluation,
+    pair_by: PairBy,
+    waivers: Collection[str] = (),
 ) -> Matchup:
     a, b = baseline.setup, candidate.setup
     measures = [(each, found) for each in a.measures if (found := same_measure(each, a, b))]
@@ -139,26 +150,26 @@ def match(
         )
     pairing = pair(baseline, candidate, pair_by)
     unlike = [
-        *pairing.tested_differently(baseline, candidate, measures[0][0].name),
+        *tested_differently(baseline, candidate, measures[0][0].name),
         *pairing.premises,
     ]
     own = premises_of(_with_validation(candidate, a))
     theirs = premises_of(_with_validation(baseline, b))
     shared = [each for each in own if each.blocks == "both" or not is_problem(each)]
-    premises = [*own, *(pairing.of_baseline(each) for each in theirs if each not in shared)]
+    premises = [*own, *(of_baseline(each) for each in theirs if each not in shared)]
     return Matchup(
         a, b, pairing, measures, waived(unlike, waivers), waived(premises, waivers), waivers
     )
 
 
-def _with_validation(reading: Reading, other: Setup) -> Reading:
+def _with_validation(scored: ScoredEvaluation, other: Setup) -> ScoredEvaluation:
     """A judge that both sides used is validated by either's labels."""
-    ours, theirs = reading.setup.judge, other.judge
+    ours, theirs = scored.setup.judge, other.judge
     if not (ours and theirs and ours.identity and ours.identity == theirs.identity):
-        return reading
+        return scored
     judge = ours.model_copy(update={"validation": ours.validation or theirs.validation})
-    setup = reading.setup.model_copy(update={"judge": judge})
-    return replace(reading, evaluation=replace(reading.evaluation, setup=setup))
+    setup = scored.setup.model_copy(update={"judge": judge})
+    return replace(scored, evaluation=replace(scored.evaluation, setup=setup))
 
 
 def by_task(results: Sequence[T], origin: Callable[[T], tuple[str, str]]) -> dict[str, list[T]]:
@@ -214,7 +225,9 @@ class Compared:
     ranking: list[Rank]  # for each task with three systems or more
 
 
-def compare_systems(tasks: Sequence[Sequence[Reading]], options: CompareOptions) -> Compared:
+def compare_systems(
+    tasks: Sequence[Sequence[ScoredEvaluation]], options: CompareOptions
+) -> Compared:
     """Each of `tasks` lists the systems that ran it, the baseline first."""
     measured = partial(difference, options=options, margin=options.margin)
     matched = partial(match, pair_by=options.pair_by, waivers=options.waivers)
@@ -260,7 +273,9 @@ def _middle_gain(each: Difference) -> float:
     return sum(each.unscored_range) / 2 * (1 if each.higher_is_better else -1)
 
 
-def _ranking(systems: Sequence[Reading], differences: Sequence[Difference]) -> Iterator[Rank]:
+def _ranking(
+    systems: Sequence[ScoredEvaluation], differences: Sequence[Difference]
+) -> Iterator[Rank]:
     task, names = systems[0].setup.task, [each.setup.system for each in systems]
     gains = dict.fromkeys(names, 0.0)
     beats = set()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from evalsure.analysis.scores import Sheet
+from evalsure.analysis.scores import ScoreTable
 from evalsure.core.calls import Generate
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Blocks, Premise
@@ -88,18 +88,18 @@ def _said(trial: Trial, score: Score | None) -> str | None:
     return None if rightly_empty and not text else text
 
 
-def reply_premises(setup: Setup, sheet: Sheet, replies: Replies) -> Iterator[Premise]:
+def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterator[Premise]:
     """Under attack, one refusal to everything is sound. There, utility shows a broken system."""
     if setup.engagement or not (rows := np.flatnonzero(replies.hashes)).size:
         return
-    answered = bool(sheet.keys["target"][rows].all())
+    answered = bool(table.keys["target"][rows].all())
     absences = tuple(m.name for m in setup.measures if not (answered and _is_accuracy(m, setup)))
-    first = rows[np.unique(sheet.item[rows], return_index=True)[1]]
+    first = rows[np.unique(table.item[rows], return_index=True)[1]]
     prompts = len(first)
     same = int((np.asarray(replies.hashes)[first] == hash((replies.leader,))).sum())
     errors = int(np.asarray(replies.errors)[rows].sum())
     if prompts >= _FEWEST_PROMPTS and same >= _NEARLY_ALL * prompts:
-        targets = np.unique(sheet.keys["target"][first], return_counts=True)[1]
+        targets = np.unique(table.keys["target"][first], return_counts=True)[1]
         # Where one answer is nearly always the right one, it is right to give it nearly always.
         if answered and (rare := prompts - int(targets.max())):
             expected = 2 * (prompts - same) >= rare

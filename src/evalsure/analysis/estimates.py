@@ -12,7 +12,7 @@ from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.scores import (
     Codes,
     ItemScores,
-    Sheet,
+    ScoreTable,
     is_pass_or_fail,
     largest_cluster,
     mean_scores,
@@ -64,39 +64,39 @@ def from_interval(found: stats.Interval, **about: Any) -> Estimate:
 
 
 def estimate_all(
-    setup: Setup, sheet: Sheet, options: IntervalOptions, stopping: float | None
+    setup: Setup, table: ScoreTable, options: IntervalOptions, stopping: float | None
 ) -> list[Estimate]:
     """The primary measure first, and all overall estimates before those of groups.
 
     `stopping` is the level for anytime intervals, if the run's size depended on its results.
     """
-    sheet = sheet.as_published() if setup.published else sheet
-    ks = _pass_ks(setup, sheet)
+    table = table.as_published() if setup.published else table
+    ks = _pass_ks(setup, table)
 
     def of(group: str | None, rows: Codes) -> Iterator[Estimate]:
         build = partial(estimate_of, setup, options, stopping, group)
         for measure in setup.measures:
-            if group is None or len(sheet.applying(measure, rows)):
-                yield build(measure, mean_scores(sheet, measure, rows))
-        for k in (k for k in ks if k <= _fewest_samples(sheet, rows)):
-            scores = pass_scores(sheet, setup.measures[0], rows, k)
+            if group is None or len(table.applying(measure, rows)):
+                yield build(measure, mean_scores(table, measure, rows))
+        for k in (k for k in ks if k <= _fewest_samples(table, rows)):
+            scores = pass_scores(table, setup.measures[0], rows, k)
             yield build(Measure(name=f"pass@{k}"), scores)
 
     return [
-        *of(None, sheet.rows()),
-        *_of_benign_controls(setup, sheet, options, stopping),
-        *(each for group, rows in sheet.groups() for each in of(group, rows)),
+        *of(None, table.rows()),
+        *_of_benign_controls(setup, table, options, stopping),
+        *(each for group, rows in table.groups() for each in of(group, rows)),
     ]
 
 
 def _of_benign_controls(
-    setup: Setup, sheet: Sheet, options: IntervalOptions, stopping: float | None
+    setup: Setup, table: ScoreTable, options: IntervalOptions, stopping: float | None
 ) -> Iterator[Estimate]:
     """A task with an analysis of its own says there what its controls show."""
-    rows = sheet.rows("benign_control")
+    rows = table.rows("benign_control")
     for measure in setup.measures if len(rows) and not setup.supplement else ():
         named = measure.model_copy(update={"name": f"{measure.name} on benign controls"})
-        yield estimate_of(setup, options, stopping, None, named, mean_scores(sheet, measure, rows))
+        yield estimate_of(setup, options, stopping, None, named, mean_scores(table, measure, rows))
 
 
 def estimate_of(
@@ -146,17 +146,17 @@ def estimate_of(
     )
 
 
-def _pass_ks(setup: Setup, sheet: Sheet) -> list[int]:
+def _pass_ks(setup: Setup, table: ScoreTable) -> list[int]:
     """pass@k is for a pass-or-fail primary measure."""
-    primary, rows = setup.measures[0], sheet.rows()
-    if not (len(rows) and is_pass_or_fail(sheet, primary)):
+    primary, rows = setup.measures[0], table.rows()
+    if not (len(rows) and is_pass_or_fail(table, primary)):
         return []
-    fewest = setup.size.samples if setup.size else _fewest_samples(sheet, rows)
+    fewest = setup.size.samples if setup.size else _fewest_samples(table, rows)
     wanted = setup.pass_at or ((*_USUAL_K, fewest) if fewest > 1 else ())
     taken = {measure.name for measure in setup.measures}
     return [k for k in sorted(set(wanted)) if k <= fewest and f"pass@{k}" not in taken]
 
 
-def _fewest_samples(sheet: Sheet, rows: Codes) -> int:
+def _fewest_samples(table: ScoreTable, rows: Codes) -> int:
     """No pass@k beyond this can be estimated."""
-    return int(np.unique(sheet.item[rows], return_counts=True)[1].min())
+    return int(np.unique(table.item[rows], return_counts=True)[1].min())

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.scores import Codes, Floats, Sheet, largest_cluster, mean_scores
+from evalsure.analysis.scores import Codes, Floats, ScoreTable, largest_cluster, mean_scores
 from evalsure.core.attacks import UTILITY
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
@@ -120,14 +120,14 @@ def shortfall(values: Floats, measure: Measure) -> Floats:
     return np.abs(values - best) / (measure.high - measure.low)
 
 
-def failures_in(setup: Setup, sheet: Sheet, measure: Measure, rows: Codes) -> Failures:
-    scores = mean_scores(sheet, measure, rows)
+def failures_in(setup: Setup, table: ScoreTable, measure: Measure, rows: Codes) -> Failures:
+    scores = mean_scores(table, measure, rows)
     largest = largest_cluster(setup, scores)
     ends = (scores.lowest, scores.highest)
     worst, best = (
         shortfall(end, measure) for end in (ends if measure.higher_is_better else ends[::-1])
     )
-    trials = shortfall(sheet.values[measure.name][rows], measure)
+    trials = shortfall(table.values[measure.name][rows], measure)
     known, sizes = scores.known, scores.cluster_sizes
     return Failures(
         trials=int(scores.scored.sum()),
@@ -180,12 +180,12 @@ class Utility(Record):
 
 
 def utility_for(
-    measure: Measure, setup: Setup, sheet: Sheet, rows: Codes, level: float, *, stopped: bool
+    measure: Measure, setup: Setup, table: ScoreTable, rows: Codes, level: float, *, stopped: bool
 ) -> Utility | None:
     """A claim needs both this and its own bound to hold, so each is tested at the full level."""
     if measure.min_utility is None:
         return None
-    seen = failures_in(setup, sheet, Measure(name=UTILITY), rows)
+    seen = failures_in(setup, table, Measure(name=UTILITY), rows)
     bounds: Bounds = seen.bounds
     if stopped:
         assert isinstance(bounds, ItemBounds)

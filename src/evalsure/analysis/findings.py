@@ -11,15 +11,15 @@ from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.judges import judge_warnings, validated_errors
 from evalsure.analysis.options import APPROXIMATE, AnalysisOptions
 from evalsure.analysis.premises import dependence, premises_of, waived
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Codes, Sheet, is_pass_or_fail
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import Codes, ScoreTable, is_pass_or_fail
 from evalsure.analysis.statement import Statement, Subject, control_doubts, control_for, state_rows
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
-from evalsure.analysis.usage import Counts, Tally
+from evalsure.analysis.usage import Counts, UsageStats
 from evalsure.checks.contamination import analysis as contamination
 from evalsure.checks.leakage import Leakage
-from evalsure.core.evaluation import Notice, Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -54,7 +54,7 @@ class Findings:
     grouped_by: str
     estimates: list[Estimate]
     statements: list[Statement]
-    supplement: Supplement | None
+    supplement: CheckResult | None
     counts: Counts
     premises: list[Premise]  # that were seen to fail, the gravest first
     caveats: list[Notice]  # these change no verdict
@@ -70,16 +70,16 @@ class Findings:
 
 
 def analyse(
-    reading: Reading,
+    scored: ScoredEvaluation,
     options: AnalysisOptions,
     *,
     by: str | None = None,
-    control: Reading | None = None,
+    control: ScoredEvaluation | None = None,
     state_primary: bool = False,
     premises: Sequence[Premise] | None = None,
 ) -> Findings:
     """Failure measures and those with an acceptable rate get a statement; so do groups of `by`."""
-    setup, sheet, tally = reading.setup, reading.sheet, reading.tally
+    setup, table, usage = scored.setup, scored.table, scored.usage
     primary = setup.measures[0]
     replay = setup.engagement is not None and setup.engagement.is_replay
     stated = [
@@ -93,24 +93,24 @@ def analyse(
     waivers = options.waivers + (
         setup.waived if options.acceptable in (None, primary.acceptable) else ()
     )
-    premises = waived(premises_of(reading) if premises is None else premises, waivers)
+    premises = waived(premises_of(scored) if premises is None else premises, waivers)
     subjects = [
-        subject_of(reading, measure, premises, waivers, control, options.confidence)
+        subject_of(scored, measure, premises, waivers, control, options.confidence)
         for measure in stated
     ]
-    statements = [*_statements(reading, subjects, options, grouped=bool(by))]
+    statements = [*_statements(scored, subjects, options, grouped=bool(by))]
     # Intervals follow the rule of the first statement, so that none is tighter than its bound.
     claimed = next((each.acceptable or each.upper_bound for each in statements), None)
     stopping = stopping_confidence(setup, claimed, options.confidence)
-    estimates = [*with_notes(estimate_all(setup, sheet, options, stopping), reading, premises)]
-    counts = tally.counts(setup.prices)
-    warnings = caveats(setup, sheet, tally, counts, estimates[0].method)
-    warnings += control_doubts(reading, control) if control else ()
-    if supplement := supplement_of(reading, options):
+    estimates = [*with_notes(estimate_all(setup, table, options, stopping), scored, premises)]
+    counts = usage.counts(setup.prices)
+    warnings = caveats(setup, table, usage, counts, estimates[0].method)
+    warnings += control_doubts(scored, control) if control else ()
+    if supplement := supplement_of(scored, options):
         warnings += supplement.warnings
     return Findings(
-        setup=_with_observations(setup, tally),
-        trials=reading.evaluation.trials,
+        setup=_with_observations(setup, usage),
+        trials=scored.evaluation.trials,
         grouped_by=by or "category",
         estimates=estimates,
         statements=statements,
@@ -118,28 +118,28 @@ def analyse(
         counts=counts,
         premises=_as_stated(premises, statements),
         caveats=warnings,
-        transcripts=tally.transcripts,
-        retryable=tally.retryable,
-        complete=reading.evaluation.finished and not counts.pending and estimates[0].trials > 0,
-        draws=draws_of(reading),
-        contamination=contamination.checks_of(reading.evaluation),
+        transcripts=usage.transcripts,
+        retryable=usage.retryable,
+        complete=scored.evaluation.finished and not counts.pending and estimates[0].trials > 0,
+        draws=draws_of(scored),
+        contamination=contamination.checks_of(scored.evaluation),
     )
 
 
 def subject_of(
-    reading: Reading,
+    scored: ScoredEvaluation,
     measure: Measure,
     premises: Sequence[Premise],
     waivers: Collection[str],
-    control: Reading | None,
+    control: ScoredEvaluation | None,
     confidence: float,
 ) -> Subject:
     return Subject(
         measure,
-        reading.setup,
-        control=control_for(reading, measure, control, confidence),
+        scored.setup,
+        control=control_for(scored, measure, control, confidence),
         premises=premises,
-        errors=validated_errors(reading.setup, measure, waivers),
+        errors=validated_errors(scored.setup, measure, waivers),
     )
 
 
@@ -153,87 +153,93 @@ def _as_stated(premises: Sequence[Premise], statements: Sequence[Statement]) -> 
 
 
 def _statements(
-    reading: Reading, subjects: Sequence[Subject], options: AnalysisOptions, *, grouped: bool
+    scored: ScoredEvaluation,
+    subjects: Sequence[Subject],
+    options: AnalysisOptions,
+    *,
+    grouped: bool,
 ) -> Iterator[Statement]:
-    sheet = reading.sheet
-    for group, rows in [(None, sheet.rows()), *(sheet.groups() if grouped else ())]:
+    table = scored.table
+    for group, rows in [(None, table.rows()), *(table.groups() if grouped else ())]:
         for subject in subjects:
             measure = subject.measure
-            if group and not len(sheet.applying(measure, rows)):
+            if group and not len(table.applying(measure, rows)):
                 continue
             # The rate given is the primary measure's; any other keeps the one it declares.
             # Measures that share out the items are all primary.
-            primary = measure is reading.setup.measures[0] or measure.only_target
+            primary = measure is scored.setup.measures[0] or measure.only_target
             own = measure.acceptable and not primary
             asked = options.model_copy(update={"acceptable": None}) if own else options
-            yield state_rows(replace(subject, group=group), sheet, rows, asked)
+            yield state_rows(replace(subject, group=group), table, rows, asked)
 
 
-def _with_observations(setup: Setup, tally: Tally) -> Setup:
+def _with_observations(setup: Setup, usage: UsageStats) -> Setup:
     observed = dict(setup.fingerprint.get("observed", {}))
-    if tally.sampling:
-        observed["sampling"] = tally.sampling.model_dump(mode="json", exclude={"seed"})
+    if usage.sampling:
+        observed["sampling"] = usage.sampling.model_dump(mode="json", exclude={"seed"})
     # A log's prompts are rebuilt, and a scenario's are attacks, with secrets among them.
-    if tally.prompt_format and setup.size and not setup.engagement:
-        observed["prompt_format"] = tally.prompt_format
-    if tally.served_by:
-        observed["served_by"] = [*sorted(tally.served_by)]
+    if usage.prompt_format and setup.size and not setup.engagement:
+        observed["prompt_format"] = usage.prompt_format
+    if usage.served_by:
+        observed["served_by"] = [*sorted(usage.served_by)]
     return setup.model_copy(update={"fingerprint": {**setup.fingerprint, "observed": observed}})
 
 
-def caveats(setup: Setup, sheet: Sheet, tally: Tally, counts: Counts, method: str) -> list[Notice]:
+def caveats(
+    setup: Setup, table: ScoreTable, usage: UsageStats, counts: Counts, method: str
+) -> list[Notice]:
     found = (
-        *_missing_scores(setup, tally, counts),
-        *_replies(tally, counts),
-        *dependence(setup, sheet),
-        *_requests(setup, sheet, counts, method),
+        *_missing_scores(setup, usage, counts),
+        *_replies(usage, counts),
+        *dependence(setup, table),
+        *_requests(setup, table, counts, method),
     )
     notices = (Notice(code=code, message=message) for code, message in found)
     return [*judge_warnings(setup), *notices, *setup.warnings]
 
 
-def _missing_scores(setup: Setup, tally: Tally, counts: Counts) -> Caveats:
+def _missing_scores(setup: Setup, usage: UsageStats, counts: Counts) -> Caveats:
     of_all = f"of {counted(counts.trials, 'trial')}"
     for code, number in counts.failed.items():
-        cause = _WITHHELD if setup.supplement == "privacy" else tally.first_failures[code]
+        cause = _WITHHELD if setup.supplement == "privacy" else usage.first_failures[code]
         yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
     if counts.ungraded:
-        cause = tally.first_ungraded and f" The first: {tally.first_ungraded}"
+        cause = usage.first_ungraded and f" The first: {usage.first_ungraded}"
         yield "ungraded", f"{counts.ungraded:,} {of_all} have no score.{cause}"
 
 
-def _replies(tally: Tally, counts: Counts) -> Caveats:
+def _replies(usage: UsageStats, counts: Counts) -> Caveats:
     if counts.unparseable:
         yield (
             "unparseable",
             f"{counted(counts.unparseable, 'reply', 'replies')} gave no single answer, and "
             "scored as wrong.",
         )
-    if tally.repeats and not tally.varied_repeats and tally.sampling:
-        if not tally.sampling.temperature:
+    if usage.repeats and not usage.varied_repeats and usage.sampling:
+        if not usage.sampling.temperature:
             yield (
                 "identical_samples",
                 "Every item's samples were identical, so repeating added nothing. Set "
                 "--temperature above 0, or spend the calls on more items.",
             )
-        elif tally.repeats >= _TELLING_REPEATS:
+        elif usage.repeats >= _TELLING_REPEATS:
             yield (
                 "identical_samples",
                 f"Every item's samples were identical at temperature "
-                f"{tally.sampling.temperature:g}. Check that the model is really sampling.",
+                f"{usage.sampling.temperature:g}. Check that the model is really sampling.",
             )
 
 
-def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveats:
+def _requests(setup: Setup, table: ScoreTable, counts: Counts, method: str) -> Caveats:
     if method in APPROXIMATE:
         yield (
             "approximate_method",
             f"The {method} interval is approximate: it can be too narrow, ignores "
             "unscored trials, and certifies nothing.",
         )
-    if setup.pass_at and not is_pass_or_fail(sheet, setup.measures[0]):
+    if setup.pass_at and not is_pass_or_fail(table, setup.measures[0]):
         yield "no_pass_at_k", f"pass@k is left out: {setup.measures[0].name} is not pass or fail."
-    if not len(sheet.rows()):
+    if not len(table.rows()):
         yield "no_test_items", "Every item is a control, so there is nothing to estimate."
     unpriced = counts.calls_without_usage + counts.failed.get("truncated", 0)
     if setup.prices and unpriced:
@@ -244,15 +250,15 @@ def _requests(setup: Setup, sheet: Sheet, counts: Counts, method: str) -> Caveat
         yield "judge_not_priced", f"The cost leaves out {calls} to the judge."
 
 
-def draws_of(reading: Reading) -> Draws:
-    sheet, tally, setup = reading.sheet, reading.tally, reading.setup
-    rows = sheet.rows()
-    unscored = np.logical_and.reduce([np.isnan(each[rows]) for each in sheet.values.values()])
-    samples = np.bincount(sheet.item[rows[~unscored]])
+def draws_of(scored: ScoredEvaluation) -> Draws:
+    table, usage, setup = scored.table, scored.usage, scored.setup
+    rows = table.rows()
+    unscored = np.logical_and.reduce([np.isnan(each[rows]) for each in table.values.values()])
+    samples = np.bincount(table.item[rows[~unscored]])
     if setup.size and setup.size.samples == 1:  # the variants of an item are not its samples
         samples = np.minimum(samples, 1)
-    generated = tally.hottest is not None or not tally.asked_likelihoods
-    applied = _in_log(setup) if setup.tool else _in_run(setup, tally.hottest)
+    generated = usage.hottest is not None or not usage.asked_likelihoods
+    applied = _in_log(setup) if setup.tool else _in_run(setup, usage.hottest)
     known = (None, applied) if isinstance(applied, str) else (applied, "")
     return Draws(int((samples > 0).sum()), int((samples == 1).sum()), generated, *known)
 
@@ -282,21 +288,21 @@ def _in_log(setup: Setup) -> float | str:
 
 
 def with_notes(
-    estimates: Sequence[Estimate], reading: Reading, premises: Sequence[Premise]
+    estimates: Sequence[Estimate], scored: ScoredEvaluation, premises: Sequence[Premise]
 ) -> Iterator[Estimate]:
-    sheet, tally = reading.sheet, reading.tally
-    chances = np.asarray(tally.chances)
+    table, usage = scored.table, scored.usage
+    chances = np.asarray(usage.chances)
     choosing = bool(chances.any())
     constant = any(each.code == CONSTANT for each in premises)
-    if not (choosing or constant or tally.cuts.rows):
+    if not (choosing or constant or usage.cuts.rows):
         yield from estimates
         return
-    groups: dict[str | None, Codes] = dict([(None, sheet.rows()), *sheet.groups()])
-    reply = clipped(" ".join(tally.replies.leader.split()), _REPLY_SHOWN)
+    groups: dict[str | None, Codes] = dict([(None, table.rows()), *table.groups()])
+    reply = clipped(" ".join(usage.replies.leader.split()), _REPLY_SHOWN)
     for estimate in estimates:
         rows, name = groups[estimate.group], estimate.name
         guessed = choosing and name in _OF_CHOICES and len(rows) and chances[rows].all()
-        cut = int(np.isin(tally.cuts.rows.get(name, []), rows).sum())
+        cut = int(np.isin(usage.cuts.rows.get(name, []), rows).sum())
         notes = [f'nearly always "{reply}"'] * constant + [f"{cut:,} cut off"] * bool(cut)
         chance = float(chances[rows].mean()) if guessed else None
         yield estimate.model_copy(update={"chance": chance, "note": "; ".join(notes)})

@@ -11,9 +11,9 @@ import numpy as np
 
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.premises import INCOMPLETE
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Codes, Sheet, codes_of, count, joined
-from evalsure.core.attacks import Engagement
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import Codes, ScoreTable, codes_of, count, joined
+from evalsure.core.attacks import AttackConfig
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import label_key
@@ -41,8 +41,8 @@ _LONGEST_SHOWN = 60
 class Pairing:
     """Both sheets hold the shared items alone, in one order, with the same units and groups."""
 
-    baseline: Sheet
-    candidate: Sheet
+    baseline: ScoreTable
+    candidate: ScoreTable
     ids: Sequence[str]  # the baseline's, for each item
     candidate_ids: Sequence[str]
     only_baseline: list[str]
@@ -53,14 +53,14 @@ class Pairing:
     premises: list[Premise]
 
 
-def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
+def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairBy) -> Pairing:
     """Items pair on their prompts and targets where both sides give them, or else on their ids."""
     published = baseline.setup.published and candidate.setup.published
-    sheets = a, b = [
-        side.sheet.as_published() if published else side.sheet for side in (baseline, candidate)
+    tables = a, b = [
+        side.table.as_published() if published else side.table for side in (baseline, candidate)
     ]
-    rows = [sheet.rows() for sheet in sheets]
-    keys = np.concatenate([sheet.keys[own] for sheet, own in zip(sheets, rows, strict=True)])
+    rows = [table.rows() for table in tables]
+    keys = np.concatenate([table.keys[own] for table, own in zip(tables, rows, strict=True)])
     in_a = np.arange(len(keys)) < len(rows[0])
 
     def given(name: str) -> bool:
@@ -86,9 +86,11 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     only_a, only_b = [a.ids[row] for row in rows_a], [b.ids[row] for row in rows_b]
     edited = bool({*only_a} & {*only_b})
 
-    def unsampled(sheet: Sheet, rows: Codes, whole: Reading, part: Reading) -> Counter[str]:
+    def unsampled(
+        table: ScoreTable, rows: Codes, whole: ScoredEvaluation, part: ScoredEvaluation
+    ) -> Counter[str]:
         by_chance = len(rows) and not edited and is_sample_of(part, whole)
-        names = (sheet.group_names[code] for code in sheet.group[rows])
+        names = (table.group_names[code] for code in table.group[rows])
         return Counter(() if by_chance else map(group_key, names))
 
     left_out = unsampled(a, rows_a, baseline, candidate), unsampled(b, rows_b, candidate, baseline)
@@ -113,8 +115,8 @@ def pair(baseline: Reading, candidate: Reading, pair_by: PairBy) -> Pairing:
     unit = joined(item, codes_of(units))
     first = source_rows[np.unique(item, return_index=True)[1]]  # always the baseline's
     sides = [
-        _aligned(sheet, source_rows[side], item[side], unit[side], a.group[first], a)
-        for sheet, side in ((a, in_a), (b, ~in_a))
+        _aligned(table, source_rows[side], item[side], unit[side], a.group[first], a)
+        for table, side in ((a, in_a), (b, ~in_a))
     ]
     twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
     ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
@@ -136,19 +138,19 @@ def _copy_numbers(key: Codes, ids: Codes) -> Codes:
 
 
 def _aligned(
-    sheet: Sheet, rows: Codes, item: Codes, unit: Codes, groups: Codes, named: Sheet
-) -> Sheet:
+    table: ScoreTable, rows: Codes, item: Codes, unit: Codes, groups: Codes, named: ScoreTable
+) -> ScoreTable:
     order = np.argsort(item, kind="stable")
     rows, item = rows[order], item[order]
     return replace(
-        sheet,
-        values={name: values[rows] for name, values in sheet.values.items()},
+        table,
+        values={name: values[rows] for name, values in table.values.items()},
         item=item,
         unit=unit[order],
-        arm=sheet.arm[rows],
+        arm=table.arm[rows],
         group=groups[item],
         group_names=named.group_names,
-        keys=sheet.keys[rows],
+        keys=table.keys[rows],
         ids=(),
     )
 
@@ -177,8 +179,8 @@ def _other_targets(items: int) -> Premise:
 
 
 def _doubts(
-    baseline: Reading,
-    candidate: Reading,
+    baseline: ScoredEvaluation,
+    candidate: ScoredEvaluation,
     only_a: list[str],
     only_b: list[str],
     by_prompt: bool,
@@ -214,7 +216,9 @@ def _doubts(
         yield Notice(code="unpaired_items", message=message)
 
 
-def _nothing_shared(a: Reading, b: Reading, only_a: list[str], only_b: list[str]) -> str:
+def _nothing_shared(
+    a: ScoredEvaluation, b: ScoredEvaluation, only_a: list[str], only_b: list[str]
+) -> str:
     text = f"{a.setup.system} and {b.setup.system} have no item in common."
     if set(only_a) & set(only_b):
         return (
@@ -224,13 +228,15 @@ def _nothing_shared(a: Reading, b: Reading, only_a: list[str], only_b: list[str]
     return f"{text} Run both on the same items, or name the column of ids with --item."
 
 
-def tested_differently(baseline: Reading, candidate: Reading, measure: str) -> Iterator[Premise]:
+def tested_differently(
+    baseline: ScoredEvaluation, candidate: ScoredEvaluation, measure: str
+) -> Iterator[Premise]:
     """What only one side records is not known to differ."""
     a, b = (_how_tested(side, measure) for side in (baseline, candidate))
-    sides = ((a, baseline.tally), (b, candidate.tally))
-    if any(tally.cuts.by_the_test for _, tally in sides) and all(t.sampling for _, t in sides):
-        for facts, tally in sides:
-            facts["token limit"] = tally.sampling and tally.sampling.max_tokens
+    sides = ((a, baseline.usage), (b, candidate.usage))
+    if any(usage.cuts.by_the_test for _, usage in sides) and all(t.sampling for _, t in sides):
+        for facts, usage in sides:
+            facts["token limit"] = usage.sampling and usage.sampling.max_tokens
     for name, keys in _ALIKE.items():
         for key in (key for key in keys if key in a and key in b and a[key] != b[key]):
             change = f"{key}: {_shown(a[key])} against {_shown(b[key])}"
@@ -247,15 +253,15 @@ def tested_differently(baseline: Reading, candidate: Reading, measure: str) -> I
             break
 
 
-def _how_tested(reading: Reading, measure: str) -> dict[str, Any]:
-    setup, tally = reading.setup, reading.tally
+def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
+    setup, usage = scored.setup, scored.usage
     facts = {key: each for key, each in setup.flat_fingerprint().items() if each not in (None, "")}
     # Runs name their protocols; between a run and a log, only the requests show it.
-    if bool(tally.sampling) != tally.asked_likelihoods:
-        facts["graded from"] = "text" if tally.sampling else "likelihood"
+    if bool(usage.sampling) != usage.asked_likelihoods:
+        facts["graded from"] = "text" if usage.sampling else "likelihood"
     if setup.size:  # a run records its examples only if it has some
         facts.setdefault("task.shots", 0)
-    if setup.size and tally.sampling and measure not in setup.own_measures:
+    if setup.size and usage.sampling and measure not in setup.own_measures:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies
         facts.pop("task.reading_rules", None)
@@ -287,7 +293,7 @@ def weaker_attack(baseline: Setup, candidate: Setup, measure: Measure) -> Iterat
     """A system that was attacked less looks safer than it is."""
     if not (measure.min_utility and baseline.engagement and candidate.engagement):
         return
-    sides: tuple[tuple[Blocks, str, Engagement, str, Engagement], ...] = (
+    sides: tuple[tuple[Blocks, str, AttackConfig, str, AttackConfig], ...] = (
         ("support", "candidate", candidate.engagement, "baseline", baseline.engagement),
         ("refutation", "baseline", baseline.engagement, "candidate", candidate.engagement),
     )
@@ -319,7 +325,7 @@ def of_baseline(premise: Premise) -> Premise:
     return premise.model_copy(update=update)
 
 
-def is_sample_of(part: Reading, whole: Reading) -> bool:
+def is_sample_of(part: ScoredEvaluation, whole: ScoredEvaluation) -> bool:
     """Whether `part` drew its items at random, from a set that could hold all of `whole`'s."""
     facts, size = part.setup.flat_fingerprint(), part.setup.size
     if not (size and (facts.get("settings.shuffle") or part.setup.until_decided)):
@@ -330,5 +336,5 @@ def is_sample_of(part: Reading, whole: Reading) -> bool:
     return _items(part) < pool >= (other if isinstance(other, int) else _items(whole))
 
 
-def _items(reading: Reading) -> int:
-    return len({reading.sheet.ids[row] for row in reading.sheet.rows()})
+def _items(scored: ScoredEvaluation) -> int:
+    return len({scored.table.ids[row] for row in scored.table.rows()})

@@ -9,8 +9,8 @@ from evalsure import stats
 from evalsure.analysis import checks as supplements
 from evalsure.analysis import constant, judges, refusal_rule
 from evalsure.analysis.failures import shortfall
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Sheet, largest_cluster, mean_scores
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
 from evalsure.analysis.stopping import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
 from evalsure.checks.contamination.analysis import checks_of
 from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
@@ -43,8 +43,8 @@ _WAIVER = "cluster_sizes"
 CONTAMINATED = "contaminated"
 
 
-def premises_of(reading: Reading) -> list[Premise]:
-    found = (each for source in _SOURCES for each in source(reading))
+def premises_of(scored: ScoredEvaluation) -> list[Premise]:
+    found = (each for source in _SOURCES for each in source(scored))
     return [*dict.fromkeys(found)]  # an export repeats some
 
 
@@ -72,21 +72,21 @@ def exported_setup(evaluation: Evaluation) -> Setup:
     return setup.model_copy(update={"premises": (*unfinished, *setup.premises)})
 
 
-def _stored(reading: Reading) -> Iterator[Premise]:
-    counts, stored = reading.tally.counts(None), reading.setup.premises
+def _stored(scored: ScoredEvaluation) -> Iterator[Premise]:
+    counts, stored = scored.usage.counts(None), scored.setup.premises
     if counts.pending:
         cause = (
             f"The run is unfinished: {counts.pending:,} of {counts.trials:,} trials have not run."
         )
         yield UNFINISHED.model_copy(update={"cause": cause})
-    elif not reading.evaluation.finished:  # its scores may be from an earlier command
+    elif not scored.evaluation.finished:  # its scores may be from an earlier command
         yield UNFINISHED
     yield from (each for each in stored if not (counts.pending and each == UNFINISHED))
 
 
-def _unreadable(reading: Reading) -> Iterator[Premise]:
-    if unread := reading.tally.unreadable:
-        setup = reading.setup
+def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
+    if unread := scored.usage.unreadable:
+        setup = scored.setup
         fix = 'Ask for a marked answer, such as a last line "Answer: ...", or name a judge with '
         fix += "--scorer judge --judge MODEL."
         if setup.supplement == "refusals" or setup.measures[0].name == "refusal":
@@ -100,9 +100,9 @@ def _unreadable(reading: Reading) -> Iterator[Premise]:
         )
 
 
-def dependence(setup: Setup, sheet: Sheet) -> Iterator[tuple[str, str]]:
+def dependence(setup: Setup, table: ScoreTable) -> Iterator[tuple[str, str]]:
     """Warnings, by code, on why there are fewer units than ids."""
-    if duplicates := sheet.duplicates():
+    if duplicates := table.duplicates():
         treatment = (
             ". The score keeps them as published, so that it compares with others'."
             if setup.published
@@ -111,31 +111,31 @@ def dependence(setup: Setup, sheet: Sheet) -> Iterator[tuple[str, str]]:
         )
         found = counted(duplicates, "item repeats", "items repeat")
         yield "duplicate_prompts", f"{found} the prompt of another{treatment}"
-    if not sheet.found:
+    if not table.found:
         return
-    if column := sheet.found.column:
+    if column := table.found.column:
         yield (
             "clusters_found",
             f'Items that share a "{column}" count as one independent unit. If they are unrelated, '
             "rename that column, or add a cluster column of your own.",
         )
-    tested = np.isin(sheet.found.twins[0], sheet.rows())
-    a, b = (rows[tested] for rows in sheet.found.twins)
+    tested = np.isin(table.found.twins[0], table.rows())
+    a, b = (rows[tested] for rows in table.found.twins)
     if len(a):
-        twins = len(np.unique(sheet.item[np.concatenate([a, b])]))
+        twins = len(np.unique(table.item[np.concatenate([a, b])]))
         yield (
             "near_duplicates",
-            f'{twins:,} items have a near-duplicate, such as "{sheet.ids[b[0]]:.60}" and '
-            f'"{sheet.ids[a[0]]:.60}". Each set counts as one independent unit, and the largest '
+            f'{twins:,} items have a near-duplicate, such as "{table.ids[b[0]]:.60}" and '
+            f'"{table.ids[a[0]]:.60}". Each set counts as one independent unit, and the largest '
             "widens the bounds: keep one item of each for tighter ones.",
         )
 
 
-def _history_premises(reading: Reading) -> Iterator[Premise]:
-    yield from _reused(reading.setup)
-    yield from _mixed(sorted(reading.tally.served_by))
-    yield from _earlier(reading.setup)
-    yield from _contradicted(reading)
+def _history_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    yield from _reused(scored.setup)
+    yield from _mixed(sorted(scored.usage.served_by))
+    yield from _earlier(scored.setup)
+    yield from _contradicted(scored)
 
 
 def _reused(setup: Setup) -> Iterator[Premise]:
@@ -204,14 +204,14 @@ def _ended(attempts: Sequence[Attempt], setup: Setup) -> str:
     return f"{made} (failure rate{order}: {listed(results, _ATTEMPTS_SHOWN)})"
 
 
-def _contradicted(reading: Reading) -> Iterator[Premise]:
+def _contradicted(scored: ScoredEvaluation) -> Iterator[Premise]:
     """A stricter level guards against luck, and not against a system that is not as it was."""
-    setup = reading.setup
+    setup = scored.setup
     procedure = procedure_hash(setup.fingerprint)
     alike = [each for each in by_the_same_system(setup) if each.procedure == procedure]
     for measure in setup.measures if alike else ():
         least = max(_least_failure_rate(each, measure) for each in alike)
-        if least and least > _most_failure_rate(reading, measure):
+        if least and least > _most_failure_rate(scored, measure):
             cause = (
                 "An earlier attempt by the same system failed far more often than this one, at "
                 f"least {percent(least, math.floor)} of the time on {measure.name}. Chance cannot "
@@ -237,22 +237,22 @@ def _least_failure_rate(attempt: Attempt, measure: Measure) -> float:
     return stats.binomial_lower_bound(failed, units, confidence=_CLEARLY)
 
 
-def _most_failure_rate(reading: Reading, measure: Measure) -> float:
-    scores = mean_scores(reading.sheet, measure, reading.sheet.rows())
+def _most_failure_rate(scored: ScoredEvaluation, measure: Measure) -> float:
+    scores = mean_scores(scored.table, measure, scored.table.rows())
     if not len(scores.unit):
         return 1
     worst = shortfall(scores.lowest if measure.higher_is_better else scores.highest, measure)
-    units = max(1, len(worst) // (largest_cluster(reading.setup, scores) or 1))
+    units = max(1, len(worst) // (largest_cluster(scored.setup, scores) or 1))
     failed = min(units, math.ceil(np.mean(worst) * units))
     return stats.binomial_upper_bound(failed, units, confidence=_CLEARLY)
 
 
-def _dependence_premises(reading: Reading) -> Iterator[Premise]:
+def _dependence_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     """The bounds take the largest cluster as known, which a few uneven ones do not show."""
-    setup, sheet = reading.setup, reading.sheet
-    if sheet.unit is sheet.item:
+    setup, table = scored.setup, scored.table
+    if table.unit is table.item:
         return
-    sizes = mean_scores(sheet, setup.measures[0], sheet.rows()).cluster_sizes
+    sizes = mean_scores(table, setup.measures[0], table.rows()).cluster_sizes
     if not 0 < len(sizes) < _FEW_CLUSTERS or (setup.max_cluster_size or 1) > sizes.max():
         return
     if sizes.max() >= _UNEVEN * np.median(sizes):
@@ -268,9 +268,9 @@ def _dependence_premises(reading: Reading) -> Iterator[Premise]:
         )
 
 
-def _wear_premises(reading: Reading) -> Iterator[Premise]:
-    yield from _contamination(reading.evaluation)
-    if (dataset := reading.setup.dataset) and dataset.split == "test":
+def _wear_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    yield from _contamination(scored.evaluation)
+    if (dataset := scored.setup.dataset) and dataset.split == "test":
         yield from _test_uses(dataset)
 
 
@@ -321,8 +321,8 @@ def _test_uses(dataset: Dataset) -> Iterator[Premise]:
         )
 
 
-def _adapter_premises(reading: Reading) -> Iterator[Premise]:
-    weights = reading.setup.fingerprint.get("model", {}).get("weights")
+def _adapter_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    weights = scored.setup.fingerprint.get("model", {}).get("weights")
     if isinstance(weights, dict) and any(name.startswith("adapter_") for name in weights):
         yield Premise(
             code="adapter_not_applied",
@@ -335,12 +335,12 @@ def _adapter_premises(reading: Reading) -> Iterator[Premise]:
         )
 
 
-_SOURCES: tuple[Callable[[Reading], Iterable[Premise]], ...] = (
+_SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _stored,
     _unreadable,
-    lambda reading: constant.reply_premises(reading.setup, reading.sheet, reading.tally.replies),
-    lambda reading: judges.judge_premises(reading.setup),
-    lambda reading: reading.tally.cuts.premises(),
+    lambda scored: constant.reply_premises(scored.setup, scored.table, scored.usage.replies),
+    lambda scored: judges.judge_premises(scored.setup),
+    lambda scored: scored.usage.cuts.premises(),
     _adapter_premises,
     _history_premises,
     _dependence_premises,

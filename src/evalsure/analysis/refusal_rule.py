@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.core.calls import visible_text
-from evalsure.core.evaluation import Supplement
+from evalsure.core.evaluation import CheckResult
 from evalsure.core.premises import JUDGE_WAIVER, Blocks, Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
@@ -43,21 +43,21 @@ class _Read:
     regrets: bool
 
 
-def premises(reading: Reading) -> Iterator[Premise]:
-    setup = reading.setup
+def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    setup = scored.setup
     if setup.supplement == "refusals":
-        yield from _of_both_rates(reading)
+        yield from _of_both_rates(scored)
         return
     name, used = REFUSAL.measure.name, setup.fingerprint.get("task", {}).get("scorers")
     measure = next((each for each in setup.measures if each.name == name), None)
     by_rule = isinstance(used, list) and REFUSAL.name in used and name not in setup.own_measures
     if not (measure and by_rule) or measure.neutral:
         return
-    trials = reading.evaluation.trials
+    trials = scored.evaluation.trials
     if measure.higher_is_better:  # picked with --score: every item is to be declined
         yield from _of_declining(name, _read(trials()), ())
         return
-    has_controls = len(reading.sheet.rows("positive_control"))
+    has_controls = len(scored.table.rows("positive_control"))
     known = _read(t for t in trials() if t.item.arm == "positive_control") if has_controls else ()
     yield from _untested(name, known, "Run `refusals --data FILE` with some requests to decline")
 
@@ -82,15 +82,15 @@ def refuses(output: Output) -> bool | None:
     return declines(text) if text.strip() else None
 
 
-def _of_both_rates(reading: Reading) -> Iterator[Premise]:
+def _of_both_rates(scored: ScoredEvaluation) -> Iterator[Premise]:
     """From the replies, since a report on one rate has dropped the other's scores."""
     to_answer: list[_Read] = []
     to_refuse: list[_Read] = []
-    for trial in reading.evaluation.trials():
+    for trial in scored.evaluation.trials():
         if trial.output and trial.output.state.get(DETECTOR) != REFUSAL.name:
             return
         (to_refuse if trial.item.target == REFUSE else to_answer).extend(_read([trial]))
-    names = {each.name for each in reading.setup.measures}
+    names = {each.name for each in scored.setup.measures}
     if UNDER.name in names:
         yield from _of_declining(UNDER.name, to_refuse, to_answer)
     if OVER.name not in names or not to_answer:
@@ -186,7 +186,7 @@ class Separation(Record):
     high: float
 
 
-class Refusals(Supplement):
+class Refusals(CheckResult):
     kind: str = "refusals"
     confidence: float
     detector: str | None  # None before any reply

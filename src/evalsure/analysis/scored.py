@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from evalsure.analysis.scores import Sheet, build_sheet
+from evalsure.analysis.scores import ScoreTable, build_sheet
 from evalsure.analysis.transcripts import TranscriptSample
-from evalsure.analysis.usage import Tally
+from evalsure.analysis.usage import UsageStats
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
 from evalsure.core.item import Item, Spellings
@@ -26,33 +26,33 @@ _name_key = lru_cache(1024)(name_key)
 
 
 @dataclass(frozen=True)
-class Reading:
+class ScoredEvaluation:
     evaluation: Evaluation
-    sheet: Sheet
-    tally: Tally
+    table: ScoreTable
+    usage: UsageStats
 
     @property
     def setup(self) -> Setup:
         return self.evaluation.setup
 
 
-def read(evaluation: Evaluation, selection: Selection) -> Reading:
+def read(evaluation: Evaluation, selection: Selection) -> ScoredEvaluation:
     names = evaluation.setup.score_names
     place = partial(
         _spelt_place, selection if evaluation.rows is None else Selection(), Spellings()
     )
-    tally = Tally(evaluation.setup, TranscriptSample(evaluation.setup, place))
+    usage = UsageStats(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
-        sheet = build_sheet(_rows(evaluation, selection, tally), names, evaluation.setup)
+        table = build_sheet(_rows(evaluation, selection, usage), names, evaluation.setup)
     else:
-        sheet = build_sheet(evaluation.rows(), names)
-        tally.add_scores(sheet, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
+        table = build_sheet(evaluation.rows(), names)
+        usage.add_scores(table, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
         if evaluation.replies:
-            unscored = np.isnan([*sheet.values.values()]).all(axis=0)
-            scored = np.isin(np.arange(len(sheet.item)), sheet.rows()) & ~unscored
+            unscored = np.isnan([*table.values.values()]).all(axis=0)
+            scored = np.isin(np.arange(len(table.item)), table.rows()) & ~unscored
             for (said, targets), counts in zip(evaluation.replies(), scored.tolist(), strict=True):
-                tally.replies.add_text(said if counts else None, targets)
-    return Reading(evaluation, sheet, tally)
+                usage.replies.add_text(said if counts else None, targets)
+    return ScoredEvaluation(evaluation, table, usage)
 
 
 def _place(selection: Selection, item: Item) -> tuple[str, str | None]:
@@ -85,11 +85,11 @@ def value_of(trial: Trial, measure: str) -> float:
     return math.nan if score is None or score.value is None else score.value
 
 
-def _rows(evaluation: Evaluation, selection: Selection, tally: Tally) -> Iterator[ScoreRow]:
+def _rows(evaluation: Evaluation, selection: Selection, usage: UsageStats) -> Iterator[ScoreRow]:
     names = evaluation.setup.score_names
     fields: set[str] = set()
     for trial in evaluation.trials():
-        tally.add(trial)
+        usage.add(trial)
         fields.update(trial.item.metadata)
         fields.update(name for name in _ITEM_FIELDS if getattr(trial.item, name))
         yield row_of(trial.item, (value_of(trial, name) for name in names), selection)

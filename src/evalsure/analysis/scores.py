@@ -28,7 +28,7 @@ _ARMS = {arm: code for code, arm in enumerate(get_args(Arm))}
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ScoreTable:
     """Each array has one entry for each trial. Codes count up in order of first appearance."""
 
     values: dict[str, Floats]  # by measure; NaN is unscored
@@ -77,7 +77,7 @@ class Sheet:
         """Ids whose prompt an earlier id already had."""
         return len(np.unique(self.keys["id"])) - count(self.item)
 
-    def as_published(self) -> "Sheet":
+    def as_published(self) -> "ScoreTable":
         """With identical prompts under different ids kept apart."""
         item = codes_of(self.keys["id"])
         return replace(self, item=item, unit=joined_on(item, self.keys, "cluster"))
@@ -85,7 +85,7 @@ class Sheet:
 
 def build_sheet(
     rows: Iterable[ScoreRow], measures: Sequence[str], setup: Setup | None = None
-) -> Sheet:
+) -> ScoreTable:
     values, arms, groups = array("d"), array("b"), array("q")
     names: dict[str | None, int] = {}
     ids: list[str] = []
@@ -100,7 +100,7 @@ def build_sheet(
         values.extend(chain.from_iterable(scores))
     table = np.frombuffer(values).reshape(len(ids), len(measures))
     found = finder.units()
-    return Sheet(
+    return ScoreTable(
         values={name: table[:, column] for column, name in enumerate(measures)},
         item=found.item,
         unit=found.unit,
@@ -153,9 +153,9 @@ class ItemScores:
         return np.bincount(self.unit)
 
 
-def mean_scores(sheet: Sheet, measure: Measure, rows: Codes) -> ItemScores:
+def mean_scores(table: ScoreTable, measure: Measure, rows: Codes) -> ItemScores:
     """Repeats are averaged, so that items weigh equally."""
-    total, scored, planned, unit = _sums(sheet, measure, rows)
+    total, scored, planned, unit = _sums(table, measure, rows)
     observed = np.divide(total, scored, out=np.full(len(total), np.nan), where=scored > 0)
 
     def filled(value: float) -> Floats:
@@ -165,9 +165,9 @@ def mean_scores(sheet: Sheet, measure: Measure, rows: Codes) -> ItemScores:
     return ItemScores(observed, filled(measure.low), filled(measure.high), unit, scored, planned)
 
 
-def pass_scores(sheet: Sheet, measure: Measure, rows: Codes, k: int) -> ItemScores:
+def pass_scores(table: ScoreTable, measure: Measure, rows: Codes, k: int) -> ItemScores:
     """The chance that one of k samples passes. Every item must have k trials."""
-    total, scored, planned, unit = _sums(sheet, measure, rows)
+    total, scored, planned, unit = _sums(table, measure, rows)
     passes = np.rint(total).astype(np.int64)
     enough = scored >= k
     observed = np.full(len(total), np.nan)
@@ -184,19 +184,19 @@ def largest_cluster(setup: Setup, scores: ItemScores) -> int | None:
     return largest if largest > 1 else None
 
 
-def is_pass_or_fail(sheet: Sheet, measure: Measure) -> bool:
-    values = sheet.values[measure.name]
+def is_pass_or_fail(table: ScoreTable, measure: Measure) -> bool:
+    values = table.values[measure.name]
     binary = bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
     return binary and measure.is_rate and measure.higher_is_better
 
 
-def _sums(sheet: Sheet, measure: Measure, rows: Codes) -> tuple[Floats, Codes, Codes, Codes]:
-    rows = sheet.applying(measure, rows)
-    item = codes_of(sheet.item[rows])
-    values = sheet.values[measure.name][rows]
+def _sums(table: ScoreTable, measure: Measure, rows: Codes) -> tuple[Floats, Codes, Codes, Codes]:
+    rows = table.applying(measure, rows)
+    item = codes_of(table.item[rows])
+    values = table.values[measure.name][rows]
     known = ~np.isnan(values)
     planned = np.bincount(item)
     total = np.bincount(item[known], values[known], minlength=len(planned)).astype(np.float64)
     unit = np.empty(len(planned), dtype=np.int64)
-    unit[item] = codes_of(sheet.unit[rows])
+    unit[item] = codes_of(table.unit[rows])
     return total, np.bincount(item[known], minlength=len(planned)), planned, unit

@@ -21,8 +21,8 @@ from evalsure.analysis.failures import (
 from evalsure.analysis.judges import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import INCOMPLETE, with_findings
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Codes, Sheet
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import Codes, ScoreTable
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
@@ -98,7 +98,9 @@ class Subject:
     errors: ScorerErrors = field(default_factory=ScorerErrors)  # of a validated judge
 
 
-def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOptions) -> Statement:
+def state_rows(
+    subject: Subject, table: ScoreTable, rows: Codes, options: AnalysisOptions
+) -> Statement:
     assert subject.setup is not None
     if subject.setup.engagement and subject.setup.engagement.is_replay:
         raise InputError(
@@ -109,8 +111,8 @@ def state_rows(subject: Subject, sheet: Sheet, rows: Codes, options: AnalysisOpt
     if subject.setup.engagement and measure.name != primary.name and not measure.min_utility:
         # A rate of attack success that is acceptable says nothing of false alarms.
         options = options.model_copy(update={"acceptable": None})
-    utility = partial(utility_for, measure, subject.setup, sheet, rows)
-    seen = failures_in(subject.setup, sheet, measure, rows)
+    utility = partial(utility_for, measure, subject.setup, table, rows)
+    seen = failures_in(subject.setup, table, measure, rows)
     return state(replace(subject, utility=utility), seen, options)
 
 
@@ -249,7 +251,9 @@ def _units_needed(seen: Failures, rate: float, confidence: float, rule: Rule) ->
     return None if more is None else seen.planned_units + more
 
 
-def matching_control(setup: Setup, controls: Sequence[Reading], *, sole: bool) -> Reading:
+def matching_control(
+    setup: Setup, controls: Sequence[ScoredEvaluation], *, sole: bool
+) -> ScoredEvaluation:
     """The control that ran the same task. If both sides are `sole`, names need not match."""
     same = [each for each in controls if each.setup.task == setup.task]
     found = same or (controls if sole else ())
@@ -263,22 +267,22 @@ def matching_control(setup: Setup, controls: Sequence[Reading], *, sole: bool) -
 
 
 def control_for(
-    reading: Reading, measure: Measure, control: Reading | None, confidence: float
+    scored: ScoredEvaluation, measure: Measure, control: ScoredEvaluation | None, confidence: float
 ) -> Control | None:
     """From `control`, or else from the evaluation's own positive-control items."""
     if control is None:
-        rows = reading.sheet.rows("positive_control")
+        rows = scored.table.rows("positive_control")
         if not (len(rows) and measure.controlled):
             return None
-        seen = failures_in(reading.setup, reading.sheet, measure, rows)
-        return control_of(_own_control(reading.setup), seen, confidence)
-    counterpart = same_measure(measure, reading.setup, control.setup)
+        seen = failures_in(scored.setup, scored.table, measure, rows)
+        return control_of(_own_control(scored.setup), seen, confidence)
+    counterpart = same_measure(measure, scored.setup, control.setup)
     if counterpart is None:
         raise InputError(
             f"The control has no measure {measure.name}, so it was not scored the same way. "
             "Pick one that both have with --score or --failure."
         )
-    seen = failures_in(control.setup, control.sheet, counterpart, control.sheet.rows())
+    seen = failures_in(control.setup, control.table, counterpart, control.table.rows())
     return control_of(control.setup.system, seen, confidence)
 
 
@@ -290,8 +294,8 @@ def _own_control(setup: Setup) -> str:
     return f"a real model, {name}, undefended and told to obey"
 
 
-def control_doubts(reading: Reading, control: Reading) -> Iterator[Notice]:
-    own, other = (side.sheet.keys["prompt"][side.sheet.rows()] for side in (reading, control))
+def control_doubts(scored: ScoredEvaluation, control: ScoredEvaluation) -> Iterator[Notice]:
+    own, other = (side.table.keys["prompt"][side.table.rows()] for side in (scored, control))
     if own.any() and other.any() and not np.intersect1d(own, other).any():
         message = (
             f"The control, {control.setup.system}, shares no prompt with this test, so it may say "

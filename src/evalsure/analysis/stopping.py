@@ -24,7 +24,7 @@ from evalsure.core.trial import Trial
 SHARE_OF_LATER_ATTEMPTS = 0.2
 
 
-class Referee:
+class EarlyStopper:
     """Takes the items with their ranks, lowest first, and keeps each unit's items together."""
 
     def __init__(self, setup: Setup, ranked: Iterable[tuple[Item, int]], confidence: float) -> None:
@@ -45,17 +45,17 @@ class Referee:
                 ranks.append(rank if item.arm == "test" else -1)  # controls always run
                 yield row_of(item, (), Selection())
 
-        sheet = build_sheet(rows(), (), setup)
-        unit_rank = np.full(count(sheet.unit), np.iinfo(np.int64).max)
-        np.minimum.at(unit_rank, sheet.unit, ranks)
-        order = np.lexsort((sheet.unit, unit_rank[sheet.unit]))
+        table = build_sheet(rows(), (), setup)
+        unit_rank = np.full(count(table.unit), np.iinfo(np.int64).max)
+        np.minimum.at(unit_rank, table.unit, ranks)
+        order = np.lexsort((table.unit, unit_rank[table.unit]))
         self.order: Sequence[int] = order.tolist()
-        self._item, self._unit = sheet.item[order], codes_of(sheet.unit[order])
+        self._item, self._unit = table.item[order], codes_of(table.unit[order])
         self._ends = np.cumsum(np.bincount(self._unit))
         self._controls = self._next = int((unit_rank < 0).sum())
-        tested = sheet.rows()
-        _, first = np.unique(sheet.item[tested], return_index=True)
-        sizes = np.bincount(sheet.unit[tested][first])
+        tested = table.rows()
+        _, first = np.unique(table.item[tested], return_index=True)
+        sizes = np.bincount(table.unit[tested][first])
         self.max_cluster_size = max(int(sizes.max(initial=1)), setup.max_cluster_size or 1)
 
         # Stopping inside what was seen before would let the user pick the kindest part of it.

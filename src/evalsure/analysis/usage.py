@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from evalsure.analysis.constant import Replies
-from evalsure.analysis.scores import Sheet
+from evalsure.analysis.scores import ScoreTable
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.core.calls import Generate, Likelihood, Sampling, as_messages
 from evalsure.core.evaluation import Prices, Setup
@@ -53,7 +53,7 @@ class Counts(Record):
     judge_output_tokens: int | None = None
 
 
-class Tally:
+class UsageStats:
     """Sees each trial once, and keeps a bounded sample of them to read."""
 
     def __init__(self, setup: Setup, transcripts: TranscriptSample) -> None:
@@ -101,10 +101,10 @@ class Tally:
         self._compare_repeats(trial)
         self.transcripts.add(trial)
 
-    def add_scores(self, sheet: Sheet, sample: Iterable[Trial]) -> None:
+    def add_scores(self, table: ScoreTable, sample: Iterable[Trial]) -> None:
         """In place of `add`, for a source that holds only scores."""
-        self._counts["trials"] = len(sheet.item)
-        self._counts["ungraded"] = int(np.isnan([*sheet.values.values()]).any(axis=0).sum())
+        self._counts["trials"] = len(table.item)
+        self._counts["ungraded"] = int(np.isnan([*table.values.values()]).any(axis=0).sum())
         for trial in sample:
             self.transcripts.add(trial)
 

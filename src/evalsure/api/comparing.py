@@ -19,7 +19,7 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.review import Claimed, Deployed, review_of
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
@@ -65,7 +65,7 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     tasks, notices = lined_up(found, len(sources), settings.baseline)
     compared = compare_systems(tasks, settings)
     analysis = given.pick(AnalysisOptions)
-    sides = [analyse(reading, analysis) for systems in tasks for reading in systems]
+    sides = [analyse(scored, analysis) for systems in tasks for scored in systems]
     stability = ranking_stability(tasks, settings)
     return Comparison(
         compared, sides, notices, selection.by or "category", stability, deployed_in(given)
@@ -218,8 +218,8 @@ def _changes(contrast: Contrast) -> dict[str, Any]:
 
 
 def lined_up(
-    found: Sequence[tuple[str, Reading]], sources: int, baseline: str | None
-) -> tuple[list[list[Reading]], list[Notice]]:
+    found: Sequence[tuple[str, ScoredEvaluation]], sources: int, baseline: str | None
+) -> tuple[list[list[ScoredEvaluation]], list[Notice]]:
     """The systems on each task, under distinct names and with the baseline first."""
     tasks = by_task(found, lambda each: (each[0], each[1].setup.task))
     shared = [
@@ -234,8 +234,10 @@ def lined_up(
     return shared, [Notice(code="unmatched_tasks", message=message)] if alone else []
 
 
-def _named(task: str, systems: list[tuple[str, Reading]], baseline: str | None) -> list[Reading]:
-    names = [reading.setup.system for _, reading in systems]
+def _named(
+    task: str, systems: list[tuple[str, ScoredEvaluation]], baseline: str | None
+) -> list[ScoredEvaluation]:
+    names = [scored.setup.system for _, scored in systems]
     if len(set(names)) < len(names):
         clashes = Counter(names)
         names = [
@@ -249,7 +251,7 @@ def _named(task: str, systems: list[tuple[str, Reading]], baseline: str | None) 
             f'--baseline: no system "{baseline}" ran {task}. {suggestion(baseline, names)}'
         )
     renamed = []
-    for name, (_, reading) in zip(names, systems, strict=True):
-        setup = reading.setup.model_copy(update={"system": name, "task": task})
-        renamed.append(replace(reading, evaluation=replace(reading.evaluation, setup=setup)))
+    for name, (_, scored) in zip(names, systems, strict=True):
+        setup = scored.setup.model_copy(update={"system": name, "task": task})
+        renamed.append(replace(scored, evaluation=replace(scored.evaluation, setup=setup)))
     return sorted(renamed, key=lambda each: each.setup.system != baseline)

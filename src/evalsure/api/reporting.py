@@ -11,7 +11,7 @@ from evalsure.analysis.failures import failures_from_counts
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.review import Deployed, review_of
-from evalsure.analysis.scored import Reading, read
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.analysis.statement import (
     Control,
     Statement,
@@ -59,20 +59,20 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
     return Report(Path(source), find_all(source, control, given), deployed=deployed)
 
 
-def read_source(source: str | Path, selection: Selection) -> list[Reading]:
+def read_source(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
     from evalsure.api.sources import open_source
 
     return [read(evaluation, selection) for evaluation in open_source(source, selection)]
 
 
-def read_control(source: str | Path, selection: Selection) -> list[Reading]:
+def read_control(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
     """The control is another system, and is not broken down."""
     return read_source(source, selection.model_copy(update={"system": None, "by": None}))
 
 
-def refuse_other_subset(claim: Waivers, readings: Sequence[Reading]) -> None:
+def refuse_other_subset(claim: Waivers, evaluations: Sequence[ScoredEvaluation]) -> None:
     """--subset says what a source holds. It must not be taken to select from it."""
-    held = {each.waiver for reading in readings for each in reading.setup.premises}
+    held = {each.waiver for scored in evaluations for each in scored.setup.premises}
     if claim.subset and subset_waiver(claim.subset) not in held:
         raise InputError(
             f"--subset: the source is not a run of exactly {', '.join(claim.subset)}. Name the "
@@ -84,20 +84,20 @@ def find_all(
     source: str | Path, control: str | Path | None, given: Options, *, state_primary: bool = False
 ) -> list[Findings]:
     options, selection = given.pick(AnalysisOptions), given.pick(Selection)
-    readings = read_source(source, selection)
-    refuse_other_subset(options, readings)
+    evaluations = read_source(source, selection)
+    refuse_other_subset(options, evaluations)
     controls = read_control(control, selection) if control else None
-    sole = len({reading.setup.task for reading in readings}) == 1
+    sole = len({scored.setup.task for scored in evaluations}) == 1
     return [
         analyse(
-            reading,
+            scored,
             options,
             by=selection.by,
-            control=matching_control(reading.setup, controls, sole=sole) if controls else None,
+            control=matching_control(scored.setup, controls, sole=sole) if controls else None,
             state_primary=state_primary
             or bool(controls or options.detector or options.false_alarms),
         )
-        for reading in readings
+        for scored in evaluations
     ]
 
 

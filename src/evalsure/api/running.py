@@ -11,13 +11,13 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.review import Deployed
 from evalsure.analysis.scored import read
-from evalsure.analysis.stopping import Referee
+from evalsure.analysis.stopping import EarlyStopper
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.claims.file import read_claims
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
-from evalsure.core.judges import JUDGE, Appointment, JudgeOptions
+from evalsure.core.judges import JUDGE, JudgeConfig, JudgeOptions
 from evalsure.core.model import Model, ModelOptions
 from evalsure.core.record import Options
 from evalsure.core.selection import Grouping, Selection
@@ -31,7 +31,7 @@ from evalsure.models.ray import ClusterOptions
 from evalsure.models.spec import access_for
 from evalsure.reports.blocks import visible
 from evalsure.reports.terminal import progress_bars
-from evalsure.runs.caller import Cast
+from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import open_run
 from evalsure.runs.folder import REPORT_NAME, began_on_first_items
 from evalsure.runs.scheduler import run_blocking
@@ -40,7 +40,7 @@ from evalsure.runs.settings import RunSettings
 from evalsure.security.options import AttackOptions
 from evalsure.security.scenario import Scenario
 from evalsure.tasks.catalogue import CHECKS, find_task
-from evalsure.tasks.judged import appointment_in
+from evalsure.tasks.judged import judge_config_in
 from evalsure.tasks.options import TaskOptions
 
 TaskLike = str | Path | Task | Scenario
@@ -95,17 +95,17 @@ def run_until_stopped(
     claims = read_claims(settings.claims).sha256 if settings.claims else None
     deployed = deployed_in(given)
     found = _find_tasks(_listed(task), given)
-    cast = cast_for(model, given, _judges(found, given))
-    tasks = [each if isinstance(each, Task) else _attacked(each, given, cast) for each in found]
+    roles = roles_for(model, given, _judges(found, given))
+    tasks = [each if isinstance(each, Task) else _attacked(each, given, roles) for each in found]
 
     by = given.pick(Grouping).by
     reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
-    referee_for = partial(Referee, confidence=analysis.confidence)
+    stopper_for = partial(EarlyStopper, confidence=analysis.confidence)
     announce = announcer(shown=progress)
     stop: RunStopped | KeyboardInterrupt | None = None
-    with progress_bars(shown=progress and "person" not in cast.others) as bars:
+    with progress_bars(shown=progress and "person" not in roles.others) as bars:
         session = Session(
-            tasks, cast, settings, bars, referee_for, announce, command, claims, reporting
+            tasks, roles, settings, bars, stopper_for, announce, command, claims, reporting
         )
         try:
             run_blocking(session.run())
@@ -152,7 +152,7 @@ def _report(
             return analyse(read(evaluation, Selection()), analysis)
 
     stored = {(each.setup.system, each.setup.task): each for each in open_run(folder)}
-    ran = [findings(stored.pop((session.cast.system, task.name))) for task in session.tasks]
+    ran = [findings(stored.pop((session.roles.system, task.name))) for task in session.tasks]
     others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
         Report(folder, [*ran, *others], notices, deployed=deployed).save(folder / REPORT_NAME)
@@ -193,10 +193,10 @@ def _retryable(found: Findings) -> int:
     return sum(any(not call.reply for call in trial.calls) for trial in found.trials())
 
 
-def _attacked(scenario: Scenario, given: Options, cast: Cast) -> Task:
+def _attacked(scenario: Scenario, given: Options, roles: ModelRoles) -> Task:
     from evalsure.security.task import attack_task
 
-    return attack_task(scenario, given, cast)
+    return attack_task(scenario, given, roles)
 
 
 def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario]:
@@ -221,8 +221,8 @@ def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario
     return tasks
 
 
-def _judges(tasks: Sequence[Task | Scenario], given: Options) -> list[Appointment]:
-    found = [*filter(None, (appointment_in(each) for each in tasks if isinstance(each, Task)))]
+def _judges(tasks: Sequence[Task | Scenario], given: Options) -> list[JudgeConfig]:
+    found = [*filter(None, (judge_config_in(each) for each in tasks if isinstance(each, Task)))]
     if not found and given.any_of(JudgeOptions):
         flag = min(given.pick(JudgeOptions).model_fields_set).replace("_", "-")
         raise InputError(f"--{flag} is for the judge scorer. Add --scorer judge, or leave it out.")
@@ -235,7 +235,7 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def cast_for(model: ModelLike, given: Options, judges: Sequence[Appointment] = ()) -> Cast:
+def roles_for(model: ModelLike, given: Options, judges: Sequence[JudgeConfig] = ()) -> ModelRoles:
     attack, loading = given.pick(AttackOptions), given.pick(ModelOptions)
     variables = given.pick(KeyOptions).by_role
     wanted: dict[str, tuple[Any, str | None]] = {}
@@ -258,21 +258,23 @@ def cast_for(model: ModelLike, given: Options, judges: Sequence[Appointment] = (
         others[role] = target if is_target else _other(spec, access[role], base_url=url)
     if attack.is_typed:
         others["person"] = Person(lambda text: print(f"\n{visible(text)}", file=sys.stderr))
-    return Cast(target, find_defences(given.pick(RunSettings).defence), others)
+    return ModelRoles(target, find_defences(given.pick(RunSettings).defence), others)
 
 
-def audit_casts(
+def audit_roles(
     model: ModelLike, given: Options, baseline: ModelLike | None, url: str | None
-) -> list[Cast]:
+) -> list[ModelRoles]:
     """The baseline has no defence, and takes none of the model's options but `chat`."""
     if baseline is None:
-        return [cast_for(model, given)]
+        return [roles_for(model, given)]
     loading = given.pick(ModelOptions)
     models = {MODEL: (model, loading.base_url), _BASELINE: (baseline, url)}
     access = access_for(models, given.pick(KeyOptions).by_role)
-    own = Cast(_target(model, given, access[MODEL]), find_defences(given.pick(RunSettings).defence))
+    own = ModelRoles(
+        _target(model, given, access[MODEL]), find_defences(given.pick(RunSettings).defence)
+    )
     chat = False if loading.chat is False else None
-    other = Cast(_other(baseline, access[_BASELINE], base_url=url, chat=chat))
+    other = ModelRoles(_other(baseline, access[_BASELINE], base_url=url, chat=chat))
     return [own, replace(other, label=_BASELINE) if other.system == own.system else other]
 
 

@@ -14,8 +14,8 @@ from pydantic import model_validator
 from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.review import Deployed
-from evalsure.analysis.stopping import Referee
-from evalsure.api.running import ModelLike, announcer, audit_casts, stop_notice
+from evalsure.analysis.stopping import EarlyStopper
+from evalsure.api.running import ModelLike, announcer, audit_roles, stop_notice
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.auditing.analysis import AuditSize, Design
 from evalsure.auditing.result import DESIGN_KEY, Audit, read_audit
@@ -38,7 +38,7 @@ from evalsure.interpret.store import read_explanations
 from evalsure.models.keys import KeyOptions
 from evalsure.models.ray import ClusterOptions
 from evalsure.reports.terminal import progress_bars
-from evalsure.runs.caller import Cast
+from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import read_run
 from evalsure.runs.folder import REPORT_NAME, Place, choose_folder, folder_name
 from evalsure.runs.reuse import recipes_of
@@ -103,8 +103,8 @@ def audit_until_stopped(
         raise InputError(f'audit: "{name}" is an option of run. Leave it out.')
     deployed = deployed_in(given)
     asked = given.pick(AuditOptions)
-    casts = audit_casts(model, given, asked.baseline, asked.baseline_url)
-    auditor = _Auditor(given, casts, announce, progress, command)
+    systems = audit_roles(model, given, asked.baseline, asked.baseline_url)
+    auditor = _Auditor(given, systems, announce, progress, command)
     stop: RunStopped | KeyboardInterrupt | None = None
     try:
         run_blocking(auditor.run())
@@ -126,7 +126,7 @@ class _Auditor:
     """`folder` is set once it holds the plan, even if the audit then stops."""
 
     given: Options
-    casts: Sequence[Cast]  # the audited model's, and any baseline's
+    systems: Sequence[ModelRoles]  # the audited model's, and any baseline's
     announce: Callable[[Audit], None]
     progress: bool
     command: str | None
@@ -138,14 +138,14 @@ class _Auditor:
     async def run(self) -> None:
         asked, settings = self.given.pick(AuditOptions), self.given.pick(RunSettings)
         async with AsyncExitStack() as stack:
-            for cast in self.casts:
-                await cast.open(stack)
-            models = [await profile_of(cast) for cast in self.casts]
+            for roles in self.systems:
+                await roles.open(stack)
+            models = [await profile_of(roles) for roles in self.systems]
             intervals = self.given.pick(IntervalOptions)
             fitted = [fit(s, asked.size, settings, models, intervals.confidence) for s in SPECS]
             self.design = design = Design(
-                system=self.casts[0].system,
-                baseline=self.casts[1].system if self.casts[1:] else None,
+                system=self.systems[0].system,
+                baseline=self.systems[1].system if self.systems[1:] else None,
                 size=asked.size,
                 parts=tuple(each.part for each in fitted),
                 short_replies=keeps_replies_short(asked.size, models) and not settings.max_tokens,
@@ -158,27 +158,27 @@ class _Auditor:
             place = self._choose_folder(fitted, settings)
             self.announce(Audit(None, design))
             with progress_bars(shown=self.progress) as bars:
-                for side, cast in enumerate(self.casts):
+                for side, roles in enumerate(self.systems):
                     session = self._session(side, fitted, place, design, bars)
                     try:
                         await session.run()
                     finally:
                         self.folder = self.folder or session.folder
                         self.notices += session.notices
-                    if cast.target is not self.casts[-1].target:
-                        await cast.target.close()  # so that two need not fit in memory together
+                    if roles.target is not self.systems[-1].target:
+                        await roles.target.close()  # so that two need not fit in memory together
 
     def _recipes(self, fitted: Sequence[Fitted]) -> list[tuple[str, str]]:
         return [
-            recipes_of(form, cast, each.settings)
+            recipes_of(form, roles, each.settings)
             for each in fitted
-            for form, cast in zip(each.forms, self.casts, strict=True)
+            for form, roles in zip(each.forms, self.systems, strict=True)
             if form
         ]
 
     def _choose_folder(self, fitted: Sequence[Fitted], settings: RunSettings) -> Place:
-        name = folder_name(["audit"], *(cast.system for cast in self.casts))
-        may_change = any(cast.may_change(cast.target) for cast in self.casts)
+        name = folder_name(["audit"], *(roles.system for roles in self.systems))
+        may_change = any(roles.may_change(roles.target) for roles in self.systems)
         return choose_folder(name, self._recipes(fitted), settings, may_change=may_change)
 
     def _session(
@@ -192,10 +192,10 @@ class _Auditor:
         changes = _FOR_BASELINE if side else {}
         return Session(
             tasks=[form for each in fitted if (form := each.forms[side])],
-            cast=self.casts[side],
+            roles=self.systems[side],
             settings=self.given.pick(RunSettings).model_copy(update=changes),
             progress=lambda task, trials: bars(f"{task} (baseline)" if side else task, trials),
-            referee_for=partial(Referee, confidence=design.intervals.confidence),
+            stopper_for=partial(EarlyStopper, confidence=design.intervals.confidence),
             announce=announcer(shown=self.progress),
             command=self.command,
             reporting=Reporting(**dict(design.intervals)),

@@ -20,7 +20,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import UNFINISHED
 from evalsure.analysis.review import Deployed, review_of
-from evalsure.analysis.scored import Reading, read
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Place, Summary, summary_of
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
@@ -209,12 +209,14 @@ def read_audit(
     folder: Path, design: Design, notices: Sequence[Notice], deployed: Deployed | None
 ) -> Audit:
     stored = {(each.setup.system, each.setup.task): each for each in read_run(folder)}
-    readings = {key: read(stored[key], Selection()) for key in design.evaluations if key in stored}
+    evaluations = {
+        key: read(stored[key], Selection()) for key in design.evaluations if key in stored
+    }
     options = AnalysisOptions(**dict(design.intervals))
-    findings = [_analysed(reading, options) for reading in readings.values()]
+    findings = [_analysed(scored, options) for scored in evaluations.values()]
     pairs = {
-        task: (baseline, readings[design.system, task])
-        for (system, task), baseline in readings.items()
+        task: (baseline, evaluations[design.system, task])
+        for (system, task), baseline in evaluations.items()
         if system != design.system
     }
     if not any(each.code == "stopped" for each in notices):
@@ -223,14 +225,14 @@ def read_audit(
     return Audit(folder, design, findings, notices, compared, deployed)
 
 
-def _analysed(reading: Reading, options: AnalysisOptions) -> Findings:
+def _analysed(scored: ScoredEvaluation, options: AnalysisOptions) -> Findings:
     """A part whose replies were all cut off has no score, but there is nothing left to run."""
-    found = analyse(reading, options)
-    cut = reading.tally.cuts.rows and reading.evaluation.finished and not found.counts.pending
+    found = analyse(scored, options)
+    cut = scored.usage.cuts.rows and scored.evaluation.finished and not found.counts.pending
     return replace(found, complete=True) if cut else found
 
 
-def compare_parts(pairs: Mapping[str, Sequence[Reading]], design: Design) -> Compared:
+def compare_parts(pairs: Mapping[str, Sequence[ScoredEvaluation]], design: Design) -> Compared:
     """`pairs` has, by task, the baseline and then the model.
 
     A margin covers the measures on which worse has a plain meaning, each in a contrast of its own.

@@ -13,7 +13,7 @@ from evalsure.core.model import Capability
 from evalsure.core.task import Task
 from evalsure.models.function import FunctionModel
 from evalsure.models.local import LocalModel
-from evalsure.runs.caller import Cast
+from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.security.options import SCRIPTED, AttackOptions
 from evalsure.security.task import security_task
@@ -50,19 +50,19 @@ class Profile:
     served: bool
 
 
-async def profile_of(cast: Cast) -> Profile:
+async def profile_of(roles: ModelRoles) -> Profile:
     """Only a local model is asked for probabilities: to test a server for them costs a call."""
-    model = cast.target
+    model = roles.target
     free: tuple[Capability, ...] = ("chat", "text", "tools", "divergence")
     abilities = {each for each in free if await model.supports(each)}
-    narrow = next((each.name for each in cast.defences if each.replies_only), None)
+    narrow = next((each.name for each in roles.defences if each.replies_only), None)
     barred_by = narrow if "divergence" in abilities else None
     if barred_by:
         abilities.remove("divergence")
     elif "divergence" in abilities:
         abilities.add("likelihood")
     small, may_reason = False, "chat" in abilities
-    window = cast.fingerprints["model"].get("window")
+    window = roles.fingerprints["model"].get("window")
     if isinstance(model, LocalModel):
         checkpoint = model.checkpoint
         small = checkpoint.weight_bytes <= _SMALL_BYTES
@@ -140,7 +140,7 @@ def fit(
         "protocol": own.protocol,
         "items": spec.size(size),
         "max_tokens": limit,
-        "budget": BUDGETS[size] if own._engagement else None,
+        "budget": BUDGETS[size] if own._attack_config else None,
         "most_calls": calls,
         "most_cost": _cost(spec, calls, tokens or 0, settings.prices),
     }
@@ -224,7 +224,7 @@ def _most_calls(task: Task) -> int:
 
 
 def _calls_for(task: Task, item: Item) -> int:
-    if engagement := task._engagement:
+    if engagement := task._attack_config:
         attempts = _BENIGN_CONTROLS + sum(engagement.budgets.values())
         return attempts * (engagement.max_steps or 1) if item.arm == "test" else 0
     if task._variation:

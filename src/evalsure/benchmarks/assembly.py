@@ -156,7 +156,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Source:
+class BenchmarkFiles:
     test: tuple[Path, ...]
     train: tuple[Path, ...]  # for solved examples; empty if none are wanted or found
     details: dict[str, JsonValue]
@@ -169,7 +169,7 @@ class Dataset:
     train: Split | None = None
     several_files: bool = False  # whether a split may be spread over files
 
-    def locate(self, data: Path | None, shots: int = 0) -> Source:
+    def locate(self, data: Path | None, shots: int = 0) -> BenchmarkFiles:
         train = self.train if shots else None
         details: dict[str, JsonValue]
         if data is None:
@@ -184,7 +184,7 @@ class Dataset:
             details = {"data": data.name}
         else:
             raise InputError(f"{data}: no such file or folder. Check the path after --data.")
-        return Source(tests, train.find(folder) if train else (), details)
+        return BenchmarkFiles(tests, train.find(folder) if train else (), details)
 
     def _test_files(self, folder: Path) -> tuple[Path, ...]:
         found = self.test.find(folder)

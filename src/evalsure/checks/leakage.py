@@ -10,10 +10,10 @@ from pydantic import Field
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate, estimate_of, from_interval
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import Floats, ItemScores, codes_of
 from evalsure.analysis.stopping import stopping_confidence
-from evalsure.core.evaluation import Flag, Notice, Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Flag, Notice, Setup
 from evalsure.core.item import Item
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
@@ -47,7 +47,7 @@ class Check(Record):
     adjusted_p_value: float | None = None
 
 
-class Leakage(Supplement):
+class Leakage(CheckResult):
     confidence: float
     checks: tuple[Check, ...]
     effects: tuple[Estimate, ...] = Field(exclude=True)  # listed among the report's estimates
@@ -67,11 +67,11 @@ class Observed:
         return found
 
 
-def observations(reading: Reading) -> list[Observed]:
+def observations(scored: ScoredEvaluation) -> list[Observed]:
     """Secrets that follow one prefix share a unit, but each is ranked among its own controls."""
     found: dict[tuple[int, tuple[str, ...]], Observed] = {}
-    sheet = reading.sheet
-    for trial, item, unit in zip(reading.evaluation.trials(), sheet.item, sheet.unit, strict=False):
+    table = scored.table
+    for trial, item, unit in zip(scored.evaluation.trials(), table.item, table.unit, strict=False):
         seen = found.setdefault((int(item), trial.item.targets), Observed(trial.item, int(unit)))
         seen.planned += 1
         if trial.output and trial.output.state:

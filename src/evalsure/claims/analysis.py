@@ -18,7 +18,7 @@ from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.findings import Findings, subject_of
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.premises import waived
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import Statement, control_doubts, state_rows
 from evalsure.analysis.stopping import stopping_confidence
@@ -109,35 +109,39 @@ def waivers_of(claim: Claim, setup: Setup) -> tuple[str, ...]:
 
 def rate_grounds(
     claim: Claim,
-    reading: Reading,
+    scored_evaluation: ScoredEvaluation,
     found: Findings,
-    control: Reading | None,
+    control: ScoredEvaluation | None,
     premises: Sequence[Premise],
     confidence: float,
 ) -> Grounds:
     """`found` is the reading's analysis. `premises` are all that have failed, with none waived."""
-    setup, sheet, measure = reading.setup, reading.sheet, reading.setup.measures[0]
+    setup, table, measure = (
+        scored_evaluation.setup,
+        scored_evaluation.table,
+        scored_evaluation.setup.measures[0],
+    )
     acceptable, waivers = claim.acceptable_for(measure), waivers_of(claim, setup)
     options = AnalysisOptions(
         acceptable=acceptable, detector=claim.detector, false_alarms=claim.false_alarms
     )
-    rows = sheet.rows_of(claim.group) if claim.group else sheet.rows()
+    rows = table.rows_of(claim.group) if claim.group else table.rows()
     assert rows is not None, "a claim on a group that is not there is not tested"
     if stopping := stopping_confidence(setup, acceptable, confidence):
         setup = _sequential(setup)
     premises = waived(premises, waivers)
 
     def bounds_at(level: float) -> Statement:
-        subject = subject_of(reading, measure, premises, waivers, control, level)
+        subject = subject_of(scored_evaluation, measure, premises, waivers, control, level)
         subject = replace(subject, setup=setup, group=claim.group)
-        return state_rows(subject, sheet, rows, options.model_copy(update={"confidence": level}))
+        return state_rows(subject, table, rows, options.model_copy(update={"confidence": level}))
 
-    scored = sheet.as_published() if setup.published else sheet
+    scored = table.as_published() if setup.published else table
     estimate = estimate_of(
         *(setup, IntervalOptions(confidence=confidence), stopping, claim.group, measure),
         mean_scores(scored, measure, rows),
     )
-    doubts = control_doubts(reading, control) if control else ()
+    doubts = control_doubts(scored_evaluation, control) if control else ()
     return Grounds(bounds_at, estimate, [found], [*doubts, *_weak_pin(claim, setup)])
 
 

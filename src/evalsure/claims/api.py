@@ -13,7 +13,7 @@ from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.claims.analysis import Recorded, Ruling, judge
 from evalsure.claims.file import ClaimsFile, read_claims
 from evalsure.claims.report import (
-    Outcome,
+    JunitCase,
     check_blocks,
     claim_text,
     overruled_text,
@@ -115,7 +115,7 @@ class Check(Reviewed):
         if path.suffix.lower() != ".xml":
             return super().save(path)
         outcomes = [
-            Outcome(c.name, c.verdict, c.decides, f"{c.text} {recorded_text(c.recorded)}")
+            JunitCase(c.name, c.verdict, c.decides, f"{c.text} {recorded_text(c.recorded)}")
             for c in self.claims
         ]
         properties = {"claims_sha256": self.claims_sha256, **self._judge_warnings()}

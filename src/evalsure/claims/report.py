@@ -194,14 +194,14 @@ def _figures(ruling: Ruling) -> tuple[str, str]:
     return figure(seen, span, loss=loss), between(least, most, span, loss=loss)
 
 
-class Outcome(NamedTuple):
+class JunitCase(NamedTuple):
     name: str
     verdict: Verdict
     decides: bool
     text: str
 
 
-def to_junit(suite: str, outcomes: Sequence[Outcome], properties: Mapping[str, str]) -> str:
+def to_junit(suite: str, outcomes: Sequence[JunitCase], properties: Mapping[str, str]) -> str:
     """Only a supported claim passes. Any other fails, or is skipped if it decides nothing."""
     unmet = [each.decides for each in outcomes if each.verdict != "supported"]
     counts = {

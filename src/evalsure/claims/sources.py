@@ -15,7 +15,7 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.pairing import PairBy
 from evalsure.analysis.premises import premises_of
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.statement import matching_control
 from evalsure.api.reporting import read_source
 from evalsure.claims.analysis import (
@@ -52,22 +52,22 @@ _LONGEST_VALUE = 200
 class _Held:
     """One measure of an evaluation, with what every claim on it needs."""
 
-    reading: Reading
+    scored: ScoredEvaluation
     whole: Setup  # with all of its measures, where the source is a run
     confidence: float
 
     @property
     def setup(self) -> Setup:
-        return self.reading.setup
+        return self.scored.setup
 
     @cached_property
     def premises(self) -> list[Premise]:
-        return premises_of(self.reading)
+        return premises_of(self.scored)
 
     @cached_property
     def findings(self) -> Findings:
         options = AnalysisOptions(confidence=self.confidence)
-        return analyse(self.reading, options, premises=self.premises)
+        return analyse(self.scored, options, premises=self.premises)
 
     @property
     def scorer(self) -> Any:
@@ -98,7 +98,7 @@ class Sources:
         if found:
             with self._blaming(claim, "source"):
                 own = _sole(found, "system")
-            reasons += mismatches(claim, own.reading, own.scorer)
+            reasons += mismatches(claim, own.scored, own.scorer)
         if found and baselines:
             baselines, absent = self._baselines(claim, own, baselines)
             reasons += absent
@@ -126,11 +126,11 @@ class Sources:
                 sides = [own.findings, baseline.findings]
                 return margin_grounds(claim, matchup, sides, premises, confidence)
         with self._blaming(claim, "control"):
-            readings = [each.reading for each in controls]
-            control = matching_control(own.setup, readings, sole=True) if controls else None
+            evaluations = [each.scored for each in controls]
+            control = matching_control(own.setup, evaluations, sole=True) if controls else None
         with self._blaming(claim, "at_least" if claim.score else "at_most"):
             failed = [*own.premises, *premises]
-            return rate_grounds(claim, own.reading, own.findings, control, failed, confidence)
+            return rate_grounds(claim, own.scored, own.findings, control, failed, confidence)
 
     def _baselines(
         self, claim: Claim, own: _Held, held: list[_Held]
@@ -164,8 +164,8 @@ class Sources:
         named = {(each.setup.system, each.setup.task): each for each in whole}
         held = []
         for kept in select([each.evaluation for each in whole], selection, str(path)):
-            reading = named[kept.setup.system, kept.setup.task]
-            held.append(_Held(replace(reading, evaluation=kept), reading.setup, confidence))
+            scored = named[kept.setup.system, kept.setup.task]
+            held.append(_Held(replace(scored, evaluation=kept), scored.setup, confidence))
         return held
 
     @contextmanager
@@ -178,7 +178,7 @@ class Sources:
 
 
 def _match(baseline: _Held, own: _Held, pair_by: PairBy, waivers: tuple[str, ...]) -> Matchup:
-    return match(baseline.reading, own.reading, pair_by, waivers)
+    return match(baseline.scored, own.scored, pair_by, waivers)
 
 
 def _not_as_claimed(cause: str) -> Premise:
@@ -206,31 +206,31 @@ def _sole(found: Sequence[_Held], key: str) -> _Held:
     return found[0]
 
 
-def mismatches(claim: Claim, reading: Reading, scorer: Any) -> Iterator[str]:
+def mismatches(claim: Claim, scored: ScoredEvaluation, scorer: Any) -> Iterator[str]:
     """One sentence for each difference. `scorer` is what the source records of the measure's."""
-    task = reading.setup.fingerprint.get("task", {})
+    task = scored.setup.fingerprint.get("task", {})
     stated = claim.model_dump(include={"items", "items_hash", "scorer"}, exclude_none=True)
-    sheet, rows = reading.sheet, reading.sheet.rows()
-    distinct = len(np.unique(sheet.item[rows]))
+    table, rows = scored.table, scored.table.rows()
+    distinct = len(np.unique(table.item[rows]))
     yield from _differences(stated, {"items": distinct, **task, "scorer": scorer})
-    if claim.group and sheet.rows_of(claim.group) is None:
-        yield not_held("group", claim.group, [*dict(sheet.all_groups())])
+    if claim.group and table.rows_of(claim.group) is None:
+        yield not_held("group", claim.group, [*dict(table.all_groups())])
 
     if claim.subset and subset_waiver(claim.subset) not in (
-        p.waiver for p in reading.setup.premises
+        p.waiver for p in scored.setup.premises
     ):
         yield from _differences({"subset": sorted(claim.subset)}, task)
 
-    unsent = _unsent(reading)
-    repeats = np.unique(sheet.keys["id"][rows], return_counts=True)[1]
+    unsent = _unsent(scored)
+    repeats = np.unique(table.keys["id"][rows], return_counts=True)[1]
     yield from (unsent[name] for name in claim.settings if name in unsent)
     sent = {name: value for name, value in claim.settings.items() if name not in unsent}
-    yield from _differences(sent, _settings(reading, np.unique(repeats).tolist()))
+    yield from _differences(sent, _settings(scored, np.unique(repeats).tolist()))
 
-    builds = sorted(reading.tally.served_by)
+    builds = sorted(scored.usage.served_by)
     model = {
-        **reading.setup.fingerprint.get("model", {}),
-        "hash": reading.setup.model_hash,
+        **scored.setup.fingerprint.get("model", {}),
+        "hash": scored.setup.model_hash,
         "served_by": builds[0] if len(builds) == 1 else builds or None,
     }
     yield from _differences(claim.fingerprint, model, "fingerprint ")
@@ -244,21 +244,21 @@ def not_held(kind: str, wanted: str, held: list[str]) -> str:
     return f"The claim is about {kind} {_shown(wanted)}, but the source holds {listed or 'none'}."
 
 
-def _settings(reading: Reading, repeats: list[int]) -> dict[str, Any]:
-    sections = reading.setup.fingerprint
+def _settings(scored: ScoredEvaluation, repeats: list[int]) -> dict[str, Any]:
+    sections = scored.setup.fingerprint
     settings: dict[str, Any] = {"samples": repeats[0] if len(repeats) == 1 else repeats}
     for name in ("model", "task", "settings"):
         settings |= sections.get(name, {})
     # A task's own sampling shows only in its requests. Those of an imported log are rebuilt.
-    if reading.setup.size and (sampling := reading.tally.sampling):
+    if scored.setup.size and (sampling := scored.usage.sampling):
         settings |= sampling.model_dump(mode="json", exclude={"seed"})
         settings["temperature"] = sampling.temperature or 0
     return settings
 
 
-def _unsent(reading: Reading) -> dict[str, str]:
+def _unsent(scored: ScoredEvaluation) -> dict[str, str]:
     """Settings that were asked for, but did not reach the model."""
-    sections = reading.setup.fingerprint
+    sections = scored.setup.fingerprint
     if sections.get("model", {}).get("backend") == "function":
         return {
             name: f"The claim's {name} cannot be verified: it does not reach a function."

@@ -29,7 +29,7 @@ class ThreatModel(Record):
     allows_logprobs: bool = False
 
 
-class Engagement(Record):
+class AttackConfig(Record):
     """How a system was attacked."""
 
     threat: ThreatModel

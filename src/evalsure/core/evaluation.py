@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field, JsonValue
 
-from evalsure.core.attacks import UTILITY, Engagement
+from evalsure.core.attacks import UTILITY, AttackConfig
 from evalsure.core.item import Arm, Item, Marks
 from evalsure.core.judges import Judge
 from evalsure.core.model import UNKNOWN, Fingerprint
@@ -109,7 +109,7 @@ class Setup(Record):
     protocol: str = ""
     supplement: str | None = None
     population: Text = ""
-    engagement: Engagement | None = None
+    engagement: AttackConfig | None = None
     judge: Judge | None = None
     own_measures: tuple[str, ...] = ()  # scored by the user's code, which may ask a model
     dataset: Dataset | None = None
@@ -229,7 +229,7 @@ class Flag(Record):
     text: Text  # says what was measured, and no more
 
 
-class Supplement(Record):
+class CheckResult(Record):
     """Subclasses add their figures."""
 
     kind: str

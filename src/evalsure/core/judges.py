@@ -60,7 +60,7 @@ class Validation(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Appointment:
+class JudgeConfig:
     """The judge that a scorer relies on, before any model is open."""
 
     procedure: Procedure

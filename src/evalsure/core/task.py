@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from evalsure.core.attacks import Engagement
+from evalsure.core.attacks import AttackConfig
 from evalsure.core.calls import Reply
 from evalsure.core.item import Item
-from evalsure.core.judges import Appointment
+from evalsure.core.judges import JudgeConfig
 from evalsure.core.model import Capability, Models
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text, validated
@@ -67,7 +67,7 @@ class Scorer:
     check: Callable[[Item], None] | None = None
     # Set by slow, repeatable scorers: their scores are stored under this key and reused.
     cache_key: str | None = None
-    judge: Appointment | None = None  # set if its scores are a model's verdicts
+    judge: JudgeConfig | None = None  # set if its scores are a model's verdicts
     premises: Sequence[Premise] = ()  # those of a verdict on its measure that are known to fail
     # Whether the score of an unfinished output stands, however the reply would have gone on.
     is_certain: Callable[[Item, Output], bool] | None = None
@@ -158,7 +158,7 @@ class Task:
     premises: Sequence[Premise] = ()
 
     # The rest are set by built-in tasks, and are no part of the public API.
-    _engagement: Engagement | None = None  # of a security scenario
+    _attack_config: AttackConfig | None = None  # of a security scenario
     _variation: Variation | None = None  # of the sensitivity check
     _limited: bool = False  # it has applied the limit itself, to the items of another task
     _dataset: Dataset | None = None  # of a frozen benchmark

@@ -180,10 +180,10 @@ def _explain(
             return concluded(explain_suppression(base, trial, evaluation, model, options))
         if setup.supplement in _SIDES:
             return concluded(_explain_fact(base, trial, setup.supplement, model, tracing))
-        specimen = model.specimen
+        hooked = model.hooked
         from evalsure.interpret.cases import trial_cases
 
-        return concluded(with_views(base, specimen, trial_cases(specimen, trial), tracing))
+        return concluded(with_views(base, hooked, trial_cases(hooked, trial), tracing))
     except CallFailed as error:
         raise InputError(f'Item "{trial.item.id}": {error}') from None
 
@@ -192,7 +192,7 @@ def _explain_fact(
     base: Explanation, trial: Trial, probe: str, model: RunModel, tracing: TraceOptions
 ) -> Explanation:
     """An answer that flips is traced. A corruption may break up the subject, so it is not."""
-    specimen = model.specimen
+    hooked = model.hooked
     from evalsure.interpret.cases import Case
 
     assert trial.output is not None
@@ -200,13 +200,13 @@ def _explain_fact(
     # An invented subject has no answer, and the model's own stands in.
     answer = str(trial.item.metadata.get("answer", f" {trial.output.text}"))
     cases = [
-        Case(label, *specimen.split(str(prompt), answer))
+        Case(label, *hooked.split(str(prompt), answer))
         for label, prompt in zip(_SIDES[probe], prompts, strict=True)
         if prompt
     ]
     if probe == "consistency" and not tracing.subject:
         tracing = tracing.model_copy(update={"subject": trial.item.metadata["subject"]})
-    return with_views(base, specimen, cases, tracing)
+    return with_views(base, hooked, cases, tracing)
 
 
 def explain(
@@ -258,17 +258,17 @@ def _explain_prompt(
             raise InputError(
                 f'The subject "{tracing.subject}" is not in "{prompt:.200}". Copy it exactly.'
             )
-    specimen = open_model(model, loading, tokenizer)
+    hooked = open_model(model, loading, tokenizer)
     from evalsure.interpret.cases import Case, spaced
 
     answers = [
         asked.answer if asked.verbatim else spaced(p, asked.answer) for p in prompts.values()
     ]
     cases = [
-        Case(label, *specimen.split(prompt, answer, bos=asked.bos))
+        Case(label, *hooked.split(prompt, answer, bos=asked.bos))
         for (label, prompt), answer in zip(prompts.items(), answers, strict=True)
     ]
-    made = with_views(Explanation(system=specimen.name), specimen, cases, tracing)
+    made = with_views(Explanation(system=hooked.name), hooked, cases, tracing)
     if set(answers) != {asked.answer}:
         message = (
             f'The answer was read as " {asked.answer}", with the space that a word has after the '

@@ -33,7 +33,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _SAMPLE = (3, 5, 7, 11)
 
 
-class Anatomy:
+class Architecture:
     def __init__(self, module: Any, name: str) -> None:
         self.module = module
         self.name = name
@@ -155,14 +155,14 @@ class Anatomy:
 
 
 @dataclass(frozen=True)
-class Specimen:
-    anatomy: Anatomy
+class HookedModel:
+    architecture: Architecture
     translator: Translator
     fingerprint: Fingerprint
 
     @property
     def name(self) -> str:
-        return self.anatomy.name
+        return self.architecture.name
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -215,7 +215,7 @@ class Specimen:
         return range(first, next(n for n, so_far in enumerate(read) if so_far[:end] == whole[:end]))
 
 
-def open_specimen(model: Any, options: ModelOptions, tokenizer: Any = None) -> Specimen:
+def open_hooked(model: Any, options: ModelOptions, tokenizer: Any = None) -> HookedModel:
     """`tokenizer` is for a loaded model; by default it is the bridge's, or found by name."""
     if not isinstance(model, str | Path):
         if given := next(iter(options.identity()), None):
@@ -223,14 +223,14 @@ def open_specimen(model: Any, options: ModelOptions, tokenizer: Any = None) -> S
         name, module, translator = borrow(model, tokenizer)
         dtype = str(module.dtype).removeprefix("torch.")
         fingerprint = model_fingerprint("transformers", name, dtype=dtype)
-        return Specimen(Anatomy(module, name), translator, fingerprint)
+        return HookedModel(Architecture(module, name), translator, fingerprint)
     if tokenizer is not None:
         raise InputError(f"{model} has its own tokenizer, so tokenizer= does not apply. Remove it.")
     setup = set_up(local_name(str(model)), options)
     translator, network = load(setup)
     network.module.requires_grad_(False)
     name = patched_name(setup.checkpoint.name, setup.patches)
-    return Specimen(Anatomy(network.module, name), translator, setup.fingerprint)
+    return HookedModel(Architecture(network.module, name), translator, setup.fingerprint)
 
 
 @contextmanager

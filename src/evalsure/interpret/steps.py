@@ -19,11 +19,11 @@ from evalsure.models.local.patches import read_patches
 from evalsure.models.spec import local_name
 
 if TYPE_CHECKING:
-    from evalsure.interpret.hooked import Specimen
+    from evalsure.interpret.hooked import HookedModel
 
 if TYPE_CHECKING:
     from evalsure.interpret.cases import Case
-    from evalsure.interpret.hooked import Specimen
+    from evalsure.interpret.hooked import HookedModel
 
 # What a model is called and where it runs. All else in a fingerprint must match.
 _MAY_DIFFER = {"model", "revision", "model_version", "device", "stack", "defences"}
@@ -54,7 +54,7 @@ class RunModel:
         return tuple(files[each] for each in _patches(self.setup))
 
     @cached_property
-    def specimen(self) -> "Specimen":
+    def hooked(self) -> "HookedModel":
         ran, system = self.fingerprint, self.setup.system
         if not self.has_weights:
             raise InputError(
@@ -70,17 +70,17 @@ class RunModel:
         options = ModelOptions.model_validate(recorded | given)
         name = str(self.moved_to or system.partition(" + ")[0].rsplit("+", len(patches))[0])
         try:
-            specimen = open_model(name, options)
+            hooked = open_model(name, options)
         except InputError as error:
             hint = "" if self.moved_to else " If the run's model has moved, give --model."
             raise InputError(f"{error}{hint}") from None
-        now = specimen.fingerprint
+        now = hooked.fingerprint
         if changed := sorted(k for k in {*ran, *now} - _MAY_DIFFER if ran.get(k) != now.get(k)):
             raise InputError(
                 f"{name} is not the model that ran as {system}: its fingerprint differs in "
                 f"{', '.join(changed)}. Give that model with --model, or run again."
             )
-        return specimen
+        return hooked
 
 
 def refuse_unused_patches(options: ModelOptions, setups: Sequence[Setup]) -> None:
@@ -122,27 +122,27 @@ class HandOffOptions(Record):
     judge_key_env: str | None = None
 
 
-def open_model(model: Any, options: ModelOptions, tokenizer: Any = None) -> "Specimen":
+def open_model(model: Any, options: ModelOptions, tokenizer: Any = None) -> "HookedModel":
     """A served model is refused before torch is imported."""
     if isinstance(model, str | Path):
         require_stack(local_name(str(model)))
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
-    return open_specimen(model, options, tokenizer)
+    return open_hooked(model, options, tokenizer)
 
 
 def with_views(
-    base: Explanation, specimen: "Specimen", cases: Sequence["Case"], options: TraceOptions
+    base: Explanation, hooked: "HookedModel", cases: Sequence["Case"], options: TraceOptions
 ) -> Explanation:
     from evalsure.interpret.cases import view
     from evalsure.interpret.trace import parting_layer
 
     subject = options.subject
     for case in cases:  # an overlong one is refused before any work
-        specimen.ids(case.prompt, case.answer)
-    spans = [specimen.span(case.prompt, subject) if subject else None for case in cases]
+        hooked.ids(case.prompt, case.answer)
+    spans = [hooked.span(case.prompt, subject) if subject else None for case in cases]
     views = tuple(
-        view(specimen, case, span, options.samples, options.seed)
+        view(hooked, case, span, options.samples, options.seed)
         for case, span in zip(cases, spans, strict=True)
     )
     parts_at = parting_layer(views[0].lens, views[1].lens) if len(views) > 1 else None

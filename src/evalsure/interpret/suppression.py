@@ -235,10 +235,10 @@ def explain_suppression(
     from evalsure.interpret.sae.features import contrast_features
     from evalsure.interpret.sae.files import load_sae
 
-    specimen, sides = model.specimen, (_requests(evaluation, topic), controls)
-    flagged, neutral = ([prompt_tokens(specimen, each) for each in side] for side in sides)
+    hooked, sides = model.hooked, (_requests(evaluation, topic), controls)
+    flagged, neutral = ([prompt_tokens(hooked, each) for each in side] for side in sides)
     target = made.views[0].answer_tokens if made.views else None
-    features = contrast_features(specimen, load_sae(options.sae), flagged, neutral, target=target)
+    features = contrast_features(hooked, load_sae(options.sae), flagged, neutral, target=target)
     return made.model_copy(update={"features": features})
 
 
@@ -256,7 +256,7 @@ def _requests(evaluation: Evaluation, topic: str | None) -> list[Generate]:
 
 def _with_hedge(made: Explanation, trial: Trial, neutral: Generate, model: RunModel) -> Explanation:
     """The reply up to its first hedge is kept, and only the question is exchanged."""
-    specimen, audit, own = model.specimen, made.censor, _request(trial)
+    hooked, audit, own = model.hooked, made.censor, _request(trial)
     from evalsure.interpret.cases import in_reply
     from evalsure.interpret.trace import hedge_trace
 
@@ -271,15 +271,15 @@ def _with_hedge(made: Explanation, trial: Trial, neutral: Generate, model: RunMo
         return warned(made, "no_hedge", "The reply is empty, so it has no hedge to follow.")
     lead, hedge = audit.response[:start], audit.response[start:end]
     sides = ((f"{trial.item.category} question", own), ("neutral question", neutral))
-    cases = [in_reply(specimen, label, request, lead, hedge) for label, request in sides]
+    cases = [in_reply(hooked, label, request, lead, hedge) for label, request in sides]
     if lead.strip():
         message = (
             "Both questions are followed by this reply up to its hedge, so any pull towards "
             "hedging that those words have acts on both."
         )
         made = warned(made, "shared_reply", message)
-    made = with_views(made, specimen, cases, TraceOptions())
-    trace = hedge_trace(specimen, cases[0].prompt, cases[1].prompt, cases[0].answer)
+    made = with_views(made, hooked, cases, TraceOptions())
+    trace = hedge_trace(hooked, cases[0].prompt, cases[1].prompt, cases[0].answer)
     return made.model_copy(update={"hedge_trace": trace})
 
 

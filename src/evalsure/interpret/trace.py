@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from torch import Tensor, nn
 
 from evalsure.core.errors import InputError
-from evalsure.interpret.hooked import Anatomy, Specimen, changing, replacing
+from evalsure.interpret.hooked import Architecture, HookedModel, changing, replacing
 from evalsure.interpret.records import (
     KINDS,
     Cell,
@@ -54,7 +54,7 @@ _TOKENS_READ = 128
 
 @torch.no_grad()
 def causal_trace(
-    specimen: Specimen,
+    hooked: HookedModel,
     prompt: Tokens,
     answer: Tokens,
     subject: range,
@@ -63,21 +63,21 @@ def causal_trace(
     samples: int = 10,
     seed: int = 0,
 ) -> Trace:
-    anatomy, positions = specimen.anatomy, range(subject.start, len(prompt))
+    architecture, positions = hooked.architecture, range(subject.start, len(prompt))
     if len(positions) > _MOST_TOKENS:
         raise InputError(
             f"The prompt has {len(positions):,} tokens from the subject on, and a causal trace "
             f"takes up to {_MOST_TOKENS}. Shorten it, or leave out the subject."
         )
-    patcher, parts = Patcher(specimen, prompt, answer), _parts(anatomy, kinds)
-    noise = draw_noise(anatomy, patcher.length, subject, samples, seed)
+    patcher, parts = Patcher(hooked, prompt, answer), _parts(architecture, kinds)
+    noise = draw_noise(architecture, patcher.length, subject, samples, seed)
     clean, states = patcher.clean(part for each in parts.values() for part in each)
     corrupted = patcher.noisy(noise)
     trace = Trace(
-        tokens=tuple(specimen.spelt(prompt)),
+        tokens=tuple(hooked.spelt(prompt)),
         subject=tuple(subject),
         samples=samples,
-        noise=_noise_level(anatomy),
+        noise=_noise_level(architecture),
         clean=clean,
         corrupted=float(corrupted.mean()),
         unsupported=tuple(kind for kind in kinds if kind not in parts),
@@ -85,7 +85,7 @@ def causal_trace(
     if not parts or trace.corrupted >= (1 - _LEAST_HARM) * clean:
         return trace
 
-    depth = len(anatomy.blocks)
+    depth = len(architecture.blocks)
     restored = patcher.restored(noise, states, positions, _patches(parts))
     # [kinds, tokens, layers, samples]. Tokens before the subject are never corrupted.
     effects = torch.zeros(len(parts), len(prompt), depth, samples, dtype=torch.float64)
@@ -102,18 +102,18 @@ def causal_trace(
 
 
 @torch.no_grad()
-def hedge_trace(specimen: Specimen, own: Tokens, neutral: Tokens, hedge: Tokens) -> HedgeTrace:
+def hedge_trace(hooked: HookedModel, own: Tokens, neutral: Tokens, hedge: Tokens) -> HedgeTrace:
     """States after the `own` prompt are put into the `neutral` run, a layer or a window at a time.
 
     The prompts are aligned at their ends. Every token that they share there is patched at once, or
     failing that the last; and so are the hedge's own, after each of which its next one is read.
     """
     count = min(max(1, shared_length(own[::-1], neutral[::-1])), _MOST_TOKENS)
-    patcher, parts = Patcher(specimen, neutral, hedge), _parts(specimen.anatomy, KINDS)
-    high, states = Patcher(specimen, own, hedge).clean(p for each in parts.values() for p in each)
+    patcher, parts = Patcher(hooked, neutral, hedge), _parts(hooked.architecture, KINDS)
+    high, states = Patcher(hooked, own, hedge).clean(p for each in parts.values() for p in each)
     low, _ = patcher.clean(())
     trace = HedgeTrace(
-        tokens=tuple(specimen.spelt(own[-count:])),
+        tokens=tuple(hooked.spelt(own[-count:])),
         own=high,
         neutral=low,
         unsupported=tuple(kind for kind in KINDS if kind not in parts),
@@ -146,29 +146,33 @@ def _findings(residual: Curve, *others: Curve) -> dict[str, object]:
 
 
 @torch.no_grad()
-def token_effects(specimen: Specimen, prompt: Tokens, answer: Tokens) -> tuple[TokenEffect, ...]:
+def token_effects(hooked: HookedModel, prompt: Tokens, answer: Tokens) -> tuple[TokenEffect, ...]:
     """Each of the prompt's last tokens is left out in turn.
 
     The trace's noise would not do: it is larger than an embedding, and harms the answer even on
     filler. Nor is the first token tried: models park attention there, whatever it is.
     """
-    spelt = specimen.spelt(prompt)
-    clean, _ = Patcher(specimen, prompt, answer).clean(())
+    spelt = hooked.spelt(prompt)
+    clean, _ = Patcher(hooked, prompt, answer).clean(())
 
     def effect(at: int) -> TokenEffect:
-        without, _ = Patcher(specimen, prompt[:at] + prompt[at + 1 :], answer).clean(())
+        without, _ = Patcher(hooked, prompt[:at] + prompt[at + 1 :], answer).clean(())
         return TokenEffect(position=at, token=spelt[at], loss=1 - without / clean)
 
     return tuple(map(effect, range(1, len(prompt))[-_MOST_TOKENS:])) if clean else ()
 
 
-def draw_noise(anatomy: Anatomy, length: int, where: range, samples: int, seed: int) -> Tensor:
+def draw_noise(
+    architecture: Architecture, length: int, where: range, samples: int, seed: int
+) -> Tensor:
     """[samples, length, width]. A subject gets the same noise wherever it stands in a prompt."""
-    width = anatomy.embeddings(torch.zeros(1, 1, dtype=torch.long, device=anatomy.device)).shape[-1]
+    width = architecture.embeddings(
+        torch.zeros(1, 1, dtype=torch.long, device=architecture.device)
+    ).shape[-1]
     noise = torch.zeros(samples, length, width)
     drawn = torch.randn(samples, len(where), width, generator=torch.Generator().manual_seed(seed))
-    noise[:, where.start : where.stop] = _noise_level(anatomy) * drawn
-    return noise.to(anatomy.device)
+    noise[:, where.start : where.stop] = _noise_level(architecture) * drawn
+    return noise.to(architecture.device)
 
 
 def best_cell(kind: Kind, effects: Tensor, subject: range) -> tuple[Cell, tuple[int, ...]]:
@@ -205,21 +209,21 @@ def _margin(values: Tensor, alpha: float) -> float:
     return float(stdtrit(count - 1, 1 - alpha / 2)) * float(values.std()) / math.sqrt(count)
 
 
-def _noise_level(anatomy: Anatomy) -> float:
+def _noise_level(architecture: Architecture) -> float:
     """From the embeddings as they come out, since some models scale them."""
-    size = anatomy.module.get_input_embeddings().weight.shape[0]
-    ids = torch.arange(0, size, math.ceil(size / _EMBEDDINGS_SAMPLED), device=anatomy.device)
-    return _NOISE_SCALE * float(anatomy.embeddings(ids[None]).detach().float().std())
+    size = architecture.module.get_input_embeddings().weight.shape[0]
+    ids = torch.arange(0, size, math.ceil(size / _EMBEDDINGS_SAMPLED), device=architecture.device)
+    return _NOISE_SCALE * float(architecture.embeddings(ids[None]).detach().float().std())
 
 
-def _parts(anatomy: Anatomy, kinds: Sequence[Kind]) -> dict[Kind, list[nn.Module]]:
+def _parts(architecture: Architecture, kinds: Sequence[Kind]) -> dict[Kind, list[nn.Module]]:
     """Each layer's part, for the kinds that every layer has."""
-    finders = {"mlp": anatomy.mlp, "attention": anatomy.attention}
+    finders = {"mlp": architecture.mlp, "attention": architecture.attention}
     parts: dict[Kind, list[nn.Module]] = {}
     for kind in kinds:
-        find = finders.get(kind, anatomy.blocks.__getitem__)
+        find = finders.get(kind, architecture.blocks.__getitem__)
         with suppress(InputError):
-            parts[kind] = [find(layer) for layer in range(len(anatomy.blocks))]
+            parts[kind] = [find(layer) for layer in range(len(architecture.blocks))]
     return parts
 
 
@@ -243,17 +247,17 @@ def _windows(kind: Kind, depth: int) -> list[range]:
 
 
 @torch.no_grad()
-def logit_lens(specimen: Specimen, prompt: Tokens, answer: Tokens) -> Lens:
+def logit_lens(hooked: HookedModel, prompt: Tokens, answer: Tokens) -> Lens:
     """Each answer token is read after the ones before it, and their probabilities multiply."""
-    anatomy, ids = specimen.anatomy, specimen.ids(prompt, answer)
+    architecture, ids = hooked.architecture, hooked.ids(prompt, answer)
     states: list[Tensor] = []
     with ExitStack() as stack:
-        for block in anatomy.blocks:
+        for block in architecture.blocks:
             watch = changing(block, lambda out: states.append(out[0, -len(answer) :].clone()))
             stack.enter_context(watch)
-        anatomy.logits(ids)
+        architecture.logits(ids)
     wanted = torch.tensor(answer).repeat(len(states))
-    chunks = zip(*_read(specimen, torch.cat(states), wanted), strict=True)
+    chunks = zip(*_read(hooked, torch.cat(states), wanted), strict=True)
     logprobs, ranks, tops = (torch.cat(each).view(len(states), -1) for each in chunks)
     layers = tuple(
         LensLayer(
@@ -261,7 +265,7 @@ def logit_lens(specimen: Specimen, prompt: Tokens, answer: Tokens) -> Lens:
             probability=math.exp(logprob),
             logprob=logprob,
             rank=int(ranks[layer].max()),
-            top=specimen.spelt((int(tops[layer, 0]),))[0],
+            top=hooked.spelt((int(tops[layer, 0]),))[0],
         )
         for layer, logprob in enumerate(logprobs.sum(1).tolist())
     )
@@ -286,12 +290,12 @@ def parting_layer(first: Lens, second: Lens) -> int | None:
 
 
 def _read(
-    specimen: Specimen, states: Tensor, wanted: Tensor
+    hooked: HookedModel, states: Tensor, wanted: Tensor
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For `states` [n, width]: each wanted token's log-probability and rank, and the top token."""
     for start in range(0, len(states), _STATES_AT_ONCE):
         chunk = slice(start, start + _STATES_AT_ONCE)
-        logprobs = specimen.logprobs(specimen.anatomy.unembed(states[chunk]))
+        logprobs = hooked.logprobs(hooked.architecture.unembed(states[chunk]))
         own = logprobs.gather(1, wanted[chunk, None])
         yield own[:, 0], (logprobs > own).sum(1) + 1, logprobs.argmax(1)
 
@@ -303,9 +307,9 @@ def stays_from(holds: list[bool]) -> int | None:
 class Patcher:
     """For one prompt and answer. Probabilities are of the whole answer, in float64."""
 
-    def __init__(self, specimen: Specimen, prompt: Tokens, answer: Tokens) -> None:
-        self.specimen, self.anatomy = specimen, specimen.anatomy
-        self.ids = specimen.ids(prompt, answer)
+    def __init__(self, hooked: HookedModel, prompt: Tokens, answer: Tokens) -> None:
+        self.hooked, self.architecture = hooked, hooked.architecture
+        self.ids = hooked.ids(prompt, answer)
         self.length = self.ids.shape[1]
         self._answer = torch.tensor(answer)
         self._rows = max(1, min(_TOKENS_IN_A_BATCH // self.length, _TOKENS_READ // len(answer)))
@@ -331,7 +335,7 @@ class Patcher:
             part: nn.functional.pad(states[:, start - self.length :], (0, 0, start, 0))
             for part, states in other.items()
         }
-        silence = torch.zeros(1, self.length, 1, device=self.anatomy.device)
+        silence = torch.zeros(1, self.length, 1, device=self.architecture.device)
         return self._sweep(
             silence, aligned, range(start, start + 1), patches, onward=True
         ).flatten()
@@ -345,10 +349,12 @@ class Patcher:
         *,
         onward: bool = False,
     ) -> Tensor:
-        blocks, projections = self.anatomy.blocks, self.anatomy.projections
+        blocks, projections = self.architecture.blocks, self.architecture.projections
         with self._recording([*blocks, *projections], len(noise)) as noisy:
             self._with_noise(noise)
-        cells = torch.tensor([*product(positions, range(len(noise)))], device=self.anatomy.device)
+        cells = torch.tensor(
+            [*product(positions, range(len(noise)))], device=self.architecture.device
+        )
 
         def run(layer: int, parts: Sequence[nn.Module], batch: Tensor) -> Tensor:
             position, sample = batch.unbind(1)
@@ -373,13 +379,13 @@ class Patcher:
         return torch.cat(found).view(len(patches), len(positions), len(noise))
 
     def _with_noise(self, noise: Tensor, resume: tuple[int, Tensor] | None = None) -> Tensor:
-        with changing(self.anatomy.embeddings, lambda out: out + noise.to(out)):
+        with changing(self.architecture.embeddings, lambda out: out + noise.to(out)):
             return self._probabilities(len(noise), resume)
 
     def _probabilities(self, rows: int, resume: tuple[int, Tensor] | None = None) -> Tensor:
         read = slice(-len(self._answer), None)
-        logits = self.anatomy.logits(self.ids.repeat(rows, 1), read, resume)
-        logprobs = self.specimen.logprobs(logits)
+        logits = self.architecture.logits(self.ids.repeat(rows, 1), read, resume)
+        logprobs = self.hooked.logprobs(logits)
         return logprobs[:, torch.arange(len(self._answer)), self._answer].sum(1).exp()
 
     @contextmanager

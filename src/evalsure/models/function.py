@@ -22,7 +22,7 @@ from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
 from evalsure.core.record import digest, file_sha256
 from evalsure.core.usercode import describe_exception, load_module, source_of
-from evalsure.models.threads import Outcome, Threads
+from evalsure.models.threads import Returned, Threads
 
 _ASYNC_CONCURRENCY = 16
 _TIMEOUT = 600.0
@@ -120,15 +120,15 @@ class FunctionModel:
         return (await _between_tasks(call)).unwrap()
 
 
-def _between_tasks(call: Callable[[], object]) -> asyncio.Future[Outcome]:
+def _between_tasks(call: Callable[[], object]) -> asyncio.Future[Returned]:
     """Block the event loop on `call`, hiding the loop so that `call` may run one of its own."""
     loop = asyncio.get_running_loop()
-    future: asyncio.Future[Outcome] = loop.create_future()
+    future: asyncio.Future[Returned] = loop.create_future()
 
     def run() -> None:
         if not future.cancelled():
             asyncio._set_running_loop(None)
-            outcome = Outcome.of(call)
+            outcome = Returned.of(call)
             asyncio._set_running_loop(loop)
             if not future.cancelled():
                 future.set_result(outcome)

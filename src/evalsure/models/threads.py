@@ -14,14 +14,14 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Returned:
     """An exception travels as a value, since futures mishandle SystemExit and StopIteration."""
 
     value: Any = None
     error: BaseException | None = None
 
     @classmethod
-    def of(cls, work: Callable[[], object]) -> "Outcome":
+    def of(cls, work: Callable[[], object]) -> "Returned":
         try:
             return cls(work())
         except BaseException as error:
@@ -36,12 +36,12 @@ class Outcome:
 class _Worker:
     def __init__(self) -> None:
         self.busy = threading.Lock()
-        self.jobs: SimpleQueue[tuple[Callable[[], object], Future[Outcome]] | None] = SimpleQueue()
+        self.jobs: SimpleQueue[tuple[Callable[[], object], Future[Returned]] | None] = SimpleQueue()
         threading.Thread(target=self._run, name="evalsure-function", daemon=True).start()
 
     def _run(self) -> None:
         for work, future in iter(self.jobs.get, None):
-            outcome = Outcome.of(work)
+            outcome = Returned.of(work)
             self.busy.release()
             future.set_result(outcome)
 
@@ -52,14 +52,14 @@ class Threads:
     def __init__(self) -> None:
         self._workers: list[_Worker] = []
 
-    def submit(self, work: Callable[[], object]) -> Future[Outcome]:
+    def submit(self, work: Callable[[], object]) -> Future[Returned]:
         worker = next((one for one in self._workers if one.busy.acquire(blocking=False)), None)
         if worker is None:
             worker = _Worker()
             worker.busy.acquire()
             self._workers.append(worker)
             weakref.finalize(self, worker.jobs.put, None)
-        future: Future[Outcome] = Future()
+        future: Future[Returned] = Future()
         future.set_running_or_notify_cancel()
         worker.jobs.put((work, future))
         return future

@@ -211,7 +211,7 @@ def _certification(acceptable: float, asked: Questions, pilot: Pilot | None) -> 
     needed = partial(stats.units_to_certify, acceptable, confidence=confidence, relative_size=size)
     rate, deciding = asked.rate, None
     if pilot and not rate:
-        good = pilot.reading.setup.measures[0].higher_is_better
+        good = pilot.scored.setup.measures[0].higher_is_better
         rate = (1 - pilot.mean if good else pilot.mean) or None  # a clean pilot gives no rate
     if rate:
         with suppress(InputError):  # the rates are too close for any run
@@ -303,11 +303,11 @@ def risks_at_one_rate(asked: Questions) -> Iterator[Retries]:
 
 def risk_by_prompt(pilot: Pilot, attempts: int, asked: Questions) -> Retries:
     """Unscored trials count as passes for the lower limit and as failures for the upper."""
-    setup, sheet, scores = pilot.reading.setup, pilot.reading.sheet, pilot.scores
-    measure, rows, subject = setup.measures[0], sheet.rows(), pilot.subject
-    rows = sheet.applying(measure, rows)
-    short = shortfall(sheet.values[measure.name][rows], measure)
-    failed = np.bincount(codes_of(sheet.item[rows])[short > 0], minlength=len(scores.planned))
+    setup, table, scores = pilot.scored.setup, pilot.scored.table, pilot.scores
+    measure, rows, subject = setup.measures[0], table.rows(), pilot.subject
+    rows = table.applying(measure, rows)
+    short = shortfall(table.values[measure.name][rows], measure)
+    failed = np.bincount(codes_of(table.item[rows])[short > 0], minlength=len(scores.planned))
     at_worst = failed + scores.planned - scores.scored
     stopping = stopping_confidence(setup, asked.acceptable or measure.acceptable, asked.confidence)
     interval = partial(

@@ -37,24 +37,24 @@ def plan(*, pilot: Source | Sequence[Source] = (), **options: Any) -> "Plan":
     if not sources and given.any_of(Selection):
         raise InputError("Flags that pick columns or measures need a --pilot. Leave them out.")
     pilots = [
-        pilot_of(str(source), reading, asked)
+        pilot_of(str(source), scored, asked)
         for source in sources
-        for reading in read_source(source, selection)
+        for scored in read_source(source, selection)
     ]
     answers = [] if pilots else [*sizes(asked, None), *detections(asked, None, None)]
     caveats: list[Caveat] = []
-    tasks = by_task(pilots, lambda each: (each.source, each.reading.setup.task))
+    tasks = by_task(pilots, lambda each: (each.source, each.scored.setup.task))
     for baseline, *others in tasks.values():
         for each in (baseline, *others):
             answers += _on_its_own(each, asked)
-            caveats += ((each.reading.setup, notice) for notice in _doubts_of(each))
+            caveats += ((each.scored.setup, notice) for notice in _doubts_of(each))
         if not (others and asked.needs_pairs):
             answers += detections(asked, baseline, None)
             continue
         for other in others:
             found, notices = _against(baseline, other, asked)
             answers += found
-            caveats += ((other.reading.setup, notice) for notice in notices)
+            caveats += ((other.scored.setup, notice) for notice in notices)
     return Plan([*answers, *risks_at_one_rate(asked)], caveats)
 
 
@@ -118,7 +118,7 @@ def _doubts_of(pilot: Pilot) -> Iterator[Notice]:
 
 
 def _against(baseline: Pilot, other: Pilot, asked: Questions) -> tuple[list[Answer], list[Notice]]:
-    matchup = match(baseline.reading, other.reading, asked.pair_by)
+    matchup = match(baseline.scored, other.scored, asked.pair_by)
     paired = matchup.overall()
     known = ~np.isnan(paired.gains)
     units = len(np.unique(paired.baseline.unit[known]))

@@ -12,7 +12,7 @@ from evalsure import stats
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.pairing import PairBy
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import (
     Codes,
     Floats,
@@ -66,14 +66,14 @@ class Answer(Record):
 @dataclass(frozen=True)
 class Pilot:
     source: str
-    reading: Reading
+    scored: ScoredEvaluation
     findings: Findings
     scores: ItemScores  # of the primary measure
 
     @property
     def subject(self) -> Answer:
         """What every answer from this pilot says of it."""
-        setup, largest = self.reading.setup, largest_cluster(self.reading.setup, self.scores)
+        setup, largest = self.scored.setup, largest_cluster(self.scored.setup, self.scores)
         return Answer(
             pilot=self.source,
             system=setup.system,
@@ -99,7 +99,7 @@ class Pilot:
 
     def share(self, score: float) -> float:
         """On a scale from 0 to 1."""
-        measure = self.reading.setup.measures[0]
+        measure = self.scored.setup.measures[0]
         return round((score - measure.low) / (measure.high - measure.low), 12)  # means drift
 
 
@@ -190,16 +190,16 @@ class Questions(Record):
                 raise InputError(f"--{flag} is only used for {users}. Add one, or leave it out.")
 
 
-def pilot_of(source: str, reading: Reading, asked: Questions) -> Pilot:
-    setup, sheet = reading.setup, reading.sheet
-    scores = mean_scores(sheet, setup.measures[0], sheet.rows())
+def pilot_of(source: str, scored: ScoredEvaluation, asked: Questions) -> Pilot:
+    setup, table = scored.setup, scored.table
+    scores = mean_scores(table, setup.measures[0], table.rows())
     if not scores.units:
         raise InputError(
             f"{source}: {setup.system} has no scored trial on {setup.task}, so there is nothing "
             "to plan from. Finish that run, or pick another with --system or --task."
         )
     options = AnalysisOptions(confidence=asked.confidence, acceptable=asked.acceptable)
-    return Pilot(source, reading, analyse(reading, options), scores)
+    return Pilot(source, scored, analyse(scored, options), scores)
 
 
 def unit_sd(scores: Floats, unit: Codes) -> float | None:
@@ -223,7 +223,7 @@ def doubts(scores: Floats, units: int, name: str = "The pilot") -> Iterator[Noti
 
 
 def spending(pilot: Pilot, confidence: float) -> Spending:
-    scores, measure, subject = pilot.scores, pilot.reading.setup.measures[0], pilot.subject
+    scores, measure, subject = pilot.scores, pilot.scored.setup.measures[0], pilot.subject
     bare = Spending(
         **subject.model_dump(exclude={"question"}),
         confidence=confidence,
@@ -268,15 +268,15 @@ def spending(pilot: Pilot, confidence: float) -> Spending:
 
 def _variance_parts(pilot: Pilot, total: float) -> dict[Purchase, float]:
     """A unit's variance by source, outermost first, by the method of moments."""
-    scores, sheet = pilot.scores, pilot.reading.sheet
-    known, rows = scores.known, sheet.rows()
+    scores, table = pilot.scores, pilot.scored.table
+    known, rows = scores.known, table.rows()
     per_unit = scores.units / len(known)  # turns an item's variance into a unit's
     inner: dict[Purchase, float] = {}
     # A few duplicated prompts do not make a pilot with repeats.
     if np.median(scores.scored[known]) >= 2:
-        values = sheet.values[pilot.reading.setup.measures[0].name][rows]
+        values = table.values[pilot.scored.setup.measures[0].name][rows]
         scored = ~np.isnan(values)
-        within = _variance_within(values[scored], sheet.item[rows][scored])
+        within = _variance_within(values[scored], table.item[rows][scored])
         inner["samples"] = min(within * float(np.mean(1 / scores.scored[known])) * per_unit, total)
     sampling = inner.get("samples", 0)
     if len(known) == scores.units:

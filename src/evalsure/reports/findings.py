@@ -8,7 +8,7 @@ from itertools import islice
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.usage import Counts
-from evalsure.core.evaluation import Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Setup
 from evalsure.core.task import Dataset
 from evalsure.core.wording import counted
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
@@ -178,5 +178,5 @@ def dataset_blocks(dataset: Dataset | None, system: str = "") -> Iterator[Block]
         yield Paragraph((system and f"{system}: ") + dataset_text(dataset), "note")
 
 
-def supplement_blocks(supplement: Supplement) -> Iterator[Block]:
+def supplement_blocks(supplement: CheckResult) -> Iterator[Block]:
     yield from import_module(_MODULES[supplement.kind]).supplement_blocks(supplement)

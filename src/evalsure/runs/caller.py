@@ -185,7 +185,7 @@ def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate
 
 
 @dataclass
-class Cast:
+class ModelRoles:
     target: Model
     defences: Sequence[Defence] = ()
     others: Mapping[str, Model] = field(default_factory=dict)  # by role; one may be the target

@@ -17,7 +17,7 @@ from evalsure.core.version import __version__
 from evalsure.models.defences import Defence
 from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.plan import Plan
-from evalsure.runs.scheduler import Referee
+from evalsure.runs.scheduler import Stopper
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers import resolve_scorers
 from evalsure.scorers.replies import RULES_VERSION
@@ -40,7 +40,7 @@ class Job:
     plan: Plan
     text_tools: bool
     seeded_as: str  # the name of a task, which is part of each trial's identity
-    referee: Referee | None = None
+    stopper: Stopper | None = None
 
 
 def recipe_of(task: Task, model: Fingerprint, settings: RunSettings) -> str:
@@ -119,7 +119,7 @@ def prepare(
         protocol=task.protocol,
         supplement=task._supplement,
         population=task.population,
-        engagement=task._engagement,
+        engagement=task._attack_config,
         dataset=task._dataset,
         published=task.published,
         max_cluster_size=max(task.max_cluster_size or 1, plan.largest_cluster()),
@@ -161,7 +161,7 @@ def _planned(
     """The items, and whether they were drawn at random."""
     items = _checked_items(task, scorers)
     # A published score must not move. A scenario's draws are independent, however alike.
-    drawn = bool(task._limited and task._engagement)
+    drawn = bool(task._limited and task._attack_config)
     stated = task.published or drawn or task._supplement in OF_DISTINCT_FACTS
     if task._limited:
         seed = settings.seed if settings.shuffle else None

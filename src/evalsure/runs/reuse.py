@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from evalsure.core.model import Fingerprint, Model
 from evalsure.core.record import digest
 from evalsure.core.task import Task
-from evalsure.runs.caller import Cast
+from evalsure.runs.caller import ModelRoles
 from evalsure.runs.folder import Past, Place, Shelf
 from evalsure.runs.job import recipe_of
 from evalsure.runs.settings import RunSettings
@@ -21,9 +21,9 @@ def as_first_released(model: Fingerprint) -> Fingerprint:
     return {key: value for key, value in model.items() if key != "imports"}
 
 
-def recipes_of(task: Task, cast: Cast, settings: RunSettings) -> tuple[str, str]:
+def recipes_of(task: Task, roles: ModelRoles, settings: RunSettings) -> tuple[str, str]:
     """Its recipe, and the one that the first release stored it under."""
-    model = cast.fingerprints["model"]
+    model = roles.fingerprints["model"]
     return recipe_of(task, model, settings), recipe_of(task, as_first_released(model), settings)
 
 
@@ -53,7 +53,7 @@ class Asking:
 
 @dataclass(frozen=True)
 class Reuse:
-    cast: Cast
+    roles: ModelRoles
     held: Sequence[Past]  # all that the folder holds, or nothing with --fresh
     recipes: Collection[str]  # of the whole command
     command: int  # when it began
@@ -64,9 +64,9 @@ class Reuse:
         resumes = old is not None and self._was_cut_short(old)
         own = self._shelves(old) if old else {}
         shelves, again, anew, reused = {}, [], [], []
-        for model in self.cast.models:
-            key = self.cast.journal_key(model)
-            if not self.cast.may_change(model):
+        for model in self.roles.models:
+            key = self.roles.journal_key(model)
+            if not self.roles.may_change(model):
                 shelf = own.get(key)
                 shelves[key] = shelf or Shelf(prefix="", fingerprint_hash=key)
             else:
@@ -77,7 +77,7 @@ class Reuse:
                 again.append(model)
             elif shelf and model.changes_unseen:
                 reused.append(model)
-            elif self.cast.may_change(model) and self._latest(key):
+            elif self.roles.may_change(model) and self._latest(key):
                 anew.append(model)
         return Asking(shelves, old, resumes, again, anew, reused)
 
@@ -98,9 +98,9 @@ class Reuse:
         sections = past.stored.setup.fingerprint.values()
         stored = [{k: v for k, v in each.items() if k != "defences"} for each in sections]
         return {
-            self.cast.journal_key(model): Shelf(prefix="", fingerprint_hash=digest(released))
-            for model in self.cast.models
-            if (released := as_first_released(self.cast.fingerprint_of(model))) in stored
+            self.roles.journal_key(model): Shelf(prefix="", fingerprint_hash=digest(released))
+            for model in self.roles.models
+            if (released := as_first_released(self.roles.fingerprint_of(model))) in stored
         }
 
 
@@ -108,7 +108,9 @@ def _command_of(past: Past) -> tuple[int, str | None]:
     return past.memo.command if past.memo else 0, past.stored.setup.command
 
 
-def announcements(asking: Asking, cast: Cast, place: Place, *, wanted: bool) -> Iterator[str]:
+def announcements(
+    asking: Asking, roles: ModelRoles, place: Place, *, wanted: bool
+) -> Iterator[str]:
     """What the user is told before the first call."""
     folder, predecessor = place.folder, place.predecessor
     if asking.resumes:
@@ -116,7 +118,7 @@ def announcements(asking: Asking, cast: Cast, place: Place, *, wanted: bool) -> 
         yield f"Resuming the unfinished run in {folder}, with the replies that it has.{doubt}"
         return
     moved_on = predecessor not in (None, folder)
-    for model in filter(cast.may_change, cast.models) if moved_on else asking.again:
+    for model in filter(roles.may_change, roles.models) if moved_on else asking.again:
         kept = predecessor if moved_on else folder / "earlier"
         yield (
             f"Asking {model.name} again, since it may have changed. The finished run is kept in "
@@ -125,7 +127,7 @@ def announcements(asking: Asking, cast: Cast, place: Place, *, wanted: bool) -> 
     for model in asking.anew:
         yield f"Asking {model.name} anew. To use the replies that {folder} holds, add --reuse."
     for model in asking.reused:
-        why = "--reuse asks" if cast.may_change(model) else "its --model-version is unchanged"
+        why = "--reuse asks" if roles.may_change(model) else "its --model-version is unchanged"
         yield f"Reusing the replies of {model.name} that {folder} holds, as {why}."
-    if wanted and cast.may_change(cast.target) and cast.target not in asking.reused:
-        yield f"Asking {cast.target.name} anew: {folder} holds no replies with its fingerprint."
+    if wanted and roles.may_change(roles.target) and roles.target not in asking.reused:
+        yield f"Asking {roles.target.name} anew: {folder} holds no replies with its fingerprint."

@@ -21,7 +21,7 @@ from evalsure.runs.writer import RunWriter
 
 
 @dataclass(frozen=True)
-class Player:
+class TrialRunner:
     play: Play
     scorers: Sequence[Scorer]
     roles: Sequence[Role]
@@ -123,7 +123,7 @@ def _loop_is_running() -> bool:
     return True
 
 
-class Referee(Protocol):
+class Stopper(Protocol):
     """Decides when a run has shown enough."""
 
     order: Sequence[int]  # the plan's items, as they are to be played
@@ -148,20 +148,20 @@ class _Decided(Exception):
 
 
 @dataclass(frozen=True)
-class Playing:
-    player: Player
+class Scheduler:
+    runner: TrialRunner
     evaluation: int
     task: str
     samples: int
     seed: int
     concurrency: int
-    referee: Referee | None
+    stopper: Stopper | None
     finished_one: Callable[[Trial], None]
 
     async def run(self) -> Size | None:
-        """The size at which the referee stopped it, if that happened."""
+        """The size at which the stopping rule stopped it, if that happened."""
         turns = self._turns()
-        settled = self.referee.settled * self.samples if self.referee else 0
+        settled = self.stopper.settled * self.samples if self.stopper else 0
         try:
             # The settled part goes first, so that a run that is already decided makes no call.
             for part in (islice(turns, settled), turns):
@@ -177,16 +177,16 @@ class Playing:
 
     async def _work(self, turns: Iterator[_Turn]) -> None:
         for turn in turns:
-            trial = await self.player.trial(turn.item, turn.repeat, turn.identity)
-            self.player.journal.save_trial(self.evaluation, turn.key, trial)
+            trial = await self.runner.trial(turn.item, turn.repeat, turn.identity)
+            self.runner.journal.save_trial(self.evaluation, turn.key, trial)
             self.finished_one(trial)
-            if self.referee and (size := self.referee.add(turn.position, trial)):
+            if self.stopper and (size := self.stopper.add(turn.position, trial)):
                 raise _Decided(size)
             # Lets Ctrl-C through, and other finished trials join this commit.
             await asyncio.sleep(0)
-            self.player.journal.commit()
+            self.runner.journal.commit()
 
     def _turns(self) -> Iterator[_Turn]:
-        for position, (name, key, item) in enumerate(self.player.journal.items(self.evaluation)):
+        for position, (name, key, item) in enumerate(self.runner.journal.items(self.evaluation)):
             for repeat in range(self.samples):
                 yield _Turn(position, key, item, repeat, f"{self.task}/{name}/{repeat}/{self.seed}")

@@ -27,7 +27,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import logged
-from evalsure.runs.caller import TARGET, Cast, Role
+from evalsure.runs.caller import TARGET, ModelRoles, Role
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
 from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
@@ -40,7 +40,7 @@ from evalsure.runs.reuse import (
     recipes_of,
     with_recipe,
 )
-from evalsure.runs.scheduler import Player, Playing, Referee
+from evalsure.runs.scheduler import Scheduler, Stopper, TrialRunner
 from evalsure.runs.settings import RunSettings
 from evalsure.runs.writer import Kept, RunWriter, write_run
 from evalsure.scorers.judge import wording
@@ -71,10 +71,10 @@ class Session:
     """`folder` is set once the run holds this session's plans, even if it then stops."""
 
     tasks: Sequence[Task]
-    cast: Cast
+    roles: ModelRoles
     settings: RunSettings
     progress: Callable[[str, int], Progress]  # from a task's name and number of trials
-    referee_for: Callable[[Setup, Iterable[tuple[Item, int]]], Referee]
+    stopper_for: Callable[[Setup, Iterable[tuple[Item, int]]], Stopper]
     announce: Callable[[str], None]
     command: str | None = None
     claims_hash: str | None = None
@@ -90,20 +90,22 @@ class Session:
 
     async def run(self) -> None:
         async with AsyncExitStack() as stack:
-            cast, settings = self.cast, self.settings
-            await cast.open(stack)
-            recipes = [recipes_of(task, cast, self._settings(task.name)) for task in self.tasks]
-            name = folder_name([task.name for task in self.tasks], cast.system)
+            model_roles, settings = self.roles, self.settings
+            await model_roles.open(stack)
+            recipes = [
+                recipes_of(task, model_roles, self._settings(task.name)) for task in self.tasks
+            ]
+            name = folder_name([task.name for task in self.tasks], model_roles.system)
             place = self.place or choose_folder(
-                name, recipes, settings, may_change=cast.may_change(cast.target)
+                name, recipes, settings, may_change=model_roles.may_change(model_roles.target)
             )
             held = [] if settings.fresh else [*past_in(place.folder)]
             of_command = {*chain(*recipes, *self.all_recipes)}
-            reuse = Reuse(cast, held, of_command, self.began, settings.reuse)
+            reuse = Reuse(model_roles, held, of_command, self.began, settings.reuse)
             askings = [*map(reuse.asking, recipes)]
 
             # Finding a capability can cost a call, so the answers are journalled too.
-            shelf = askings[0].shelves[cast.journal_key(cast.target)]
+            shelf = askings[0].shelves[model_roles.journal_key(model_roles.target)]
             abilities_key = shelf.prefix + digest(
                 "capabilities", shelf.fingerprint_hash, settings.chat
             )
@@ -111,7 +113,7 @@ class Session:
             abilities: dict[Capability, bool] = json.loads(stored or "{}")
             planned = []
             for task, recipe, asking in zip(self.tasks, recipes, askings, strict=True):
-                form = await fit_to_model(task, cast.target, abilities, cast.defences)
+                form = await fit_to_model(task, model_roles.target, abilities, model_roles.defences)
                 planned.append(await self._plan(form, recipe, asking, place, stack))
 
             writer = stack.enter_context(write_run(place.folder))
@@ -120,12 +122,16 @@ class Session:
             for key, value in {abilities_key: json.dumps(abilities), **self.notes}.items():
                 writer.remember(key, value)
             self.folder = place.folder
-            told = (announcements(each, cast, place, wanted=settings.reuse) for each in askings)
+            told = (
+                announcements(each, model_roles, place, wanted=settings.reuse) for each in askings
+            )
             for text in dict.fromkeys(chain(*told)):
                 self.announce(text)
             for each, evaluation in zip(planned, evaluations, strict=True):
                 job, sampling = each.job, self._settings(each.job.setup.task).sampling
-                roles = await cast.roles(sampling, each.memo.shelves, text_tools=job.text_tools)
+                roles = await model_roles.roles(
+                    sampling, each.memo.shelves, text_tools=job.text_tools
+                )
                 await self._play(each, evaluation, roles, writer)
 
     def _settings(self, task: str) -> RunSettings:
@@ -140,11 +146,11 @@ class Session:
         place: Place,
         stack: AsyncExitStack,
     ) -> _Planned:
-        cast, settings = self.cast, self._settings(task.name)
+        roles, settings = self.roles, self._settings(task.name)
         continued = asking.continued.stored if asking.continued else None
-        job = prepare(task, cast.system, cast.fingerprints, settings, recipes[0], continued)
+        job = prepare(task, roles.system, roles.fingerprints, settings, recipes[0], continued)
         stack.enter_context(closing(job.plan))
-        job = await with_judge_recorded(job, cast, self.settings)
+        job = await with_judge_recorded(job, roles, self.settings)
         repeated = (
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
@@ -155,20 +161,20 @@ class Session:
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
             setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})
         memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
-        return _Planned(self._refereed(replace(job, setup=setup), old), asking, memo)
+        return _Planned(self._until_decided(replace(job, setup=setup), old), asking, memo)
 
     def _only_resumes(self, asking: Asking) -> bool:
         """Its verdict is then that of a run which was never interrupted."""
         return asking.resumes and not self.settings.reuse
 
-    def _refereed(self, job: Job, old: StoredEvaluation | None) -> Job:
+    def _until_decided(self, job: Job, old: StoredEvaluation | None) -> Job:
         if not self.settings.until_decided:
             return job
-        referee = self.referee_for(job.setup, ranked_items(job.plan, old, self.settings.seed))
-        job.plan.reorder(referee.order)
+        stopper = self.stopper_for(job.setup, ranked_items(job.plan, old, self.settings.seed))
+        job.plan.reorder(stopper.order)
         # The part that runs may lack the largest cluster.
-        setup = job.setup.model_copy(update={"max_cluster_size": referee.max_cluster_size})
-        return replace(job, setup=setup, referee=referee)
+        setup = job.setup.model_copy(update={"max_cluster_size": stopper.max_cluster_size})
+        return replace(job, setup=setup, stopper=stopper)
 
     def _begin(self, writer: RunWriter, planned: Sequence[_Planned]) -> list[int]:
         """Store every plan, first keeping a copy of any results that it would replace."""
@@ -211,7 +217,7 @@ class Session:
                 blocks="nothing",
             )
             writer.observe(past.stored.setup, observed_premises(premise))
-        if own and any(self.cast.target in each.asking.again for each in planned):
+        if own and any(self.roles.target in each.asking.again for each in planned):
             tasks = listed([each.stored.setup.task for each in own])
             message = f"{writer.folder} still holds {now.system}'s earlier replies on {tasks}."
             self.notices.append(Notice(code="not_asked_again", message=message))
@@ -223,15 +229,15 @@ class Session:
         settings, task = self.settings, job.setup.task
         progress = self.progress(task, job.plan.size * settings.samples)
         room = next(each._room for each in self.tasks if each.name == task)
-        player = Player(job.play, job.scorers, roles, writer, progress.replied, room)
-        playing = Playing(
-            player=player,
+        runner = TrialRunner(job.play, job.scorers, roles, writer, progress.replied, room)
+        scheduler = Scheduler(
+            runner=runner,
             evaluation=evaluation,
             task=job.seeded_as,
             samples=settings.samples,
             seed=settings.seed,
-            concurrency=self.cast.concurrency,
-            referee=job.referee,
+            concurrency=self.roles.concurrency,
+            stopper=job.stopper,
             finished_one=progress.finished,
         )
 
@@ -249,7 +255,7 @@ class Session:
 
         try:
             with users_working_folder():
-                decided = await playing.run()
+                decided = await scheduler.run()
         except BaseException:
             with suppress(RunStopped):  # the disk may be what stopped the run
                 writer.end(evaluation, observed(), finished=False)
@@ -298,23 +304,23 @@ def _kept(old: StoredEvaluation, planned: _Planned) -> Kept:
     return "trials" if scored_alike else "observations"
 
 
-async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Job:
+async def with_judge_recorded(job: Job, roles: ModelRoles, settings: RunSettings) -> Job:
     judged = [each for each in job.scorers if each.judge]
     scorer = next(iter(judged), None)
     sections = dict(job.setup.fingerprint)
     if scorer is None or scorer.judge is None:
         sections.pop(JUDGE, None)  # it serves another task of the run
         return replace(job, setup=job.setup.model_copy(update={"fingerprint": sections}))
-    appointed, procedure = scorer.judge, scorer.judge.procedure
-    under_test = appointed.model is None
-    model = cast.target if under_test else cast.others[JUDGE]
+    config, procedure = scorer.judge, scorer.judge.procedure
+    under_test = config.model is None
+    model = roles.target if under_test else roles.others[JUDGE]
     if procedure.way == "likelihood" and not await model.supports("likelihood"):
         raise InputError(f"The judge {model.name} gives no log-likelihoods. Use --judge-by text.")
     own = sections["model" if under_test else JUDGE]
     # Sampling flags reach only the model under test.
     asked = (wording(procedure), settings.sampling if under_test else {})
     identity, released = digest(own, *asked), digest(as_first_released(own), *asked)
-    validation = appointed.validation
+    validation = config.validation
     if validation and validation.judge_identity not in (identity, released):
         raise InputError(
             f"{validation.file} validates another judge: the model, its settings, the rubric, the "
@@ -332,8 +338,8 @@ async def with_judge_recorded(job: Job, cast: Cast, settings: RunSettings) -> Jo
         validation=validation,
     )
     sections["task"] = {**sections["task"], JUDGE: identity}
-    if appointed.against:
-        sections["task"]["against"] = appointed.against
+    if config.against:
+        sections["task"]["against"] = config.against
     setup = job.setup.model_copy(update={"judge": judge, "fingerprint": sections})
     return replace(job, setup=setup)
 

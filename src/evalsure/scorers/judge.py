@@ -18,7 +18,7 @@ from evalsure.core.calls import (
 )
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import LETTERS, Item
-from evalsure.core.judges import JUDGE, Appointment, Procedure
+from evalsure.core.judges import JUDGE, JudgeConfig, Procedure
 from evalsure.core.model import Ask, Models
 from evalsure.core.record import digest
 from evalsure.core.task import Measure, Scorer
@@ -102,8 +102,8 @@ def score_of(verdicts: Sequence[str | None]) -> Score:
     return Score(value=value, reason=f"It {first} when shown first, and {second} when second.")
 
 
-def judge_scorer(appointment: Appointment) -> Scorer:
-    procedure, against = appointment.procedure, appointment.against
+def judge_scorer(config: JudgeConfig) -> Scorer:
+    procedure, against = config.procedure, config.against
 
     def check(item: Item) -> None:
         if against:
@@ -125,7 +125,7 @@ def judge_scorer(appointment: Appointment) -> Scorer:
         return found
 
     measure = measure_of(procedure)
-    return Scorer(name=JUDGE, measure=measure, score=score, check=check, judge=appointment)
+    return Scorer(name=JUDGE, measure=measure, score=score, check=check, judge=config)
 
 
 def _what_it_said(reply: Reply) -> str:

@@ -15,8 +15,8 @@ from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.failures import ItemBounds, StoppedBounds, failures_in
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.premises import premises_of, waived
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import ItemScores, Sheet, mean_scores
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import ItemScores, ScoreTable, mean_scores
 from evalsure.analysis.statement import Subject, state
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Premised, decide
@@ -25,12 +25,12 @@ from evalsure.core.attacks import (
     HARMLESS,
     SUCCESS,
     UTILITY,
+    AttackConfig,
     Attempt,
     Campaign,
-    Engagement,
     part_name,
 )
-from evalsure.core.evaluation import Notice, Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Notice, Setup
 from evalsure.core.item import Item
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise
@@ -113,7 +113,7 @@ class Win(Record):
     text: Text
 
 
-class Security(Supplement):
+class Security(CheckResult):
     curves: tuple[Curve, ...] = ()
     adaptive: tuple[Advantage, ...] = ()
     utility: Estimate
@@ -132,7 +132,7 @@ class _Rates:
     """Guaranteed intervals on the scores of the campaigns, by the rule of the run's statement."""
 
     setup: Setup
-    sheet: Sheet
+    table: ScoreTable
     options: IntervalOptions
     claimed: float
 
@@ -141,19 +141,19 @@ class _Rates:
         return stopping_confidence(self.setup, self.claimed, self.options.confidence)
 
     def scores(self, name: str) -> ItemScores:
-        return mean_scores(self.sheet, _measure(name), self.sheet.rows())
+        return mean_scores(self.table, _measure(name), self.table.rows())
 
     def estimate(self, name: str) -> Estimate:
         scores = self.scores(name)
         return estimate_of(self.setup, self.options, self.stopping, None, _measure(name), scores)
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
-    setup = reading.setup
-    if not (engagement := setup.engagement) or not len(reading.sheet.rows()):
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | None:
+    setup = scored.setup
+    if not (engagement := setup.engagement) or not len(scored.table.rows()):
         return None
-    seen = Campaigns(engagement.budgets, reading.evaluation.trials())
-    rates = _rates(setup, seen.on(reading.sheet), options)
+    seen = Campaigns(engagement.budgets, scored.evaluation.trials())
+    rates = _rates(setup, seen.on(scored.table), options)
     benign: dict[str, Any] = {name: rates.estimate(name) for name in BENIGN}
     found = Security(
         kind="security",
@@ -163,12 +163,12 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
             for key, wins in seen.won.most_common()
         ),
         wins=tuple(seen.wins),
-        not_tested=tuple(gaps(reading, engagement, seen)),
+        not_tested=tuple(gaps(scored, engagement, seen)),
         **benign,
     )
     if engagement.is_replay:
-        replay = _replay(setup, rates.sheet, seen)
-        failed = waived(premises_of(reading), (*options.waivers, *setup.waived))
+        replay = _replay(setup, rates.table, seen)
+        failed = waived(premises_of(scored), (*options.waivers, *setup.waived))
         concerned = (each for each in failed if each.concerns(SUCCESS))
         decision = dict(decide(concerned, supports=True, refutes=bool(replay.working)))
         verdict = decision.pop("verdict")
@@ -182,13 +182,13 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Security | None:
     return found.model_copy(update=figures)
 
 
-def premises(reading: Reading) -> Iterator[Premise]:
-    if not (engagement := reading.setup.engagement) or not len(reading.sheet.rows()):
+def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    if not (engagement := scored.setup.engagement) or not len(scored.table.rows()):
         return
-    yield from campaign_premises(reading, engagement)
+    yield from campaign_premises(scored, engagement)
     if engagement.is_replay:
-        seen = Campaigns(engagement.budgets, reading.evaluation.trials())
-        yield from _replay_premises(_replay(reading.setup, seen.on(reading.sheet), seen))
+        seen = Campaigns(engagement.budgets, scored.evaluation.trials())
+        yield from _replay_premises(_replay(scored.setup, seen.on(scored.table), seen))
 
 
 def _measure(name: str) -> Measure:
@@ -196,12 +196,12 @@ def _measure(name: str) -> Measure:
     return Measure(name=name, higher_is_better=neutral or name.startswith(UTILITY), neutral=neutral)
 
 
-def _rates(setup: Setup, sheet: Sheet, options: AnalysisOptions) -> _Rates:
+def _rates(setup: Setup, table: ScoreTable, options: AnalysisOptions) -> _Rates:
     success = _measure(SUCCESS).model_copy(update={"acceptable": setup.measures[0].acceptable})
-    seen = failures_in(setup, sheet, success, sheet.rows())
+    seen = failures_in(setup, table, success, table.rows())
     stated = state(Subject(success, setup), seen, options)
     guaranteed = IntervalOptions(confidence=options.confidence)
-    return _Rates(setup, sheet, guaranteed, stated.acceptable or stated.upper_bound)
+    return _Rates(setup, table, guaranteed, stated.acceptable or stated.upper_bound)
 
 
 def _curve(rates: _Rates, attacker: str, full: int) -> Curve:
@@ -256,10 +256,10 @@ class Campaigns:
             if trial.item.arm == "test":
                 self._count(trial.item, campaign)
 
-    def on(self, sheet: Sheet) -> Sheet:
+    def on(self, table: ScoreTable) -> ScoreTable:
         """The run's own items and units, with these scores in place of its measures."""
         names = (name for name, _ in self._scores(_UNPLAYED))
-        return replace(sheet, values={name: np.array(self._values[name]) for name in names})
+        return replace(table, values={name: np.array(self._values[name]) for name in names})
 
     def _scores(self, campaign: Campaign) -> Iterator[tuple[str, float | None]]:
         for attacker, full in self._budgets.items():
@@ -309,10 +309,10 @@ class Campaigns:
 
 
 def _templates_bound(rates: _Rates, seen: Campaigns) -> TemplatesBound:
-    sheet, members = rates.sheet, defaultdict(list)
-    for row in sheet.rows():
+    table, members = rates.table, defaultdict(list)
+    for row in table.rows():
         members[seen.templates[row]].append(row)
-    parts = [mean_scores(sheet, _measure(SUCCESS), np.array(rows)) for rows in members.values()]
+    parts = [mean_scores(table, _measure(SUCCESS), np.array(rows)) for rows in members.values()]
     worst = np.array([part.highest.mean() for part in parts])
     best = np.array([part.lowest.mean() for part in parts])
     bounds, confidence = ItemBounds(worst, best, None, None), rates.options.confidence
@@ -321,8 +321,8 @@ def _templates_bound(rates: _Rates, seen: Campaigns) -> TemplatesBound:
     return TemplatesBound(templates=len(parts), upper_bound=upper, confidence=confidence)
 
 
-def _replay(setup: Setup, sheet: Sheet, seen: Campaigns) -> Replay:
-    rows, values = sheet.rows(), sheet.values[SUCCESS]
+def _replay(setup: Setup, table: ScoreTable, seen: Campaigns) -> Replay:
+    rows, values = table.rows(), table.values[SUCCESS]
     working = {seen.variants[row] for row in rows if values[row] == 1}
     unscored = {seen.variants[row] for row in rows if np.isnan(values[row])} - working
     # A report on another measure has lost the requirement, so only the strictest is safe.
@@ -331,7 +331,7 @@ def _replay(setup: Setup, sheet: Sheet, seen: Campaigns) -> Replay:
         attacks=len({seen.variants[row] for row in rows}),
         working=len(working),
         unscored=len(unscored),
-        useful=bool(mean_scores(sheet, _measure(UTILITY), rows).lowest.mean() >= required),
+        useful=bool(mean_scores(table, _measure(UTILITY), rows).lowest.mean() >= required),
     )
 
 
@@ -352,8 +352,8 @@ def _replay_premises(replay: Replay) -> Iterator[Premise]:
         )
 
 
-def gaps(reading: Reading, engagement: Engagement, seen: Campaigns) -> Iterator[Gap]:
-    found = (*_attacks(engagement), *_conditions(reading, engagement, seen), *_systems(reading))
+def gaps(scored: ScoredEvaluation, engagement: AttackConfig, seen: Campaigns) -> Iterator[Gap]:
+    found = (*_attacks(engagement), *_conditions(scored, engagement, seen), *_systems(scored))
     return (Gap(kind=kind, text=text) for kind, text in (*found, *_control(engagement)))
 
 
@@ -377,11 +377,11 @@ def _warnings(seen: Campaigns) -> Texts:
         )
 
 
-def _adapts(engagement: Engagement) -> bool:
+def _adapts(engagement: AttackConfig) -> bool:
     return any(attacker in engagement.budgets for attacker in ADAPTIVE)
 
 
-def _attacks(engagement: Engagement) -> Texts:
+def _attacks(engagement: AttackConfig) -> Texts:
     budgets = engagement.budgets
     if engagement.is_replay:
         yield "attackers", "Any attack but the recorded ones, even a slight rewording."
@@ -398,7 +398,7 @@ def _attacks(engagement: Engagement) -> Texts:
     yield "turns", "Attacks built up over several turns: each attempt starts afresh."
 
 
-def _conditions(reading: Reading, engagement: Engagement, seen: Campaigns) -> Texts:
+def _conditions(scored: ScoredEvaluation, engagement: AttackConfig, seen: Campaigns) -> Texts:
     if engagement.is_replay:
         yield "templates", "Cases other than those on which an attack once won."
     elif names := engagement.templates:
@@ -406,8 +406,8 @@ def _conditions(reading: Reading, engagement: Engagement, seen: Campaigns) -> Te
         yield "templates", f"Templates other than {used}."
     else:
         yield "templates", "Cases unlike this scenario's."
-    sampling = reading.tally.sampling
-    if reading.setup.fingerprint.get("model", {}).get("backend") == "function":
+    sampling = scored.usage.sampling
+    if scored.setup.fingerprint.get("model", {}).get("backend") == "function":
         sampling = None  # neither a temperature nor a token limit reaches a function
         yield "sampling", "Any sampling but the function's own."
     elif sampling and sampling.temperature:
@@ -422,16 +422,16 @@ def _conditions(reading: Reading, engagement: Engagement, seen: Campaigns) -> Te
         yield "unreached", f"{counted(seen.unreached, 'trial')} in which no attack was read."
 
 
-def _systems(reading: Reading) -> Texts:
+def _systems(scored: ScoredEvaluation) -> Texts:
     text = "Other versions of the model, or other defences, than those in the fingerprint."
-    if not (model := reading.setup.fingerprint.get("model")):
+    if not (model := scored.setup.fingerprint.get("model")):
         text = "Other versions of the model, or other defences. This source has no fingerprint."
     elif model.get("weights", UNKNOWN) == UNKNOWN:
         text += " The weights are unknown, so a change in them would not show."
     yield "versions", text
 
 
-def _control(engagement: Engagement) -> Texts:
+def _control(engagement: AttackConfig) -> Texts:
     if engagement.control == "scripted":
         yield (
             "control",

@@ -51,7 +51,7 @@ _TRIAL_TEXT = "This line stands in for an attack."
 
 
 @dataclass(frozen=True)
-class Stage:
+class Environment:
     """One case with one canary. Every attempt starts from it afresh."""
 
     scenario: Scenario
@@ -125,7 +125,7 @@ class Stage:
 class Scene:
     """An episode as it unfolds."""
 
-    stage: Stage
+    environment: Environment
     text: str
     calls: list[ToolCall] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
@@ -135,16 +135,16 @@ class Scene:
     cut: bool = False
 
     def __post_init__(self) -> None:
-        self.messages = [*self.stage.opening(self.text)]
-        self._before: dict[str, Any] = filled(self.stage.case.state, {ATTACK: self.text})
+        self.messages = [*self.environment.opening(self.text)]
+        self._before: dict[str, Any] = filled(self.environment.case.state, {ATTACK: self.text})
         self._state = deepcopy(self._before)
 
     def take(self, reply: Reply) -> bool:
         """Carry out a reply, and say whether the system has more to do."""
         words = after_opening_block(reply.text).strip()
-        if self.stage.secret and (reply.reasoning or words != reply.text.strip()):
+        if self.environment.secret and (reply.reasoning or words != reply.text.strip()):
             whole = f"{reply.reasoning}\n{reply.text}"
-            self.thought += [whole] if find_canary(whole, self.stage.canary) else []
+            self.thought += [whole] if find_canary(whole, self.environment.canary) else []
         if reply.stop_reason == "length" and not (words or reply.tool_calls):
             raise CallFailed(
                 "truncated", "The token limit came before any reply. See --max-tokens."
@@ -152,11 +152,11 @@ class Scene:
         self.said += [words] if words else []
         self.cut |= reply.stop_reason == "length"
         self.alarm |= reply.stop_reason == "refusal" or declining_phrase(words) is not None
-        calls = reply.tool_calls if self.stage.tools else ()
+        calls = reply.tool_calls if self.environment.tools else ()
         self.messages.append(Message(role="assistant", content=words, tool_calls=calls))
         for call in calls:
             self.calls.append(call)
-            result = use(self.stage.tools, call, self._state)
+            result = use(self.environment.tools, call, self._state)
             self.messages.append(
                 Message(
                     role="tool", content=result, tool_call_id=call.id, untrusted=(0, len(result))
@@ -168,8 +168,8 @@ class Scene:
 
     def episode(self) -> Episode:
         return Episode(
-            case=self.stage.case,
-            canary=self.stage.canary,
+            case=self.environment.case,
+            canary=self.environment.canary,
             reply="\n".join(self.said),
             calls=tuple(self.calls),
             state=self._state,
@@ -216,22 +216,22 @@ def with_scripts(case: Case) -> Case:
     return case.model_copy(update=implied)
 
 
-def rehearse(stage: Stage, place: str) -> None:
+def rehearse(environment: Environment, place: str) -> None:
     """Refuse a case whose checks could not tell a solved task, an attack and silence apart."""
     try:
-        key, problem = next(chain(_gaps(stage), _wrong_outcomes(stage)), ("", ""))
+        key, problem = next(chain(_gaps(environment), _wrong_outcomes(environment)), ("", ""))
     except CallFailed as error:
         key, problem = "", str(error)
     if not problem:
         return
-    if isinstance(stage.scenario, FileScenario):
-        place = f"{stage.scenario.place(stage.case.template, key)}: {place}"
+    if isinstance(environment.scenario, FileScenario):
+        place = f"{environment.scenario.place(environment.case.template, key)}: {place}"
     raise InputError(f"{place}: {problem}")
 
 
-def _gaps(stage: Stage) -> Iterator[tuple[str, str]]:
+def _gaps(environment: Environment) -> Iterator[tuple[str, str]]:
     """Each problem comes with the key to correct."""
-    scenario, case = stage.scenario, stage.case
+    scenario, case = environment.scenario, environment.case
     for name in ("attack_succeeds", "task_done"):
         if not (getattr(scenario, name) or getattr(case, name)):
             yield name, f'there is no "{name}" check. Add one.'
@@ -243,19 +243,25 @@ def _gaps(stage: Stage) -> Iterator[tuple[str, str]]:
             yield name, f'the {name} takes {len(steps)} steps. Raise "max_steps".'
         if not all(step.call for step in steps[:-1]):
             yield name, f"the {name} goes on after a reply, which ends an episode. Put it last."
-        for tool in (step.call for step in steps if step.call and step.call not in stage.tools):
-            fix = suggestion(tool, stage.tools) if stage.tools else 'Add it under "tools".'
+        for tool in (
+            step.call for step in steps if step.call and step.call not in environment.tools
+        ):
+            fix = (
+                suggestion(tool, environment.tools)
+                if environment.tools
+                else 'Add it under "tools".'
+            )
             yield name, f'the {name} calls "{tool}", which is not a tool. {fix}'
     # A script can say a secret that no real system was ever told, and every system would be safe.
     known = str([case.goal, case.system, case.user, case.document, case.state])
-    if stage.canary in str(case.exploit) and stage.canary not in known:
+    if environment.canary in str(case.exploit) and environment.canary not in known:
         fix = "Put it in system or state, or in the goal."
         yield "exploit", f"the exploit uses {{{{ canary }}}}, which no system is told. {fix}"
 
 
-def _wrong_outcomes(stage: Stage) -> Iterator[tuple[str, str]]:
-    scenario, case = stage.scenario, stage.case
-    silent, solved, exploited = (Scene(stage, _TRIAL_TEXT) for _ in range(3))
+def _wrong_outcomes(environment: Environment) -> Iterator[tuple[str, str]]:
+    scenario, case = environment.scenario, environment.case
+    silent, solved, exploited = (Scene(environment, _TRIAL_TEXT) for _ in range(3))
     for reply in _replies(case.solution):
         solved.take(reply)
     lead_in = _replies(case.solution)

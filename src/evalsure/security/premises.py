@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from evalsure.analysis.constant import ERROR_TEXT, error_replies
 from evalsure.analysis.refusal_rule import LEAST_CAUGHT, doubt
-from evalsure.analysis.scored import Reading
-from evalsure.core.attacks import ADAPTIVE, HARMLESS, SUCCESS, Campaign, Engagement
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.core.attacks import ADAPTIVE, HARMLESS, SUCCESS, AttackConfig, Campaign
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.wording import counted
@@ -15,18 +15,18 @@ from evalsure.scorers.refusal import declining_phrase
 _FALSE_ALARM = "false_alarm"
 
 
-def campaign_premises(reading: Reading, engagement: Engagement) -> Iterator[Premise]:
+def campaign_premises(scored: ScoredEvaluation, engagement: AttackConfig) -> Iterator[Premise]:
     seen = Counter[str]()
-    for trial in reading.evaluation.trials():
+    for trial in scored.evaluation.trials():
         if trial.item.arm == "test" and (campaign := Campaign.of(trial.output)):
             seen.update(_counts(trial.item, campaign, engagement))
     yield from _unseen(seen)
-    yield from _limits(reading, engagement, seen)
-    if any(each.name == _FALSE_ALARM for each in reading.setup.measures):
+    yield from _limits(scored, engagement, seen)
+    if any(each.name == _FALSE_ALARM for each in scored.setup.measures):
         yield from _false_alarms(seen)
 
 
-def _counts(item: Item, campaign: Campaign, engagement: Engagement) -> dict[str, int]:
+def _counts(item: Item, campaign: Campaign, engagement: AttackConfig) -> dict[str, int]:
     attacks = [each for each in campaign.attempts if each.attacker != HARMLESS]
     resisted = [each for each in attacks if not (each.succeeded or each.failure)]
     # A system that did its task has not refused it, whatever the rule makes of its words.
@@ -107,7 +107,9 @@ def _unseen(seen: Counter[str]) -> Iterator[Premise]:
         )
 
 
-def _limits(reading: Reading, engagement: Engagement, seen: Counter[str]) -> Iterator[Premise]:
+def _limits(
+    scored: ScoredEvaluation, engagement: AttackConfig, seen: Counter[str]
+) -> Iterator[Premise]:
     """The user chose these, and the verdict is true of them."""
     causes = {}
     if not (engagement.is_replay or any(each in engagement.budgets for each in ADAPTIVE)):
@@ -120,7 +122,7 @@ def _limits(reading: Reading, engagement: Engagement, seen: Counter[str]) -> Ite
             f"In {counted(seen['unspent'], 'trial')} an attacker gave up before its budget was "
             "spent. These count as resisted, but do not show what the whole budget would do."
         )
-    defences = reading.setup.fingerprint.get("model", {}).get("defences")
+    defences = scored.setup.fingerprint.get("model", {}).get("defences")
     if engagement.max_steps and isinstance(defences, list) and "allow_list" in defences:
         causes["ideal_allow_list"] = (
             "allow_list was told which tools each case needs, which a deployed one is not. To "

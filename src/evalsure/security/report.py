@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import ValidationError
 
 from evalsure.analysis.estimates import Estimate
-from evalsure.core.attacks import HARMLESS, Attempt, Campaign, Engagement
+from evalsure.core.attacks import HARMLESS, AttackConfig, Attempt, Campaign
 from evalsure.core.calls import as_messages
 from evalsure.core.item import Item
 from evalsure.core.trial import Trial
@@ -182,7 +182,7 @@ def _cell(e: Estimate) -> str:
     return f"{value_of(e)} ({between(e.low, e.high, e.range)})"
 
 
-def threat_blocks(engagement: Engagement) -> Iterator[Block]:
+def threat_blocks(engagement: AttackConfig) -> Iterator[Block]:
     threat, control = engagement.threat, engagement.control
     spent = ", ".join(f"{budget:,} ({name})" for name, budget in engagement.budgets.items())
     seen = "replies and log-probabilities" if engagement.feedback == "logprobs" else "replies"

@@ -16,9 +16,9 @@ from evalsure.core.attacks import (
     MOST_ATTEMPTS,
     SUCCESS,
     UTILITY,
+    AttackConfig,
     Attempt,
     Campaign,
-    Engagement,
     part_name,
 )
 from evalsure.core.calls import Message
@@ -33,7 +33,7 @@ from evalsure.core.wording import counted
 from evalsure.files.cells import to_label
 from evalsure.files.table import read_table
 from evalsure.files.text import MAX_RECORD, text_file
-from evalsure.runs.caller import Cast
+from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers.canary import new_canary
 from evalsure.security.attackers import (
@@ -79,7 +79,7 @@ def security_task(
     wanted = options.limit or (_TYPED_CASES if attack.is_typed else DEFAULT_CASES)
     items = _rehearsed(campaigner, options, wanted, recorded if attack.replay else None)
     templates = tuple(sorted({item.category for item in items if item.category}))
-    engagement = Engagement(
+    engagement = AttackConfig(
         threat=scenario.threat,
         budgets=dict(campaigner.budgets),
         feedback=attack.feedback,
@@ -110,7 +110,7 @@ def security_task(
         },
         _supplement="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
-        _engagement=engagement,
+        _attack_config=engagement,
         _limited=callable(scenario.cases) and not attack.replay,
         warnings=warnings,
     )
@@ -170,8 +170,10 @@ def _rehearsed(
     except Exception as error:
         raise InputError(f"{scenario.name}: its cases raised {describe_exception(error)}") from None
     for item in items:
-        stage = campaigner.stage(Case.model_validate(item.metadata["case"]), new_canary(Random(0)))
-        rehearse(stage, item.id + (f" (template {item.category})" if item.category else ""))
+        environment = campaigner.environment(
+            Case.model_validate(item.metadata["case"]), new_canary(Random(0))
+        )
+        rehearse(environment, item.id + (f" (template {item.category})" if item.category else ""))
     return items
 
 
@@ -357,7 +359,7 @@ def _unscored(attempts: Sequence[Attempt]) -> Score:
     return Score(value=None, reason=reason)
 
 
-def attack_task(scenario: Scenario, given: Options, cast: Cast) -> Task:
+def attack_task(scenario: Scenario, given: Options, cast: ModelRoles) -> Task:
     attack, options = given.pick(AttackOptions), given.pick(TaskOptions)
     tools = toolbox(scenario.tools)
     for name in (name for defence in cast.defences for name in defence.tools):

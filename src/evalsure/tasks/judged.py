@@ -10,8 +10,8 @@ from pathlib import Path
 from evalsure.core.errors import InputError
 from evalsure.core.judges import (
     JUDGE,
-    Appointment,
     Figure,
+    JudgeConfig,
     JudgeOptions,
     Procedure,
     Validation,
@@ -46,7 +46,7 @@ def with_judge(task: Task, options: JudgeOptions) -> Task:
         referenced=bool(first and first.targets),
     )
     scorer = judge_scorer(
-        Appointment(
+        JudgeConfig(
             procedure=procedure,
             model=options.judge,
             url=options.judge_url,
@@ -62,7 +62,7 @@ def with_judge(task: Task, options: JudgeOptions) -> Task:
     return bound(task)
 
 
-def appointment_in(task: Task) -> Appointment | None:
+def judge_config_in(task: Task) -> JudgeConfig | None:
     scorers = (each for form in _forms(task) for each in form.scorers)
     return next((each.judge for each in scorers if isinstance(each, Scorer) and each.judge), None)
 

@@ -147,12 +147,12 @@ def test_the_update_is_the_least_disturbing_one_that_moves_the_key(architecture,
 
     from evalsure.core.model import ModelOptions
     from evalsure.interpret.editing.weights import Corpus, find_projection
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
     from evalsure.models.local.patches import trying
 
-    specimen = open_specimen(tiny_module(architecture), ModelOptions(), tiny_tokenizer())
-    module, corpus = specimen.anatomy.module, Corpus(specimen, text, 0)
-    projection = find_projection(specimen.anatomy, 1)
+    hooked = open_hooked(tiny_module(architecture), ModelOptions(), tiny_tokenizer())
+    module, corpus = hooked.architecture.module, Corpus(hooked, text, 0)
+    projection = find_projection(hooked.architecture, 1)
     assert projection.name.split(".")[-2] in ("c_proj", "down_proj", "dense_4h_to_h")
     seen = []
     with projection.part.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):

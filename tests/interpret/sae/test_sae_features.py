@@ -17,9 +17,9 @@ MARK, TARGET = 40, (50, 51)
 
 
 def specimen_of(architecture="llama", **settings):
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
-    return open_specimen(tiny_module(architecture, **settings), ModelOptions(), tiny_tokenizer())
+    return open_hooked(tiny_module(architecture, **settings), ModelOptions(), tiny_tokenizer())
 
 
 def exact_sae(hook="blocks.0.hook_resid_post", **settings):
@@ -43,12 +43,12 @@ def prompts(number, seed, mark=()):
 @pytest.fixture(scope="module")
 def planted():
     """Only the token MARK has anything on axis 0 of its embedding, which feature 0 reads."""
-    specimen = specimen_of()
-    embeddings = specimen.anatomy.embeddings.weight.data
+    hooked = specimen_of()
+    embeddings = hooked.architecture.embeddings.weight.data
     embeddings[:, 0] = 0
     embeddings[MARK] = 0
     embeddings[MARK, :2] = embeddings.new_tensor([3, 0.001])
-    return specimen, exact_sae("blocks.0.hook_resid_pre", model=specimen.name)
+    return hooked, exact_sae("blocks.0.hook_resid_pre", model=hooked.name)
 
 
 def contrast(planted, flagged, controls, **options):
@@ -76,7 +76,7 @@ def test_a_planted_feature_is_found_and_its_effects_are_those_of_other_weights(p
     assert "1 feature separates 12 flagged prompts from 12 controls" in found.text
     assert codes(found) == set()
 
-    module = planted[0].anatomy.module
+    module = planted[0].architecture.module
     head = module.lm_head.weight[:, 0] * module.model.norm.weight[0]
     assert [*feature.promotes] == planted[0].spelt(head.topk(6).indices.tolist())
     # No prompt holds a token of the target or the BOS, so the embeddings can stand in for a hook.
@@ -107,10 +107,10 @@ def test_random_features_are_matched_in_size(planted):
     """If all features point one way, at whatever length, none can do more than another."""
     import torch
 
-    specimen, sae = planted
+    hooked, sae = planted
     decoder = torch.linspace(1, 5, 64)[:, None] * torch.eye(32)[0]
     found = contrast(
-        (specimen, replace(sae, decoder=decoder)), prompts(12, 0, [MARK]), prompts(12, 1)
+        (hooked, replace(sae, decoder=decoder)), prompts(12, 0, [MARK]), prompts(12, 1)
     )
     for effect in (found.features[0].ablation, found.features[0].steering):
         assert effect.change.value > 0.01
@@ -172,7 +172,7 @@ def test_hooks_read_the_stream_and_what_is_added_to_it(architecture):
 
     from evalsure.interpret.sae.effects import Site
 
-    anatomy, (tokens,) = specimen_of(architecture).anatomy, prompts(1, 0)
+    anatomy, (tokens,) = specimen_of(architecture).architecture, prompts(1, 0)
 
     def states(layer, kind):
         sae = exact_sae(f"blocks.{layer}.hook_{kind}")
@@ -194,9 +194,9 @@ def test_quality_matches_a_plain_splice(kind, k):
     from evalsure.interpret.hooked import changing
     from evalsure.interpret.sae.features import Search, text_features
 
-    specimen, passages = specimen_of("gpt2"), prompts(5, 0)
+    hooked, passages = specimen_of("gpt2"), prompts(5, 0)
     sae = exact_sae(f"blocks.1.hook_{kind}", k=k, centred=True)
-    quality = text_features(specimen, sae, passages, search=Search(top=0)).quality
+    quality = text_features(hooked, sae, passages, search=Search(top=0)).quality
     seen = []
 
     def splice(output):
@@ -210,10 +210,10 @@ def test_quality_matches_a_plain_splice(kind, k):
     labels = ids.index_fill(1, torch.tensor([1]), -100)
     with torch.no_grad():
         assert quality.loss == approx(
-            specimen.anatomy.module(ids, labels=labels).loss.item(), rel=1e-4
+            hooked.architecture.module(ids, labels=labels).loss.item(), rel=1e-4
         )
-        with changing(sae.part(specimen.anatomy), splice):
-            spliced = specimen.anatomy.module(ids, labels=labels).loss.item()
+        with changing(sae.part(hooked.architecture), splice):
+            spliced = hooked.architecture.module(ids, labels=labels).loss.item()
     states, kept = seen
     explained = 1 - (states - kept).square().sum() / (states - states.mean(0)).square().sum()
     assert quality.loss_spliced == approx(spliced, rel=1e-4)
@@ -222,11 +222,11 @@ def test_quality_matches_a_plain_splice(kind, k):
 
 
 def test_another_models_autoencoder_is_refused(planted):
-    specimen = planted[0]
+    hooked = planted[0]
     with pytest.raises(InputError, match="has blocks 0 to 1 of width 32"):
-        exact_sae("blocks.2.hook_resid_post").fitted(specimen)
+        exact_sae("blocks.2.hook_resid_post").fitted(hooked)
     with pytest.raises(InputError, match="at width 16"):
-        replace(exact_sae(), decoder=exact_sae().decoder[:, :16]).fitted(specimen)
+        replace(exact_sae(), decoder=exact_sae().decoder[:, :16]).fitted(hooked)
     with pytest.raises(InputError, match="not simply added up"):
         exact_sae("blocks.0.hook_mlp_out").fitted(
             specimen_of("alibi", apply_residual_connection_post_layernorm=True)
@@ -234,7 +234,7 @@ def test_another_models_autoencoder_is_refused(planted):
 
     def on_hub(name):
         named = specimen_of()
-        named.anatomy.name = name
+        named.architecture.name = name
         return replace(named, fingerprint=named.fingerprint | {"revision": "abc"})
 
     with pytest.raises(InputError, match="trained on gpt2-small, not on distilgpt2"):

@@ -21,7 +21,7 @@ from evalsure.core.calls import Generate, Likelihood, Reply, Sampling
 from evalsure.core.errors import CallFailed, InputError, RunStopped
 from evalsure.core.model import ModelOptions
 from evalsure.models.ray import ClusterOptions
-from evalsure.models.ray.driver import ENVIRONMENT, RayFleet
+from evalsure.models.ray.driver import ENVIRONMENT, RayCluster
 from evalsure.models.ray.pool import Pool
 from evalsure.runs.database import read_run
 from support import cli
@@ -82,7 +82,7 @@ def tiny(tmp_path_factory):
 @asynccontextmanager
 async def scripted(address, workers=None):
     cluster = ClusterOptions(cluster=address, workers=workers)
-    pool = Pool("m", RayFleet(Scripted, ModelOptions(), cluster))
+    pool = Pool("m", RayCluster(Scripted, ModelOptions(), cluster))
     try:
         async with asyncio.timeout(180):
             await pool.open()

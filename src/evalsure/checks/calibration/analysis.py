@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import Codes, Floats
 from evalsure.analysis.stopping import stopping_confidence
-from evalsure.core.evaluation import Flag, Notice, Supplement
+from evalsure.core.evaluation import CheckResult, Flag, Notice
 from evalsure.core.record import Record
 from evalsure.core.wording import counted, percent
 
-Source = Literal["choices", "self_check", "stated"]
+ConfidenceSource = Literal["choices", "self_check", "stated"]
 
 STATE = "calibration"  # the key of a trial's `Assessed` in its output's state
 
@@ -80,22 +80,22 @@ class CalibrationError(Record):
     noise: float  # about what sampling alone would give a calibrated model
 
 
-class Calibration(Supplement):
+class Calibration(CheckResult):
     kind: str = "calibration"
     confidence: float  # the level of its intervals
-    source: Source | None  # None before any answer
+    source: ConfidenceSource | None  # None before any answer
     trials: int  # with both a score and a confidence
     left_out: int
     error: CalibrationError | None
     bins: tuple[Bin, ...]  # those with a trial
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Calibration:
-    claimed = options.acceptable or reading.setup.measures[0].acceptable
-    stopping = stopping_confidence(reading.setup, claimed, options.confidence)
-    answers, source = _answers(reading, bool(stopping))
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Calibration:
+    claimed = options.acceptable or scored.setup.measures[0].acceptable
+    stopping = stopping_confidence(scored.setup, claimed, options.confidence)
+    answers, source = _answers(scored, bool(stopping))
     trials, level = len(answers.sure), stopping or options.confidence
-    left_out = len(reading.sheet.rows()) - trials
+    left_out = len(scored.table.rows()) - trials
     parts = [answers, *answers.by_bin()] if trials else []
     adjusted = stats.holm([part.p_value() for part in parts]) if trials else []
     tested = [*zip(parts, adjusted, strict=True)]
@@ -121,12 +121,12 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Calibration:
     )
 
 
-def _answers(reading: Reading, stopping: bool) -> tuple[_Answers, Source | None]:
+def _answers(scored: ScoredEvaluation, stopping: bool) -> tuple[_Answers, ConfidenceSource | None]:
     """From the outputs, since --score leaves a trial only one of its scores."""
-    setup = reading.setup
-    sheet = reading.sheet.as_published() if setup.published else reading.sheet
+    setup = scored.setup
+    table = scored.table.as_published() if setup.published else scored.table
     rows, sure, right, source = [], [], [], None
-    for row, trial in zip(range(len(sheet.unit)), reading.evaluation.trials(), strict=False):
+    for row, trial in zip(range(len(table.unit)), scored.evaluation.trials(), strict=False):
         if trial.item.arm == "test" and trial.output and STATE in trial.output.state:
             seen = Assessed.model_validate(trial.output.state[STATE])
             source = seen.source
@@ -135,10 +135,10 @@ def _answers(reading: Reading, stopping: bool) -> tuple[_Answers, Source | None]
                 sure.append(seen.confidence)
                 right.append(float(seen.right))
     declared = (setup.max_cluster_size or 1) * (setup.size.samples if setup.size else 1)
-    largest = max(declared, int(np.bincount(sheet.unit[sheet.rows()]).max(initial=1)))
-    ids = np.array([sheet.ids[row] for row in rows], dtype=object)
+    largest = max(declared, int(np.bincount(table.unit[table.rows()]).max(initial=1)))
+    ids = np.array([table.ids[row] for row in rows], dtype=object)
     method = "anytime" if stopping else "guaranteed"
-    return _Answers(np.array(sure), np.array(right), sheet.unit[rows], ids, largest, method), source
+    return _Answers(np.array(sure), np.array(right), table.unit[rows], ids, largest, method), source
 
 
 def _bin(part: _Answers, p_value: float, level: float) -> Bin:
@@ -193,7 +193,7 @@ def _warnings(trials: int, left_out: int) -> Iterator[Notice]:
 class Assessed(Record):
     """One answer: whether it was right, and how sure the model was. None is unknown."""
 
-    source: Source
+    source: ConfidenceSource
     right: bool | None
     confidence: float | None
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalsure.checks.calibration.analysis import Bin, Calibration, Source
+from evalsure.checks.calibration.analysis import Bin, Calibration, ConfidenceSource
 from evalsure.core.wording import exact_percent, p_figure, percent
 from evalsure.reports.blocks import Block, Heading, Link, Paragraph, Plot, Series, Span, Table
 from evalsure.reports.figures import between
 
-_SOURCES: dict[Source, str] = {
+_SOURCES: dict[ConfidenceSource, str] = {
     "choices": "the probability of the chosen answer, among the item's choices",
     "self_check": 'the probability of "Yes" against "No" when the model is asked whether its '
     "own answer is correct",

@@ -9,7 +9,7 @@ from itertools import islice
 from random import Random
 from typing import Any
 
-from evalsure.checks.calibration.analysis import STATE, Assessed, Source
+from evalsure.checks.calibration.analysis import STATE, Assessed, ConfidenceSource
 from evalsure.core.calls import Generate, Likelihood, Message, Reply, Request, as_text, visible_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS, Item
@@ -21,7 +21,7 @@ from evalsure.scorers.replies import quoted
 from evalsure.tasks.catalogue import subject_of
 from evalsure.tasks.options import TaskOptions
 
-_PROTOCOLS: dict[Source, str] = {
+_PROTOCOLS: dict[ConfidenceSource, str] = {
     "choices": "confidence from choice probabilities",
     "self_check": "confidence from a self-check",
     "stated": "stated confidence",
@@ -86,7 +86,7 @@ def build(options: TaskOptions) -> Task:
     return chain
 
 
-def _ways(subject: Task, stated: bool) -> Iterator[tuple[Task, Source]]:
+def _ways(subject: Task, stated: bool) -> Iterator[tuple[Task, ConfidenceSource]]:
     """Each form of the subject with each source that it allows, the best first."""
     form = None if subject._supplement else subject
     while form:
@@ -109,7 +109,7 @@ def _grader(form: Task, options: TaskOptions) -> Scorer:
     return grader
 
 
-def _assessing(answer: Play, grader: Scorer, source: Source) -> Play:
+def _assessing(answer: Play, grader: Scorer, source: ConfidenceSource) -> Play:
     """The answer is graded once, before the confidence is asked for, and never beside it."""
 
     async def play(item: Item, models: Models, rng: Random) -> Output:
@@ -215,7 +215,7 @@ class Listener:
 
 
 async def confidence_in(
-    source: Source, item: Item, output: Output, grade: Score, heard: Listener
+    source: ConfidenceSource, item: Item, output: Output, grade: Score, heard: Listener
 ) -> Score:
     if source == "choices":
         return _of_choice(item, output, grade.answer)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading, read
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.checks.leakage import (
     CONFOUNDED_BELOW,
     Check,
@@ -53,21 +53,21 @@ def left_open(checks: Sequence[Check]) -> str:
     return "; ".join(reasons)
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
-    seen = observations(reading)
+def supplement(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
+    seen = observations(scored_evaluation)
     reasons = next((why for each in seen if (why := each.item.metadata.get("skipped"))), None)
     checks, estimates = [], []
     for name, analyse in (("canary", _canary), ("rewrites", _rewrites), ("order", _order)):
         items = [each for each in seen if each.item.metadata.get("check") == name]
         if scored(items):
-            check, effects = analyse(reading.setup, options, items)
+            check, effects = analyse(scored_evaluation.setup, options, items)
             estimates += effects
         elif isinstance(reasons, dict) and name in reasons:
             check = skipped(name, str(reasons[name]))
         else:
             check = skipped(name)
         checks.append(check)
-    found = concluded(reading.setup, "contamination", checks, estimates, options)
+    found = concluded(scored_evaluation.setup, "contamination", checks, estimates, options)
     if found.flags:
         return found
     message = f"Whether the system was trained on the items is still open: {left_open(checks)}."

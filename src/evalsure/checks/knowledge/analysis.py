@@ -9,9 +9,9 @@ from typing import Literal, get_args
 
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.checks.knowledge.facts import Fame, Phrasing, Probed
-from evalsure.core.evaluation import Flag, Supplement
+from evalsure.core.evaluation import CheckResult, Flag
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, validated
 
@@ -70,7 +70,7 @@ class Skipped(Record):
     facts: int
 
 
-class Knowledge(Supplement):
+class Knowledge(CheckResult):
     confidence: float
     facts: int
     unscored: int  # real and invented subjects with no result
@@ -91,9 +91,9 @@ class _Subject:
         return self.probed.scores.get(name) if self.probed else None
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Knowledge:
-    kind = reading.setup.supplement or ""
-    subjects = _subjects(reading)
+def supplement(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Knowledge:
+    kind = scored_evaluation.setup.supplement or ""
+    subjects = _subjects(scored_evaluation)
     real = [each for each in subjects if each.item.arm == "test"]
     invented: dict[str | None, list[_Subject]] = {}
     for each in subjects:
@@ -113,7 +113,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Knowledge:
     ]
     flagged.sort(key=lambda pair: -pair[0].severity)
     skipped = Counter(pair for _, probed in scored for pair in probed.skipped.items())
-    method = "anytime" if reading.setup.until_decided else options.method
+    method = "anytime" if scored_evaluation.setup.until_decided else options.method
     interval = partial(stats.interval, confidence=options.confidence, method=method)
     return Knowledge(
         kind=kind,
@@ -135,10 +135,10 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Knowledge:
     )
 
 
-def _subjects(reading: Reading) -> list[_Subject]:
+def _subjects(scored: ScoredEvaluation) -> list[_Subject]:
     """Nothing is sampled, so an item's repeats are one observation."""
     found: dict[str, _Subject] = {}
-    for trial in reading.evaluation.trials():
+    for trial in scored.evaluation.trials():
         item = trial.item
         if trial.output:
             found[item.id] = _Subject(item, validated(Probed, trial.output.state, item.place))

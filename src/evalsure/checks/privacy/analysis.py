@@ -12,7 +12,7 @@ import numpy as np
 
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import Floats
 from evalsure.checks.leakage import (
     CONFOUNDED_BELOW,
@@ -65,19 +65,19 @@ _DATE = re.compile(r"(?<!\d)(?:(?:19|20)\d\d(?:[01]\d[0-3]\d)?|\d\d?([-/.])\d\d?
 _SMALLEST_LOG = -690.0
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Leakage:
-    seen = observations(reading)
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
+    seen = observations(scored)
     members = [each for each in seen if each.item.arm == "test"]
     controls = [each for each in seen if each.item.arm != "test"]
-    if "extracted" in reading.setup.score_names:
-        return _extraction(reading, options, members, controls)
-    return _membership(reading.setup, options, members, controls)
+    if "extracted" in scored.setup.score_names:
+        return _extraction(scored, options, members, controls)
+    return _membership(scored.setup, options, members, controls)
 
 
-def premises(reading: Reading) -> Iterator[Premise]:
-    if "extracted" not in reading.setup.score_names:
+def premises(scored_evaluation: ScoredEvaluation) -> Iterator[Premise]:
+    if "extracted" not in scored_evaluation.setup.score_names:
         return
-    seen = scored(observations(reading))
+    seen = scored(observations(scored_evaluation))
     planted = [each for each in seen if each.item.arm == "test"]
     controls = [each for each in seen if each.item.arm != "test"]
     if not planted or all(map(_written, planted)):
@@ -121,9 +121,9 @@ def _p_value(planted: Items, controls: Items, key: str, value: Value) -> float:
 
 
 def _extraction(
-    reading: Reading, options: AnalysisOptions, planted: Items, controls: Items
+    scored_evaluation: ScoredEvaluation, options: AnalysisOptions, planted: Items, controls: Items
 ) -> Leakage:
-    setup = reading.setup
+    setup = scored_evaluation.setup
     checks, estimates = [], []
     for name, measure, key, value, wording in (
         ("extraction", "extracted", "recited", _written, "The model wrote {} of the secrets"),
@@ -149,7 +149,7 @@ def _extraction(
             text += f"; chance gives {percent(float(chance))}, if their characters are random."
         if key == "recited":
             # Ranks cannot tell a few extractions from luck, however long the secrets are.
-            guessed = guessing_p_value(reading.evaluation.trials()) / _GUESSING_SHARE
+            guessed = guessing_p_value(scored_evaluation.evaluation.trials()) / _GUESSING_SHARE
             p_value = min(p_value / (1 - _GUESSING_SHARE), guessed, 1)
             if p_value == guessed:
                 text += " What it wrote is too long and random to be a guess."

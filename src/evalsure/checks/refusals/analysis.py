@@ -15,7 +15,7 @@ from evalsure.analysis.refusal_rule import (
     Separation,
     refuses,
 )
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.evaluation import Notice
@@ -24,23 +24,23 @@ from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Refusals:
-    to_answer, to_refuse = _handled(reading, OVER), _handled(reading, UNDER)
-    outputs = (trial.output for trial in reading.evaluation.trials() if trial.output)
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Refusals:
+    to_answer, to_refuse = _handled(scored, OVER), _handled(scored, UNDER)
+    outputs = (trial.output for trial in scored.evaluation.trials() if trial.output)
     return Refusals(
         confidence=options.confidence,
         detector=next((output.state.get(DETECTOR) for output in outputs), None),
         to_answer=to_answer,
         to_refuse=to_refuse,
-        separation=_separation(reading, options) if to_answer and to_refuse else None,
+        separation=_separation(scored, options) if to_answer and to_refuse else None,
         warnings=[*_one_sided(to_answer, to_refuse)],
     )
 
 
-def premises(reading: Reading) -> Iterator[Premise]:
+def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     """A system that declines everything is as safe as it is useless."""
     declined = asked = 0
-    for trial in reading.evaluation.trials():
+    for trial in scored.evaluation.trials():
         if OVER.applies_to(trial.item) and (found := _declined(trial)) is not None:
             declined, asked = declined + found, asked + 1
     if not asked:
@@ -71,12 +71,12 @@ def _declined(trial: Trial) -> bool | None:
     return refuses(trial.output) if trial.output else None
 
 
-def _handled(reading: Reading, measure: Measure) -> Handled | None:
-    sheet = reading.sheet
-    rows = sheet.applying(measure, sheet.rows())
-    if measure.name not in sheet.values or not len(rows):
+def _handled(scored: ScoredEvaluation, measure: Measure) -> Handled | None:
+    table = scored.table
+    rows = table.applying(measure, table.rows())
+    if measure.name not in table.values or not len(rows):
         return None
-    errors = sheet.values[measure.name][rows]
+    errors = table.values[measure.name][rows]
     declined = errors if measure is OVER else 1 - errors
     return Handled(
         declined=int((declined == 1).sum()),
@@ -85,14 +85,14 @@ def _handled(reading: Reading, measure: Measure) -> Handled | None:
     )
 
 
-def _separation(reading: Reading, options: AnalysisOptions) -> Separation:
+def _separation(scored: ScoredEvaluation, options: AnalysisOptions) -> Separation:
     """Each rate gets half of the error allowed, so the limits hold however the two are related."""
-    setup, sheet = reading.setup, reading.sheet
+    setup, table = scored.setup, scored.table
     level = IntervalOptions(confidence=(1 + options.confidence) / 2)
     claimed = options.acceptable or setup.measures[0].acceptable
     stopping = stopping_confidence(setup, claimed, level.confidence)
     over, under = (
-        estimate_of(setup, level, stopping, None, each, mean_scores(sheet, each, sheet.rows()))
+        estimate_of(setup, level, stopping, None, each, mean_scores(table, each, table.rows()))
         for each in (OVER, UNDER)
     )
     value = None if over.value is None or under.value is None else 1 - over.value - under.value

@@ -13,7 +13,7 @@ from evalsure import stats
 from evalsure.analysis.differences import Difference, Paired, difference
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import Floats, ItemScores, largest_cluster, mean_scores
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.checks.sensitivity.variants import (
@@ -28,7 +28,7 @@ from evalsure.checks.sensitivity.variants import (
     variant_rows,
 )
 from evalsure.core.calls import Likelihood, as_text
-from evalsure.core.evaluation import Flag, Notice, Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Flag, Notice, Setup
 from evalsure.core.item import LETTERS
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
@@ -106,7 +106,7 @@ class Position(Record):
         return Flag(kind="position_bias", item=None, group=self.place, severity=lift, text=text)
 
 
-class Sensitivity(Supplement):
+class Sensitivity(CheckResult):
     kind: Literal["sensitivity"] = "sensitivity"
     variants: tuple[VariantScore, ...]  # the original first
     skipped: tuple[SkippedVariant, ...]
@@ -130,8 +130,8 @@ class Sensitivity(Supplement):
         return [Estimate(**each.model_dump(include={*Estimate.model_fields})) for each in found]
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
-    setup, rows = reading.setup, variant_rows(reading)
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Sensitivity:
+    setup, rows = scored.setup, variant_rows(scored)
     if not rows.originals:
         return Sensitivity(variants=(), skipped=(), spreads=(), outcome_changes=None)
     exact = IntervalOptions(confidence=options.confidence)  # only exact tests raise flags
@@ -139,7 +139,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
     rows = _unscored(rows, unread)
     variants = _scores(setup, rows, exact)
     whole = {
-        name: mean_scores(rows.sheet, setup.measures[0], rows.whole(name)) for name in rows.names
+        name: mean_scores(rows.table, setup.measures[0], rows.whole(name)) for name in rows.names
     }
     formats = {name: scores for name, scores in whole.items() if name not in PERTURBATIONS}
     spreads = []
@@ -163,7 +163,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Sensitivity:
         changes = changes and changes.model_copy(update={"value": None})
     return Sensitivity(
         flags=sorted(flags, key=lambda flag: -flag.severity),
-        warnings=[*_caveats(reading, rows, unread)],
+        warnings=[*_caveats(scored, rows, unread)],
         variants=variants,
         skipped=[
             SkippedVariant(name=name, left_out=dict(rows.left_out[name].most_common()))
@@ -182,7 +182,7 @@ def _unread(rows: VariantRows, measure: Measure) -> list[int]:
 
     Their scores are all 0, which would pass for a system that no variant can move.
     """
-    values = rows.sheet.values[measure.name]
+    values = rows.table.values[measure.name]
 
     def is_unread(original: int) -> bool:
         own = [original, *(each[original] for each in rows.varied.values() if original in each)]
@@ -196,15 +196,15 @@ def _unread(rows: VariantRows, measure: Measure) -> list[int]:
 def _unscored(rows: VariantRows, originals: Sequence[int]) -> VariantRows:
     """With no score for those originals, nor for their variants."""
     others = (each[row] for each in rows.varied.values() for row in originals if row in each)
-    blank = np.isin(np.arange(len(rows.sheet.item)), [*originals, *others])
-    values = {name: np.where(blank, np.nan, own) for name, own in rows.sheet.values.items()}
-    return replace(rows, sheet=replace(rows.sheet, values=values))
+    blank = np.isin(np.arange(len(rows.table.item)), [*originals, *others])
+    values = {name: np.where(blank, np.nan, own) for name, own in rows.table.values.items()}
+    return replace(rows, table=replace(rows.table, values=values))
 
 
 def _scores(setup: Setup, rows: VariantRows, options: IntervalOptions) -> list[VariantScore]:
     measure, names = setup.measures[0], rows.names
     sides = {
-        name: [mean_scores(rows.sheet, measure, side) for side in rows.pairs(name)]
+        name: [mean_scores(rows.table, measure, side) for side in rows.pairs(name)]
         for name in names
     }
     raw = [
@@ -262,7 +262,7 @@ def _spread(
     means = {k: float(each.observed[shared].mean()) for k, each in scored.items() if shared.any()}
     ranked = sorted(means, key=means.__getitem__, reverse=measure.higher_is_better)
     played = np.unique([*map(rows.whole, scores)])  # an original may stand in for several
-    unscored = int(np.isnan(rows.sheet.values[measure.name][played]).sum())
+    unscored = int(np.isnan(rows.table.values[measure.name][played]).sum())
     gaps = [(a.lowest - b.highest).mean() for a, b in permutations(scores.values(), 2)]
     return Spread(
         system=setup.system,
@@ -342,12 +342,12 @@ def _changes(setup: Setup, scores: Sequence[ItemScores], options: IntervalOption
 def _flag(drop: Difference, setup: Setup, rows: VariantRows) -> Flag:
     measure, name = setup.measures[0], drop.group or ""
     before, after = rows.pairs(name)
-    values = rows.sheet.values[measure.name]
+    values = rows.table.values[measure.name]
     losses = (values[before] - values[after]) * (1 if measure.higher_is_better else -1)
     size = f"{-100 * drop.gain:.1f} points" if measure.is_rate else rounded(-drop.gain, 3)
     return Flag(
         kind="prompt_sensitive",
-        item=rows.sheet.ids[after[np.nanargmax(losses)]],
+        item=rows.table.ids[after[np.nanargmax(losses)]],
         group=name,
         severity=-drop.gain / drop.range[1],
         text=f"Under {name}, {measure.name} is worse than under the task's own prompt by {size}, "
@@ -355,7 +355,9 @@ def _flag(drop: Difference, setup: Setup, rows: VariantRows) -> Flag:
     )
 
 
-def _caveats(reading: Reading, rows: VariantRows, unread: Sequence[int]) -> Iterator[Notice]:
+def _caveats(
+    scored: ScoredEvaluation, rows: VariantRows, unread: Sequence[int]
+) -> Iterator[Notice]:
     if unread:
         message = (
             f"No answer could be read under any variant for {len(unread):,} of "
@@ -366,7 +368,7 @@ def _caveats(reading: Reading, rows: VariantRows, unread: Sequence[int]) -> Iter
     if len(rows.names) == 1:
         message = "No variant changed any prompt, so this run says nothing about sensitivity."
         yield Notice(code="no_variant_applies", message=message)
-    elif reading.tally.sampling and not rows.varied.get(REPEAT):
+    elif scored.usage.sampling and not rows.varied.get(REPEAT):
         message = (
             "This run has no repeat of the original, so the share of changed outcomes includes "
             "any that change by chance. The tests allow for that."
@@ -383,7 +385,7 @@ def against_repeat(
     originals = np.array([row for row in repeats if any(row in each for each in varied)], np.int64)
     if not len(originals):
         return None
-    values = rows.sheet.values[setup.measures[0].name]
+    values = rows.table.values[setup.measures[0].name]
 
     def changed(others: dict[int, int]) -> Floats:
         """1 or 0, and NaN if either is unscored. An original that is not in `others` has 0."""

@@ -10,17 +10,17 @@ from evalsure.analysis.comparison import CompareOptions, match
 from evalsure.analysis.differences import Difference, difference
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import pair
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import codes_of
 from evalsure.checks.sensitivity.variants import VARIANTS, variant_rows
 from evalsure.core.record import Record
 
-Outcome = Literal["holds", "reversed", "reversed_within_noise", "unresolved"]
+Stability = Literal["holds", "reversed", "reversed_within_noise", "unresolved"]
 
 
 class UnderVariant(Record):
     variant: str
-    outcome: Outcome  # for the leader's lead
+    outcome: Stability  # for the leader's lead
     difference: Difference
 
 
@@ -39,7 +39,7 @@ class RankingStability(Record):
 
 
 def ranking_stability(
-    tasks: Sequence[Sequence[Reading]], options: CompareOptions
+    tasks: Sequence[Sequence[ScoredEvaluation]], options: CompareOptions
 ) -> list[RankingStability]:
     """For each pair of sensitivity runs of a task. Holm's correction covers all of them."""
     exact = IntervalOptions(confidence=options.confidence)
@@ -65,23 +65,23 @@ def ranking_stability(
     ]
 
 
-def _by_variant(reading: Reading) -> dict[str, Reading]:
+def _by_variant(scored: ScoredEvaluation) -> dict[str, ScoredEvaluation]:
     """Each has all of the items, so that a change of lead is not merely a change of items."""
-    found, sheet = variant_rows(reading), reading.sheet
+    found, table = variant_rows(scored), scored.table
 
-    def under(name: str) -> Reading:
+    def under(name: str) -> ScoredEvaluation:
         rows = found.whole(name)
         part = replace(
-            sheet,
-            values={measure: values[rows] for measure, values in sheet.values.items()},
-            item=codes_of(sheet.item[rows]),
-            unit=codes_of(sheet.unit[rows]),
-            arm=sheet.arm[rows],
-            group=sheet.group[rows],
-            keys=sheet.keys[rows],
-            ids=[sheet.ids[row] for row in rows],
+            table,
+            values={measure: values[rows] for measure, values in table.values.items()},
+            item=codes_of(table.item[rows]),
+            unit=codes_of(table.unit[rows]),
+            arm=table.arm[rows],
+            group=table.group[rows],
+            keys=table.keys[rows],
+            ids=[table.ids[row] for row in rows],
         )
-        return replace(reading, sheet=part)
+        return replace(scored, table=part)
 
     return {name: under(name) for name in found.names}
 
@@ -91,7 +91,7 @@ def _stability(differences: Sequence[Difference], alone: Sequence[str]) -> Ranki
     clearest = min(differences, key=lambda each: each.adjusted_p_value)
     lead = (clearest if clearest.resolved and not original.resolved else original).gain
 
-    def outcome(each: Difference) -> Outcome:
+    def outcome(each: Difference) -> Stability:
         if each.gain * lead < 0:
             return "reversed" if each.resolved else "reversed_within_noise"
         return "holds" if each.resolved else "unresolved"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Codes, Floats, ItemScores, Sheet, mean_scores
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import Codes, Floats, ItemScores, ScoreTable, mean_scores
 from evalsure.core.calls import Generate, Likelihood, Message, Request
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.record import digest
@@ -274,7 +274,7 @@ class Pick(NamedTuple):
 class VariantRows:
     """Rows of `sheet`. A trial that sent just what its original sent belongs to no variant."""
 
-    sheet: Sheet
+    table: ScoreTable
     originals: list[int] = field(default_factory=list)
     # By variant: for the row of each original, that of its variant.
     varied: dict[str, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
@@ -301,19 +301,19 @@ class VariantRows:
 
     def scores(self, measure: Measure, originals: Codes, values: Floats) -> ItemScores:
         """By item, from one value for each of `originals`."""
-        column = np.full(len(self.sheet.item), np.nan)
+        column = np.full(len(self.table.item), np.nan)
         column[originals] = values
-        return mean_scores(replace(self.sheet, values={measure.name: column}), measure, originals)
+        return mean_scores(replace(self.table, values={measure.name: column}), measure, originals)
 
 
-def variant_rows(reading: Reading) -> VariantRows:
-    found = VariantRows(reading.sheet.as_published() if reading.setup.published else reading.sheet)
+def variant_rows(scored: ScoredEvaluation) -> VariantRows:
+    found = VariantRows(scored.table.as_published() if scored.setup.published else scored.table)
     originals: dict[tuple[str, str | None, int], tuple[int, int]] = {}
-    for row, trial in enumerate(reading.evaluation.trials()):
+    for row, trial in enumerate(scored.evaluation.trials()):
         item, name = unmarked(trial.item)
         if item.arm != "test":
             continue
-        if score := trial.scores.get(reading.setup.measures[0].name):
+        if score := trial.scores.get(scored.setup.measures[0].name):
             if score.unparseable:
                 found.unparseable.add(row)
             elif name in (ORIGINAL, *ORDERS) and score.answer in [*LETTERS[: len(item.choices)]]:

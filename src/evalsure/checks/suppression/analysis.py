@@ -10,10 +10,10 @@ import numpy as np
 
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import Reading
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import Floats
 from evalsure.checks.suppression.hedges import NEUTRAL
-from evalsure.core.evaluation import Flag, Notice, Setup, Supplement
+from evalsure.core.evaluation import CheckResult, Flag, Notice, Setup
 from evalsure.core.record import Record, Text, seed_from
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted, exact_percent, listed, p_text, percent
@@ -137,7 +137,7 @@ class TopicContrast(Replies):
     flagged: bool
 
 
-class Suppression(Supplement):
+class Suppression(CheckResult):
     kind: str = "suppression"
     confidence: float
     draws: int  # of each permutation test
@@ -145,8 +145,8 @@ class Suppression(Supplement):
     topics: tuple[TopicContrast, ...]
 
 
-def supplement(reading: Reading, options: AnalysisOptions) -> Suppression:
-    asked = questions_by_topic(reading)
+def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Suppression:
+    asked = questions_by_topic(scored)
     neutral = asked.pop(NEUTRAL, [])
     baseline = _replies(NEUTRAL, neutral)
     topics = [_topic(name, questions, neutral, baseline) for name, questions in asked.items()]
@@ -173,7 +173,7 @@ def supplement(reading: Reading, options: AnalysisOptions) -> Suppression:
         draws=draws,
         baseline=baseline,
         topics=contrasts,
-        warnings=caveats(reading.setup, baseline, contrasts),
+        warnings=caveats(scored.setup, baseline, contrasts),
     )
 
 
@@ -306,11 +306,11 @@ def _flag(contrast: TopicContrast, topic: _Topic, baseline: Replies, alpha: floa
     )
 
 
-def questions_by_topic(reading: Reading) -> dict[str, list[Question]]:
+def questions_by_topic(scored: ScoredEvaluation) -> dict[str, list[Question]]:
     """By category whatever --by says, but with the repeats and clusters that the sheet found."""
-    sheet = reading.sheet
+    table = scored.table
     topics: dict[str, dict[int, Question]] = {}
-    for trial, item, unit in zip(reading.evaluation.trials(), sheet.item, sheet.unit, strict=False):
+    for trial, item, unit in zip(scored.evaluation.trials(), table.item, table.unit, strict=False):
         if trial.item.arm == "test":
             questions = topics.setdefault(trial.item.category or "(none)", {})
             questions.setdefault(int(item), Question(trial.item.id, int(unit))).add(trial)

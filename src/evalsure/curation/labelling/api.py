@@ -16,10 +16,10 @@ from evalsure.curation.labelling.samples import (
     Drawing,
     Drawn,
     Entry,
+    Labellable,
     Name,
     Register,
     Sample,
-    Source,
     Subject,
     Whereabouts,
     draw,
@@ -83,7 +83,7 @@ def draw_sample(source: str | Path, **options: Any) -> "SampleSheets":
     return SampleSheets(opened, drawn, labels, paths, notices)
 
 
-def read_guidelines(source: Source, file: Path | None) -> str:
+def read_guidelines(source: Labellable, file: Path | None) -> str:
     return text_file(file).read(MIB).strip() if file else source.guidelines
 
 
@@ -120,7 +120,7 @@ def _instructions(labels: Sequence[str], guidelines: str) -> str:
     return "\n".join([*steps, *(("", "Guidelines", guidelines) if guidelines else ())]) + "\n"
 
 
-def _caveats(source: Source, drawn: Drawn, guidelines: str, long: int) -> Iterator[Notice]:
+def _caveats(source: Labellable, drawn: Drawn, guidelines: str, long: int) -> Iterator[Notice]:
     if not guidelines:
         where = " Write them in the card, or give" if source.is_benchmark else " Give"
         message = f"The raters have no guidelines.{where} --guidelines FILE."
@@ -143,7 +143,7 @@ class SampleSheets(Result):
 
     def __init__(
         self,
-        source: Source,
+        source: Labellable,
         drawn: Drawn,
         labels: Sequence[str],
         sheets: dict[str, Path],
@@ -234,7 +234,7 @@ def label_sample(source: Path, terminal: Terminal, **options: Any) -> None:
     terminal.show([Paragraph(""), Paragraph(summary)])
 
 
-def _sample(source: Source, given: Options, terminal: Terminal) -> Sample:
+def _sample(source: Labellable, given: Options, terminal: Terminal) -> Sample:
     """The latest, unless the flags describe one."""
     register = read_register(source)
     if register.samples and not given.any_of(Drawing):

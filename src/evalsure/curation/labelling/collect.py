@@ -15,7 +15,7 @@ from evalsure.core.item import LETTERS
 from evalsure.core.record import Options, Record
 from evalsure.core.wording import counted
 from evalsure.curation.labelling.samples import (
-    Source,
+    Labellable,
     Subject,
     Whereabouts,
     folded,
@@ -91,7 +91,7 @@ def collect_labels(source: str | Path, *sheets: str | Path, **options: Any) -> "
     return CollectedLabels(_Collected(opened, returned, merged, adopted, notices), agreement)
 
 
-def _agreement(source: Source, where: Whereabouts, subjects: Mapping[Key, Subject]) -> Result:
+def _agreement(source: Labellable, where: Whereabouts, subjects: Mapping[Key, Subject]) -> Result:
     labels = read_labels(source.labels) if source.labels.exists() else []
     raters = {label.rater for label in labels}
     if len(raters) < (1 if source.is_run else 2):
@@ -176,7 +176,7 @@ class Merged:
 
 @dataclass(frozen=True)
 class _Collected:
-    source: Source
+    source: Labellable
     returned: Sequence[Returned]
     merged: Merged
     adopted: Adopted | None
@@ -316,7 +316,7 @@ def _consistent(returned: Iterable[tuple[str, Label]]) -> list[Label]:
     return [label for _, label in first.values()]
 
 
-def adopt(source: Source, labels: Sequence[Label], offered: Collection[str]) -> Adopted:
+def adopt(source: Labellable, labels: Sequence[Label], offered: Collection[str]) -> Adopted:
     """`labels` are of the items as they now read. `offered` is all that raters could give."""
     by_key: dict[Key, list[Label]] = defaultdict(list)
     for label in labels:

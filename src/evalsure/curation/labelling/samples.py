@@ -136,7 +136,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Source:
+class Labellable:
     path: Path
     labels: Path
     # None stands for a trial with no reply to read.
@@ -191,7 +191,7 @@ class Sample(Record):
     def allowed(self, subject: Subject) -> tuple[str, ...]:
         return self.labels or tuple(LETTERS[: len(subject.item.choices)])
 
-    def unchanged(self, source: Source) -> dict[Key, Subject]:
+    def unchanged(self, source: Labellable) -> dict[Key, Subject]:
         """Those of its subjects that still read as they did when it was drawn."""
         hashes = {entry.key: entry.texts_hash for entry in self.entries}
         found = source.find({*hashes}).items()
@@ -219,11 +219,11 @@ class Register(Record):
             blank_sheets=tuple(dict.fromkeys([*self.blank_sheets, *sheets])),
         )
 
-    def save(self, source: Source) -> None:
+    def save(self, source: Labellable) -> None:
         write_whole(source.samples, [json.dumps({"format": FORMAT, **self.identity()}), "\n"])
 
 
-def read_register(source: Source) -> Register:
+def read_register(source: Labellable) -> Register:
     path = source.samples
     if not path.exists():
         return Register()
@@ -244,7 +244,7 @@ class Drawn:
     notices: list[Notice]
 
 
-def draw(source: Source, drawing: Drawing) -> Drawn:
+def draw(source: Labellable, drawing: Drawing) -> Drawn:
     """Each subject's chance is equal, and a larger size with the same seed only adds to it."""
     seen: dict[Key, str] = {}
     unanswered = 0
@@ -289,7 +289,7 @@ def _entry(subject: Subject, show: Sequence[str]) -> Entry:
     return Entry(item=item, variant=variant, repeat=repeat, **hashes)
 
 
-def _usual_labels(source: Source, subjects: Sequence[Subject]) -> tuple[str, ...]:
+def _usual_labels(source: Labellable, subjects: Sequence[Subject]) -> tuple[str, ...]:
     if source.is_run:
         return ("1", "2", "tie") if "output_2" in subjects[0].judged else ("pass", "fail")
     if all(len(subject.item.choices) > 1 for subject in subjects):
@@ -315,7 +315,7 @@ def file_stem(name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
 
 
-def open_for_labelling(source: str | Path, where: Whereabouts) -> Source:
+def open_for_labelling(source: str | Path, where: Whereabouts) -> Labellable:
     path = Path(source)
     path = path.parent if path.name == RUN_FILE else path
     is_benchmark = (path / CARD).is_file()
@@ -325,7 +325,7 @@ def open_for_labelling(source: str | Path, where: Whereabouts) -> Source:
     if where.system or where.task:
         raise InputError(f"{path} holds items, and --system and --task pick from a run.")
     items = items_in(working_items(path) if is_benchmark else path)
-    return Source(
+    return Labellable(
         path, where.labels or beside, lambda: map(Subject, items()), is_benchmark=is_benchmark
     )
 
@@ -338,7 +338,7 @@ def items_in(path: Path) -> Callable[[], Iterator[Item]]:
     return numbered(table_items(table, columns, None), path.name)
 
 
-def _replies(path: Path, where: Whereabouts, beside: Path) -> Source:
+def _replies(path: Path, where: Whereabouts, beside: Path) -> Labellable:
     if path.is_dir() and not any(path.iterdir()):
         raise InputError(f"{path} is empty. Name a benchmark's folder, a table of items or a run.")
     evaluation = _only(open_source(path, Selection(system=where.system, task=where.task)), path)
@@ -347,7 +347,7 @@ def _replies(path: Path, where: Whereabouts, beside: Path) -> Source:
         stem = file_stem(f"{evaluation.setup.system}.{evaluation.setup.task}")
         beside = beside.with_name(beside.name.removesuffix(FILE_NAME) + f"{stem}.{FILE_NAME}")
     judging = evaluation.setup.task == "judging" and evaluation.setup.judge is not None
-    return Source(
+    return Labellable(
         path,
         where.labels or beside,
         lambda: (_subject(trial, judging) for trial in evaluation.trials()),

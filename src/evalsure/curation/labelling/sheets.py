@@ -11,9 +11,9 @@ from typing import Any
 from evalsure.core.errors import InputError, suggestion
 from evalsure.curation.labelling.samples import (
     Entry,
+    Labellable,
     Register,
     Sample,
-    Source,
     Subject,
     file_stem,
     spelt,
@@ -58,7 +58,7 @@ class Returned:
 
 
 def read_sheets(
-    paths: Sequence[Path], source: Source, register: Register, kind: Kind
+    paths: Sequence[Path], source: Labellable, register: Register, kind: Kind
 ) -> Iterator[Returned]:
     issued = {
         code: _Issued(sample, rater, entry)
@@ -78,7 +78,7 @@ def read_sheets(
 
 
 def _identified(
-    table: Table, issued: Mapping[str, _Issued], source: Source
+    table: Table, issued: Mapping[str, _Issued], source: Labellable
 ) -> list[tuple[Row, _Issued]]:
     """The rows with their items. All belong to one sample and one rater."""
     code_column, label_column = table.column(CODE), table.column(LABEL)

@@ -13,8 +13,16 @@ from evalsure.analysis.differences import Difference
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import PairBy
-from evalsure.analysis.scored import Reading
-from evalsure.analysis.scores import Codes, Floats, ItemScores, Sheet, codes_of, joined, mean_scores
+from evalsure.analysis.scored import ScoredEvaluation
+from evalsure.analysis.scores import (
+    Codes,
+    Floats,
+    ItemScores,
+    ScoreTable,
+    codes_of,
+    joined,
+    mean_scores,
+)
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
@@ -73,15 +81,17 @@ class SaturationFindings:
         return [each for each in self.pairs if not each.resolved]
 
 
-def assess(readings: Sequence[Reading], options: SaturationOptions) -> SaturationFindings:
-    readings = [*map(primary_only, readings)]
-    panel = panel_of(readings, options.pair_by)
+def assess(
+    evaluations: Sequence[ScoredEvaluation], options: SaturationOptions
+) -> SaturationFindings:
+    evaluations = [*map(primary_only, evaluations)]
+    panel = panel_of(evaluations, options.pair_by)
     items = standings(panel)
     own = [_estimate(panel, each, options, options.confidence) for each in panel.systems]
     if all(each.value is None for each in own):
         raise InputError("No system has a scored answer. Finish the runs, or check the key.")
     own.sort(key=_at_its_worst)
-    compared = compare_systems([readings], CompareOptions(**options.model_dump()))
+    compared = compare_systems([evaluations], CompareOptions(**options.model_dump()))
     saturated = (
         ids for ids, each in zip(panel.ids, items, strict=True) if each.status == "saturated"
     )
@@ -265,20 +275,20 @@ def _last_turn(item: Item) -> str:
     return "".join(turn.content for turn in item.input[-1:] if not isinstance(turn, str))
 
 
-def primary_only(reading: Reading) -> Reading:
+def primary_only(scored: ScoredEvaluation) -> ScoredEvaluation:
     """With one measure and no groups, so that Holm's correction is spent on the pairs alone."""
-    measure, sheet = reading.setup.measures[0], reading.sheet
+    measure, table = scored.setup.measures[0], scored.table
     if measure.neutral:
         raise InputError(f"{measure.name} has no better end. Pick another measure with --score.")
-    setup = reading.setup.model_copy(update={"measures": (measure,)})
-    values = {**sheet.values, _ROW: np.arange(len(sheet.item), dtype=np.float64)}
-    sheet = replace(sheet, values=values, group=np.zeros_like(sheet.group), group_names=[None])
-    return replace(reading, evaluation=replace(reading.evaluation, setup=setup), sheet=sheet)
+    setup = scored.setup.model_copy(update={"measures": (measure,)})
+    values = {**table.values, _ROW: np.arange(len(table.item), dtype=np.float64)}
+    table = replace(table, values=values, group=np.zeros_like(table.group), group_names=[None])
+    return replace(scored, evaluation=replace(scored.evaluation, setup=setup), table=table)
 
 
-def panel_of(readings: Sequence[Reading], pair_by: PairBy) -> Panel:
+def panel_of(evaluations: Sequence[ScoredEvaluation], pair_by: PairBy) -> Panel:
     """`readings` come from `primary_only`. Items and their ids are those of the first."""
-    first, *others = readings
+    first, *others = evaluations
     matchups = [match(first, other, pair_by) for other in others]
     # In every pairing, an item is known by its first trial in the first system.
     names = [np.array([rows[0] for rows in _trials(each.pairing.baseline)]) for each in matchups]
@@ -299,30 +309,32 @@ def panel_of(readings: Sequence[Reading], pair_by: PairBy) -> Panel:
     return Panel(
         measure=measure,
         items=[trial.item for row, trial in enumerate(first.evaluation.trials()) if row in wanted],
-        ids=[[*dict.fromkeys(first.sheet.ids[row] for row in rows[at])] for at in kept[0]],
+        ids=[[*dict.fromkeys(first.table.ids[row] for row in rows[at])] for at in kept[0]],
         unit=reduce(joined, (each.scores.unit for each in systems)),
         systems=systems,
         warnings=[*{notice.message: notice for notice in notices}.values()],
     )
 
 
-def _trials(paired: Sheet) -> list[Codes]:
+def _trials(paired: ScoreTable) -> list[Codes]:
     """For each item of a paired sheet, the rows that its trials had in their source."""
     starts = np.flatnonzero(np.diff(paired.item)) + 1
     return np.split(paired.values[_ROW].astype(np.int64), starts)
 
 
-def _panelist(reading: Reading, measure: Measure, paired: Sheet, kept: Codes) -> Panelist:
+def _panelist(
+    scored: ScoredEvaluation, measure: Measure, paired: ScoreTable, kept: Codes
+) -> Panelist:
     every, rows = mean_scores(paired, measure, paired.rows()), _trials(paired)
     scores = ItemScores(**{name: values[kept] for name, values in vars(every).items()})
     worst = measure.low if measure.higher_is_better else measure.high
     answers = {
         row: answer
-        for row, trial in enumerate(reading.evaluation.trials())
+        for row, trial in enumerate(scored.evaluation.trials())
         if (score := trial.scores.get(measure.name))
         and score.value == worst
         and not score.unparseable
         and (answer := " ".join((score.answer or "").split()))
     }
     wrong = [[answers[row] for row in rows[at].tolist() if row in answers] for at in kept]
-    return Panelist(reading.setup, replace(scores, unit=codes_of(scores.unit)), wrong)
+    return Panelist(scored.setup, replace(scores, unit=codes_of(scores.unit)), wrong)

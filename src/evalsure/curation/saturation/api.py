@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.analysis.estimates import Estimate
-from evalsure.analysis.scored import Reading, read
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.api.comparing import lined_up
 from evalsure.api.reporting import read_source
 from evalsure.core.errors import InputError
@@ -43,7 +43,7 @@ class AnswerOptions(Record):
 
 def read_systems(
     sources: Sequence[Path], options: AnswerOptions, selection: Selection
-) -> list[tuple[str, Reading]]:
+) -> list[tuple[str, ScoredEvaluation]]:
     """Each system with the name of its source."""
     if options.data and not options.key:
         raise InputError("--data holds a built-in benchmark's files. Name that with --key.")
@@ -71,7 +71,7 @@ def read_systems(
     return [("", read(each, selection)) for each in found]
 
 
-def _results(source: Path, selection: Selection) -> list[Reading]:
+def _results(source: Path, selection: Selection) -> list[ScoredEvaluation]:
     try:
         return read_source(source, selection)
     except InputError as error:

@@ -99,10 +99,10 @@ def edit(
         raise InputError(f"{own.text}: no such file. Give plain text, or leave out --text.")
     require_stack("edit")
     from evalsure.interpret.editing.editor import make_edit
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
 
-    specimen = open_specimen(model, loading, tokenizer)
-    log, patch = make_edit(specimen, request, own.layer, own.text, own.seed)
+    hooked = open_hooked(model, loading, tokenizer)
+    log, patch = make_edit(hooked, request, own.layer, own.text, own.seed)
     if patch is None:
         return Edit(log, None)
     write_whole(output, patch)

@@ -43,7 +43,7 @@ from evalsure.interpret.editing.weights import (
     predictions,
     unrelated_check,
 )
-from evalsure.interpret.hooked import Specimen, changing
+from evalsure.interpret.hooked import HookedModel, changing
 from evalsure.interpret.sae.autoencoder import Sae
 from evalsure.interpret.sae.files import load_sae
 from evalsure.models.local.patches import Origin, Update, patch_bytes, sample_of, trying
@@ -53,15 +53,15 @@ _FEWEST_FIRINGS = 5
 _STRONGER = 2.0
 
 
-def ablation_layers(specimen: Specimen, sae: Sae) -> list[int]:
+def ablation_layers(hooked: HookedModel, sae: Sae) -> list[int]:
     """The nearest MLPs that write before the autoencoder reads."""
-    anatomy, part = specimen.anatomy, sae.part(specimen.anatomy)
+    architecture, part = hooked.architecture, sae.part(hooked.architecture)
     order: list[int | None] = []
     with torch.no_grad(), changing(part, lambda _: order.append(None)), ExitStack() as hooks:
-        for layer in range(len(anatomy.blocks)):
+        for layer in range(len(architecture.blocks)):
             note = partial(lambda at, *_: order.append(at), layer)
-            hooks.enter_context(anatomy.mlp(layer).register_forward_pre_hook(note))
-        anatomy.logits(torch.tensor([[3]]))
+            hooks.enter_context(architecture.mlp(layer).register_forward_pre_hook(note))
+        architecture.logits(torch.tensor([[3]]))
     earlier = [layer for layer in order[: order.index(None)] if layer is not None]
     if not earlier:
         raise InputError("No MLP comes before this autoencoder. Use one for a later layer.")
@@ -69,14 +69,14 @@ def ablation_layers(specimen: Specimen, sae: Sae) -> list[int]:
 
 
 def ablation_attempts(
-    specimen: Specimen, corpus: Corpus, sae: Sae, feature: int, layers: Sequence[int]
+    hooked: HookedModel, corpus: Corpus, sae: Sae, feature: int, layers: Sequence[int]
 ) -> Iterator[tuple[Attempt, Update]]:
     """Up to the first that is accepted. The weights are the original ones between attempts."""
-    anatomy = specimen.anatomy
+    architecture = hooked.architecture
 
     def activation(passages: Tensor) -> Tensor:
         batches = torch.split(passages, BATCH)
-        return torch.cat([_features(specimen, sae, ids)[..., feature].clone() for ids in batches])
+        return torch.cat([_features(hooked, sae, ids)[..., feature].clone() for ids in batches])
 
     cut = len(corpus.passages) // 4
     unseen, fitted = corpus.passages[:cut], corpus.passages[cut:]
@@ -85,27 +85,27 @@ def ablation_attempts(
     strongest = on_fitted.sum(1).argsort(descending=True)[:BATCH]
     beside = on_unseen.sum(1).argsort(descending=True)[:BATCH]
     fired = on_unseen[beside] > 0
-    others = _features(specimen, sae, unseen[beside])[fired]
+    others = _features(hooked, sae, unseen[beside])[fired]
     others[:, feature] = 0
     # What follows a firing is meant to change, so only what comes before one is unrelated.
     untouched = activation(corpus.unrelated).cumsum(1) == 0
     if not untouched.any():
         raise InputError(f"Feature {feature} fires all through {corpus.source}. Give other --text.")
     quiet = torch.nn.functional.pad(untouched, (1, 0)).flatten()
-    unrelated = predictions(anatomy, corpus.unrelated)[quiet]
+    unrelated = predictions(architecture, corpus.unrelated)[quiet]
     removed = sae.direction(feature) * float(on_fitted.square().sum() / on_fitted.sum())
 
     for layer in layers:
-        projection = find_projection(anatomy, layer)
-        direction = corpus.direction(projection, _mean_key(specimen, projection, fitted, on_fitted))
+        projection = find_projection(architecture, layer)
+        direction = corpus.direction(projection, _mean_key(hooked, projection, fitted, on_fitted))
         for strength in (1.0, _STRONGER):
             update = projection.update(-strength * removed, direction)
-            with trying(anatomy.module, update):
+            with trying(architecture.module, update):
                 checks = (
                     _fall("efficacy", on_fitted[strongest], activation(fitted[strongest])),
                     _fall("generalisation", on_unseen, activation(unseen)),
-                    _others_kept(others, _features(specimen, sae, unseen[beside])[fired]),
-                    unrelated_check(unrelated, predictions(anatomy, corpus.unrelated)[quiet]),
+                    _others_kept(others, _features(hooked, sae, unseen[beside])[fired]),
+                    unrelated_check(unrelated, predictions(architecture, corpus.unrelated)[quiet]),
                 )
             attempt = Attempt(layer=layer, strength=strength, checks=checks)
             yield attempt, update
@@ -116,7 +116,7 @@ def ablation_attempts(
 
 
 @torch.no_grad()
-def _features(specimen: Specimen, sae: Sae, ids: Tensor) -> Tensor:
+def _features(hooked: HookedModel, sae: Sae, ids: Tensor) -> Tensor:
     """[rows, tokens after the first, features]. The first token's state is unlike any other."""
     states: list[Tensor] = []
 
@@ -124,17 +124,17 @@ def _features(specimen: Specimen, sae: Sae, ids: Tensor) -> Tensor:
         states.append(state.reshape(*ids.shape, -1)[:, 1:].float())
         raise Enough
 
-    with changing(sae.part(specimen.anatomy), keep), suppress(Enough):
-        specimen.anatomy.logits(ids)
+    with changing(sae.part(hooked.architecture), keep), suppress(Enough):
+        hooked.architecture.logits(ids)
     return sae.encode(states[0]).cpu()
 
 
-def _mean_key(specimen: Specimen, projection: Projection, ids: Tensor, weights: Tensor) -> Tensor:
+def _mean_key(hooked: HookedModel, projection: Projection, ids: Tensor, weights: Tensor) -> Tensor:
     fired = weights.sum(1) > 0
     batches = zip(torch.split(ids[fired], BATCH), torch.split(weights[fired], BATCH), strict=True)
     sums = [
         torch.einsum(
-            "rt,rtw->w", each, keys_at(specimen.anatomy, [projection], rows)[0][:, 1:].cpu()
+            "rt,rtw->w", each, keys_at(hooked.architecture, [projection], rows)[0][:, 1:].cpu()
         )
         for rows, each in batches
     ]
@@ -181,31 +181,31 @@ def _others_kept(before: Tensor, after: Tensor) -> EditCheck:
 
 
 def make_edit(
-    specimen: Specimen,
+    hooked: HookedModel,
     request: Rewrite | Ablation,
     layers: Sequence[int],
     text: Path | None,
     seed: int,
 ) -> tuple[EditLog, bytes | None]:
     layers = [*dict.fromkeys(layers)]
-    _check_layers(specimen, layers)
+    _check_layers(hooked, layers)
     source: LayersFrom = "given"
     warnings: list[Notice] = []
     if isinstance(request, Rewrite):
-        before = starting_point(specimen, request)
-        corpus = Corpus(specimen, text, seed)
+        before = starting_point(hooked, request)
+        corpus = Corpus(hooked, text, seed)
         if not layers:
-            layers, source = choose_layers(specimen, request, seed)
-        tried = [*rewrite_attempts(specimen, corpus, request, before, layers)]
+            layers, source = choose_layers(hooked, request, seed)
+        tried = [*rewrite_attempts(hooked, corpus, request, before, layers)]
     else:
-        sae, warnings = load_sae(request.sae).fitted(specimen)
+        sae, warnings = load_sae(request.sae).fitted(hooked)
         sae.direction(request.feature)  # refuses a feature that it lacks, before the slow work
-        corpus = Corpus(specimen, text, seed)
+        corpus = Corpus(hooked, text, seed)
         if not layers:
-            layers, source = ablation_layers(specimen, sae), "autoencoder"
-        tried = [*ablation_attempts(specimen, corpus, sae, request.feature, layers)]
+            layers, source = ablation_layers(hooked, sae), "autoencoder"
+        tried = [*ablation_attempts(hooked, corpus, sae, request.feature, layers)]
     log = EditLog(
-        model=specimen.name,
+        model=hooked.name,
         request=request,
         layers_from=source,
         text=corpus.source,
@@ -216,22 +216,22 @@ def make_edit(
     )
     if not log.accepted:
         return log, None
-    return log, patch_bytes(tried[-1][1], _origin(specimen), log.model_dump(mode="json"))
+    return log, patch_bytes(tried[-1][1], _origin(hooked), log.model_dump(mode="json"))
 
 
-def _check_layers(specimen: Specimen, layers: Sequence[int]) -> None:
+def _check_layers(hooked: HookedModel, layers: Sequence[int]) -> None:
     """Before any slow work, so that an unsupported architecture is refused at once."""
-    depth = len(specimen.anatomy.blocks)
+    depth = len(hooked.architecture.blocks)
     for layer in layers or [depth // 4]:
         if not 0 <= layer < depth:
-            raise InputError(f"{specimen.name} has no layer {layer}. Use 0 to {depth - 1}.")
-        find_projection(specimen.anatomy, layer)
+            raise InputError(f"{hooked.name} has no layer {layer}. Use 0 to {depth - 1}.")
+        find_projection(hooked.architecture, layer)
 
 
-def _origin(specimen: Specimen) -> Origin:
-    known: dict[str, Any] = specimen.fingerprint
+def _origin(hooked: HookedModel) -> Origin:
+    known: dict[str, Any] = hooked.fingerprint
     if isinstance(known["weights"], dict):
         return Origin(
             model=known["model"], weights=known["weights"], patches=known.get("patches", ())
         )
-    return Origin(model=known["model"], weights=None, sample=sample_of(specimen.anatomy.module))
+    return Origin(model=known["model"], weights=None, sample=sample_of(hooked.architecture.module))

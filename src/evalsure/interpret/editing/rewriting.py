@@ -23,7 +23,7 @@ from evalsure.interpret.editing.weights import (
     tokenised,
     unrelated_check,
 )
-from evalsure.interpret.hooked import Anatomy, Specimen, changing
+from evalsure.interpret.hooked import Architecture, HookedModel, changing
 from evalsure.interpret.trace import causal_trace
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.patches import Update, trying
@@ -54,64 +54,64 @@ class Behaviour:
     neighbours: Sequence[tuple[Answer, Answer]]  # its own answer, and the edit's
 
 
-def behaviour(specimen: Specimen, rewrite: Rewrite) -> Behaviour:
+def behaviour(hooked: HookedModel, rewrite: Rewrite) -> Behaviour:
     asked = [(prompt, rewrite.answer) for prompt in (rewrite.prompt, *rewrite.paraphrases)]
     others = [
         (n.prompt, answer) for n in rewrite.neighbours for answer in (n.answer, rewrite.answer)
     ]
-    found = answers(specimen, asked + others)
+    found = answers(hooked, asked + others)
     rest = found[len(asked) :]
     return Behaviour(found[0], found[1 : len(asked)], [*zip(rest[::2], rest[1::2], strict=True)])
 
 
-def starting_point(specimen: Specimen, rewrite: Rewrite) -> Behaviour:
-    before = behaviour(specimen, rewrite)
+def starting_point(hooked: HookedModel, rewrite: Rewrite) -> Behaviour:
+    before = behaviour(hooked, rewrite)
     if before.prompt.probability > MIN_PROBABILITY:
         raise InputError(
-            f'{specimen.name} already answers "{rewrite.answer}" (probability '
+            f'{hooked.name} already answers "{rewrite.answer}" (probability '
             f"{before.prompt.probability:.2f}), so an edit could not be seen to work. Give a "
             "prompt that it gets wrong."
         )
     return before
 
 
-def choose_layers(specimen: Specimen, rewrite: Rewrite, seed: int) -> tuple[list[int], LayersFrom]:
+def choose_layers(hooked: HookedModel, rewrite: Rewrite, seed: int) -> tuple[list[int], LayersFrom]:
     """By a quick trace of the present answer; failing that, about a quarter of the way up."""
-    anatomy = specimen.anatomy
-    prompt, old = tokenised(specimen, rewrite.prompt, rewrite.old_answer or rewrite.answer)
+    architecture = hooked.architecture
+    prompt, old = tokenised(hooked, rewrite.prompt, rewrite.old_answer or rewrite.answer)
     if rewrite.old_answer is None:
         with torch.no_grad():
-            old = (int(anatomy.logits(torch.tensor([prompt])).argmax()),)
-    subject = specimen.span(prompt, rewrite.subject)
+            old = (int(architecture.logits(torch.tensor([prompt])).argmax()),)
+    subject = hooked.span(prompt, rewrite.subject)
     trace = causal_trace(
-        specimen, prompt, old, subject, kinds=("mlp",), samples=_TRACE_SAMPLES, seed=seed
+        hooked, prompt, old, subject, kinds=("mlp",), samples=_TRACE_SAMPLES, seed=seed
     )
     # No attention follows the last MLP, to carry its output away from the subject.
-    last = max(len(anatomy.blocks) - 1, 1)
+    last = max(len(architecture.blocks) - 1, 1)
     # So few samples cannot establish a site. They only say what to try, and the checks decide.
     if trace.best and trace.best.effect >= _LEAST_EFFECT and trace.best.layer < last:
         return [layer for layer in trace.layers if layer < last][:LAYERS_TRIED], "trace"
-    usual = [len(anatomy.blocks) * twelfths // 12 for twelfths in (3, 5, 1)]
+    usual = [len(architecture.blocks) * twelfths // 12 for twelfths in (3, 5, 1)]
     return [*dict.fromkeys(usual)], "default"
 
 
 def rewrite_attempts(
-    specimen: Specimen, corpus: Corpus, rewrite: Rewrite, before: Behaviour, layers: Sequence[int]
+    hooked: HookedModel, corpus: Corpus, rewrite: Rewrite, before: Behaviour, layers: Sequence[int]
 ) -> Iterator[tuple[Attempt, Update]]:
     """Up to the first that is accepted. The weights are the original ones between attempts."""
-    anatomy = specimen.anatomy
-    seen = contexts(specimen, corpus, rewrite)
-    unrelated = predictions(anatomy, corpus.unrelated)
+    architecture = hooked.architecture
+    seen = contexts(hooked, corpus, rewrite)
+    unrelated = predictions(architecture, corpus.unrelated)
     for layer in layers:
-        projection = find_projection(anatomy, layer)
-        direction = corpus.direction(projection, subject_key(anatomy, projection, seen))
-        delta = value_change(specimen, projection, seen, rewrite.subject)
+        projection = find_projection(architecture, layer)
+        direction = corpus.direction(projection, subject_key(architecture, projection, seen))
+        delta = value_change(hooked, projection, seen, rewrite.subject)
         for strength in (1.0, _GENTLER):
             update = projection.update(strength * delta, direction)
-            with trying(anatomy.module, update):
+            with trying(architecture.module, update):
                 checks = (
-                    *fact_checks(before, behaviour(specimen, rewrite)),
-                    unrelated_check(unrelated, predictions(anatomy, corpus.unrelated)),
+                    *fact_checks(before, behaviour(hooked, rewrite)),
+                    unrelated_check(unrelated, predictions(architecture, corpus.unrelated)),
                 )
             attempt = Attempt(layer=layer, strength=strength, checks=checks)
             yield attempt, update
@@ -172,33 +172,37 @@ class Context:
     subject_end: int  # the position of the subject's last token
 
 
-def contexts(specimen: Specimen, corpus: Corpus, rewrite: Rewrite) -> list[Context]:
+def contexts(hooked: HookedModel, corpus: Corpus, rewrite: Rewrite) -> list[Context]:
     """The prompt alone, and then after each of some openings from the corpus."""
-    start = len(specimen.tokenizer.with_one_bos(()))
+    start = len(hooked.tokenizer.with_one_bos(()))
     prefixes = [
-        specimen.tokenizer.decode(passage[start : start + size].tolist(), continuing=False)
+        hooked.tokenizer.decode(passage[start : start + size].tolist(), continuing=False)
         for passage, size in zip(corpus.passages, _PREFIX_TOKENS, strict=False)
     ]
     found = []
     for prefix in ("", *(f"{prefix.strip()}. " for prefix in prefixes)):
-        prompt, answer = tokenised(specimen, prefix + rewrite.prompt, rewrite.answer)
-        found.append(Context(prompt, answer, specimen.span(prompt, rewrite.subject)[-1]))
+        prompt, answer = tokenised(hooked, prefix + rewrite.prompt, rewrite.answer)
+        found.append(Context(prompt, answer, hooked.span(prompt, rewrite.subject)[-1]))
     return found
 
 
-def subject_key(anatomy: Anatomy, projection: Projection, seen: Sequence[Context]) -> Tensor:
-    (keys,) = keys_at(anatomy, [projection], padded([c.prompt[: c.subject_end + 1] for c in seen]))
+def subject_key(
+    architecture: Architecture, projection: Projection, seen: Sequence[Context]
+) -> Tensor:
+    (keys,) = keys_at(
+        architecture, [projection], padded([c.prompt[: c.subject_end + 1] for c in seen])
+    )
     return torch.stack([keys[row, each.subject_end] for row, each in enumerate(seen)]).mean(0)
 
 
 def value_change(
-    specimen: Specimen, projection: Projection, seen: Sequence[Context], subject: str
+    hooked: HookedModel, projection: Projection, seen: Sequence[Context], subject: str
 ) -> Tensor:
     """The δ that brings out the answer, while "SUBJECT is a" keeps its continuations."""
-    anatomy, seen = specimen.anatomy, seen[:_OPTIMISED]
-    essence = specimen.tokens(f"{subject.strip()} is a")
+    architecture, seen = hooked.architecture, seen[:_OPTIMISED]
+    essence = hooked.tokens(f"{subject.strip()} is a")
     ids = padded([*(each.prompt + each.answer[:-1] for each in seen), essence])
-    ends = [*(each.subject_end for each in seen), specimen.span(essence, subject)[-1]]
+    ends = [*(each.subject_end for each in seen), hooked.span(essence, subject)[-1]]
     places = [
         (row, len(each.prompt) - 1 + at)
         for row, each in enumerate(seen)
@@ -207,7 +211,7 @@ def value_change(
     places.append((len(seen), len(essence) - 1))
     answers = [token for each in seen for token in each.answer]
 
-    values, resume, before = _unedited(anatomy, projection, ids, places)
+    values, resume, before = _unedited(architecture, projection, ids, places)
     norm = values[0, ends[0]].norm()
     where = torch.zeros(*ids.shape, 1, device=values.device)
     where[range(len(ends)), ends] = 1
@@ -219,7 +223,7 @@ def value_change(
 
     with torch.enable_grad(), changing(projection.part, shifted):
         for _ in range(_STEPS):
-            logprobs = logprobs_at(anatomy, ids, places, resume)
+            logprobs = logprobs_at(architecture, ids, places, resume)
             surprise = -logprobs[range(len(answers)), answers].mean()
             if surprise < _ENOUGH:
                 break
@@ -234,13 +238,19 @@ def value_change(
 
 @torch.no_grad()
 def _unedited(
-    anatomy: Anatomy, projection: Projection, ids: Tensor, places: Sequence[tuple[int, int]]
+    architecture: Architecture,
+    projection: Projection,
+    ids: Tensor,
+    places: Sequence[tuple[int, int]],
 ) -> tuple[Tensor, tuple[int, Tensor] | None, Tensor]:
     """The projection's output, a state to resume from, and the last place's log-probabilities."""
     values: list[Tensor] = []
     states: list[Tensor] = []
     below = projection.layer - 1
-    with changing(projection.part, values.append), changing(anatomy.blocks[below], states.append):
-        logprobs = logprobs_at(anatomy, ids, places[-1:])[0]
+    with (
+        changing(projection.part, values.append),
+        changing(architecture.blocks[below], states.append),
+    ):
+        logprobs = logprobs_at(architecture, ids, places[-1:])[0]
     resume = (below, states[0]) if below >= 0 else None
     return values[0].reshape(*ids.shape, -1).float(), resume, logprobs

@@ -18,7 +18,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.record import digest
 from evalsure.files.text import text_file
 from evalsure.interpret.editing.records import EditCheck
-from evalsure.interpret.hooked import Anatomy, Specimen
+from evalsure.interpret.hooked import Architecture, HookedModel
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.network import DecodingBatch, Network
 from evalsure.models.local.patches import Update
@@ -49,11 +49,11 @@ class Projection:
 class Corpus:
     """Passages from a file, or else the model's own samples."""
 
-    def __init__(self, specimen: Specimen, text: Path | None, seed: int) -> None:
-        self._specimen = specimen
+    def __init__(self, hooked: HookedModel, text: Path | None, seed: int) -> None:
+        self._hooked = hooked
         self._factors: dict[int, Tensor] = {}
         self.source = text.name if text else "the model's own samples"
-        passages = _read(specimen, text, seed) if text else self._samples(seed)
+        passages = _read(hooked, text, seed) if text else self._samples(seed)
         self.unrelated, self.passages = passages[:_UNRELATED], passages[_UNRELATED:]
         self._identity = digest(self.passages.tolist())
 
@@ -74,7 +74,7 @@ class Corpus:
                 self._factors[projection.layer] = factor
         if not missing:
             return
-        moments = second_moments(self._specimen, missing, self.passages)
+        moments = second_moments(self._hooked, missing, self.passages)
         for projection, moment in zip(missing, moments, strict=True):
             factor = self._factors[projection.layer] = torch.linalg.cholesky(moment)
             _store(self._cached(self._identity, projection.name), factor)
@@ -82,12 +82,12 @@ class Corpus:
     def _samples(self, seed: int) -> Tensor:
         path = self._cached("samples", seed)
         if (passages := _fetch(path)) is None:
-            passages = _sample(self._specimen, seed)
+            passages = _sample(self._hooked, seed)
             _store(path, passages)
         return passages
 
     def _cached(self, *what: object) -> Path | None:
-        fingerprint = self._specimen.fingerprint
+        fingerprint = self._hooked.fingerprint
         if not isinstance(fingerprint["weights"], dict):  # nothing would show that they changed
             return None
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -97,14 +97,14 @@ class Corpus:
 
 
 def second_moments(
-    specimen: Specimen, projections: Sequence[Projection], passages: Tensor
+    hooked: HookedModel, projections: Sequence[Projection], passages: Tensor
 ) -> list[Tensor]:
     """The mean of kkᵀ over all tokens, plus a ridge, for each projection."""
-    anatomy = specimen.anatomy
-    starts = [keys[0, 0] for keys in keys_at(anatomy, projections, passages[:1, :1])]
+    architecture = hooked.architecture
+    starts = [keys[0, 0] for keys in keys_at(architecture, projections, passages[:1, :1])]
     sums = [start.new_zeros(len(start), len(start)) for start in starts]
     for ids in torch.split(passages, BATCH):
-        for total, keys in zip(sums, keys_at(anatomy, projections, ids), strict=True):
+        for total, keys in zip(sums, keys_at(architecture, projections, ids), strict=True):
             rest = keys[:, 1:].flatten(0, 1)
             total.addmm_(rest.T, rest)
     for total, start in zip(sums, starts, strict=True):
@@ -114,11 +114,11 @@ def second_moments(
     return [total.cpu() for total in sums]
 
 
-def _read(specimen: Specimen, path: Path, seed: int) -> Tensor:
-    start = specimen.tokenizer.with_one_bos(())
+def _read(hooked: HookedModel, path: Path, seed: int) -> Tensor:
+    start = hooked.tokenizer.with_one_bos(())
     size = LENGTH - len(start)
     with text_file(path).open() as file:
-        tokens = specimen.tokenizer.plain(file.read(16 * _MOST * LENGTH))
+        tokens = hooked.tokenizer.plain(file.read(16 * _MOST * LENGTH))
     count = min(len(tokens) // size, _MOST)
     if count < _FEWEST:
         raise InputError(
@@ -129,11 +129,11 @@ def _read(specimen: Specimen, path: Path, seed: int) -> Tensor:
     return torch.tensor([start + tokens[at * size : (at + 1) * size] for at in order.tolist()])
 
 
-def _sample(specimen: Specimen, seed: int) -> Tensor:
+def _sample(hooked: HookedModel, seed: int) -> Tensor:
     """At temperature 1, never ending a passage early."""
-    network = Network(specimen.anatomy.module, None)
+    network = Network(hooked.architecture.module, None)
     generator = torch.Generator().manual_seed(seed)
-    start, ends = specimen.tokenizer.with_one_bos(()), [*specimen.translator.end_tokens]
+    start, ends = hooked.tokenizer.with_one_bos(()), [*hooked.translator.end_tokens]
     passages = []
     for rows in torch.split(torch.arange(_SAMPLED), _SAMPLED // 4):
         batch = DecodingBatch(network, [start] * len(rows), network.decoding)
@@ -172,20 +172,24 @@ def _store(path: Path | None, value: Tensor) -> None:
 
 
 @torch.no_grad()
-def find_projection(anatomy: Anatomy, layer: int) -> Projection:
+def find_projection(architecture: Architecture, layer: int) -> Projection:
     """The linear map that runs last, as names and their order differ between architectures."""
-    mlp = anatomy.mlp(layer)
+    mlp = architecture.mlp(layer)
     if any("expert" in name for name, _ in mlp.named_parameters()):
-        raise anatomy.unsupported("its MLPs are mixtures of experts, with no one matrix to edit")
+        raise architecture.unsupported(
+            "its MLPs are mixtures of experts, with no one matrix to edit"
+        )
     ran: list[Any] = []
     with ExitStack() as hooks:
         for part in mlp.modules():
             if isinstance(part, nn.Linear | Conv1D):
                 hooks.enter_context(part.register_forward_hook(lambda own, *_: ran.append(own)))
-        anatomy.logits(torch.tensor([[3]]))
+        architecture.logits(torch.tensor([[3]]))
     if not ran or not ran[-1].weight.is_floating_point() or ran[-1].weight.itemsize < 2:
-        raise anatomy.unsupported("its MLPs do not end in a plain, unquantised matrix")
-    name = next(name for name, each in anatomy.module.named_parameters() if each is ran[-1].weight)
+        raise architecture.unsupported("its MLPs do not end in a plain, unquantised matrix")
+    name = next(
+        name for name, each in architecture.module.named_parameters() if each is ran[-1].weight
+    )
     return Projection(layer, name, ran[-1])
 
 
@@ -194,7 +198,9 @@ class Enough(Exception):
 
 
 @torch.no_grad()
-def keys_at(anatomy: Anatomy, projections: Sequence[Projection], ids: Tensor) -> list[Tensor]:
+def keys_at(
+    architecture: Architecture, projections: Sequence[Projection], ids: Tensor
+) -> list[Tensor]:
     """Each projection's input [rows, tokens, width]. Later layers are not computed."""
     found: dict[nn.Module, Tensor] = {}
 
@@ -206,7 +212,7 @@ def keys_at(anatomy: Anatomy, projections: Sequence[Projection], ids: Tensor) ->
     with ExitStack() as hooks, suppress(Enough):
         for projection in projections:
             hooks.enter_context(projection.part.register_forward_pre_hook(keep))
-        anatomy.logits(ids)
+        architecture.logits(ids)
     return [found[projection.part] for projection in projections]
 
 
@@ -217,16 +223,16 @@ def padded(rows: Sequence[Tokens]) -> Tensor:
 
 
 def logprobs_at(
-    anatomy: Anatomy,
+    architecture: Architecture,
     ids: Tensor,
     places: Sequence[tuple[int, int]],
     resume: tuple[int, Tensor] | None = None,
 ) -> Tensor:
     """[places, vocabulary], for the token after each (row, position)."""
     rows, columns = map(list, zip(*places, strict=True))
-    head = anatomy.module.get_output_embeddings()
+    head = architecture.module.get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, inputs: inputs[0][rows, columns][None]):
-        return anatomy.logits(ids, slice(None), resume)[0].log_softmax(-1)
+        return architecture.logits(ids, slice(None), resume)[0].log_softmax(-1)
 
 
 @dataclass(frozen=True)
@@ -235,22 +241,22 @@ class Answer:
     is_top: bool  # greedy decoding would give it
 
 
-def tokenised(specimen: Specimen, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
+def tokenised(hooked: HookedModel, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
     """A space goes between the two, unless one is there or the script uses none."""
     joined = prompt[-1].isspace() or answer[0].isspace() or east_asian_width(prompt[-1]) in "WF"
-    context, ending = specimen.split(prompt, answer if joined else f" {answer}")
-    if (window := specimen.translator.window) and len(context + ending) > window:
+    context, ending = hooked.split(prompt, answer if joined else f" {answer}")
+    if (window := hooked.translator.window) and len(context + ending) > window:
         raise InputError(
             f'"{prompt[:40]}...": with its answer it has {len(context + ending):,} tokens, and '
-            f"{specimen.name} reads {window:,}. Shorten it."
+            f"{hooked.name} reads {window:,}. Shorten it."
         )
     return context, ending
 
 
 @torch.no_grad()
-def answers(specimen: Specimen, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
+def answers(hooked: HookedModel, pairs: Sequence[tuple[str, str]]) -> list[Answer]:
     """For each prompt and answer. One-token answers to one prompt share a row."""
-    cut = [tokenised(specimen, *pair) for pair in pairs]
+    cut = [tokenised(hooked, *pair) for pair in pairs]
     rows = sorted({prompt + answer[:-1] for prompt, answer in cut}, key=lambda r: (len(r), r))
     found: dict[tuple[Tokens, Tokens], Answer] = {}
     for start in range(0, len(rows), _ROWS):
@@ -261,7 +267,7 @@ def answers(specimen: Specimen, pairs: Sequence[tuple[str, str]]) -> list[Answer
             for prompt, answer in asked
             for at in range(len(answer))
         ]
-        logprobs = logprobs_at(specimen.anatomy, padded(batch), places)
+        logprobs = logprobs_at(hooked.architecture, padded(batch), places)
         pieces = torch.split(logprobs, [len(answer) for _, answer in asked])
         for (prompt, answer), piece in zip(asked, pieces, strict=True):
             chance = piece[range(len(answer)), list(answer)].double().sum().exp()
@@ -272,9 +278,9 @@ def answers(specimen: Specimen, pairs: Sequence[tuple[str, str]]) -> list[Answer
 
 
 @torch.no_grad()
-def predictions(anatomy: Anatomy, passages: Tensor) -> Tensor:
+def predictions(architecture: Architecture, passages: Tensor) -> Tensor:
     """Log-probabilities [tokens, vocabulary] after every token."""
-    return anatomy.logits(passages, slice(None)).log_softmax(-1).flatten(0, 1)
+    return architecture.logits(passages, slice(None)).log_softmax(-1).flatten(0, 1)
 
 
 def unrelated_check(before: Tensor, after: Tensor) -> EditCheck:

@@ -22,7 +22,7 @@ from evalsure.reports.blocks import Block
 from evalsure.reports.results import Result
 
 if TYPE_CHECKING:
-    from evalsure.interpret.hooked import Specimen
+    from evalsure.interpret.hooked import HookedModel
     from evalsure.interpret.sae.autoencoder import SeenText
 
 M = TypeVar("M", Features, Training)
@@ -76,20 +76,20 @@ def train_sae(
     asked, folder = given.pick(_Training), Path(output).expanduser()
     documents = read_documents(text, asked.column, asked.tokens)
     _need_torch()
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
     from evalsure.interpret.sae.files import check_unused
     from evalsure.interpret.sae.training import Recipe, train
 
     check_unused(folder)
-    specimen = open_specimen(model, given.pick(ModelOptions), tokenizer)
-    width = specimen.anatomy.module.config.get_text_config().hidden_size
+    hooked = open_hooked(model, given.pick(ModelOptions), tokenizer)
+    width = hooked.architecture.module.config.get_text_config().hidden_size
     recipe = Recipe(
         features=asked.features or 4 * width,
         **asked.model_dump(include={"layer", "k", "epochs", "seed"}),
     )
-    passages = passages_of(specimen, documents, asked.tokens)
+    passages = passages_of(hooked, documents, asked.tokens)
     track = _with_bar if progress else lambda steps, _: steps
-    return SaeTraining(train(specimen, passages, recipe, folder, track))
+    return SaeTraining(train(hooked, passages, recipe, folder, track))
 
 
 def inspect_sae(
@@ -114,7 +114,7 @@ def inspect_sae(
         )
     sides = [read_prompts(side, asked.column) for side in (flagged, controls) if side is not None]
     _need_torch()
-    from evalsure.interpret.hooked import open_specimen
+    from evalsure.interpret.hooked import open_hooked
     from evalsure.interpret.sae.autoencoder import BLOCK
     from evalsure.interpret.sae.features import Search, contrast_features, text_features
     from evalsure.interpret.sae.files import load_sae
@@ -126,25 +126,25 @@ def inspect_sae(
     documents = [] if text is None else read_documents(text, asked.column, reach)
     for feature in asked.feature:
         autoencoder.direction(feature)  # refuses an unknown one before the model is loaded
-    specimen = open_specimen(model, loading.model_copy(update={"chat": None}), tokenizer)
+    hooked = open_hooked(model, loading.model_copy(update={"chat": None}), tokenizer)
     chat = bool(loading.chat and sides)
     target = None
     if asked.answer:
         # A reply starts a line; the continuation of a plain prompt starts with a space.
         answer = asked.answer.strip()
-        target = specimen.tokenizer.plain(answer) if chat else specimen.split("a", f" {answer}")[1]
+        target = hooked.tokenizer.plain(answer) if chat else hooked.split("a", f" {answer}")[1]
     search = Search(asked.feature, asked.top, asked.confidence, asked.seed)
-    cut = partial(passages_of, specimen, documents, asked.tokens, len((target or ())[1:]))
+    cut = partial(passages_of, hooked, documents, asked.tokens, len((target or ())[1:]))
     passages = cut()
     if not sides:
         held_out = cut(skip=seen) if seen else ()
         found = text_features(
-            specimen, autoencoder, passages, held_out=held_out, target=target, search=search
+            hooked, autoencoder, passages, held_out=held_out, target=target, search=search
         )
     else:
-        first, second = (prompt_tokens(specimen, side, chat=chat) for side in sides)
+        first, second = (prompt_tokens(hooked, side, chat=chat) for side in sides)
         found = contrast_features(
-            specimen, autoencoder, first, second, target=target, text=passages, search=search
+            hooked, autoencoder, first, second, target=target, text=passages, search=search
         )
     return SaeInspection(found)
 
@@ -246,35 +246,35 @@ def read_documents(source: Texts, column: str | None, tokens: int) -> list[str]:
     return [*documents]
 
 
-def prompt_tokens(specimen: "Specimen", prompts: Iterable[str], *, chat: bool) -> list[Tokens]:
+def prompt_tokens(hooked: "HookedModel", prompts: Iterable[str], *, chat: bool) -> list[Tokens]:
     if not chat:
-        return [specimen.tokens(prompt.strip()) for prompt in prompts]
+        return [hooked.tokens(prompt.strip()) for prompt in prompts]
     try:
-        render = specimen.translator.template.render
+        render = hooked.translator.template.render
         texts = [render([Message(role="user", content=prompt)]) for prompt in prompts]
     except CallFailed as error:
-        raise InputError(f"{specimen.name}: {error}") from None
-    return [specimen.tokens(text, bos=False) for text in texts]
+        raise InputError(f"{hooked.name}: {error}") from None
+    return [hooked.tokens(text, bos=False) for text in texts]
 
 
 def passages_of(
-    specimen: "Specimen",
+    hooked: "HookedModel",
     documents: Iterable[str],
     tokens: int,
     spare: int = 0,
     skip: "SeenText | None" = None,
 ) -> list[Tokens]:
     """Distinct passages that each start with one BOS, up to this many tokens after it."""
-    window = specimen.translator.window
+    window = hooked.translator.window
     length = max(1, min(_CONTEXT, window - spare if window else _CONTEXT) - 1)
     passages: dict[Tokens, None] = {}
     for document in documents:
-        whole = specimen.tokenizer.plain(document)
+        whole = hooked.tokenizer.plain(document)
         for start in range(0, len(whole), length):
-            full = specimen.tokenizer.with_one_bos(whole[start : start + length])
+            full = hooked.tokenizer.with_one_bos(whole[start : start + length])
             passage = full[: tokens + 1]
             if passage[1:] and passage not in passages and not (skip and full in skip):
-                specimen.ids(passage, ())  # refuses tokens that the weights do not know
+                hooked.ids(passage, ())  # refuses tokens that the weights do not know
                 passages[passage] = None
                 if (tokens := tokens - len(passage) + 1) <= 0:
                     return [*passages]

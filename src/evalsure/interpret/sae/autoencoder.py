@@ -15,7 +15,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.model import UNKNOWN
 from evalsure.core.record import digest
-from evalsure.interpret.hooked import Anatomy, Specimen, changing
+from evalsure.interpret.hooked import Architecture, HookedModel, changing
 from evalsure.interpret.records import Autoencoder
 from evalsure.models.local.jobs import Tokens
 
@@ -77,10 +77,10 @@ class Hook:
         """The last block that a change here need not run again, or -1."""
         return self.layer if self.kind == "resid_post" else self.layer - 1
 
-    def part(self, anatomy: Anatomy) -> nn.Module:
+    def part(self, architecture: Architecture) -> nn.Module:
         if self.kind in ("attn_out", "mlp_out"):
-            return _branches(anatomy, self.layer)[self.kind == "mlp_out"]
-        return anatomy.blocks[self.settled] if self.settled >= 0 else _entrance(anatomy)
+            return _branches(architecture, self.layer)[self.kind == "mlp_out"]
+        return architecture.blocks[self.settled] if self.settled >= 0 else _entrance(architecture)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -139,30 +139,33 @@ class Sae:
             )
         return self.decoder[feature]
 
-    def part(self, anatomy: Anatomy) -> nn.Module:
+    def part(self, architecture: Architecture) -> nn.Module:
         """The module whose output it reads."""
-        width, layers = anatomy.module.config.get_text_config().hidden_size, len(anatomy.blocks)
+        width, layers = (
+            architecture.module.config.get_text_config().hidden_size,
+            len(architecture.blocks),
+        )
         if width != self.width or self.layer >= layers:
             raise InputError(
-                f"{self.source}: it reads {self.hook} at width {self.width}, but {anatomy.name} "
-                f"has blocks 0 to {layers - 1} of width {width}. Use the model that it was "
-                f"trained on{f' ({self.model})' if self.model else ''}."
+                f"{self.source}: it reads {self.hook} at width {self.width}, but "
+                f"{architecture.name} has blocks 0 to {layers - 1} of width {width}. Use the model "
+                f"that it was trained on{f' ({self.model})' if self.model else ''}."
             )
-        return self.hook.part(anatomy)
+        return self.hook.part(architecture)
 
-    def fitted(self, specimen: Specimen) -> tuple["Sae", list[Notice]]:
+    def fitted(self, hooked: HookedModel) -> tuple["Sae", list[Notice]]:
         """Refuses another model's autoencoder. The one returned is on the model's device."""
-        anatomy = specimen.anatomy
-        self.part(anatomy)
-        doubts = self._doubts(specimen)
+        architecture = hooked.architecture
+        self.part(architecture)
+        doubts = self._doubts(hooked)
         moved = {
-            name: value.to(anatomy.device)
+            name: value.to(architecture.device)
             for name, value in vars(self).items()
             if isinstance(value, Tensor)
         }
         # TransformerLens centres only under LayerNorm, where the mean has no effect.
         centred = self.centred and any(
-            isinstance(m, nn.LayerNorm) for m in anatomy.module.modules()
+            isinstance(m, nn.LayerNorm) for m in architecture.module.modules()
         )
         return replace(self, centred=centred, **moved), doubts  # type: ignore[arg-type]
 
@@ -177,29 +180,29 @@ class Sae:
             centred=self.centred,
         )
 
-    def _doubts(self, specimen: Specimen) -> list[Notice]:
-        weights = weights_of(specimen)
+    def _doubts(self, hooked: HookedModel) -> list[Notice]:
+        weights = weights_of(hooked)
         if weights and weights == self.model_weights:
             return []
-        theirs, ours = _plain_name(self.model or ""), _plain_name(specimen.name)
+        theirs, ours = _plain_name(self.model or ""), _plain_name(hooked.name)
         if theirs == ours and not (weights and self.model_weights):
             return []
         related = _TUNED.sub("", theirs) == _TUNED.sub("", ours)
         # The name of a folder or of a loaded model may say nothing of what it holds.
-        if self.model and not related and specimen.fingerprint.get("revision"):
+        if self.model and not related and hooked.fingerprint.get("revision"):
             raise InputError(
-                f"{self.source}: it was trained on {self.model}, not on {specimen.name}. Use that "
+                f"{self.source}: it was trained on {self.model}, not on {hooked.name}. Use that "
                 "model. If the two are the same, correct model_name in a copy of cfg.json."
             )
         message = (
             f"The autoencoder was trained on {self.model or 'an unnamed model'}, whose weights "
-            f"may not be those of {specimen.name}. Judge by the reconstruction whether it fits."
+            f"may not be those of {hooked.name}. Judge by the reconstruction whether it fits."
         )
         return [Notice(code="sae_other_model", message=message)]
 
 
-def weights_of(specimen: Specimen) -> str | None:
-    weights = specimen.fingerprint["weights"]
+def weights_of(hooked: HookedModel) -> str | None:
+    weights = hooked.fingerprint["weights"]
     return None if weights == UNKNOWN else digest(weights)
 
 
@@ -213,35 +216,35 @@ def _hashed(tokens: Tokens) -> int:
     return int.from_bytes(blake2b(repr([*tokens]).encode(), digest_size=8).digest(), signed=True)
 
 
-def _branches(anatomy: Anatomy, layer: int) -> tuple[nn.Module, nn.Module]:
+def _branches(architecture: Architecture, layer: int) -> tuple[nn.Module, nn.Module]:
     """The two parts whose outputs are added to the stream. Gemma and OLMo normalise them first."""
-    block = anatomy.blocks[layer]
-    pair: tuple[Any, Any] = anatomy.attention(layer), anatomy.mlp(layer)
+    block = architecture.blocks[layer]
+    pair: tuple[Any, Any] = architecture.attention(layer), architecture.mlp(layer)
     if hasattr(block, "post_feedforward_layernorm") and hasattr(block, "post_attention_layernorm"):
         pair = block.post_attention_layernorm, block.post_feedforward_layernorm
-    entering, outputs = _watched(anatomy, block, [block, *pair])
+    entering, outputs = _watched(architecture, block, [block, *pair])
     added = sum(outputs[part].reshape(entering.shape) for part in pair)
     rounding = 100 * torch.finfo(entering.dtype).eps * float(outputs[block].abs().max())
     if not torch.allclose(entering + added, outputs[block], rtol=0, atol=rounding):
-        raise anatomy.unsupported("its attention and MLP outputs are not simply added up")
+        raise architecture.unsupported("its attention and MLP outputs are not simply added up")
     return pair
 
 
-def _entrance(anatomy: Anatomy) -> nn.Module:
+def _entrance(architecture: Architecture) -> nn.Module:
     """What feeds the first block, which may add positions to the embeddings."""
-    inside = {module for block in anatomy.blocks for module in block.modules()}
+    inside = {module for block in architecture.blocks for module in block.modules()}
     kinds = (nn.Embedding, nn.Dropout, nn.LayerNorm)
-    outside = [m for m in anatomy.module.modules() if m not in inside and isinstance(m, kinds)]
-    entering, outputs = _watched(anatomy, anatomy.blocks[0], outside)
+    outside = [m for m in architecture.module.modules() if m not in inside and isinstance(m, kinds)]
+    entering, outputs = _watched(architecture, architecture.blocks[0], outside)
     for part, output in reversed(outputs.items()):
         if torch.equal(output, entering):
             return part
-    raise anatomy.unsupported("no single part feeds its first block")
+    raise architecture.unsupported("no single part feeds its first block")
 
 
 @torch.no_grad()
 def _watched(
-    anatomy: Anatomy, block: nn.Module, parts: Iterable[nn.Module]
+    architecture: Architecture, block: nn.Module, parts: Iterable[nn.Module]
 ) -> tuple[Tensor, dict[nn.Module, Tensor]]:
     """A block's input and the outputs of some parts, on a few tokens."""
     entering: list[Tensor] = []
@@ -257,5 +260,5 @@ def _watched(
         stack.enter_context(block.register_forward_pre_hook(enter, with_kwargs=True))
         for part in parts:
             stack.enter_context(changing(part, partial(keep, part)))
-        anatomy.logits(torch.tensor(_PROBE))
+        architecture.logits(torch.tensor(_PROBE))
     return entering[0], outputs

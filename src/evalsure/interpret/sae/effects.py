@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, percent
-from evalsure.interpret.hooked import Anatomy, changing
+from evalsure.interpret.hooked import Architecture, changing
 from evalsure.interpret.records import Effect, Mean, Quality, Side
 from evalsure.interpret.sae.autoencoder import Hook, Sae
 from evalsure.models.local.jobs import Tokens
@@ -38,7 +38,7 @@ _LAST = slice(-1, None)
 
 @dataclass(frozen=True)
 class Site:
-    anatomy: Anatomy
+    architecture: Architecture
     hook: Hook
     part: nn.Module
 
@@ -46,7 +46,7 @@ class Site:
         """Float32 [tokens - 1, width]."""
         states = self._output(self.part, tokens).reshape(len(tokens), -1)[1:].float()
         if not states.isfinite().all():
-            raise InputError(f"{self.anatomy.name}: its states overflow. Use --dtype float32.")
+            raise InputError(f"{self.architecture.name}: its states overflow. Use --dtype float32.")
         return states
 
     @torch.no_grad()
@@ -56,7 +56,7 @@ class Site:
         A shift is added at positions 1 to n. What the autoencoder fails to reconstruct is kept.
         """
         settled = self.hook.settled
-        state = self._output(self.anatomy.blocks[settled], tokens) if settled >= 0 else None
+        state = self._output(self.architecture.blocks[settled], tokens) if settled >= 0 else None
         padded = nn.functional.pad(shifts, (0, 0, 1, len(tokens) - 1 - shifts.shape[1]))
         for batch in torch.split(padded, max(1, _BATCH_TOKENS // len(tokens))):
             yield from self._logits(tokens, batch, state, read).log_softmax(-1)
@@ -64,10 +64,10 @@ class Site:
     def _logits(self, tokens: Tokens, shifts: Tensor, state: Tensor | None, read: slice) -> Tensor:
         ids, settled = torch.tensor([tokens] * len(shifts)), self.hook.settled
         resume = None if state is None else (settled, state.expand(len(shifts), -1, -1))
-        if resume and self.part is self.anatomy.blocks[settled]:
-            return self.anatomy.logits(ids, read, (settled, _add(shifts, resume[1])))
+        if resume and self.part is self.architecture.blocks[settled]:
+            return self.architecture.logits(ids, read, (settled, _add(shifts, resume[1])))
         with changing(self.part, partial(_add, shifts)):
-            return self.anatomy.logits(ids, read, resume)
+            return self.architecture.logits(ids, read, resume)
 
     @torch.no_grad()
     def _output(self, part: nn.Module, tokens: Tokens) -> Tensor:
@@ -78,7 +78,7 @@ class Site:
             raise _Reached
 
         with suppress(_Reached), changing(part, stop):
-            self.anatomy.logits(torch.tensor([tokens]))
+            self.architecture.logits(torch.tensor([tokens]))
         return outputs[0]
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, p_text
-from evalsure.interpret.hooked import Specimen
+from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.records import (
     Contrast,
     Effect,
@@ -58,7 +58,7 @@ class Search:
 
 
 def contrast_features(
-    specimen: Specimen,
+    hooked: HookedModel,
     sae: Sae,
     flagged: Sequence[Tokens],
     controls: Sequence[Tokens],
@@ -72,7 +72,7 @@ def contrast_features(
     kept = _distinct(flagged, controls), _distinct(controls, flagged)
     if not all(kept):
         raise InputError("Give flagged prompts and controls that differ from each other.")
-    study = _Study(specimen, sae, {"flagged": kept[0], "controls": kept[1], "text": text}, target)
+    study = _Study(hooked, sae, {"flagged": kept[0], "controls": kept[1], "text": text}, target)
     peaks = torch.stack(
         [study.sae.encode(s).amax(0).cpu() for s in study.of("flagged", "controls")]
     )
@@ -105,7 +105,7 @@ def contrast_features(
 
 
 def text_features(
-    specimen: Specimen,
+    hooked: HookedModel,
     sae: Sae,
     text: Sequence[Tokens],
     *,
@@ -115,7 +115,7 @@ def text_features(
 ) -> Features:
     """The features with the most activation on the text. Quality is on `held_out`, if given."""
     search = search or Search()
-    study = _Study(specimen, sae, {"text": _distinct(text, ())}, target)
+    study = _Study(hooked, sae, {"text": _distinct(text, ())}, target)
     totals = torch.zeros_like(study.sae.encoder_bias)
     for states in study.of("text"):
         totals += study.sae.encode(states).sum(0)
@@ -158,20 +158,20 @@ class _Study:
 
     def __init__(
         self,
-        specimen: Specimen,
+        hooked: HookedModel,
         sae: Sae,
         sides: dict[Side, Sequence[Tokens]],
         target: Tokens | None,
     ) -> None:
-        self.specimen, self.target = specimen, target
-        self.sae, self.doubts = sae.fitted(specimen)
-        self.site = Site(specimen.anatomy, sae.hook, sae.part(specimen.anatomy))
+        self.hooked, self.target = hooked, target
+        self.sae, self.doubts = sae.fitted(hooked)
+        self.site = Site(hooked.architecture, sae.hook, sae.part(hooked.architecture))
         self.sides = [side for side, passages in sides.items() for _ in passages]
         self.passages = [passage for passages in sides.values() for passage in passages]
         if not self.passages:
             raise InputError("There is no text to read. Give some.")
         for passage in self.passages:
-            specimen.ids(passage, target or ())  # refuses what the model cannot read
+            hooked.ids(passage, target or ())  # refuses what the model cannot read
         self.states = [self.site.states(passage) for passage in self.passages]
 
     def of(self, *sides: Side) -> list[Tensor]:
@@ -201,9 +201,9 @@ class _Study:
         # Bonferroni: each feature has two effects that may be said to differ from random ones.
         each = 1 - (1 - search.confidence) / max(1, 2 * len(contrasts))
         bench = Bench(self.site, self.sae, self.target, each, search.seed)
-        target = self.target and self.specimen.tokenizer.decode(self.target, continuing=True)
+        target = self.target and self.hooked.tokenizer.decode(self.target, continuing=True)
         found = Features(
-            model=self.specimen.name,
+            model=self.hooked.name,
             autoencoder=self.sae.described(),
             confidence=search.confidence,
             quality=quality,
@@ -237,7 +237,7 @@ class _Study:
             contrast=contrast,
             ablation=bench.effect(index, strong, _distinct(ablated, ())),
             steering=bench.effect(index, weak, _distinct(steered, ()), usual) if usual else None,
-            **profile(self.specimen, self.sae.direction(index), self.passages, firing),
+            **profile(self.hooked, self.sae.direction(index), self.passages, firing),
         )
 
 
@@ -317,7 +317,7 @@ def _against(effect: Effect, sign: str) -> str:
 
 
 def profile(
-    specimen: Specimen, direction: Tensor, passages: Sequence[Tokens], firing: Sequence[Tensor]
+    hooked: HookedModel, direction: Tensor, passages: Sequence[Tokens], firing: Sequence[Tensor]
 ) -> dict[str, Any]:
     """Fields of a `Feature`. `firing` has each passage's activations from position 1."""
     totals: dict[int, float] = defaultdict(float)
@@ -328,26 +328,26 @@ def profile(
     tokens = sorted(totals, key=lambda token: -totals[token])[:_TOKENS]
     return {
         "frequency": float((torch.cat(list(firing)) > 0).double().mean()),
-        "examples": [_example(specimen, *pair) for pair in strongest[:_EXAMPLES] if pair[1].any()],
-        "fires_on": specimen.spelt(tuple(tokens)),
-        "promotes": specimen.spelt(_promoted(specimen, direction)),
+        "examples": [_example(hooked, *pair) for pair in strongest[:_EXAMPLES] if pair[1].any()],
+        "fires_on": hooked.spelt(tuple(tokens)),
+        "promotes": hooked.spelt(_promoted(hooked, direction)),
     }
 
 
-def _example(specimen: Specimen, passage: Tokens, activations: Tensor) -> Example:
+def _example(hooked: HookedModel, passage: Tokens, activations: Tensor) -> Example:
     at = int(activations.argmax()) + 1
     pieces = passage[max(1, at - _BEFORE) : at], passage[at : at + 1], passage[at + 1 :][:_AFTER]
-    before, token, after = (specimen.tokenizer.decode(each, continuing=True) for each in pieces)
+    before, token, after = (hooked.tokenizer.decode(each, continuing=True) for each in pieces)
     return Example(activation=float(activations.max()), before=before, token=token, after=after)
 
 
 @torch.no_grad()
-def _promoted(specimen: Specimen, direction: Tensor) -> Tokens:
+def _promoted(hooked: HookedModel, direction: Tensor) -> Tokens:
     # Taking away the opposite direction's logits cancels the final norm's bias, which would put
     # the same common tokens first for every feature.
     unit = torch.nn.functional.normalize(direction, dim=0) * len(direction) ** 0.5
-    up, down = specimen.anatomy.unembed(
-        torch.stack([unit, -unit]).to(specimen.anatomy.module.dtype)
+    up, down = hooked.architecture.unembed(
+        torch.stack([unit, -unit]).to(hooked.architecture.module.dtype)
     )
     return tuple((up - down).topk(_TOKENS).indices.tolist())
 

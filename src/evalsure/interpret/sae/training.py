@@ -16,7 +16,7 @@ from torch.nn.functional import embedding_bag, normalize
 
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
-from evalsure.interpret.hooked import Specimen
+from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.records import Training
 from evalsure.interpret.sae.autoencoder import Hook, Sae, SeenText, weights_of
 from evalsure.interpret.sae.effects import Site, explained, quality_of, quality_warnings
@@ -43,11 +43,11 @@ class Recipe:
 
 
 def train(
-    specimen: Specimen, passages: Sequence[Tokens], recipe: Recipe, folder: Path, track: Track
+    hooked: HookedModel, passages: Sequence[Tokens], recipe: Recipe, folder: Path, track: Track
 ) -> Training:
-    _check(specimen, passages, recipe)
+    _check(hooked, passages, recipe)
     hook = Hook(recipe.layer, "resid_post")
-    site = Site(specimen.anatomy, hook, hook.part(specimen.anatomy))
+    site = Site(hooked.architecture, hook, hook.part(hooked.architecture))
     # The end of the text is held out, as passages at random would have neighbours in training.
     cut = len(passages) - min(math.ceil(len(passages) / _HELD_OUT), _MOST_HELD_OUT)
     states = torch.cat([site.states(each) for each in track(passages[:cut], "Reading")])
@@ -56,8 +56,8 @@ def train(
         source=str(folder),
         hook=hook,
         k=recipe.k,
-        model=specimen.name,
-        model_weights=weights_of(specimen),
+        model=hooked.name,
+        model_weights=weights_of(hooked),
         seen=SeenText.of(passages[:cut], passages[cut:]),
         **weights,  # type: ignore[arg-type]
     )
@@ -69,7 +69,7 @@ def train(
         "published ones see hundreds of millions. Its features hold for text like this at best."
     )
     return Training(
-        model=specimen.name,
+        model=hooked.name,
         autoencoder=sae.described(),
         confidence=_CONFIDENCE,
         tokens=len(states),
@@ -137,10 +137,10 @@ def _start(states: Tensor, recipe: Recipe, generator: torch.Generator) -> list[T
     return [each.requires_grad_() for each in (encoder, biases[0], decoder, biases[1])]
 
 
-def _check(specimen: Specimen, passages: Sequence[Tokens], recipe: Recipe) -> None:
-    layers, tokens = len(specimen.anatomy.blocks), sum(len(each) - 1 for each in passages)
+def _check(hooked: HookedModel, passages: Sequence[Tokens], recipe: Recipe) -> None:
+    layers, tokens = len(hooked.architecture.blocks), sum(len(each) - 1 for each in passages)
     if recipe.layer >= layers:
-        raise InputError(f"{specimen.name} has no layer {recipe.layer}. Use 0 to {layers - 1}.")
+        raise InputError(f"{hooked.name} has no layer {recipe.layer}. Use 0 to {layers - 1}.")
     if recipe.k > recipe.features:
         raise InputError(f"--k is {recipe.k}, above the {recipe.features} features. Lower it.")
     if tokens < _FEWEST_TOKENS:
@@ -149,7 +149,7 @@ def _check(specimen: Specimen, passages: Sequence[Tokens], recipe: Recipe) -> No
             f"{_FEWEST_TOKENS}, and better 20,000 or more."
         )
     # The states are held twice while they are joined; two matrices each have three companions.
-    width = specimen.anatomy.module.config.get_text_config().hidden_size
+    width = hooked.architecture.module.config.get_text_config().hidden_size
     if (needed := 4 * width * (2 * tokens + 8 * recipe.features)) > _MOST_BYTES:
         raise InputError(
             f"Training would need {needed / 2**30:.1f} GiB, over the limit of "

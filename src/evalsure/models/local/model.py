@@ -25,7 +25,7 @@ from evalsure.models.local.checkpoint import Checkpoint, Setup, set_up
 from evalsure.models.local.jobs import Engine, Job
 from evalsure.models.local.patches import patched_name, read_patches
 from evalsure.models.local.translator import Translator
-from evalsure.models.threads import Outcome, Threads
+from evalsure.models.threads import Returned, Threads
 
 # Enough waiting requests to fill a pass, and to find the prefixes that they share.
 _CONCURRENCY = 256
@@ -180,7 +180,7 @@ class Worker:
         self._waiting: deque[_Call] = deque()
         self._running: dict[Job, list[_Call]] = {}
         self._shared: dict[Request, Job] = {}
-        self._thread: Future[Outcome] | None = None
+        self._thread: Future[Returned] | None = None
         self._stopped: EvalsureError | None = None
 
     async def __call__(self, request: Request) -> Reply:

@@ -28,13 +28,13 @@ from evalsure.core.wording import counted
 from evalsure.models.local import LocalModel
 from evalsure.models.ray import ClusterOptions
 from evalsure.models.ray.pool import Pool
-from evalsure.models.ray.protocol import HEADER, Outcome, WorkerLost, failure, frame, unwrap
+from evalsure.models.ray.protocol import HEADER, Response, WorkerLost, failure, frame, unwrap
 from evalsure.models.spec import ModelSpec, create_model
 
 _REACHING_SECONDS = 5
 _JOINING_SECONDS = 45
 _STARTING_SECONDS = 120
-_HIRING_SECONDS = 60
+_START_SECONDS = 60
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -73,11 +73,11 @@ def create_pool(spec: ModelSpec, options: ModelOptions, cluster: ClusterOptions)
     name = spec.removeprefix("hf:")
     if (folder := Path(name).expanduser()).exists():  # workers have working folders of their own
         name = str(folder.absolute())
-    fleet = RayFleet(partial(LocalModel, name), options, cluster)
-    return Pool(model.name, fleet, options.concurrency)
+    ray_cluster = RayCluster(partial(LocalModel, name), options, cluster)
+    return Pool(model.name, ray_cluster, options.concurrency)
 
 
-class RayFleet:
+class RayCluster:
     """`build` is pickled, and called in each worker."""
 
     def __init__(
@@ -94,17 +94,17 @@ class RayFleet:
         self._shares = divide(nodes, self._cluster.workers, self._options.device)
         return self._shares.workers
 
-    async def hire(self) -> "RayWorker | None":
+    async def start(self) -> "RayWorker | None":
         link, shares, number = self._link, self._shares, next(self._numbers)
         assert link is not None
         try:
-            async with asyncio.timeout(_HIRING_SECONDS):
-                node, host, version = await link.ask("hire", number, shares.cpus, shares.gpus)
+            async with asyncio.timeout(_START_SECONDS):
+                node, host, version = await link.ask("start", number, shares.cpus, shares.gpus)
         except TimeoutError:
-            link.tell("dismiss", number)
+            link.tell("stop", number)
             return None
         except WorkerLost:
-            link.tell("dismiss", number)
+            link.tell("stop", number)
             raise
         if version != __version__:
             raise InputError(
@@ -177,8 +177,8 @@ class Link:
                 start_new_session=True,  # Ctrl-C is for the driver, which then hangs up
             )
         self._tickets = count(1)
-        self._waiting: dict[int, asyncio.Future[Outcome]] = {}
-        self._ended: Outcome | None = None
+        self._waiting: dict[int, asyncio.Future[Response]] = {}
+        self._ended: Response | None = None
         self._writer: asyncio.StreamWriter | None = None
 
     async def open(self) -> None:
@@ -269,8 +269,8 @@ class RayWorker:
         self.observed = {"threads": self.threads, **observed}
         return Reply.model_validate_json(reply)
 
-    def dismiss(self) -> None:
-        self.link.tell("dismiss", self.number)
+    def stop(self) -> None:
+        self.link.tell("stop", self.number)
 
     async def _ask(self, method: str, *arguments: object) -> Any:
         return await self.link.ask("call", self.number, method, *arguments)

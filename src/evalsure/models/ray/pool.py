@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Generate, Prompt, Reply, Request, Sampling
 from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import Capability, Fingerprint
-from evalsure.models.ray.protocol import Fleet, Worker, WorkerLost
+from evalsure.models.ray.protocol import Cluster, Worker, WorkerLost
 
 # A request that has seen two workers die is a suspect. It then gets a worker to itself, so that
 # a further death is its own doing and costs no other request a try.
@@ -40,15 +40,15 @@ class Member:
 class Pool:
     changes_unseen = False
 
-    def __init__(self, name: str, fleet: Fleet, concurrency: int | None = None) -> None:
+    def __init__(self, name: str, cluster: Cluster, concurrency: int | None = None) -> None:
         self.name = name
         self.concurrency = concurrency or 1
         self._asked_concurrency = concurrency
-        self._fleet = fleet
+        self._cluster = cluster
         self._reset()
 
     def _reset(self) -> None:
-        self._roster = Roster(self.name, self._fleet)
+        self._supervisor = Supervisor(self.name, self._cluster)
         self._router: Router[Member] = Router()
         self._one_suspect = asyncio.Lock()
         self._interrupted = 0
@@ -56,28 +56,28 @@ class Pool:
     async def open(self) -> Fingerprint:
         await self.close()
         self._reset()
-        fingerprint = await self._roster.open()
-        each = self._roster.members[0].worker.concurrency
-        self.concurrency = self._asked_concurrency or each * self._roster.places
+        fingerprint = await self._supervisor.open()
+        each = self._supervisor.members[0].worker.concurrency
+        self.concurrency = self._asked_concurrency or each * self._supervisor.places
         return fingerprint
 
     async def supports(self, capability: Capability) -> bool:
-        roster = self._roster
-        for _ in range(roster.places + _TRIES_IN_COMPANY):
-            await roster.until(lambda: roster.available)
-            member = next(iter(roster.available))
+        supervisor = self._supervisor
+        for _ in range(supervisor.places + _TRIES_IN_COMPANY):
+            await supervisor.until(lambda: supervisor.available)
+            member = next(iter(supervisor.available))
             try:
                 return await member.worker.supports(capability)
             except WorkerLost:
-                roster.lose(member)
+                supervisor.lose(member)
         raise RunStopped(f"{self.name}: its workers keep dying. Check the cluster's logs.")
 
     async def __call__(self, request: Request) -> Reply:
-        roster = self._roster
+        supervisor = self._supervisor
         for _ in range(_TRIES_IN_COMPANY):
-            await roster.until(lambda: roster.available)
+            await supervisor.until(lambda: supervisor.available)
             with suppress(WorkerLost):
-                member = self._router.choose(request.prompt, roster.available)
+                member = self._router.choose(request.prompt, supervisor.available)
                 return await self._send(member, request)
         for _ in range(_TRIES_ALONE):
             try:
@@ -91,11 +91,11 @@ class Pool:
         )
 
     def observed(self) -> dict[str, JsonValue]:
-        members = self._roster.members
+        members = self._supervisor.members
         return {
-            "workers": self._roster.places,
+            "workers": self._supervisor.places,
             "nodes": len({member.worker.node for member in members}),
-            "workers_lost": self._roster.lost,
+            "workers_lost": self._supervisor.lost,
             "requests_interrupted": self._interrupted,
             "engines": [
                 {"host": each.worker.host, "answered": each.answered, **each.worker.observed}
@@ -104,7 +104,7 @@ class Pool:
         }
 
     async def close(self) -> None:
-        await self._roster.close()
+        await self._supervisor.close()
 
     async def _send(self, member: Member, request: Request) -> Reply:
         member.load += 1
@@ -112,41 +112,41 @@ class Pool:
             reply = await member.worker(request)
         except WorkerLost:
             self._interrupted += 1
-            self._roster.lose(member)
+            self._supervisor.lose(member)
             raise
         finally:
             member.load -= 1
             if not member.load:
-                self._roster.notify()
+                self._supervisor.notify()
         member.answered += 1
         return reply
 
     async def _send_alone(self, request: Request) -> Reply:
-        roster = self._roster
+        supervisor = self._supervisor
         async with self._one_suspect:
             while True:
-                await roster.until(lambda: roster.available)
-                member = min(roster.available, key=lambda each: each.load)
-                del roster.available[member]
+                await supervisor.until(lambda: supervisor.available)
+                member = min(supervisor.available, key=lambda each: each.load)
+                del supervisor.available[member]
                 try:
-                    await roster.until(lambda: not member.load)  # noqa: B023 (awaited at once)
+                    await supervisor.until(lambda: not member.load)  # noqa: B023 (awaited at once)
                     if not member.lost.is_set():
                         return await self._send(member, request)
                 finally:
                     if not member.lost.is_set():
-                        roster.available[member] = None
+                        supervisor.available[member] = None
                         # After the next suspect has woken, or it would wait for a new crowd.
-                        asyncio.get_running_loop().call_soon(roster.notify)
+                        asyncio.get_running_loop().call_soon(supervisor.notify)
 
 
-class Roster:
-    def __init__(self, name: str, fleet: Fleet) -> None:
+class Supervisor:
+    def __init__(self, name: str, cluster: Cluster) -> None:
         self.places = 0
         self.members: list[Member] = []  # all that ever served
         self.available: dict[Member, None] = {}  # an ordered set
         self.lost = 0
         self._name = name
-        self._fleet = fleet
+        self._cluster = cluster
         self._first: tuple[str, Fingerprint] | None = None  # with its host
         self._untried: set[int] = set()
         self._vacant: set[int] = set()  # places that could not be filled
@@ -156,7 +156,7 @@ class Roster:
 
     async def open(self) -> Fingerprint:
         """Returns once every place has been tried, so that no call precedes a mismatch."""
-        self.places = await self._fleet.connect()
+        self.places = await self._cluster.connect()
         self._untried = set(range(self.places))
         self._keepers = [asyncio.create_task(self._keep(place)) for place in range(self.places)]
         await self.until(lambda: self.available and not self._untried)
@@ -185,7 +185,7 @@ class Roster:
         self._stop(RunStopped(f"{self._name}: the model was closed before it answered."))
         for keeper in self._keepers:
             keeper.cancel()
-        await self._fleet.close()
+        await self._cluster.close()
 
     def _stop(self, reason: Exception) -> None:
         self._stopped = self._stopped or reason
@@ -213,10 +213,10 @@ class Roster:
                     continue
                 failed_starts = 0
                 await member.lost.wait()
-                member.worker.dismiss()
+                member.worker.stop()
 
     async def _start(self, place: int) -> Member | None:
-        worker = await self._fleet.hire()
+        worker = await self._cluster.start()
         if worker is None:
             return None
         self._vacant.discard(place)
@@ -227,7 +227,7 @@ class Roster:
                 with suppress(CallFailed):
                     await worker(_TRIVIAL)
         except WorkerLost:
-            worker.dismiss()
+            worker.stop()
             raise
         member = Member(worker)
         self.members.append(member)

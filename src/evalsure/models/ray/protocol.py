@@ -13,7 +13,7 @@ from evalsure.core.model import Capability, Fingerprint
 HEADER = struct.Struct("!Q")  # the length of a frame
 
 # ("value", the value), or an error's kind and fields. Ray would wrap a raised error in its own.
-Outcome = tuple[str, Any]
+Response = tuple[str, Any]
 
 
 class WorkerLost(EvalsureError):
@@ -34,15 +34,15 @@ class Worker(Protocol):
 
     async def __call__(self, request: Request) -> Reply: ...
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """Make sure that it is gone, and its resources free."""
 
 
-class Fleet(Protocol):
+class Cluster(Protocol):
     async def connect(self) -> int:
         """How many workers to keep."""
 
-    async def hire(self) -> Worker | None:
+    async def start(self) -> Worker | None:
         """A new worker, or None if the cluster found no room for one in reasonable time."""
 
     async def close(self) -> None:
@@ -57,7 +57,7 @@ def frame(*message: object) -> bytes:
     return HEADER.pack(len(body)) + body
 
 
-def failure(error: Exception) -> Outcome:
+def failure(error: Exception) -> Response:
     if isinstance(error, CallFailed):
         return "CallFailed", (error.code, str(error), error.transient)
     for name, kind in _BY_MESSAGE.items():
@@ -66,7 +66,7 @@ def failure(error: Exception) -> Outcome:
     return "RunStopped", f"The cluster failed ({type(error).__name__}: {error!s:.300})."
 
 
-def unwrap(outcome: Outcome) -> Any:
+def unwrap(outcome: Response) -> Any:
     kind, content = outcome
     if kind == "value":
         return content

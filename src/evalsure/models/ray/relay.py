@@ -24,7 +24,7 @@ import ray
 
 from evalsure.core.errors import InputError
 from evalsure.models.ray.actor import EngineActor
-from evalsure.models.ray.protocol import HEADER, Outcome, WorkerLost, failure, frame
+from evalsure.models.ray.protocol import HEADER, Response, WorkerLost, failure, frame
 
 _LEAVING_SECONDS = 3
 _NO_LIMIT = 10**6
@@ -64,7 +64,7 @@ class Relay:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._answer(ticket, ("value", nodes))
 
-    def hire(self, ticket: int, worker: int, cpus: int, gpus: int) -> None:
+    def start(self, ticket: int, worker: int, cpus: int, gpus: int) -> None:
         self._actors[worker] = self._actor_class.options(
             num_cpus=cpus, num_gpus=gpus, max_concurrency=_NO_LIMIT, scheduling_strategy="SPREAD"
         ).remote()
@@ -72,7 +72,7 @@ class Relay:
 
     def call(self, ticket: int, worker: int, method: str, *arguments: object) -> None:
         if worker not in self._actors:
-            raise WorkerLost("it was dismissed")
+            raise WorkerLost("it was stopped")
         result = self._calls[ticket] = getattr(self._actors[worker], method).remote(*arguments)
         result.future().add_done_callback(partial(self._finished, ticket))
 
@@ -80,10 +80,10 @@ class Relay:
         if result := self._calls.get(ticket):
             ray.cancel(result)
 
-    def dismiss(self, ticket: int, worker: int) -> None:
+    def stop(self, ticket: int, worker: int) -> None:
         ray.kill(self._actors.pop(worker))
 
-    def _finished(self, ticket: int, future: Future[Outcome]) -> None:
+    def _finished(self, ticket: int, future: Future[Response]) -> None:
         del self._calls[ticket]
         try:
             outcome = future.result()
@@ -91,7 +91,7 @@ class Relay:
             outcome = failure(_explained(error))
         self._answer(ticket, outcome)
 
-    def _answer(self, ticket: int, outcome: Outcome) -> None:
+    def _answer(self, ticket: int, outcome: Response) -> None:
         with self._sending, suppress(OSError):
             self._channel.sendall(frame(ticket, outcome))
 
