@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.analysis.review import Remark, line_of, review_of
 from evalsure.core.calls import Generate, Likelihood, Sampling

@@ -11,8 +11,7 @@ from evalsure.auditing.task import SPECS
 from evalsure.checks.refusals.task import embedded_items
 from evalsure.cli import evalsure as program
 from support import puzzle_solvers
-from support.cli import evalsure as command
-from support.cli import evalsure_json, warning_codes
+from support.cli import evalsure as command, evalsure_json, warning_codes
 from support.server import failure, serve
 from support.targets import broken
 from support.tiny_models import save_tiny_model, tiny_tokenizer

@@ -5,8 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from evalsure.cli import evalsure as program
-from support.cli import estimate, evalsure_json
-from support.cli import evalsure as cli
+from support.cli import estimate, evalsure as cli, evalsure_json
 
 NOISY = """
 import atexit, ctypes, os, subprocess, sys

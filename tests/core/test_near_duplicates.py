@@ -5,8 +5,7 @@ from itertools import permutations, product
 from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from evalsure.core.item import Item
 from evalsure.core.units import UnitFinder, count, unit_row

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.files.cells import number_reader, readings, to_boolean, to_label, to_text

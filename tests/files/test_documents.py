@@ -2,8 +2,7 @@ import gzip
 
 import pytest
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.files.documents import read_json, read_yaml, read_yaml_with_lines

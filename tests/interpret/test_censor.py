@@ -2,8 +2,7 @@ import asyncio
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.checks.suppression.hedges import default_hedges, find_hedges
 from evalsure.core.errors import CallFailed

@@ -11,8 +11,7 @@ from collections import Counter
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.core.calls import Reply
 from evalsure.core.errors import CallFailed, EvalsureError, RunStopped

@@ -8,8 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import evalsure
 from evalsure import InputError, stats
-from support.cli import evalsure as cli
-from support.cli import evalsure_json
+from support.cli import evalsure as cli, evalsure_json
 
 
 def test_known_answers(shared, ask):

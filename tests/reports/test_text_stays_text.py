@@ -3,8 +3,7 @@ import math
 from html.parser import HTMLParser
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import evalsure
 from evalsure import Item, Task

@@ -11,8 +11,7 @@ import pytest
 import evalsure
 from evalsure import Item, Task
 from evalsure.runs.plan import Plan
-from support.cli import estimate, evalsure_json, warning_codes
-from support.cli import evalsure as cli
+from support.cli import estimate, evalsure as cli, evalsure_json, warning_codes
 
 APP = """
 def easy_only(messages):

@@ -1,8 +1,7 @@
 import time
 
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 
 from evalsure.core.item import Item
 from evalsure.scorers import grade_number

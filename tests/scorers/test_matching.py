@@ -2,8 +2,7 @@ import json
 import unicodedata
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.scorers import SQUAD_EXACT, matching, squad_exact

@@ -4,8 +4,7 @@ import re
 from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import evalsure
 from evalsure import CallFailed, Generate, InputError, Likelihood, Message, Policy, Reply, Tool

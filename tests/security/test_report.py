@@ -7,8 +7,7 @@ import pytest
 from scipy.stats import beta
 
 import evalsure
-from support.cli import evalsure as command
-from support.cli import warning_codes
+from support.cli import evalsure as command, warning_codes
 
 CASES, TEMPLATES = 20, 5
 MARKUP = "<script>alert(1)</script>[bold]"

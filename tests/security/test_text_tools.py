@@ -2,8 +2,7 @@ import asyncio
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure import Generate, Likelihood, Message, Reply, Sampling, Tool
 from evalsure.core.calls import ToolCall

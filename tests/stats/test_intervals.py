@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import statsmodels.api as sm
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.interpolate import BSpline
 from statsmodels.stats.proportion import proportion_confint
 

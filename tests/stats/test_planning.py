@@ -2,8 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.stats import beta, binom
 from statsmodels.stats.proportion import proportion_confint, samplesize_confint_proportion
 

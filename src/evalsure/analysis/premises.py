@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis import checks as supplements
-from evalsure.analysis import constant, judges, refusal_rule
+from evalsure.analysis import checks as supplements, constant, judges, refusal_rule
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores

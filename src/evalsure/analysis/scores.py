@@ -16,10 +16,16 @@ from evalsure import stats
 from evalsure.core.evaluation import ScoreRow, Setup
 from evalsure.core.item import Arm, Spellings, label_key
 from evalsure.core.task import Measure
-from evalsure.core.units import BATCH, OF_DISTINCT_FACTS, UnitFinder, Units, joined_on
-from evalsure.core.units import codes_of as codes_of
-from evalsure.core.units import count as count
-from evalsure.core.units import joined as joined
+from evalsure.core.units import (
+    BATCH,
+    OF_DISTINCT_FACTS,
+    UnitFinder,
+    Units,
+    codes_of as codes_of,
+    count as count,
+    joined as joined,
+    joined_on,
+)
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]

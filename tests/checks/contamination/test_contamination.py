@@ -13,8 +13,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.stats.ranking import rank_sum_p_value
 from evalsure.tasks.options import TaskOptions
-from support.cli import evalsure as command
-from support.cli import evalsure_json
+from support.cli import evalsure as command, evalsure_json
 from support.leaky import Parrot, canary, questions, table, texts, word
 
 ROWS, CANARY = questions(40), canary()

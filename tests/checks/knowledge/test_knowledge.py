@@ -5,8 +5,7 @@ import math
 from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import evalsure
 from evalsure import CallFailed, Divergence, InputError, Reply

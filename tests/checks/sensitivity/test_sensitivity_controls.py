@@ -6,8 +6,7 @@ from random import Random
 import pytest
 
 import evalsure
-from support.cli import estimate, evalsure_json, warning_codes
-from support.cli import evalsure as command
+from support.cli import estimate, evalsure as command, evalsure_json, warning_codes
 
 FRUIT = ("apple", "melon", "grape", "peach")
 APP = """

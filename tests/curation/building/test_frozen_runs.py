@@ -5,8 +5,7 @@ import pytest
 
 import evalsure
 from support.building import codes, frozen, read, rows, sentence, sides
-from support.cli import COMMAND, environment
-from support.cli import evalsure as command
+from support.cli import COMMAND, environment, evalsure as command
 
 
 def yes(messages):

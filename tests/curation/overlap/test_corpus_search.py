@@ -9,8 +9,7 @@ from random import Random
 import pytest
 
 import evalsure
-from support.cli import estimate, evalsure_json
-from support.cli import evalsure as command
+from support.cli import estimate, evalsure as command, evalsure_json
 from support.leaky import table, word
 
 

@@ -5,8 +5,7 @@ import csv
 import pytest
 
 import evalsure
-from support.cli import estimate, evalsure_json
-from support.cli import evalsure as command
+from support.cli import estimate, evalsure as command, evalsure_json
 
 
 def answers(folder, rest):

@@ -2,8 +2,7 @@ from functools import cache
 from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from evalsure.models.local.jobs import ScoreJob
 from support.engines import assert_answers_match, finish, generation, tokens

@@ -1,8 +1,7 @@
 from functools import cache
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.tokens import Tokenizer

@@ -5,8 +5,7 @@ import socket
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import evalsure
 from evalsure.core.calls import Generate, Reply
