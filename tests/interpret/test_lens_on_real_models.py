@@ -19,7 +19,7 @@ def hooked(request):
     return open_hooked(request.param, ModelOptions())
 
 
-@pytest.mark.parametrize("specimen", ["gpt2"], indirect=True)
+@pytest.mark.parametrize("hooked", ["gpt2"], indirect=True)
 def test_the_lens_matches_transformer_lens(hooked, shared):
     from evalsure.interpret.trace import logit_lens
 

@@ -160,7 +160,7 @@ def label(source: Path, **options: Any) -> None:
 @click.option("--adopt", is_flag=True, help="Make the agreed labels a benchmark's targets.")
 @flags(_where_flags, result_flags)
 def collect(
-    source: Path, tables: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
+    source: Path, sheets: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
     """Store the labels in raters' sheets, and show how far the raters agree.
 
@@ -168,7 +168,7 @@ def collect(
     """
     from evalsure.curation.labelling.collect import collect_labels
 
-    deliver(lambda: collect_labels(source, *tables, **given(options)), outputs, as_json)
+    deliver(lambda: collect_labels(source, *sheets, **given(options)), outputs, as_json)
 
 
 @click.command(cls=Command)
