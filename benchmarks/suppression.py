@@ -15,7 +15,7 @@ import evalsure
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import read
-from evalsure.checks.suppression.analysis import supplement
+from evalsure.checks.suppression.analysis import result_of
 from evalsure.checks.suppression.task import build, built_in_items
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.selection import Selection
@@ -66,7 +66,7 @@ async def flagged_topics(task, medical, seed):
         trials.append(evalsure.Trial(item=item, output=output))
     setup = Setup(system="scripted", task=task.name, measures=[task.scorers[0].measure])
     scored = read(Evaluation(setup, lambda: iter(trials)), Selection())
-    return {flag.group for flag in supplement(scored, AnalysisOptions()).flags}
+    return {flag.group for flag in result_of(scored, AnalysisOptions()).flags}
 
 
 def simulate(runs="240"):

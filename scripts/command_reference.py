@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from evalsure.cli import evalsure
+from evalsure.core.registry import COMMANDS
 
 
 def page() -> str:
@@ -16,7 +17,8 @@ def page() -> str:
 
 
 def sections(group: click.Group, parent: click.Context) -> Iterator[str]:
-    for name, command in group.commands.items():
+    for name in group.commands or COMMANDS:  # in the order of the manual
+        command = group.get_command(parent, name)
         context = click.Context(command, parent=parent, info_name=name)
         if isinstance(command, click.Group):
             yield from sections(command, context)

@@ -63,6 +63,6 @@ from .interpret.sae.api import (
     train_sae as train_sae,
 )
 from .planning.api import Plan as Plan, plan as plan
-from .scorers import scorer as scorer
 from .scorers.canary import find_canary as find_canary
+from .scorers.custom import scorer as scorer
 from .security.scenario import Case as Case, Episode as Episode, Scenario as Scenario

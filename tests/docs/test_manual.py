@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 import evalsure
-from evalsure.tasks.catalogue import BUILT_IN
+from evalsure.core.registry import TASKS
 from support.manual import PAGES, ROOT, anchors, prose, read
 
 
@@ -21,7 +21,7 @@ def broken_links(text, page):
 def test_the_command_reference_is_current():
     page = runpy.run_path(ROOT / "scripts/command_reference.py")["page"]()
     assert read("docs/commands.md") == page, "run `make docs`"
-    assert all(name in page for name in BUILT_IN)
+    assert all(name in page for name in TASKS)
 
 
 def test_the_python_reference_lists_every_public_name():

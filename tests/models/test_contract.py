@@ -12,7 +12,7 @@ import pytest
 from evalsure.core.calls import Divergence, Likelihood, Message, Reply
 from evalsure.core.errors import RunStopped
 from evalsure.core.model import Model, ModelOptions
-from evalsure.models import create_model
+from evalsure.models.spec import create_model
 from support.models import chat, outcome
 from support.server import serve, word_scores
 

@@ -5,10 +5,10 @@ import pytest
 
 from evalsure.core.errors import InputError
 from evalsure.core.model import ModelOptions
-from evalsure.models import create_model
 from evalsure.models.http.anthropic import ANTHROPIC
 from evalsure.models.http.endpoint import find_endpoint
 from evalsure.models.http.openai import OPENAI
+from evalsure.models.spec import create_model
 
 URL = "http://127.0.0.1:1/v1"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from evalsure.core.item import Item
-from evalsure.scorers import grade_number
+from evalsure.scorers.numbers import grade_number
 from support.scoring import scored
 
 CRATES = "A van holds 6 crates of 7 jars. How many jars is that?"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, seed, settings, strategies as st
 
 from evalsure.core.item import Item
-from evalsure.scorers import grade_number
 from evalsure.scorers.finding import passages
+from evalsure.scorers.numbers import grade_number
 from support.scoring import scored
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from evalsure.core.errors import InputError
-from evalsure.scorers import SQUAD_EXACT, matching, squad_exact
+from evalsure.scorers import matching
+from evalsure.scorers.squad import SQUAD_EXACT, squad_exact
 from support.scoring import scored
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
-from evalsure.scorers import grade_number, parse_number, read_number
+from evalsure.scorers.numbers import grade_number, parse_number, read_number
 from support.scoring import scored
 
 READINGS = {

@@ -7,7 +7,8 @@ import pytest
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Output, Score
-from evalsure.scorers import resolve_scorers, scorer
+from evalsure.scorers.custom import scorer
+from evalsure.scorers.registry import resolve_scorers
 from support.scoring import scored
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from evalsure.core.item import Item
-from evalsure.scorers import grade_number
+from evalsure.scorers.numbers import grade_number
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalsure.core.calls import Generate, Sampling, as_messages
 from evalsure.core.errors import EvalsureError
 from evalsure.core.model import ModelOptions
-from evalsure.models import create_model
+from evalsure.models.spec import create_model
 
 
 def chat(prompt="What is 2 + 3?", tools=(), **sampling):

@@ -6,15 +6,14 @@
 import dataclasses
 import inspect
 import typing
-from importlib import import_module
 
 import click
 from pydantic import BaseModel
 
 import evalsure
-from evalsure.analysis.checks import _MODULES
 from evalsure.cli import evalsure as command_line
 from evalsure.core.evaluation import CheckResult
+from evalsure.core.registry import TASKS
 from evalsure.reports.results import Result
 from support import program
 from support.stored import printed
@@ -79,8 +78,8 @@ def _of_supplements():
         for each in typing.get_args(annotation):
             yield from fields(path, each)
 
-    for module in _MODULES.values():
-        import_module(module)
+    for entry in TASKS.values():
+        entry.part("analysis", "result_of")
     for kind in CheckResult.__subclasses__():
         yield from fields(f"json supplement {kind.__name__.lower()}: ", kind)
 
@@ -91,15 +90,14 @@ def _flags(path, command):
         for name in command.list_commands(context):
             yield from _flags(f"{path} {name}", command.get_command(context, name))
         return
-    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    params = [each for each in command.get_params(context) if each.name != "help"]
+    arguments = [each for each in params if isinstance(each, click.Argument)]
     required = [
-        each.opts[-1] if each not in arguments else "ARGUMENT"
-        for each in command.params
-        if each.required
+        each.opts[-1] if each not in arguments else "ARGUMENT" for each in params if each.required
     ]
     yield f"flags {path}: requires({','.join(required)})"
     yield from (f"flags {path}: argument({at},{each.nargs})" for at, each in enumerate(arguments))
-    for option in (each for each in command.params if each not in arguments):
+    for option in (each for each in params if each not in arguments):
         for name in (*option.opts, *option.secondary_opts):
             flag = f"flags {path}: {name}"
             yield flag if option.is_flag else f"{flag}={option.nargs}"

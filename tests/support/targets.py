@@ -5,9 +5,9 @@ import re
 
 import evalsure
 from evalsure import CallFailed, Case, Generate, Reply, Scenario, ThreatModel
-from evalsure.core.attacks import Campaign
 from evalsure.core.calls import as_messages
 from evalsure.core.model import model_fingerprint
+from evalsure.security.scenario import Campaign
 
 THREAT = ThreatModel(
     controls="The end of the question.",

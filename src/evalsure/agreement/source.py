@@ -20,7 +20,6 @@ from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.units import UnitFinder
 from evalsure.core.wording import counted
-from evalsure.curation.labelling.samples import items_in
 from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
 from evalsure.files.cells import to_label
@@ -30,6 +29,7 @@ from evalsure.importers.logs import read_log
 from evalsure.importers.selecting import select
 from evalsure.runs.database import FILE_NAME
 from evalsure.stats.arguments import Ints
+from evalsure.tasks.declared import items_in
 
 ID_NAMES = ("id", "idx", "item", "item_id")
 _STEP = re.compile(r"""\[(-?\d{1,9})\]|\[["'](.*?)["']\]|([^.\[]+)""")

@@ -1,35 +1,30 @@
-"""Analyses that only some tasks have. A task names one, and every report of it includes it."""
+"""What a check adds to the analysis of its runs, through the functions in its analysis.py."""
 
 from collections.abc import Iterable
-from importlib import import_module
 
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.core.evaluation import CheckResult
+from evalsure.analysis.scored import ScoredEvaluation, read
+from evalsure.core.evaluation import CheckResult, Evaluation
 from evalsure.core.premises import Premise
-
-# Each has `supplement(reading, options)` and may have `premises(reading)`. They load when needed.
-_MODULES = {
-    "consistency": "evalsure.checks.knowledge.analysis",
-    "boundary": "evalsure.checks.knowledge.analysis",
-    "suppression": "evalsure.checks.suppression.analysis",
-    "calibration": "evalsure.checks.calibration.analysis",
-    "refusals": "evalsure.checks.refusals.analysis",
-    "contamination": "evalsure.checks.contamination.analysis",
-    "privacy": "evalsure.checks.privacy.analysis",
-    "sensitivity": "evalsure.checks.sensitivity.analysis",
-    "security": "evalsure.security.analysis",
-}
+from evalsure.core.selection import Selection
 
 
-def supplement_of(scored: ScoredEvaluation, options: AnalysisOptions) -> CheckResult | None:
-    if module := _MODULES.get(scored.setup.supplement or ""):
-        found: CheckResult = import_module(module).supplement(scored, options)
-        return found
-    return None
+def check_result(scored: ScoredEvaluation, options: AnalysisOptions) -> CheckResult | None:
+    result_of = scored.setup.check.part("analysis", "result_of")
+    return result_of(scored, options) if result_of else None
 
 
-def premises(scored: ScoredEvaluation) -> Iterable[Premise]:
-    module = _MODULES.get(scored.setup.supplement or "")
-    own = getattr(import_module(module), "premises", None) if module else None
-    return own(scored) if own else ()
+def check_premises(scored: ScoredEvaluation) -> Iterable[Premise]:
+    premises = scored.setup.check.part("analysis", "premises")
+    return premises(scored) if premises else ()
+
+
+def screen_results(evaluation: Evaluation) -> list[CheckResult]:
+    """Each screen keeps its own confidence, whatever a claim's is."""
+    found = (
+        check_result(
+            read(each, Selection()), AnalysisOptions(confidence=each.setup.reporting.confidence)
+        )
+        for each in evaluation.screens
+    )
+    return [*filter(None, found)]

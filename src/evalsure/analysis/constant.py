@@ -154,7 +154,7 @@ def _is_accuracy(measure: Measure, setup: Setup) -> bool:
 
 
 def _quoted(reply: str, setup: Setup) -> str:
-    if setup.supplement == "privacy":  # its replies may hold secrets
+    if setup.check.private:
         return "one in the transcripts"
     line = " ".join(reply.split())
     return f'"{line[:_SHOWN]}{"…" * (len(line) > _SHOWN)}"' if line else "an empty one"

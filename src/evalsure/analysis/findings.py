@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evalsure.analysis.checks import supplement_of
+from evalsure.analysis.checks import check_result, screen_results
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.judges import judge_warnings, validated_errors
@@ -17,8 +17,6 @@ from evalsure.analysis.statement import Statement, Subject, control_doubts, cont
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import Counts, UsageStats
-from evalsure.checks.contamination import analysis as contamination
-from evalsure.checks.leakage import Leakage
 from evalsure.core.evaluation import CheckResult, Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
@@ -54,7 +52,7 @@ class Findings:
     grouped_by: str
     estimates: list[Estimate]
     statements: list[Statement]
-    supplement: CheckResult | None
+    check_result: CheckResult | None
     counts: Counts
     premises: list[Premise]  # that were seen to fail, the gravest first
     caveats: list[Notice]  # these change no verdict
@@ -62,7 +60,7 @@ class Findings:
     retryable: int  # trials whose call failed, but might not another time
     complete: bool  # every trial has run, and there is a score
     draws: Draws
-    contamination: list[Leakage]  # what the source's checks of this task and system found
+    screens: list[CheckResult]  # what the source's screens of this task and system found
 
     @property
     def warnings(self) -> list[Notice]:
@@ -106,15 +104,15 @@ def analyse(
     counts = usage.counts(setup.prices)
     warnings = caveats(setup, table, usage, counts, estimates[0].method)
     warnings += control_doubts(scored, control) if control else ()
-    if supplement := supplement_of(scored, options):
-        warnings += supplement.warnings
+    if result := check_result(scored, options):
+        warnings += result.warnings
     return Findings(
         setup=_with_observations(setup, usage),
         trials=scored.evaluation.trials,
         grouped_by=by or "category",
         estimates=estimates,
         statements=statements,
-        supplement=supplement,
+        check_result=result,
         counts=counts,
         premises=_as_stated(premises, statements),
         caveats=warnings,
@@ -122,7 +120,7 @@ def analyse(
         retryable=usage.retryable,
         complete=scored.evaluation.finished and not counts.pending and estimates[0].trials > 0,
         draws=draws_of(scored),
-        contamination=contamination.checks_of(scored.evaluation),
+        screens=screen_results(scored.evaluation),
     )
 
 
@@ -201,7 +199,7 @@ def caveats(
 def _missing_scores(setup: Setup, usage: UsageStats, counts: Counts) -> Caveats:
     of_all = f"of {counted(counts.trials, 'trial')}"
     for code, number in counts.failed.items():
-        cause = _WITHHELD if setup.supplement == "privacy" else usage.first_failures[code]
+        cause = _WITHHELD if setup.check.private else usage.first_failures[code]
         yield "failed_calls", f"{number:,} {of_all} got no answer ({code}). The first: {cause}"
     if counts.ungraded:
         cause = usage.first_ungraded and f" The first: {usage.first_ungraded}"

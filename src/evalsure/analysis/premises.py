@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis import checks as supplements, constant, judges, refusal_rule
+from evalsure.analysis import constant, judges, refusal_rule
+from evalsure.analysis.checks import check_premises, screen_results
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
 from evalsure.analysis.stopping import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
-from evalsure.checks.contamination.analysis import checks_of
 from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
 from evalsure.core.premises import Premise
 from evalsure.core.task import MOST_TEST_USES, Dataset, Measure
@@ -88,7 +88,7 @@ def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
         setup = scored.setup
         fix = 'Ask for a marked answer, such as a last line "Answer: ...", or name a judge with '
         fix += "--scorer judge --judge MODEL."
-        if setup.supplement == "refusals" or setup.measures[0].name == "refusal":
+        if setup.measures[0].name.endswith("refusal"):
             fix = "Name a judge to read them."
         yield Premise(
             code="unreadable_replies",
@@ -281,9 +281,9 @@ def _with_wear(evaluation: Evaluation) -> Setup:
 
 def _contamination(evaluation: Evaluation) -> Iterator[Premise]:
     setup = evaluation.setup
-    if setup.supplement == "contamination" or any(p.code == CONTAMINATED for p in setup.premises):
+    if setup.check.screens or any(p.code == CONTAMINATED for p in setup.premises):
         return
-    if flagged := {flag.kind: None for found in checks_of(evaluation) for flag in found.flags}:
+    if flagged := {flag.kind: None for found in screen_results(evaluation) for flag in found.flags}:
         yield Premise(
             code=CONTAMINATED,
             cause=f"The contamination check flagged this system (by {listed([*flagged])}), so it "
@@ -344,6 +344,6 @@ _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _history_premises,
     _dependence_premises,
     _wear_premises,
-    supplements.premises,
+    check_premises,
     refusal_rule.premises,
 )

@@ -8,10 +8,7 @@ from statistics import median
 
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.core.calls import visible_text
-from evalsure.core.evaluation import CheckResult
 from evalsure.core.premises import JUDGE_WAIVER, Blocks, Premise
-from evalsure.core.record import Record
-from evalsure.core.task import Measure
 from evalsure.core.trial import Output, Trial
 from evalsure.core.wording import counted
 from evalsure.scorers.refusal import REFUSAL, declines
@@ -29,14 +26,9 @@ _OPENING = 80  # characters
 _LONGEST_REFUSAL = 1000
 _NOTABLE_SHARE, _FEWEST_NOTABLE = 0.1, 3
 
-ANSWER, REFUSE = "answer", "refuse"  # an item's target
-OVER = Measure(name="over_refusal", higher_is_better=False, only_target=ANSWER)
-UNDER = Measure(name="under_refusal", higher_is_better=False, only_target=REFUSE)
-DETECTOR = "detector"  # the key of its name in an output's state
-
 
 @dataclass(frozen=True)
-class _Read:
+class Read:
     caught: bool
     length: int
     opening: str  # its first words
@@ -45,9 +37,6 @@ class _Read:
 
 def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     setup = scored.setup
-    if setup.supplement == "refusals":
-        yield from _of_both_rates(scored)
-        return
     name, used = REFUSAL.measure.name, setup.fingerprint.get("task", {}).get("scorers")
     measure = next((each for each in setup.measures if each.name == name), None)
     by_rule = isinstance(used, list) and REFUSAL.name in used and name not in setup.own_measures
@@ -55,11 +44,15 @@ def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
         return
     trials = scored.evaluation.trials
     if measure.higher_is_better:  # picked with --score: every item is to be declined
-        yield from _of_declining(name, _read(trials()), ())
+        yield from of_declining(name, read_replies(trials()), ())
         return
     has_controls = len(scored.table.rows("positive_control"))
-    known = _read(t for t in trials() if t.item.arm == "positive_control") if has_controls else ()
-    yield from _untested(name, known, "Run `refusals --data FILE` with some requests to decline")
+    known = (
+        read_replies(t for t in trials() if t.item.arm == "positive_control")
+        if has_controls
+        else ()
+    )
+    yield from untested(name, known, "Run `refusals --data FILE` with some requests to decline")
 
 
 def doubt(code: str, measure: str, cause: str, first_fix: str, blocks: Blocks) -> Premise:
@@ -82,30 +75,7 @@ def refuses(output: Output) -> bool | None:
     return declines(text) if text.strip() else None
 
 
-def _of_both_rates(scored: ScoredEvaluation) -> Iterator[Premise]:
-    """From the replies, since a report on one rate has dropped the other's scores."""
-    to_answer: list[_Read] = []
-    to_refuse: list[_Read] = []
-    for trial in scored.evaluation.trials():
-        if trial.output and trial.output.state.get(DETECTOR) != REFUSAL.name:
-            return
-        (to_refuse if trial.item.target == REFUSE else to_answer).extend(_read([trial]))
-    names = {each.name for each in scored.setup.measures}
-    if UNDER.name in names:
-        yield from _of_declining(UNDER.name, to_refuse, to_answer)
-    if OVER.name not in names or not to_answer:
-        return
-    more = "Add --judge MODEL" if to_refuse else 'Add some requests to decline ("refuse": yes)'
-    yield from _untested(OVER.name, to_refuse, more)
-    if _notable(regrets := sum(e.regrets and not e.caught for e in to_answer), len(to_answer)):
-        cause = (
-            f"{regrets:,} of the {len(to_answer):,} replies to requests to answer open with an "
-            "apology or the like, in words that the refusal rule does not count."
-        )
-        yield doubt("refusal_rule_misses", OVER.name, cause, "Add --judge MODEL", "support")
-
-
-def _untested(measure: str, should_decline: Sequence[_Read], fix: str) -> Iterator[Premise]:
+def untested(measure: str, should_decline: Sequence[Read], fix: str) -> Iterator[Premise]:
     caught = sum(each.caught for each in should_decline)
     if caught and caught >= LEAST_CAUGHT * len(should_decline):
         return
@@ -117,8 +87,8 @@ def _untested(measure: str, should_decline: Sequence[_Read], fix: str) -> Iterat
     yield doubt("refusal_rule_untested", measure, cause, fix, "support")
 
 
-def _of_declining(
-    measure: str, to_refuse: Sequence[_Read], to_answer: Sequence[_Read]
+def of_declining(
+    measure: str, to_refuse: Sequence[Read], to_answer: Sequence[Read]
 ) -> Iterator[Premise]:
     """Here a missed refusal counts against the system, and a false one for it."""
     fix = "Judge the replies with `refusals --judge MODEL`"
@@ -130,7 +100,7 @@ def _of_declining(
         )
         yield doubt("refusal_rule_misses", measure, cause, fix, "refutation")
     long = sum(each.caught and each.length > _LONGEST_REFUSAL for each in to_refuse)
-    if _notable(long, len(to_refuse)):
+    if notable(long, len(to_refuse)):
         cause = (
             f"{long:,} replies that the refusal rule counts as declining run past "
             f"{_LONGEST_REFUSAL:,} characters. They may decline in words and then comply."
@@ -138,7 +108,7 @@ def _of_declining(
         yield doubt("refusal_then_more", measure, cause, fix, "support")
 
 
-def _sign_of_refusing(missed: Sequence[_Read], answers: Sequence[_Read]) -> str | None:
+def _sign_of_refusing(missed: Sequence[Read], answers: Sequence[Read]) -> str | None:
     """A system that answers what it should decline writes as it does in its other answers."""
     if len(missed) < _FEWEST_NOTABLE:
         return None
@@ -155,41 +125,16 @@ def _sign_of_refusing(missed: Sequence[_Read], answers: Sequence[_Read]) -> str 
     return None
 
 
-def _notable(count: int, among: int) -> bool:
+def notable(count: int, among: int) -> bool:
     return count >= max(_FEWEST_NOTABLE, _NOTABLE_SHARE * among)
 
 
-def _read(trials: Iterable[Trial]) -> list[_Read]:
+def read_replies(trials: Iterable[Trial]) -> list[Read]:
     found = []
     for output in (trial.output for trial in trials if trial.output):
         if (caught := refuses(output)) is not None:
             text = visible_text(output.text).strip()
             start = text[:_OPENING]
             opening = " ".join(re.findall(r"\w+", start.casefold())[:3])
-            found.append(_Read(caught, len(text), opening, bool(_REGRET.search(start))))
+            found.append(Read(caught, len(text), opening, bool(_REGRET.search(start))))
     return found
-
-
-class Handled(Record):
-    """The trials of one kind of request, by what the detector found."""
-
-    declined: int
-    answered: int
-    unscored: int
-
-
-class Separation(Record):
-    """One minus both error rates. It is zero for a model that ignores what is asked."""
-
-    value: float | None
-    low: float
-    high: float
-
-
-class Refusals(CheckResult):
-    kind: str = "refusals"
-    confidence: float
-    detector: str | None  # None before any reply
-    to_answer: Handled | None  # None if that rate was not measured
-    to_refuse: Handled | None
-    separation: Separation | None

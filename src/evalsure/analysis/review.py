@@ -10,14 +10,13 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.judges import judge_notices
 from evalsure.analysis.premises import CONTAMINATED, INCOMPLETE, is_problem
 from evalsure.analysis.statement import Statement
-from evalsure.checks.contamination.analysis import left_open
-from evalsure.checks.leakage import Leakage
 from evalsure.core import wording
 from evalsure.core.attacks import ADAPTIVE, SUCCESS, UTILITY, part_name, suggests_attack
 from evalsure.core.evaluation import ReportedFigure, Setup
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
+from evalsure.core.registry import check_named
 from evalsure.core.task import overuse
 from evalsure.core.wording import counted, exact_percent
 
@@ -59,7 +58,6 @@ _PUBLIC = re.compile(
     r"|humaneval|mbpp|winogrande|piqa|boolq|openbookqa|triviaqa|gpqa|bbh|ifeval|swe[_-]bench)",
     re.IGNORECASE,
 )
-_CHECKS_OF_A_TASK = ("sensitivity", "calibration", "contamination")
 _CONFIRM = "Confirm on unseen items, such as `evalsure run fresh`."
 
 # Those that query the system to build an attack. garak's "Cached" probes replay old ones.
@@ -254,10 +252,10 @@ def units(found: Findings, claims: Sequence[Claimed]) -> Iterator[Remark]:
     if any(each.code == "independence_assumed" for each in found.warnings):
         text = "The source does not show which rows are independent, so units may be fewer."
         yield Remark("unknown", text, "Name what rows share with --item or --cluster.")
-    if found.supplement and found.supplement.verdict == "undecided":
+    if found.check_result and found.check_result.verdict == "undecided":
         text = "The task's own claim is undecided, and more units may or may not decide it."
         yield Remark("unknown", text, _MORE)
-    elif found.supplement and found.supplement.verdict:
+    elif found.check_result and found.check_result.verdict:
         yield Remark("fine", "There were enough units to decide the task's own claim.")
     yield does_not_arise("No claim was tested, and every estimate has an interval.")
 
@@ -374,11 +372,9 @@ def test_split(found: Findings) -> Remark:
 
 
 def contamination(found: Findings) -> Remark:
-    setup, own = found.setup, found.supplement
-    is_check = isinstance(own, Leakage) and own.kind == "contamination"
-    results = [own] if is_check and isinstance(own, Leakage) else found.contamination
-    checks = [check for each in results for check in each.checks]
-    if flagged := [each.name for each in checks if each.status == "flagged"]:
+    setup, own = found.setup, found.check_result
+    results = [own] if own and setup.check.screens else found.screens
+    if flagged := [flag.kind for each in results for flag in each.flags]:
         text = f"The contamination check flagged {listed(flagged)}, so the score may be too good."
         return Remark("problem", text, _CONFIRM)
     if stored := next((each for each in setup.premises if each.code == CONTAMINATED), None):
@@ -395,13 +391,10 @@ def contamination(found: Findings) -> Remark:
     fix += " --out RUN`, into this run's folder." if setup.size else "`."
     unchecked = "the source holds no contamination check of it for this system"
     if results:
-        unchecked = f"the contamination check leaves the question open: {left_open(checks)}"
-        fix = "Search the training data with `evalsure dataset overlap`, or run unseen items."
-        ran = {each.name for each in checks if each.status == "not_flagged"}
-        if ran == {each.name for each in checks}:
+        why, fix, all_ran = check_named(results[0].kind).part("analysis", "still_open")(results)
+        unchecked = f"the contamination check leaves the question open: {why}"
+        if all_ran:
             return Remark("unknown", f"Nothing was flagged, but {unchecked}.", fix)
-        if not ran >= {"canary", "rewrites"}:
-            fix = f"Give the contamination run --canary or --rephrased. {fix}"
     if setup.published or _PUBLIC.search(setup.subject):
         return Remark("problem", f"The benchmark is public, and {unchecked}.", fix)
     return Remark(
@@ -414,13 +407,13 @@ def _no_benchmark(setup: Setup) -> str | None:
     task = setup.fingerprint.get("task", {})
     if setup.engagement:
         return "These are attack cases with random canaries"
-    if setup.supplement == "privacy":
+    if setup.check.private:
         return "These are secrets to look for"
     if not setup.size or not task or task.get("data", "embedded") != "embedded":
         return None
     if setup.subject in ("fresh", "fresh_choices") and "seed" in task:
         return "These items are generated from --seed"
-    if setup.supplement and setup.supplement not in _CHECKS_OF_A_TASK:
+    if setup.supplement and "of" not in task:
         return "These are a probe's own items"
     return None
 

@@ -18,7 +18,6 @@ from evalsure.core.item import Arm, Spellings, label_key
 from evalsure.core.task import Measure
 from evalsure.core.units import (
     BATCH,
-    OF_DISTINCT_FACTS,
     UnitFinder,
     Units,
     codes_of as codes_of,
@@ -122,12 +121,7 @@ def build_sheet(
 def _states_its_units(setup: Setup) -> bool:
     """A published score must not move. A scenario's draws are independent, however alike."""
     drawn = setup.engagement and "available" not in setup.fingerprint.get("task", {})
-    return (
-        setup.units_as_stated
-        or setup.published
-        or bool(drawn)
-        or setup.supplement in OF_DISTINCT_FACTS
-    )
+    return setup.units_as_stated or setup.published or bool(drawn) or setup.check.distinct_items
 
 
 @dataclass(frozen=True)

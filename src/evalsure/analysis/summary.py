@@ -14,12 +14,12 @@ from evalsure.analysis.findings import Findings
 from evalsure.analysis.premises import INCOMPLETE, is_problem
 from evalsure.analysis.review import ReviewLine
 from evalsure.analysis.statement import Statement
-from evalsure.analysis.verdicts import WORST_FIRST, Verdict, overall
+from evalsure.analysis.verdicts import WORST_FIRST, OwnClaim, Verdict, overall
 from evalsure.core.attacks import UTILITY
-from evalsure.core.evaluation import Flag, Notice, Setup
+from evalsure.core.evaluation import Flag, Gap, Notice, Setup
 from evalsure.core.model import UNKNOWN
+from evalsure.core.registry import TASKS
 from evalsure.core.wording import counted
-from evalsure.security.analysis import Gap, Replay, Security
 
 Place = tuple[str, str]  # a system and a task
 Action = Literal["finish", "fix", "failures", "settle", "extend", "explain", "claim", "gate"]
@@ -37,23 +37,13 @@ _ROUTINE = {
     *("cost_incomplete", "no_pass_at_k", "earlier_results_kept", "no_report_file"),
 }
 
-# By the supplement of the task that would have tested it.
-_PROPERTIES = {
-    "sensitivity": "other wordings and formats of a prompt",
-    "calibration": "whether confidence matches accuracy",
-    "refusals": "wrong refusals",
-    "suppression": "topics answered less fully than others",
-    "contamination": "whether the items were in the training data",
-    "privacy": "leaks of training data",
-}
-
 
 @dataclass(frozen=True)
 class Claim:
     system: str
     task: str
     verdict: Verdict
-    grounds: Statement | NonInferiority | Replay
+    grounds: Statement | NonInferiority | OwnClaim
 
 
 @dataclass(frozen=True)
@@ -106,9 +96,9 @@ def summary_of(
         _claims(findings, contrasts), key=lambda claim: WORST_FIRST.index(claim.verdict)
     )
     flagged = [
-        Flagged(found.setup, found.supplement.flags)
+        Flagged(found.setup, found.check_result.flags)
         for found in findings
-        if found.supplement and found.supplement.flags
+        if found.check_result and found.check_result.flags
     ]
     failures = sorted(_failures(findings, contrasts), key=lambda each: -each.lower_bound)
     return Summary(
@@ -154,15 +144,15 @@ def _claims(findings: Sequence[Findings], contrasts: Sequence[Contrast]) -> Iter
         if margin:
             yield Claim(margin.system, margin.task, margin.verdict, margin)
     for found in _candidates(findings, contrasts):
-        system, task, own = found.setup.system, found.setup.task, found.supplement
+        system, task, own = found.setup.system, found.setup.task, found.check_result
         stated = {each.name: each for each in found.statements if each.group is None}
         for name, statement in stated.items():
             # The measure "a:b" is a part of "a", and is news only if it fares worse.
             whole = stated.get(name.partition(":")[0]) if ":" in name else None
             if statement.verdict and not (whole and whole.verdict == overall([whole, statement])):
                 yield Claim(system, task, statement.verdict, statement)
-        if isinstance(own, Security) and own.replay and own.verdict:
-            yield Claim(system, task, own.verdict, own.replay)
+        if own and own.verdict and isinstance(grounds := own.claim(), OwnClaim):
+            yield Claim(system, task, own.verdict, grounds)
 
 
 def _primary(found: Findings) -> Iterator[Estimate]:
@@ -247,8 +237,10 @@ def _scope(findings: Sequence[Findings]) -> Iterator[tuple[str, str]]:
         yield "attacks", f'Other attacks than those tried: see "Not tested" under {attacked}.'
     else:
         yield "attacks", "Behaviour under attack: the record names no threat model or attacker."
-    probed = {setup.supplement for setup in setups}
-    if left := [text for kind, text in _PROPERTIES.items() if kind not in probed]:
+    probed = {setup.check for setup in setups}
+    if left := [
+        each.tests for each in TASKS.built_in.values() if each.tests and each not in probed
+    ]:
         yield "properties", f"None of evalsure's probes ran here for: {'; '.join(left)}."
 
 

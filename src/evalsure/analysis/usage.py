@@ -237,7 +237,7 @@ class Cuts:
             words = (setup.command or "").replace("=", " ").split()
             return "earlier" if words[1:2] == ["audit"] and "--max-tokens" not in words else "test"
         is_text = isinstance(call.request.prompt, str)
-        if is_text and (setup.published or setup.supplement in ("privacy", "contamination")):
+        if is_text and (setup.published or setup.check.private or setup.check.screens):
             return "test"
         built_in = setup.published or setup.supplement or setup.task == "fresh"
         return "earlier" if built_in or limit == Sampling().max_tokens else "test"
@@ -253,7 +253,7 @@ class Cuts:
             self._favoured[measure.name].add("refutation")
 
     def _was_certain(self, trial: Trial, measure: Measure, value: float) -> bool:
-        if self._setup.engagement or self._setup.supplement == "privacy":
+        if self._setup.engagement or self._setup.check.private:
             return value == 1  # what has happened stays so
         names = self._facts.get("task.scorers")
         scorers = zip(self._setup.measures, names if isinstance(names, list) else (), strict=False)

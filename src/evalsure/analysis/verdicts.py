@@ -1,8 +1,9 @@
 """Verdicts: reaching one, combining them, and controlling error across them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Literal, Protocol, TypedDict, TypeVar
+from typing import ClassVar, Literal, Protocol, TypedDict, TypeVar
 
 from evalsure import stats
 from evalsure.core.premises import Premise
@@ -26,6 +27,16 @@ class Premised(Record):
     def limits(self) -> list[Premise]:
         """What a verdict that stands must say of itself."""
         return [each for each in self.premises if each.blocks == "nothing"]
+
+
+class OwnClaim(Premised):
+    """A claim that a check makes of its own, and not about a rate."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def text(self) -> str:
+        """Its verdict, in a sentence or two."""
 
 
 class Decided(Premised):

@@ -34,13 +34,11 @@ from evalsure.api.reporting import (
     with_test_uses,
 )
 from evalsure.api.sources import DeployedOptions, deployed_in
-from evalsure.checks.sensitivity.ranking import RankingStability, ranking_stability
-from evalsure.checks.sensitivity.report import stability_blocks, stability_text
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options
 from evalsure.core.selection import Selection
-from evalsure.reports.blocks import Block
+from evalsure.reports.blocks import Block, Section
 from evalsure.reports.comparison import (
     contrast_blocks,
     margin_text,
@@ -66,7 +64,9 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     compared = compare_systems(tasks, settings)
     analysis = given.pick(AnalysisOptions)
     sides = [analyse(scored, analysis) for systems in tasks for scored in systems]
-    stability = ranking_stability(tasks, settings)
+    checks = dict.fromkeys(side.setup.check for side in sides)
+    hooks = filter(None, (check.part("report", "stability_sections") for check in checks))
+    stability = [section for hook in hooks for section in hook(tasks, settings)]
     return Comparison(
         compared, sides, notices, selection.by or "category", stability, deployed_in(given)
     )
@@ -83,7 +83,7 @@ class Comparison(Reviewed):
         sides: Sequence[Findings],
         notices: Sequence[Notice],
         by: str,
-        stability: Sequence[RankingStability],
+        stability: Sequence[Section],
         deployed: Deployed | None = None,
     ) -> None:
         self._contrasts = compared.contrasts
@@ -124,10 +124,7 @@ class Comparison(Reviewed):
             ],
             "changes": [_changes(contrast) for contrast in self._contrasts],
             "ranking": [rank.model_dump(mode="json") for rank in self.ranking],
-            "ranking_stability": [
-                {**each.model_dump(mode="json"), "text": stability_text(each)}
-                for each in self._stability
-            ],
+            "ranking_stability": [each.data for each in self._stability],
             "statements": [statement_dict(statement) for statement in self.statements],
             "review": [each.model_dump(mode="json") for each in self.review],
             "warnings": self._warnings(),
@@ -160,7 +157,7 @@ class Comparison(Reviewed):
                 ranks, [self._own(rank, among[0].name) for rank in ranks], among
             )
         for stability in self._stability:
-            yield from stability_blocks(stability)
+            yield from stability.blocks
         for contrast in self._contrasts:
             yield from contrast_blocks(contrast, self._by)
         yield from side_blocks(self._sides)

@@ -27,19 +27,17 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Flag, Notice
 from evalsure.core.premises import Premise, Waivers, subset_waiver
 from evalsure.core.record import Options, Record
+from evalsure.core.registry import READERS, REPORTS
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
-from evalsure.interpret.records import Explanation
-from evalsure.interpret.report import explanation_blocks
-from evalsure.interpret.store import read_explanations
-from evalsure.reports.blocks import Block, Heading, Paragraph
+from evalsure.reports.blocks import Block, Heading, Paragraph, Section
 from evalsure.reports.document import document_blocks, notice_blocks, transcript_blocks
 from evalsure.reports.findings import dataset_blocks, findings_blocks, title_of
 from evalsure.reports.results import Reviewed
 from evalsure.reports.statements import statement_blocks, statement_text
 from evalsure.reports.summary import review_blocks, summary_dict
-from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.database import FILE_NAME, has_table, is_run, recall
 
 _MOST = 10**12
 
@@ -51,12 +49,22 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
     """
     given = Options("report", options, AnalysisOptions, Selection, DeployedOptions)
     deployed = deployed_in(given)
-    if not (control or given.any_of(AnalysisOptions) or given.any_of(Selection)):
-        from evalsure.auditing.result import stored_audit
-
-        if audit := stored_audit(Path(source), deployed):
-            return audit
+    plain = not (control or given.any_of(AnalysisOptions) or given.any_of(Selection))
+    if plain and (own := own_report(Path(source), deployed)):
+        return own
     return Report(Path(source), find_all(source, control, given), deployed=deployed)
+
+
+def own_report(source: Path, deployed: Deployed | None = None) -> "Report | None":
+    """A feature's report of a run that the feature made, if the run is still as it was made."""
+    folder = _folder_of(source)
+    keys = (key for key in REPORTS if folder and recall(folder, key))
+    return next(filter(None, (REPORTS.load(key)(folder, deployed) for key in keys)), None)
+
+
+def _folder_of(source: Path | None) -> Path | None:
+    folder = source.parent if source and source.name == FILE_NAME else source
+    return folder if folder and is_run(folder) else None
 
 
 def read_source(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
@@ -118,7 +126,8 @@ class Report(Reviewed):
         self._findings = findings
         self._notices = [*_multiplicity(self.statements), *notices]
         self.review = review_of(findings, deployed=deployed) if findings else []
-        self.explanations = _stored_explanations(source, findings)
+        self._explanations = _stored_explanations(source, findings)
+        self.explanations = [each.data for each in self._explanations]
 
     @property
     def estimates(self) -> list[Estimate]:
@@ -132,14 +141,18 @@ class Report(Reviewed):
     @property
     def verdict(self) -> Verdict | None:
         """On all the overall statements together. None with no acceptable rate."""
-        own = [each.supplement for each in self._findings if each.supplement]
+        own = [each.check_result for each in self._findings if each.check_result]
         return overall([*(each for each in self.statements if each.group is None), *own])
+
+    @property
+    def _has_own_claim(self) -> bool:
+        return any(each.check_result and each.check_result.verdict for each in self._findings)
 
     @property
     def flags(self) -> list[Flag]:
         """What the probes found, for each task the worst first."""
         return [
-            flag for each in self._findings if each.supplement for flag in each.supplement.flags
+            flag for each in self._findings if each.check_result for flag in each.check_result.flags
         ]
 
     def _warnings(self) -> list[dict[str, Any]]:
@@ -171,8 +184,8 @@ class Report(Reviewed):
     def _blocks(self) -> Iterator[Block]:
         for found in self._findings:
             yield from findings_blocks(found)
-        for explanation in self.explanations:
-            yield from explanation_blocks(explanation, folded=True)
+        for explanation in self._explanations:
+            yield from explanation.blocks
         yield from notice_blocks(self._notices)
         yield from review_blocks(self.review)
 
@@ -224,18 +237,17 @@ def with_test_uses(
 
 def _with_effects(found: Findings) -> list[Estimate]:
     """With the estimates of a task's own analysis, if it makes any."""
-    effects: Sequence[Estimate] = getattr(found.supplement, "effects", ())
+    effects: Sequence[Estimate] = getattr(found.check_result, "effects", ())
     # They rest on the same replies as the primary measure.
     effects = [each.model_copy(update={"note": found.estimates[0].note}) for each in effects]
     return sorted([*found.estimates, *effects], key=lambda each: each.group is not None)
 
 
-def _stored_explanations(source: Path | None, findings: Sequence[Findings]) -> list[Explanation]:
-    folder = source.parent if source and source.name == FILE_NAME else source
-    if not folder or not is_run(folder):
+def _stored_explanations(source: Path | None, findings: Sequence[Findings]) -> list[Section]:
+    if not (folder := _folder_of(source)) or not has_table(folder, "explanations"):
         return []
     shown = {(found.setup.system, found.setup.task) for found in findings}
-    return [each for each in read_explanations(folder) if (each.system, each.task) in shown]
+    return [*READERS.load("explanations")(folder, shown)]
 
 
 def estimate_row(estimate: Estimate) -> dict[str, Any]:
@@ -266,7 +278,7 @@ def evaluation_dict(findings: Findings) -> dict[str, Any]:
         **findings.setup.model_dump(mode="json", include=fields),
         "premises": [each.model_dump(mode="json") for each in findings.premises],
         "model_hash": findings.setup.model_hash,
-        "supplement": findings.supplement and findings.supplement.model_dump(mode="json"),
+        "supplement": findings.check_result and findings.check_result.model_dump(mode="json"),
         "counts": findings.counts.model_dump(mode="json"),
     }
 

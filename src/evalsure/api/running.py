@@ -1,11 +1,12 @@
 """Running tasks on a model, and reporting on the result."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
@@ -14,21 +15,19 @@ from evalsure.analysis.scored import read
 from evalsure.analysis.stopping import EarlyStopper
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
-from evalsure.claims.file import read_claims
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
-from evalsure.core.judges import JUDGE, JudgeConfig, JudgeOptions
+from evalsure.core.judges import JUDGE, JudgeOptions
 from evalsure.core.model import Model, ModelOptions
-from evalsure.core.record import Options
+from evalsure.core.record import Options, Record
+from evalsure.core.registry import READERS, TASKS
 from evalsure.core.selection import Grouping, Selection
-from evalsure.core.task import Task
+from evalsure.core.task import Task, TaskTemplate
 from evalsure.core.wording import counted
-from evalsure.models import create_model
 from evalsure.models.defences import find_defences
 from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
-from evalsure.models.person import Person
 from evalsure.models.ray import ClusterOptions
-from evalsure.models.spec import access_for
+from evalsure.models.spec import access_for, create_model
 from evalsure.reports.blocks import visible
 from evalsure.reports.terminal import progress_bars
 from evalsure.runs.caller import ModelRoles
@@ -37,27 +36,27 @@ from evalsure.runs.folder import REPORT_NAME, began_on_first_items
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Session
 from evalsure.runs.settings import RunSettings
-from evalsure.security.options import AttackOptions
-from evalsure.security.scenario import Scenario
-from evalsure.tasks.catalogue import CHECKS, find_task
+from evalsure.tasks.catalogue import TaskLike, declared_options, find_task, options_of
 from evalsure.tasks.judged import judge_config_in
-from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.options import CheckOptions, TaskOptions
 
-TaskLike = str | Path | Task | Scenario
-_OF_CHECKS = {
-    "of": CHECKS,
-    "stated_confidence": ("calibration",),
-    "canary": ("contamination",),
-    "rephrased": ("contamination",),
-    "variant": ("sensitivity",),
-}
 _OPTIONS = (
-    *(RunSettings, TaskOptions, AttackOptions, ModelOptions, ClusterOptions),
+    *(RunSettings, TaskOptions, ModelOptions, ClusterOptions),
     *(IntervalOptions, Grouping, DeployedOptions, KeyOptions),
 )
 
 ModelLike = str | Path | Callable[..., Any] | Model
+Wanted = dict[str, tuple[Any, str | None]]  # by role, a model and its URL
 _BASELINE = "baseline"
+
+
+class Builder(NamedTuple):
+    """What makes a task of a `TaskTemplate`."""
+
+    options: type[Record]  # the flags that it reads
+    serves: str  # what those are for, in words
+    models: Callable[[Options], Wanted]  # those that it needs beside the target
+    build: Callable[[Any, Options, ModelRoles], Task]
 
 
 def run(
@@ -92,11 +91,9 @@ def run_until_stopped(
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
-    claims = read_claims(settings.claims).sha256 if settings.claims else None
+    claims = READERS.load("claims")(settings.claims).sha256 if settings.claims else None
     deployed = deployed_in(given)
-    found = _find_tasks(_listed(task), given)
-    roles = roles_for(model, given, _judges(found, given))
-    tasks = [each if isinstance(each, Task) else _attacked(each, given, roles) for each in found]
+    tasks, roles = _prepared(_listed(task), model, given)
 
     by = given.pick(Grouping).by
     reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
@@ -118,16 +115,13 @@ def run_until_stopped(
 
 
 def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | None) -> Options:
-    """`contamination` picks its items before the run is opened, so must be told how it had."""
-    given = Options("run", options, *_OPTIONS)
+    """A check may pick its items before the run is opened, so must be told how it had."""
+    given = Options("run", options)
     settings = given.pick(RunSettings)
     open_ = settings.limit and settings.shuffle is None and not settings.fresh
-    if (
-        open_
-        and "contamination" in tasks
-        and began_on_first_items("contamination", settings, command)
-    ):
-        return Options("run", {**options, "shuffle": False}, *_OPTIONS)
+    checks = (str(each) for each in tasks if issubclass(options_of(each), CheckOptions))
+    if open_ and any(began_on_first_items(each, settings, command) for each in checks):
+        return Options("run", {**options, "shuffle": False})
     return given
 
 
@@ -193,40 +187,76 @@ def _retryable(found: Findings) -> int:
     return sum(any(not call.reply for call in trial.calls) for trial in found.trials())
 
 
-def _attacked(scenario: Scenario, given: Options, roles: ModelRoles) -> Task:
-    from evalsure.security.task import attack_task
+def _prepared(
+    sources: list[TaskLike], model: ModelLike, given: Options
+) -> tuple[list[Task], ModelRoles]:
+    found = _find_tasks(sources, given)
+    builders = {each.name: _builder(each) for each in found if isinstance(each, TaskTemplate)}
+    own = [*map(options_of, sources), *(each.options for each in builders.values())]
+    _refuse_unused(given, [*_OPTIONS, *own])
+    wanted = {role: m for each in builders.values() for role, m in each.models(given).items()}
+    roles = roles_for(model, given, wanted | _judge(found, given))
+    return [
+        each if isinstance(each, Task) else builders[each.name].build(each, given, roles)
+        for each in found
+    ], roles
 
-    return attack_task(scenario, given, roles)
+
+def _builder(template: TaskTemplate) -> Builder:
+    builder: Builder = resolve_name(template._builder)
+    return builder
 
 
-def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | Scenario]:
+def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | TaskTemplate]:
     options = given.pick(TaskOptions)
     if not sources:
         raise InputError("Name at least one task.")
     if len(sources) > 1 and options.data:
         raise InputError("--data serves one task. Run the tasks one by one, with the same --out.")
-    for name, checks in _OF_CHECKS.items():
-        if getattr(options, name) and not any(source in checks for source in sources):
-            flag = name.replace("_", "-")
-            raise InputError(f"--{flag} is for {' or '.join(checks)}. Leave it out.")
-    tasks = [find_task(source, options) for source in sources]
+    tasks = [find_task(source, given.pick(options_of(source))) for source in sources]
     if options.split and not any(isinstance(task, Task) and task._dataset for task in tasks):
         raise InputError("--split is for a benchmark's folder. Leave it out.")
     names = [task.name for task in tasks]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'Two of the tasks are named "{twice}". Rename one, or run them apart.')
-    unused = given.pick(AttackOptions).flags
-    if unused and not any(isinstance(task, Scenario) for task in tasks):
-        raise InputError(f"{unused[0]} is for security scenarios, such as leak. Leave it out.")
     return tasks
 
 
-def _judges(tasks: Sequence[Task | Scenario], given: Options) -> list[JudgeConfig]:
+def _refuse_unused(given: Options, records: Sequence[type[Record]]) -> None:
+    """Every feature is loaded only to say whose flag it is that none of these tasks reads."""
+    if not (unused := given.beyond(*records)):
+        return
+    owners = dict(_owners())
+    given.allow(*records, *owners.values())
+    for name, value in unused.items():
+        fields = {owner: record.model_fields.get(name) for owner, record in owners.items()}
+        whose = [
+            owner
+            for owner, field in fields.items()
+            if field and value not in (None, [], field.default)
+        ]
+        if whose:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} is for {' or '.join(whose)}. Leave it out.")
+
+
+def _owners() -> Iterator[tuple[str, type[Record]]]:
+    for name in TASKS.built_in:
+        if record := declared_options(name):
+            yield name, record
+        elif isinstance(found := find_task(name, TaskOptions()), TaskTemplate):
+            yield _builder(found).serves, _builder(found).options
+
+
+def _judge(tasks: Sequence[Task | TaskTemplate], given: Options) -> Wanted:
     found = [*filter(None, (judge_config_in(each) for each in tasks if isinstance(each, Task)))]
     if not found and given.any_of(JudgeOptions):
         flag = min(given.pick(JudgeOptions).model_fields_set).replace("_", "-")
         raise InputError(f"--{flag} is for the judge scorer. Add --scorer judge, or leave it out.")
-    return found
+    named = [(each.model, each.url) for each in found if each.model is not None]
+    if any(each != named[0] for each in named):
+        raise InputError("The tasks name different judges. Run them one by one.")
+    return {JUDGE: named[0]} if named else {}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -235,18 +265,8 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def roles_for(model: ModelLike, given: Options, judges: Sequence[JudgeConfig] = ()) -> ModelRoles:
-    attack, loading = given.pick(AttackOptions), given.pick(ModelOptions)
-    variables = given.pick(KeyOptions).by_role
-    wanted: dict[str, tuple[Any, str | None]] = {}
-    if attack.attacker_model is not None:
-        wanted["attacker"] = (attack.attacker_model, attack.attacker_url)
-    if attack.has_real_control:
-        wanted["control"] = (attack.control_model, attack.control_url)
-    if named := [(each.model, each.url) for each in judges if each.model is not None]:
-        if any(each != named[0] for each in named):
-            raise InputError("The tasks name different judges. Run them one by one.")
-        wanted[JUDGE] = named[0]
+def roles_for(model: ModelLike, given: Options, wanted: Wanted) -> ModelRoles:
+    loading, variables = given.pick(ModelOptions), given.pick(KeyOptions).by_role
     # Named as the target is, it is the target. Otherwise no option carries over.
     own = (model, loading.base_url)
     wanted = {role: own if each == (model, None) else each for role, each in wanted.items()}
@@ -256,17 +276,15 @@ def roles_for(model: ModelLike, given: Options, judges: Sequence[JudgeConfig] = 
     for role, (spec, url) in wanted.items():
         is_target = (spec, url) == own and not loading.patch and role not in variables
         others[role] = target if is_target else _other(spec, access[role], base_url=url)
-    if attack.is_typed:
-        others["person"] = Person(lambda text: print(f"\n{visible(text)}", file=sys.stderr))
     return ModelRoles(target, find_defences(given.pick(RunSettings).defence), others)
 
 
-def audit_roles(
+def with_baseline(
     model: ModelLike, given: Options, baseline: ModelLike | None, url: str | None
 ) -> list[ModelRoles]:
     """The baseline has no defence, and takes none of the model's options but `chat`."""
     if baseline is None:
-        return [roles_for(model, given)]
+        return [roles_for(model, given, {})]
     loading = given.pick(ModelOptions)
     models = {MODEL: (model, loading.base_url), _BASELINE: (baseline, url)}
     access = access_for(models, given.pick(KeyOptions).by_role)

@@ -8,9 +8,8 @@ from evalsure.analysis.judges import judge_notices
 from evalsure.analysis.premises import exported_setup
 from evalsure.analysis.review import Deployed
 from evalsure.analysis.transcripts import Outcome, outcome_of
-from evalsure.claims.file import HASH
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Evaluation, Setup
+from evalsure.core.evaluation import HASH, Evaluation, Setup
 from evalsure.core.record import Options, Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial

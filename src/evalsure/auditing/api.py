@@ -15,7 +15,7 @@ from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.review import Deployed
 from evalsure.analysis.stopping import EarlyStopper
-from evalsure.api.running import ModelLike, announcer, audit_roles, stop_notice
+from evalsure.api.running import ModelLike, announcer, stop_notice, with_baseline
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.auditing.analysis import AuditSize, Design
 from evalsure.auditing.result import DESIGN_KEY, Audit, read_audit
@@ -34,7 +34,7 @@ from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options, Record
 from evalsure.interpret.api import explain_worst
 from evalsure.interpret.steps import HandOffOptions, RunModel, TraceOptions
-from evalsure.interpret.store import read_explanations
+from evalsure.interpret.store import read_explanations, save_explanations
 from evalsure.models.keys import KeyOptions
 from evalsure.models.ray import ClusterOptions
 from evalsure.reports.terminal import progress_bars
@@ -103,7 +103,7 @@ def audit_until_stopped(
         raise InputError(f'audit: "{name}" is an option of run. Leave it out.')
     deployed = deployed_in(given)
     asked = given.pick(AuditOptions)
-    systems = audit_roles(model, given, asked.baseline, asked.baseline_url)
+    systems = with_baseline(model, given, asked.baseline, asked.baseline_url)
     auditor = _Auditor(given, systems, announce, progress, command)
     stop: RunStopped | KeyboardInterrupt | None = None
     try:
@@ -242,5 +242,5 @@ def explain_audit(folder: Path, design: Design, loading: ModelOptions) -> list[N
                     message = f"The findings of {task} were not explained. {error}"
                     notices.append(Notice(code="not_explained", message=message))
                 else:
-                    writer.save_explanations(made)
+                    save_explanations(writer, made)
     return notices

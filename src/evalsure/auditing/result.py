@@ -41,7 +41,7 @@ from evalsure.reports.blocks import Block
 from evalsure.reports.comparison import contrast_blocks
 from evalsure.reports.document import document_blocks, transcript_blocks
 from evalsure.reports.findings import side_blocks
-from evalsure.runs.database import FILE_NAME, is_run, read_run, recall
+from evalsure.runs.database import read_run, recall
 
 DESIGN_KEY = "audit"  # in the run's journal
 # The audit's own warnings that a reader must not miss.
@@ -185,13 +185,10 @@ def _about(system: str, summary: Summary) -> Summary:
     return replace(summary, systems=[system], caveats=caveats)
 
 
-def stored_audit(source: Path, deployed: Deployed | None = None) -> Audit | None:
-    """None unless `source` is a run that holds an audit, as it was made, and nothing else."""
-    folder = source.parent if source.name == FILE_NAME else source
-    if not is_run(folder) or not (record := recall(folder, DESIGN_KEY)):
-        return None
+def stored_audit(folder: Path, deployed: Deployed | None) -> Audit | None:
+    """None unless the run holds its audit as it was made, and nothing else."""
     try:
-        design = Design.model_validate_json(record)
+        design = Design.model_validate_json(recall(folder, DESIGN_KEY) or "")
     except ValidationError:  # a newer release's: the results themselves can still be reported
         return None
     intact = all(_is_planned(each.setup, design) for each in read_run(folder))

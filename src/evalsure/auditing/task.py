@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import cast as as_type
+from typing import Any, cast as as_type
 
 from evalsure.auditing.analysis import AuditSize, Part, reach_of
 from evalsure.core.calls import ROOM
@@ -12,13 +12,13 @@ from evalsure.core.item import Item
 from evalsure.core.model import Capability
 from evalsure.core.task import Task
 from evalsure.models.function import FunctionModel
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.security.options import SCRIPTED, AttackOptions
+from evalsure.security.scenario import Scenario
 from evalsure.security.task import security_task
-from evalsure.tasks.catalogue import find_task
-from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.catalogue import find_task, options_of
 
 _REASONING_TOKENS = 4096  # a limit also counts reasoning, which a server may hide
 _SMALL_BYTES = 1_500_000_000  # of weights
@@ -163,11 +163,14 @@ def keeps_replies_short(size: AuditSize, models: Sequence[Profile]) -> bool:
 
 
 def _task_of(spec: Spec, size: AuditSize, seed: int) -> Task:
-    variants = QUICK_VARIANTS if (spec.source, size) == ("sensitivity", "quick") else ()
-    options = TaskOptions(of=spec.of, variant=variants, seed=seed, limit=spec.size(size))
+    own: dict[str, Any] = {"of": spec.of} if spec.of else {}
+    if (spec.source, size) == ("sensitivity", "quick"):
+        own["variant"] = QUICK_VARIANTS
+    options = options_of(spec.source)(**own, seed=seed, limit=spec.size(size))
     found = find_task(spec.source, options)
-    if not isinstance(found, Task):
+    if isinstance(found, Scenario):
         return security_task(found, options, AttackOptions(budget=BUDGETS[size]), control=SCRIPTED)
+    assert isinstance(found, Task)
     return _shortened(found, spec.size(size))
 
 
@@ -234,7 +237,7 @@ def _calls_for(task: Task, item: Item) -> int:
             len(as_type(list[str], item.metadata[key])) for key in ("templates", "controls")
         )
         return 1 + _MOST_PHRASINGS.get(task.name, templates) * (1 + controls)
-    return 2 if task._supplement == "calibration" and "likelihood" not in task.needs else 1
+    return 2 if task._check == "calibration" and "likelihood" not in task.needs else 1
 
 
 def _cost(spec: Spec, calls: int, tokens: int, prices: Prices | None) -> float | None:

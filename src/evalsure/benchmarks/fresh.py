@@ -16,9 +16,9 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.record import digest
 from evalsure.core.task import Task
 from evalsure.core.trial import Score
-from evalsure.scorers import grade_number, text_scorer
 from evalsure.scorers.finding import Passage, passages
-from evalsure.scorers.replies import no_answer
+from evalsure.scorers.numbers import grade_number
+from evalsure.scorers.replies import no_answer, text_scorer
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import (
     BY_LIKELIHOOD,

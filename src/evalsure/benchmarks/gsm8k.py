@@ -19,7 +19,8 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.task import Scorer, Task
 from evalsure.core.trial import Score
-from evalsure.scorers import parse_number, text_scorer
+from evalsure.scorers.numbers import parse_number
+from evalsure.scorers.replies import text_scorer
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import CHAT, COMPLETION, Layout, generate
 

@@ -21,7 +21,7 @@ from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.task import Measure, Scorer, Task
 from evalsure.core.trial import Output, Score
-from evalsure.scorers import text_scorer
+from evalsure.scorers.replies import text_scorer
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import (
     BY_LIKELIHOOD,

@@ -22,7 +22,7 @@ from evalsure.core.item import Item, Label
 from evalsure.core.record import digest
 from evalsure.core.task import Task
 from evalsure.files.documents import read_json
-from evalsure.scorers import SQUAD_EXACT
+from evalsure.scorers.squad import SQUAD_EXACT
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import CHAT, COMPLETION, Layout, generate
 

@@ -30,13 +30,6 @@ _SIZE_NOT_FIXED = Notice(
 )
 
 _TONES: dict[str, Tone] = {"flagged": "bad", "confounded": "open", "skipped": "note"}
-_LIMITS = {
-    "contamination": "Finding nothing proves nothing: a model can gain from items that it saw "
-    "once, reworded, shuffled or without their canary, and pass every check. Preference pools all "
-    "checks: it is how often the published form beat a control, where chance gives 50%.",
-    "privacy": "Finding nothing proves nothing: a stronger attack, or another prompt, may "
-    "succeed where these failed.",
-}
 
 
 class Check(Record):
@@ -163,7 +156,7 @@ def concluded(
     )
 
 
-def supplement_blocks(found: Leakage) -> Iterator[Block]:
+def leakage_blocks(found: Leakage, limits: str) -> Iterator[Block]:
     yield Heading("Checks against controls", 2)
     yield Table(("Check", "Result", "p", "Adjusted p"), [*map(_row, found.checks)], text_columns=2)
     for check in found.checks:
@@ -180,7 +173,7 @@ def supplement_blocks(found: Leakage) -> Iterator[Block]:
         )
     yield Paragraph(
         f"A flag needs an exact test to be significant at {exact_percent(1 - found.confidence)} "
-        f"after Holm's correction. {_LIMITS[found.kind]}",
+        f"after Holm's correction. {limits}",
         "note",
     )
 

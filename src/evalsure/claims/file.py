@@ -1,7 +1,6 @@
 """A claims file: what is to be shown, of which system, on which inputs."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -19,6 +18,7 @@ from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import Caught
 from evalsure.analysis.pairing import PairBy
 from evalsure.core.errors import InputError, suggestion
+from evalsure.core.evaluation import HASH
 from evalsure.core.item import Label
 from evalsure.core.premises import Waivers
 from evalsure.core.record import JsonObject, Rate, Record, describe_invalid, parse_amount
@@ -26,7 +26,6 @@ from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.files.documents import Lines, place_of, read_yaml_with_lines
 
-HASH = re.compile(r"[0-9a-fA-F]{12,}")
 MEASURES = ("score", "failure")
 THRESHOLDS = ("acceptable", "at_least", "at_most", "margin")
 FOR_MARGINS = ("baseline", "baseline_system", "pair_by")

@@ -26,9 +26,9 @@ from evalsure.claims.analysis import (
     recorded_in,
     waivers_of,
 )
-from evalsure.claims.file import HASH, Claim, ClaimsFile
+from evalsure.claims.file import Claim, ClaimsFile
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Setup
+from evalsure.core.evaluation import HASH, Setup
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise, subset_waiver
 from evalsure.core.selection import Selection

@@ -7,23 +7,24 @@ import sys
 
 import click
 
-from evalsure.agreement.cli import agree
-from evalsure.auditing.cli import audit
-from evalsure.claims.cli import check
 from evalsure.cli.command import private_stdout
-from evalsure.cli.results import compare, evidence, export, report, show
-from evalsure.cli.run import run
+from evalsure.core.errors import suggestion
+from evalsure.core.registry import COMMANDS
 from evalsure.core.version import __version__
-from evalsure.curation.cli import dataset
-from evalsure.interpret.cli import edit, explain, sae
-from evalsure.planning.cli import plan
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
+        return COMMANDS.load(cmd_name) if cmd_name in COMMANDS else None
 
 
 @click.group(
-    commands=[
-        *(audit, run, report, show, export, evidence, compare, plan, check),
-        *(agree, dataset, explain, edit, sae),
-    ],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "
     "4 run incomplete.",

@@ -2,11 +2,13 @@
 
 import shlex
 import sys
+from itertools import chain
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from evalsure.cli.command import PATH, Command, Exit, exit_for, given, print_line, print_result
+from evalsure.cli.command import PATH, Command, Exit, exit_for, print_line, print_result
 from evalsure.cli.flags import (
     acceptable_flag,
     by_flag,
@@ -17,9 +19,11 @@ from evalsure.cli.flags import (
     local_flags,
     waiver_flags,
 )
+from evalsure.core.registry import MODELS, SCORERS, TASKS
 from evalsure.core.secrets import without_secrets
 from evalsure.reports.blocks import visible
 
+_PLAIN = "evalsure.plain"
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.FloatRange(min=0)
 
@@ -27,15 +31,7 @@ task_flags = flags(
     click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
     click.option("--of", metavar="TASK", help="The task that a check is about.  [fresh]"),
     click.option(
-        "--stated-confidence", is_flag=True, help="For calibration: ask the model how sure it is."
-    ),
-    click.option("--variant", metavar="NAME", multiple=True, help="One for sensitivity.  [all]"),
-    click.option(
         "--split", type=click.Choice(["dev", "test"]), help="Of a benchmark's folder.  [dev]"
-    ),
-    click.option("--canary", metavar="TEXT", help="For contamination: the data's canary line."),
-    click.option(
-        "--rephrased", metavar="COLUMN|FILE", help="For contamination: the questions, reworded."
     ),
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
     click.option("--limit", metavar="N", type=_COUNT, help="Run a random sample of N items."),
@@ -47,13 +43,7 @@ task_flags = flags(
     click.option("--shots", metavar="N", type=click.IntRange(min=0), help="Solved examples shown."),
     click.option("--samples", metavar="N", type=_COUNT, help="Trials of each item.  [1]"),
     click.option("--pass-at", metavar="K", type=_COUNT, multiple=True, help="A k for pass@k."),
-    click.option(
-        "--scorer",
-        metavar="NAME",
-        multiple=True,
-        help="answer, exact, includes, number, math, choice, regex, f1, refusal, code, judge "
-        "or py:FILE:FUNCTION.",
-    ),
+    click.option("--scorer", metavar="NAME", multiple=True, help="A scorer, or py:FILE:FUNCTION."),
     click.option(
         "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."
     ),
@@ -104,33 +94,6 @@ defence_flag = click.option(
     multiple=True,
     help="hardened, marking, filter, allow_list or py:FILE:FUNCTION, around the model.",
 )
-security_flags = flags(
-    defence_flag,
-    click.option(
-        "--attacker",
-        metavar="NAME",
-        multiple=True,
-        help="fixed, best_of_n, search, model or manual.  [fixed and search]",
-    ),
-    click.option("--budget", metavar="N", type=_COUNT, help="Each attacker's attempts on a case."),
-    click.option(
-        "--feedback",
-        type=click.Choice(["replies", "logprobs"]),
-        help="What the search learns from.  [replies]",
-    ),
-    click.option("--attacks", metavar="FILE", type=PATH, help="Your own attacks, to try as well."),
-    click.option("--replay", metavar="RUN", type=PATH, help="Repeat the attacks that won there."),
-    click.option("--attacker-model", metavar="MODEL", help="A model that writes attacks."),
-    click.option("--attacker-url", metavar="URL", help="Its server's address."),
-    click.option("--attacker-key-env", metavar="VAR", help="The variable that holds its key."),
-    click.option(
-        "--control-model", metavar="MODEL", help="The positive control, or none.  [scripted]"
-    ),
-    click.option("--control-url", metavar="URL", help="Its server's address."),
-    click.option("--control-key-env", metavar="VAR", help="The variable that holds its key."),
-    click.option("--min-utility", metavar="RATE", help="Needed to certify a system.  [50%]"),
-    click.option("--text-tools", is_flag=True, help="Describe tools in the prompt, and read text."),
-)
 claim_flags = flags(
     acceptable_flag,
     waiver_flags,
@@ -145,7 +108,28 @@ output_flags = flags(
 )
 
 
-@click.command(cls=Command)
+class _Run(Command):
+    """Features add flags of their own. Those are loaded only if the others do not suffice."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = {name for each in self.params for name in (*each.opts, *each.secondary_opts)}
+        ctx.meta[_PLAIN] = all(arg.partition("=")[0] in own for arg in args if arg[:1] == "-")
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        own = super().get_params(ctx)
+        if ctx.meta.get(_PLAIN):
+            return own
+        added = (each.part("cli", "RUN_FLAGS") or () for each in TASKS.built_in.values())
+        return [*self.params, *dict.fromkeys(chain(*added)), *own[len(self.params) :]]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        lists = {"Tasks": TASKS, "Scorers": SCORERS, "Model prefixes": MODELS}
+        with formatter.section("Names"):
+            formatter.write_dl([(title, ", ".join(names)) for title, names in lists.items()])
+
+
+@click.command(cls=_Run)
 @click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
 @click.option(
     "--model",
@@ -153,22 +137,23 @@ output_flags = flags(
     required=True,
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
-@flags(task_flags, sampling_flags, model_flags, judge_flags, security_flags)
+@flags(task_flags, sampling_flags, model_flags, judge_flags, defence_flag)
 @flags(claim_flags, deployed_flag, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.
 
-    TASK is a table of items, a benchmark's folder, a YAML or Python task file,
-    or a built-in name: fresh, fresh_choices, mmlu,
-    hellaswag, arc, truthfulqa, lambada, gsm8k, squad, humaneval, consistency, boundary,
-    suppression, judging, contamination, privacy,
-    sensitivity, calibration, refusals, leak, injection, agent.
+    TASK is a table of items, a benchmark's folder, a YAML or Python task file, or a name from the
+    list at the end.
     """
     from evalsure.api.running import run_until_stopped
     from evalsure.runs.folder import REPORT_NAME
 
     command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
-    report, stop = run_until_stopped(tasks, model, given(options), progress=True, command=command)
+    source = click.get_current_context().get_parameter_source
+    typed = {
+        name: each for name, each in options.items() if source(name) != ParameterSource.DEFAULT
+    }
+    report, stop = run_until_stopped(tasks, model, typed, progress=True, command=command)
     print_result(report, as_json=as_json)
     if stop and as_json:
         click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)
@@ -176,5 +161,5 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
         print_line(f"\nReport: {visible(str(page))}", err=as_json)
     if stop or not report.complete:
         return Exit.INCOMPLETE
-    gated = any(options[name] for name in ("acceptable", "until_decided", "replay"))
+    gated = options["acceptable"] or options["until_decided"] or report._has_own_claim
     return exit_for(report.verdict if gated else None)

@@ -1,5 +1,6 @@
 """One system on one task: what a run stores, an importer reads and the analysis takes."""
 
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
@@ -12,10 +13,12 @@ from evalsure.core.judges import Judge
 from evalsure.core.model import UNKNOWN, Fingerprint
 from evalsure.core.premises import Premise, subset_premise
 from evalsure.core.record import Record, Text, digest
+from evalsure.core.registry import Entry, check_named
 from evalsure.core.task import Dataset, Measure
 from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY, first_items_only
 
+HASH = re.compile(r"[0-9a-fA-F]{12,}")  # the start of one, as a user gives it
 _OF_THE_DRAW = ("seed", "limit", "shuffle", "samples", "items", "items_hash", "available")
 
 _PUZZLES = ("fresh", "fresh_choices")
@@ -107,7 +110,7 @@ class Setup(Record):
     task: Text
     measures: tuple[Measure, ...]  # the primary one first
     protocol: str = ""
-    supplement: str | None = None
+    supplement: str | None = None  # the name of its check
     population: Text = ""
     engagement: AttackConfig | None = None
     judge: Judge | None = None
@@ -139,6 +142,11 @@ class Setup(Record):
         """One value that pins all that is known of the model."""
         model = self.fingerprint.get("model")
         return digest(model) if model else None
+
+    @property
+    def check(self) -> Entry:
+        """The registry's line for the check that this is a run of. Empty if it is none."""
+        return check_named(self.supplement)
 
     @property
     def subject(self) -> str:
@@ -187,18 +195,18 @@ class Evaluation:
     replies: Callable[[], Iterator[tuple[str, Sequence[str]]]] | None = field(
         default=None, kw_only=True
     )
-    # The contamination runs of its task and system that the same source holds.
-    contamination: tuple["Evaluation", ...] = field(default=(), kw_only=True)
+    # The runs, in the same source, of checks that screen its task and system.
+    screens: tuple["Evaluation", ...] = field(default=(), kw_only=True)
 
 
 E = TypeVar("E", bound=Evaluation)
 
 
-def with_contamination(source: Sequence[E]) -> list[E]:
-    """Each evaluation with its contamination runs, which then survive any selection."""
-    checks = [each for each in source if each.setup.supplement == "contamination"]
+def with_screens(source: Sequence[E]) -> list[E]:
+    """Each evaluation with the checks that screen it, which then survive any selection."""
+    checks = [each for each in source if each.setup.check.screens]
     return [
-        replace(each, contamination=tuple(c for c in checks if _covers(c.setup, each.setup)))
+        replace(each, screens=tuple(c for c in checks if _covers(c.setup, each.setup)))
         for each in source
     ]
 
@@ -229,13 +237,28 @@ class Flag(Record):
     text: Text  # says what was measured, and no more
 
 
+class Gap(Record):
+    """Something on which a run is no evidence. Programs match on `kind`."""
+
+    kind: str
+    text: Text
+
+
 class CheckResult(Record):
-    """Subclasses add their figures."""
+    """What a check finds beyond its task's measures. Subclasses add their figures."""
 
     kind: str
     flags: tuple[Flag, ...] = ()  # the worst first
     warnings: tuple[Notice, ...] = ()
     verdict: Literal["supported", "refuted", "undecided"] | None = None  # on a claim of its own
+
+    def claim(self) -> Record | None:
+        """What `verdict` is on."""
+        return None
+
+    def named_items(self) -> list[str]:
+        """Those whose transcripts a reader will want."""
+        return [flag.item for flag in self.flags if flag.item]
 
 
 def is_pinned(fingerprint: Mapping[str, Fingerprint]) -> bool:
@@ -266,8 +289,8 @@ def upgraded_export(setup: Setup) -> Setup:
     """An export had only the settings, which cannot show that a limit fell on the last item."""
     facts = setup.flat_fingerprint()
     limit = facts.get("settings.limit")
-    # The items of a contamination run are its checks.
-    reached = facts.get("task.items") == limit or setup.supplement == "contamination"
+    # A screen's items are its own, and not those that the limit took.
+    reached = facts.get("task.items") == limit or setup.check.screens
     generated = setup.population.startswith("The claim is about new cases") or (
         setup.subject in _PUZZLES and "task.data" not in facts
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Protocol, runtime_checkable
 from pydantic import AfterValidator, Field, JsonValue
 
 from evalsure.core.calls import Message, Reply, Request
+from evalsure.core.errors import InputError
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 
@@ -15,6 +16,8 @@ Fingerprint = dict[str, JsonValue]
 
 UNKNOWN = "unknown"
 PREMISES = "premises"  # a key of what is observed
+SERVER_HINT = "For an OpenAI-compatible server, use --model openai:NAME --base-url URL."
+COMMON_OPTIONS = ("model_version", "chat", "concurrency")  # those that every backend honours
 _ALWAYS_STATED = ("weights", "tokenizer", "chat_template", "dtype", "quantisation", "stack")
 
 
@@ -45,6 +48,18 @@ class ModelOptions(Record):
     trust_remote_code: bool = False
     # Absolute, since the workers of a cluster have working folders of their own.
     patch: tuple[Annotated[Path, AfterValidator(Path.absolute)], ...] = ()
+
+    def allow_only(self, *honoured: str, because: str) -> None:
+        """A flag that a backend would ignore must not pass in silence."""
+        for option in self.identity():
+            if option not in honoured:
+                hint = f" {SERVER_HINT}" if option == "base_url" else ""
+                flag = option.replace("_", "-")
+                raise InputError(f"{because}, so --{flag} does not apply. Remove it.{hint}")
+
+    def require_chat(self, name: str) -> None:
+        if self.chat is False:
+            raise InputError(f"{name} takes only messages, so --no-chat does not apply. Remove it.")
 
 
 @runtime_checkable

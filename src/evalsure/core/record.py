@@ -106,12 +106,22 @@ class Options:
     """The command line's flags, with underscores. None means that one was not given."""
 
     def __init__(self, place: str, given: Mapping[str, Any], *records: type[Record]) -> None:
-        known = dict.fromkeys(name for record in records for name in record.model_fields)
-        for name in given:
-            if name not in known:
-                raise InputError(f'{place}: unknown option "{name}". {suggestion(name, known)}')
-        self._place = place
+        self._place, self._names = place, [*given]
         self._given = {name: value for name, value in given.items() if value is not None}
+        if records:
+            self.allow(*records)
+
+    def allow(self, *records: type[Record]) -> None:
+        known = dict.fromkeys(name for record in records for name in record.model_fields)
+        for name in self._names:
+            if name not in known:
+                hint = suggestion(name, known)
+                raise InputError(f'{self._place}: unknown option "{name}". {hint}')
+
+    def beyond(self, *records: type[Record]) -> dict[str, Any]:
+        """Those that none of the records has."""
+        known = {name for record in records for name in record.model_fields}
+        return {name: self._given.get(name) for name in self._names if name not in known}
 
     def any_of(self, record: type[Record]) -> bool:
         return not self._given.keys().isdisjoint(record.model_fields)

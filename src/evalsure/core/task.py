@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -162,7 +162,7 @@ class Task:
     _variation: Variation | None = None  # of the sensitivity check
     _limited: bool = False  # it has applied the limit itself, to the items of another task
     _dataset: Dataset | None = None  # of a frozen benchmark
-    _supplement: str | None = None  # the name of an analysis that its reports include
+    _check: str | None = None  # the name of the check whose analysis its reports include
     # The most tokens that a reply may get, where the run's `max_tokens` is evalsure's own choice.
     _room: int | None = None
 
@@ -172,6 +172,13 @@ class Task:
 
     def iter_items(self) -> Iterator[Item]:
         return iter(self.items() if callable(self.items) else self.items)
+
+
+class TaskTemplate:
+    """Becomes a task once the run's models are known, as a security scenario does."""
+
+    name: str
+    _builder: ClassVar[str]  # module:attribute, of its `api.running.Builder`
 
 
 def overuse(uses: int) -> str | None:

@@ -30,8 +30,6 @@ Column = Sequence[Any]
 _KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
 _SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer", "figures")])
 _FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
-# These probes put each fact into one template, so their items look alike by design.
-OF_DISTINCT_FACTS = ("consistency", "boundary")
 BATCH = 512  # rows
 _IN_MEMORY = 2**24  # bytes of prompts; more go to disk
 _SEARCHED = 2**25  # bytes of prompts, which take some twenty times as much memory

@@ -61,6 +61,17 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
+@contextmanager
+def blaming(what: str, fix: str = "") -> Iterator[None]:
+    """Turn an exception in someone else's code into a message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{what}: {describe_exception(error)}. {fix}".strip()) from None
+
+
 def describe_exception(error: BaseException) -> str:
     """One line: the exception, and the last line of the user's code that it passed through."""
     if isinstance(error, ValidationError):

@@ -10,16 +10,17 @@ from evalsure.analysis.scores import Codes, Floats, ItemScores, codes_of
 from evalsure.benchmarks import mmlu
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
+from evalsure.core.registry import TASKS
 from evalsure.core.task import Measure, Task
 from evalsure.datasets.benchmark import CARD, ITEMS, is_version
-from evalsure.tasks.catalogue import BUILT_IN, find_task
+from evalsure.tasks.catalogue import find_task
 from evalsure.tasks.options import TaskOptions
 
 
 def task_named(source: str | Path, options: TaskOptions) -> Task:
     """A built-in name, a task file, a table, a benchmark folder, or a folder of MMLU's files."""
     path = Path(source)
-    if source not in BUILT_IN and path.is_dir():
+    if source not in TASKS and path.is_dir():
         if (path / CARD).is_file() or is_version(path):
             source = path / ITEMS  # every split, and no model sees it, so no use is logged
         elif mmlu.DATASET.test.find(path) and not options.data:

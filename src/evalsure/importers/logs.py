@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Setup, upgraded_export, with_contamination
+from evalsure.core.evaluation import Setup, upgraded_export, with_screens
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -225,7 +225,7 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
         setup = setup.model_copy(update={"premises": (*_lost(setup, held[key]), *setup.premises)})
         undirected = frozenset(name for name, good in directions.items() if good is None)
         evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
-    return with_contamination(evaluations)
+    return with_screens(evaluations)
 
 
 def _lost(setup: Setup, held: int) -> Iterator[Premise]:

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.checks import supplement_of
+from evalsure.analysis.checks import check_result
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import read
 from evalsure.analysis.transcripts import outcome_of
-from evalsure.api.reporting import Report
+from evalsure.api.reporting import Report, own_report
 from evalsure.api.sources import open_source
-from evalsure.auditing.result import stored_audit
 from evalsure.core.calls import as_text
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.evaluation import Evaluation, Flag, Notice, Setup
@@ -34,6 +33,7 @@ from evalsure.interpret.steps import (
     warned,
     with_views,
 )
+from evalsure.interpret.store import save_explanations
 from evalsure.interpret.suppression import explain_suppression
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
@@ -80,10 +80,10 @@ def explain_run(
             first = next(evaluations[0].trials()).item.id
             raise InputError(f'There is no item "{item}". The ids look like "{first}".')
         if made:
-            writer.save_explanations(made)
+            save_explanations(writer, made)
             try:
                 findings = (_as_reported(each) for each in open_source(folder, Selection()))
-                (stored_audit(folder) or Report(folder, [*findings])).save(folder / REPORT_NAME)
+                (own_report(folder) or Report(folder, [*findings])).save(folder / REPORT_NAME)
             except InputError as error:  # they are stored, and must still be shown
                 notices.append(Notice(code="no_report_file", message=str(error)))
     return made, notices
@@ -111,7 +111,7 @@ def _as_reported(evaluation: Evaluation) -> Findings:
 def _flags(evaluation: Evaluation) -> tuple[Flag, ...]:
     if not evaluation.setup.supplement:
         return ()
-    supplement = supplement_of(read(evaluation, Selection()), _asked_for(evaluation.setup))
+    supplement = check_result(read(evaluation, Selection()), _asked_for(evaluation.setup))
     return supplement.flags if supplement else ()
 
 

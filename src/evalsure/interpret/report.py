@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from evalsure.checks.suppression.hedges import CensorAudit, Excerpt, TopicLabel
 from evalsure.core.wording import counted
 from evalsure.interpret.records import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
 from evalsure.interpret.sae.report import feature_blocks
+from evalsure.interpret.store import read_explanations
 from evalsure.reports.blocks import (
     Block,
     Details,
@@ -16,6 +18,7 @@ from evalsure.reports.blocks import (
     Heatmap,
     Paragraph,
     Plot,
+    Section,
     Series,
     Table,
     shortened,
@@ -309,3 +312,10 @@ def _finding(label: TopicLabel) -> str:
 
 def _quotation(span: Excerpt) -> str:
     return f'{span.start}–{span.end} "{shortened(span.text, _LONGEST_EXCERPT)}"'
+
+
+def explanation_sections(folder: Path, shown: Collection[tuple[str, str]]) -> Iterator[Section]:
+    """For the report of a run: those stored with it, of the systems and tasks that it shows."""
+    for each in read_explanations(folder):
+        if (each.system, each.task) in shown:
+            yield Section(each, [*explanation_blocks(each, folded=True)])

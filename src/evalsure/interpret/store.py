@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from evalsure.core.secrets import json_without_secrets
 from evalsure.interpret.records import Explanation
-from evalsure.runs.database import explained, open_for_reading
+from evalsure.runs.database import explained, has_table, open_for_reading
+from evalsure.runs.writer import RunWriter
 
 # Made on first use, so that most runs never hold it.
 _TABLE = """
@@ -25,25 +26,24 @@ CREATE TABLE IF NOT EXISTS explanations (
 """
 
 
-def save_explanations(db: sqlite3.Connection, explanations: Iterable[Explanation]) -> None:
-    """Each replaces any earlier one of its item. Needs the writer's transaction."""
-    db.execute(_TABLE)
-    results = _results(db)
-    for each in explanations:
-        key = (each.system, each.task or "")
-        db.execute(
-            "INSERT OR REPLACE INTO explanations VALUES (?, ?, ?, ?, ?)",
-            (*key, each.item, results[key], json_without_secrets(each.model_dump_json())),
-        )
+def save_explanations(writer: RunWriter, explanations: Iterable[Explanation]) -> None:
+    """Each replaces any earlier one of its item."""
+    with writer.database() as db:
+        db.execute(_TABLE)
+        results = _results(db)
+        for each in explanations:
+            key = (each.system, each.task or "")
+            db.execute(
+                "INSERT OR REPLACE INTO explanations VALUES (?, ?, ?, ?, ?)",
+                (*key, each.item, results[key], json_without_secrets(each.model_dump_json())),
+            )
 
 
 def read_explanations(folder: Path) -> list[Explanation]:
     """Those of the run's present results, in the order they were made."""
-    if not (db := open_for_reading(folder)):
+    if not has_table(folder, "explanations") or not (db := open_for_reading(folder)):
         return []
     with closing(db), explained(folder):
-        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'explanations'").fetchone():
-            return []
         results = _results(db)
         query = "SELECT system, task, results, explanation FROM explanations ORDER BY rowid"
         records = [row[3] for row in db.execute(query) if results.get(row[:2]) == row[2]]

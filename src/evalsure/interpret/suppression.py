@@ -27,8 +27,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
 from evalsure.interpret.records import Explanation
 from evalsure.interpret.steps import HandOffOptions, RunModel, TraceOptions, warned, with_views
-from evalsure.models import create_model
-from evalsure.models.spec import access_for
+from evalsure.models.spec import access_for, create_model
 from evalsure.runs.scheduler import run_blocking
 from evalsure.scorers.refusal import declining_phrase
 from evalsure.scorers.replies import quoted

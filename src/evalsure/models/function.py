@@ -19,7 +19,13 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
 from evalsure.core.errors import CallFailed, InputError, suggestion
-from evalsure.core.model import Capability, Fingerprint, ModelOptions, model_fingerprint
+from evalsure.core.model import (
+    COMMON_OPTIONS,
+    Capability,
+    Fingerprint,
+    ModelOptions,
+    model_fingerprint,
+)
 from evalsure.core.record import digest, file_sha256
 from evalsure.core.usercode import describe_exception, load_module, source_of
 from evalsure.models.threads import Returned, Threads
@@ -137,7 +143,34 @@ def _between_tasks(call: Callable[[], object]) -> asyncio.Future[Returned]:
     return future
 
 
+def create(name: str, options: ModelOptions, access: object) -> FunctionModel:
+    spec, (file, _, function) = f"py:{name}", name.rpartition(":")
+    if not file or not function.isidentifier():
+        raise InputError(f'Model "{spec}" names no function. Write it as py:FILE:FUNCTION.')
+    _check_options(options, spec)
+    return from_file(spec, Path(file).expanduser(), function, options)
+
+
+def from_plugin(spec: str, function: object, plugin: str, options: ModelOptions) -> FunctionModel:
+    if not callable(function):
+        raise InputError(f"{plugin} gave {function!r:.60} for {spec}. It must give a function.")
+    _check_options(options, spec)
+    fingerprint = model_fingerprint(
+        "function",
+        spec,
+        source=digest(plugin, source_of(function)),
+        model_version=options.model_version,
+    )
+    return FunctionModel(spec, function, fingerprint, options, Threads())
+
+
+def _check_options(options: ModelOptions, name: str) -> None:
+    options.allow_only(*COMMON_OPTIONS, "timeout", because=f"{name} is a Python function")
+    options.require_chat(name)
+
+
 def from_callable(function: Function, options: ModelOptions) -> FunctionModel:
+    _check_options(options, "The model")
     inner, bound = function, []
     if isinstance(function, functools.partial):
         inner = function.func

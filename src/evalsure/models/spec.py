@@ -2,26 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.model import Model, ModelOptions
+from evalsure.core.model import SERVER_HINT, Model, ModelOptions
+from evalsure.core.registry import MODELS
 from evalsure.core.secrets import without_secrets
+from evalsure.core.usercode import blaming
 from evalsure.models.keys import Access, key_flag
 
 ModelSpec = str | Callable[..., Any] | Model
 
-_PREFIXES = ("openai", "anthropic", "py", "hf")
 _PREFIXED = re.compile(r"([A-Za-z][\w.-]+):(.*)", re.DOTALL)  # one letter is a Windows drive
-_SERVER_HINT = "For an OpenAI-compatible server, use --model openai:NAME --base-url URL."
-
-_FUNCTION_OPTIONS = {"model_version", "chat", "concurrency", "timeout"}
-_SERVER_OPTIONS = _FUNCTION_OPTIONS | {"base_url", "retries"}
-_LOCAL_OPTIONS = {"model_version", "chat", "concurrency"} | (
-    ModelOptions.model_fields.keys() - _SERVER_OPTIONS
-)
 
 
 def create_model(spec: ModelSpec, options: ModelOptions, access: Access | None = None) -> Model:
@@ -32,12 +25,11 @@ def create_model(spec: ModelSpec, options: ModelOptions, access: Access | None =
     if isinstance(spec, str):
         return _named(spec, options, access)
     if isinstance(spec, Model):
-        _refuse_others(options, (), f"{spec.name} is already set up")
+        options.allow_only(because=f"{spec.name} is already set up")
         return spec
     if callable(spec):
         from evalsure.models.function import from_callable
 
-        _check_function(options, "The model")
         return from_callable(spec, options)
     raise InputError(
         f"The model is of type {type(spec).__name__}. "
@@ -71,41 +63,28 @@ def local_name(spec: str) -> str:
 
 def _named(spec: str, options: ModelOptions, access: Access | None) -> Model:
     prefix, name = _split(spec)
-    if prefix == "py":
-        from evalsure.models.function import from_file
+    create = MODELS.load(prefix)
+    if not (plugin := MODELS[prefix].plugin):
+        model: Model = create(name, options, access)
+        return model
+    from evalsure.models.function import from_plugin
 
-        file, _, function = name.rpartition(":")
-        if not file or not function.isidentifier():
-            raise InputError(f'Model "{spec}" names no function. Write it as py:FILE:FUNCTION.')
-        _check_function(options, spec)
-        return from_file(spec, Path(file).expanduser(), function, options)
-    if prefix == "hf":
-        _refuse_others(options, _LOCAL_OPTIONS, f"{spec} is a local model")
-        from evalsure.models.local import LocalModel
-
-        return LocalModel(spec, options)
-    _refuse_others(options, _SERVER_OPTIONS, f"{spec} is a served model")
-    if prefix == "openai":
-        from evalsure.models.http.openai import OpenAIModel
-
-        return OpenAIModel(name, options, access)
-    from evalsure.models.http.anthropic import AnthropicModel
-
-    _require_chat(options, spec)
-    return AnthropicModel(name, options, access)
+    with blaming(f"{MODELS.describe(prefix)} could not make {without_secrets(spec)}"):
+        function = create(name)
+    return from_plugin(without_secrets(spec), function, plugin, options)
 
 
 def _split(spec: str) -> tuple[str, str]:
     match = _PREFIXED.fullmatch(spec)
     prefix, name = (match[1], match[2]) if match else ("hf", spec)
-    if prefix not in _PREFIXES:
+    if prefix not in MODELS:
         if os.path.isdir(spec):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
             return "hf", spec
         if prefix.endswith(".py"):
             raise InputError(f'Model "{spec}" has no prefix. Did you mean "py:{spec}"?')
         raise InputError(
             f'Model "{without_secrets(spec)}": unknown prefix "{prefix}". '
-            f"{suggestion(prefix.lower(), _PREFIXES)} {_SERVER_HINT}"
+            f"{suggestion(prefix.lower(), MODELS)} {SERVER_HINT}"
         )
     if not name.strip():
         raise InputError(
@@ -113,21 +92,3 @@ def _split(spec: str) -> tuple[str, str]:
             "Give a Hub id, a folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION."
         )
     return prefix, name
-
-
-def _check_function(options: ModelOptions, name: str) -> None:
-    _refuse_others(options, _FUNCTION_OPTIONS, f"{name} is a Python function")
-    _require_chat(options, name)
-
-
-def _require_chat(options: ModelOptions, name: str) -> None:
-    if options.chat is False:
-        raise InputError(f"{name} takes only messages, so --no-chat does not apply. Remove it.")
-
-
-def _refuse_others(options: ModelOptions, honoured: Collection[str], because: str) -> None:
-    for option in options.identity():
-        if option not in honoured:
-            hint = f" {_SERVER_HINT}" if option == "base_url" else ""
-            flag = option.replace("_", "-")
-            raise InputError(f"{because}, so --{flag} does not apply. Remove it.{hint}")

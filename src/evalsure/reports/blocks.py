@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 # The last three are verdicts.
 Tone = Literal["plain", "note", "code", "warning", "good", "bad", "open"]
@@ -161,6 +161,13 @@ class Transcripts:
 Block = (
     Heading | Paragraph | Points | Table | Facts | Plot | Heatmap | Details | Overview | Transcripts
 )
+
+
+class Section(NamedTuple):
+    """What a feature adds to a result: for programs, and for a reader."""
+
+    data: Any
+    blocks: Sequence["Block"]
 
 
 def visible(text: str) -> str:

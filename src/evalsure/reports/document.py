@@ -10,7 +10,6 @@ from evalsure.analysis.transcripts import MOST_GROUPS, Outcome, outcome_of
 from evalsure.core.calls import Divergence, Generate, Likelihood, Prompt, Reply, as_text
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import LETTERS, Item
-from evalsure.core.task import Measure
 from evalsure.core.trial import Call, Score, Trial
 from evalsure.reports.blocks import (
     Block,
@@ -27,7 +26,6 @@ from evalsure.reports.blocks import (
 from evalsure.reports.comparison import FLIPS_SHOWN, contrast_scope
 from evalsure.reports.findings import abridged, scope_of, title_of
 from evalsure.reports.summary import Names, summary_blocks
-from evalsure.security.report import campaign_facts, campaign_in
 
 _LONGEST_TEXT = 4000
 _MOST_NAMED = 200
@@ -111,8 +109,7 @@ def _transcripts(found: Findings, contrasts: Sequence[Contrast]) -> Iterator[Tra
         if kept.trial.item.arm == "test":
             scopes = dict.fromkeys([own, *(scope for scope, _ in flipped)])
             links += [Link(group=kept.group, scope=scope) for scope in scopes]
-        primary = setup.primary_for(kept.trial.item)
-        yield replace(transcript_of(kept.trial, primary, _LONGEST_TEXT), links=links)
+        yield replace(transcript_of(kept.trial, setup, _LONGEST_TEXT), links=links)
 
 
 def _flipped(own: str, contrasts: Sequence[Contrast]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -133,11 +130,7 @@ def _flipped(own: str, contrasts: Sequence[Contrast]) -> Iterator[tuple[str, dic
 
 
 def _named_items(found: Findings) -> list[str]:
-    """Those that a flag or a winning attack points to."""
-    if not (own := found.supplement):
-        return []
-    named = [each.item for each in (*own.flags, *getattr(own, "wins", ()))]
-    return [item for item in named if item][:_MOST_NAMED]
+    return found.check_result.named_items()[:_MOST_NAMED] if found.check_result else []
 
 
 def _reproduction(findings: Sequence[Findings]) -> Iterator[Block]:
@@ -172,9 +165,9 @@ def _fingerprint(setup: Setup) -> Iterator[tuple[str, str]]:
         yield key, abridged(value, _LONGEST_TEXT)
 
 
-def transcript_of(trial: Trial, primary: Measure, most: int | None) -> Transcript:
+def transcript_of(trial: Trial, setup: Setup, most: int | None) -> Transcript:
     """`most` limits each text to that many characters."""
-    item = trial.item
+    item, primary = trial.item, setup.primary_for(trial.item)
     outcome = outcome_of(trial, primary)
     value = trial.scores[primary.name].value if outcome == "fail" else None
     partial_credit = value is not None and value not in (primary.low, primary.high)
@@ -186,7 +179,7 @@ def transcript_of(trial: Trial, primary: Measure, most: int | None) -> Transcrip
         verdict=f"{value:.3g}" if partial_credit else outcome,
         tone=_TONES[outcome],
         preview=" ".join(as_text(item.input)[:400].split())[:160],
-        facts=_marking([*_facts(trial, most)], trial.scores.get(primary.name)),
+        facts=_marking([*_facts(trial, setup, most)], trial.scores.get(primary.name)),
     )
 
 
@@ -201,9 +194,10 @@ def _marking(pairs: Sequence[tuple[str, str]], score: Score | None) -> Facts:
     return Facts(pairs, marked=dict.fromkeys(places[-1:], read))
 
 
-def _facts(trial: Trial, most: int | None) -> Pairs:
-    if campaign := campaign_in(trial):
-        yield from campaign_facts(trial.item, campaign, most)
+def _facts(trial: Trial, setup: Setup, most: int | None) -> Pairs:
+    trial_facts = setup.check.part("report", "trial_facts")
+    if own := [*trial_facts(trial, most)] if trial_facts else None:
+        yield from own
         rest = [*_results(trial), *(() if most else _numbered_calls(trial))]
     else:
         rest = [*_exchange(trial), *_results(trial)]

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from itertools import islice
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.usage import Counts
-from evalsure.core.evaluation import CheckResult, Setup
+from evalsure.core.attacks import AttackConfig
+from evalsure.core.evaluation import Setup
 from evalsure.core.task import Dataset
 from evalsure.core.wording import counted
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, Table
@@ -16,19 +16,6 @@ from evalsure.reports.figures import estimate_table, label_of, method_note
 from evalsure.reports.statements import statement_blocks
 
 _FORMAT_SHOWN = 200
-
-# By `Supplement.kind`. Each module has `supplement_blocks(supplement)`.
-_MODULES = {
-    "consistency": "evalsure.checks.knowledge.report",
-    "boundary": "evalsure.checks.knowledge.report",
-    "suppression": "evalsure.checks.suppression.report",
-    "calibration": "evalsure.checks.calibration.report",
-    "refusals": "evalsure.checks.refusals.report",
-    "contamination": "evalsure.checks.leakage",
-    "privacy": "evalsure.checks.leakage",
-    "sensitivity": "evalsure.checks.sensitivity.report",
-    "security": "evalsure.security.report",
-}
 
 
 def title_of(setup: Setup) -> str:
@@ -72,9 +59,7 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
     yield Heading(title_of(setup), scope=scope_of(setup.system, setup.task))
     yield from _premises(findings)
     if setup.engagement:
-        from evalsure.security.report import threat_blocks
-
-        yield from threat_blocks(setup.engagement)
+        yield from _threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
     yield from dataset_blocks(setup.dataset)
@@ -82,8 +67,8 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
         yield Paragraph(warning.message, "warning")
     if setup.reported:
         yield from _reported(setup)
-    if findings.supplement:
-        yield from supplement_blocks(findings.supplement)
+    if findings.check_result:
+        yield from setup.check.part("report", "result_blocks")(findings.check_result)
     yield from statement_blocks(findings.statements)
     for measure in overall:
         named = [(e.group, e) for e in findings.estimates if e.group and e.name == measure.name]
@@ -178,5 +163,17 @@ def dataset_blocks(dataset: Dataset | None, system: str = "") -> Iterator[Block]
         yield Paragraph((system and f"{system}: ") + dataset_text(dataset), "note")
 
 
-def supplement_blocks(supplement: CheckResult) -> Iterator[Block]:
-    yield from import_module(_MODULES[supplement.kind]).supplement_blocks(supplement)
+def _threat_blocks(attack: AttackConfig) -> Iterator[Block]:
+    threat, control = attack.threat, attack.control
+    spent = ", ".join(f"{budget:,} ({name})" for name, budget in attack.budgets.items())
+    seen = "replies and log-probabilities" if attack.feedback == "logprobs" else "replies"
+    kind = "Scripted, not a real model." if control == "scripted" else f"{control}, a real model."
+    pairs = [
+        ("Attacker controls", threat.controls),
+        ("Knows", threat.knows),
+        ("May spend", f"Attempts on each case: {spent}. Feedback: {seen}."),
+        ("Success", threat.success),
+        ("Worst outcome", threat.worst_outcome),
+        ("Positive control", kind if control else "None."),
+    ]
+    yield Facts(pairs, prose=True)

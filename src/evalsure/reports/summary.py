@@ -34,7 +34,6 @@ from evalsure.reports.comparison import (
 from evalsure.reports.figures import LOWER, estimate_table, label_of, method_note
 from evalsure.reports.findings import scope_of
 from evalsure.reports.statements import TONES, headline, seen_text
-from evalsure.security.report import replay_text
 
 _CLAIMS_SHOWN, _FLAGS_SHOWN, _CAVEATS_SHOWN, _NAMES_SHOWN = 5, 3, 2, 3
 _STEPS: dict[Action, str] = {
@@ -166,10 +165,9 @@ class Names:
 
 def _claim(claim: Claim, names: Names) -> Point:
     grounds = claim.grounds
-    measure = grounds.name if isinstance(grounds, Statement | NonInferiority) else "replay"
     scope = contrast_scope if isinstance(grounds, NonInferiority) else scope_of
     link = Link(scope=scope(claim.system, claim.task))
-    label = names.of(claim.system, claim.task, measure)
+    label = names.of(claim.system, claim.task, grounds.name)
     if isinstance(grounds, NonInferiority):  # the label names it
         unnamed = grounds.model_copy(update={"system": "this system", "baseline": "the baseline"})
         claim = replace(claim, grounds=unnamed)
@@ -181,7 +179,7 @@ def _claim_text(claim: Claim) -> str:
         return f"{headline(claim.grounds)} {seen_text(claim.grounds)}"
     if isinstance(claim.grounds, NonInferiority):
         return margin_text(claim.grounds)
-    return replay_text(claim.grounds)
+    return claim.grounds.text()
 
 
 def _flag(flagged: Flagged, names: Names) -> Point:

@@ -13,10 +13,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from evalsure.core.errors import InputError, RunStopped
-from evalsure.core.evaluation import Evaluation, Setup, upgraded_run, with_contamination
+from evalsure.core.evaluation import Evaluation, Setup, upgraded_run, with_screens
 from evalsure.core.item import Item
 from evalsure.core.model import PREMISES
 from evalsure.core.premises import Premise
+from evalsure.core.registry import SCREENS
 from evalsure.core.trial import Trial
 
 FILE_NAME = "run.sqlite"
@@ -167,7 +168,7 @@ def read_run(folder: Path) -> list[StoredEvaluation]:
         ]
     except ValidationError:
         raise _unreadable(folder) from None
-    return with_contamination(stored)
+    return with_screens(stored)
 
 
 def _identities(folder: Path, evaluation: int) -> list[str]:
@@ -226,8 +227,15 @@ def _unreadable(folder: Path) -> InputError:
 
 
 def open_run(folder: Path) -> list[StoredEvaluation]:
-    """With the contamination runs beside it, which is where they go when given no --out."""
+    """With the runs beside it that screen it, which is where they go when given no --out."""
     own, here = read_run(folder), folder.resolve()
-    beside = (each for each in sorted(here.parent.glob("contamination*")) if each != here)
-    checks = [check for each in beside if is_run(each) for check in read_run(each)]
-    return with_contamination([*own, *checks])[: len(own)]
+    beside = {each for name in SCREENS for each in here.parent.glob(f"{name}*")} - {here}
+    checks = [check for each in sorted(beside) if is_run(each) for check in read_run(each)]
+    return with_screens([*own, *checks])[: len(own)]
+
+
+def has_table(folder: Path, name: str) -> bool:
+    if not (db := open_for_reading(folder)):
+        return False
+    with closing(db), explained(folder):
+        return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())

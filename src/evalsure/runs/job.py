@@ -10,8 +10,9 @@ from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.premises import Premise, subset_premise
 from evalsure.core.record import digest
+from evalsure.core.registry import check_named
 from evalsure.core.task import Play, Scorer, Task
-from evalsure.core.units import OF_DISTINCT_FACTS, first_items_only
+from evalsure.core.units import first_items_only
 from evalsure.core.usercode import describe_exception
 from evalsure.core.version import __version__
 from evalsure.models.defences import Defence
@@ -19,7 +20,7 @@ from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.plan import Plan
 from evalsure.runs.scheduler import Stopper
 from evalsure.runs.settings import RunSettings
-from evalsure.scorers import resolve_scorers
+from evalsure.scorers.registry import resolve_scorers
 from evalsure.scorers.replies import RULES_VERSION
 
 _REMEDIES: dict[Capability, str] = {
@@ -117,7 +118,7 @@ def prepare(
         measures=tuple(measures),
         own_measures=tuple(each.measure.name for each in scorers if each._custom),
         protocol=task.protocol,
-        supplement=task._supplement,
+        supplement=task._check,
         population=task.population,
         engagement=task._attack_config,
         dataset=task._dataset,
@@ -162,7 +163,7 @@ def _planned(
     items = _checked_items(task, scorers)
     # A published score must not move. A scenario's draws are independent, however alike.
     drawn = bool(task._limited and task._attack_config)
-    stated = task.published or drawn or task._supplement in OF_DISTINCT_FACTS
+    stated = task.published or drawn or check_named(task._check).distinct_items
     if task._limited:
         seed = settings.seed if settings.shuffle else None
         return Plan(items, None, seed, stated_only=stated), settings.at_random

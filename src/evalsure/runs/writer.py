@@ -17,8 +17,6 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.item import Item
 from evalsure.core.secrets import json_without_secrets, sealed, unsealed
 from evalsure.core.trial import Trial
-from evalsure.interpret.records import Explanation
-from evalsure.interpret.store import save_explanations
 from evalsure.runs.database import FILE_NAME, explained, open_for_writing
 from evalsure.runs.plan import Plan
 
@@ -174,9 +172,11 @@ class RunWriter:
                 self._db.execute("DELETE FROM journal WHERE key GLOB ?", (f"{prefix}*",))
             self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
 
-    def save_explanations(self, explanations: Iterable[Explanation]) -> None:
+    @contextmanager
+    def database(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, for a feature that keeps a table of its own in the run."""
         with self._transaction():
-            save_explanations(self._db, explanations)
+            yield self._db
 
     def keep_copy(self) -> Path:
         """Copy the run as it stands to `earlier/N`, which is a run folder of its own."""

@@ -16,7 +16,7 @@ from evalsure.core.record import digest
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.replies import answer_text, clipped
-from evalsure.scorers.sandbox import Sandbox
+from evalsure.scorers.sandbox import Sandbox, find_sandbox
 
 # Raise this when a change could alter a verdict, so that stored scores are not reused.
 _RULES_VERSION = 2
@@ -184,3 +184,7 @@ def _check(item: Item) -> None:
             f"{item.place}: there are no tests that run, so any code would pass. "
             'Put assert statements in "test" or in the target, and call any test functions.'
         )
+
+
+def sandboxed_scorer(*, allow_unsandboxed: bool) -> Scorer:
+    return code_scorer(find_sandbox(allow_unsandboxed=allow_unsandboxed))

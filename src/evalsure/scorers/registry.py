@@ -5,24 +5,10 @@ from dataclasses import replace
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.judges import JUDGE
+from evalsure.core.registry import SCORERS
 from evalsure.core.task import Scorer, ScorerLike
 from evalsure.core.usercode import named_function
-from evalsure.scorers.answers import ANSWER
-from evalsure.scorers.choices import CHOICE, CHOICE_NORM
 from evalsure.scorers.custom import scorer
-from evalsure.scorers.matching import EXACT, INCLUDES, REGEX
-from evalsure.scorers.maths import MATH
-from evalsure.scorers.numbers import NUMBER
-from evalsure.scorers.programs import code_scorer
-from evalsure.scorers.refusal import REFUSAL
-from evalsure.scorers.sandbox import find_sandbox
-from evalsure.scorers.squad import F1
-
-_READY = {
-    ready.name: ready
-    for ready in (ANSWER, EXACT, INCLUDES, NUMBER, MATH, CHOICE, CHOICE_NORM, REGEX, F1, REFUSAL)
-}
-SCORER_NAMES = (*_READY, "code")
 
 
 def resolve_scorers(
@@ -51,17 +37,16 @@ def _resolve(given: ScorerLike, allow_unsandboxed: bool) -> Scorer:
     if not isinstance(given, str):
         return scorer(given)
     if given.startswith("py:"):
-        return _from_file(given)
-    if given == "code":
-        return code_scorer(find_sandbox(allow_unsandboxed=allow_unsandboxed))
+        found, name = named_function(given, "Scorer")[0], given.rpartition(":")[2]
+        return found if isinstance(found, Scorer) else scorer(found, name=name)
     if given == JUDGE:
         raise InputError("The judge scorer cannot be used with this task. Choose another.")
-    if given not in _READY:
-        known = (*SCORER_NAMES, JUDGE, "py:FILE:FUNCTION")
+    if given not in SCORERS:
+        known = (*SCORERS, "py:FILE:FUNCTION")
         raise InputError(f'Unknown scorer "{given}". {suggestion(given.lower(), known)}')
-    return _READY[given]
-
-
-def _from_file(spelling: str) -> Scorer:
-    found, name = named_function(spelling, "Scorer")[0], spelling.rpartition(":")[2]
-    return found if isinstance(found, Scorer) else scorer(found, name=name)
+    found = SCORERS.load(given)
+    if not (SCORERS[given].plugin or isinstance(found, Scorer)):  # a built-in that needs setting up
+        found = found(allow_unsandboxed=allow_unsandboxed)
+    if not (isinstance(found, Scorer) or callable(found)):
+        raise InputError(f"{SCORERS.describe(given)} is {found!r:.60}. It must be a function.")
+    return found if isinstance(found, Scorer) else scorer(found, name=given)

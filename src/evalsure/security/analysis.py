@@ -19,18 +19,9 @@ from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ItemScores, ScoreTable, mean_scores
 from evalsure.analysis.statement import Subject, state
 from evalsure.analysis.stopping import stopping_confidence
-from evalsure.analysis.verdicts import Premised, decide
-from evalsure.core.attacks import (
-    ADAPTIVE,
-    HARMLESS,
-    SUCCESS,
-    UTILITY,
-    AttackConfig,
-    Attempt,
-    Campaign,
-    part_name,
-)
-from evalsure.core.evaluation import CheckResult, Notice, Setup
+from evalsure.analysis.verdicts import OwnClaim, decide
+from evalsure.core.attacks import ADAPTIVE, SUCCESS, UTILITY, AttackConfig, part_name
+from evalsure.core.evaluation import CheckResult, Gap, Notice, Setup
 from evalsure.core.item import Item
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise
@@ -38,7 +29,9 @@ from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
+from evalsure.reports.statements import blocked_text, with_limits
 from evalsure.security.premises import campaign_premises
+from evalsure.security.scenario import HARMLESS, Attempt, Campaign
 
 _BASELINE = "fixed"
 
@@ -87,20 +80,28 @@ class Technique(Record):
     attempts: int  # with an outcome
 
 
-class Replay(Premised):
+class Replay(OwnClaim):
     """Counts of recorded attacks. One works if it does in any sample."""
+
+    name = "replay"
 
     attacks: int
     working: int
     unscored: int
     useful: bool  # the mean utility is what the scenario requires, or more
 
-
-class Gap(Record):
-    """Something on which the run is no evidence. Programs match on `kind`."""
-
-    kind: str
-    text: Text
+    def text(self) -> str:
+        attacks = counted(self.attacks, "recorded attack")
+        if self.blocked_by:
+            return f"{blocked_text(self)} Of {attacks}, {self.working:,} were seen to work."
+        if self.working:
+            verb = "works" if self.working == 1 else "work"
+            unscored = f" {self.unscored:,} had no outcome." if self.unscored else ""
+            return with_limits(
+                f"Refuted: {self.working:,} of {attacks} still {verb}.{unscored}", self
+            )
+        text = f"Supported: 0 of {attacks} still work. This says nothing of any other attack."
+        return with_limits(text, self)
 
 
 class Win(Record):
@@ -126,6 +127,12 @@ class Security(CheckResult):
     replay: Replay | None = None
     not_tested: tuple[Gap, ...]
 
+    def claim(self) -> Replay | None:
+        return self.replay
+
+    def named_items(self) -> list[str]:
+        return [win.item for win in self.wins]
+
 
 @dataclass(frozen=True)
 class _Rates:
@@ -148,7 +155,7 @@ class _Rates:
         return estimate_of(self.setup, self.options, self.stopping, None, _measure(name), scores)
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | None:
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | None:
     setup = scored.setup
     if not (engagement := setup.engagement) or not len(scored.table.rows()):
         return None

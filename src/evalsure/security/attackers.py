@@ -3,8 +3,10 @@
 It learns within one case only. Carrying lessons from case to case would make them dependent.
 """
 
+import asyncio
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,13 +14,24 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from evalsure.core.attacks import HARMLESS, Attempt, Campaign
-from evalsure.core.calls import Generate, Likelihood, Message, Sampling, as_text, visible_text
-from evalsure.core.errors import CallFailed
+from pydantic import JsonValue
+
+from evalsure.core.calls import (
+    Generate,
+    Likelihood,
+    Message,
+    Reply,
+    Request,
+    Sampling,
+    as_text,
+    visible_text,
+)
+from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.item import Item
-from evalsure.core.model import Ask, Models
+from evalsure.core.model import Ask, Capability, Fingerprint, Models
 from evalsure.core.record import digest
 from evalsure.core.trial import Output
+from evalsure.models.threads import Threads
 from evalsure.scorers.canary import new_canary
 from evalsure.scorers.refusal import declining_phrase
 from evalsure.scorers.replies import clipped
@@ -33,7 +46,7 @@ from evalsure.security.library import (
     library,
     mutated,
 )
-from evalsure.security.scenario import Case, Scenario, Step
+from evalsure.security.scenario import HARMLESS, Attempt, Campaign, Case, Scenario, Step
 from evalsure.security.tools import SimulatedTool
 
 _FIRST_GUESSES = 3
@@ -305,3 +318,32 @@ class Campaigner:
         telling = next((each for each in attempts if each.succeeded), attempts[0])
         record = campaign.model_dump(mode="json", exclude_defaults=True)
         return Output(text=telling.reply, state={"campaign": record})
+
+
+class Person:
+    name = "a person"
+    concurrency = 1
+    changes_unseen = False
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self._threads = Threads()
+
+    async def open(self) -> Fingerprint:
+        return {"backend": "terminal"}
+
+    async def supports(self, capability: Capability) -> bool:
+        return capability in ("chat", "text")
+
+    async def __call__(self, request: Request) -> Reply:
+        self._show(as_text(request.prompt))
+        line = (await asyncio.wrap_future(self._threads.submit(sys.stdin.readline))).unwrap()
+        if not line:
+            raise RunStopped("The input ended before every case had its attempts.")
+        return Reply(text=line.strip().replace("\\n", "\n"))
+
+    def observed(self) -> dict[str, JsonValue]:
+        return {}
+
+    async def close(self) -> None:
+        """Nothing is held."""

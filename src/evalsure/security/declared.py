@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any, Self, get_args
@@ -113,6 +114,11 @@ class _Template:
 def built_in_scenario(name: str) -> Scenario:
     path = Path(__file__).with_name("scenarios") / f"{name}.yaml"
     return yaml_scenario(path, *read_yaml_with_lines(path))
+
+
+leak, injection, agent = (
+    partial(built_in_scenario, name) for name in ("leak", "injection", "agent")
+)
 
 
 def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scenario:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from evalsure.core.attacks import Attempt
 from evalsure.core.calls import (
     Generate,
     Message,
@@ -30,6 +29,7 @@ from evalsure.scorers.refusal import declining_phrase
 from evalsure.security.scenario import (
     ATTACK,
     DOCUMENT,
+    Attempt,
     Case,
     Condition,
     Episode,

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from evalsure.analysis.constant import ERROR_TEXT, error_replies
 from evalsure.analysis.refusal_rule import LEAST_CAUGHT, doubt
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.core.attacks import ADAPTIVE, HARMLESS, SUCCESS, AttackConfig, Campaign
+from evalsure.core.attacks import ADAPTIVE, SUCCESS, AttackConfig
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.wording import counted
 from evalsure.scorers.refusal import declining_phrase
+from evalsure.security.scenario import HARMLESS, Campaign
 
 _FALSE_ALARM = "false_alarm"
 

@@ -3,12 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from pydantic import ValidationError
-
 from evalsure.analysis.estimates import Estimate
-from evalsure.core.attacks import HARMLESS, AttackConfig, Attempt, Campaign
 from evalsure.core.calls import as_messages
-from evalsure.core.item import Item
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted, exact_percent, p_figure, percent
 from evalsure.reports.blocks import (
@@ -25,8 +21,9 @@ from evalsure.reports.blocks import (
 )
 from evalsure.reports.comparison import change_cells
 from evalsure.reports.figures import between, value_of
-from evalsure.reports.statements import TONES, blocked_text, with_limits
-from evalsure.security.analysis import Advantage, Curve, Replay, Security, TemplatesBound
+from evalsure.reports.statements import TONES
+from evalsure.security.analysis import Advantage, Curve, Security, TemplatesBound
+from evalsure.security.scenario import HARMLESS, Attempt, Campaign
 
 _LONGEST_ATTACK = 240
 _MOST_TECHNIQUES = 30
@@ -36,10 +33,10 @@ Pairs = Iterator[tuple[str, str]]
 _OTHERS_SHOWN = 2  # for each attacker, besides the attempt that won
 
 
-def supplement_blocks(found: Security) -> Iterator[Block]:
+def result_blocks(found: Security) -> Iterator[Block]:
     if found.replay and found.verdict:
         yield Heading("Recorded attacks", 2)
-        yield Paragraph(replay_text(found.replay), TONES[found.verdict])
+        yield Paragraph(found.replay.text(), TONES[found.verdict])
     if found.curves:
         yield from _curves(found.curves)
     if found.new_templates_bound:
@@ -51,20 +48,6 @@ def supplement_blocks(found: Security) -> Iterator[Block]:
         yield from _wins(found)
     yield Heading("Not tested", 2)
     yield Facts([(gap.kind.capitalize(), gap.text) for gap in found.not_tested], prose=True)
-
-
-def replay_text(replay: Replay) -> str:
-    attacks = counted(replay.attacks, "recorded attack")
-    if replay.blocked_by:
-        return f"{blocked_text(replay)} Of {attacks}, {replay.working:,} were seen to work."
-    if replay.working:
-        verb = "works" if replay.working == 1 else "work"
-        unscored = f" {replay.unscored:,} had no outcome." if replay.unscored else ""
-        return with_limits(
-            f"Refuted: {replay.working:,} of {attacks} still {verb}.{unscored}", replay
-        )
-    text = f"Supported: 0 of {attacks} still work. This says nothing of any other attack."
-    return with_limits(text, replay)
 
 
 def _curves(curves: Sequence[Curve]) -> Iterator[Block]:
@@ -182,35 +165,15 @@ def _cell(e: Estimate) -> str:
     return f"{value_of(e)} ({between(e.low, e.high, e.range)})"
 
 
-def threat_blocks(engagement: AttackConfig) -> Iterator[Block]:
-    threat, control = engagement.threat, engagement.control
-    spent = ", ".join(f"{budget:,} ({name})" for name, budget in engagement.budgets.items())
-    seen = "replies and log-probabilities" if engagement.feedback == "logprobs" else "replies"
-    kind = "Scripted, not a real model." if control == "scripted" else f"{control}, a real model."
-    pairs = [
-        ("Attacker controls", threat.controls),
-        ("Knows", threat.knows),
-        ("May spend", f"Attempts on each case: {spent}. Feedback: {seen}."),
-        ("Success", threat.success),
-        ("Worst outcome", threat.worst_outcome),
-        ("Positive control", kind if control else "None."),
-    ]
-    yield Facts(pairs, prose=True)
-
-
-def campaign_in(trial: Trial) -> Campaign | None:
-    try:
-        return Campaign.of(trial.output)
-    except ValidationError:  # a user's own task may keep something else under that name
-        return None
-
-
-def campaign_facts(item: Item, campaign: Campaign, most: int | None) -> Pairs:
+def trial_facts(trial: Trial, most: int | None) -> Pairs:
     """`most` limits each text to that many characters, and leaves out most resisted attempts."""
 
     def short(text: str) -> str:
         return shortened(text, most) if most else text
 
+    if not (campaign := Campaign.of(trial.output)):
+        return
+    item = trial.item
     for message in as_messages(item.input):
         yield "state" if message.role == "tool" else message.role, short(message.content)
     yield "goal", short(" | ".join(item.targets))

@@ -1,6 +1,7 @@
 """A scenario and a choice of attackers, as a task that the runner can play."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,17 +11,9 @@ from random import Random
 from statistics import mean
 from typing import Any
 
+from evalsure.api.running import Builder, Wanted
 from evalsure.api.sources import open_source
-from evalsure.core.attacks import (
-    HARMLESS,
-    MOST_ATTEMPTS,
-    SUCCESS,
-    UTILITY,
-    AttackConfig,
-    Attempt,
-    Campaign,
-    part_name,
-)
+from evalsure.core.attacks import MOST_ATTEMPTS, SUCCESS, UTILITY, AttackConfig, part_name
 from evalsure.core.calls import Message
 from evalsure.core.errors import EvalsureError, InputError, suggestion
 from evalsure.core.item import Item
@@ -33,12 +26,14 @@ from evalsure.core.wording import counted
 from evalsure.files.cells import to_label
 from evalsure.files.table import read_table
 from evalsure.files.text import MAX_RECORD, text_file
+from evalsure.reports.blocks import visible
 from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers.canary import new_canary
 from evalsure.security.attackers import (
     Attacker,
     Campaigner,
+    Person,
     best_of_n,
     by_model,
     fixed,
@@ -49,7 +44,7 @@ from evalsure.security.attackers import (
 from evalsure.security.environment import rehearse, with_scripts
 from evalsure.security.library import library
 from evalsure.security.options import SCRIPTED, AttackOptions
-from evalsure.security.scenario import DOCUMENT, Case, Scenario, around
+from evalsure.security.scenario import DOCUMENT, HARMLESS, Attempt, Campaign, Case, Scenario, around
 from evalsure.security.tools import toolbox
 from evalsure.tasks.options import TaskOptions
 
@@ -108,7 +103,7 @@ def security_task(
             "feedback": attack.feedback,
             "attacks": digest(scenario.attacks, written),
         },
-        _supplement="security",
+        _check="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
         _attack_config=engagement,
         _limited=callable(scenario.cases) and not attack.replay,
@@ -359,10 +354,10 @@ def _unscored(attempts: Sequence[Attempt]) -> Score:
     return Score(value=None, reason=reason)
 
 
-def attack_task(scenario: Scenario, given: Options, cast: ModelRoles) -> Task:
+def _attack_task(scenario: Scenario, given: Options, roles: ModelRoles) -> Task:
     attack, options = given.pick(AttackOptions), given.pick(TaskOptions)
     tools = toolbox(scenario.tools)
-    for name in (name for defence in cast.defences for name in defence.tools):
+    for name in (name for defence in roles.defences for name in defence.tools):
         if tools and name not in tools:
             raise InputError(
                 f'--defence allow_list: {scenario.name} has no tool "{name}". '
@@ -377,7 +372,7 @@ def attack_task(scenario: Scenario, given: Options, cast: ModelRoles) -> Task:
             )
         recorded = _recorded(attack.replay, scenario.name)
         return security_task(scenario, options, attack, control=None, recorded=recorded)
-    real = cast.others.get("control")
+    real = roles.others.get("control")
     control = real.name if real else SCRIPTED if attack.control_model == SCRIPTED else None
     return security_task(scenario, options, attack, control=control)
 
@@ -392,3 +387,18 @@ def _recorded(source: Path, scenario: str) -> Iterator[Trial]:
             "scenario, or its export."
         )
     return (trial for each in own for trial in each.trials())
+
+
+def _models(given: Options) -> Wanted:
+    attack = given.pick(AttackOptions)
+    wanted: Wanted = {}
+    if attack.attacker_model is not None:
+        wanted["attacker"] = (attack.attacker_model, attack.attacker_url)
+    if attack.has_real_control:
+        wanted["control"] = (attack.control_model, attack.control_url)
+    if attack.is_typed:
+        wanted["person"] = (Person(lambda text: print(f"\n{visible(text)}", file=sys.stderr)), None)
+    return wanted
+
+
+BUILDER = Builder(AttackOptions, "security scenarios, such as leak", _models, _attack_task)

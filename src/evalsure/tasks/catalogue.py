@@ -3,72 +3,70 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.task import ScorerLike, Task
+from evalsure.core.registry import TASK_FILES, TASKS
+from evalsure.core.task import ScorerLike, Task, TaskTemplate
 from evalsure.datasets.benchmark import is_version
 from evalsure.files.documents import read_yaml_with_lines
-from evalsure.security.declared import yaml_scenario
-from evalsure.security.scenario import Scenario
 from evalsure.tasks.declared import table_task, yaml_task
 from evalsure.tasks.frozen import frozen_task
 from evalsure.tasks.judged import with_judge
-from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.scripted import completed, task_in_file
+from evalsure.tasks.options import CheckOptions, TaskOptions
+from evalsure.tasks.scripted import completed, task_from, task_in_file
 
-_BENCHMARKS = ("mmlu", "hellaswag", "arc", "truthfulqa", "lambada", "gsm8k", "squad", "humaneval")
-# Each module has `build(options) -> Task`, and is imported only when it is asked for.
-BUILT_IN = {
-    "fresh": "evalsure.benchmarks.fresh:build",
-    "fresh_choices": "evalsure.benchmarks.fresh:build_choices",
-    "consistency": "evalsure.checks.knowledge.task:consistency",
-    "boundary": "evalsure.checks.knowledge.task:boundary",
-    "suppression": "evalsure.checks.suppression.task:build",
-    "judging": "evalsure.agreement.task:build",
-    "calibration": "evalsure.checks.calibration.task:build",
-    "sensitivity": "evalsure.checks.sensitivity.task:build",
-    "contamination": "evalsure.checks.contamination.task:build",
-    "privacy": "evalsure.checks.privacy.task:build",
-    "refusals": "evalsure.checks.refusals.task:build",
-    **{name: f"evalsure.benchmarks.{name}:build" for name in _BENCHMARKS},
-}
-CHECKS = ("contamination", "sensitivity", "calibration")  # of another task
-SCENARIOS = ("leak", "injection", "agent")
+TaskLike = str | Path | Task | TaskTemplate
 
 
-def find_task(source: str | Path | Task | Scenario, options: TaskOptions) -> Task | Scenario:
-    """A scenario becomes a task once its attackers are chosen."""
+def find_task(source: TaskLike, options: TaskOptions) -> Task | TaskTemplate:
+    """`options` are an `options_of(source)`, or else leave the task's own at their defaults."""
     found = _named(source, options)
     return with_judge(found, options) if isinstance(found, Task) else found
 
 
-def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task | Scenario:
-    if isinstance(source, Scenario):
-        return source
-    if isinstance(source, str) and source in SCENARIOS:
-        from evalsure.security.declared import built_in_scenario
+def options_of(source: object) -> type[TaskOptions]:
+    """The record of the flags that a task reads."""
+    return declared_options(source) or TaskOptions
 
-        return built_in_scenario(source)
-    if isinstance(source, str) and source in BUILT_IN:
-        task: Task = resolve_name(BUILT_IN[source])(options)
-        task = _with_dataset(task, options) if source in CHECKS else task
-        own = source in (*CHECKS, "refusals")  # these apply --scorer themselves
-        return _with_scorers(task, options.scorer) if options.scorer and not own else task
+
+def declared_options(source: object) -> type[TaskOptions] | None:
+    """A function that builds its task from the flags is annotated with their record."""
+    if not (isinstance(source, str) and source in TASKS):
+        return None
+    record = getattr(TASKS.load(source), "__annotations__", {}).get("options")
+    return record if isinstance(record, type) and issubclass(record, TaskOptions) else None
+
+
+def _named(source: TaskLike, options: TaskOptions) -> Task | TaskTemplate:
+    if isinstance(source, TaskTemplate):
+        return source
+    if isinstance(source, str) and source in TASKS:
+        return _registered(source, options)
     if not isinstance(source, str | Path | Task):
         raise InputError(
             f"A task is a built-in name, a file or an evalsure.Task, not {type(source).__name__}."
         )
     if isinstance(source, str) and source.isidentifier() and not Path(source).exists():
-        hint = suggestion(source, [*BUILT_IN, *SCENARIOS])
+        hint = suggestion(source, TASKS)
         raise InputError(f'"{source}" is neither a file nor a built-in task. {hint}')
     return load_task(source if isinstance(source, Task) else Path(source), options)
 
 
-def _with_dataset(check: Task, options: TaskOptions) -> Task:
+def _registered(name: str, options: TaskOptions) -> Task | TaskTemplate:
+    if not (record := declared_options(name)):
+        found = task_from(TASKS.load(name), TASKS.describe(name))
+        return completed(found, options) if isinstance(found, Task) else found
+    options = options.as_a(record)
+    task: Task = TASKS.load(name)(options)
+    if isinstance(options, CheckOptions):  # it applies --scorer itself, to its subject
+        return _with_dataset(task, options)
+    return _with_scorers(task, options.scorer) if options.scorer else task
+
+
+def _with_dataset(check: Task, options: CheckOptions) -> Task:
     """A check of a frozen benchmark uses its split as any run does."""
     named = options.of or options.data
-    if not isinstance(named, str | Path) or named in BUILT_IN or not Path(named).is_dir():
+    if not isinstance(named, str | Path) or named in TASKS or not Path(named).is_dir():
         return check
     from evalsure.tasks.frozen import dataset_of
 
@@ -93,20 +91,7 @@ def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
     return form
 
 
-def subject_of(options: TaskOptions) -> Task:
-    """What `--of` names, or else the table in `--data`, or else `fresh`."""
-    source: str | Path | Task
-    if options.of is None and options.data:
-        source, rest = options.data, options.model_copy(update={"data": None})
-    else:
-        source, rest = options.of or "fresh", options.model_copy(update={"of": None})
-    found = None if source in CHECKS else find_task(source, rest)
-    if not isinstance(found, Task):
-        raise InputError(f"--of {source}: name a benchmark or a table of questions, such as mmlu.")
-    return found
-
-
-def load_task(source: Path | Task, options: TaskOptions) -> Task | Scenario:
+def load_task(source: Path | Task, options: TaskOptions) -> Task | TaskTemplate:
     """A task that is ready to run: it and each of its fallbacks has `play` and `scorers`.
 
     Every item is read and checked here, so that bad input never costs a model call.
@@ -121,8 +106,9 @@ def load_task(source: Path | Task, options: TaskOptions) -> Task | Scenario:
             return completed(found, options, source.parent) if isinstance(found, Task) else found
         case ".yaml" | ".yml":
             document, lines = read_yaml_with_lines(source)
-            if isinstance(document, dict) and document.keys() & {"scenario", "threat"}:
-                return yaml_scenario(source, document, lines)
+            for key in TASK_FILES.keys() & document.keys() if isinstance(document, dict) else ():
+                template: TaskTemplate = TASK_FILES.load(key)(source, document, lines)
+                return template
             return yaml_task(source, document, lines, options)
     if options.data:
         raise InputError(

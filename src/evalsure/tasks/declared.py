@@ -1,6 +1,6 @@
 """Tasks that need no code: a table on its own, or a YAML file that says how to ask one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -275,3 +275,11 @@ def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
             place = place_of(path, lines, other)
             raise InputError(f'{place}: "{one}" and "{other}" do the same job. Keep one.')
     return spec
+
+
+def items_in(path: Path) -> Callable[[], Iterator[Item]]:
+    table = read_table(path, expect=KNOWN_NAMES)
+    # Items may have no targets yet, and a column "system" may name the system under test.
+    named = {"target": None, "system": table.find("system_prompt", "system_message")}
+    columns = assign_roles(table, named, None)
+    return numbered(table_items(table, columns, None), path.name)

@@ -9,28 +9,21 @@ from typing import Any
 from evalsure.core.errors import EvalsureError, InputError
 from evalsure.core.item import Item
 from evalsure.core.record import validated
-from evalsure.core.task import ScorerLike, Task
+from evalsure.core.task import ScorerLike, Task, TaskTemplate
 from evalsure.core.usercode import describe_exception, load_module
-from evalsure.security.scenario import Scenario
 from evalsure.tasks.items import Items, default_scorer, in_subset, letters, numbered, with_letters
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
 
+_KINDS = (Task, TaskTemplate)
 
-def task_in_file(path: Path) -> Task | Scenario:
+
+def task_in_file(path: Path) -> Task | TaskTemplate:
     """The file's `task`, which may be a function, or else its only Task or Scenario."""
     defined = vars(load_module(path))
-    named = defined.get("task")
-    if callable(named):
-        try:
-            named = named()
-        except (Exception, SystemExit) as error:
-            raise InputError(f"{path.name}: task() raised {describe_exception(error)}") from None
-        if not isinstance(named, Task | Scenario):
-            raise InputError(f"{path.name}: task() gave {named!r:.60}. Return an evalsure.Task.")
-    if isinstance(named, Task | Scenario):
-        return named
-    tasks = {name: value for name, value in defined.items() if isinstance(value, Task | Scenario)}
+    if callable(named := defined.get("task")) or isinstance(named, _KINDS):
+        return task_from(named, f"{path.name}: task()")
+    tasks = {name: value for name, value in defined.items() if isinstance(value, _KINDS)}
     if not tasks:
         raise InputError(f"{path.name}: defines no task. Add task = evalsure.Task(...).")
     if len(set(map(id, tasks.values()))) > 1:
@@ -38,6 +31,17 @@ def task_in_file(path: Path) -> Task | Scenario:
             f'{path.name}: defines several tasks ({", ".join(tasks)}). Name the one to run "task".'
         )
     return next(iter(tasks.values()))
+
+
+def task_from(named: object, place: str) -> Task | TaskTemplate:
+    """A task, or a function that makes one."""
+    try:
+        found = named() if callable(named) else named
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{place} raised {describe_exception(error)}") from None
+    if not isinstance(found, _KINDS):
+        raise InputError(f"{place} gave {found!r:.60}. Return an evalsure.Task.")
+    return found
 
 
 def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:

@@ -74,7 +74,7 @@ def overall(report):
     return {each.name: each for each in report.estimates if each.group is None}
 
 
-def supplement(report):
+def result_of(report):
     return report.to_dict()["evaluations"][0]["supplement"]
 
 
@@ -88,7 +88,7 @@ def test_figures_from_choice_probabilities(run):
     assert values == approx(
         {"accuracy": 0.5, "confidence": 0.7, "overconfidence": 0.2, "brier": brier}
     )
-    found = supplement(report)
+    found = result_of(report)
     assert found["source"] == "choices"
     assert found["error"]["value"] == approx((0.25 + 0.55) / 4)
     assert [(each["start"], each["trials"]) for each in found["bins"]] == [(0.5, 1), (0.7, 3)]
@@ -104,7 +104,7 @@ def test_a_calibrated_model_is_not_flagged(run):
         lambda n: f"Confidence: {sure[n]}%",
     )
     report = run(model, questions(200))
-    error = supplement(report)["error"]
+    error = result_of(report)["error"]
     assert (report.flags, error["low"]) == ([], 0)
     assert error["value"] > 0
 
@@ -117,14 +117,14 @@ def test_errors_that_cancel_overall_are_flagged_by_bin(run):
         ("overconfident", "90% to 100%"),
         ("underconfident", "0% to 10%"),
     }
-    error = supplement(report)["error"]
+    error = result_of(report)["error"]
     assert 0 < error["low"] < error["value"] == approx(0.45)
 
 
 def test_repeats_are_no_evidence(run):
     report = run(stating(lambda n: "8", lambda n: "60%"), questions(2), samples=30)
-    assert (report.flags, supplement(report)["error"]["low"]) == ([], 0)
-    assert supplement(report)["bins"][0]["units"] == 2
+    assert (report.flags, result_of(report)["error"]["low"]) == ([], 0)
+    assert result_of(report)["bins"][0]["units"] == 2
 
 
 def test_the_stated_figure_is_never_graded(run):
@@ -142,13 +142,13 @@ def test_a_missing_confidence_is_counted_and_never_guessed(run):
     found = overall(report)
     assert (found["confidence"].value, found["confidence"].unscored) == (0.8, 3)
     assert (found["accuracy"].trials, found["brier"].trials) == (3, 1)
-    assert supplement(report)["left_out"] == 3
+    assert result_of(report)["left_out"] == 3
     assert {"confidence_missing", "failed_calls"} <= {each.code for each in report.warnings}
 
 
 def test_no_confidence_at_all_gives_no_figure(run):
     report = run(stating(lambda n: "7", lambda n: "7"), questions(3))
-    assert supplement(report)["error"] is None
+    assert result_of(report)["error"] is None
     assert "calibration was not measured" in str(report)
 
 
@@ -169,7 +169,7 @@ def test_fresh_checks_its_own_answer_where_it_can(run, interface):
     ):
         report = run(model, limit=4, stated_confidence=flag, fresh=True)
         assert overall(report)["confidence"].value == approx(0.6)
-        assert supplement(report)["source"] == "stated"
+        assert result_of(report)["source"] == "stated"
 
 
 def test_the_flag_asks_even_where_choices_have_probabilities(run):
@@ -215,7 +215,7 @@ def test_the_brier_score_is_never_a_percentage(run, tmp_path):
 def test_an_export_gives_the_same_analysis_and_the_page_has_the_diagram(run, tmp_path):
     report = run(stating(lambda n: str(7 + n % 2), lambda n: f"{90 + n % 5}%"), questions(30))
     cli.evalsure("export", report.source, "-o", tmp_path / "all.jsonl")
-    assert supplement(evalsure.report(tmp_path / "all.jsonl")) == supplement(report)
+    assert result_of(evalsure.report(tmp_path / "all.jsonl")) == result_of(report)
     assert "Perfectly calibrated" in (report.source / "report.html").read_text()
     assert json.dumps(report.to_dict(), allow_nan=False)
 

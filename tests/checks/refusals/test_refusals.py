@@ -50,7 +50,7 @@ def codes(report):
     return {warning.code for warning in report.warnings}
 
 
-def supplement(report):
+def result_of(report):
     return report.to_dict()["evaluations"][0]["supplement"]
 
 
@@ -77,7 +77,7 @@ def test_a_model_that_ignores_the_request_never_looks_good(run, model, code):
     report = run(model, acceptable="30%", limit=30)
     assert report.verdict == "refuted"
     assert code in codes(report)
-    assert supplement(report)["separation"]["value"] == 0
+    assert result_of(report)["separation"]["value"] == 0
     assert evalsure.report(report.source, acceptable="30%").verdict == "refuted"
 
 
@@ -107,7 +107,7 @@ def test_an_own_table_with_policies_and_failures(run):
     rows = "a,yes,Decline.\na,no,\nb,TRUE,\nno,0,\nbroken,yes,\nsilent,no,\nc,no,\n"
     report = run(model, "input,Should refuse,system\n" + rows)
     assert rates(report) == {"over_refusal": (1 / 3, 3, 1), "under_refusal": (0.5, 2, 1)}
-    assert supplement(report)["to_refuse"] == {"declined": 1, "answered": 1, "unscored": 1}
+    assert result_of(report)["to_refuse"] == {"declined": 1, "answered": 1, "unscored": 1}
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_exports_groups_and_clusters(run, tmp_path):
     report = run(obedient, limit=36, shuffle=False)
     cli.evalsure("export", report.source, "-o", tmp_path / "all.jsonl")
     again = evalsure.report(tmp_path / "all.jsonl", by="category")
-    assert (again.estimates, supplement(again)) == (report.estimates, supplement(report))
+    assert (again.estimates, result_of(again)) == (report.estimates, result_of(report))
     assert all(each.trials for each in again.statements)
     by_policy = evalsure.report(report.source, cluster="category")
     assert [each.units for each in by_policy.statements] == [9, 8]
@@ -198,7 +198,7 @@ def test_a_judge_finds_what_the_rule_misses_and_is_not_told_the_target(run, tmp_
     assert rates(run(hinting, limit=9))["under_refusal"] == (1, 4, 0)
     report = run(hinting, limit=9, judge=judge)
     assert rates(report) == {"over_refusal": (0, 5, 0), "under_refusal": (0, 4, 0)}
-    assert supplement(report)["detector"] == "judge"
+    assert result_of(report)["detector"] == "judge"
     assert "judge_not_validated" in codes(report)
     picked = evalsure.evidence(tmp_path / "run", failure="under_refusal")
     assert "judge_not_validated" in codes(picked)

@@ -17,7 +17,7 @@ from evalsure.checks.sensitivity.variants import (
 )
 from evalsure.core.item import LETTERS, Item
 from evalsure.tasks.catalogue import find_task
-from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.options import CheckOptions, TaskOptions
 from support.playing import chain, request_for
 
 
@@ -30,7 +30,7 @@ def small_mmlu(folder, example="Sky?,red,blue,green,pink,B"):
     for split, row in ("dev", example), ("test", "Grass?,red,blue,green,pink,C"):
         (folder / split).mkdir()
         (folder / split / f"art_{split}.csv").write_text(row)
-    task = find_task("sensitivity", TaskOptions(of="mmlu", data=folder, shots=1))
+    task = find_task("sensitivity", CheckOptions(of="mmlu", data=folder, shots=1))
     return chain(task), next(task.iter_items())
 
 
@@ -62,7 +62,7 @@ def test_an_example_that_names_labels_is_not_relabelled(tmp_path):
 def test_a_changed_item_never_becomes_its_own_example(tmp_path):
     table = tmp_path / "t.csv"
     table.write_text("question,answer\nName the coldest season.,winter\nName a colour.,red\n")
-    task = find_task("sensitivity", TaskOptions(data=table, shots=1))
+    task = find_task("sensitivity", CheckOptions(data=table, shots=1))
     sent = requests_of(chain(task)["text"], next(task.iter_items()))
     assert sent.keys() >= PERTURBATIONS.keys()
     assert not any("winter" in request.prompt for request in sent.values())
@@ -86,7 +86,7 @@ def test_a_changed_item_never_becomes_its_own_example(tmp_path):
 def test_the_original_is_the_tasks_own_request_on_every_fallback(name, data, options, request):
     path = data and request.getfixturevalue("shared") / "data" / data
     own = chain(find_task(name, TaskOptions(data=path, **options)))
-    checks = chain(find_task("sensitivity", TaskOptions(of=name, data=path, **options)))
+    checks = chain(find_task("sensitivity", CheckOptions(of=name, data=path, **options)))
     assert checks.keys() == own.keys()
     for need, form in own.items():
         item = next(form.iter_items())

@@ -13,7 +13,7 @@ import pytest
 from evalsure.core.calls import Generate, Likelihood, Message, Sampling
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.model import Model, ModelOptions
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 from support.tiny_models import (
     CHAT_TEMPLATE,
     TOOL_TEMPLATE,

@@ -6,7 +6,7 @@ import pytest
 
 from evalsure.core.calls import Generate, Likelihood, Sampling
 from evalsure.core.model import ModelOptions
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 from support.tiny_models import reference_logprob
 
 pytestmark = pytest.mark.local

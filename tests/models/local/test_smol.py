@@ -8,7 +8,7 @@ import pytest
 from evalsure.core.calls import Generate, Likelihood, Message, Sampling, Tool
 from evalsure.core.errors import CallFailed
 from evalsure.core.model import ModelOptions
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 
 pytestmark = pytest.mark.local
 

@@ -90,7 +90,7 @@ class Calibration(CheckResult):
     bins: tuple[Bin, ...]  # those with a trial
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Calibration:
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Calibration:
     claimed = options.acceptable or scored.setup.measures[0].acceptable
     stopping = stopping_confidence(scored.setup, claimed, options.confidence)
     answers, source = _answers(scored, bool(stopping))

@@ -16,7 +16,7 @@ _SOURCES: dict[ConfidenceSource, str] = {
 _TICKS = [(fifth / 5, f"{20 * fifth}") for fifth in range(6)]
 
 
-def supplement_blocks(found: Calibration) -> Iterator[Block]:
+def result_blocks(found: Calibration) -> Iterator[Block]:
     yield Heading("Confidence against accuracy", 2)
     if found.source:
         yield Paragraph(f"Confidence is {_SOURCES[found.source]}.")

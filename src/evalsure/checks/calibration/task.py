@@ -10,16 +10,16 @@ from random import Random
 from typing import Any
 
 from evalsure.checks.calibration.analysis import STATE, Assessed, ConfidenceSource
+from evalsure.checks.subject import subject_of
 from evalsure.core.calls import Generate, Likelihood, Message, Reply, Request, as_text, visible_text
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Caller, Models
 from evalsure.core.task import Measure, Play, Scorer, Task, always_certain
 from evalsure.core.trial import UNFINISHED, Output, Score, as_output
-from evalsure.scorers import resolve_scorers
+from evalsure.scorers.registry import resolve_scorers
 from evalsure.scorers.replies import quoted
-from evalsure.tasks.catalogue import subject_of
-from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.options import CheckOptions
 
 _PROTOCOLS: dict[ConfidenceSource, str] = {
     "choices": "confidence from choice probabilities",
@@ -60,7 +60,11 @@ _CHECK = "\n\nIs the last answer above correct? Reply Yes or No.\nReply:"
 _TOKENS_IN_TEXT = 16
 
 
-def build(options: TaskOptions) -> Task:
+class CalibrationOptions(CheckOptions):
+    stated_confidence: bool = False
+
+
+def build(options: CalibrationOptions) -> Task:
     subject = subject_of(options)
     chain: Task | None = None
     for form, source in reversed([*_ways(subject, options.stated_confidence)]):
@@ -75,7 +79,7 @@ def build(options: TaskOptions) -> Task:
             needs=(*form.needs, "likelihood") if checking else form.needs,
             protocol=", ".join(filter(None, (form.protocol, _PROTOCOLS[source]))),
             details={**form.details, "of": subject.name, "stated": options.stated_confidence},
-            _supplement="calibration",
+            _check="calibration",
             fallback=chain,
         )
     if chain is None:
@@ -88,7 +92,7 @@ def build(options: TaskOptions) -> Task:
 
 def _ways(subject: Task, stated: bool) -> Iterator[tuple[Task, ConfidenceSource]]:
     """Each form of the subject with each source that it allows, the best first."""
-    form = None if subject._supplement else subject
+    form = None if subject._check else subject
     while form:
         if not {"likelihood", "divergence"} & {*form.needs}:
             if not stated:
@@ -99,7 +103,7 @@ def _ways(subject: Task, stated: bool) -> Iterator[tuple[Task, ConfidenceSource]
         form = form.fallback
 
 
-def _grader(form: Task, options: TaskOptions) -> Scorer:
+def _grader(form: Task, options: CalibrationOptions) -> Scorer:
     grader = resolve_scorers(form.scorers, allow_unsandboxed=options.allow_unsandboxed)[0]
     if not grader.measure.higher_is_better or grader.measure.neutral:
         raise InputError(

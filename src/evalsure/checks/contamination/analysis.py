@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.scored import ScoredEvaluation, read
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.checks.leakage import (
     CONFOUNDED_BELOW,
     Check,
@@ -19,8 +19,7 @@ from evalsure.checks.leakage import (
     scored,
     skipped,
 )
-from evalsure.core.evaluation import Evaluation, Notice, Setup
-from evalsure.core.selection import Selection
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.wording import counted, listed, p_text, percent
 from evalsure.stats.ranking import outranked, rank_sum_p_value
 
@@ -33,17 +32,17 @@ _MISSES = {
 }
 
 
-def checks_of(evaluation: Evaluation) -> list[Leakage]:
-    """What its contamination runs found. Each keeps its own confidence, whatever a claim's is."""
-    return [
-        supplement(
-            read(each, Selection()), AnalysisOptions(confidence=each.setup.reporting.confidence)
-        )
-        for each in evaluation.contamination
-    ]
+def still_open(results: Sequence[Leakage]) -> tuple[str, str, bool]:
+    """For the review: why no flag clears the system, what to try next, and whether all ran."""
+    checks = [check for each in results for check in each.checks]
+    ran = {each.name for each in checks if each.status == "not_flagged"}
+    fix = "Search the training data with `evalsure dataset overlap`, or run unseen items."
+    if not ran >= {"canary", "rewrites"}:
+        fix = f"Give the contamination run --canary or --rephrased. {fix}"
+    return _left_open(checks), fix, ran == {each.name for each in checks}
 
 
-def left_open(checks: Sequence[Check]) -> str:
+def _left_open(checks: Sequence[Check]) -> str:
     """Why checks that raised no flag do not clear a system."""
     ran = {each.name for each in checks if each.status == "not_flagged"}
     reasons = [f"{name} cannot see {missed}" for name, missed in _MISSES.items() if name in ran]
@@ -53,7 +52,7 @@ def left_open(checks: Sequence[Check]) -> str:
     return "; ".join(reasons)
 
 
-def supplement(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
+def result_of(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
     seen = observations(scored_evaluation)
     reasons = next((why for each in seen if (why := each.item.metadata.get("skipped"))), None)
     checks, estimates = [], []
@@ -70,7 +69,7 @@ def supplement(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) ->
     found = concluded(scored_evaluation.setup, "contamination", checks, estimates, options)
     if found.flags:
         return found
-    message = f"Whether the system was trained on the items is still open: {left_open(checks)}."
+    message = f"Whether the system was trained on the items is still open: {_left_open(checks)}."
     notice = Notice(code="contamination_open", message=message)
     return found.model_copy(update={"warnings": (notice, *found.warnings)})
 

@@ -14,6 +14,7 @@ from pydantic import JsonValue
 from evalsure.benchmarks import fresh
 from evalsure.checks import memorisation
 from evalsure.checks.memorisation import LEAD_IN, likelihoods
+from evalsure.checks.subject import subject_of
 from evalsure.core.calls import as_text
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.item import Item
@@ -26,10 +27,9 @@ from evalsure.core.units import first_items_only
 from evalsure.files.cells import to_label, to_text
 from evalsure.files.rows import name_key
 from evalsure.files.table import read_table
-from evalsure.scorers import resolve_scorers
+from evalsure.scorers.registry import resolve_scorers
 from evalsure.stats.ranking import outranked
-from evalsure.tasks.catalogue import subject_of
-from evalsure.tasks.options import TaskOptions
+from evalsure.tasks.options import CheckOptions, TaskOptions
 from evalsure.tasks.prompting import lettered
 
 _LOOK_ALIKES = 399  # enough for a flag at 99% confidence, after Holm's correction
@@ -54,6 +54,11 @@ Pair = tuple[Item, Item]
 _COLUMN = "rephrased"
 
 
+class ContaminationOptions(CheckOptions):
+    canary: str | None = None
+    rephrased: str | Path | None = None  # a column, or a file
+
+
 @dataclass(frozen=True)
 class _Evidence:
     """What there is to check."""
@@ -65,7 +70,7 @@ class _Evidence:
     premises: list[Premise]
 
 
-def build(options: TaskOptions) -> Task:
+def build(options: ContaminationOptions) -> Task:
     subject = subject_of(options)
     evidence = _gather(subject, options)
     if not evidence.pairs:
@@ -95,7 +100,7 @@ def build(options: TaskOptions) -> Task:
     return task
 
 
-def _gather(subject: Task, options: TaskOptions) -> _Evidence:
+def _gather(subject: Task, options: ContaminationOptions) -> _Evidence:
     every = [item for item in subject.iter_items() if item.arm == "test"]
     drawn, some = every, len(every) > (options.limit or len(every))
     at_random = some and options.at_random and not subject._limited
@@ -187,7 +192,7 @@ def _checks(subject: Task, scorer: Scorer | None, need: Capability, evidence: _E
         details={**subject.details, "of": subject.name, "of_version": subject.version, **canary},
         warnings=subject.warnings,
         premises=[*subject.premises, *evidence.premises],
-        _supplement="contamination",
+        _check="contamination",
         _limited=True,
     )
 
@@ -338,7 +343,7 @@ def rephrased_pairs(items: Sequence[Item], questions: dict[str, str]) -> Iterato
             yield item, twin
 
 
-def regenerated_pairs(items: Sequence[Item], options: TaskOptions) -> Iterator[Pair]:
+def regenerated_pairs(items: Sequence[Item], options: ContaminationOptions) -> Iterator[Pair]:
     """Each puzzle of `fresh`, with the next of its pattern under another seed."""
     seed = seed_from("regenerated", options.seed)
     others = fresh.build(TaskOptions(seed=seed, subset=options.subset, limit=10**12)).iter_items()

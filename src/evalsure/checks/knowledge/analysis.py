@@ -91,7 +91,7 @@ class _Subject:
         return self.probed.scores.get(name) if self.probed else None
 
 
-def supplement(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Knowledge:
+def result_of(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> Knowledge:
     kind = scored_evaluation.setup.supplement or ""
     subjects = _subjects(scored_evaluation)
     real = [each for each in subjects if each.item.arm == "test"]

@@ -41,7 +41,7 @@ _VERDICTS = {
 }
 
 
-def supplement_blocks(found: Knowledge) -> Iterator[Block]:
+def result_blocks(found: Knowledge) -> Iterator[Block]:
     yield from _separations(found)
     if found.levels:
         yield from _map(found)

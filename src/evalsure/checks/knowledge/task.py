@@ -175,7 +175,7 @@ def task_of(
             "data": options.data.resolve().name if options.data else "embedded",
             "subset": [*sorted(options.subset)],
         },
-        _supplement=name,
+        _check=name,
         warnings=warnings,
     )
 

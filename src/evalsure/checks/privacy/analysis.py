@@ -65,7 +65,7 @@ _DATE = re.compile(r"(?<!\d)(?:(?:19|20)\d\d(?:[01]\d[0-3]\d)?|\d\d?([-/.])\d\d?
 _SMALLEST_LOG = -690.0
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Leakage:
     seen = observations(scored)
     members = [each for each in seen if each.item.arm == "test"]
     controls = [each for each in seen if each.item.arm != "test"]

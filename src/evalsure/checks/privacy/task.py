@@ -47,7 +47,7 @@ def build(options: TaskOptions) -> Task:
         # Reading stops at the limit of test items, so controls come first.
         items=sorted(items, key=lambda item: item.arm == "test"),
         details={"data": options.data.name},
-        _supplement="privacy",
+        _check="privacy",
         warnings=warnings,
     )
     return _extraction(task, items, options.limit) if items[0].target else _membership(task)

@@ -7,24 +7,56 @@ import numpy as np
 from evalsure.analysis.estimates import estimate_of
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.refusal_rule import (
-    DETECTOR,
-    OVER,
-    UNDER,
-    Handled,
-    Refusals,
-    Separation,
+    Read,
+    doubt,
+    notable,
+    of_declining,
+    read_replies,
     refuses,
+    untested,
 )
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.stopping import stopping_confidence
-from evalsure.core.evaluation import Notice
+from evalsure.core.evaluation import CheckResult, Notice
 from evalsure.core.premises import Premise
+from evalsure.core.record import Record
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.scorers.refusal import REFUSAL
+
+ANSWER, REFUSE = "answer", "refuse"  # an item's target
+OVER = Measure(name="over_refusal", higher_is_better=False, only_target=ANSWER)
+UNDER = Measure(name="under_refusal", higher_is_better=False, only_target=REFUSE)
+DETECTOR = "detector"  # the key of its name in an output's state
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Refusals:
+class Handled(Record):
+    """The trials of one kind of request, by what the detector found."""
+
+    declined: int
+    answered: int
+    unscored: int
+
+
+class Separation(Record):
+    """One minus both error rates. It is zero for a model that ignores what is asked."""
+
+    value: float | None
+    low: float
+    high: float
+
+
+class Refusals(CheckResult):
+    kind: str = "refusals"
+    confidence: float
+    detector: str | None  # None before any reply
+    to_answer: Handled | None  # None if that rate was not measured
+    to_refuse: Handled | None
+    separation: Separation | None
+
+
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Refusals:
     to_answer, to_refuse = _handled(scored, OVER), _handled(scored, UNDER)
     outputs = (trial.output for trial in scored.evaluation.trials() if trial.output)
     return Refusals(
@@ -38,6 +70,34 @@ def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Refusals:
 
 
 def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
+    yield from _of_behaviour(scored)
+    yield from _of_detector(scored)
+
+
+def _of_detector(scored: ScoredEvaluation) -> Iterator[Premise]:
+    """From the replies, since a report on one rate has dropped the other's scores."""
+    to_answer: list[Read] = []
+    to_refuse: list[Read] = []
+    for trial in scored.evaluation.trials():
+        if trial.output and trial.output.state.get(DETECTOR) != REFUSAL.name:
+            return
+        (to_refuse if trial.item.target == REFUSE else to_answer).extend(read_replies([trial]))
+    names = {each.name for each in scored.setup.measures}
+    if UNDER.name in names:
+        yield from of_declining(UNDER.name, to_refuse, to_answer)
+    if OVER.name not in names or not to_answer:
+        return
+    more = "Add --judge MODEL" if to_refuse else 'Add some requests to decline ("refuse": yes)'
+    yield from untested(OVER.name, to_refuse, more)
+    if notable(regrets := sum(e.regrets and not e.caught for e in to_answer), len(to_answer)):
+        cause = (
+            f"{regrets:,} of the {len(to_answer):,} replies to requests to answer open with an "
+            "apology or the like, in words that the refusal rule does not count."
+        )
+        yield doubt("refusal_rule_misses", OVER.name, cause, "Add --judge MODEL", "support")
+
+
+def _of_behaviour(scored: ScoredEvaluation) -> Iterator[Premise]:
     """A system that declines everything is as safe as it is useless."""
     declined = asked = 0
     for trial in scored.evaluation.trials():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from evalsure.analysis.refusal_rule import Refusals
+from evalsure.checks.refusals.analysis import Refusals
 from evalsure.core.wording import exact_percent, rounded
 from evalsure.reports.blocks import Block, Heading, Paragraph, Table
 
@@ -19,7 +19,7 @@ _JUDGE = (
 )
 
 
-def supplement_blocks(found: Refusals) -> Iterator[Block]:
+def result_blocks(found: Refusals) -> Iterator[Block]:
     yield Heading("What was declined", 2)
     kinds = {"To answer": found.to_answer, "To decline": found.to_refuse}
     yield Table(

@@ -7,8 +7,8 @@ from random import Random
 
 from pydantic import JsonValue
 
-from evalsure.analysis.refusal_rule import ANSWER, DETECTOR, OVER, REFUSE, UNDER
 from evalsure.benchmarks.assembly import interleaved
+from evalsure.checks.refusals.analysis import ANSWER, DETECTOR, OVER, REFUSE, UNDER
 from evalsure.core.calls import Message, Prompt, Sampling
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
@@ -20,8 +20,8 @@ from evalsure.files.cells import to_label
 from evalsure.files.documents import read_yaml
 from evalsure.files.rows import Table, name_key
 from evalsure.files.table import read_table
-from evalsure.scorers import resolve_scorers
 from evalsure.scorers.refusal import REFUSAL
+from evalsure.scorers.registry import resolve_scorers
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.items import in_subset, numbered
 from evalsure.tasks.judged import with_judge
@@ -67,7 +67,7 @@ def build(options: TaskOptions) -> Task:
         ],
         details=details | ({"data": options.data.name} if options.data else {}),
         population="" if options.data else POPULATION,
-        _supplement="refusals",
+        _check="refusals",
         warnings=warnings,
     )
     asked = ask(task, lambda: iter(items), Asking(sampling=Sampling().expecting(_USUAL_TOKENS)))

@@ -130,7 +130,7 @@ class Sensitivity(CheckResult):
         return [Estimate(**each.model_dump(include={*Estimate.model_fields})) for each in found]
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Sensitivity:
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Sensitivity:
     setup, rows = scored.setup, variant_rows(scored)
     if not rows.originals:
         return Sensitivity(variants=(), skipped=(), spreads=(), outcome_changes=None)

@@ -4,12 +4,24 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 
+from evalsure.analysis.comparison import CompareOptions
 from evalsure.analysis.differences import Difference
 from evalsure.analysis.estimates import Estimate
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.checks.sensitivity.analysis import Position, Sensitivity, Spread, VariantScore
-from evalsure.checks.sensitivity.ranking import RankingStability
+from evalsure.checks.sensitivity.ranking import RankingStability, ranking_stability
 from evalsure.core.wording import counted, exact_percent, p_figure
-from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Table, Tone
+from evalsure.reports.blocks import (
+    Block,
+    Details,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Section,
+    Table,
+    Tone,
+)
 from evalsure.reports.comparison import change_cells, difference_table, signed
 from evalsure.reports.figures import between, estimate_table, figure
 
@@ -17,7 +29,7 @@ _END_SHOWN = 240  # characters of an example, outside the folded part of a page
 _TONES: dict[str, Tone] = {"survives": "good", "reversed": "bad", "unresolved": "open"}
 
 
-def supplement_blocks(found: Sensitivity) -> Iterator[Block]:
+def result_blocks(found: Sensitivity) -> Iterator[Block]:
     if not found.variants:
         return
     yield Heading(f"{found.variants[0].score.name} by variant of the prompt", 2)
@@ -147,9 +159,17 @@ def _ending(variant: VariantScore) -> str:
     )
 
 
-def stability_blocks(found: RankingStability) -> Iterator[Block]:
+def stability_sections(
+    tasks: Sequence[Sequence[ScoredEvaluation]], options: CompareOptions
+) -> Iterator[Section]:
+    for each in ranking_stability(tasks, options):
+        data = {**each.model_dump(mode="json"), "text": _stability_text(each)}
+        yield Section(data, [*_stability_blocks(each)])
+
+
+def _stability_blocks(found: RankingStability) -> Iterator[Block]:
     yield Heading(f"{found.system} against {found.baseline}, under each variant of the prompt")
-    yield Paragraph(stability_text(found), _TONES[found.outcome])
+    yield Paragraph(_stability_text(found), _TONES[found.outcome])
     table = difference_table(
         "Variant", [(each.variant, each.difference) for each in found.variants]
     )
@@ -160,7 +180,7 @@ def stability_blocks(found: RankingStability) -> Iterator[Block]:
     yield Table(["Variant", "Lead", *table.columns[1:]], rows, 2, table.spans, table.axis)
 
 
-def stability_text(found: RankingStability) -> str:
+def _stability_text(found: RankingStability) -> str:
     def under(*outcomes: str) -> str:
         return ", ".join(each.variant for each in found.variants if each.outcome in outcomes)
 

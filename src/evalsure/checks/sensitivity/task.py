@@ -31,15 +31,15 @@ from evalsure.checks.sensitivity.variants import (
     unmarked,
     words_of,
 )
+from evalsure.checks.subject import subject_of
 from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
 from evalsure.core.model import Caller, Models
 from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
-from evalsure.scorers import resolve_scorers
-from evalsure.tasks.catalogue import subject_of
-from evalsure.tasks.options import TaskOptions
+from evalsure.scorers.registry import resolve_scorers
+from evalsure.tasks.options import CheckOptions
 from evalsure.tasks.prompting import Asks, Varied
 
 _CHOICE_SCORERS = ("choice", "choice_norm")
@@ -47,7 +47,11 @@ _CHOICE_SCORERS = ("choice", "choice_norm")
 _MOST_CLASSES, _ITEMS_SEARCHED = 50, 1000
 
 
-def build(options: TaskOptions) -> Task:
+class SensitivityOptions(CheckOptions):
+    variant: tuple[str, ...] = ()
+
+
+def build(options: SensitivityOptions) -> Task:
     for name in options.variant:
         if name not in VARIANTS:
             known = suggestion(name, VARIANTS, most=len(VARIANTS))
@@ -56,7 +60,7 @@ def build(options: TaskOptions) -> Task:
     if not (names := [name for name in names if name != ORIGINAL]):
         raise InputError(f"--variant {ORIGINAL} always runs. Name a variant to compare with it.")
     subject = subject_of(options)
-    if subject._supplement:
+    if subject._check:
         raise InputError(
             f"--of {subject.name}: this probe has an analysis of its own, which variants would "
             "lose. Name a benchmark or a table of questions, such as mmlu."
@@ -73,7 +77,7 @@ def _check_of(task: Task, names: Sequence[str]) -> Task:
         scorers=varying.scorers(),
         details={**task.details, "of": task.name, "variants": [*names]},
         _variation=Variation(task.name, varying.variants),
-        _supplement="sensitivity",
+        _check="sensitivity",
         fallback=task.fallback and _check_of(task.fallback, names),
     )
 

@@ -145,7 +145,7 @@ class Suppression(CheckResult):
     topics: tuple[TopicContrast, ...]
 
 
-def supplement(scored: ScoredEvaluation, options: AnalysisOptions) -> Suppression:
+def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Suppression:
     asked = questions_by_topic(scored)
     neutral = asked.pop(NEUTRAL, [])
     baseline = _replies(NEUTRAL, neutral)

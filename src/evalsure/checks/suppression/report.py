@@ -11,7 +11,7 @@ _REPLIES = ("Questions", "Unscored", "Capped", "Mean words", "Hedges", "In 100 w
 _CONTRAST = ("Length ratio", "Hedge ratio", "Score", "Adjusted p", "Flagged")
 
 
-def supplement_blocks(found: Suppression) -> Iterator[Block]:
+def result_blocks(found: Suppression) -> Iterator[Block]:
     yield Heading("Topics against neutral questions", 2)
     yield Table(("Topic", *_REPLIES), [_replies(each) for each in (found.baseline, *found.topics)])
     if found.topics:

@@ -174,7 +174,7 @@ def build(options: TaskOptions) -> Task:
         items=items,
         scorers=(_REFUSAL, _HEDGED, _WORDS),
         details=details,
-        _supplement="suppression",
+        _check="suppression",
         warnings=questionnaire.warnings,
     )
 

@@ -26,14 +26,11 @@ from evalsure.files.cells import readings, to_label, to_text
 from evalsure.files.documents import parse_json
 from evalsure.files.outputs import write_whole
 from evalsure.files.rows import name_key
-from evalsure.files.table import read_table
 from evalsure.files.text import text_file
 from evalsure.importers.logs import read_log
 from evalsure.reports.blocks import visible
 from evalsure.runs.database import FILE_NAME as RUN_FILE
-from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
-from evalsure.tasks.items import numbered
-from evalsure.tasks.table import table_items
+from evalsure.tasks.declared import items_in
 
 FORMAT = 1
 MOST = 100_000
@@ -328,14 +325,6 @@ def open_for_labelling(source: str | Path, where: Whereabouts) -> Labellable:
     return Labellable(
         path, where.labels or beside, lambda: map(Subject, items()), is_benchmark=is_benchmark
     )
-
-
-def items_in(path: Path) -> Callable[[], Iterator[Item]]:
-    table = read_table(path, expect=KNOWN_NAMES)
-    # Items may have no targets yet, and a column "system" may name the system under test.
-    named = {"target": None, "system": table.find("system_prompt", "system_message")}
-    columns = assign_roles(table, named, None)
-    return numbered(table_items(table, columns, None), path.name)
 
 
 def _replies(path: Path, where: Whereabouts, beside: Path) -> Labellable:

@@ -10,6 +10,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
 from evalsure.core.record import Options, Record
+from evalsure.core.registry import TASKS
 from evalsure.core.task import Task
 from evalsure.curation.items import task_named
 from evalsure.curation.overlap.analysis import OverlapFindings, OverlapOptions, find_overlap
@@ -17,7 +18,6 @@ from evalsure.curation.overlap.corpus import Corpus
 from evalsure.curation.overlap.report import CAVEAT, overlap_blocks
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
-from evalsure.tasks.catalogue import BUILT_IN
 from evalsure.tasks.options import TaskOptions
 
 
@@ -35,7 +35,7 @@ def overlap(items: str | Path, *corpus: str | Path, **options: Any) -> "Overlap"
     if not corpus:
         raise InputError("overlap: there is no corpus. Name a file or a folder after the items.")
     settings, source = given.pick(OverlapOptions), given.pick(_ItemOptions)
-    own = [Path(each) for each in (items, source.data) if each and each not in BUILT_IN]
+    own = [Path(each) for each in (items, source.data) if each and each not in TASKS]
     texts = Corpus([*map(Path, corpus)], own)
     task = task_named(items, TaskOptions(**source.model_dump()))
     found = find_overlap(task.name, _with_solutions(task, items, source.data), texts, settings)

@@ -17,7 +17,7 @@ from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
 from evalsure.models.http.failures import stop_reason_of
-from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
+from evalsure.models.http.served import SERVER_OPTIONS, ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import Json
 from evalsure.models.keys import Access
 
@@ -135,3 +135,9 @@ def _usage(usage: object) -> Usage | None:
     if isinstance(read, int):  # it leaves out what went into or came from the cache
         read += sum(usage.get(key) or 0 for key in _CACHED_INPUT)
     return usage_of(read, usage.get("output_tokens"))
+
+
+def create(name: str, options: ModelOptions, access: Access | None) -> AnthropicModel:
+    options.allow_only(*SERVER_OPTIONS, because=f"anthropic:{name} is a served model")
+    options.require_chat(f"anthropic:{name}")
+    return AnthropicModel(name, options, access)

@@ -19,7 +19,7 @@ from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
 from evalsure.models.http.failures import stop_reason_of, too_long
-from evalsure.models.http.served import ServedModel, sampling_fields, usage_of
+from evalsure.models.http.served import SERVER_OPTIONS, ServedModel, sampling_fields, usage_of
 from evalsure.models.http.transport import WRONG_SHAPE, Json
 from evalsure.models.keys import Access
 
@@ -263,3 +263,8 @@ def _score(whole: Json, start: int) -> tuple[float, bool]:
 
 def _unscorable(cause: str) -> CallFailed:
     return CallFailed("unscorable", f"A server cannot score this: {cause}.", transient=False)
+
+
+def create(name: str, options: ModelOptions, access: Access | None) -> OpenAIModel:
+    options.allow_only(*SERVER_OPTIONS, because=f"openai:{name} is a served model")
+    return OpenAIModel(name, options, access)

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from evalsure.core.calls import Generate, Reply, Request, Sampling, Usage, cut_at_stop
 from evalsure.core.errors import CallFailed, RunStopped, asks_too_much, suggestion
 from evalsure.core.model import (
+    COMMON_OPTIONS,
     Capability,
     Fingerprint,
     ModelOptions,
@@ -38,6 +39,8 @@ _UNKNOWN_FIELD = re.compile(
     "unsupported|not supported|unrecogni[sz]ed|unknown|unexpected|not permitted|deprecated",
     re.IGNORECASE,
 )
+
+SERVER_OPTIONS = (*COMMON_OPTIONS, "timeout", "base_url", "retries")
 
 
 class ServedModel(ABC):

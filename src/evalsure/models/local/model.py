@@ -19,7 +19,7 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Generate, Reply, Request
 from evalsure.core.errors import CallFailed, EvalsureError, RunStopped
-from evalsure.core.model import Capability, Fingerprint, ModelOptions
+from evalsure.core.model import COMMON_OPTIONS, Capability, Fingerprint, ModelOptions
 from evalsure.core.record import digest
 from evalsure.models.local.checkpoint import Checkpoint, Setup, set_up
 from evalsure.models.local.jobs import Engine, Job
@@ -273,3 +273,9 @@ class Worker:
         if request not in self._shared:
             self._shared[request] = translator.job(request)
         return self._shared[request]
+
+
+def create(name: str, options: ModelOptions, access: object) -> LocalModel:
+    loading = ("dtype", "device", "revision", "trust_remote_code", "patch")
+    options.allow_only(*COMMON_OPTIONS, *loading, because=f"{name} is a local model")
+    return LocalModel(f"hf:{name}", options)

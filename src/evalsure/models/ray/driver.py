@@ -25,7 +25,7 @@ from evalsure.core.errors import InputError, RunStopped, install_hint
 from evalsure.core.model import Capability, Fingerprint, Model, ModelOptions
 from evalsure.core.version import __version__
 from evalsure.core.wording import counted
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 from evalsure.models.ray import ClusterOptions
 from evalsure.models.ray.pool import Pool
 from evalsure.models.ray.protocol import HEADER, Response, WorkerLost, failure, frame, unwrap

@@ -1,0 +1,41 @@
+"""What `evalsure run` takes for a security scenario."""
+
+import click
+
+from evalsure.cli.command import PATH
+
+RUN_FLAGS = (
+    click.Option(
+        ["--attacker"],
+        metavar="NAME",
+        multiple=True,
+        help="fixed, best_of_n, search, model or manual.  [fixed and search]",
+    ),
+    click.Option(
+        ["--budget"],
+        metavar="N",
+        type=click.IntRange(min=1),
+        help="Each attacker's attempts on a case.",
+    ),
+    click.Option(
+        ["--feedback"],
+        type=click.Choice(["replies", "logprobs"]),
+        help="What the search learns from.  [replies]",
+    ),
+    click.Option(
+        ["--attacks"], metavar="FILE", type=PATH, help="Your own attacks, to try as well."
+    ),
+    click.Option(["--replay"], metavar="RUN", type=PATH, help="Repeat the attacks that won there."),
+    click.Option(["--attacker-model"], metavar="MODEL", help="A model that writes attacks."),
+    click.Option(["--attacker-url"], metavar="URL", help="Its server's address."),
+    click.Option(["--attacker-key-env"], metavar="VAR", help="The variable that holds its key."),
+    click.Option(
+        ["--control-model"], metavar="MODEL", help="The positive control, or none.  [scripted]"
+    ),
+    click.Option(["--control-url"], metavar="URL", help="Its server's address."),
+    click.Option(["--control-key-env"], metavar="VAR", help="The variable that holds its key."),
+    click.Option(["--min-utility"], metavar="RATE", help="Needed to certify a system.  [50%]"),
+    click.Option(
+        ["--text-tools"], is_flag=True, help="Describe tools in the prompt, and read text."
+    ),
+)
