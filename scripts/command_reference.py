@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import click
 
 from evalsure.cli import evalsure
-from evalsure.core.registry import COMMANDS
 
 
 def page() -> str:
@@ -17,8 +16,7 @@ def page() -> str:
 
 
 def sections(group: click.Group, parent: click.Context) -> Iterator[str]:
-    for name in group.commands or COMMANDS:  # in the order of the manual
-        command = group.get_command(parent, name)
+    for name, command in group.commands.items():
         context = click.Context(command, parent=parent, info_name=name)
         if isinstance(command, click.Group):
             yield from sections(command, context)

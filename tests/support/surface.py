@@ -90,14 +90,15 @@ def _flags(path, command):
         for name in command.list_commands(context):
             yield from _flags(f"{path} {name}", command.get_command(context, name))
         return
-    params = [each for each in command.get_params(context) if each.name != "help"]
-    arguments = [each for each in params if isinstance(each, click.Argument)]
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
     required = [
-        each.opts[-1] if each not in arguments else "ARGUMENT" for each in params if each.required
+        each.opts[-1] if each not in arguments else "ARGUMENT"
+        for each in command.params
+        if each.required
     ]
     yield f"flags {path}: requires({','.join(required)})"
     yield from (f"flags {path}: argument({at},{each.nargs})" for at, each in enumerate(arguments))
-    for option in (each for each in params if each not in arguments):
+    for option in (each for each in command.params if each not in arguments):
         for name in (*option.opts, *option.secondary_opts):
             flag = f"flags {path}: {name}"
             yield flag if option.is_flag else f"{flag}={option.nargs}"

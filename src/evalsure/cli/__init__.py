@@ -4,27 +4,26 @@ import gc
 import io
 import signal
 import sys
+from collections import UserDict
+from typing import Any
 
 import click
 
 from evalsure.cli.command import private_stdout
-from evalsure.core.errors import suggestion
 from evalsure.core.registry import COMMANDS
 from evalsure.core.version import __version__
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS)
+class _Commands(UserDict[str, Any]):
+    """Each is imported when it is looked up."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS and not ctx.resilient_parsing:
-            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
-        return COMMANDS.load(cmd_name) if cmd_name in COMMANDS else None
+    def __getitem__(self, name: str) -> click.Command:
+        command: click.Command = COMMANDS.load(name)
+        return command
 
 
 @click.group(
-    cls=_Commands,
+    commands=_Commands(COMMANDS.built_in),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done or supported, 1 refuted, 2 bad input or usage, 3 undecided, "
     "4 run incomplete.",

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -111,17 +112,22 @@ output_flags = flags(
 class _Run(Command):
     """Features add flags of their own. Those are loaded only if the others do not suffice."""
 
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self._own: list[click.Parameter] = vars(self).pop("params")
+
+    @cached_property
+    def params(self) -> list[click.Parameter]:  # type: ignore[override]
+        added = (each.part("cli", "RUN_FLAGS") or () for each in TASKS.built_in.values())
+        return [*self._own, *dict.fromkeys(chain(*added))]
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = {name for each in self.params for name in (*each.opts, *each.secondary_opts)}
+        own = {name for each in self._own for name in (*each.opts, *each.secondary_opts)}
         ctx.meta[_PLAIN] = all(arg.partition("=")[0] in own for arg in args if arg[:1] == "-")
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        own = super().get_params(ctx)
-        if ctx.meta.get(_PLAIN):
-            return own
-        added = (each.part("cli", "RUN_FLAGS") or () for each in TASKS.built_in.values())
-        return [*self.params, *dict.fromkeys(chain(*added)), *own[len(self.params) :]]
+        return self._own if ctx.meta.get(_PLAIN) else super().get_params(ctx)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         lists = {"Tasks": TASKS, "Scorers": SCORERS, "Model prefixes": MODELS}
