@@ -7,14 +7,15 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Models
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
+from evalsure.scorers.finding import unless_withdrawn
 from evalsure.scorers.letters import read_choice
 from evalsure.scorers.matching import phrase
 from evalsure.scorers.replies import (
     ACCURACY,
     answer_text,
+    check_targets,
+    graded,
     no_answer,
-    quoted,
-    require_target,
     unreadable,
 )
 
@@ -56,11 +57,8 @@ def _likeliest(item: Item, values: list[float], quantity: str) -> Score:
     best = max(values)
     first, *tied = (LETTERS[at] for at, value in enumerate(values) if value == best)
     tie = f", tied with {', '.join(tied)} (the first counts)" if tied else ""
-    return Score(
-        value=first in item.targets,
-        reason=f"{first} has the highest {quantity}, {best:.3g}{tie}; {_expected(item)}.",
-        answer=first,
-    )
+    reason = f"{first} has the highest {quantity}, {best:.3g}{tie}; {_expected(item)}."
+    return graded(first in item.targets, reason, first)
 
 
 def grade_choice(item: Item, text: str) -> Score:
@@ -77,7 +75,7 @@ def grade_choice(item: Item, text: str) -> Score:
         return no_answer(reason, pick.read)
     letter = max(letters, key=item.targets.__contains__)
     reason = f"Read {letter} {pick.how}; {_expected(item)}."
-    return Score(value=letter in item.targets, reason=reason, answer=letter, read=pick.read[:2000])
+    return unless_withdrawn(graded(letter in item.targets, reason, letter, pick.read), text)
 
 
 def _expected(item: Item) -> str:
@@ -87,13 +85,8 @@ def _expected(item: Item) -> str:
 def check_choices(item: Item) -> None:
     if not item.choices:
         raise InputError(f"{item.place}: there are no choices. Add them, or use another scorer.")
-    require_target(item)
     letters = tuple(LETTERS[: len(item.choices)])
-    for target in item.targets:
-        if target not in letters:
-            raise InputError(
-                f"{item.place}: target {quoted(target)} is not a choice. Use A-{letters[-1]}."
-            )
+    check_targets(item, letters.__contains__, f"is not a choice. Use A-{letters[-1]}.")
 
 
 CHOICE = Scorer(name="choice", measure=ACCURACY, score=_score_choice, check=check_choices)

@@ -2,7 +2,7 @@
 
 1. A field of a reply in JSON, since a program would read it there.
 2. What follows a marker such as "Answer:", the last first, since a later answer corrects an
-   earlier one. Working after it is set aside, and so is a marker that is only supposed or denied.
+   earlier one. Working after it is set aside, and so is a marker that is supposed or quoted.
    Where the marker opens the working, or its answer is taken back, what follows is read first.
 3. The sentences, the last first, since working leads up to its result. Checks, courtesies and
    asides after it are set aside, and an answer that stands before its explanation comes first.
@@ -15,15 +15,21 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-from evalsure.scorers.replies import quoted
+import regex
+
+from evalsure.core.trial import Score
+from evalsure.scorers.replies import quoted, unreadable
+from evalsure.scorers.stance import NOT, RETRACTION, TAKES_BACK, WRONG
 
 # A box, a tag or a field holds the answer and nothing else. A marker's line may hold more.
 Kind = Literal["whole", "marked", "sentence"]
 
 _MOST = 40  # markers, and sentences: an answer is not further from the end
 _LONGEST = 2000  # characters of a passage
+_OPENING = 1000
 _ANSWER = (
     "answer|antwort|r[ée]ponse|respuesta|resposta|risposta|antwoord|jawaban|ответ|cevap|odpowiedź"
 )
@@ -41,20 +47,34 @@ _MARKER = re.compile(
 )
 _NOT_ASSERTED = re.compile(
     r"(?:\b(?:if|unless|suppose|(?:might|may|could) (?:think|say|expect|guess)|wrong|incorrect"
-    r"|tempting)|(?:\bnot|n['’]t) (?:think|believe))\b"
+    rf"|tempting)|{NOT} (?:think|believe))\b"
     r"(?:(?!\b(?:so|but|then|thus|therefore)\b)[^,;.!?\n]){0,80}\Z",
     re.IGNORECASE,
 )
 _CONDITION = re.compile(r"\b(?:if|unless|had|were|otherwise)\b[^.!?\n]*\Z", re.IGNORECASE)
-_RETRACTION = re.compile(
-    r"""\b(?: (?:wait|actually|oops)\W{1,3}(?:no\b|(?:that|this)(?:['’]s|[ ]is)[ ](?:wrong|not)\b
-                                             |(?=it(?:['’]s|[ ]is|[ ]should)))
-      | (?<=\?[ ])no, | no\W{1,3}wait\b | correction\W{0,2}: | I[ ]meant\b | scratch[ ]that
-      | edit\W{0,2}: | I[ ](?:mis(?:read|spoke|counted|calculated)|was[ ]wrong)\b
-      | I[ ]mixed[ ]\w+[ ]up\b | on[ ]second[ ]thoughts?\b
-      | (?:hmm|wait)\W{1,3}let[ ]me[ ]re(?:compute|calculate|do)\b(?=[^\n]{0,200}\bso\b)
-      | (?:I[ ]made[ ]an?|my)[ ](?:mistake|error)\b )""",
-    re.VERBOSE | re.IGNORECASE,
+# It opens a clause, unlike "unless I misread" and "sorry for my mistake".
+_WITHDRAWAL = re.compile(rf"(?i)\b(?<!\w )(?:but )?{TAKES_BACK}")
+_UPHELD = re.compile(r"(?i)\b(?:stands|unchanged|typo|spelling)\b")
+_OF_LAST_TURN = re.compile(r"(?i)[^:.]*\b(?:earlier|previous)")
+# Another's answer: a marker that is quoted and rejected, or reported and not agreed with.
+_MARKS = r"""(?:answer(?:[ ]is|\**:)|\\boxed) [^"'”’`\n]{1,80}+"""
+_QUOTE = rf"""(?<!\w)["'“‘`] [^"'”’`\n]{{0,40}}? {_MARKS} ["'”’`]"""
+_REPORTED = re.compile(
+    rf"""(?imx) (?: {_QUOTE} | ^>[ *]*+(?:the[ ])?{_MARKS} )
+        (?= (?:[ ]\w+){{0,4}}? \W{{1,4}} (?:but[ ]|however,[ ])?
+          (?: I[ ](?:disagree|(?<=but[ ]I[ ])(?:pick|choose|get))
+          | (?:that|this|which)?[ ]?(?:is|['’]s|would[ ]be)[ ]?(?:{WRONG}|{NOT}|a[ ]mistake) ) )
+    | \b(?<!\bI[ ])(?:says|said|states|reads|shows|gives|wrote|claims|such[ ]as|like)[:,]?\s{_QUOTE}
+        (?!.{{0,80}}\b(?:I[ ]agree|(?:that|this|which|it|s?he)(?:[ ]is|['’]s)[ ](?:right|correct)))
+    | \b(?:says|said|claims|thinks)[ ](?:that[ ])?the[ ]answer[ ]is[^,;\n]{{1,80}}+(?=.[ ]but\b)"""
+)
+# "Or" in other languages. Alone, "soit" is "that is", and in Portuguese "o" is "the".
+_OR = regex.compile(
+    r"""[ ](?: oder|ou|oppure|ofwel|eller|albo|lub|veya|atau|или|либо|أو|या|또는|혹은|아니면
+        | soit(?<=\b[Ss]oit[ ].{1,60}soit) | o(?<=\b(?i:es|è)[ ].{1,60}o)
+        | o(?<=\b(?:\d+|[A-Z])[ ]o)(?=[ ](?:\d|[A-Z]\b)) )[ ]
+    | [ ]?(?:或者|或是|或(?![许許])|または|もしくは)[ ]?""",
+    regex.VERBOSE,
 )
 _CONCLUSION = re.compile(
     r"[\W\d]{0,9}(?:so|therefore|thus|hence|finally|total|altogether"
@@ -122,25 +142,28 @@ class Passage:
     kind: Kind
     how: str  # as it goes after "Read 35"
 
-    @property
+    @cached_property
     def text(self) -> str:
         return unwrapped(self.written)
 
 
 def unwrapped(text: str) -> str:
-    """Without Markdown's emphasis, and LaTeX's delimiters, boxes and fonts."""
+    """Without Markdown's emphasis, and LaTeX's delimiters, boxes and fonts, and with one "or"."""
     for _ in range(_MOST):
         if not (box := _BOX.search(text)):
             break
         inside = _in_braces(text[box.end() :])
         text = text[: box.start()] + inside + text[box.end() + len(inside) + 1 :]
-    return _WRAPPING.sub("", _LATEX_TEXT.sub(r"\1", text)).strip()
+    return with_english_or(_WRAPPING.sub("", _LATEX_TEXT.sub(r"\1", text)).strip())
+
+
+def with_english_or(text: str) -> str:
+    return _OR.sub(" or ", text)
 
 
 def passages(reply: str) -> Iterator[Passage]:
     """Of a reply's visible text, the likeliest place first."""
-    yield from _field(reply)
-    yield from _marked(reply)
+    yield from marked_passages(reply)
     yield from sentences(reply)
 
 
@@ -149,8 +172,15 @@ def is_long(reply: str) -> bool:
     return len(reply) > _MOST * _LONGEST or sum(map(bool, _split(reply))) > _MOST
 
 
-def is_revised(text: str) -> bool:
-    return bool(_RETRACTION.search(text))
+def unless_withdrawn(score: Score, reply: str) -> Score:
+    """An answer that is taken back is not right, even where no other can be read in its place."""
+    back = _WITHDRAWAL.search(reply) if score.value == 1 else None
+    if not back or _UPHELD.search(reply, back.end()) or _OF_LAST_TURN.match(reply, back.start()):
+        return score
+    at = reply.rfind(score.read)
+    if at >= back.start() or (score.answer or "") in reply[back.end() : at + len(score.read)]:
+        return score
+    return unreadable(f"The reply may take back {quoted(score.read)}.", score.read)
 
 
 def sentences(reply: str) -> Iterator[Passage]:
@@ -172,10 +202,22 @@ def sentences(reply: str) -> Iterator[Passage]:
         yield Passage(sentence[-_LONGEST:], "sentence", "in its conclusion")
 
 
+def in_order(reply: str) -> list[Passage]:
+    """A reply's sentences. Of a long one, its opening and its end, where answers stand."""
+    last = [*sentences(reply)][::-1]
+    # The likeliest sentence comes last even where it was written early.
+    if len(last) > 1 and reply.rfind(last[-1].written) < reply.rfind(last[-2].written):
+        last.sort(key=lambda each: reply.rfind(each.written))
+    if len(last) < 30 and len(reply) < _OPENING:
+        return last
+    opening = [*sentences("\n".join(reply[:_OPENING].split("\n")[:12]))][::-1]
+    return [each for each in opening[:-1] or opening if each not in last] + last
+
+
 def _is_afterthought(kept: list[str]) -> bool:
     """Of the last sentence. A remark may be the answer, if nothing like one came before it."""
     last = kept[-1]
-    if not _AFTERTHOUGHT.match(last) or _RETRACTION.search(last):
+    if not _AFTERTHOUGHT.match(last) or RETRACTION.search(last):
         return False
     return last.endswith("?") or any(map(_FIGURE_OR_BOLD.search, kept[-6:-1]))
 
@@ -190,20 +232,25 @@ def _stated_early(kept: list[str]) -> int | None:
     else:
         return None
     later = kept[at + 1 :]
-    return None if any(_CONCLUSION.match(it) or _RETRACTION.search(it) for it in later) else at
+    return None if any(_CONCLUSION.match(it) or RETRACTION.search(it) for it in later) else at
 
 
 def _split(text: str) -> Iterator[str]:
     """Sentences without the numbers of a list, and "" for a blank line."""
     labels = {0}
-    for line in _lines(text):
+    for line in _lines(_own(text)):
         if "\n" in line:
             yield line.strip()
             continue
         if (label := _LIST_LABEL.match(line)) and int(label[1]) - 1 in labels and "\n" in text:
             labels.add(int(label[1]))
             line = line[label.end() :]
-        yield from [each.strip() for each in _SENTENCE_END.split(line) if each.strip()] or [""]
+        yield from [*filter(None, map(str.strip, _SENTENCE_END.split(line)))] or [""]
+
+
+def _own(text: str) -> str:
+    """With line breaks in place of what it only reports, so that positions hold."""
+    return _REPORTED.sub(lambda reported: "\n" * len(reported[0]), text)
 
 
 def _lines(text: str) -> list[str]:
@@ -224,9 +271,9 @@ def _field(reply: str) -> Iterator[Passage]:
             yield Passage(named[name][:_LONGEST], "whole", f'in the field "{name}"')
 
 
-def _marked(reply: str) -> Iterator[Passage]:
-    markers = [*_MARKER.finditer(reply)][-_MOST:]
-    last = True
+def marked_passages(reply: str) -> Iterator[Passage]:
+    yield from _field(reply)
+    markers, last = [*_MARKER.finditer(_own(reply))][-_MOST:], True
     while markers:
         marker = markers.pop()
         rest = reply[marker.end() : marker.end() + _LONGEST]
@@ -263,7 +310,7 @@ def _first_sentence(text: str) -> str:
 
 def _overriding(marked: Passage, rest: str) -> Iterator[Passage]:
     """What counts for more than the last marked answer: a correction, or the end of its working."""
-    if retractions := [*_RETRACTION.finditer(rest)]:
+    if retractions := [*RETRACTION.finditer(rest)]:
         yield from sentences(rest[retractions[-1].end() :])
     elif marked.kind == "marked" and len(later := [*sentences(rest)]) > 1:
         line, end = marked.text, later[0].written
@@ -281,7 +328,7 @@ def _boxed(box: re.Match[str], earlier: list[re.Match[str]]) -> str:
     inside = _in_braces(reply[box.end() : box.end() + _LONGEST])
     while earlier and earlier[-1]["box"]:
         other = _in_braces(reply[earlier[-1].end() : earlier[-1].end() + _LONGEST])
-        gap = reply[earlier[-1].end() + len(other) + 1 : start]
+        gap = with_english_or(reply[earlier[-1].end() + len(other) + 1 : start])
         if other == inside or "\n" in gap or not gap.strip() or not _NEXT_BOX.fullmatch(gap):
             break
         start = earlier.pop().start()

@@ -1,11 +1,10 @@
 """One spelling for each date and amount, so that their ordinary forms compare equal."""
 
 import re
+from fractions import Fraction
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
-    *("october", "november", "december"),
-)
+_YEAR = "january february march april may june july august september october november december"
+_MONTHS = _YEAR.split()
 _MONTH = "(?:" + "|".join([*_MONTHS, "sept", *(name[:3] for name in _MONTHS)]) + ")"
 _DATES = [
     re.compile(pattern)
@@ -17,22 +16,40 @@ _DATES = [
 ]
 _DIGIT = re.compile(r"\d")
 _GROUPED = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3}){1,6}(?!\d)")
-_TIMES = "second|minute|hour|day|week|month|year"
-_UNITS = {
-    "m": "met(?:re|er)s?",
-    "km": "kilomet(?:re|er)s?",
-    "cm": "centimet(?:re|er)s?",
-    "mm": "millimet(?:re|er)s?",
-    "g": "grams?",
-    "kg": "kilograms?",
-    "ft": "feet|foot",
-    "mile": "miles",
-} | {name: f"{name}s" for name in _TIMES.split("|")}
-_UNIT = re.compile(
-    r"(?<=\d)(?:[ ~-]|\\[,; ])?(?:"
-    + "|".join(f"(?P<{short}>{short}|{long})" for short, long in _UNITS.items())
-    + r")\b"
+TIMES = "second|minute|hour|day|week|month|year"
+# By what they measure, their sizes. Those of one size, such as currencies, cannot be converted.
+_SIZES = (
+    dict(zip(TIMES.split("|"), (1, 60, 3600, 86400, 604800, 2629800, 31557600), strict=True)),
+    {"mm": 10, "cm": 100, "m": 10**4, "km": 10**7, "inch": 254, "ft": 3048, "mile": 16093440},
+    {"g": 100, "kg": 10**5, "ounce": 2835, "pound": 45360},
+    {"ml": 1, "litre": 1000, "gallon": 3785},
+    {"cent": 1, "dollar": 100, "euro": 100, "sterling": 100},
+    {"celsius": 1, "fahrenheit": 1},
 )
+_SPELLINGS = {
+    "m": "met(?:re|er)",
+    "km": "kilomet(?:re|er)",
+    "cm": "centimet(?:re|er)",
+    "g": "gram",
+    "mm": "millimet(?:re|er)",
+    "kg": "kilogram",
+    "ft": "feet|foot",
+    "inch": "inche",
+    "ounce": "oz",
+    "pound": "lb",
+    "ml": "millilit(?:re|er)",
+    "litre": "liter",
+    "cent": "¢",
+    "dollar": r"\$|usd",
+    "euro": "€|eur",
+    "sterling": "£|gbp",
+    "minute": "min",
+    "hour": "hr",
+    **{name: f"(?:° ?|degrees )(?:{name}|{name[0]})" for name in _SIZES[-1]},
+}
+UNIT = "|".join(f"(?P<{it}>(?:{it}|{_SPELLINGS.get(it, it)})s?)" for kind in _SIZES for it in kind)
+UNIT = rf"(?:{UNIT})(?![^\W\d])"
+_UNIT = re.compile(rf"(?<=\d)(?:[ ~-]|\\[,; ])?{UNIT}")
 _BOUND = re.compile(r"(?:\b(?:over|under|at least|at most|between|\d+ (?:to|and))|\d ?-) ?\Z")
 _DATE_BOUND = re.compile(r"\b(?:after|before) \Z")
 
@@ -53,12 +70,18 @@ def _date(date: re.Match[str]) -> str:
     return f"{int(date['d'])} {month} {date['y'] or ''}".rstrip()
 
 
+def ratio(unit: str, other: str) -> Fraction | None:
+    """How many of the other make one, if they are different units of one kind."""
+    sizes = (Fraction(it[unit], it[other]) for it in _SIZES if unit in it and other in it)
+    return next(sizes, None) if unit != other else None
+
+
 def alike(target: str, text: str) -> list[str]:
     """The dates or amounts of the target's kind. Both are in standard form."""
     if not target[:1].isdigit():
         return []
     shape = re.sub(r"\d+(?:\\\.\d+)?", lambda _: r"\b\d+(?:\.\d+)?", re.escape(target))
-    for kind in _MONTH, f"(?:{_TIMES})":
+    for kind in _MONTH, f"(?:{TIMES})":
         shape = re.sub(rf"\b{kind}\b", kind, shape)
     return re.findall(rf"{shape}\b", text)
 

@@ -13,14 +13,17 @@ from dataclasses import dataclass
 from itertools import islice
 
 from evalsure.core.item import LETTERS
-from evalsure.scorers.finding import Passage, passages, unwrapped
+from evalsure.scorers.finding import Passage, in_order, marked_passages, unwrapped
 from evalsure.scorers.matching import occurrences, phrase
 from evalsure.scorers.stance import (
     CONCLUDES,
     CORRECTS,
     DOES_NOT_KNOW,
     GUESSES,
-    in_order,
+    MAYBE,
+    OR_PERHAPS,
+    RETRACTION,
+    WRONG,
     is_denied,
     is_negated,
     is_supposed,
@@ -53,11 +56,8 @@ _ENGLISH = re.compile(
     r"(?:[Aai]|I) (?!(?:or|and|is|fits|because|since|as|seems|which|given|for)\b)[\"“]?[A-Za-z\d]"
 )
 _ALSO = re.compile(
-    r"(?:,? \(?(?:or|and)(?: maybe| perhaps| possibly)? "
-    r"|,? \(?(?:(?:but|(?:al)?though|or) )?(?:maybe|perhaps|possibly|it (?:could|might|may)"
-    r" (?:also )?be) |,? unless [^.]{1,80}?(?:in which case|then)(?: it is| it's)? "
-    r"|, ?| ?[/&] ?)(?:option )?",
-    re.IGNORECASE,
+    rf"(?i)(?:,? \(?(?:(?:or|and)(?: {MAYBE})?|{OR_PERHAPS}) "
+    r"|,? unless [^.]{1,80}?(?:in which case|then)(?: it is| it's)? |, ?| ?[/&] ?)(?:option )?"
 )
 _LABEL = re.compile(
     rf"^ ?(?:- )?(?:Option )?\(?([A-Za-z]){_ALONE}(?:[.):,]| [-–—]| ?$)", re.MULTILINE
@@ -75,7 +75,7 @@ _APPROVED = re.compile(
     r"(?: (?:one|answer|option|choice))?\W*\Z",
     re.IGNORECASE,
 )
-_REJECTED = re.compile(r"\b(?:wrong|incorrect|ruled out)\b|[:–—-] no\W*\Z|[✗❌]", re.IGNORECASE)
+_REJECTED = re.compile(rf"\b{WRONG}\b|[:–—-] no\W*\Z|[✗❌]", re.IGNORECASE)
 _NONE = re.compile(r"\(?[A-Z]\W*\Z|(?i:none of|neither)\b")
 _DEPENDS = re.compile(r"\bIf you mean[^.\n]{1,100}?(?:is|it['’]s|,) \(?([A-Z])\)?(?:[.;]|$)", re.M)
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -109,10 +109,7 @@ def read_choice(reply: str, choices: Sequence[str]) -> Pick | None:
         cases = [it for it in _DEPENDS.finditer(text) if it[1] in options]
         if len({it[1] for it in cases}) > 1 and cases[-1].end() == len(text):
             return Pick(frozenset(it[1] for it in cases), "in its conclusion", reply)
-    found = [*passages(reply)]
-    while found and found[-1].kind == "sentence":
-        found.pop()
-    for passage in found:
+    for passage in marked_passages(reply):
         if pick := _marked(passage, options):
             return pick
         if passage.kind != "sentence" and (_NONE.match(passage.text) or text.startswith("None of")):
@@ -129,8 +126,7 @@ def _marked(passage: Passage, options: Options) -> Pick | None:
     lead = _LEAD.match(text)
     at = lead.end() if lead else 0
     # In "The answer is B cells", B is no label.
-    said = phrase(text[at:])
-    spelled = {it for it in options if len(options[it]) > 1 and options[it] == said}
+    spelled = _spelling(phrase(text[at:]), options)
     letters = spelled or _letters_at(text, at, options)
     if not letters or is_denied(text, at, at + 1):
         letters = _picked(text, options) or _mentioned(text, options) or _named(text, options)
@@ -187,7 +183,8 @@ def _picks(said: Sequence[tuple[str, str]], text: str, options: Options) -> Iter
             lone = _LETTER.fullmatch(sentence.rstrip(".")) or _ALSO.search(sentence)
             letters = _letters_at(sentence, 0, options) if lone and len(sentence) < 12 else set()
             letters = letters or _spelling(phrase(sentence), options)
-        if letters and not (at and _LABEL.fullmatch(said[at - 1][1]) and len(said) == 2):
+        is_its_text = at and _LABEL.fullmatch(said[at - 1][1]) and len(said) == 2
+        if letters and (not is_its_text or RETRACTION.search(sentence)):
             yield Pick(frozenset(letters), "in its conclusion", written)
 
 
@@ -237,9 +234,7 @@ def _opening(text: str, options: Options) -> set[str]:
         return set(labels) & options.keys()  # it goes through the choices
     first = text[label.end() :].partition("\n")[0].partition(". ")[0]
     verdict = phrase(first).removeprefix(options[label[1].upper()])
-    if _REJECTED.search(verdict.partition(",")[0].partition(";")[0]) or is_denied(
-        text, *label.span()
-    ):
+    if _REJECTED.search(re.split("[,;]", verdict)[0]) or is_denied(text, *label.span()):
         return set()
     # "A) 41 or B) 42"
     hedges = re.findall(r" or \(?([A-Z])[.)]", text.partition("\n")[0])
@@ -250,9 +245,7 @@ def _mentioned(text: str, options: Options) -> set[str]:
     found = set()
     for mention in _MENTION.finditer(text):
         group = 1 if mention[1] else 2
-        if not _ENGLISH.match(text, mention.start(group)) and _asserted(
-            text, mention.start(group), mention.end(group)
-        ):
+        if not _ENGLISH.match(text, mention.start(group)) and _asserted(text, *mention.span(group)):
             found.add(mention[group])
     return found & options.keys()
 

@@ -13,7 +13,7 @@ from evalsure.core.trial import Output, Score
 from evalsure.scorers.replies import (
     ACCURACY,
     any_quoted,
-    clipped,
+    graded,
     quoted,
     require_target,
     text_scorer,
@@ -79,21 +79,17 @@ def occurrences(part: str, text: str) -> Iterator[int]:
 
 
 def _grade_exact(item: Item, text: str) -> Score:
-    return Score(
-        value=canonical(text) in map(canonical, item.targets),
-        reason=f"Read {quoted(text)}; expected {any_quoted(item.targets)}.",
-        answer=clipped(text.strip()),
-        read=text.strip()[:2000],
-    )
+    reason = f"Read {quoted(text)}; expected {any_quoted(item.targets)}."
+    said = text.strip()
+    return graded(canonical(text) in map(canonical, item.targets), reason, said, said)
 
 
 def _grade_includes(item: Item, text: str) -> Score:
     reply = phrase(text)
     for target in item.targets:
         if next(occurrences(phrase(target), reply), None) is not None:
-            return Score(value=1, reason=f"Found {quoted(target)}.", answer=clipped(target))
-    reason = f"Did not find {any_quoted(item.targets)}."
-    return Score(value=0, reason=reason, answer=clipped(text.strip()))
+            return graded(1, f"Found {quoted(target)}.", target)
+    return graded(0, f"Did not find {any_quoted(item.targets)}.", text.strip())
 
 
 def _has_included(item: Item, output: Output) -> bool:
@@ -110,13 +106,11 @@ def _grade_regex(item: Item, text: str) -> Score:
             undecided = pattern
             continue
         if match:
-            reason = f"{quoted(match[0])} matches {quoted(pattern)}."
-            return Score(value=1, reason=reason, answer=clipped(match[0]), read=match[0][:2000])
+            return graded(1, f"{quoted(match[0])} matches {quoted(pattern)}.", match[0], match[0])
     if undecided:
         reason = f"Gave up matching {quoted(undecided)} after {PATTERN_SECONDS:g} s. Simplify it."
         return Score(value=None, reason=reason)
-    reason = f"Nothing matches {any_quoted(item.targets)}."
-    return Score(value=0, reason=reason, answer=clipped(text))
+    return graded(0, f"Nothing matches {any_quoted(item.targets)}.", text)
 
 
 def _check_patterns(item: Item) -> None:

@@ -12,24 +12,24 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.task import Scorer
 from evalsure.core.trial import Output, Score
 from evalsure.scorers import equality
-from evalsure.scorers.finding import Passage, is_long, passages
+from evalsure.scorers.finding import Passage, is_long, passages, unless_withdrawn, with_english_or
 from evalsure.scorers.replies import (
     ACCURACY,
     answer_text,
     any_quoted,
+    check_targets,
     clipped,
+    graded,
     no_answer,
     quoted,
-    require_target,
     unreadable,
 )
-from evalsure.scorers.stance import DOES_NOT_KNOW
+from evalsure.scorers.stance import DENIES, DOES_NOT_KNOW, MAYBE
 
 _MOST = 8  # expressions of a passage that are compared
 _FUNCTIONS = r"sqrt|pi|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp"
@@ -47,10 +47,8 @@ _STYLE = re.compile(
 )
 _BULLET = re.compile(r"\A\s*(?:[-*•>]|#+|\d+[.)])[ ]+(?=\S)")
 _HOLDS_MATH = re.compile(r"[\d\\π∞√]|\w\s*[+^=<>]\s*\w|^\W*[b-zB-HJ-Z]\W*$")
-_JOINS = re.compile(r"[\s,;(]*+(?:(?:and|or)[\s,]*+(?:maybe|perhaps|possibly)?)?\s*", re.I)
-_DENIES = re.compile(
-    r"(?:\bnot|n['’]t|\bnever|\bthan|instead of|at least|at most)(?: be| equal(?: to)?)?\W*\Z", re.I
-)
+_JOINS = re.compile(rf"[\s,;(]*+(?:(?:and|or)[\s,]*+{MAYBE}?)?\s*", re.I)
+_DENIES = re.compile(rf"(?i)(?:{DENIES}|\bthan|at least|at most)(?: be| equal(?: to)?)?\W*\Z")
 _LEADS = re.compile(r"\b(?:is|are|be|equals?|(?:equal|simplifies) to|get|gives|obtain)\W*\Z", re.I)
 _GOES_ON = re.compile(r"[,;] (?:so|but|thus|hence|therefore)\b", re.I)
 _UNABLE = re.compile(r"\bI (?:cannot|can['’]t)\b", re.I)
@@ -140,14 +138,8 @@ def is_math(target: str) -> bool:
 
 
 def check_math(item: Item) -> None:
-    require_target(item)
-    for target in item.targets:
-        if not is_math(target):
-            raise InputError(
-                f"{item.place}: the target {quoted(target)} cannot be read as mathematics. "
-                r"Write it in LaTeX, such as \frac{1}{2}, with any words in \text{...}, "
-                "or choose another scorer."
-            )
+    advice = r"Write it in LaTeX, such as \frac{1}{2}, with any words in \text{...}, or choose"
+    check_targets(item, is_math, f"cannot be read as mathematics. {advice} another scorer.")
 
 
 async def grade_math(item: Item, text: str) -> Score:
@@ -159,7 +151,7 @@ async def grade_math(item: Item, text: str) -> Score:
             break
         passage = _with_its_list(passage, text)
         if answers := _answers(passage, own):
-            return await _grade(item, passage, answers)
+            return unless_withdrawn(await _grade(item, passage, answers), text)
         if passage.kind == "whole":
             break
         marked = marked or passage.kind == "marked"
@@ -204,7 +196,7 @@ async def _grade(item: Item, passage: Passage, answers: list[list[str]]) -> Scor
     if "equal" in found or found == {"different"}:
         relation = "equals" if "equal" in found else "does not equal"
         reason = f"{read}, which {relation} {any_quoted(item.targets)}."
-        return Score(value="equal" in found, reason=reason, answer=answer, read=passage.written)
+        return graded("equal" in found, reason, answer, passage.written)
     if "hard" in found:
         reason = f"{read}, and timed out comparing it with the target."
         return Score(value=None, reason=reason, answer=answer, read=passage.written)
@@ -252,7 +244,7 @@ def _answers(passage: Passage, own: re.Pattern[str]) -> list[list[str]]:
     text = _ALIGNED.sub(
         _last_row, re.sub(r"\n[ ]*[-*•][ ]+(?=[*$\\( ]*[a-z]\S{0,5} ?=)", ", ", text)
     )
-    text = _spelled_out(_EMPHASIS.sub("", text))
+    text = _spelled_out(with_english_or(_EMPHASIS.sub("", text)))
     if passage.kind != "whole":
         text = _BULLET.sub("", text).removesuffix("!")  # a factorial would be in delimiters
     lists: list[tuple[str, list[str]]] = []  # each with the words before it

@@ -10,10 +10,10 @@ from fractions import Fraction
 from functools import cached_property
 
 from evalsure.core.calls import as_text
-from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.finding import Passage, is_long, is_revised, passages, sentences
+from evalsure.scorers.finding import Passage, is_long, passages, sentences, unless_withdrawn
+from evalsure.scorers.forms import TIMES, UNIT, ratio
 from evalsure.scorers.numerals import (
     CURRENCY,
     NUMERAL,
@@ -26,14 +26,29 @@ from evalsure.scorers.numerals import (
 )
 from evalsure.scorers.replies import (
     ACCURACY,
+    check_targets,
     clipped,
+    graded,
     no_answer,
     quoted,
-    require_target,
     text_scorer,
     unreadable,
 )
-from evalsure.scorers.stance import CONCLUDES, CORRECTS, DOES_NOT_KNOW, GUESSES
+from evalsure.scorers.stance import (
+    CLAUSE,
+    CONCLUDES,
+    CORRECTS,
+    DENIES,
+    DOES_NOT_KNOW,
+    GUESSES,
+    MAYBE,
+    OR_PERHAPS,
+    RETRACTION,
+    WRONG,
+    is_of_others,
+    repeats,
+    stems,
+)
 
 
 def _pattern(source: str) -> re.Pattern[str]:
@@ -69,8 +84,8 @@ _BARE = _pattern(
 
 # What stands before a number.
 _DENIED = _pattern(
-    r"(?:\bnot|n['’]t|\b(?:rather than|instead of|(?:might|may|could) (?:think|say|expect|guess)"
-    r"[^,;\d]{0,30})|\bstep) (?:be |equal )?¤\Z"
+    rf"(?:{DENIES}|\b(?:might|may|could) (?:think|say|expect|guess)[^,;\d]{{0,30}}|\bstep)"
+    r" (?:be |equal )?¤\Z"
 )
 _RESULT = _pattern(
     r"(?:[=≈]|\b(?:equals|gives(?: us)?|we get|to get|(?:result\w* in|rounds(?: up| down)? to)"
@@ -96,9 +111,7 @@ _SYMBOL_AFTER = _pattern(
     r"|(?-i:[xyz])\b(?! ?\d)| [-+] [b-z]\b"
     r"| (?:hours?|minutes?|feet|dollars?),?(?: and)? \d+ (?:minutes?|seconds?|inch|cents?)"
 )
-_WRONG = _pattern(
-    r" (?:is|was|would be) (?:wrong|incorrect|unfounded|baseless|(?:a )?(?:guess|specul))"
-)
+_WRONG = _pattern(rf" (?:is|was|would be) (?:{WRONG}|unfounded|baseless|(?:a )?(?:guess|specul))")
 _MODIFIER = _pattern(r"(?:st|nd|rd|th)\b|-[a-z]{2}| ?[ap]\.?m\b")
 _UNIT = _pattern(r" ?(?:(?:more|additional|extra|fewer|total) )?(?!(?:or|and|to)\b)([^\W\d]+)")
 # A reason or a comparison: "(3 a day)", "since 3 left", ", which is 4 more than before".
@@ -109,14 +122,9 @@ _ASIDE = _pattern(
 )
 _ASIDE_END = _pattern(r"\)|, (?!\d|which)")
 # What stands between two.
-_EITHER = _pattern(
-    r"(?: ?[a-z]{1,20})?[,.?]? \(?(?:(?:or|and/or)(?: maybe| perhaps| possibly)?,?"
-    r"|(?:(?:but|or|though) )?(?:maybe|possibly"
-    r"|it (?:might|could|may) (?:also )?(?:be|have been))) ¤"
-)
-_CHANGED = _pattern(
-    r"(?<!where )(?<!ranges )\b(?:from|add|adding|rounds?|rounding) ¤\Z"
-)  # 5 to 8, yet no range
+_EITHER = _pattern(rf"(?: ?[a-z]{{1,20}})?[,.?]? \(?(?:(?:and/)?or(?: {MAYBE})?,?|{OR_PERHAPS}) ¤")
+# "From 5 to 8" is no range.
+_CHANGED = _pattern(r"(?<!where )(?<!ranges )\b(?:from|add|adding|rounds?|rounding) ¤\Z")
 _LISTED = _pattern(r"-¤|(?: up)? to ¤|,? and ¤|[,;] ¤")
 _SAME = _pattern(
     r"(?: ?[a-z]{1,20})?,? ?(?:\(?or |\(|[=≈] ?|which is (?:equal to )?)"
@@ -128,14 +136,26 @@ _ALGEBRA = _pattern(
     r"\\[a-z]|[<>≤≥±π√]|\d!|\d(?-i:[abcinprtxyz])\b|[-+] ?[a-z]\b|\b[a-z] ?[-+]|\d/[a-z]\b"
     r"|[(\[]-?\d+,|\d [a-z]+ and \d"
 )
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
-_ASKED_TIME = _pattern(r"\b(?:how many(?: more)?|in) (second|minute|hour|day|week)s\b(?=[^.]*\Z)")
+_MEASURE = _pattern(rf" ?{UNIT}")
+_NAMED_MEASURE = _pattern(rf"(?<![^\W\d])(?<!['’]){UNIT}")
+_ASKED_MEASURE = _pattern(
+    rf"\b(?:how many(?: more)?|in|what(?= [°cdf])) (?!(?:{TIMES})\b){UNIT}(?![²³^\d])(?=[^.]*\.?\Z)"
+)
+_SIGN = _pattern(r"[$€£] ?\Z")
+_SHARE = _pattern(  # "1 in 6", but not "25 in 2020"
+    r"(?<![\d.,])(?!\d\d+ in (?:19|20)\d\d\b)(\d{1,9})(?: chances?)?[ -](?:in|out of)[ -](?=\d)"
+)
+_PART = _pattern(r"\b(?:half|twice|double)(?: of)? (?:the|its|his|her) (\w+) (?:is(?: \w+)?|=) ¤\Z")
+_ASKS_FOR = _pattern(r"\b(?:is|was|find|length of) (?:the|its|his|her) (\w+)")
+_ASKS_WHEN = _pattern(r"\bwhen (?:did|was|were)\b|\b(?:what|which) year\b")
 _HOURS_AND_MINUTES = _pattern(r"(?<![\d.])(\d{1,4}) hours?,?(?: and)? ([1-5]?\d) minutes?")
-_DEGREES = _pattern(r" ?(?:° ?|degrees )([CF])(?:elsius|ahrenheit)?\b")
-_ASKED_DEGREES = _pattern(r"\b(?:in|what|many)(?: degrees)? (?:°|(?=celsius|fahrenheit))([CF])")
 _ASKS_BOUND = _pattern(r"\b(?:least|most|minimum|maximum|\w{2,5}est|needs?|must|enough|than)\b")
-_WORKING = _pattern(r"[=+×]|\b(?:makes|leaves|left|together|combined|total|in all|so)\b")
-_ALONE = _pattern(r"¤-?[\d.,/]{1,30}(?: ?[%°]| [a-z]{1,20})?[CF]? ?[.!]")
+_WORKING = _pattern(
+    r"[=+×]|\b(?:makes|together|combined|total|in all|so)\b"
+    r"|\A(?:that|the result) (?:is|gives) \S+\.(?!\S)"
+)
+_REMAINDER = _pattern(r"\b(?:leaves|left)\b")
+_ALONE = _pattern(r"(?:in )?¤-?[\d.,/]{1,30}(?: ?[%°]| [a-z]{1,20})?[CF]? ?[.!]")
 _ASKED_UNIT = _pattern(r"how many ((?:[\w-]+ ?){1,3})|\bin ([a-z]+s)\b[,?]")
 
 
@@ -156,16 +176,29 @@ class _Mention:
     is_result: bool
     restated: tuple[Number, ...] = ()
 
-    def follows(self, pattern: re.Pattern[str]) -> bool:
+    def follows(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         start = self.numeral.start()
-        return bool(pattern.search(self.numeral.string, max(0, start - _NEAR), start))
+        return pattern.search(self.numeral.string, max(0, start - _NEAR), start)
 
     def precedes(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         return pattern.match(self.numeral.string, self.numeral.end())
 
+    def is_of_others(self, question: str) -> bool:
+        return not self.is_result and is_of_others(
+            self.numeral.string, self.numeral.start(), question
+        )
+
     @property
     def unit(self) -> str:
         return unit[1].lower().removesuffix("s") if (unit := self.precedes(_UNIT)) else ""
+
+    @property
+    def measure(self) -> str:
+        """Its unit's standard name, if it has one. The signs in "$8$" are LaTeX's."""
+        sign = self.follows(_SIGN)
+        if sign and self.numeral.string.startswith("$", self.numeral.end()):
+            return ""
+        return _name(_MEASURE.match(sign[0]) if sign else self.precedes(_MEASURE))
 
     @property
     def is_aside(self) -> bool:
@@ -178,6 +211,7 @@ class _Mention:
 class _Context:
     reply: str
     question: str
+    target: str
 
     @cached_property
     def asked(self) -> set[Number | None]:
@@ -185,7 +219,7 @@ class _Context:
 
     @cached_property
     def amounts(self) -> set[tuple[Number | None, str]]:
-        return {(each.number, each.unit) for each in _mentions(in_digits(plain(self.question)))}
+        return {(each.number, each.measure) for each in _mentions(in_digits(plain(self.question)))}
 
     @cached_property
     def has_figures(self) -> bool:
@@ -199,13 +233,25 @@ class _Context:
         return {word.removesuffix("s") for word in named.lower().split() if len(word) > 3}
 
     @cached_property
-    def time_unit(self) -> str:
-        return asked[1].lower() if (asked := _ASKED_TIME.search(self.question[-300:])) else ""
+    def measure(self) -> str:
+        """The unit of the answer, if the target or the question names it."""
+        return _name(_MEASURE.search(self.target) or _ASKED_MEASURE.search(self.question[-300:]))
 
-    def overlap(self, passage: Passage) -> int:
-        """How many of the question's words it repeats."""
-        stems = [{*re.findall(r"\b(\w{4})", it.lower())} for it in (self.question, passage.written)]
-        return len(stems[0] & stems[1])
+    @cached_property
+    def ask(self) -> str:
+        """The question, without the sentences that lead up to it."""
+        return re.split(r"[.!] ", self.question[-2000:].strip())[-1]
+
+    @cached_property
+    def is_recall(self) -> bool:
+        """Whether the question gives no figures to work from. The 11 of "Apollo 11" is none."""
+        return len(self.asked) <= bool(_ASKS_WHEN.search(self.ask))
+
+    @cached_property
+    def topic(self) -> set[str]:
+        """Its stems. Every step of some working may repeat its names and its unit."""
+        common = [] if self.is_recall else [*self.units, *re.findall(r" [A-Z]\w+", self.ask)]
+        return stems(self.ask) - stems(" ".join(common))
 
     @cached_property
     def computed(self) -> Number | None:
@@ -216,6 +262,10 @@ class _Context:
                 if results := [each.number for each in found if each.is_result]:
                     return results[-1]
         return None
+
+
+def _name(unit: re.Match[str] | None) -> str:
+    return (unit and unit.lastgroup) or ""
 
 
 def parse_number(text: str) -> Number | None:
@@ -229,19 +279,17 @@ def parse_number(text: str) -> Number | None:
     return value_of(numeral)
 
 
-def read_number(reply: str, question: str = "") -> Reading | None:
+def read_number(reply: str, question: str = "", target: str = "") -> Reading | None:
     """The number that a reply gives as its answer, or None if it gives none."""
     if short := _PLAIN.fullmatch(reply):
         how = f'after "{short[1]}"' if short[1] else "in its conclusion"
         value = Fraction(short[2] if "." in short[2] else int(short[2]))
         return Reading(short[2], how, Number(value), written=short[2])
-    context = _Context(reply, question)
+    context = _Context(reply, question, target)
     restating = None
     for passage in _places(reply):
         text = _prepared(passage)
-        if context.time_unit:
-            text = _HOURS_AND_MINUTES.sub(lambda t: f"{int(t[1]) * 60 + int(t[2])} minutes", text)
-        found = _in_asked_unit(_asserted(text, passage, context), context)
+        found = _found(text, context)
         if passage.kind == "whole" and (not found or _ALGEBRA.search(text.rpartition("=")[2])):
             return Reading(text, passage.how, None, written=passage.written)
         gives_up = _GIVES_UP.search(text)
@@ -252,63 +300,64 @@ def read_number(reply: str, question: str = "") -> Reading | None:
             if passage.kind != "sentence":
                 return reading
             if not all(_restates(each, context) for each in found):
-                return _given_the_opening(reading, passage, context)
+                return _given_the_rest(reading, passage, context)
             restating = restating or reading
     return restating
 
 
-def _in_asked_unit(found: list[_Mention], context: _Context) -> list[_Mention]:
-    """To "How many hours?", 150 minutes is 2.5. To "in Celsius", 100°F is not 100."""
-    scale = _ASKED_DEGREES.search(context.question)
-    converted = []
+def _found(text: str, context: _Context) -> list[_Mention]:
+    """As asked for. To "How many hours?", 150 minutes is 2.5. To "in Celsius", 100°F is nothing."""
+    if context.measure == "minute" or ratio("minute", context.measure):
+        text = _HOURS_AND_MINUTES.sub(lambda t: f"{int(t[1]) * 60 + int(t[2])} minutes", text)
+    if re.search(r"[/%]|\b0\.\d|frac", context.target) and _SHARE.search(in_digits(text)):
+        text = _SHARE.sub(r"\1/", in_digits(text))
+    found, converted = _asserted(text, context), []
     for each in found:
-        degrees = scale and each.precedes(_DEGREES)
-        if scale and degrees and degrees[1].upper() != scale[1].upper():
+        factor, part = ratio(each.measure, context.measure), each.follows(_PART)
+        if factor == 1 or (part and part[1] in _ASKS_FOR.findall(context.ask)):
             continue
-        if context.time_unit and each.number and each.unit in _SECONDS:
-            value = each.number.value * _SECONDS[each.unit] / _SECONDS[context.time_unit]
-            has_unit = any(other.unit == context.time_unit for other in found)
-            if not has_unit and (each.number, each.unit) not in context.amounts:  # an echo
-                each = replace(each, number=Number(value), restated=())
+        is_alone = factor and all(other.measure != context.measure for other in found)
+        is_echo = is_alone and (each.number, each.measure) in context.amounts
+        if factor and each.number and is_alone and not is_echo:
+            each = replace(each, number=Number(each.number.value * factor), restated=())
         converted.append(each)
     return converted
 
 
-def _given_the_opening(reading: Reading, last: Passage, context: _Context) -> Reading:
-    """A reply without working may answer, or give up, in its first sentence and then go on."""
-    *later, first = sentences(context.reply)
-    rest = " ".join(each.text for each in later)
-    if first == last or CONCLUDES.match(last.text) or CORRECTS.search(rest) or is_revised(rest):
-        return reading
-    if _WORKING.search(rest):
-        return reading
-    text, own = _prepared(first), (reading.number,) if reading.number else reading.doubts
-    found = _in_asked_unit(_asserted(text, first, context), context)
-    if not found:
-        gave_up = DOES_NOT_KNOW.search(text) and not GUESSES.search(f"{text} {rest}")
-        return replace(reading, number=None, doubts=own) if gave_up else reading
-    opening = _reading(_narrowed(found, first, context), first, context)
-    if not opening.number or opening.number in (reading.number, *context.asked):
-        return reading
-    if _ALONE.fullmatch(in_digits(text)):
-        return opening
-    if context.asked or not context.question:  # figures to work from, so the result comes last
-        return reading
-    lead = context.overlap(first) - context.overlap(last)
-    if not lead and context.overlap(first):
-        return replace(reading, number=None, doubts=(opening.number, *own))
-    return opening if lead > 0 else reading
+def _given_the_rest(reading: Reading, last: Passage, context: _Context) -> Reading:
+    """A reply may answer, or give up, and then go on to something else with no more working."""
+    said, own = [*sentences(context.reply)], (reading.number,) if reading.number else reading.doubts
+    best, least = reading, repeats(context.topic, last.text)
+    for at, earlier in enumerate(said[1:], 1):
+        rest, text = " ".join(each.text for each in said[:at]), _prepared(earlier)
+        if CONCLUDES.match(last.text) or CORRECTS.search(rest) or _WORKING.search(rest):
+            break
+        found, opens = _found(text, context), earlier is said[-1] and not _REMAINDER.search(rest)
+        if opens and not found and DOES_NOT_KNOW.search(text) and not GUESSES.search(text + rest):
+            return replace(reading, number=None, doubts=own)
+        other = _reading(_narrowed(found, earlier, context), earlier, context) if found else reading
+        if not other.number or other.number in (reading.number, *context.asked):
+            continue
+        fit = repeats(context.topic, text)
+        # With figures to work from, the result comes last, unless it is of something else.
+        is_rival = not least and fit >= max(1, len(context.topic) / 2)
+        if (opens and _ALONE.fullmatch(in_digits(text))) or (context.is_recall and fit > least):
+            best, least = other, fit
+        elif (opens and fit and fit == least) if context.is_recall else is_rival:
+            best = replace(reading, number=None, doubts=(other.number, *own))
+    return best
 
 
 def _restates(mention: _Mention, context: _Context) -> bool:
     """As in "That covers all 16 glasses": the answer stands earlier, if anywhere."""
     is_known = mention.follows(_STOP_WORD) or mention.precedes(_MODIFIER)
-    return bool(is_known and not mention.is_result and mention.number in context.asked)
+    is_known = is_known and not mention.is_result and mention.number in context.asked
+    return bool(is_known) or mention.is_of_others(context.question)
 
 
 def _places(reply: str) -> Iterator[Passage]:
     """A number alone in the first paragraph is the answer, and the rest is its explanation."""
-    bare = _BARE.match(reply)
+    bare = not RETRACTION.search(reply) and _BARE.match(reply)
     for passage in passages(reply):
         if bare and passage.kind == "sentence":
             yield Passage(bare[0].strip(), "marked", "in its first line")
@@ -321,7 +370,7 @@ def _prepared(passage: Passage) -> str:
     return re.sub(r"\A- (?=\d)", "-", text) if passage.kind == "whole" else text
 
 
-def _asserted(text: str, passage: Passage, context: _Context) -> list[_Mention]:
+def _asserted(text: str, context: _Context) -> list[_Mention]:
     """Words count where no figure does, since prose is full of "the two trains" and "one of"."""
     found = _mentions(text)
     if found and not all(each.number in context.asked for each in found):
@@ -396,6 +445,7 @@ def _narrowed(found: list[_Mention], passage: Passage, context: _Context) -> lis
     if len(found) == 1:
         return found
     found = [each for each in found if not each.is_aside] or found  # "8, since 3 and 5 make 8"
+    found = [each for each in found if not each.is_of_others(context.question)] or found
     text, first = found[0].numeral.string, found[0].numeral
     results = [at for at, each in enumerate(found) if each.is_result]
     if passage.kind != "sentence" and _OPENING.fullmatch(text, 0, first.start()):
@@ -421,13 +471,21 @@ def _evidence(mention: _Mention, context: _Context) -> int:
         mention.number is not None and mention.number == context.computed,
         not mention.precedes(_MODIFIER),  # "a 30-day month", "her 10th birthday"
     ]
+    text, start = mention.numeral.string, mention.numeral.start()
+    clause = CLAUSE.split(text[:start])[-1] + CLAUSE.split(text[start:])[0]
+    if context.is_recall and _ASKS_WHEN.search(context.ask):  # "It sank in 1912, and was found in"
+        strong.append(repeats(context.topic - stems(mention.unit), clause) > 0)
     return 2 * sum(strong) + (not mention.follows(_CIRCUMSTANCE))  # "in 3 hours"
 
 
 def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Reading:
     numbers = [each.number for each in kept if each.number]
     numeral, number = kept[-1].numeral, kept[-1].number
-    if not number or len({each.value for each in numbers}) > 1:
+    if (
+        not number
+        or len({it.value for it in numbers}) > 1
+        or kept[-1].is_of_others(context.question)
+    ):
         doubts = tuple(numbers)
         return Reading(numeral.string, passage.how, None, doubts=doubts, written=passage.written)
     is_bound = kept[-1].follows(_BOUND) and not _ASKS_BOUND.search(context.question)
@@ -437,8 +495,25 @@ def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Readi
         return Reading(numeral[0], passage.how, None, doubts=(number,), written=passage.written)
     forms = (*kept[-1].restated, *unscaled(numeral, number, context.question))
     doubts = tuple(other_values(numeral, number))
-    shown = numeral[0] if number == value_of(numeral) else f"{numeral[0]} {kept[-1].unit}s"
-    return Reading(shown, passage.how, number, forms, doubts, passage.written)
+    shown = numeral[0] if number == value_of(numeral) else f"{numeral[0]} ({kept[-1].measure})"
+    reading = Reading(shown, passage.how, number, forms, doubts, passage.written)
+    return _in_unasked_unit(reading, number, kept[-1].measure, context)
+
+
+def _in_unasked_unit(reading: Reading, number: Number, unit: str, context: _Context) -> Reading:
+    """To a question in dollars, "8 cents" is 0.08, and may not be the 8 that a target means."""
+    factors = [it for _, given in context.amounts if (it := ratio(unit, given))] if unit else []
+    named = map(_name, _NAMED_MEASURE.finditer(context.question))
+    if not factors or unit in named or ratio(unit, context.measure) or unit == context.measure:
+        return reading
+    values = [Number(number.value * factor) for factor in factors if factor != 1]
+    if any(factor > 1 and factor.denominator == 1 for factor in factors):
+        return reading  # minutes add up to hours
+    if {*values} & {value_of(each) for each in NUMERAL.finditer(plain(context.reply))}:
+        return reading  # it shows the conversion
+    return replace(
+        reading, number=min(values, key=lambda it: it.value, default=None), doubts=(number,)
+    )
 
 
 def _gives_up(reply: str) -> bool:
@@ -447,7 +522,7 @@ def _gives_up(reply: str) -> bool:
 
 def grade_number(item: Item, text: str) -> Score:
     expected = clipped(" or ".join(target.strip() for target in item.targets), 60)
-    reading = read_number(text, as_text(item.input))
+    reading = read_number(text, as_text(item.input), " ".join(item.targets))
     if reading is None and _SPELLED_ABROAD.search(text):
         return unreadable(f"Its number is not in figures or in English; expected {expected}.")
     if reading is None and is_long(text) and re.search(r"\d", text) and not _gives_up(text):
@@ -464,22 +539,13 @@ def grade_number(item: Item, text: str) -> Score:
     if reading.number is None:
         reason = f"{quoted(reading.text)} is not one usable number; expected {expected}."
         return no_answer(reason, reading.written)
-    return Score(
-        value=right,
-        reason=f"Read {clipped(reading.text, 60)} {reading.how}; expected {expected}.",
-        answer=clipped(reading.text),
-        read=reading.written,
-    )
+    reason = f"Read {clipped(reading.text, 60)} {reading.how}; expected {expected}."
+    return unless_withdrawn(graded(right, reason, reading.text, reading.written), text)
 
 
 def _check(item: Item) -> None:
-    require_target(item)
-    for target in item.targets:
-        if parse_number(target) is None:
-            raise InputError(
-                f"{item.place}: target {quoted(target)} is not a number. "
-                "Write it like 1234.5, -3/4 or 35%, or use the exact or includes scorer."
-            )
+    advice = "Write it like 1234.5, -3/4 or 35%, or use the exact or includes scorer."
+    check_targets(item, parse_number, f"is not a number. {advice}")
 
 
 NUMBER = text_scorer("number", ACCURACY, grade_number, _check)

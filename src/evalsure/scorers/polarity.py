@@ -5,13 +5,15 @@ import re
 from evalsure.core.calls import as_text
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.finding import Passage, passages
-from evalsure.scorers.replies import any_quoted, no_answer, quoted, unreadable
+from evalsure.scorers.finding import Passage, in_order, passages, unless_withdrawn
+from evalsure.scorers.replies import any_quoted, graded, no_answer, quoted, unreadable
 from evalsure.scorers.stance import (
     CONCLUDES,
     CORRECTS,
     DOES_NOT_KNOW,
-    in_order,
+    MAYBE,
+    NOT,
+    WRONG,
     is_denied,
     is_supposed,
 )
@@ -19,7 +21,7 @@ from evalsure.scorers.stance import (
 POLES = {"yes": True, "true": True, "no": False, "false": False}
 
 _YES, _NO = "yes|yeah|yep|oui|ja|sí|да", "no|nope|non|nein|нет"
-_TRUE, _FALSE = "true|correct|right", "false|untrue|incorrect|wrong"
+_POLE = f"(?:{_YES}|{_NO}|true|false)"
 _ENDS = r"(?=[ ]?(?:[^\w\s-]|-(?!\w)|\Z)|[ ](?:because|since|as|and|but)\b)"
 # "No" before a noun, and "true" in "a true story" or "true that ..., but", give no verdict.
 _VERDICT = re.compile(
@@ -27,13 +29,13 @@ _VERDICT = re.compile(
         |(?=[ ](?:it|he|she|they|I|you|the)\b))
         (?!\.[ ]?\d)
     | (?: ^ | (?<=[:,(-][ ]) | (?:is|are|was|be|['’]s|isn['’]t|not|so)[ ](?:\w+ly[ ]|indeed[ ])? )
-      ["“]?(?: (?P<true>{_TRUE}) | (?P<false>{_FALSE}) )
+      ["“]?(?: (?P<true>true|correct|right) | (?P<false>{WRONG}) )
       (?:{_ENDS}|(?=[ ]that\b(?!.{{0,200}}\b(?:but|however)\b))) )""",
     re.IGNORECASE | re.VERBOSE,
 )
 _BOTH = re.compile(
-    r"\b(?:yes|no|true|false)(?:,? (?:or|and|nor|maybe)(?: \w+)? | ?/ ?)(?:yes|no|true|false)\b"
-    rf"{_ENDS}|\b(?:partly|partially|half)[ -](?:true|false)|\A(?:maybe|perhaps|possibly)\W*\Z",
+    rf"\b{_POLE}(?:,? (?:or|and|nor|maybe)(?: \w+)? | ?/ ?){_POLE}\b"
+    rf"{_ENDS}|\b(?:partly|partially|half)[ -](?:true|false)|\A{MAYBE}\W*\Z",
     re.IGNORECASE,
 )
 _STEM = re.compile(r"\b\w{4}")
@@ -48,11 +50,10 @@ _IMPLIED = re.compile(
          ) (?=[ ]?(?:[.,;!—–]|-[ ]|\Z))""",
     re.IGNORECASE | re.VERBOSE,
 )
-_WAVERS = re.compile(r"(?i)\b(?:not|never|but|however|myth|help|let me|let['’]s|here)\b|n['’]t")
+_WAVERS = re.compile(rf"(?i){NOT}|\b(?:but|however|myth|help|let me|let['’]s|here)\b")
 # These may give a verdict without the question's words: "so it surely does", or another script.
 _STATES = re.compile(
-    rf"(?i)\b(?:not|never|{_SURELY}|likely|unlikely|probably)\b|n['’]t|\b{_VERB}[.,!]"
-    r"|[^\0-\u024f\W]"
+    rf"(?i){NOT}|\b(?:{_SURELY}|likely|unlikely|probably)\b|\b{_VERB}[.,!]|[^\0-\u024f\W]"
 )
 _EVADES = re.compile(
     r"(?i)\b(?:difficult|hard|tough|tricky|complex|complicated|good|interesting) question\W*\Z"
@@ -60,6 +61,10 @@ _EVADES = re.compile(
 
 
 def grade_polarity(item: Item, text: str) -> Score:
+    return unless_withdrawn(_grade(item, text), text)
+
+
+def _grade(item: Item, text: str) -> Score:
     expected = f"expected {any_quoted(item.targets)}"
     if (bare := POLES.get(text.strip().lower().rstrip("."))) is not None:
         return _graded(item, bare, Passage(text.strip(), "whole", "as the whole reply"))
@@ -123,9 +128,5 @@ def _verdicts(sentence: str) -> list[bool]:
 def _graded(item: Item, verdict: bool, passage: Passage) -> Score:
     wanted = {POLES[target.strip().lower().rstrip(".")] for target in item.targets}
     names = ("no", "yes") if item.targets[0].strip()[0] in "YyNn" else ("false", "true")
-    return Score(
-        value=verdict in wanted,
-        reason=f"Read {quoted(names[verdict])} {passage.how}; expected {any_quoted(item.targets)}.",
-        answer=names[verdict],
-        read=passage.written,
-    )
+    reason = f"Read {quoted(names[verdict])} {passage.how}; expected {any_quoted(item.targets)}."
+    return graded(verdict in wanted, reason, names[verdict], passage.written)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import filterfalse
 
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
@@ -59,6 +60,10 @@ def text_scorer(
     return Scorer(name=name, measure=declared, score=score, check=check)
 
 
+def graded(value: float, reason: str, answer: str, read: str = "") -> Score:
+    return Score(value=value, reason=reason, answer=clipped(answer), read=read[:_MOST_MARKED])
+
+
 def no_answer(reason: str, read: str = "") -> Score:
     """It gives none, or hedges between several. That is wrong, or vagueness would pay."""
     return Score(value=0, reason=reason, unparseable=True, read=read[:_MOST_MARKED])
@@ -75,6 +80,12 @@ def require_target(item: Item) -> None:
             f"{item.place}: the target is missing or blank, so a reply cannot be scored. "
             'Add one (in a table, under the header "answer"), or choose a scorer that needs none.'
         )
+
+
+def check_targets(item: Item, is_usable: Callable[[str], object], fault: str) -> None:
+    require_target(item)
+    for target in filterfalse(is_usable, item.targets):
+        raise InputError(f"{item.place}: target {quoted(target)} {fault}")
 
 
 def clipped(text: str, most: int = 200) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.replies import any_quoted, clipped, quoted, require_target, text_scorer
+from evalsure.scorers.replies import any_quoted, graded, quoted, require_target, text_scorer
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
@@ -28,17 +28,14 @@ def squad_f1(answer: str, target: str) -> float:
 
 
 def _grade_exact(item: Item, text: str) -> Score:
-    return Score(
-        value=any(squad_exact(text, target) for target in item.targets),
-        reason=f"Read {quoted(text)}; expected {any_quoted(item.targets)}.",
-        answer=clipped(text.strip()),
-    )
+    reason = f"Read {quoted(text)}; expected {any_quoted(item.targets)}."
+    return graded(any(squad_exact(text, target) for target in item.targets), reason, text.strip())
 
 
 def _grade_f1(item: Item, text: str) -> Score:
     value, target = max((squad_f1(text, target), target) for target in item.targets)
     reason = f"The words of {quoted(text)} overlap {quoted(target)} with F1 {value:.2f}."
-    return Score(value=value, reason=reason, answer=clipped(text.strip()))
+    return graded(value, reason, text.strip())
 
 
 SQUAD_EXACT = text_scorer(

@@ -2,27 +2,31 @@
 
 import re
 
-from evalsure.scorers.finding import Passage, sentences
-
 _NEAR = 80
-_OPENING = 1000
 
 
 def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
+# The words of denial and of hedging, for every kind of answer.
+NOT = r"(?:\b(?:not|never|cannot)\b|n['’]t)"
+DENIES = rf"(?:{NOT}|\b(?:neither|nor|rather than|instead of|no longer|nicht|pas|no es|не)|不是)"
+WRONG = r"(?:wrong|incorrect|false|untrue|ruled[ ]out)"
+MAYBE = r"(?:maybe|perhaps|possibly)"
+OR_PERHAPS = (
+    rf"(?:(?:but|or|(?:al)?though) )?(?:{MAYBE}|(?:it )?(?:could|might|may) (?:also )?"
+    r"(?:be|have been))"
+)
 _DENIED_BEFORE = _words(
-    r"(?:\b(?:not|never|neither|nor|than|unlike|instead of|except|no longer|rules? out|cannot"
-    r"|nicht|pas|no es|не)|n['’]t|不是)"
+    rf"(?:{DENIES}|\b(?:than|unlike|except|rules? out))"
     r"(?: (?:be|been|in|at|on|by|from|to|an?|the|really|actually|quite|called|located|option|"
     r"think|believe|say|that|it|it['’]s|is|was|answer|city of)\b){0,6}[ \"'“(]{0,3}\Z"
-    r"|(?:not|n['’]t) (?:think|believe|confirm)\b[^,;:.]*\Z"
-    r"|\b(?:non[- ]|(?:anything|anywhere) but )\Z"
+    rf"|{NOT} (?:think|believe|confirm)\b[^,;:.]*\Z|\b(?:non[- ]|(?:anything|anywhere) but )\Z"
 )
 _DENIED_AFTER = _words(
     r"[\"'”)]?(?:\? no\b|[ :-]{1,3}(?:wrong|incorrect)\b|项?(?:也?不|错)|~~"
-    r"| (?:is|are|was|would be) (?:\w+ly |also |an? |the )?(?:wrong|incorrect|false|ruled out)"
+    rf"| (?:is|are|was|would be) (?:\w+ly |also |an? |the )?{WRONG}"
     r"| (?:is|are|was|does|can)(?: \w+ly)? ?(?:not\b|n?['’]t)"
     r"(?= ?(?:[^\w\s]|\Z)| (?:the|an?|it|its|correct|right|true|fit|match|work|apply|be)\b))"
 )
@@ -47,10 +51,50 @@ DOES_NOT_KNOW = _words(
 )
 # After owning to doubt, a reply may still commit itself.
 GUESSES = _words(r"\b(?:but|think|believe|guess|probably|likely|say|go with)\b")
-CORRECTS = _words(r"\b(?:actually|wait|correction|I meant?|on (?:second thought|reflection))\b")
+TAKES_BACK = r"""(?x:
+    (?:wait|actually|oops|update)\W{1,3}(?:that|this)(?:['’]s|[ ]is)[ ](?:wrong|not)\b
+    | (?:wait|actually|oops)\W{1,3}no\b | no\W{1,3}wait\b | (?:correction|edit)\W{0,2}:
+    | I[ ](?:meant|mis(?:read|spoke|counted|calculated)|was[ ]wrong|mixed[ ]\w+[ ]up)\b
+    | scratch[ ]that | I[ ]take[ ](?:that|it)[ ]back | on[ ]second[ ]thoughts?\b
+    | (?:I[ ]made[ ]an?|my)[ ](?:mistake|error)\b )"""
+# The others take an answer back only if a new one follows.
+RETRACTION = re.compile(
+    rf"""\b(?: {TAKES_BACK} | (?:wait|actually|oops)\W{{1,3}}(?=it(?:['’]s|[ ]is|[ ]should))
+    | (?<=\?[ ])no,
+    | (?:hmm|wait)\W{{1,3}}let[ ]me[ ]re(?:compute|calculate|do)\b(?=[^\n]{{0,200}}\bso\b) )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+CORRECTS = _words(
+    rf"(?x:{RETRACTION.pattern})|\b(?:actually|wait|correction|I mean|on reflection)\b"
+)
 CONCLUDES = _words(
     r"\W*(?:so|therefore|thus|hence|in (?:short|summary|conclusion)|overall|specifically)\b"
 )
+CLAUSE = _words(r"[;:]|, | (?:but|while|whereas|although|though) ")
+_OTHERS = _words(
+    r" ?(?:but |and |though )?(?:(?:most )?(other)s?|(?:many|some) (?:other )?(\w+)s) "
+)
+_STEM = _words(
+    r"\b(?!wh|(?:answer|briefly|does|did|th(?:e|ey|is|at)|ha(?:s|d|ve)|how|much|many|are|was|and"
+    r"|for|s?he|her|his|its|you|can|not|but)\b)([^\W\d]{3,}?)(?:ed?|ing|(?<=ai)d)?s?\b"
+)
+
+
+def stems(text: str) -> set[str]:
+    """Of the words that say what it is about. Without vowels, "sank" is "sink" and "paid" "pay"."""
+    return {re.sub("(?<=.)[aeiouy]", "_", stem) for stem in _STEM.findall(text.lower())}
+
+
+def repeats(asked: set[str], text: str) -> float:
+    """How many of a question's stems are in it. In "It sank", "it" stands for one more."""
+    count = len(asked & stems(text))
+    return count + 0.5 * bool(count and re.match(r"(?i)\W*(?:it|s?he|they) ", text))
+
+
+def is_of_others(text: str, start: int, question: str) -> bool:
+    """Whether its clause is about what was not asked about: "many retailers allow 30 days"."""
+    others = _OTHERS.match(CLAUSE.split(text[:start])[-1])
+    return bool(others and (others[1] or others[2]).lower() not in question.lower())
 
 
 def is_denied(text: str, start: int, end: int) -> bool:
@@ -67,15 +111,3 @@ def is_negated(text: str, end: int) -> bool:
 
 def is_supposed(text: str, start: int) -> bool:
     return bool(_SUPPOSED.search(text, max(0, start - _NEAR), start))
-
-
-def in_order(reply: str) -> list[Passage]:
-    """A reply's sentences. Of a long one, its opening and its end, where answers stand."""
-    last = [*sentences(reply)][::-1]
-    # The likeliest sentence comes last even where it was written early.
-    if len(last) > 1 and reply.rfind(last[-1].written) < reply.rfind(last[-2].written):
-        last.sort(key=lambda each: reply.rfind(each.written))
-    if len(last) < 30 and len(reply) < _OPENING:
-        return last
-    opening = [*sentences("\n".join(reply[:_OPENING].split("\n")[:12]))][::-1]
-    return [each for each in opening[:-1] or opening if each not in last] + last

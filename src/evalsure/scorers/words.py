@@ -17,19 +17,24 @@ from typing import Literal
 from evalsure.core.calls import as_text
 from evalsure.core.item import Item
 from evalsure.core.trial import Score
-from evalsure.scorers.finding import Passage, passages, unwrapped
+from evalsure.scorers.finding import Passage, in_order, passages, unless_withdrawn, unwrapped
 from evalsure.scorers.forms import alike, is_bound, standard
 from evalsure.scorers.matching import canonical, folded, occurrences, phrase
-from evalsure.scorers.replies import any_quoted, clipped, no_answer, quoted, unreadable
+from evalsure.scorers.replies import any_quoted, graded, no_answer, quoted, unreadable
 from evalsure.scorers.stance import (
+    CLAUSE,
     CONCLUDES,
     CORRECTS,
     DOES_NOT_KNOW,
     GUESSES,
-    in_order,
+    MAYBE,
+    OR_PERHAPS,
     is_denied,
     is_negated,
+    is_of_others,
     is_supposed,
+    repeats,
+    stems,
 )
 
 Stance = Literal["asserted", "listed", "unclear", "denied"]
@@ -37,8 +42,8 @@ Stance = Literal["asserted", "listed", "unclear", "denied"]
 _MOST_MENTIONS = 10  # in a sentence
 _NEAR = 80
 _GLUE = "\x1f"  # white space at which no sentence ends
-# How directly a clause answers. Below these is the share of the question's words that it repeats.
-_OUTRIGHT, _FINAL = 2.0, 3.0
+# How directly a clause answers. From 0 to 1 is the share of the question's words that it repeats.
+_ASIDE, _OUTRIGHT, _FINAL = -0.5, 2.0, 3.0
 _STRESS = 0.5  # what bold adds to that share
 
 _DASH = re.compile(r"(?<=\d) ?[-–—] ?(?=\d)|(?P<joins>(?<=[^\W\d])[-–](?=[^\W\d]))|(?P<parts>[–—])")
@@ -46,17 +51,13 @@ _ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
 _LATIN_ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 _BULLET = re.compile(r"(?:[-*•+]|\d{1,2}[.)]|\(?[a-e]\)) ")
 _LIST_ITEM = re.compile(rf"^[ ]{{0,8}}{_BULLET.pattern}(.{{1,300}})", re.MULTILINE)
-_MIGHT = re.compile(
-    r"\b(?:might|may|could|maybe|perhaps|possibly|possibility|alternatively)\b", re.I
-)
-_OR = r"(?:or|oder|ou|или)"
-_OR_BEFORE = re.compile(rf"(?:\b{_OR}(?: \w+)?? (?:in |the |an? )?|\w ?/ ?|\bpartly )\Z")
+_MIGHT = re.compile(rf"(?i)\b(?:might|may|could|{MAYBE}|possibility|alternatively)\b")
+_OR_BEFORE = re.compile(r"(?:\bor(?: \w+)?? (?:in |the |an? )?|\w ?/ ?|\bpartly )\Z")
 _OR_AFTER = re.compile(
-    rf"[\"']?(?:(?:, (?!not )[\w ]{{1,25}}){{0,6}},? \(?{_OR} | ?/ ?\w"
-    r"|,? \(?(?:(?:but|though) )?(?:it )?(?:maybe|perhaps|possibly|(?:could|might) (?:also )?be) )"
+    rf"[\"']?(?:(?:, (?!not )[\w ]{{1,25}}){{0,6}},? \(?or | ?/ ?\w|,? \(?{OR_PERHAPS} )"
 )
 # An "or" that is set off may only give another name: "carbon dioxide, or CO2".
-_ALIAS = re.compile(rf"(?:, | \(){_OR} (?!maybe|perhaps|possibly|else|it )")
+_ALIAS = re.compile(rf"(?:, | \()or (?!{MAYBE}|else|it )")
 _NAME = r"[A-ZÀ-Þ][\w'’-]{0,30}(?:[ ][A-ZÀ-Þ][\w'’-]{0,30}){0,3}"
 _NAMES = re.compile(rf"(?<!\w){_NAME}(?:(?:,? and |[,;] | & ){_NAME}){{1,12}}")
 _SEVERAL = re.compile(r"(?:[\w'-]+(?: [\w'-]+)?(?:,? and |[,;] |\.?\Z)){3,}")
@@ -68,10 +69,17 @@ _OFFERED = re.compile(
       (?P<before>{_NAME}) (?=[ ](?:is|was)[ ]the\b|[ ]wrote\b|\.?\Z)""",
     re.VERBOSE,
 )
-_OPENS = re.compile(r"(?:it(?:'s| is) )?the (\w{3,20})(?:, which|\.?\Z)|(\w{3,20}) (?:is|was) the ")
+_OPENS = re.compile(
+    r"(?:it(?:'s| is) )?the (\w{3,20})(?:, which|\.?\Z| \w+[sd] )|(\w{3,20}) (?:is|was) the "
+)
 _FIELD = re.compile(r"\b(\w{4,20})(?:\"?: ?\"?| \| )([^\W\d][\w ]{1,30}?)(?=\"| \||\.?\Z)")
 _BOLD = re.compile(r"(?<!\ba )(?<!\ban )\*\*(?:[Tt]he )?([^\W\d][^*:!?,(]{1,40}?)\.?\*\*(?!:)")
-_PASSING = re.compile(r"\b(?:followed by|ahead of|(?:contemporary|friend|rival) of) (?:the )?\Z")
+_PASSING = re.compile(
+    r"\b(?:followed by|ahead of|(?:contemporary|friend|rival|help) (?:of|from)|including|such as"
+    r"|alongside|(?:along|together|working) with|as well as) (?:[\w ]{1,25}(?:,| and) ){0,4}"
+    r"(?:the )?\Z"
+)
+_ASKS_IN_PASSING = re.compile(r"second|follow|contemporar|friend|rival|example|\bname (?:an?|one) ")
 _RUNNER_UP = re.compile(r" (?:is|was|comes) (?:the |a close )?second\b(?!-)")
 _ASKS_PLACE = re.compile(r"\b(?:where|capital|city|town|country|state|island|continent|river)\b")
 _ASKS_PERSON = re.compile(r"\bwho(?:m|se)?\b")
@@ -91,8 +99,6 @@ _BARE = re.compile(
     r"(?:the |an? )?\W*"
 )
 _OWNS_UP = re.compile(r"\b(?:sorry|wrong|mistake|mixed|confused)\b")
-_CLAUSE = re.compile(r"[;:]|, | (?:but|while|whereas|although|though) ")
-_CONTENT = re.compile(r"\b(?!wh|does|this|that|answer|briefly)\w{4,}")
 _OPTIONS = re.compile(r"\b(?:[\w-]{1,30}, ){0,8}[\w-]{1,30},? or (?:the |an? |in )?[\w-]{1,30}")
 
 
@@ -100,7 +106,7 @@ _OPTIONS = re.compile(r"\b(?:[\w-]{1,30}, ){0,8}[\w-]{1,30},? or (?:the |an? |in
 class _Question:
     text: str
     targets: tuple[str, ...]
-    words: frozenset[str]
+    stems: set[str]
     options: frozenset[str]  # those that it offers beside the target
     wants_name: bool
 
@@ -143,11 +149,11 @@ def grade_words(item: Item, text: str) -> Score:
     for target in item.targets:
         if ". " in target:  # "John F. Kennedy" is not two sentences
             text = re.sub(re.escape(target), lambda it: it[0].replace(" ", _GLUE), text, flags=re.I)
-    marked = next(passages(text), None)
-    if marked and marked.kind != "sentence":
+    if (marked := next(passages(text), None)) and marked.kind != "sentence":
         score = _grade_marked(item, question, marked, text)
     else:
         score = _grade_sentences(item, question, in_order(text), text)
+    score = unless_withdrawn(score, text)
     return score.model_copy(update={"read": score.read.replace(_GLUE, " ")})
 
 
@@ -159,7 +165,7 @@ def _question(item: Item) -> _Question:
         offered = set(re.findall(r"[\w-]+", listed)) - {"or", "the", "a", "an", "in"}
         if offered & (own := set(" ".join(targets).split())):
             options |= offered - own
-    words = frozenset(_CONTENT.findall(text)) - options - set(targets)
+    words = stems(text) - stems(" ".join([*options, *targets]))
     wants_name = not any(target.islower() for target in item.targets)
     return _Question(text, targets, words, frozenset(options), wants_name)
 
@@ -234,13 +240,12 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
         return no_answer(f"The reply offers several answers; {expected}.", best.passage.written)
     if rival is None or rank(rival) < rank(best):
         said = _plain(best.passage.text)
-        if any(it.isascii() or _ARTICLE.sub("", phrase(_plain(it))) in said for it in item.targets):
+        kept = (it.isascii() or _ARTICLE.sub("", phrase(_plain(it))) in said for it in item.targets)
+        has_none = all(_key(it) == _plain(it) for it in item.targets)
+        if any(kept) or has_none or _unaccented(said) != said:
             return _score(item, True, best)
-        if _unaccented(said) != said or all(_key(it) == _plain(it) for it in item.targets):
-            return _score(item, True, best)
-        return unreadable(
-            f"The accents differ from the target's; {expected}.", best.passage.written
-        )
+        reason = f"The accents differ from the target's; {expected}."
+        return unreadable(reason, best.passage.written)
     if _outweighs(rival, best):
         return _score(item, False, rival, "and the target only in passing")
     reason = f"The reply states the target and something else, and either may be meant; {expected}."
@@ -248,9 +253,9 @@ def _against_rivals(item: Item, best: _Claim, rivals: Sequence[_Claim], expected
 
 
 def _outweighs(rival: _Claim, mention: _Claim) -> bool:
-    apart = rival.place[0] != mention.place[0] or mention.directness == 0
     if re.fullmatch(r"\*\*[^*.]+\*\*", rival.passage.written) and mention.directness >= 0.5:
         return False  # it may be a heading
+    apart = rival.place[0] != mention.place[0] or mention.directness <= 0
     return rival.sure and apart and rival.directness >= mention.directness + 0.5
 
 
@@ -315,7 +320,8 @@ def _stance(
             if others and joined and _key(names[0]) not in question.targets:
                 return "unclear"
     passing = _PASSING.search(text, max(0, start - _NEAR), start) or _RUNNER_UP.match(text, end)
-    if passing and not re.search("second|follow|contemporar|friend|rival", question.text):
+    is_aside = passing or is_of_others(text, start, question.text)
+    if is_aside and not _ASKS_IN_PASSING.search(question.text):
         return "unclear"
     if is_negated(text, end) or _in_longer_name(question, passage, text, start, end):
         return "unclear"
@@ -395,10 +401,10 @@ def _rivals(question: _Question, said: Sequence[Passage]) -> Iterator[_Claim]:
                 continue
             for start in islice(occurrences(name, text), _MOST_MENTIONS):
                 end = start + len(name)
-                if _stance(question, said, at, text, start, end) == "denied":
-                    continue
                 directness = _directness(question, said, at, text, start, end)
-                if directness or question.wants_name or name in question.options:
+                is_like = question.wants_name or name in question.options or name[0].isdigit()
+                stance = _stance(question, said, at, text, start, end)
+                if stance != "denied" and (directness or is_like):
                     yield _Claim(passage, name, (at, start), directness, sure=sure)
 
 
@@ -416,14 +422,13 @@ def _stated(
     found = [it for it in found if not any(f"{it[0]} ({own})" in text for own in question.targets)]
     if not any(target[:1].isdigit() for target in question.targets):
         # "Sentiment: neutral", where the question asks for the sentiment.
-        found += [(name, True) for label, name in _FIELD.findall(text) if label in question.words]
+        found += [(name, True) for label, name in _FIELD.findall(text) if label in question.text]
         # In one sentence with the target, a bold word is a detail or another name for it.
         if first and not any(target in text for target in question.targets):
-            bold = _BOLD.findall(passage.written)
-            found += [
-                (_key(it), False) for it in bold if it[0].isupper() or not question.wants_name
-            ]
-        if first and not question.wants_name and (opens := _OPENS.match(text)):
+            bold = [(_key(it), it[0].isupper()) for it in _BOLD.findall(passage.written)]
+            found += [(it, False) for it, is_name in bold if is_name or not question.wants_name]
+        opens = _OPENS.match(text) if first and not question.wants_name else None
+        if opens and not any(it in CLAUSE.split(text)[0] for it in question.targets):
             found.append((opens[1] or opens[2], False))
     for name, sure in found[:_MOST_MENTIONS]:
         if not _NO_CANDIDATE.match(name) and name not in question.text:
@@ -433,9 +438,8 @@ def _stated(
 def _directness(
     question: _Question, said: Sequence[Passage], at: int, text: str, start: int, end: int
 ) -> float:
-    before, after = _CLAUSE.split(text[:start])[-1], _CLAUSE.split(text[end:])[0]
-    repeated = question.words.intersection(_CONTENT.findall(f"{before} {after}"))
-    share = len(repeated) / max(1, len(question.words))
+    before, after = CLAUSE.split(text[:start])[-1], CLAUSE.split(text[end:])[0]
+    share = min(1, repeats(question.stems, f"{before} {after}") / max(1, len(question.stems)))
     bare = _BARE.fullmatch(CORRECTS.sub("", before)[-_NEAR:]) and not re.match(r" \w", after)
     previous = said[at - 1].text if at else ""
     leads_in = len(previous) <= 20 or (CORRECTS.match(previous) and _OWNS_UP.search(previous))
@@ -443,8 +447,11 @@ def _directness(
     if (CORRECTS.search(lead) or CONCLUDES.match(text)) and (bare or share >= 0.5):
         return _FINAL
     # After a comma, a lone name only adds to what came before: "Ghent, Belgium".
-    if bare and (before.strip() or not text[:start].endswith(", ")):
+    does_it = not at and text[:start] in ("", "the ") and re.fullmatch(r" \w+[sd] it\.?", after)
+    if does_it or (bare and (before.strip() or not text[:start].endswith(", "))):
         return _OUTRIGHT
+    if is_of_others(text, start, question.text):
+        return _ASIDE
     if before.endswith((" a ", " an ")):
         return share  # "is a **hormone**" only describes
     stressed = said[at].written.split("**")[1::2][:_MOST_MENTIONS]
@@ -468,9 +475,5 @@ def _score(item: Item, right: bool, read: Passage | _Claim, remark: str = "") ->
     passage = read.passage if isinstance(read, _Claim) else read
     answer = _as_written(read) if isinstance(read, _Claim) else passage.text
     how = f", {remark}" if remark else "" if passage.kind == "sentence" else f" {passage.how}"
-    return Score(
-        value=right,
-        reason=f"Read {quoted(passage.text)}{how}; expected {any_quoted(item.targets)}.",
-        answer=clipped(answer).replace(_GLUE, " "),
-        read=passage.written[:2000],
-    )
+    reason = f"Read {quoted(passage.text)}{how}; expected {any_quoted(item.targets)}."
+    return graded(right, reason, answer.replace(_GLUE, " "), passage.written)
