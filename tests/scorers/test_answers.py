@@ -9,9 +9,8 @@ from hypothesis import given, seed, settings, strategies as st
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Output
-from evalsure.scorers.answers import kind_of
+from evalsure.scorers.answers import grade_polarity, kind_of
 from evalsure.scorers.choices import grade_choice
-from evalsure.scorers.polarity import grade_polarity
 from evalsure.scorers.words import grade_words
 from support.scoring import scored
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings, strategies as st
 import evalsure
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
-from evalsure.scorers import equality
+from evalsure.scorers import maths
 from evalsure.scorers.maths import MATH, grade_math, looks_like_math
 from support.judges import table
 from support.scoring import scored
@@ -139,7 +139,7 @@ def test_sympy_itself_is_kept_from_evaluating_text(tmp_path):
         "runpy.run_path(sys.argv.pop(1), run_name='__main__')\n"
         'sympy.sympify(\'open("canary", "w")\')'
     )
-    command = [sys.executable, "-c", program, equality._SCRIPT, "5"]
+    command = [sys.executable, "-c", program, maths._SCRIPT, "5"]
     done = subprocess.run(command, input="", cwd=tmp_path, capture_output=True, text=True)
     assert "could be code" in done.stderr
     assert not (tmp_path / "canary").exists()
@@ -147,9 +147,9 @@ def test_sympy_itself_is_kept_from_evaluating_text(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    worker = equality._worker(os.getpid())
+    worker = maths._worker(os.getpid())
     worker._stop()
-    monkeypatch.setattr(equality, "SECONDS", 1.0)
+    monkeypatch.setattr(maths, "SECONDS", 1.0)
     yield worker
     worker._stop()
 
@@ -188,10 +188,10 @@ def test_a_run_in_a_thread_goes_on_after_a_timeout(impatient, tmp_path):
 def test_sympy_stays_out_of_this_process_and_its_own_does_not_outlive_it():
     program = (
         "import os, sys\n"
-        "from evalsure.scorers import equality, maths\n"
-        "assert equality.compare('1/2', '0.5').result() == 'equal'\n"
+        "from evalsure.scorers import maths\n"
+        "assert maths.compare('1/2', '0.5').result() == 'equal'\n"
         "assert 'sympy' not in sys.modules\n"
-        "print(equality._worker(os.getpid())._process.pid)"
+        "print(maths._worker(os.getpid())._process.pid)"
     )
     pid = int(subprocess.check_output([sys.executable, "-c", program]))
     with pytest.raises(ProcessLookupError):

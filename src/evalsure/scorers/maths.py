@@ -8,15 +8,23 @@
 """
 
 import asyncio
+import atexit
 import json
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Literal, cast
 
+from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.task import Scorer
 from evalsure.core.trial import Output, Score
-from evalsure.scorers import equality
 from evalsure.scorers.finding import Passage, is_long, passages, unless_withdrawn, with_english_or
 from evalsure.scorers.replies import (
     ACCURACY,
@@ -118,6 +126,12 @@ _OPERATION = re.compile(
     r"[\w)]\s*[+*=<>]\s*[-\w(]|\d[a-z]\s*-|-\s*\d*i$|\b[a-z] - |^[(\[].+,.+[)\]]$"
 )
 
+Comparison = Literal["equal", "different", "unparsed", "hard"]
+
+SECONDS = 5.0  # of processor time, for one comparison
+
+_SCRIPT = Path(__file__).with_name("maths_worker.py")
+
 
 def looks_like_math(target: str) -> bool:
     """Whether it is in notation that words and plain numbers do not use. Loads nothing."""
@@ -134,7 +148,7 @@ def is_math(target: str) -> bool:
     # The parser would take a sentence for a product of its letters.
     if any(len(word) > 3 for word in _WORD.findall(_TEXT.sub("", latex))):
         return False
-    return bool(_INTEGER.fullmatch(latex)) or equality.compare(latex).result() == "equal"
+    return bool(_INTEGER.fullmatch(latex)) or compare(latex).result() == "equal"
 
 
 def check_math(item: Item) -> None:
@@ -203,7 +217,7 @@ async def _grade(item: Item, passage: Passage, answers: list[list[str]]) -> Scor
     return unreadable(f"{read}, which cannot be parsed as mathematics.", passage.written)
 
 
-async def _compare_list(target: str, parts: list[str]) -> equality.Comparison:
+async def _compare_list(target: str, parts: list[str]) -> Comparison:
     whole = await _compare(target, ", ".join(parts))
     # "1/2, or 0.5" says one thing twice.
     if whole == "different" and 1 < len(parts) <= _MOST:
@@ -212,7 +226,7 @@ async def _compare_list(target: str, parts: list[str]) -> equality.Comparison:
     return whole
 
 
-async def _compare(target: str, answer: str) -> equality.Comparison:
+async def _compare(target: str, answer: str) -> Comparison:
     target, answer = _latex(target), _latex(answer)
     if _TEXT.sub(r"\1", target).split() == _TEXT.sub(r"\1", answer).split():
         return "equal"
@@ -222,7 +236,7 @@ async def _compare(target: str, answer: str) -> equality.Comparison:
         return "different"  # the parser takes the roots 2, 3 for the interval 2 < x < 3
     if len({*_BASE.findall(target)} ^ {*_BASE.findall(answer)}) > 1:
         return "different"  # the parser ignores the base of 52_8
-    return await asyncio.wrap_future(equality.compare(target, answer))
+    return await asyncio.wrap_future(compare(target, answer))
 
 
 def _own_words(targets: Iterable[str]) -> re.Pattern[str]:
@@ -308,3 +322,63 @@ async def _score(item: Item, output: Output, models: Models) -> Score:
 
 
 MATH = Scorer(name="math", measure=ACCURACY, score=_score, check=check_math)
+
+
+def compare(target: str, answer: str | None = None) -> Future[Comparison]:
+    """Both in LaTeX. With no answer, "equal" says that the target can be parsed."""
+    worker = _worker(os.getpid())
+    return worker.thread.submit(worker.ask, target, answer)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # One thread does all the talking, so callers on any thread or event loop take turns.
+        self.thread = ThreadPoolExecutor(1, "evalsure-math")
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._stop)
+
+    def ask(self, target: str, answer: str | None) -> Comparison:
+        if not self._process or self._process.poll() is not None:
+            self._start()
+        assert self._process
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps([target, answer]).encode() + b"\n")
+        self._process.stdin.flush()
+        if not (word := self._read()):
+            self._stop()
+        return cast(Comparison, word or "hard")
+
+    def _start(self) -> None:
+        self._stop()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", _SCRIPT, str(SECONDS)],  # -P: our numbers.py is not Python's
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # Each of OpenBLAS's threads would take a share of the memory limit.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
+            start_new_session=True,  # Ctrl-C is for the run; this ends when its input does
+        )
+        if self._read() != "ready":
+            self._stop()
+            raise InputError(
+                "Mathematics cannot be compared, since math-verify did not load. "
+                f"Install it: {sys.executable} -m pip install math-verify"
+            )
+
+    def _read(self) -> str:
+        assert self._process
+        assert self._process.stdout
+        return self._process.stdout.readline().decode().strip()
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.communicate()
+
+
+@cache
+def _worker(pid: int) -> _Worker:
+    """One for each process, since a forked child must not share its parent's pipes."""
+    return _Worker()
