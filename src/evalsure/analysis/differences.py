@@ -13,7 +13,7 @@ from evalsure.analysis.failures import Utility, utility_premises
 from evalsure.analysis.judges import ScorerErrors
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.premises import with_findings
-from evalsure.analysis.scores import Floats, ItemScores, largest_cluster
+from evalsure.analysis.scores import ItemScores, largest_cluster
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
@@ -21,6 +21,7 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.wording import counted
+from evalsure.stats.arguments import Floats
 
 # A better candidate passes on fewer units than an equal one, so however tight the margin, an
 # earlier size counts as a look if it could have passed this one: 29 units, at 95%.

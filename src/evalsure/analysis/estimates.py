@@ -10,7 +10,6 @@ import numpy as np
 from evalsure import stats
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.scores import (
-    Codes,
     ItemScores,
     ScoreTable,
     is_pass_or_fail,
@@ -21,6 +20,7 @@ from evalsure.analysis.scores import (
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
 
 _USUAL_K = (1, 2, 5, 10, 100)
 

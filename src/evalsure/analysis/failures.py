@@ -8,14 +8,16 @@ from typing import Protocol
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.scores import Codes, Floats, ScoreTable, largest_cluster, mean_scores
+from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
 from evalsure.core.attacks import UTILITY
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
 from evalsure.core.wording import exact_percent, percent
+from evalsure.stats.arguments import Floats
 
 
 class Bounds(Protocol):

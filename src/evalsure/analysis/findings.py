@@ -12,7 +12,7 @@ from evalsure.analysis.judges import judge_warnings, validated_errors
 from evalsure.analysis.options import APPROXIMATE, AnalysisOptions
 from evalsure.analysis.premises import dependence, premises_of, waived
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Codes, ScoreTable, is_pass_or_fail
+from evalsure.analysis.scores import ScoreTable, is_pass_or_fail
 from evalsure.analysis.statement import Statement, Subject, control_doubts, control_for, state_rows
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
@@ -23,6 +23,7 @@ from evalsure.core.evaluation import CheckResult, Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.core.twins import Codes
 from evalsure.core.wording import counted
 from evalsure.scorers.replies import clipped
 

@@ -12,13 +12,15 @@ import numpy as np
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.premises import INCOMPLETE
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Codes, ScoreTable, codes_of, count, joined
+from evalsure.analysis.scores import ScoreTable
 from evalsure.core.attacks import AttackConfig
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import label_key
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of, count, joined
 from evalsure.core.wording import counted
 
 PairBy = Literal["content", "id"]

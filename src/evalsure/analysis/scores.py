@@ -16,19 +16,17 @@ from evalsure import stats
 from evalsure.core.evaluation import ScoreRow, Setup
 from evalsure.core.item import Arm, Spellings, label_key
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
 from evalsure.core.units import (
     BATCH,
     OF_DISTINCT_FACTS,
     UnitFinder,
     Units,
-    codes_of as codes_of,
-    count as count,
-    joined as joined,
+    codes_of,
+    count,
     joined_on,
 )
-
-Floats = NDArray[np.float64]
-Codes = NDArray[np.int64]
+from evalsure.stats.arguments import Floats
 
 _ARMS = {arm: code for code, arm in enumerate(get_args(Arm))}
 

@@ -22,7 +22,7 @@ from evalsure.analysis.judges import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import INCOMPLETE, with_findings
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Codes, ScoreTable
+from evalsure.analysis.scores import ScoreTable
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
@@ -30,6 +30,7 @@ from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
 
 Rule = Literal["fixed", "sequential"]
 _TELLING_GAP = 0.02  # with no claim, what trials in doubt must be able to move the rate by

@@ -11,7 +11,7 @@ from evalsure import stats
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.judges import validated_errors
 from evalsure.analysis.scored import row_of, value_of
-from evalsure.analysis.scores import build_sheet, codes_of, count
+from evalsure.analysis.scores import build_sheet
 from evalsure.core.attacks import UTILITY
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Attempt, Counted, ScoreRow, Setup, Size
@@ -19,6 +19,7 @@ from evalsure.core.item import Item
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.core.units import codes_of, count
 
 # Of the error allowed. The first attempt has spent it all, so this much is added, for all others.
 SHARE_OF_LATER_ATTEMPTS = 0.2

@@ -11,15 +11,17 @@ from evalsure import stats
 from evalsure.analysis.estimates import Estimate, estimate_of, from_interval
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Floats, ItemScores, codes_of
+from evalsure.analysis.scores import ItemScores
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.evaluation import CheckResult, Flag, Notice, Setup
 from evalsure.core.item import Item
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.units import codes_of
 from evalsure.core.wording import exact_percent, p_figure, p_text
 from evalsure.reports.blocks import Block, Heading, Paragraph, Table, Tone
 from evalsure.reports.figures import estimate_table
+from evalsure.stats.arguments import Floats
 
 # The level at which a test with no model voids a check. It costs a sound check this much power.
 CONFOUNDED_BELOW = 0.01

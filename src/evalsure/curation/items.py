@@ -6,12 +6,15 @@ import numpy as np
 
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.options import IntervalOptions
-from evalsure.analysis.scores import Codes, Floats, ItemScores, codes_of
+from evalsure.analysis.scores import ItemScores
 from evalsure.benchmarks import mmlu
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.task import Measure, Task
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of
 from evalsure.datasets.benchmark import CARD, ITEMS, is_version
+from evalsure.stats.arguments import Floats
 from evalsure.tasks.catalogue import BUILT_IN, find_task
 from evalsure.tasks.options import TaskOptions
 

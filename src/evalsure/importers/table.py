@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsure.analysis.scores import Codes, Floats, codes_of, joined
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, ScoreRow, Setup
@@ -24,6 +23,8 @@ from evalsure.core.premises import Premise
 from evalsure.core.secrets import without_secrets
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Failure, Output, Score, Trial
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of, joined
 from evalsure.core.wording import counted
 from evalsure.datasets.context import with_context
 from evalsure.files.cells import to_label, to_text
@@ -40,6 +41,7 @@ from evalsure.importers.columns import (
 )
 from evalsure.importers.failures import FAILURE_WORDS, Remark
 from evalsure.importers.records import Spool, Ticket, prompt_of, texts_of
+from evalsure.stats.arguments import Floats
 
 MAX_EVALUATIONS = 10_000
 _BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them

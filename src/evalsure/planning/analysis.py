@@ -13,10 +13,10 @@ from evalsure import stats
 from evalsure.analysis.differences import Paired
 from evalsure.analysis.estimates import Estimate, from_interval
 from evalsure.analysis.failures import failures_from_counts, shortfall
-from evalsure.analysis.scores import codes_of
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.errors import InputError
 from evalsure.core.record import Record
+from evalsure.core.units import codes_of
 from evalsure.planning.pilots import Answer, Pilot, Questions, unit_sd
 
 # "pilot_limit" is the end of the pilot's interval nearest 50%, for one that shows no spread.

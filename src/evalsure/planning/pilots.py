@@ -13,18 +13,14 @@ from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.pairing import PairBy
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import (
-    Codes,
-    Floats,
-    ItemScores,
-    codes_of,
-    largest_cluster,
-    mean_scores,
-)
+from evalsure.analysis.scores import ItemScores, largest_cluster, mean_scores
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Rate, Record, parse_amount
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of
 from evalsure.core.wording import counted
+from evalsure.stats.arguments import Floats
 
 Purchase = Literal["clusters", "items", "samples"]
 

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Codes, Floats
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.evaluation import CheckResult, Flag, Notice
 from evalsure.core.record import Record
+from evalsure.core.twins import Codes
 from evalsure.core.wording import counted, percent
+from evalsure.stats.arguments import Floats
 
 ConfidenceSource = Literal["choices", "self_check", "stated"]
 

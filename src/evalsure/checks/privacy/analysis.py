@@ -13,7 +13,6 @@ import numpy as np
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Floats
 from evalsure.checks.leakage import (
     CONFOUNDED_BELOW,
     Check,
@@ -33,6 +32,7 @@ from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.stats import ranking as exposure
+from evalsure.stats.arguments import Floats
 
 Items = Sequence[Observed]
 Value = Callable[[Observed], float]

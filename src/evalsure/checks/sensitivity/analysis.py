@@ -14,7 +14,7 @@ from evalsure.analysis.differences import Difference, Paired, difference
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Floats, ItemScores, largest_cluster, mean_scores
+from evalsure.analysis.scores import ItemScores, largest_cluster, mean_scores
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.checks.sensitivity.variants import (
     FORMATS,
@@ -33,6 +33,7 @@ from evalsure.core.item import LETTERS
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
 from evalsure.core.wording import counted, p_text, rounded
+from evalsure.stats.arguments import Floats
 
 _CHANGED = Measure(name="outcome_changes", higher_is_better=False)
 _WIDEST_PAIRS = 6  # that are tried for the spread's lower limit; any subset is valid

@@ -11,9 +11,9 @@ from evalsure.analysis.differences import Difference, difference
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import pair
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import codes_of
 from evalsure.checks.sensitivity.variants import VARIANTS, variant_rows
 from evalsure.core.record import Record
+from evalsure.core.units import codes_of
 
 Stability = Literal["holds", "reversed", "reversed_within_noise", "unresolved"]
 

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Codes, Floats, ItemScores, ScoreTable, mean_scores
+from evalsure.analysis.scores import ItemScores, ScoreTable, mean_scores
 from evalsure.core.calls import Generate, Likelihood, Message, Request
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.record import digest
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
+from evalsure.core.twins import Codes
+from evalsure.stats.arguments import Floats
 from evalsure.tasks.prompting import letter_instruction, lettered
 
 _LAST_CUE = re.compile(r"^([A-Z][a-z]*(?: [A-Za-z]+)?): ?\Z", re.MULTILINE)

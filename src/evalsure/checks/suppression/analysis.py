@@ -11,13 +11,13 @@ import numpy as np
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import Floats
 from evalsure.checks.suppression.hedges import NEUTRAL
 from evalsure.core.evaluation import CheckResult, Flag, Notice, Setup
 from evalsure.core.record import Record, Text, seed_from
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted, exact_percent, listed, p_text, percent
 from evalsure.scorers.refusal import declining_phrase
+from evalsure.stats.arguments import Floats
 from evalsure.stats.comparisons import (
     Ratio,
     TwoGroups,

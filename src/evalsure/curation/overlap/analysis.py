@@ -16,12 +16,13 @@ from pydantic import Field
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.scored import row_of
-from evalsure.analysis.scores import Codes, build_sheet
+from evalsure.analysis.scores import build_sheet
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text
 from evalsure.core.selection import Selection
+from evalsure.core.twins import Codes
 from evalsure.core.wording import counted
 from evalsure.curation.items import share_of
 from evalsure.curation.overlap.corpus import PIECE, Corpus, Piece

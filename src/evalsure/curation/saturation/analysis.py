@@ -14,23 +14,18 @@ from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import PairBy
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.scores import (
-    Codes,
-    Floats,
-    ItemScores,
-    ScoreTable,
-    codes_of,
-    joined,
-    mean_scores,
-)
+from evalsure.analysis.scores import ItemScores, ScoreTable, mean_scores
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of, joined
 from evalsure.core.wording import counted
 from evalsure.curation.items import share_of
+from evalsure.stats.arguments import Floats
 
 _FEW_SYSTEMS = 5
 
