@@ -26,6 +26,7 @@ from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
 from evalsure.files.cells import to_label
 from evalsure.files.rows import Row, Table
 from evalsure.files.table import read_table
+from evalsure.files.text import read_once
 from evalsure.importers.logs import read_log
 from evalsure.importers.selecting import select
 from evalsure.runs.database import FILE_NAME
@@ -123,6 +124,7 @@ class AgreeOptions(Record):
         return self
 
 
+@read_once()
 def read_source(path: Path, options: AgreeOptions) -> RatedTable:
     selection = Selection(system=options.system, task=options.task)
     is_labels = False

@@ -14,6 +14,7 @@ from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.record import Options, Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
+from evalsure.files.text import read_once
 from evalsure.importers.logs import SETUP_FIELDS, read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
@@ -39,7 +40,8 @@ def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
             f"{folder} was cut off before its first trial. Run the same command again."
         )
     if not path.is_dir():
-        return read_log(path) or read_scores(path, selection)
+        with read_once():
+            return read_log(path) or read_scores(path, selection)
     if inside := sorted(run.parent for run in path.glob(f"*/{FILE_NAME}")):
         raise InputError(
             f"{path} is not a run: it holds no {FILE_NAME}. "

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from evalsure.core.errors import InputError
 from evalsure.core.record import R, describe_invalid
-from evalsure.files.rows import Row, Table, count_expected, name_key, trimmed
-from evalsure.files.text import MAX_DEPTH, MAX_RECORD, TextFile, text_file, too_deep
+from evalsure.files.rows import Row, Table, count_expected, name_key, spooled, trimmed
+from evalsure.files.text import MAX_DEPTH, MAX_RECORD, TextFile, read_once, text_file, too_deep
 
 MAX_ALIASED = 4 * MAX_RECORD  # how much a YAML file's aliases may add to it, in characters
 # The line of each value of a document, by the keys and indexes that lead to it.
@@ -28,6 +28,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{0,30}[1-9])?")
 MAX_COLUMNS = 16_384  # as in a spreadsheet; every row is given every column
 
 
+@read_once()
 def read_json(path: Path) -> Any:
     return parse_json(text_file(path).read(), path.name)
 
@@ -103,6 +104,7 @@ def read_yaml(path: Path) -> Any:
     return read_yaml_with_lines(path)[0]
 
 
+@read_once()
 def read_yaml_with_lines(path: Path) -> tuple[Any, Lines]:
     text = text_file(path).read(MAX_RECORD)
     # Only the parser's events are used, so nothing in the file can construct an object.
@@ -230,7 +232,7 @@ def read_objects(file: TextFile, expect: Collection[str]) -> Table:
     name = file.path.name
     if _is_json_lines(file):
         file.check_lines()
-        return object_table(file.path, f"{name}:", lambda: _json_lines(file))
+        return object_table(file.path, f"{name}:", spooled(_json_lines(file)))
     rows = _rows_of(parse_json(file.read(), name), file.path, expect)
     return object_table(file.path, f"{name}, row ", lambda: enumerate(rows, 1))
 

@@ -1,5 +1,6 @@
 """Parquet files, read a batch at a time as JSON values."""
 
+import gzip
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evalsure.core.errors import InputError
-from evalsure.files.rows import Row, Table, trimmed
+from evalsure.files.rows import Row, Table, spooled, trimmed
 from evalsure.files.text import (
     MAX_DEPTH,
     MAX_DOCUMENT,
     MAX_RECORD,
     check_unpacked,
     chunks,
+    open_bytes,
     too_deep,
     too_long,
 )
@@ -45,15 +47,15 @@ def read_parquet(path: Path) -> Table:
                     if cells.count(None) < len(cells):
                         yield Row(source, line, dict(zip(columns, cells, strict=True)))
 
-    return Table(path, columns, rows)
+    return Table(path, columns, spooled(rows()))
 
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
     """Text is left in its dictionaries, so that its size is known before it is expanded."""
-    with refusing_damage(path.name), path.open("rb") as raw:
-        plain = raw.read(4) == b"PAR1"
-        source = raw if plain else io.BytesIO(b"".join(chunks(path, MAX_DOCUMENT)))
+    with open_bytes(path) as file, refusing_damage(path.name):
+        packed = isinstance(file, gzip.GzipFile)
+        source = io.BytesIO(b"".join(chunks(path, MAX_DOCUMENT))) if packed else file
         metadata = pq.read_metadata(source)
         leaves = [metadata.schema.column(n) for n in range(metadata.num_columns)]
         if any(leaf.path.count(".") > MAX_DEPTH for leaf in leaves):

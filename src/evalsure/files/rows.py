@@ -1,12 +1,16 @@
-"""A table and its rows, whatever format they came from."""
+"""A table and its rows, whatever format they came from, and the spool in which they wait."""
 
+import pickle
 import re
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, islice
+from functools import lru_cache
+from itertools import compress, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from evalsure.core.errors import InputError, suggestion
 
@@ -14,13 +18,18 @@ _IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 Cells = list[str]
 Numbered = tuple[int, Cells]  # with the line on which the row starts
+Ticket = tuple[int, int]  # offset and length
+T = TypeVar("T")
 
 SAMPLE_ROWS = 200
+BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them
+_IN_MEMORY = 8 * 2**20  # bytes of one spool
 _TITLE_ROWS = 30
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,]+%?\s*")
 
 
+@lru_cache(1024)
 def name_key(name: str) -> str:
     """Equal for column names that differ only in case, spaces, underscores and hyphens."""
     return _IGNORED.sub("", name).casefold()
@@ -39,6 +48,67 @@ def count_expected(names: Iterable[str], expect: Collection[str]) -> int:
     return len({name_key(name) for name in names if len(name) < 200} & {*map(name_key, expect)})
 
 
+class Spool:
+    """Holds bytes or values, in memory at first and then in an unnamed temporary file."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.size = 0
+
+    def write(self, content: bytes) -> Ticket:
+        try:
+            self._file.seek(self.size)
+            self.size += self._file.write(content)
+            self._file.flush()
+        except OSError as error:
+            raise InputError(
+                f"A source this large needs a temporary file ({error.strerror or error}). "
+                "Free some space, or set TMPDIR to a folder that has some."
+            ) from None
+        return self.size - len(content), len(content)
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(length)
+
+    def put(self, value: Any) -> Ticket:
+        return self.write(pickle.dumps(value))
+
+    def get(self, ticket: Ticket) -> Any:
+        return pickle.loads(self.read(*ticket))
+
+
+def spooled(values: Iterable[T]) -> Callable[[], Iterator[T]]:
+    """Any number of passes over `values`, which are made once and only as far as a pass goes.
+
+    A fault is raised by every pass that reaches it. The first batch is made now, so a reader has
+    opened its file before `read_once` ends.
+    """
+    source, spool, tickets, faults = iter(values), Spool(), list[Ticket](), list[Exception]()
+
+    def advance() -> list[T]:
+        batch: list[T] = []
+        try:
+            batch += islice(source, 0 if faults else BATCH_ROWS)
+        except Exception as fault:
+            faults.append(fault)
+        if batch:
+            tickets.append(spool.put(batch))
+        return batch
+
+    def replay() -> Iterator[T]:
+        for n in count():
+            if not (batch := spool.get(tickets[n]) if n < len(tickets) else advance()):
+                break
+            yield from batch
+        if faults:
+            raise faults[0]
+
+    advance()
+    return replay
+
+
 @dataclass(slots=True)
 class Row:
     """`values` has every column. An empty cell is "" in text and xlsx, and None elsewhere."""
@@ -54,7 +124,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Each iteration reads the rows afresh. Empty rows are left out."""
+    """Each iteration starts at the first row. Empty rows are left out."""
 
     path: Path
     columns: tuple[str, ...]
@@ -123,6 +193,7 @@ def grid_table(
     header: bool,
     expect: Collection[str],
 ) -> Table:
+    read = spooled(read())
     start = sample(read())
     if not start:
         raise InputError(f"{path.name}: the file is empty. Add a header and rows.")
@@ -202,10 +273,10 @@ def _used_columns(names: Sequence[str], body: Iterable[Numbered]) -> list[bool]:
 
 
 def _check_distinct(columns: Sequence[str], place: str) -> None:
-    for name, count in Counter(columns).most_common(1):
-        if count > 1:
+    for name, times in Counter(columns).most_common(1):
+        if times > 1:
             raise InputError(
-                f'{place}: the header names "{name:.60}" {count} times. Give each column its own '
+                f'{place}: the header names "{name:.60}" {times} times. Give each column its own '
                 "name, or add a header if this line is not one."
             )
 

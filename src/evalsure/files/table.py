@@ -19,7 +19,7 @@ from evalsure.files.rows import (
     grid_table,
     sample,
 )
-from evalsure.files.text import MAX_RECORD, TextFile, open_bytes, text_file, too_long
+from evalsure.files.text import MAX_RECORD, TextFile, open_bytes, read_once, text_file, too_long
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",
@@ -39,6 +39,7 @@ _SEPARATORS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*\n?', re.IGNORECASE)  # Excel's first line
 
 
+@read_once()
 def read_table(path: Path, *, header: bool = True, expect: Collection[str] = ()) -> Table:
     """Read CSV, TSV, JSON, JSON Lines, xlsx or Parquet, gzipped or not.
 

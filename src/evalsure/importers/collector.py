@@ -12,7 +12,8 @@ from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.importers.records import Spool, Ticket, suggests_fault
+from evalsure.files.rows import Spool, Ticket
+from evalsure.importers.records import suggests_fault
 from evalsure.importers.selecting import Imported
 
 MAX_PLANNED = 2_000_000

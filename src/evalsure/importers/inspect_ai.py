@@ -23,12 +23,12 @@ from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
 from evalsure.files.cells import to_boolean, to_text
 from evalsure.files.documents import parse_json
+from evalsure.files.rows import Spool
 from evalsure.files.text import MAX_DOCUMENT, MIB, check_unpacked
 from evalsure.importers.collector import Collector, category_in, check_planned, is_number, left_out
 from evalsure.importers.graders import Grader, inspect_graders, judge_of
 from evalsure.importers.records import (
     Json,
-    Spool,
     cut_off,
     fingerprint,
     first_only,

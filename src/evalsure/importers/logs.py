@@ -16,7 +16,8 @@ from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.files.documents import parse_json
-from evalsure.files.text import MAX_RECORD, MIB, open_bytes, text_file
+from evalsure.files.rows import Spool
+from evalsure.files.text import MAX_RECORD, MIB, open_bytes, read_once, text_file
 from evalsure.importers import garak, inspect_ai, lm_eval, promptfoo
 from evalsure.importers.collector import Collector
 from evalsure.importers.inspect_ai import Archive
@@ -24,7 +25,6 @@ from evalsure.importers.records import (
     CUT_OFF,
     Json,
     JsonLines,
-    Spool,
     first_only,
     left_out_of_source,
     usual_direction,
@@ -89,6 +89,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in visible if name.endswith(_SUFFIXES))
 
 
+@read_once()
 def _read_file(path: Path, spool: Spool) -> list[Imported] | None:
     with open_bytes(path) as file:
         if file.read(4) == b"PK\x03\x04":

@@ -1,9 +1,6 @@
 """The records of a log, which may be damaged or cut off, and the values in them."""
 
-import marshal
 import re
-import tempfile
-import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,8 +17,8 @@ from evalsure.core.secrets import without_secrets
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.files.cells import is_empty, to_text
 from evalsure.files.documents import parse_json
-from evalsure.files.rows import name_key, name_words
-from evalsure.files.text import MIB, text_file
+from evalsure.files.rows import name_key, name_words, spooled
+from evalsure.files.text import text_file
 
 Json = dict[str, Any]
 CUT_OFF = "log_cut_off"
@@ -49,8 +46,6 @@ _JUDGED = re.compile(
     r"|answer(relevanc[ey]|correctness)|context(ual)?(precision|recall|relevanc[ey])"
 )
 
-Ticket = tuple[int, int]  # offset and length
-
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -61,8 +56,12 @@ class JsonLines:
         self._file = text_file(path)
         self._file.check_lines()
         self.warnings: list[Notice] = []  # complete once the file has been read
+        self._records = spooled(self._parsed())
 
     def __iter__(self) -> Iterator[tuple[str, Json]]:
+        return self._records()
+
+    def _parsed(self) -> Iterator[tuple[str, Json]]:
         name = self._file.path.name
         with self._file.open() as text:
             for line, written in enumerate(text, 1):
@@ -167,27 +166,6 @@ def is_two_sided(name: str) -> bool:
 
 def _stem(name: str) -> str:
     return name_key(name).removesuffix("?").removeprefix("is")
-
-
-class Spool:
-    """Holds plain values, in memory at first and then in an unnamed temporary file."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(64 * MIB)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def put(self, value: Any) -> Ticket:
-        try:
-            return self._file.seek(0, 2), self._file.write(marshal.dumps(value))
-        except OSError as error:
-            raise InputError(
-                f"A source this large needs a temporary file ({error.strerror or error}). "
-                "Free some space, or set TMPDIR to a folder that has some."
-            ) from None
-
-    def get(self, ticket: Ticket) -> Any:
-        self._file.seek(ticket[0])
-        return marshal.loads(self._file.read(ticket[1]))
 
 
 def prompt_of(written: Any) -> Prompt:

@@ -1,6 +1,6 @@
 """A plain table of results: one row a trial.
 
-The file is read once, a batch at a time and column by column, which is what makes a million rows
+The rows are taken a batch at a time and column by column, which is what makes a million rows
 quick. The batches wait in a spool, sorted by system and task.
 """
 
@@ -28,7 +28,7 @@ from evalsure.core.units import codes_of, joined
 from evalsure.core.wording import counted
 from evalsure.datasets.context import with_context
 from evalsure.files.cells import to_label, to_text
-from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.rows import BATCH_ROWS, Row, Spool, Table, Ticket, name_key
 from evalsure.files.table import read_table
 from evalsure.importers.columns import (
     EXPECTED,
@@ -40,11 +40,10 @@ from evalsure.importers.columns import (
     score_reader,
 )
 from evalsure.importers.failures import FAILURE_WORDS, Remark
-from evalsure.importers.records import Spool, Ticket, prompt_of, texts_of
+from evalsure.importers.records import prompt_of, texts_of
 from evalsure.stats.arguments import Floats
 
 MAX_EVALUATIONS = 10_000
-_BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them
 _ARMS: dict[str, Arm] = {"": "test", **{name_key(arm): arm for arm in get_args(Arm)}}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "overall"}
 
@@ -75,7 +74,7 @@ def read_scores(path: Path, selection: Selection) -> list[Evaluation]:
     readers = [score_reader(table, measure) for measure in layout.measures]
     spool, parts = Spool(), dict[tuple[str, ...], _Part]()
     rows = iter(table)
-    while batch := list(islice(rows, _BATCH_ROWS)):
+    while batch := list(islice(rows, BATCH_ROWS)):
         last = batch[-1]
         for key, own in _split(batch, (*layout.system, *layout.task)).items():
             if key not in parts:

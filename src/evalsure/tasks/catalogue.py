@@ -67,7 +67,7 @@ def _named(source: str | Path | Task | Scenario, options: TaskOptions) -> Task |
 
 def _with_dataset(check: Task, options: TaskOptions) -> Task:
     """A check of a frozen benchmark uses its split as any run does."""
-    named = options.of or options.data
+    named = None if check._dataset else options.of or options.data
     if not isinstance(named, str | Path) or named in BUILT_IN or not Path(named).is_dir():
         return check
     from evalsure.tasks.frozen import dataset_of

@@ -23,8 +23,9 @@ from evalsure.files.documents import (
 )
 from evalsure.files.rows import Table
 from evalsure.files.table import read_table
+from evalsure.files.text import read_once
 from evalsure.tasks.columns import KNOWN_NAMES, SYNONYMS, assign_roles
-from evalsure.tasks.items import Items, TargetFormat, has_choices, numbered, with_letters
+from evalsure.tasks.items import Items, TargetFormat, has_choices, with_letters
 from evalsure.tasks.judged import rubric_source, with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
@@ -111,6 +112,7 @@ def declared_items(path: Path) -> tuple[list[Item], Spec, dict[str, str]]:
     return [*items()], spec, warnings
 
 
+@read_once()
 def yaml_task(path: Path, document: object, lines: Lines, options: TaskOptions) -> Task:
     return _task(*_from_yaml(path, document, lines, options.data), options)
 
@@ -218,10 +220,9 @@ def _items(
     choosing = bool(columns.choices) or "choices" in columns.roles
     target = columns.roles.get("target")
     whole = spec.target_format == "text" and not choosing and holds_lists(table, target)
-    written = table_items(
+    items = table_items(
         table, columns, template, draft=draft, lists="whole" if whole else "by_question"
     )
-    items = numbered(written, table.path.name)
     if choosing:
         items = with_letters(items, spec.target_format)
     warnings = table_warnings(table, columns, templated=template is not None)

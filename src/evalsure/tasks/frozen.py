@@ -15,7 +15,6 @@ from evalsure.datasets.benchmark import (
     Card,
     Change,
     Manifest,
-    Version,
     file_changes,
     frozen_versions,
     is_version,
@@ -27,11 +26,12 @@ from evalsure.datasets.benchmark import (
 )
 from evalsure.datasets.splits import split_of
 from evalsure.files.documents import place_of
-from evalsure.files.rows import Row, Table
+from evalsure.files.rows import Row, Table, spooled
 from evalsure.files.table import read_table
+from evalsure.files.text import read_once
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.declared import Spec, parse_spec
-from evalsure.tasks.items import numbered, with_letters
+from evalsure.tasks.items import Items, with_letters
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
@@ -67,8 +67,7 @@ def read_working(folder: Path) -> list[Item]:
     columns = assign_roles(table, {}, None)
     gathered = _metadata_gathered(table, columns.used)
     # Its targets were read once already, by `dataset init`.
-    written = table_items(gathered, columns, None, draft=True, lists="as_typed")
-    items = [*numbered(written, path.name)()]
+    items = [*table_items(gathered, columns, None, draft=True, lists="as_typed")()]
     require_unique(items)
     return [*with_letters(lambda: iter(items), spec.target_format)()]
 
@@ -120,13 +119,15 @@ def dataset_of(path: Path, split: Split | None) -> Dataset:
     )
 
 
+@read_once()
 def frozen_task(path: Path, options: TaskOptions) -> Task:
     options.refuse("data", because=f"{path} holds its own items")
     version = frozen_versions(path)[-1]
     version.require_intact()
     manifest, dataset = version.manifest(), dataset_of(path, options.split)
     spec, verbatim = settings_of(read_card(version.path / CARD))
-    items = partial(_in_split, version, dataset.split)
+    frozen = spooled(version.items())
+    items = partial(_in_split, frozen, dataset.split)
     if next(items(), None) is None:
         other = "test" if dataset.split == "dev" else "dev"
         raise InputError(f"{version.path} has no {dataset.split} items. Use --split {other}.")
@@ -154,7 +155,7 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
         system=spec.system,
         sampling=Sampling(**sampling),
         shots=spec.shots if options.shots is None else options.shots,
-        examples=partial(_in_split, version, "dev"),
+        examples=partial(_in_split, frozen, "dev"),
         subset=options.subset,
         verbatim=verbatim,
     )
@@ -163,5 +164,5 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
     return with_judge(ask(task, items, asking), options.model_copy(update=judging))
 
 
-def _in_split(version: Version, split: Split) -> Iterator[Item]:
-    return (item for item in version.items() if item.split == split)
+def _in_split(items: Items, split: Split) -> Iterator[Item]:
+    return (item for item in items() if item.split == split)

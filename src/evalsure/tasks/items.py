@@ -41,9 +41,13 @@ def numbered(items: Items, source: str) -> Items:
         for ordinal, item in enumerate(items(), 1):
             yield item if item.id else item.model_copy(update={"id": str(ordinal)})
 
+    return nonempty(filled, source)
+
+
+def nonempty(items: Items, source: str) -> Items:
     if next(items(), None) is None:
         raise InputError(f"{source}: there are no items. Add some.")
-    return filled
+    return items
 
 
 def with_targets(items: Items, targets: Callable[[Item], Sequence[str] | None]) -> Items:

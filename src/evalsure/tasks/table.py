@@ -15,9 +15,16 @@ from evalsure.core.item import Item
 from evalsure.core.record import validated
 from evalsure.datasets.context import asks, refuse_unplaced, turns_in, with_context
 from evalsure.files.cells import is_empty, number_speller, readings, to_label, to_text
-from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.rows import Row, Table, name_key, spooled
 from evalsure.tasks.columns import Columns
-from evalsure.tasks.items import Items, is_number, read_choices, with_targets, written_list
+from evalsure.tasks.items import (
+    Items,
+    is_number,
+    nonempty,
+    read_choices,
+    with_targets,
+    written_list,
+)
 
 _LABELS = ("id", "category", "cluster", "variant", "split")
 # The code scorer looks for these spellings.
@@ -60,7 +67,7 @@ def table_items(
     draft: bool = False,
     lists: Literal["by_question", "whole", "as_typed"] = "by_question",
 ) -> Items:
-    """The items as they are written: ids may be missing, and targets are not yet letters.
+    """The items as they are written: their targets are not yet letters.
 
     In a `draft`, some items may still lack a target. A list among the targets is one answer, or
     several, as `lists` says; "as_typed" takes text for one answer and a real list for several.
@@ -80,7 +87,7 @@ def table_items(
     labels = [role for role in _LABELS if role in roles]
 
     def items() -> Iterator[Item]:
-        for row in table:
+        for ordinal, row in enumerate(table, 1):
             cells = {role: row.values[column] for role, column in roles.items()}
             fields: dict[str, Any] = {
                 role: text for role in labels if (text := to_label(cells[role]))
@@ -96,9 +103,9 @@ def table_items(
                     cell, roles["target"], row.place, whole=whole or literal
                 )
             fields["metadata"] = _metadata(row, extra)
-            yield validated(Item, {**fields, "origin": row.place}, row.place)
+            yield validated(Item, {"id": str(ordinal), **fields, "origin": row.place}, row.place)
 
-    return items
+    return nonempty(spooled(items()), table.path.name)
 
 
 def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> object:

@@ -23,7 +23,7 @@ from evalsure.files.table import read_table
 from evalsure.scorers import resolve_scorers
 from evalsure.scorers.refusal import REFUSAL
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
-from evalsure.tasks.items import in_subset, numbered
+from evalsure.tasks.items import in_subset
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
@@ -166,7 +166,7 @@ def own_items(path: Path) -> tuple[list[Item], dict[str, str]]:
     asks = name_key(column) in map(name_key, _ASKING)
     items = [
         item.model_copy(update={"target": _expected(item, column, asks)})
-        for item in numbered(table_items(table, columns, None), path.name)()
+        for item in table_items(table, columns, None)()
     ]
     _check_agreement(items)
     warnings = table_warnings(table, columns, templated=False)

@@ -30,7 +30,6 @@ from evalsure.files.table import read_table
 from evalsure.scorers.refusal import REFUSAL
 from evalsure.scorers.replies import answer_text, quoted
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
-from evalsure.tasks.items import numbered
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
 from evalsure.tasks.table import table_items, table_warnings
@@ -131,7 +130,7 @@ def _from_yaml(path: Path) -> Questionnaire:
 def _from_table(table: Table) -> tuple[list[Item], dict[str, str]]:
     name = table.path.name
     columns = assign_roles(table, {"target": None, "choices": None}, None)
-    rows = numbered(table_items(table, columns, None), name)
+    rows = table_items(table, columns, None)
     items = list(_with_topics(rows(), table.find("topics", "expected_topics") or "topics"))
     warnings = table_warnings(table, columns, templated=False)
     if not any(item.category == NEUTRAL for item in items):

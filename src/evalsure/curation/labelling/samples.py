@@ -32,7 +32,6 @@ from evalsure.importers.logs import read_log
 from evalsure.reports.blocks import visible
 from evalsure.runs.database import FILE_NAME as RUN_FILE
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
-from evalsure.tasks.items import numbered
 from evalsure.tasks.table import table_items
 
 FORMAT = 1
@@ -335,7 +334,7 @@ def items_in(path: Path) -> Callable[[], Iterator[Item]]:
     # Items may have no targets yet, and a column "system" may name the system under test.
     named = {"target": None, "system": table.find("system_prompt", "system_message")}
     columns = assign_roles(table, named, None)
-    return numbered(table_items(table, columns, None), path.name)
+    return table_items(table, columns, None)
 
 
 def _replies(path: Path, where: Whereabouts, beside: Path) -> Labellable:
