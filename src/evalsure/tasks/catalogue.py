@@ -65,7 +65,7 @@ def _registered(name: str, options: TaskOptions) -> Task | TaskTemplate:
 
 def _with_dataset(check: Task, options: CheckOptions) -> Task:
     """A check of a frozen benchmark uses its split as any run does."""
-    named = options.of or options.data
+    named = None if check._dataset else options.of or options.data
     if not isinstance(named, str | Path) or named in TASKS or not Path(named).is_dir():
         return check
     from evalsure.tasks.frozen import dataset_of
