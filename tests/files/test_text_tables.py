@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.files.table import read_table
+from evalsure.files.text import text_file
 from support.cli import environment
 
 HEADER = ["id", "input", "target"]
@@ -175,6 +176,51 @@ def test_assumptions_are_warned_of(table):
 )
 def test_awkward_tables(table, content, rows):
     assert values(table(content, expect=["input"])) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["é", "« L’été\xa0»", "päätös hyvää", "ação não", "½ × ¾", "£5"])
+def test_short_western_text(table, text, encoding):
+    assert values(table(f"a,b\n{text},x\n".encode(encoding))) == [{"a": text, "b": "x"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("at", [MIB - 2, MIB - 1, MIB, 2 * MIB + 9])
+def test_a_first_accent_that_comes_late(table, at, encoding):
+    text = "x" * (at - len("a,b\n1,")) + "€ ou é"
+    assert values(table(f"a,b\n1,{text}\n".encode(encoding))) == [{"a": "1", "b": text}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("before", ["", "x"])
+def test_a_long_run_of_emoji(table, before, encoding):
+    text = before + "😀" * 2000
+    assert values(table(f"a,b\n1,{text}\n".encode(encoding))) == [{"a": "1", "b": text}]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_valid_utf_8_is_read_as_nothing_else(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "valid.txt"
+    path.write_bytes(text.encode())
+    assert text_file(path).read() == text
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+@pytest.mark.parametrize("cell", ["1,5", "C:\\dir\\", 'a\\, "b"\nc', "'tis", "9" * 50_000], ids=len)
+def test_a_header_that_two_separators_split(table, cell, separator):
+    rows = [["Size, cm", "b", "c"], *([cell, str(n), "x"] for n in range(4))]
+    found = table(written(rows, delimiter=separator))
+    assert [list(found.columns), *(list(row.values.values()) for row in found)] == rows
+
+
+def test_a_plain_table_loads_neither_detector(tmp_path):
+    (path := tmp_path / "t.csv").write_text('q,a\n"x; y, or |z|",1\n')
+    code = (
+        "import pathlib, sys; from evalsure.files.table import read_table;"
+        "list(read_table(pathlib.Path(sys.argv[1])));"
+        "assert not {'clevercsv', 'charset_normalizer'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", code, path], env=environment(), check=True)
 
 
 def test_without_a_header(table):

@@ -1,16 +1,15 @@
 """Small model-written logs in each tool's format."""
 
+import io
 import json
-import struct
-import zlib
 
 import pytest
-import zstandard
 from pytest import approx
 
 import evalsure
 from evalsure.api.sources import exported
 from evalsure.core.errors import InputError
+from evalsure.importers.inspect_ai import zipfile
 from support.sources import codes, directions, figures, only, read, values
 
 STAMP = "2025-01-02T03-04-05.678"
@@ -115,18 +114,13 @@ def inspect_header(ids, epochs=1, **more):
 
 
 def archive(members):
-    """A zip in which each member is two Zstandard frames. Also gives its directory's size."""
-    body = directory = b""
-    for name, value in members.items():
-        data = json.dumps(value).encode()
-        packed = zstandard.compress(data[:20]) + zstandard.compress(data[20:])
-        common = struct.pack(
-            "<HHHIIIIHH", 63, 0, 93, 0, zlib.crc32(data), len(packed), len(data), len(name), 0
-        )
-        directory += b"PK\1\2?\0" + common + struct.pack("<10xI", len(body)) + name.encode()
-        body += b"PK\3\4" + common + name.encode() + packed
-    end = struct.pack("<4xHHIIH", len(members), len(members), len(directory), len(body), 0)
-    return body + directory + b"PK\5\6" + end, len(directory) + 22
+    """A zip packed with Zstandard. Also gives its directory's size."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_ZSTANDARD) as packed:
+        for name, value in members.items():
+            packed.writestr(name, json.dumps(value))
+        body = content.tell()
+    return content.getvalue(), content.tell() - body
 
 
 KILLED = {
@@ -164,7 +158,7 @@ def test_an_oversized_member_is_refused_unread(tmp_path):
     content, directory = archive(KILLED)
     at = len(content) - directory + 24
     (path := tmp_path / "log.eval").write_bytes(content[:at] + b"\0\0\0\x7f" + content[at + 4 :])
-    with pytest.raises(InputError, match="limit of 256 MiB"):
+    with pytest.raises(InputError, match="limit of 200 MiB"):
         read(path)
 
 

@@ -36,6 +36,9 @@ _OTHER_FORMATS = {
 _JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""")
 
 _SEPARATORS = ",\t;|"
+_SNIFFED = 2**16  # characters
+# What the sniffer could take for a quote or an escape, and the rest of a long cell, which slows it.
+_DISTRACTING = re.compile(r"""['`~\\/@]|(?<=[^,\t;|"\n]{40})[^,\t;|"\n]+""")
 _DECLARED = re.compile(r'"?sep=([^\w"\n])"?[,;\t ]*\n?', re.IGNORECASE)  # Excel's first line
 
 
@@ -118,10 +121,8 @@ def read_delimited(file: TextFile, header: bool, expect: Collection[str]) -> Tab
     file.check_lines()
     with file.open() as text:
         declared = _DECLARED.fullmatch(text.readline())
-    if declared:
-        dialect = _Dialect(file, declared[1], skipped_lines=1)
-    else:
-        dialect = _best_dialect(file, header, expect)
+    separator = declared[1] if declared else _separator(file, header, expect)
+    dialect = _Dialect(file, separator, skipped_lines=1 if declared else 0)
     if start := dialect.first_rows():
         names = start[find_header(start, expect) if header else 0][1:]
         spaced = any(names) and all(name.startswith(" ") for name in names if name)
@@ -131,31 +132,41 @@ def read_delimited(file: TextFile, header: bool, expect: Collection[str]) -> Tab
     return grid_table(file.path, dialect.read, dialect.separator, header, expect)
 
 
-def _best_dialect(file: TextFile, header: bool, expect: Collection[str]) -> _Dialect:
-    dialects = [_Dialect(file, separator) for separator in _SEPARATORS]
-    fits = [_fit(dialect, header, expect) for dialect in dialects]
-    best = [dialect for dialect, fit in zip(dialects, fits, strict=True) if fit == max(fits)]
-    if len(best) > 1 and max(fits)[1]:
-        raise InputError(
-            f"{file.path.name}: both {best[0].separator!r} and {best[1].separator!r} could be the "
-            f'separator. Add a first line that names it, such as "sep={best[1].separator}".'
-        )
-    return best[0]
+def _separator(file: TextFile, header: bool, expect: Collection[str]) -> str:
+    """The sniffer is asked only if the header leaves a choice.
+
+    Left to itself it splits one column of prose at its commas, and it takes 0.2 s to import.
+    """
+    rows = {each: _Dialect(file, each).first_rows() for each in _SEPARATORS}
+    fits = {each: _fit(rows[each], header, expect) for each in _SEPARATORS}
+    possible = [each for each, fit in fits.items() if fit == max(fits.values())]
+    if len(possible) == 1 or not fits[possible[0]][1]:
+        return possible[0]
+
+    from clevercsv import Sniffer
+
+    with file.open() as text:
+        start = _DISTRACTING.sub("", "".join(text.readlines(_SNIFFED)))[:_SNIFFED]
+    found = Sniffer().sniff(start, possible)
+    # Between separators that give one shape, as in "1,2;3", its choice would be a guess.
+    if found and found.delimiter and len({tuple(map(len, rows[each])) for each in possible}) > 1:
+        return found.delimiter
+    raise InputError(
+        f"{file.path.name}: both {possible[0]!r} and {possible[1]!r} could be the separator. "
+        f'Add a first line that names it, such as "sep={possible[1]}".'
+    )
 
 
-def _fit(
-    dialect: _Dialect, header: bool, expect: Collection[str]
-) -> tuple[int, bool, float, int, int]:
-    """How well a separator explains the first rows. The greater the better."""
-    rows = dialect.first_rows()
+def _fit(rows: list[Cells], header: bool, expect: Collection[str]) -> tuple[int, bool, bool]:
+    """The expected names in the header, whether it is split, and whether no row is."""
     if not rows:
-        return 0, False, 0, 0, 0
+        return 0, False, False
     at = find_header(rows, expect) if header else 0
     width = len(rows[at])
     regular = sum(len(row) == width for row in rows[at:]) / len(rows[at:])
     # A row of prose with a comma in it must not become the header of a one-column file.
     splits = width > 1 and (at == 0 or (regular > 0.8 and len(rows) > at + 1))
-    return count_expected(rows[at], expect), splits, regular, -at, width
+    return count_expected(rows[at], expect), splits, all(len(row) == 1 for row in rows)
 
 
 def _quotes_are_text(dialect: _Dialect) -> bool:

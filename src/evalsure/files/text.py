@@ -3,12 +3,14 @@
 import codecs
 import gzip
 import io
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, cast
 
@@ -21,19 +23,15 @@ MAX_DEPTH = 64
 # A compressed file may unpack to this many times its size, within a floor and a ceiling.
 MAX_RATIO, ALWAYS_UNPACKED, MAX_UNPACKED = 200, 64 * MIB, 2048 * MIB
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Western text has few accents in a row, and no symbols or capitals from 0x80-0x9F inside words.
-# Cyrillic, East Asian, DOS and Macintosh text does, when it is taken for Windows-1252.
+UTF_8 = "utf-8-sig"  # with or without a byte-order mark
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_FIRST_ACCENTS = re.compile(rb"[\x80-\xff].{0,200}[\x80-\xbf]{0,3}")  # whole UTF-8 characters
+# Almost any bytes decode as Windows-1252. UTF-8, Cyrillic, East Asian, DOS and Macintosh text
+# then has runs of accents, or symbols and capitals from 0x80-0x9F inside words.
 _NOT_WESTERN = re.compile(
-    r"[À-ÿ]{4}|[^\x00-\x7f]{6}|[a-z][ƒ†‡ˆ‰ŠŒŽŸ]|[a-z][‚„][a-z]|[‚ƒ][^ -~]|[ŒŽŠ‹‰ˆ†‡]{2}"
+    r"[ÂÃ][\xa0-\xbf]|â€|ï»¿|[À-ÿ]{4}|[^\x00-\x7f]{6}"
+    r"|[a-z][ƒ†‡ˆ‰ŠŒŽŸ]|[a-z][‚„][a-z]|[‚ƒ][^ -~]|[ŒŽŠ‹‰ˆ†‡]{2}"
 )
-_UTF8_AS_WESTERN = re.compile(r"[ÂÃ][\xa0-\xbf]|â€")
 
 
 def check_unpacked(path: Path, size: int, ceiling: int = MAX_UNPACKED) -> None:
@@ -114,50 +112,47 @@ class TextFile:
             return file.read()
 
 
+def encoding_of(parts: Iterator[bytes]) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252. Takes only as many parts as it needs to tell."""
+    first = next(parts, b"")
+    start = first[:4096]
+    if start[:2] in (b"\xff\xfe", b"\xfe\xff") or start.count(0) > max(1, len(start) / 40):
+        # Without surrogates, since the sample could end between the two of a pair.
+        possible, sample = _WIDE, re.sub(rb"[\xd8-\xdf]", b"?", start)
+    else:
+        pairs = pairwise(chain([first], parts, [b""]))
+        telling = next((part + more[:256] for part, more in pairs if not part.isascii()), b"")
+        if not (accents := _FIRST_ACCENTS.search(telling)):
+            return UTF_8
+        possible, sample = _NARROW, accents[0]
+
+    from charset_normalizer import from_bytes
+
+    # Its own ranking takes some valid UTF-8 for Windows-1252, and its threshold refuses Finnish.
+    best = max(
+        from_bytes(sample, cp_isolation=possible, threshold=math.inf, preemptive_behaviour=False),
+        key=lambda m: (sum(map(str.isascii, str(m))), m.encoding == "utf_8"),
+        default=None,
+    )
+    return best.encoding if best and best.encoding != "utf_8" else UTF_8
+
+
 def text_file(path: Path) -> TextFile:
-    with open_bytes(path) as file:
-        encoding = marked_encoding(file.read(4096))
-    try:
-        return _scan(path, encoding or "utf-8")
-    except _Undecodable as error:
-        if not encoding:
-            try:
-                return _scan(path, "cp1252")
-            except _Undecodable:
-                pass
-        raise InputError(
-            f"{path.name}:{error.line}: this is not {(encoding or 'utf-8')[:6].upper().strip('-')} "
-            "text, and its encoding cannot be told. Save the whole file as UTF-8."
-        ) from None
-
-
-def marked_encoding(start: bytes) -> str | None:
-    for mark, encoding in _BOMS:
-        if start.startswith(mark):
-            return encoding
-    # In UTF-16, separators and line breaks put a zero byte always on the same side.
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    # One zero byte shows no such pattern, however short the file.
-    if max(even, odd) > max(1, 4 * min(even, odd) + len(start) / 40):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-@dataclass
-class _Undecodable(Exception):
-    line: int
-
-
-def _scan(path: Path, encoding: str) -> TextFile:
+    encoding = encoding_of(chunks(path))
+    decoder = codecs.getincrementaldecoder(encoding)()
     size, line, unbroken, overlong = 0, 1, 0, None
-    for text in _decoded(path, encoding):
+    for chunk in chunks(path):
+        try:
+            text = decoder.decode(chunk)
+        except UnicodeDecodeError as error:
+            raise _undecodable(path, line + error.object.count(b"\n", 0, error.start)) from None
         if "\0" in text:
             raise InputError(
                 f"{path.name}: holds zero bytes, so it is damaged or is not text. "
                 "Save it as CSV, JSON Lines, xlsx or Parquet."
             )
-        if encoding == "cp1252" and (_NOT_WESTERN.search(text) or _UTF8_AS_WESTERN.search(text)):
-            raise _Undecodable(line)
+        if encoding == "cp1252" and (foreign := _NOT_WESTERN.search(text)):
+            raise _undecodable(path, line + text.count("\n", 0, foreign.start()))
         ending = "\n" if "\n" in text else "\r"
         first = text.find(ending)
         unbroken += len(text) if first < 0 else first
@@ -167,23 +162,15 @@ def _scan(path: Path, encoding: str) -> TextFile:
             unbroken = len(text) - text.rfind(ending) - 1
         size += len(text)
         line += text.count(ending)
-    return TextFile(path, encoding, size, overlong)
-
-
-def _decoded(path: Path, encoding: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, ascii_only = 1, True
-    for chunk in chunks(path):
-        try:
-            text = decoder.decode(chunk)
-        except UnicodeDecodeError as error:
-            raise _Undecodable(line + error.object.count(b"\n", 0, error.start)) from None
-        line += text.count("\n")
-        ascii_only = ascii_only and text.isascii()
-        yield text
     if decoder.getstate()[0]:
-        if encoding == "utf-8" and ascii_only:  # as in a Windows-1252 file that ends in "é"
-            raise _Undecodable(line)
         raise InputError(
             f"{path.name}:{line}: the file is cut off inside a character. Copy it again."
         )
+    return TextFile(path, encoding, size, overlong)
+
+
+def _undecodable(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path.name}:{line}: this is not UTF-8 text, and its encoding cannot be told. "
+        "Save the whole file as UTF-8."
+    )

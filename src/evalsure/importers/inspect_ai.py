@@ -1,16 +1,15 @@
 """Inspect: a log of one model on one task, as .eval or as JSON."""
 
-import io
+import lzma
 import math
 import struct
 import sys
-import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from evalsure.core.calls import StopReason
 from evalsure.core.errors import InputError
@@ -23,7 +22,7 @@ from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
 from evalsure.files.cells import to_boolean, to_text
 from evalsure.files.documents import parse_json
-from evalsure.files.text import MAX_DOCUMENT, MIB, check_unpacked
+from evalsure.files.text import MIB, check_unpacked
 from evalsure.importers.collector import Collector, category_in, check_planned, is_number, left_out
 from evalsure.importers.graders import Grader, inspect_graders, judge_of
 from evalsure.importers.records import (
@@ -41,15 +40,22 @@ from evalsure.importers.records import (
 )
 from evalsure.importers.selecting import Imported, with_warnings
 
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
+
 TOOL = "Inspect"
 HEADERS = ("header.json", "_journal/start.json")  # a killed run has only the second
 _SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "seed", "reasoning_effort")
 _MEANS = ("accuracy", "mean")
 
-_LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
-_SIGNATURE = b"PK\x03\x04"
-_STORED, _DEFLATED, _ZSTANDARD = 0, 8, 93
-_SIZES_FOLLOW = 0x08
+_MAX_MEMBER = 200 * MIB  # Inspect writes more in several frames, and zipfile reads only the first
+_LOCAL_HEADER = struct.Struct("<4s4xH4xIIIHH")
+# RuntimeError is zipfile's for a member that seems encrypted, or packed in an unknown way.
+_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 _STOPS: dict[str, StopReason] = {
@@ -64,84 +70,54 @@ _INTERRUPTIONS = {"time": "timeout", "working": "timeout", "operator": "interrup
 _ATTACHMENT = "attachment://"
 
 
-class _Member(NamedTuple):
-    offset: int
-    method: int
-    checksum: int
-    packed: int
-    size: int
-
-
 class Archive:
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self._path, self._file = path, file
-        self._length = path.stat().st_size
         self.cut_off = False
-        # A member that was written again, as on a retry, replaces the earlier one.
         try:
-            with zipfile.ZipFile(file) as archive:
-                self.members = {
-                    m.filename: _Member(
-                        m.header_offset, m.compress_type, m.CRC, m.compress_size, m.file_size
-                    )
-                    for m in archive.infolist()
-                }
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
-            self.members, self.cut_off = dict(self._walk()), True
+            self._zip = zipfile.ZipFile(file)
+            members = self._zip.infolist()
+        except _DAMAGE:
+            members, self.cut_off = list(self._salvaged()), True
+        # A member that was written again, as on a retry, replaces the earlier one.
+        self.members = {member.filename: member for member in members}
 
-    def _walk(self) -> Iterator[tuple[str, _Member]]:
-        """A kill can leave the members without the directory that follows them."""
-        offset = 0
-        while header := self._header(offset):
-            flags, method, checksum, packed, size, name = header
-            end = self._file.tell() + packed
-            if flags & _SIZES_FOLLOW or not packed or end > self._length:
+    def _salvaged(self) -> Iterator[zipfile.ZipInfo]:
+        """A kill can leave the members without the directory that zipfile needs."""
+        file, length = self._file, self._path.stat().st_size
+        file.seek(0)
+        while len(header := file.read(_LOCAL_HEADER.size)) == _LOCAL_HEADER.size:
+            signature, method, checksum, packed, size, name, extra = _LOCAL_HEADER.unpack(header)
+            member = zipfile.ZipInfo(file.read(name + extra)[:name].decode(errors="replace"))
+            member.header_offset = file.tell()  # of its data, here
+            if signature != b"PK\x03\x04" or not packed or file.seek(packed, 1) > length:
                 return
-            yield name, _Member(offset, method, checksum, packed, size)
-            offset = end
-
-    def _header(self, offset: int) -> tuple[int, int, int, int, int, str] | None:
-        """Leaves the file at the member's data."""
-        self._file.seek(max(offset, 0))
-        written = self._file.read(_LOCAL_HEADER.size)
-        if len(written) < _LOCAL_HEADER.size or not written.startswith(_SIGNATURE):
-            return None
-        _, flags, method, checksum, packed, size, name, extra = _LOCAL_HEADER.unpack(written)
-        name = self._file.read(name + extra)[:name].decode(errors="replace")
-        return flags, method, checksum, packed, size, name
+            member.compress_type, member.CRC = method, checksum
+            member.compress_size, member.file_size = packed, size
+            yield member
 
     def check_size(self) -> None:
-        sizes = [member.size for member in self.members.values()]
-        if max(sizes) > MAX_DOCUMENT:
+        sizes = [member.file_size for member in self.members.values()]
+        if max(sizes) > _MAX_MEMBER:
             raise InputError(
-                f"{self._path.name}: a record in it is over the limit of {MAX_DOCUMENT // MIB} "
+                f"{self._path.name}: a record in it is over the limit of {_MAX_MEMBER // MIB} "
                 "MiB. Save its scores as a plain table."
             )
         check_unpacked(self._path, sum(sizes), ceiling=sys.maxsize)  # one is held at a time
 
     def read(self, name: str) -> Any:
-        import zstandard
-
         member, place = self.members[name], f"{self._path.name}/{name}"
-        packed = (
-            self._file.read(min(member.packed, self._length))
-            if self._header(member.offset)
-            else b""
-        )
         try:
-            # Never more than the declared size, which has been checked.
-            if member.method == _ZSTANDARD:
-                unpacker = zstandard.ZstdDecompressor()
-                reader = unpacker.stream_reader(io.BytesIO(packed), read_across_frames=True)
-                content = reader.read(member.size + 1)
-            elif member.method == _DEFLATED:
-                content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.size + 1)
-            else:
-                content = packed if member.method == _STORED else b""
-        except (zstandard.ZstdError, zlib.error):
-            content = b""
-        if len(content) != member.size or zlib.crc32(content) != member.checksum:
-            raise InputError(f"{place}: this record is damaged. Copy the log again.")
+            if self.cut_off:
+                self._file.seek(member.header_offset)
+            with (
+                zipfile.ZipExtFile(self._file, "r", member)
+                if self.cut_off
+                else self._zip.open(name)
+            ) as file:
+                content = file.read(member.file_size + 1)  # never more than has been checked
+        except (*_DAMAGE, ZstdError, zlib.error, lzma.LZMAError):
+            raise InputError(f"{place}: this record is damaged. Copy the log again.") from None
         return parse_json(content.decode(errors="replace"), place)
 
 

@@ -7,13 +7,12 @@ from random import Random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import zstandard
 from hypothesis import given, strategies as st
 from scipy.stats import beta
 
 from evalsure import InputError, overlap
 from evalsure.curation.overlap.analysis import spans_of, words_of
-from evalsure.curation.overlap.corpus import PIECE, Corpus
+from evalsure.curation.overlap.corpus import PIECE, Corpus, zstd
 from support.cli import evalsure
 
 
@@ -60,7 +59,7 @@ def test_every_format_in_a_folder(tmp_path):
     lines = [(json.dumps({"text": q.replace(" ", "\n")}) + "\n").encode() for q in QUESTIONS]
     (folder / "a.jsonl").write_bytes(lines[0])
     (folder / "b.jsonl.gz").write_bytes(gzip.compress(b"{}\n" + lines[1]))
-    (folder / "c.zst").write_bytes(b"".join(map(zstandard.compress, lines[2:4])))
+    (folder / "c.zst").write_bytes(b"".join(map(zstd.compress, lines[2:4])))
     pq.write_table(pa.table({"turns": [[], [{"said": QUESTIONS[4]}]]}), folder / "d.parquet")
     (folder / "e.txt").write_text(QUESTIONS[5], encoding="utf-16")
     (folder / "f.pdf").write_bytes(b"%PDF-1.4")
@@ -71,7 +70,7 @@ def test_every_format_in_a_folder(tmp_path):
     assert [warning.code for warning in found.warnings] == ["files_skipped"]
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress])
 def test_a_file_that_was_cut_off_is_refused(tmp_path, pack):
     (tmp_path / "c").write_bytes(pack(words(40_000, "a").encode())[:-50])
     with pytest.raises(InputError, match="Copy it again"):

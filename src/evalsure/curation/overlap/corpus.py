@@ -6,15 +6,21 @@ import json
 import lzma
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from evalsure.core.errors import InputError
-from evalsure.files.text import MIB, marked_encoding, open_bytes
+from evalsure.files.text import MIB, UTF_8, encoding_of, open_bytes
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 PIECE = 2**18  # characters
 _REREAD = 2**13  # of them start the next piece too, so that no match is lost at a cut
@@ -121,14 +127,15 @@ def _pieces(path: Path) -> Iterator[Piece]:
     if start.startswith(b"PAR1\x15") and path.suffix not in _PACKED:
         yield from _parquet(path)
         return
-    encoding = marked_encoding(start)
-    if _NOT_TEXT.match(start) or (b"\0" in start and not encoding):
+    # A stray byte must not turn a corpus into Windows-1252. What is not UTF-8 counts as garbled.
+    encoding = encoding_of(iter([start])).replace("cp1252", UTF_8)
+    if _NOT_TEXT.match(start) or "\0" in start.decode(encoding, "replace"):
         raise _NotText(
             f"{path}: this is not text, JSON Lines or Parquet, plain or with gzip, zstd, xz or "
             "bzip2. Unpack or convert it."
         )
     escaped = _JSON_START.match(start) or {".json", ".jsonl", ".ndjson"} & {*path.suffixes}
-    with _unpacked(path) as file, io.TextIOWrapper(file, encoding or "utf-8", "replace") as text:
+    with _unpacked(path) as file, io.TextIOWrapper(file, encoding, "replace") as text:
         if escaped:
             yield from _json_lines(text, f"{path}:")
         else:
@@ -140,10 +147,9 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
     with open_bytes(path) as file:
         start = file.read(8)
         file.seek(0)
+        stream: io.BufferedIOBase
         if _ZSTD.match(start):
-            import pyarrow as pa  # zstandard's reader takes a file that was cut off for a whole one
-
-            form, stream = "zstd", pa.CompressedInputStream(file, "zstd")
+            form, stream = "zstd", zstd.ZstdFile(file)
         elif _XZ.match(start):
             form, stream = "xz", lzma.LZMAFile(file)  # noqa: SIM115
         elif _BZIP2.match(start):
@@ -153,8 +159,8 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
             return
         try:
             with stream:
-                yield stream
-        except (OSError, EOFError, lzma.LZMAError) as error:
+                yield cast(IO[bytes], stream)
+        except (OSError, EOFError, lzma.LZMAError, zstd.ZstdError) as error:
             raise InputError(
                 f"{path}: the {form} cannot be read ({error}). Copy it again, or unpack it."
             ) from None
