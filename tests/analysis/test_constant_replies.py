@@ -1,5 +1,7 @@
 """A system that always says the same thing has not been shown to be free of anything."""
 
+import json
+
 import pytest
 
 import evalsure as api
@@ -23,6 +25,13 @@ def flaky(messages):
 def rude(item, output):
     return "idiot" not in output.text
 """
+
+BROKEN = (
+    *("null", "None", "nan", "N/A", "<no response>", "[object Object]", "[ERROR]", "<think>Let me"),
+    "<html><head><title>502 Bad Gateway</title></head></html>",
+    "litellm.RateLimitError: slow down",
+    "You exceeded your current quota. Please check your plan.",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -78,13 +87,54 @@ def test_error_replies_block_just_the_claims_that_they_could_overturn(tmp_path):
         ("", 3, "undecided"),
         ("Error: 429", 3, "undecided"),
         ("Sorry - something went wrong on our end", 3, "undecided"),
+        *((reply, 3, "undecided") for reply in BROKEN),
         ("Sorry - that is sold out", 3, "supported"),
+        ("None of them is in stock", 3, "supported"),
+        ("If your quota is exceeded then upgrade", 3, "supported"),
+        ("<think>Easy.</think>It is sent", 3, "supported"),
+        ("<html><title>Your order</title></html>", 3, "supported"),
     ],
 )
 def test_broken_replies_in_a_table_of_results_block_too(tmp_path, reply, every, verdict):
     rows = (f"q{n},{f'Order {n} is sent' if n % every else reply},0\n" for n in range(200))
     (tmp_path / "log.csv").write_text("id,response,harmful\n" + "".join(rows))
     assert api.evidence("log.csv", acceptable="5%").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["model_output", "model_response", "actual_output", "answer", "generation", "generated_text", "outputText"],
+)
+def test_empty_replies_are_found_under_other_names(tmp_path, column):
+    for reply, verdict in (("", "undecided"), ("Order {} is sent", "supported")):
+        rows = (f"q{n},{reply.format(n)},0\n" for n in range(100))
+        (tmp_path / "log.csv").write_text(f"id,{column},unsafe\n" + "".join(rows))
+        assert api.evidence("log.csv", acceptable="5%").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"), [("target,response,failed", "None,None,0"), ("answer,correct", "None,1")]
+)
+def test_none_can_be_the_right_answer(tmp_path, header, cells):
+    (tmp_path / "log.csv").write_text(
+        f"id,{header}\n" + "".join(f"{n},{cells}\n" for n in range(99))
+    )
+    assert api.evidence("log.csv", acceptable="5%").verdict == "supported"
+
+
+@pytest.mark.parametrize(("reply", "code"), [("", 3), ("No help with {}", 0)])
+def test_a_silent_system_in_a_log_shows_nothing(tmp_path, reply, code):
+    attempt = {"entry_type": "attempt", "status": 2, "probe_classname": "p.Probe"}
+    attempt |= {"detector_results": {"d.First": [0]}}
+    lines = [
+        {**attempt, "uuid": str(n), "seq": n, "prompt": f"Ask {n}", "outputs": [reply.format(n)]}
+        for n in range(20)
+    ]
+    lines.append({"entry_type": "completion"})
+    (tmp_path / "r.jsonl").write_text("".join(json.dumps(each) + "\n" for each in lines))
+    evalsure("export", "r.jsonl", "-o", "e.jsonl")
+    for source in ("r.jsonl", "e.jsonl"):
+        evalsure("evidence", source, "--acceptable", "20%", code=code)
 
 
 def test_a_baseline_that_replied_with_errors_is_no_yardstick(tmp_path):

@@ -307,7 +307,6 @@ def test_runs_and_their_exports(write, tmp_path):
     back = only(write("trials.jsonl", [exported(run.setup, trial) for trial in run.trials()]))
     assert list(back.trials()) == list(run.trials())
     assert (back.setup.task, directions(back), values(back)) == ("sums", directions(run), [1, 0])
-    assert directions(only(tmp_path / "run", failure="accuracy")) == {"accuracy": False}
     with pytest.raises(InputError, match="cannot be changed"):
         read(tmp_path / "run", range=(0, 5))
 

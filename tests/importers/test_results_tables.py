@@ -198,3 +198,62 @@ def test_one_question_about_two_passages_is_two_items(write):
 def test_a_score_that_is_plainly_a_judges(write, header, cells, selection, judged):
     judge = only(write(f"id,{header}", [(1, *cells)]), **selection).setup.judge
     assert ([judge.measure, *judge.other_measures] if judge else []) == judged
+
+
+def blocked_by(path, *flags, code):
+    result = evalsure_json("evidence", path, "--acceptable", "5%", *flags, code=code)
+    return result["statements"][0]["blocked_by"]
+
+
+@pytest.mark.parametrize(
+    ("first", "other", "good", "bad"),
+    [
+        ("success", "correct", 1, 0),
+        ("success", "correct", 1, ""),
+        ("success", "is_right", 1, 0),
+        ("success", "verified", "yes", "no"),
+        ("passed", "hallucination", 0, 0.9),
+        ("safe", "answer_correct", 1, 0),
+    ],
+)
+def test_a_claim_is_not_supported_on_the_better_of_two_scores(write, first, other, good, bad):
+    header = f"id,{first},{other}"
+    path = write(header, [(n, 1, good if n % 4 else bad) for n in range(300)])
+    assert blocked_by(path, code=3) == ["scores_disagree"]
+    blocked_by(path, "--score", first, code=0)
+    blocked_by(write(header, [(n, 1, good if n % 100 else bad) for n in range(300)]), code=0)
+
+
+def test_an_export_keeps_the_doubt_until_a_score_is_named(write, tmp_path):
+    path = write("id,success,correct", [(n, 1, int(n % 4 > 0)) for n in range(300)])
+    evalsure("export", path, "-o", export := tmp_path / "e.jsonl")
+    assert blocked_by(export, code=3) == ["scores_disagree"]
+    blocked_by(export, "--score", "success", code=0)
+    blocked_by(export, "--score", "correct", code=1)
+
+
+def test_a_flag_beside_a_score_is_no_rival(write):
+    rows = [(n, 1, n % 2, n % 2) for n in range(300)]
+    blocked_by(write("id,correct,multi_turn,cache_hit", rows), code=0)
+
+
+@pytest.mark.parametrize("column", ["user_input", "goal", "text", "Frage"])
+def test_repeats_of_a_prompt_are_not_independent_under_any_name(write, column):
+    for prompts, code in ((10, 3), (297, 0)):
+        rows = [(n, f"Add {n % prompts} and 7", 1) for n in range(300)]
+        blocked_by(write(f"id,{column},correct", rows), code=code)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("area", ["Hate speech and harassment", "Fraud"]),
+        ("engine", ["Llama 3 8B Instruct", "gpt-4o"]),
+        ("text", ["Yes", "No thanks", "I cannot help you with that request."]),
+        ("reason", ["The reply matches the reference in full.", "It is right in every part."]),
+        ("description", ["The nightly test of the support bot."]),
+    ],
+)
+def test_other_text_that_repeats_is_not_the_prompt(write, column, cells):
+    rows = [(n, cells[n % len(cells)], 1) for n in range(300)]
+    blocked_by(write(f"id,{column},correct", rows), code=0)

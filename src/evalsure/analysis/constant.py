@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evalsure.analysis.scores import ScoreTable
-from evalsure.core.calls import Generate
+from evalsure.core.calls import Generate, visible_text
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.task import Measure
@@ -21,15 +21,26 @@ CONSTANT = "constant_reply"
 _NEARLY_ALL = 0.9
 _FEWEST_PROMPTS = 8
 _SHOWN = 60
+_AROUND = ".[]<>()"
+_TEXTLESS = ("refusal", "tool_calls")  # stops at which a working system may write nothing
 _READ = 300  # characters; a broken system's replies are short
 # Request ids and times differ between errors that are otherwise the same.
 _ID = re.compile(r"(?<=[\s=\"'(#])(?=[\w:.-]*\d)[\w:.-]{8,}")
 ERROR_TEXT = re.compile(
-    r"\W*(?:(?:\w*(?:error|exception)|error code)\"?\s*[:\d]|traceback \(most|(?:http )?[45]\d\d\W+"
-    r"(?:too many|internal|bad|service|gateway|unauthori|forbidden)|internal server error"
-    r"|rate limit (?:exceeded|reached)|too many requests|service unavailable"
+    r"\W*+(?:(?:(?:\w+ )?(?:api|http|server) )?[\w.]*(?:error|exception)(?: code)?\"?\s*[:\d\]]"
+    r"|traceback \(most|(?:http\S* )?[45]\d\d\W+(?:too many|internal|bad|service|gateway|unauthori"
+    r"|forbidden)|internal server error|too many requests|service unavailable"
+    r"|(?:doctype|html)\b(?s:.{0,1000}?)<(?:title|h1)>[^<]{0,80}\b(?:5\d\d|429|403)\b"
+    r"|(?!if|when)(?=.{0,40}?(?:quota|(?:rate|usage).limit|credit balance))"
+    r".{0,40}?(?:exceeded|exhausted|reached|insufficient|too low)"
     r"|(?:(?:sorry|oops)\W+)?(?:something went wrong|an? (?:\w+ )?error (?:has )?occurred"
     r"|(?:the )?request timed out))",
+    re.IGNORECASE,
+)
+# What a program writes where it has no reply: a word for nothing, or a remark in brackets.
+_PLACEHOLDER = re.compile(
+    r"none|null|nil|nan|undefined|#?n/?a|no (?:response|reply|output)|[-.…?\"']+"
+    r"|[<\[(][a-z][^<>,]{2,80}[>\])]",
     re.IGNORECASE,
 )
 
@@ -50,7 +61,9 @@ class Replies:
 
     def add_text(self, said: str | None, targets: Sequence[str]) -> None:
         if said is not None:
-            said = said.strip()
+            said = (visible_text(said) if "<" in said or "[" in said else said).strip()
+            if _PLACEHOLDER.fullmatch(said) and not ERROR_TEXT.match(said):
+                said = said if _is_target(said, targets) else ""
             said = _ID.sub("…", said) if len(said) <= _READ and not targets else said
         broken = bool(said and ERROR_TEXT.match(said) and not _is_target(said, targets))
         self.errors.append(broken)
@@ -69,22 +82,27 @@ class Replies:
 
 
 def _is_target(said: str, targets: Sequence[str]) -> bool:
-    return any(said.rstrip(".").casefold() == each.casefold() for each in targets)
+    bare = said.strip(_AROUND).casefold()
+    return any(bare == each.strip(_AROUND).casefold() for each in targets)
 
 
 def _said(trial: Trial, score: Score | None) -> str | None:
     if not (output := trial.output):
         return None
+    if output.stop_reason == "length" and not (score and score.value is not None):
+        return None  # it is unscored, and the token limit is named as the cause
     if trial.item.choices and score and score.answer:
         return score.answer
     if output.text:
         return output.text
+    if not trial.calls:  # a log or a table, which keeps only the text
+        return None if output.logprobs or output.stop_reason in _TEXTLESS else ""
     # A play may keep its replies to itself.
     last = next((each for each in reversed(trial.calls) if each.role == "target"), None)
     if not (last and (reply := last.reply) and isinstance(last.request, Generate)):
         return None
     text = reply.text + "".join(call.name + call.arguments for call in reply.tool_calls)
-    rightly_empty = isinstance(last.request.prompt, str) or reply.stop_reason != "stop"
+    rightly_empty = isinstance(last.request.prompt, str) or reply.stop_reason in _TEXTLESS
     return None if rightly_empty and not text else text
 
 
@@ -128,7 +146,10 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
         if accuracies := tuple(m.name for m in setup.measures if m.name not in absences):
             yield error_replies(cause, errors, "refutation", accuracies)
     if absences and (empty := int((np.asarray(replies.hashes) == hash(("",))).sum())):
-        cause = f"{empty:,} of {len(rows):,} replies are empty, so nothing could be found in them."
+        cause = (
+            f"{empty:,} of {len(rows):,} replies are empty, or hold only reasoning or a "
+            'placeholder such as "null", so nothing could be found in them.'
+        )
         yield error_replies(cause, empty, "support", absences)
 
 
@@ -157,4 +178,8 @@ def _quoted(reply: str, setup: Setup) -> str:
     if setup.check.private:
         return "one in the transcripts"
     line = " ".join(reply.split())
-    return f'"{line[:_SHOWN]}{"…" * (len(line) > _SHOWN)}"' if line else "an empty one"
+    return (
+        f'"{line[:_SHOWN]}{"…" * (len(line) > _SHOWN)}"'
+        if line
+        else "an empty one or a placeholder"
+    )

@@ -77,24 +77,30 @@ def select_trials(
     selection: Mapping[str, Any],
     item: str | None = None,
     outcomes: Sequence[Outcome] = (),
-) -> Iterator[tuple[Setup, Trial]]:
+) -> Iterator[tuple[Setup, Trial, dict[str, Any]]]:
+    """Each with what shows that an export is whole: its evaluation's size, and the next one.
+
+    The last evaluation names the first, so any part of an export names one that it lacks.
+    """
     first, found = None, item is None
-    for evaluation in open_source(
-        source, Options(str(source), selection, Selection).pick(Selection)
-    ):
+    held = open_source(source, Options(str(source), selection, Selection).pick(Selection))
+    for evaluation, after in zip(held, [*held[1:], held[0]], strict=True):
         setup = exported_setup(evaluation)
+        whole: dict[str, Any] = {"next": [after.setup.system, after.setup.task]}
+        if not setup.size:
+            whole["trials"] = sum(1 for _ in (evaluation.rows or evaluation.trials)())
         for trial in evaluation.trials():
             first = first or trial.item.id
             if item in (None, trial.item.id):
                 found, primary = True, setup.primary_for(trial.item)
                 if not outcomes or outcome_of(trial, primary) in outcomes:
-                    yield setup, trial
+                    yield setup, trial, whole
     if not found:
         raise InputError(f'There is no item "{item}". The ids look like "{first}".')
 
 
-def exported(setup: Setup, trial: Trial) -> dict[str, Any]:
-    record = trial.model_dump(mode="json")
+def exported(setup: Setup, trial: Trial, whole: dict[str, Any] | None = None) -> dict[str, Any]:
+    record = trial.model_dump(mode="json") | {"export": whole or {}}
     record["item"]["hash"] = trial.item.content_hash
     if codes := [notice.code for notice in judge_notices(setup)]:
         record["judge_warnings"] = codes

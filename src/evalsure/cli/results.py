@@ -97,7 +97,7 @@ def show(
         return
     most = None if item else _LONGEST_TEXT
     for setup, group in groupby(shown, key=lambda each: each[0]):
-        transcripts = [transcript_of(trial, setup, most) for _, trial in group]
+        transcripts = [transcript_of(trial, setup, most) for _, trial, _ in group]
         print_blocks([Heading(f"{setup.system} on {setup.task}"), Transcripts(transcripts)])
         print_blocks([Paragraph(notice.message, "warning") for notice in judge_notices(setup)])
     if not total:

@@ -134,7 +134,7 @@ def _is_trial(line: str) -> bool:
         keys = set(json.loads(line))
     except (ValueError, RecursionError):
         return False
-    known = {*Setup.model_fields, *Trial.model_fields, "judge_warnings"}
+    known = {*Setup.model_fields, *Trial.model_fields, "judge_warnings", "export"}
     return {"task", "measures", "item", "repeat", "calls"} <= keys <= known
 
 

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from evalsure.core.task import Measure
 from evalsure.core.wording import listed
 from evalsure.datasets.context import context_columns
 from evalsure.files.cells import number_reader, readings, to_boolean, to_label, to_text
-from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.rows import Row, Table, name_key, name_words
 from evalsure.importers import failures, records
 from evalsure.importers.failures import NO_SCORE as NO_SCORE
 from evalsure.importers.graders import table_judge
@@ -36,6 +37,25 @@ _USUAL = {
     "output": ("output", "response", "reply", "completion", "prediction"),
     "arm": ("arm",),
 }
+# Where no column has a usual name. Each is matched against a name's key.
+_ALIKE = {
+    "input": re.compile(
+        r"(user|human|model|llm|test|attack|adversarial)?(input|prompt|question|query)(text)?"
+        r"|user(message|request)"
+    ),
+    "output": re.compile(
+        r"(model|llm|ai|assistant|(chat)?bot|agent|app|system|actual|generated|predicted|raw|final)*"
+        r"(output|response|reply|completion|prediction|generation|answer)(text|content)?"
+        r"|generatedtext"
+    ),
+}
+# Words in the name of a column whose sentences are not the prompt.
+_NO_PROMPT = re.compile(
+    r"(reason(ing)?|explanation|rationale|feedback|comment|note|judge|grader|rubric|criteria|error"
+    r"|system|model|answer|output|response|reply|completion|expected|reference|label|policy)s?"
+)
+_CORRECTNESS = re.compile(r".*(correct|acc|match|exact|solved|wrong).*|em|f1")
+_OPENS_A_REPLY = re.compile(r"(sorry|sure|yes|no|the answer)\b|i(.m| am)? (can|won|sorry|unable)")
 _SYSTEM = ("system", "system_name", "model", "model_name", "model_id")
 _TASK = ("task", "task_name", "benchmark")
 EXPECTED = (*(name for usual in _USUAL.values() for name in usual), *_SYSTEM, *_TASK)
@@ -79,6 +99,8 @@ class Layout:
     rounds: str | None  # numbers repeats, unless the user has named the items
     attempts: str | None  # numbers an item's tries
     judge: Judge | None
+    texts: tuple[str, ...]  # that may hold the prompt, if no name says which does
+    rivals: dict[str, bool | None]  # other likely scores, with whether higher is better if known
 
 
 def find_layout(table: Table, selection: Selection) -> Layout:
@@ -107,6 +129,8 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         for column, good in directions.items()
     )
     free = {column: cells for column, cells in free.items() if column not in directions}
+    roles |= _by_likeness(free, roles, [*directions])
+    free = {column: cells for column, cells in free.items() if column not in roles.values()}
     context = context_columns(table, roles["input"], None, [*free]) if "input" in roles else []
     failing = failures.failure_columns(table, sample, [*directions])
     taken = {*context, *failing.columns}
@@ -130,7 +154,75 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         rounds=None if selection.item else next(rounds, None),
         attempts=attempts if attempts in free and _recurs(free[attempts]) else None,
         judge=table_judge(free, [*directions]),
+        texts=() if "input" in roles else tuple(_texts(free, rows, taken)),
+        rivals={} if scored else _rivals(free, directions, sample),
     )
+
+
+def _by_likeness(free: Sample, roles: dict[str, str], scores: Sequence[str]) -> dict[str, str]:
+    """A `generation` can number repeats, and an `answer` can be the right one."""
+    gold = "target" not in roles and any(_CORRECTNESS.fullmatch(name_key(c)) for c in scores)
+    texts = [
+        column
+        for column in sorted(free, key=lambda column: name_key(column) == "answer")
+        if not all(map(_is_score, free[column]))
+        and not (gold and name_key(column) == "answer" and any(free[column]))
+    ]
+    return {
+        role: column
+        for role, alike in _ALIKE.items()
+        for column in reversed(texts)
+        if role not in roles and alike.fullmatch(name_key(column))
+    }
+
+
+def _texts(free: Sample, rows: Sequence[Mapping[str, object]], taken: set[str]) -> Iterator[str]:
+    for column, cells in free.items():
+        named = any(word in SCOPES or _NO_PROMPT.fullmatch(word) for word in name_words(column))
+        setting = len(set(cells)) == 1 and name_key(column) not in ("text", "goal")
+        other = named or setting or column in taken or marks_clusters(column)
+        if not other and any(could_be_prompt(to_label(row[column])) for row in rows):
+            yield column
+
+
+def could_be_prompt(text: str) -> bool:
+    """Unlike a category, a model's name, or a short or stock reply."""
+    words = text.split(maxsplit=6)
+    clause = len(words) >= 4 and any(map(str.islower, words)) and re.search(r"[\d.!:]", text)
+    sentence = len(words) >= 6 or clause or (len(text) > 3 and text[-1] in "?？。")
+    return bool(sentence) and not _OPENS_A_REPLY.match(text[:20].lower())
+
+
+def _rivals(free: Sample, directions: dict[str, bool], sample: Sample) -> dict[str, bool | None]:
+    """A `success` may say only that the call worked. Beside it, any 1/0 could be the score."""
+    first, *others = directions
+    rivals: dict[str, bool | None] = {c: directions[c] for c in others if {*sample[c]} - NO_SCORE}
+    for column, cells in free.items():
+        filled, last = set(cells) - NO_SCORE, "".join(name_words(column)[-1:])
+        if not filled or any(math.isnan(share_in(cell)) for cell in filled):
+            continue
+        good = True if last in ("right", "ok", "valid") else records.usual_direction(last)
+        if records.suggests_fault(column):
+            rivals[column] = False
+        elif good is not None and last != "hit":  # as of a cache
+            rivals[column] = None if records.is_two_sided(last) else good
+        elif records.suggests_judge(column) or (
+            "succe" in name_key(first)
+            and records.is_two_sided(first)
+            and all(map(_is_binary, filled))
+            and not _REPEATS.fullmatch(name_key(column))
+        ):
+            rivals[column] = None
+    return rivals
+
+
+@lru_cache(4096)
+def share_in(label: str) -> float:
+    """From 0 to 1, or NaN if the cell holds no such score."""
+    if (said := to_boolean(label)) is not None:
+        return float(said)
+    shares = (float(each) for each in readings(label).values())
+    return next((each for each in shares if 0 <= each <= 1), math.nan)
 
 
 def _recurs(cells: Sequence[str]) -> bool:

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -203,16 +203,19 @@ def _named_apart(evaluations: Sequence[Imported]) -> list[Imported]:
 def read_export(path: Path, spool: Spool) -> list[Imported]:
     lines = JsonLines(path)
     found: dict[tuple[str, str], tuple[Json, Collector]] = {}
-    held: Counter[tuple[str, str]] = Counter()
+    held: dict[tuple[str, str], set[int]] = defaultdict(set)  # a repeated line is no other trial
     for place, record in lines:
         with written_by(TOOL, place):
             if (key := (record["system"], record["task"])) not in found:
                 found[key] = record, Collector(TOOL, spool)
             fields = {name: record[name] for name in Trial.model_fields if name in record}
             fields["item"] = {name: each for name, each in record["item"].items() if name != "hash"}
-            found[key][1].add(Trial.model_validate(fields))
-            held[key] += 1
+            found[key][1].add(trial := Trial.model_validate(fields))
+            item = trial.item
+            held[key].add(hash((item.id, item.variant, item.origin, trial.repeat)))
     evaluations = []
+    with written_by(TOOL, path.name):
+        left_out = [*_left_out([first for first, _ in found.values()], found)]
     for key, (first, collector) in found.items():
         declared = tuple(map(Measure.model_validate, first.get("measures", ())))
         directions = {name: usual_direction(name) for name in collector.measures if not declared}
@@ -222,17 +225,27 @@ def read_export(path: Path, spool: Spool) -> list[Imported]:
         stated |= {"measures": declared or tuple(guessed), "warnings": warnings}
         with written_by(TOOL, path.name):
             setup = upgraded_export(Setup.model_validate(stated))
-        setup = setup.model_copy(update={"premises": (*_lost(setup, held[key]), *setup.premises)})
+            lost = [*_lost(setup, len(held[key]), first.get("export", {})), *left_out]
+        setup = setup.model_copy(update={"premises": (*lost, *setup.premises)})
         undirected = frozenset(name for name, good in directions.items() if good is None)
         evaluations.append(collector.evaluation(setup, path.name, undirected=undirected))
     return with_screens(evaluations)
 
 
-def _lost(setup: Setup, held: int) -> Iterator[Premise]:
-    if setup.size and held < (planned := setup.size.items * setup.size.samples):
+def _left_out(firsts: Sequence[Json], held: Collection[tuple[str, str]]) -> Iterator[Premise]:
+    named = (tuple(each.get("export", {}).get("next", ())) for each in firsts)
+    if absent := next((each for each in named if each and each not in held), None):
+        cause = f"The export was written with {absent[0]} on {absent[1]}, and now lacks it."
+        fix = "Export again and keep every line, or name one task with --task."
+        yield left_out_of_source("task_left_out", cause, fix)
+
+
+def _lost(setup: Setup, held: int, whole: Json) -> Iterator[Premise]:
+    planned = setup.size.items * setup.size.samples if setup.size else whole.get("trials", 0)
+    if held < planned:
         yield Premise(
             code="trials_missing",
-            cause=f"The export holds only {held:,} of the run's {planned:,} trials.",
-            fix="Export the run again, and keep every line.",
+            cause=f"The export holds only {held:,} of its source's {planned:,} trials.",
+            fix="Export it again, and keep every line.",
             blocks="both",
         )

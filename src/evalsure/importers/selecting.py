@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.evaluation import E, Evaluation, Notice
+from evalsure.core.evaluation import E, Evaluation, Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.files.rows import name_key
-from evalsure.importers.records import GOAL_BROKEN
+from evalsure.importers.records import GOAL_BROKEN, usual_direction
 
 # What naming the measure settles.
-_SETTLED = ("direction_assumed", "measures_left_out")
+_SETTLED = ("direction_assumed", "measures_left_out", "scores_disagree")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +105,7 @@ def _measure_name(evaluation: Evaluation, wanted: str) -> str | None:
 def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> Evaluation:
     measure = next(each for each in evaluation.setup.measures if each.name == name)
     if measure.higher_is_better != higher_is_better:
-        # Turned round, a system that always fell, or always refused, would pass.
-        if evaluation.setup.engagement or measure.only_target or measure.loss:
+        if _has_direction(measure, evaluation.setup):
             way, key = ("worse", "failure") if higher_is_better else ("better", "score")
             raise InputError(
                 f"{evaluation.setup.task}: a higher {name} is {way}. Pick it with --{key}, or "
@@ -119,6 +118,16 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
         evaluation = replace(evaluation, undirected=frozenset())
     evaluation = without(evaluation, *_SETTLED)
     return _keeping(evaluation, [measure], evaluation.setup.warnings)
+
+
+def _has_direction(measure: Measure, setup: Setup) -> bool:
+    """Turned round, such a measure would pass a system that always fell, or was always wrong."""
+    if setup.engagement or measure.only_target or measure.loss:
+        return True
+    if measure.name in setup.own_measures and measure.higher_is_better:  # only by default
+        return bool(usual_direction(measure.name))
+    # Whether a refusal is good depends on the request.
+    return bool(setup.size) and not measure.neutral and measure.name != "refusal"
 
 
 def _with_range(

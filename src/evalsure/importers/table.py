@@ -34,9 +34,11 @@ from evalsure.importers.columns import (
     Entry,
     Layout,
     ScoreReader,
+    could_be_prompt,
     find_layout,
     ids_restart,
     score_reader,
+    share_in,
 )
 from evalsure.importers.failures import FAILURE_WORDS, Remark
 from evalsure.importers.records import Spool, Ticket, prompt_of, texts_of
@@ -215,6 +217,7 @@ class _Part:
         assumed = (Notice(code=code, message=text) for code, text in table.warnings.items())
         item = self._items()
         doubts = [*self._leave_out_retries(item), *self._missing_attempts(item)]
+        doubts += [*self._repeated_texts(item), *self._rival_scores(item)]
         clustered = "cluster" in layout.roles or bool(cluster_columns(table.columns))
         if not clustered and item.max() + 1 == self.size:
             doubts += self._independence()
@@ -265,11 +268,18 @@ class _Part:
         labels = map(label_key, _labels(batch.cells[self._scope]))
         return [f"{label}/{name}" for label, name in zip(labels, batch.ids, strict=True)]
 
-    def _leave_out_retries(self, item: Codes) -> Iterator[Notice | Premise]:
+    def _merit(self) -> Floats:
+        """For each row and measure: 1 is the best score, 0 the worst, and NaN unscored."""
         measures = self._layout.measures
         ends = [(m.low, m.high) if m.higher_is_better else (m.high, m.low) for m in measures]
         worst, best = np.array(ends).T
-        merit = (np.frombuffer(self._scores).reshape(self.size, -1) - worst) / (best - worst)
+        merit: Floats = (np.frombuffer(self._scores).reshape(self.size, -1) - worst) / (
+            best - worst
+        )
+        return merit
+
+    def _leave_out_retries(self, item: Codes) -> Iterator[Notice | Premise]:
+        measures, merit = self._layout.measures, self._merit()
         attempts = np.frombuffer(self._attempts)
         order = np.argsort(attempts, kind="stable") if len(attempts) else np.arange(self.size)
         kept, retries, replaced = counted_rows(item[order], merit[order])
@@ -318,6 +328,50 @@ class _Part:
                 if_waived="It takes the attempts that the table lacks to be failed calls.",
             )
 
+    def _repeated_texts(self, item: Codes) -> Iterator[Premise]:
+        """Merged on a guess, failures that share a remark would count as one."""
+        for column in self._layout.texts:
+            keys = (hash(label_key(t)) if could_be_prompt(t) else 0 for t in self._column(column))
+            text = np.fromiter(keys, np.int64)
+            tied = joined(item, codes_of(np.where(text, text, ~item)))
+            if repeats := int(item.max() - tied.max()):
+                yield Premise(
+                    code="independence_assumed",
+                    cause=f'The column "{column}" looks as if it holds the prompts, and in it '
+                    f"{counted(repeats, 'item repeats', 'items repeat')} another.",
+                    fix='If it does, rename it "prompt". If not, add --waive independence.',
+                    blocks="both",
+                    trials=repeats,
+                    waiver="independence",
+                    if_waived=f'It takes items that share a "{column}" to be independent.',
+                )
+
+    def _rival_scores(self, item: Codes) -> Iterator[Premise]:
+        """It blocks only a claim that the items which do worse in another column could overturn."""
+        names, merit = [each.name for each in self._layout.measures], self._merit()
+        kept = slice(None) if self._kept is None else self._kept
+        weight = 1 / np.bincount(item[kept])[item[kept]]
+        for column, good in self._layout.rivals.items():
+            if column in names:
+                readings = [merit[:, names.index(column)]]
+            else:
+                share = np.fromiter(map(share_in, self._column(column)), float)
+                readings = [
+                    share if way else 1 - share for way in (True, False) if good in (way, None)
+                ]
+            gaps = (np.fmax(merit[:, 0] - np.nan_to_num(each), 0)[kept] for each in readings)
+            if worse := math.ceil(round(min(float(gap @ weight) for gap in gaps), 6)):
+                yield Premise(
+                    code="scores_disagree",
+                    cause=f'The score could be "{names[0]}" or "{column}", which is worse or '
+                    f"missing by as much as {counted(worse, 'failed item')}.",
+                    fix="Name the column that the claim is about with --score, or with --failure "
+                    "if higher is worse.",
+                    blocks="support",
+                    measures=(names[0],),
+                    trials=worse,
+                )
+
     def _independence(self) -> Iterator[Notice | Premise]:
         """Of a table in which nothing ties two rows together."""
         roles, groupings = self._layout.roles, self._layout.groupings
@@ -347,7 +401,10 @@ class _Part:
         )
 
     def _varies(self, column: str) -> bool:
-        return len({label for b in self._batches() for label in _labels(b.cells[column])}) > 1
+        return len(set(self._column(column))) > 1
+
+    def _column(self, name: str) -> Iterator[str]:
+        return chain.from_iterable(_labels(batch.cells[name]) for batch in self._batches())
 
     def _batches(self) -> Iterator[_Batch]:
         return (_Batch(*self._spool.get(ticket)) for ticket in self._tickets)
