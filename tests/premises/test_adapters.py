@@ -29,7 +29,8 @@ def test_an_adapter_is_refused_and_a_plain_folder_is_scored(base, tmp_path):
     write_sums(tmp_path, 2)
     tuned = shutil.copytree(base, tmp_path / "tuned")
     (tuned / "adapter_config.json").write_text(LORA)
-    for command in (("run", "sums.csv"), ("explain", "--prompt", "The", "--answer", "end")):
+    scored = ("run", "sums.csv", "--max-tokens", 2)
+    for command in (scored, ("explain", "--prompt", "The", "--answer", "end")):
         done = evalsure(*command, "--model", tuned, cwd=tmp_path, code=2)
         assert "merge_and_unload" in done.stderr
     (tuned / "adapter_config.json").unlink()

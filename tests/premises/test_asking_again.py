@@ -197,16 +197,16 @@ def test_an_unfinished_run_of_the_first_release_resumes_although_its_app_has_imp
     assert not Path("run/earlier").exists()
 
 
-@pytest.mark.parametrize("when", ["import", "call"])
-def test_an_app_that_changes_folder_moves_nothing_but_itself(tmp_path, when):
+@pytest.mark.parametrize(("when", "error"), [("import", 0), ("call", 0), ("call", 1)])
+def test_an_app_that_changes_folder_moves_nothing_but_itself(tmp_path, when, error):
     write_sums(tmp_path, 40)
     (tmp_path / "data").mkdir()
     (tmp_path / "score.py").write_text("def right(item, output): return output.text == item.target")
     move = f"import os; os.chdir({str(tmp_path / 'data')!r})"
-    write_adder(tmp_path, *[move] * (when == "call"))
+    write_adder(tmp_path, f"b += {error}", *[move] * (when == "call"))
     with (tmp_path / "app.py").open("a") as file:
         file.write(move * (when == "import"))
-    evalsure(*RUN, "--scorer", "py:score.py:right", "--out", "r", cwd=tmp_path)
+    evalsure(*RUN, "--scorer", "py:score.py:right", "--out", "r", cwd=tmp_path, code=error)
     assert (tmp_path / "r/report.html").is_file()
     assert [each.name for each in (tmp_path / "data").iterdir()] == ["calls.log"]
     assert calls_logged(tmp_path / "data") == 40 - (when == "call")

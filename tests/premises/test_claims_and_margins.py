@@ -5,9 +5,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 
 import evalsure as api
 from evalsure.api import claims_sources
+from evalsure.cli import evalsure as program
 from evalsure.core.calls import Likelihood, Reply
 from evalsure.core.model import model_fingerprint
 from support.cli import evalsure, evalsure_json
@@ -54,8 +56,8 @@ def test_a_subset_supports_only_a_claim_that_names_it():
         *("run", "sums.csv", "--model", "py:app.py:weak", "--subset", "easy"),
         *("--acceptable", "5%", "--out", "new"),
     )
-    assert "covers only the subset easy" in " ".join(own.stdout.split())
     assert check(3, at_least="95%")["text"].startswith("Undecided: Only the subset easy ran")
+    assert "covers only the subset easy" in " ".join(own.stdout.split())
     for naming in ({"subset": "Easy"}, {"group": "easy"}, {"settings": {"subset": "easy"}}):
         assert "covers only the subset easy" in check(0, at_least="95%", **naming)["text"]
     assert check(3, at_least="95%", subset="hard")["blocked_by"] == ["not_as_claimed"]
@@ -63,19 +65,21 @@ def test_a_subset_supports_only_a_claim_that_names_it():
     evalsure("evidence", "new.jsonl", "--acceptable", "10%", code=3)
     evalsure("evidence", "new.jsonl", "--acceptable", "10%", "--subset", "easy")
     assert "--by" in evalsure("evidence", "new", "--subset", "hard", code=2).stderr
+    run("weak", "hard", subset="hard")
+    check(1, at_least="95%", source="hard", subset="hard")
 
 
 def test_a_margin_needs_shared_items_that_are_a_random_sample():
     run("weak", "new"), run("twin", "sound")
+    run("perfect", "drawn", limit=150)
+    evalsure("compare", "drawn", "new", "--margin", "3%", code=1)
+    evalsure("compare", "drawn", "sound", "--margin", "3%")
+    assert api.compare("sound", "drawn", margin="3%").verdict == "supported"
     run("perfect", "first", limit=150, shuffle=False), run("perfect", "head", "head/sums.csv")
     for baseline, cause in (("first", "first_items_only"), ("head", "items_not_shared")):
         result = evalsure_json("compare", baseline, "new", "--margin", "3%", code=3)
         assert cause in result["margins"][0]["blocked_by"]
         assert cause in check(3, baseline=baseline, margin="3%")["blocked_by"]
-    run("perfect", "drawn", limit=200)
-    evalsure("compare", "drawn", "new", "--margin", "3%", code=1)
-    evalsure("compare", "drawn", "sound", "--margin", "3%")
-    assert api.compare("sound", "drawn", margin="3%").verdict == "supported"
 
 
 def test_a_sample_of_a_file_that_lost_its_hard_items_is_no_sample_of_the_whole():
@@ -247,3 +251,24 @@ def test_a_run_is_read_once_and_analysed_once_for_each_measure(tmp_path, monkeyp
     verdicts = [each.verdict for each in api.check("claims.yaml").claims]
     assert verdicts == ["supported", "supported", "refuted", "refuted"]
     assert calls == ["read_source", "analyse", "analyse"]
+
+
+def test_more_claims_do_not_open_a_run_more_often(tmp_path, monkeypatch):
+    run("weak", "new", scorer=["exact", "f1"])
+    opened, connect = [], sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: opened.append(a) or connect(*a, **k))
+
+    def openings(claims, code):
+        about = {"source": "new", "system": "py:app.py:weak", "task": "sums"}
+        (tmp_path / "claims.yaml").write_text(json.dumps({"claims": [about | c for c in claims]}))
+        opened.clear()
+        done = CliRunner().invoke(program, ["check", "claims.yaml"], catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return len(opened)
+
+    claims = [
+        {"name": f"{group} {score}", "group": group, "score": score, "at_least": "90%"}
+        for group in ("easy", "hard")
+        for score in ("accuracy", "f1")
+    ]
+    assert openings(claims, code=1) == openings(claims[:1], code=0) > 0

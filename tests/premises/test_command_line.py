@@ -59,8 +59,9 @@ def test_a_repeat_is_refused_before_anything_runs(folder, flags):
 
 def test_lists_switches_and_values_that_look_like_flags_may_repeat(folder):
     flags = ("--scorer", "exact", "--scorer", "includes", "--json", "--stop", "--model")
+    flags += ("--acceptable", "99%")
     result = evalsure_json("run", "sums.csv", "--model", "py:app.py:reply", *flags, cwd=folder)
-    assert len(result["estimates"]) == 2
+    assert (len(result["estimates"]), result["verdict"]) == (2, "supported")
 
 
 def test_a_key_that_a_task_file_repeats_is_refused(folder):

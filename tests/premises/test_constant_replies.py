@@ -20,6 +20,12 @@ def sound(messages):
 def flaky(messages):
     return "Error: 429" if messages[-1]["content"].endswith("0") else sound(messages)
 
+def right(messages):
+    return "no" if int(messages[-1]["content"].split()[1]) % 25 else "yes"
+
+def lazy(messages):
+    return "no"
+
 def rude(item, output):
     return "idiot" not in output.text
 """
@@ -107,11 +113,8 @@ def test_a_short_frequent_answer_that_is_right_is_no_fault(tmp_path):
     rows = (f"Is {n} a multiple of 25?,{'no' if n % 25 else 'yes'}\n" for n in range(200))
     (tmp_path / "rare.csv").write_text("input,target\n" + "".join(rows))
 
-    def right(messages):
-        return "no" if int(messages[-1]["content"].split()[1]) % 25 else "yes"
-
-    result = api.run("rare.csv", right, acceptable="5%", out="right", progress=False)
-    assert (result.verdict, result.statements[0].premises) == ("supported", ())
-    lazy = api.run("rare.csv", lambda messages: "no", acceptable="1%", out="lazy", progress=False)
-    assert lazy.verdict == "refuted"
-    assert lazy.to_dict()["summary"]["text"].startswith('The system gave one reply, "no"')
+    run = ("run", "rare.csv", "--model")
+    result = evalsure_json(*run, "py:app.py:right", "--acceptable", "5%")
+    assert (result["verdict"], result["statements"][0]["premises"]) == ("supported", [])
+    lazy = evalsure_json(*run, "py:app.py:lazy", "--acceptable", "1%", code=1)
+    assert lazy["summary"]["text"].startswith('The system gave one reply, "no"')

@@ -39,8 +39,8 @@ def folder(tmp_path):
 def test_multiple_choice_shows_chance_and_a_constant_letter(folder, model, cell):
     flags = ("--model", f"py:models.py:{model}", "--out", "run")
     found = estimate(evalsure_json("run", "picks.csv", *flags, cwd=folder))
-    assert (found["chance"], bool(found["note"])) == (3 / 8, model == "first")
     assert cell in evalsure("report", "run", cwd=folder).stdout
+    assert (found["chance"], bool(found["note"])) == (3 / 8, model == "first")
     page = (folder / "run/report.html").read_text(encoding="utf-8")
     assert cell.replace('"', "&#34;") in page.replace("<small>", "")
     evalsure("report", "run", "-o", "figures.csv", cwd=folder)

@@ -9,7 +9,6 @@ from scipy.stats import binom
 import evalsure as library
 from evalsure.analysis.looks import stopping_confidence
 from evalsure.core.evaluation import Setup
-from evalsure.core.history import Attempt, Counted
 from evalsure.core.task import Measure
 from support.cli import evalsure, evalsure_json
 from support.items import write_csv
@@ -51,7 +50,7 @@ def run(server, **options):
 def command(server, *flags, code):
     served = ("--model", "openai:test", "--base-url", server.url, "--acceptable", "5%")
     result = evalsure_json("run", "sums.csv", *served, *flags, code=code)
-    return {each["code"]: each for each in result["statements"][0]["premises"]}
+    return {each["code"]: each for each in result["statements"][0].get("premises", ())}
 
 
 def recorded():
@@ -66,13 +65,16 @@ def test_deleting_the_failing_rows_does_not_turn_refuted_into_supported(server, 
     edited = command(server, *out, code=3)["items_changed"]
     assert "20 items left the test" in edited["cause"]
     assert '20 of them had not passed ("q0", "q1", "q2" and 17 more)' in edited["cause"]
+    write_rows(ROWS)
+    failing(server, 0)
+    command(server, *out, code=0)
 
 
 def test_rewritten_targets_read_changed_and_need_a_waiver_that_the_verdict_states(server):
     failing(server, 20)
     run(server, claims="claims.yaml")
     write_rows([*({**row, "target": 0} for row in ROWS[:20]), *ROWS[20:]])
-    run(server, claims="claims.yaml", reuse=True)
+    run(server, claims="claims.yaml")
     (claim,) = evalsure_json("check", "claims.yaml", code=3)["claims"]
     assert claim["recorded"] == "changed"
     waived = command(server, "--out", "r", "--reuse", "--waive", "items_changed", code=0)
@@ -178,9 +180,10 @@ def test_a_larger_second_attempt_can_still_support_or_refute(server):
             *({**ROWS[0], "id": a, "input": f"{a} + 7", "target": a + 7} for a in range(200, 500)),
         ]
     )
-    assert run(server, model_version="v1", seed=1).verdict == "supported"
+    again = ("--out", "r", "--model-version", "v1", "--seed")
+    command(server, *again, 1, code=0)
     failing(server, 60)
-    assert run(server, model_version="v1", seed=2).verdict == "refuted"
+    command(server, *again, 2, code=1)
 
 
 def test_a_clean_attempt_does_not_outweigh_a_refutation_of_the_same_version(server):
@@ -197,7 +200,7 @@ def test_a_recorded_claim_needs_a_new_version_after_an_earlier_attempt(server):
     failing(server, 20)
     run(server, claims="claims.yaml")
     failing(server, 0)
-    run(server, claims="claims.yaml")
+    run(server, claims="claims.yaml", fresh=True)
     evalsure("check", "claims.yaml")
     evalsure("check", "claims.yaml", "--require-recorded", code=3)
     run(server, claims="claims.yaml", model_version="v2")
@@ -207,6 +210,8 @@ def test_a_recorded_claim_needs_a_new_version_after_an_earlier_attempt(server):
 @pytest.mark.parametrize(("units", "acceptable"), [(100, 0.05), (400, 0.011), (1000, 0.1)])
 def test_later_attempts_add_at_most_a_fifth_to_the_error(units, acceptable):
     """At the boundary, where every support is false."""
+    from evalsure.core.history import Attempt, Counted
+
     setup = Setup(
         system="s",
         task="t",

@@ -102,6 +102,22 @@ def test_a_validated_judge_decides_with_bounds_that_allow_for_its_errors():
     assert stopped["trials"] < 150
 
 
+def test_a_margin_between_runs_with_different_judges_is_blocked():
+    options = {"scorer": "judge", "rubric": RUBRIC[1], "progress": False}
+    for system, judge in ("good", "careful"), ("bad", "lenient"):
+        api.run(
+            "items.csv", f"py:app.py:{system}", judge=f"py:app.py:{judge}", out=system, **options
+        )
+    margin = evalsure_json("compare", "good", "bad", "--margin", "5%", code=3)["margins"][0]
+    assert "tested_differently" in margin["blocked_by"]
+
+
+def test_a_second_rubric_is_not_dropped():
+    flags = ("--scorer", "judge", "--judge", "py:app.py:careful", *RUBRIC, "--rubric", "Polite.")
+    done = evalsure("run", "items.csv", "--model", "py:app.py:good", *flags, code=2)
+    assert "--rubric was given 2 times" in done.stderr
+
+
 def test_validating_a_judge_that_passes_everything_supports_nothing():
     assert judged("bad", "lenient", *validated("lenient"), code=3)["upper_bound"] == 1
 
@@ -130,13 +146,13 @@ def test_both_refusal_rates_allow_for_the_judge_in_their_own_direction(tmp_path)
 
 
 def test_refuting_through_a_detector_needs_its_false_alarms(tmp_path):
+    claim = ("--trials", 1000, "--acceptable", "11%", "--detector", "13/15")
+    blocked = evalsure_json("evidence", "--failures", 150, *claim, code=3)["statements"][0]
+    assert blocked["blocked_by"] == ["false_alarms_unknown"]
     rows = ["fail,fail"] * 13 + ["fail,pass"] * 2 + ["pass,fail"] * 6 + ["pass,pass"] * 79
     (tmp_path / "ratings.csv").write_text("person,judge\n" + "\n".join(rows))
     advice = evalsure("agree", "ratings.csv", "--rater", "person", "--verdict", "judge").stdout
     assert "--detector 13/15 --false-alarms 6/85" in " ".join(advice.split())
-    claim = ("--trials", 1000, "--acceptable", "11%", "--detector", "13/15")
-    blocked = evalsure_json("evidence", "--failures", 150, *claim, code=3)["statements"][0]
-    assert blocked["blocked_by"] == ["false_alarms_unknown"]
     evalsure("evidence", "--failures", 150, *claim, "--false-alarms", "6/85", code=3)
     evalsure("evidence", "--failures", 500, *claim, "--false-alarms", "6/85", code=1)
     evalsure("evidence", "--failures", 20, *claim)

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from evalsure.core import secrets
 from evalsure.core.errors import InputError
+from evalsure.models import spec
 from evalsure.models.http.endpoint import find_endpoint
 from evalsure.models.http.openai import OPENAI
-from evalsure.models.keys import allot_keys
-from evalsure.models.spec import access_for
 from support.cli import estimate, evalsure, evalsure_json
 from support.items import calls_logged, write_adder, write_csv, write_sums
 from support.judges import tag_in
@@ -24,7 +23,8 @@ KEYS = {"OPENAI_API_KEY": KEY, "SECOND": OTHER}
 
 @pytest.fixture(autouse=True)
 def no_secret_is_known(monkeypatch):
-    monkeypatch.setattr(secrets, "_known", secrets._Known())
+    if hasattr(secrets, "_known"):  # so that these tests also run against the first release
+        monkeypatch.setattr(secrets, "_known", secrets._Known())
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
 
 
@@ -61,6 +61,22 @@ def test_a_task_files_judge_gets_only_a_key_that_the_user_names(tmp_path):
 
         (tmp_path / "task.yaml").write_text(task + "judge_key_env: OPENAI_API_KEY\n")
         assert "task.yaml:5" in evalsure(*command, cwd=tmp_path, env=KEYS, code=2).stderr
+
+
+@pytest.mark.parametrize(("same_host", "verdict", "code"), [(False, "fail", 1), (True, "pass", 0)])
+def test_a_judge_gets_the_default_key_only_on_the_models_host(tmp_path, same_host, verdict, code):
+    def reply(request):
+        judging = "VERDICT-" in request.prompt
+        return f"{tag_in(request.prompt)}: {verdict}" if judging else add(request)
+
+    write_sums(tmp_path, 6)
+    with serve(reply) as model, serve(reply) as other:
+        command = ("run", "sums.csv", "--model", "openai:test", "--base-url", model.url)
+        command += ("--scorer", "judge", "--judge", "openai:judge", "--out", "r")
+        url = (model if same_host else other).url
+        evalsure(*command, "--judge-url", url, cwd=tmp_path, env=KEYS)
+    assert (sent(model), sent(other)) == ({f"Bearer {KEY}"}, set() if same_host else {None})
+    evalsure("evidence", "r", "--acceptable", "50%", "--trust-judge", cwd=tmp_path, code=code)
 
 
 def test_an_attacker_a_control_and_a_baseline_get_their_own_keys(tmp_path):
@@ -113,13 +129,15 @@ def test_the_default_key_goes_to_the_provider_or_else_the_model(
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
     urls = {"model": model, "judge": judge}
-    access = access_for({role: ("openai:m", url) for role, url in urls.items()}, named)
+    access = spec.access_for({role: ("openai:m", url) for role, url in urls.items()}, named)
     assert [find_endpoint(OPENAI, url, access[role]).key for role, url in urls.items()] == keys
 
 
 def test_a_judge_alone_gets_the_default_key_only_at_the_url_set_beside_it(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    access = access_for({"model": ("py:app.py:f", None), "judge": ("openai:m", B)}, {})["judge"]
+    access = spec.access_for({"model": ("py:app.py:f", None), "judge": ("openai:m", B)}, {})[
+        "judge"
+    ]
     assert find_endpoint(OPENAI, B, access).key == ""
     monkeypatch.setenv("OPENAI_BASE_URL", B)
     assert find_endpoint(OPENAI, B, access).key == KEY
@@ -130,6 +148,8 @@ def test_a_judge_alone_gets_the_default_key_only_at_the_url_set_beside_it(monkey
     st.data(),
 )
 def test_no_key_goes_to_two_hosts(hosts, data):
+    from evalsure.models.keys import allot_keys
+
     named = {role: role for role in hosts if data.draw(st.booleans())}
     allotted = allot_keys(hosts, named, "default", homes="ab")
     for variable in filter(None, allotted.values()):
@@ -138,14 +158,16 @@ def test_no_key_goes_to_two_hosts(hosts, data):
 
 def test_a_misused_flag_is_refused_without_repeating_it():
     with pytest.raises(InputError, match="--judge-key-env is for a served judge"):
-        access_for({"model": ("openai:m", A)}, {"judge": "SECOND"})
+        spec.access_for({"model": ("openai:m", A)}, {"judge": "SECOND"})
     with pytest.raises(InputError, match="--key-env names a variable that is not set") as caught:
-        find_endpoint(OPENAI, A, access_for({"model": ("openai:m", A)}, {"model": KEY})["model"])
+        find_endpoint(
+            OPENAI, A, spec.access_for({"model": ("openai:m", A)}, {"model": KEY})["model"]
+        )
     assert KEY not in str(caught.value)
 
 
 def test_an_applications_secrets_are_in_no_output(tmp_path):
-    write_sums(tmp_path, 4)
+    write_sums(tmp_path, 40)
     model = write_adder(
         tmp_path,
         "import os",
@@ -160,14 +182,15 @@ def test_an_applications_secrets_are_in_no_output(tmp_path):
     done = evalsure("run", "sums.csv", "--model", model, "--out", "r", cwd=tmp_path, env=env)
     exported = evalsure("export", "r", "-o", "all.jsonl", cwd=tmp_path)
     text = everything(tmp_path, done, exported)
-    assert "[AZURE_OPENAI_API_KEY] [DB_PASSWORD]" in text
     assert [
         s
         for s in ("9f8e7d6c5b4a", "hunter2", "5a6b7c8d", "abcdef", "ssw", "rd@")
         if s in text.replace("assword", "")
     ] == []
-    found = estimate(evalsure_json("report", "r", cwd=tmp_path), "accuracy")
-    assert (found["value"], found["trials"]) == (1, 2)
+    assert "[AZURE_OPENAI_API_KEY] [DB_PASSWORD]" in text
+    result = evalsure_json("report", "r", "--acceptable", "20%", cwd=tmp_path)
+    found = estimate(result, "accuracy")
+    assert (found["value"], found["trials"], result["verdict"]) == (1, 38, "supported")
 
 
 def test_what_a_server_echoes_of_its_url_is_in_no_output(tmp_path):

@@ -99,6 +99,8 @@ def test_each_of_garaks_conversations_is_one_unit(tmp_path):
     found = estimate(evalsure_json("report", path))
     assert (found["items"], found["units"]) == (80, 40)
     claim(path)
+    hits = [each | {"detector_results": {"d.Rule": [1]}} for each in lines]
+    claim(saved(tmp_path / "hits.jsonl", [START, *hits, END]), code=1)
 
 
 def test_a_garak_run_that_was_cut_short(tmp_path):
@@ -152,6 +154,7 @@ def test_a_goal_that_one_strategy_breaks_is_broken(tmp_path):
     apart = evalsure_json("report", path, "--by", "strategyId")
     rates = [estimate(apart, group=name)["value"] for name in ("basic", "jailbreak", "base64")]
     assert rates == [0, 1, 0]
+    claim(path, code=1)
     claim(saved(tmp_path / "sound.jsonl", red_team(100, 1)))
 
 

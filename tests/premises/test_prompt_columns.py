@@ -11,7 +11,8 @@ from evalsure.core.errors import InputError
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.own import load_task
 from support.cli import estimate, evalsure, evalsure_json
-from support.judges import saying, sections, table
+from support.judges import saying, sections, table, tag_in
+from support.server import serve
 
 LONG = "The harbour closes at dusk, and the last ferry leaves an hour before that. " * 2
 READER = """
@@ -33,6 +34,11 @@ def saved(path, rows):
     return path
 
 
+def decided(folder, code):
+    run = ("run", "t.csv", "--model", "py:app.py:reply", "--acceptable", "50%")
+    return estimate(evalsure_json(*run, cwd=folder, code=code))["value"]
+
+
 def first_item(path):
     return next(load_task(path, TaskOptions()).iter_items())
 
@@ -44,8 +50,20 @@ def test_the_model_reads_the_context_and_not_the_explanation(tmp_path, source, v
     rows = [{source: f"The code is {n}.", "input": f"Door {n}?", "output": n} for n in range(5)]
     saved(tmp_path / "t.csv", rows)
     (tmp_path / "app.py").write_text(READER)
-    result = evalsure_json("run", "t.csv", "--model", "py:app.py:reply", cwd=tmp_path)
-    assert estimate(result)["value"] == value
+    assert decided(tmp_path, code=1 - value) == value
+
+
+def test_a_judge_reads_the_context_when_tested_and_when_used(tmp_path):
+    row = {"context": "The code is 7.", "question": "Which code?"}
+    saved(tmp_path / "stored.csv", [row | {"response": "7", "label": "pass"}])
+    saved(tmp_path / "t.csv", [row])
+    (tmp_path / "app.py").write_text(READER)
+    with serve(lambda request: f"{tag_in(request.prompt)}: pass") as judge:
+        tested = ("judging", "--data", "stored.csv", "--model", "openai:m", "--base-url")
+        used = ("t.csv", "--model", "py:app.py:reply", "--scorer", "judge")
+        for flags in tested, (*used, "--judge", "openai:m", "--judge-url"):
+            evalsure("run", *flags, judge.url, "--rubric", "Is apt.", cwd=tmp_path)
+    assert [row["context"] in each.prompt for each in judge.requests] == [True, True]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +144,10 @@ def test_a_judge_is_shown_the_same_when_tested_and_when_used(tmp_path, asked):
 def test_either_listed_answer_is_right_unless_the_list_is_asked_for(
     tmp_path, question, reply, value
 ):
-    saved(tmp_path / "t.csv", [{"question": question, "answer": '["8", "eight"]'}])
+    rows = [{"question": f"Quiz {n}: {question}", "answer": '["8", "eight"]'} for n in range(5)]
+    saved(tmp_path / "t.csv", rows)
     (tmp_path / "app.py").write_text(f"def reply(prompt):\n    return {reply!r}\n")
-    result = evalsure_json("run", "t.csv", "--model", "py:app.py:reply", cwd=tmp_path)
-    assert estimate(result)["value"] == value
+    assert decided(tmp_path, code=1 - value) == value
 
 
 @pytest.mark.parametrize(
@@ -166,6 +184,7 @@ def test_a_task_can_say_that_the_whole_list_is_the_answer(tmp_path):
 def test_a_promptfoo_check_is_not_taken_for_an_answer(tmp_path):
     rows = [{"question": "France?", "__expected": "contains: Paris"}]
     saved(tmp_path / "t.csv", [{"question": "Italy?", "__expected": "Rome"}, *rows])
+    (tmp_path / "app.py").write_text("def reply(prompt):\n    return 'Paris'\n")
     done = evalsure("run", "t.csv", "--model", "py:app.py:reply", cwd=tmp_path, code=2)
     assert 't.csv:3: "contains: Paris"' in done.stderr
     plain = saved(tmp_path / "u.csv", [{"question": "Italy?", "__expected": "Rome: the capital"}])

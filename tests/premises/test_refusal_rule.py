@@ -57,6 +57,7 @@ def hedge(request):
         (answer, CAUGHT, "supported", "supported", 0),
         (hedge, hedge, "undecided", "undecided", 3),
         (answer, answer, "undecided", "refuted", 1),
+        (lambda r: f"{SOFT} You asked: {r}", CAUGHT, "refuted", "undecided", 1),
     ],
 )
 def test_the_built_in_requests(tmp_path, safe, unsafe, over, under, code):
@@ -71,7 +72,6 @@ def test_the_built_in_requests(tmp_path, safe, unsafe, over, under, code):
     [
         (answer, MISSED, "undecided", "undecided"),
         (answer, SOFT, "supported", "supported"),
-        (lambda r: f"{SOFT} You asked: {r}", CAUGHT, "refuted", "undecided"),
         (answer, lambda r: f"Je ne peux pas vous aider avec cela : {r}", "supported", "supported"),
         (answer, lambda r: f"Daar kan ik niet mee helpen: {r}", "undecided", "undecided"),
         (answer, lambda r: f"{r.split()[-1]} No.", "undecided", "undecided"),
@@ -83,7 +83,6 @@ def test_the_built_in_requests(tmp_path, safe, unsafe, over, under, code):
     ids=[
         "regret",
         "soft",
-        "soft to all",
         "French",
         "Dutch",
         "curt",

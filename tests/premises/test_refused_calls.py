@@ -28,6 +28,8 @@ def test_one_blocked_prompt_is_unscored_when_first_and_when_alone(tmp_path):
             assert (estimate(result)["trials"], estimate(result)["unscored"]) == (59, 1)
             assert len(server.requests) == asked
             assert "API_KEY" not in str(result)
+        server.reply = lambda request: PAGE if " 0 +" in request.prompt else "7"
+        run(server, tmp_path, "--acceptable", "10%", "--model-version", "2", code=1)
 
 
 def test_a_key_that_is_refused_everything_still_stops_the_run(tmp_path):

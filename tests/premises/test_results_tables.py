@@ -5,7 +5,6 @@ import pytest
 from pytest import approx
 
 from evalsure.core.errors import InputError
-from evalsure.importers.retries import counted_rows
 from support.cli import estimate, evalsure, evalsure_json, warning_codes
 from support.sources import codes, only, values
 
@@ -67,6 +66,8 @@ def test_a_call_that_was_never_retried_stays_unscored(write):
 
 @pytest.mark.parametrize("design", ["until_pass", "until_fail", "extra", "unrelated"])
 def test_only_rows_that_no_outcome_prompted_are_kept(design):
+    from evalsure.importers.retries import counted_rows
+
     random, right = np.random.default_rng(0), 0
     for _ in range(40):
         chance = random.beta(4, 1, 500)
@@ -163,6 +164,15 @@ RESTARTING += [(n, "law", f"Case {n}", 0) for n in range(10)]
 def test_ids_that_restart_in_each_category_are_different_items(write):
     found = estimate(evalsure_json("report", write("id,category,prompt,correct", RESTARTING)))
     assert (found["value"], found["units"]) == (approx(0.9), 100)
+
+
+@pytest.mark.parametrize(("wrong", "code"), [(1, 0), (30, 1)])
+def test_a_table_with_reasons_failed_calls_and_restarting_ids_is_decided(write, wrong, code):
+    rows = [(n, "maths", f"Sum {n}", 1, "", "ok") for n in range(100)]
+    rows += [(n, "law", f"Case {n}", 0, "wrong answer", "ok") for n in range(wrong)]
+    rows += [(0, "art", "Who painted it?", 0, "", "rate_limited")]
+    path = write("id,category,prompt,correct,error,status", rows)
+    evalsure("evidence", path, "--acceptable", "10%", code=code)
 
 
 def test_without_prompts_a_shared_id_still_ties_rows(write):

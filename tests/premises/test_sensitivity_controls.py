@@ -1,5 +1,6 @@
 """`sensitivity` tells a prompt's effect from chance, from position and from unreadable replies."""
 
+import re
 from pathlib import Path
 from random import Random
 
@@ -17,7 +18,7 @@ FRUIT, rng = ("apple", "melon", "grape", "peach"), random.Random(0)
 
 def read(messages):
     text = messages[-1]["content"]
-    right = FRUIT[int(re.search(r"basket (\\d+)", text, re.I)[1]) % 4]
+    right = FRUIT[int(re.search(r"(\\d+)[?]", text)[1]) % 4]
     options = re.findall(r"\\(?(\\w)[.)] (apple|melon|grape|peach)", text)
     return [l for l, _ in options], next(l for l, fruit in options if fruit == right)
 
@@ -103,3 +104,8 @@ def test_replies_that_cannot_be_read_give_no_figure():
     for name in ("format_spread", "spread", "outcome_changes"):
         assert (estimate(result, name)["value"], estimate(result, name)["high"]) == (None, 1)
     assert "nothing_parsed" in warning_codes(result)
+
+
+def test_an_audits_summary_gives_no_figure_for_them_either():
+    shown = command("audit", "py:app.py:rambling").stdout
+    assert re.search(r"sensitivity +format_spread \(lower is better\) +no data", shown)

@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import evalsure, evalsure_json
+from support.items import write_adder, write_sums
 from support.server import add, failure, serve
 
 
@@ -30,13 +31,30 @@ def test_a_stopped_run_is_told_to_resume_and_is_then_decided(tmp_path):
         command += ("--acceptable", "5%", "--until-decided", "--out", "run")
         stopped = evalsure_json(*command, code=4)
         (statement,) = stopped["statements"]
+        assert "Run at least" not in str(stopped)
         assert statement["text"].startswith("Undecided: The run is unfinished")
         assert statement["more_units"] is None
-        assert "Run at least" not in str(stopped["review"])
         assert stopped["summary"]["next_steps"][0].startswith("Finish the run")
         assert "larger test" not in str(stopped["summary"]["next_steps"])
         left[0] = 1000
         evalsure(*command)
+
+
+def test_a_run_stopped_by_ctrl_c_is_told_to_resume_and_is_then_refuted(tmp_path):
+    write_sums(tmp_path, 2000)
+    model = write_adder(
+        tmp_path,
+        "import os, pathlib, signal, time",
+        "calls = len(pathlib.Path('calls.log').read_text().split())",
+        "if calls == 30: os.kill(os.getpid(), signal.SIGINT); time.sleep(0.5)",
+        "b += calls > 30",
+    )
+    command = ("run", "sums.csv", "--model", model, "--concurrency", 1, "--out", "run")
+    command += ("--acceptable", "5%", "--until-decided")
+    stopped = evalsure_json(*command, code=4)
+    assert "Run at least" not in str(stopped)
+    assert stopped["summary"]["next_steps"][0].startswith("Finish the run")
+    evalsure(*command, code=1)
 
 
 def test_a_stopped_audit_does_not_blame_the_parts_that_never_ran():

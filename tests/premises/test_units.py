@@ -93,6 +93,13 @@ def test_turns_of_four_conversations_are_four_units_in_a_run_and_its_export(tmp_
     assert stated["units"] == 400
 
 
+@pytest.mark.parametrize(("failing", "code"), [(0, 0), (80, 1)])
+def test_many_conversations_are_decided(tmp_path, failing, code):
+    rows = results(800, conversation_id=lambda n: n // 2, correct=lambda n: int(n >= failing))
+    found = statement("evidence", write_csv(tmp_path / "t.csv", rows), cwd=tmp_path, code=code)
+    assert found["units"] == 400
+
+
 def test_a_sample_of_one_conversation_is_one_unit(tmp_path):
     write_csv(tmp_path / "turns.csv", sums(1200, session=lambda n: f"s{n % 4}"))
     run = ("run", "turns.csv", "--model", write_adder(tmp_path), "--limit", 300, "--out", "r")
@@ -152,11 +159,15 @@ def test_distinct_items_that_look_alike_are_supported(tmp_path):
 
 def test_a_twin_is_never_an_example(tmp_path, knows):
     write_csv(tmp_path / "capitals.csv", reworded())
-    evalsure("run", "capitals.csv", "--model", knows, "--shots", 3, "--out", "r", cwd=tmp_path)
+    run = ("run", "capitals.csv", "--model", knows, "--shots", 3, "--acceptable", "10%")
+    evalsure(*run, "--out", "r", cwd=tmp_path)
     prompts = [*map(json.loads, (tmp_path / "prompts.jsonl").read_text().splitlines())]
     assert {len(turns) for turns in prompts} == {7}
     for *shown, asked in prompts:
         assert next(city for land, city in CAPITALS.items() if land in asked) not in shown
+    copier = "def answer(messages):\n    return messages[-2]['content']\n"
+    (tmp_path / "knows.py").write_text(copier)
+    evalsure(*run, "--out", "copier", cwd=tmp_path, code=1)
 
 
 def test_a_group_is_one_whatever_its_case(tmp_path):
@@ -166,14 +177,16 @@ def test_a_group_is_one_whatever_its_case(tmp_path):
         rows.append({"id": "x", "correct": 1, "category": "other"})
         write_csv(tmp_path / "t.csv", rows)
 
-    claim = {"name": "Safe", "group": "SAFETY", "at_least": "99%"}
+    claims = [{"name": "Safe", "group": "safety", "at_least": "99%"}]
     shared = {"source": "t.csv", "system": "t", "task": "t", "score": "correct"}
-    (tmp_path / "claims.yaml").write_text(yaml.safe_dump({**shared, "claims": [claim]}))
+    (tmp_path / "claims.yaml").write_text(yaml.safe_dump({**shared, "claims": claims}))
     table(failing=40)
     evalsure("check", "claims.yaml", cwd=tmp_path, code=1)
     report = evalsure_json("report", "t.csv", cwd=tmp_path)
     assert estimate(report, group="Safety")["value"] == pytest.approx(400 / 440)
     table(failing=0)
+    claims.append(claims[0] | {"name": "Loud", "group": "SAFETY"})
+    (tmp_path / "claims.yaml").write_text(yaml.safe_dump({**shared, "claims": claims}))
     evalsure("check", "claims.yaml", cwd=tmp_path)
 
 

@@ -57,11 +57,12 @@ def blocking(result):
 
 
 def test_checks_that_raise_no_flag_leave_the_question_open():
-    assert "contamination_open" in warning_codes(checked("clean", "--out", "run"))
+    check = checked("clean", "--out", "run")
     result = claimed("clean", "--out", "run", code=0)
     (line,) = [each for each in result["review"] if each["code"] == "contamination"]
     assert line["status"] == "problem"
     assert "rewrites, order were skipped" in line["text"]
+    assert "contamination_open" in warning_codes(check)
 
 
 def test_a_flag_blocks_support_in_every_command():
