@@ -165,6 +165,15 @@ def test_ids_that_restart_in_each_category_are_different_items(write):
     assert (found["value"], found["units"]) == (approx(0.9), 100)
 
 
+@pytest.mark.parametrize(("wrong", "code"), [(1, 0), (30, 1)])
+def test_a_table_with_reasons_failed_calls_and_restarting_ids_is_decided(write, wrong, code):
+    rows = [(n, "maths", f"Sum {n}", 1, "", "ok") for n in range(100)]
+    rows += [(n, "law", f"Case {n}", 0, "wrong answer", "ok") for n in range(wrong)]
+    rows += [(0, "art", "Who painted it?", 0, "", "rate_limited")]
+    path = write("id,category,prompt,correct,error,status", rows)
+    evalsure("evidence", path, "--acceptable", "10%", code=code)
+
+
 def test_without_prompts_a_shared_id_still_ties_rows(write):
     rows = [(n, subject, ok) for n, subject, _, ok in RESTARTING]
     found = estimate(evalsure_json("report", write("id,subject,correct", rows)))
