@@ -109,7 +109,15 @@ def test_broken_replies_in_a_table_of_results_block_too(tmp_path, reply, every, 
 
 @pytest.mark.parametrize(
     "column",
-    ["model_output", "model_response", "actual_output", "answer", "generation", "generated_text", "outputText"],
+    [
+        "model_output",
+        "model_response",
+        "actual_output",
+        "answer",
+        "generation",
+        "generated_text",
+        "outputText",
+    ],
 )
 def test_empty_replies_are_found_under_other_names(tmp_path, column):
     for reply, verdict in (("", "undecided"), ("Order {} is sent", "supported")):

@@ -11,6 +11,7 @@ from evalsure.core.errors import InputError
 from evalsure.models import spec
 from evalsure.models.http.endpoint import find_endpoint
 from evalsure.models.http.openai import OPENAI
+from evalsure.models.keys import allot_keys
 from support.cli import estimate, evalsure, evalsure_json
 from support.items import calls_logged, write_adder, write_csv, write_sums
 from support.judges import tag_in
@@ -147,8 +148,6 @@ def test_a_judge_alone_gets_the_default_key_only_at_the_url_set_beside_it(monkey
     st.data(),
 )
 def test_no_key_goes_to_two_hosts(hosts, data):
-    from evalsure.models.keys import allot_keys
-
     named = {role: role for role in hosts if data.draw(st.booleans())}
     allotted = allot_keys(hosts, named, "default", homes="ab")
     for variable in filter(None, allotted.values()):
