@@ -71,7 +71,7 @@ def main() -> None:
 
 
 def compare(folder: str) -> None:
-    from evalsure.interpret.sae import load_sae
+    from evalsure.interpret.sae.files import load_sae
 
     theirs, ours = SAE.load_from_disk(folder), load_sae(folder)
     inputs = theirs.b_dec + torch.randn(100, ours.width, generator=torch.Generator().manual_seed(0))

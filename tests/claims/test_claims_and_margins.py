@@ -216,7 +216,7 @@ def test_part_of_an_export_decides_nothing(tmp_path):
     lines = evalsure("export", "new").stdout.splitlines(keepends=True)
     (tmp_path / "part.jsonl").write_text("".join(lines[:150]))
     result = evalsure_json("evidence", "part.jsonl", "--acceptable", "5%", code=3)
-    assert "only 150 of the run's 500 trials" in result["statements"][0]["text"]
+    assert "only 150 of its source's 500 trials" in result["statements"][0]["text"]
 
 
 def test_a_baseline_that_was_read_by_earlier_rules_took_another_test():

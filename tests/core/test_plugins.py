@@ -90,7 +90,7 @@ def test_a_broken_or_clashing_plugin_breaks_nothing_else(example, tmp_path):
     at = {"cwd": tmp_path, "env": on_path(example, tmp_path)}
     assert "bad" in evalsure("run", "--help", **at).stdout
     done = evalsure("run", "backwards", "--model", "speller:backwards", **at)
-    assert "100.0%" in done.stdout
+    assert "100%" in done.stdout
     warning = '"exact" is a built-in scorer, so the one from rival 2.0 is not used'
     assert done.stderr.count(warning) == done.stderr.count("Warning") == 1
 

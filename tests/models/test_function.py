@@ -165,7 +165,7 @@ def test_ctrl_c_does_not_wait_for_a_blocked_function():
 import asyncio, signal, time
 from evalsure.core.calls import Generate
 from evalsure.core.model import ModelOptions
-from evalsure.models import create_model
+from evalsure.models.spec import create_model
 
 async def main():
     model = create_model(lambda _: print(flush=True) or time.sleep(600), ModelOptions())

@@ -69,7 +69,7 @@ def test_a_local_model_keeps_the_name_as_typed(tmp_path, monkeypatch):
 
 def test_a_function_loads_no_heavy_library():
     script = (
-        "import sys; from evalsure.models import create_model;"
+        "import sys; from evalsure.models.spec import create_model;"
         "from evalsure.core.model import ModelOptions; create_model(str, ModelOptions());"
         "assert not {'aiohttp', 'torch'} & sys.modules.keys()"
     )

@@ -85,7 +85,7 @@ def test_a_bad_range_is_refused():
 def test_functions_from_a_file(tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(
-        "from evalsure.scorers import scorer\n"
+        "from evalsure import scorer\n"
         "def loud(item, output): return output.text.isupper()\n"
         "@scorer(range=(0, 5))\n"
         "def stars(item, output): return 4\n"

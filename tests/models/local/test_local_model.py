@@ -75,7 +75,7 @@ def test_opening_needs_no_torch_and_running_prints_nothing(folder):
 import asyncio, sys
 from evalsure.core.calls import Generate, Sampling
 from evalsure.core.model import ModelOptions
-from evalsure.models.local import LocalModel
+from evalsure.models.local.model import LocalModel
 
 async def main():
     model = LocalModel({str(folder)!r}, ModelOptions(device="cpu"))
