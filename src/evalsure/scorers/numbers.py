@@ -350,8 +350,8 @@ def _given_the_rest(reading: Reading, last: Passage, context: _Context) -> Readi
 
 def _restates(mention: _Mention, context: _Context) -> bool:
     """As in "That covers all 16 glasses": the answer stands earlier, if anywhere."""
-    is_known = mention.follows(_STOP_WORD) or mention.precedes(_MODIFIER)
-    is_known = is_known and not mention.is_result and mention.number in context.asked
+    in_passing = mention.follows(_STOP_WORD) or mention.precedes(_MODIFIER)
+    is_known = in_passing and not mention.is_result and mention.number in context.asked
     return bool(is_known) or mention.is_of_others(context.question)
 
 
