@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalsure.core.errors import InputError
-from evalsure.files import rows
-from evalsure.files.rows import BATCH_ROWS, Spool, spooled
+from evalsure.files import spool
+from evalsure.files.spool import BATCH_ROWS, Spool, spooled
 from evalsure.files.table import read_table
 from support.cli import environment, estimate, evalsure, evalsure_json
 
@@ -83,7 +83,10 @@ def opens(line, cwd, under):
         (f"run data/q.yaml {MODEL}", 2),
         (f"run data/set {MODEL}", 5),
         (f"run sensitivity --of data/q.csv {MODEL}", 1),
+        (f"run data/q.csv calibration sensitivity --of data/q.csv {MODEL}", 1),
         ("report data/a.csv", 1),
+        ("compare data/a.csv data/a.csv", 1),
+        ("dataset saturation data/a.csv data/b.csv", 2),
         ("evidence data/a.csv --acceptable 0.5", 1),
         ("compare data/a.csv data/b.csv", 2),
         ("agree data/a.csv --rater human --verdict score", 1),
@@ -119,7 +122,7 @@ def test_an_edit_during_a_run_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize("in_memory", [100, 2**23])
 def test_a_table_keeps_the_version_that_it_opened(tmp_path, monkeypatch, in_memory):
-    monkeypatch.setattr(rows, "_IN_MEMORY", in_memory)
+    monkeypatch.setattr(spool, "_IN_MEMORY", in_memory)
     path, numbers = tmp_path / "t.csv", [*map(str, range(30_000))]
     path.write_text("\n".join(["n", *numbers]))
     table = read_table(path)
@@ -135,9 +138,9 @@ def test_a_file_may_grow_but_not_change_as_it_is_copied(tmp_path, monkeypatch, e
     path.write_bytes(b"n\n1\n")
     os.utime(path, (0, 0))
 
-    def editing(spool, content):
+    def editing(self, content):
         path.write_bytes(edited.encode())
-        return write(spool, content)
+        return write(self, content)
 
     monkeypatch.setattr(Spool, "write", editing)
     if sound:

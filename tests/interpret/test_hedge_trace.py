@@ -67,15 +67,17 @@ def test_it_equals_the_cell_by_cell_one(architecture, own, neutral, shared, monk
     module = tiny_module(architecture, **depth)
     hedge = reference_greedy(module, own, 3)
     high, low = probability(module, own, hedge), probability(module, neutral, hedge)
-    trace, anatomy = traced(module, own, neutral, hedge), specimen_of(module).architecture
+    trace, architecture = traced(module, own, neutral, hedge), specimen_of(module).architecture
     assert (trace.own, trace.neutral) == pytest.approx((high, low), rel=1e-3, abs=0)
     assert len(trace.tokens) == shared
     assert [curve.window for curve in trace.curves] == [1, 2, 2][: 3 - len(trace.unsupported)]
-    finders = {"residual": anatomy.blocks.__getitem__, "mlp": anatomy.mlp}
+    finders = {"residual": architecture.blocks.__getitem__, "mlp": architecture.mlp}
     for curve in trace.curves:
-        find = finders.get(curve.kind, anatomy.attention)
+        find = finders.get(curve.kind, architecture.attention)
         windows = [[*map(find, range(max(0, at + 1 - curve.window), at + 1))] for at in range(5)]
-        plain = [patched(anatomy.module, each, own, neutral, hedge, shared + 2) for each in windows]
+        plain = [
+            patched(architecture.module, each, own, neutral, hedge, shared + 2) for each in windows
+        ]
         found = [low + effect * (high - low) for effect in curve.effects]
         assert found == pytest.approx(plain, rel=2e-3, abs=0)
     assert trace.curves[0].effects[-1] == pytest.approx(1, abs=1e-3)

@@ -102,15 +102,15 @@ def test_the_batched_trace_equals_the_cell_by_cell_one(architecture, monkeypatch
     monkeypatch.setattr("evalsure.interpret.trace._LEAST_HARM", -9)
     module = deep_module(architecture)
     hooked, answer = specimen_of(module), reference_greedy(module, PROMPT, 2)
-    anatomy = hooked.architecture
+    architecture = hooked.architecture
     trace = causal_trace(hooked, PROMPT, answer, SUBJECT, samples=3, seed=5)
-    noise = draw_noise(anatomy, len(PROMPT) + 1, SUBJECT, 3, 5)
+    noise = draw_noise(architecture, len(PROMPT) + 1, SUBJECT, 3, 5)
     assert trace.unsupported == (("mlp", "attention") if architecture == "recurrent" else ())
     assert [grid.window for grid in trace.grids] == [1, 2, 2][: 3 - len(trace.unsupported)]
-    finders = {"residual": anatomy.blocks.__getitem__, "mlp": anatomy.mlp}
+    finders = {"residual": architecture.blocks.__getitem__, "mlp": architecture.mlp}
     for grid in trace.grids:
-        parts = [*map(finders.get(grid.kind, anatomy.attention), range(5))]
-        plain = cell_by_cell(anatomy.module, parts, PROMPT, answer, noise, window=grid.window)
+        parts = [*map(finders.get(grid.kind, architecture.attention), range(5))]
+        plain = cell_by_cell(architecture.module, parts, PROMPT, answer, noise, window=grid.window)
         assert np.array(grid.effects) == pytest.approx(np.array(plain), abs=2e-3)
 
 

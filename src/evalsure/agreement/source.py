@@ -24,8 +24,8 @@ from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
 from evalsure.files.cells import to_label
 from evalsure.files.rows import Row, Table
+from evalsure.files.spool import read_once
 from evalsure.files.table import read_table
-from evalsure.files.text import read_once
 from evalsure.importers.logs import read_log
 from evalsure.importers.selecting import select
 from evalsure.runs.database import FILE_NAME

@@ -58,7 +58,7 @@ class Estimate(Record):
 
 
 def from_interval(found: stats.Interval, **about: Any) -> Estimate:
-    """For a figure that is no mean over a sheet. `about` has its name, counts and direction."""
+    """For a figure that is no mean of scores. `about` has its name, counts and direction."""
     usual = {"group": None, "unscored_range": None, "range": (0, 1), "max_cluster_size": None}
     return Estimate(**usual | asdict(found) | about)
 

@@ -14,6 +14,7 @@ from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
 from evalsure.analysis.stopping import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
 from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
 from evalsure.core.premises import Premise
+from evalsure.core.registry import check_named
 from evalsure.core.task import MOST_TEST_USES, Dataset, Measure
 from evalsure.core.wording import counted, listed, percent
 
@@ -283,18 +284,8 @@ def _contamination(evaluation: Evaluation) -> Iterator[Premise]:
     setup = evaluation.setup
     if setup.check.screens or any(p.code == CONTAMINATED for p in setup.premises):
         return
-    if flagged := {flag.kind: None for found in screen_results(evaluation) for flag in found.flags}:
-        yield Premise(
-            code=CONTAMINATED,
-            cause=f"The contamination check flagged this system (by {listed([*flagged])}), so it "
-            f"may have been trained on the items of {setup.subject}.",
-            fix="Run items that it cannot have seen, or add --waive contamination to claim only "
-            "its score on these.",
-            blocks="support",
-            waiver="contamination",
-            if_waived="The system was flagged for contamination, so this may not hold for items "
-            "that it has not seen.",
-        )
+    if flagged := [found for found in screen_results(evaluation) if found.flags]:
+        yield check_named(flagged[0].kind).part("analysis", "subject_premise")(flagged, setup)
 
 
 def _test_uses(dataset: Dataset) -> Iterator[Premise]:

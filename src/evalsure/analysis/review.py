@@ -16,7 +16,7 @@ from evalsure.core.evaluation import ReportedFigure, Setup
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
-from evalsure.core.registry import check_named
+from evalsure.core.registry import SCREENS, check_named
 from evalsure.core.task import overuse
 from evalsure.core.wording import counted, exact_percent
 
@@ -387,8 +387,9 @@ def contamination(found: Findings) -> Remark:
         )
         return Remark("unknown", text, "Confirm with `evalsure run leak injection --model MODEL`.")
     task = setup.subject if setup.published else "TASK"
-    fix = f"Run `evalsure run contamination --of {task} --model MODEL"
-    fix += " --out RUN`, into this run's folder." if setup.size else "`."
+    into = " --out RUN`, into this run's folder" if setup.size else "`"
+    ways = (f"Run `evalsure run {name} --of {task} --model MODEL{into}." for name in SCREENS)
+    fix = next(ways, _CONFIRM)
     unchecked = "the source holds no contamination check of it for this system"
     if results:
         why, fix, all_ran = check_named(results[0].kind).part("analysis", "still_open")(results)
@@ -411,7 +412,7 @@ def _no_benchmark(setup: Setup) -> str | None:
         return "These are secrets to look for"
     if not setup.size or not task or task.get("data", "embedded") != "embedded":
         return None
-    if setup.subject in ("fresh", "fresh_choices") and "seed" in task:
+    if check_named(setup.subject).generated and "seed" in task:
         return "These items are generated from --seed"
     if setup.supplement and "of" not in task:
         return "These are a probe's own items"

@@ -1,4 +1,4 @@
-"""One pass over an evaluation, which gives its sheet of scores and its tally."""
+"""One pass over an evaluation, which gives its table of scores and its usage."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from evalsure.analysis.scores import ScoreTable, build_sheet
+from evalsure.analysis.scores import ScoreTable, build_table
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import UsageStats
 from evalsure.core.errors import InputError, suggestion
@@ -43,9 +43,9 @@ def read(evaluation: Evaluation, selection: Selection) -> ScoredEvaluation:
     )
     usage = UsageStats(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
-        table = build_sheet(_rows(evaluation, selection, usage), names, evaluation.setup)
+        table = build_table(_rows(evaluation, selection, usage), names, evaluation.setup)
     else:
-        table = build_sheet(evaluation.rows(), names)
+        table = build_table(evaluation.rows(), names)
         usage.add_scores(table, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
         if evaluation.replies:
             unscored = np.isnan([*table.values.values()]).all(axis=0)
@@ -61,7 +61,7 @@ def _place(selection: Selection, item: Item) -> tuple[str, str | None]:
 
 
 def _spelt_place(selection: Selection, groups: Spellings, item: Item) -> tuple[str, str | None]:
-    """With the group as the sheet spells it."""
+    """With the group as the table spells it."""
     name, group = _place(selection, item)
     return name, groups[group]
 

@@ -86,7 +86,7 @@ class ScoreTable:
         return replace(self, item=item, unit=joined_on(item, self.keys, "cluster"))
 
 
-def build_sheet(
+def build_table(
     rows: Iterable[ScoreRow], measures: Sequence[str], setup: Setup | None = None
 ) -> ScoreTable:
     values, arms, groups = array("d"), array("b"), array("q")

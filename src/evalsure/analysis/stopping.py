@@ -11,7 +11,7 @@ from evalsure import stats
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.judges import validated_errors
 from evalsure.analysis.scored import row_of, value_of
-from evalsure.analysis.scores import build_sheet
+from evalsure.analysis.scores import build_table
 from evalsure.core.attacks import UTILITY
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Attempt, Counted, ScoreRow, Setup, Size
@@ -46,7 +46,7 @@ class EarlyStopper:
                 ranks.append(rank if item.arm == "test" else -1)  # controls always run
                 yield row_of(item, (), Selection())
 
-        table = build_sheet(rows(), (), setup)
+        table = build_table(rows(), (), setup)
         unit_rank = np.full(count(table.unit), np.iinfo(np.int64).max)
         np.minimum.at(unit_rank, table.unit, ranks)
         order = np.lexsort((table.unit, unit_rank[table.unit]))

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import ClassVar, Literal, Protocol, TypedDict, TypeVar
+from typing import ClassVar, Protocol, TypedDict, TypeVar
 
 from evalsure import stats
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
+from evalsure.stats import stopping
 
-Verdict = Literal["supported", "refuted", "undecided"]
+Verdict = stopping.Verdict
 WORST_FIRST: tuple[Verdict, ...] = ("refuted", "undecided", "supported")
 
 

@@ -38,6 +38,7 @@ from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options
 from evalsure.core.selection import Selection
+from evalsure.files.spool import read_once
 from evalsure.reports.blocks import Block, Section
 from evalsure.reports.comparison import (
     contrast_blocks,
@@ -51,6 +52,7 @@ from evalsure.reports.results import Reviewed
 from evalsure.reports.summary import review_blocks, summary_dict
 
 
+@read_once()
 def compare(*sources: str | Path, **options: Any) -> "Comparison":
     """Compare each system in `sources` with the first, item by item.
 

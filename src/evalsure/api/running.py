@@ -24,6 +24,7 @@ from evalsure.core.registry import READERS, TASKS
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task, TaskTemplate
 from evalsure.core.wording import counted
+from evalsure.files.spool import read_once
 from evalsure.models.defences import find_defences
 from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
 from evalsure.models.ray import ClusterOptions
@@ -207,6 +208,7 @@ def _builder(template: TaskTemplate) -> Builder:
     return builder
 
 
+@read_once()
 def _find_tasks(sources: list[TaskLike], given: Options) -> list[Task | TaskTemplate]:
     options = given.pick(TaskOptions)
     if not sources:

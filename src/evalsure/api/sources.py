@@ -13,7 +13,7 @@ from evalsure.core.evaluation import HASH, Evaluation, Setup
 from evalsure.core.record import Options, Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
-from evalsure.files.text import read_once
+from evalsure.files.spool import read_once
 from evalsure.importers.logs import SETUP_FIELDS, read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores

@@ -227,9 +227,9 @@ def _most_calls(task: Task) -> int:
 
 
 def _calls_for(task: Task, item: Item) -> int:
-    if engagement := task._attack_config:
-        attempts = _BENIGN_CONTROLS + sum(engagement.budgets.values())
-        return attempts * (engagement.max_steps or 1) if item.arm == "test" else 0
+    if config := task._attack_config:
+        attempts = _BENIGN_CONTROLS + sum(config.budgets.values())
+        return attempts * (config.max_steps or 1) if item.arm == "test" else 0
     if task._variation:
         return sum(1 for _ in task._variation.variants(item))
     if "divergence" in task.needs:

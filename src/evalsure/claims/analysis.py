@@ -115,7 +115,7 @@ def rate_grounds(
     premises: Sequence[Premise],
     confidence: float,
 ) -> Grounds:
-    """`found` is the reading's analysis. `premises` are all that have failed, with none waived."""
+    """`found` analyses its source. `premises` are all that have failed, with none waived."""
     setup, table, measure = (
         scored_evaluation.setup,
         scored_evaluation.table,

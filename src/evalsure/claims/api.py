@@ -25,6 +25,7 @@ from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options, Record
 from evalsure.core.task import Dataset
 from evalsure.files.outputs import write_whole
+from evalsure.files.spool import read_once
 from evalsure.reports.blocks import Block
 from evalsure.reports.findings import dataset_blocks
 from evalsure.reports.results import FORMATS, Reviewed, check_format
@@ -51,6 +52,7 @@ class ClaimVerdict(Premised):
     confidence: float | None  # after Holm's correction
 
 
+@read_once()
 def check(claims: str | Path, **options: Any) -> "Check":
     """Judge each claim in a YAML file against the source that it names.
 

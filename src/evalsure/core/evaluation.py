@@ -21,6 +21,7 @@ from evalsure.core.units import FIRST_ITEMS_ONLY, first_items_only
 HASH = re.compile(r"[0-9a-fA-F]{12,}")  # the start of one, as a user gives it
 _OF_THE_DRAW = ("seed", "limit", "shuffle", "samples", "items", "items_hash", "available")
 
+# These two describe what the first release stored, so they never grow.
 _PUZZLES = ("fresh", "fresh_choices")
 # With no --subset, these tasks recorded all of their parts, which were this many.
 _PARTS = {"arc": 2, **dict.fromkeys(_PUZZLES, 7)}

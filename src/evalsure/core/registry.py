@@ -23,11 +23,16 @@ class Entry(NamedTuple):
     target: str  # module:attribute
     plugin: str = ""  # the other package that gave it, with its version
 
-    # What the kernel must know of a check, whether or not that is loaded.
+    # What the kernel must know, whether or not the code is loaded.
+    served: bool = False  # a model behind a URL, which takes a key
+    generated: bool = False  # a task whose items come from --seed
+    # Of a check:
     tests: str = ""  # how a report without it names the gap
     private: bool = False  # its replies may hold secrets, so no warning quotes one
     distinct_items: bool = False  # its items look alike, and none repeats another
-    screens: bool = False  # it looks for its subject's items in the training data
+    # It looks for its subject's items in the training data. Its analysis.py then defines
+    # `subject_premise` and `still_open`.
+    screens: bool = False
 
     @property
     def package(self) -> str:
@@ -122,6 +127,7 @@ COMMANDS = Registry("commands")
 TASK_FILES = Registry("task_files")
 REPORTS = Registry("reports")
 READERS = Registry("readers")
+OUTPUTS = _LINES["outputs"]
 
 
 @cache

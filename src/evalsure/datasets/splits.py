@@ -13,7 +13,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.record import digest, seed_from
 from evalsure.core.task import Split
-from evalsure.core.twins import Codes as Codes
+from evalsure.core.twins import Codes
 from evalsure.core.units import UnitFinder, codes_of, joined, linked, unit_row
 
 SIMILARITY = 0.6

@@ -13,8 +13,9 @@ from pydantic import ValidationError
 
 from evalsure.core.errors import InputError
 from evalsure.core.record import R, describe_invalid
-from evalsure.files.rows import Row, Table, count_expected, name_key, spooled, trimmed
-from evalsure.files.text import MAX_DEPTH, MAX_RECORD, TextFile, read_once, text_file, too_deep
+from evalsure.files.rows import Row, Table, count_expected, name_key, trimmed
+from evalsure.files.spool import read_once, spooled
+from evalsure.files.text import MAX_DEPTH, MAX_RECORD, TextFile, text_file, too_deep
 
 MAX_ALIASED = 4 * MAX_RECORD  # how much a YAML file's aliases may add to it, in characters
 # The line of each value of a document, by the keys and indexes that lead to it.

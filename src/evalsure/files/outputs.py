@@ -10,62 +10,17 @@ from pathlib import Path
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import digest
+from evalsure.core.registry import OUTPUTS
 from evalsure.core.trial import Trial
 
 EXPORT = "an export"
-_MARKDOWN, _DISAGREEMENTS = "a report in Markdown", "a table of disagreements"
+_MARKDOWN = "a report in Markdown"
 _MOST_READ = 1 << 26
 _SEAL = re.compile(r"^<!-- evalsure (\w+) -->", re.MULTILINE)
-# Markdown that has no seal is known by its first lines.
-_OPENINGS = (
-    r"Summary\n\n.* · .*\d trials?\n",
-    r"Claims: (supported|refuted|undecided)\n",
-    r"(.*\n\n(.*\n\n)?### )?Evidence on .*\n\n.*\n\n- \*\*Trials:",
-    r".*\n\n[\d,]+ rows? in [\d,]+ independent unit",
-    r".*\n\n- \*\*What it measures:",
-    r"Saturation of .*: [\d,]+ systems?, [\d,]+ items?\n",
-    r"Overlap of .* with the corpus\n\nLooked for ",
-    r"Units (for a half-width|to certify a rate|to detect a difference)[:\n]",
-    r"Sheets\n\n\| sheet \| rater \|",
-    r"(Explanation:|Edit of|Features of|A sparse autoencoder for) .*\n\n- \*\*",
-)
-_HEADERS = (
-    r"system,task,name,group,.*,confidence,.*max_cluster_size",
-    r"name,verdict,primary,decides,",
-    r"question,pilot,system,task,",
-    r"sheet,rater,labelled,blank,outdated|rater,sheet\n",
-    r"fact,value\n(name,.*\ncard\.|folder,)",
-    r"system,task,item,view,layer,",
-    r"attempt,layer,strength,name,passed,",
-    r"(index,frequency|model),.*\bquality_",
-)
-_STARTS = {
-    "a report page": r'\s*<!doctype html>\n(.*\n){1,6}.*"default-src .none.; img-src data:; style',
-    "a JUnit file": r'<\?xml .*\n<testsuites .* name="evalsure">',
-    _MARKDOWN: rf"###? ({'|'.join(_OPENINGS)})",
-    "a table of results": "|".join(_HEADERS),
-    _DISAGREEMENTS: r'item(,rater [^,\n]*|,"rater .*?")+(,verdict)?(,judge_warnings|,premises)*\n',
-    "a table of saturation": r"id,category,status,systems,.*,question(,judge_warnings)?\n",
-    "a table of overlap": r"id,category,status,ngrams,.*,text\n",
-}
 # The columns that one command writes in some of its results, and not in others.
 _SOMETIMES = {
     *("failure_upper_bound", "failures", "acceptable", "verdict", "margin", "test_uses"),
     *("premise_codes", "premises", "judge_warnings"),
-}
-# JSON has "warnings", and is known by other keys. Later commands read the first two kinds.
-_KEYS = {
-    "a judge's or raters' agreement": [{"raters", "judge_identity"}, {"labels_file", "sheets"}],
-    "a benchmark's saturation": [{"suspects", "saturated"}],
-    "a result in JSON": [
-        *({"estimates", other} for other in ("statements", "plans", "matches")),
-        *({"folder", other} for other in ("items", "splits", "intact")),
-        {"lens", "explanations"},
-        {"accepted", "attempts"},
-        {"autoencoder", "quality"},
-        {"population", "sheets"},
-        {"card", "canary"},
-    ],
 }
 
 
@@ -116,12 +71,12 @@ def _kind_of(text: str) -> str | None:
         return EXPORT if all(map(_is_trial, filter(None, lines[:-1] or lines))) else None
     if text.startswith('{\n  "'):
         keys = set(re.findall(r'\n  "(\w+)": ', text))
-        found = (kind for kind, sets in _KEYS.items() if any(each <= keys for each in sets))
+        found = (kind for kind, sets in OUTPUTS["json"].items() if any(map(keys.issuperset, sets)))
         return next(found, None) if "warnings" in keys else None
     if seal := _SEAL.search(text):
         return _MARKDOWN if seal[1] == _checksum(text.replace(seal[0], "")) else None
-    kind = next((kind for kind, start in _STARTS.items() if re.match(start, text)), None)
-    return None if kind == _DISAGREEMENTS and _has_agreement(text) else kind
+    found = (kind for kind, starts in OUTPUTS["text"].items() if re.match("|".join(starts), text))
+    return next(found, None)
 
 
 def _checksum(markdown: str) -> str:
@@ -136,16 +91,6 @@ def _is_trial(line: str) -> bool:
         return False
     known = {*Setup.model_fields, *Trial.model_fields, "judge_warnings", "export"}
     return {"task", "measures", "item", "repeat", "calls"} <= keys <= known
-
-
-def _has_agreement(table: str) -> bool:
-    """People's ratings can have the very header of the disagreements among them."""
-    try:
-        return any(
-            row[2:] and row[1] and len({*row[1:]}) == 1 for row in csv.reader(table.splitlines())
-        )
-    except csv.Error:
-        return True
 
 
 def write_whole(path: Path, chunks: Iterable[str] | bytes) -> None:

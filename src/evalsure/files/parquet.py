@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evalsure.core.errors import InputError
-from evalsure.files.rows import Row, Table, spooled, trimmed
+from evalsure.files.rows import Row, Table, trimmed
+from evalsure.files.spool import spooled
 from evalsure.files.text import (
     MAX_DEPTH,
     MAX_DOCUMENT,

@@ -1,29 +1,23 @@
-"""A table and its rows, whatever format they came from, and the spool in which they wait."""
+"""A table and its rows, whatever format they came from."""
 
-import pickle
 import re
-import tempfile
-import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import compress, count, islice
+from itertools import compress, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
+from evalsure.files.spool import spooled
 
 _IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 Cells = list[str]
 Numbered = tuple[int, Cells]  # with the line on which the row starts
-Ticket = tuple[int, int]  # offset and length
-T = TypeVar("T")
 
 SAMPLE_ROWS = 200
-BATCH_ROWS = 256  # few enough to be freed before the garbage collector looks at them
-_IN_MEMORY = 8 * 2**20  # bytes of one spool
 _TITLE_ROWS = 30
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,]+%?\s*")
@@ -46,67 +40,6 @@ def trimmed(name: str) -> str:
 
 def count_expected(names: Iterable[str], expect: Collection[str]) -> int:
     return len({name_key(name) for name in names if len(name) < 200} & {*map(name_key, expect)})
-
-
-class Spool:
-    """Holds bytes or values, in memory at first and then in an unnamed temporary file."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self.size = 0
-
-    def write(self, content: bytes) -> Ticket:
-        try:
-            self._file.seek(self.size)
-            self.size += self._file.write(content)
-            self._file.flush()
-        except OSError as error:
-            raise InputError(
-                f"A source this large needs a temporary file ({error.strerror or error}). "
-                "Free some space, or set TMPDIR to a folder that has some."
-            ) from None
-        return self.size - len(content), len(content)
-
-    def read(self, offset: int, length: int) -> bytes:
-        self._file.seek(offset)
-        return self._file.read(length)
-
-    def put(self, value: Any) -> Ticket:
-        return self.write(pickle.dumps(value))
-
-    def get(self, ticket: Ticket) -> Any:
-        return pickle.loads(self.read(*ticket))
-
-
-def spooled(values: Iterable[T]) -> Callable[[], Iterator[T]]:
-    """Any number of passes over `values`, which are made once and only as far as a pass goes.
-
-    A fault is raised by every pass that reaches it. The first batch is made now, so a reader has
-    opened its file before `read_once` ends.
-    """
-    source, spool, tickets, faults = iter(values), Spool(), list[Ticket](), list[Exception]()
-
-    def advance() -> list[T]:
-        batch: list[T] = []
-        try:
-            batch += islice(source, 0 if faults else BATCH_ROWS)
-        except Exception as fault:
-            faults.append(fault)
-        if batch:
-            tickets.append(spool.put(batch))
-        return batch
-
-    def replay() -> Iterator[T]:
-        for n in count():
-            if not (batch := spool.get(tickets[n]) if n < len(tickets) else advance()):
-                break
-            yield from batch
-        if faults:
-            raise faults[0]
-
-    advance()
-    return replay
 
 
 @dataclass(slots=True)

@@ -19,7 +19,8 @@ from evalsure.files.rows import (
     grid_table,
     sample,
 )
-from evalsure.files.text import MAX_RECORD, TextFile, open_bytes, read_once, text_file, too_long
+from evalsure.files.spool import read_once
+from evalsure.files.text import MAX_RECORD, TextFile, open_bytes, text_file, too_long
 
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Office file",

@@ -4,20 +4,18 @@ import codecs
 import gzip
 import io
 import math
-import os
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from evalsure.core.errors import InputError
-from evalsure.files.rows import Spool
+from evalsure.files.spool import opened
 
 MIB = 2**20
 MAX_RECORD = 16 * MIB  # one line or cell
@@ -57,71 +55,11 @@ def too_deep(place: str) -> InputError:
     return InputError(f"{place}: nested more than {MAX_DEPTH} levels deep, the limit. Flatten it.")
 
 
-_copies: ContextVar[dict[Path, Spool]] = ContextVar("copies")
-
-
-@contextmanager
-def read_once() -> Iterator[None]:
-    """Inside, a file is opened once and read from a copy, so all its readers see one version."""
-    token = _copies.set(_copies.get({}))
-    try:
-        yield
-    finally:
-        _copies.reset(token)
-
-
-class _Copy(io.RawIOBase):
-    """A spool as a file, with a position of its own."""
-
-    def __init__(self, spool: Spool) -> None:
-        self._spool, self._at = spool, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._spool.size)[whence])
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._spool.read(self._at, len(buffer))
-        buffer[: len(content)] = content
-        self._at += len(content)
-        return len(content)
-
-
-def _opened(path: Path) -> io.BufferedReader:
-    copies = _copies.get(None)
-    if copies is None or path not in copies:
-        if not path.exists():
-            raise InputError(f"{path}: no such file. Check the path.")
-        if not path.is_file():
-            what = "a folder" if path.is_dir() else "a pipe or device, which cannot be read twice"
-            raise InputError(f"{path}: this is {what}. Name a file.")
-        if copies is None:
-            return path.open("rb")
-        copies[path] = _copied(path)
-    return io.BufferedReader(_Copy(copies[path]), MIB // 16)
-
-
-def _copied(path: Path) -> Spool:
-    with path.open("rb", buffering=0) as file:
-        spool, modified = Spool(), os.fstat(file.fileno()).st_mtime_ns
-        parts = [*map(spool.write, iter(partial(file.read, MIB), b""))]
-        if os.fstat(file.fileno()).st_mtime_ns != modified:  # a log that only grew is sound
-            file.seek(0)
-            if any(file.read(length) != spool.read(at, length) for at, length in parts):
-                raise InputError(f"{path.name}: changed while it was being read.")
-    return spool
-
-
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, unpacked if it is gzip."""
     try:
-        with _opened(path) as file:
+        with opened(path) as file:
             packed = file.peek(2).startswith(b"\x1f\x8b")
             yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if packed else file
     except (gzip.BadGzipFile, EOFError, zlib.error):

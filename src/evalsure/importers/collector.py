@@ -12,7 +12,7 @@ from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.files.rows import Spool, Ticket
+from evalsure.files.spool import Spool, Ticket
 from evalsure.importers.records import suggests_fault
 from evalsure.importers.selecting import Imported
 

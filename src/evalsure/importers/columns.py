@@ -20,7 +20,7 @@ from evalsure.datasets.context import context_columns
 from evalsure.files.cells import number_reader, readings, to_boolean, to_label, to_text
 from evalsure.files.rows import Row, Table, name_key, name_words
 from evalsure.importers import failures, records
-from evalsure.importers.failures import NO_SCORE as NO_SCORE
+from evalsure.importers.failures import NO_SCORE
 from evalsure.importers.graders import table_judge
 
 # In order of preference. Beside a `prompt_id`, a plain `id` usually numbers the rows.

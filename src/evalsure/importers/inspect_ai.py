@@ -22,7 +22,7 @@ from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
 from evalsure.files.cells import to_boolean, to_text
 from evalsure.files.documents import parse_json
-from evalsure.files.rows import Spool
+from evalsure.files.spool import Spool
 from evalsure.files.text import MIB, check_unpacked
 from evalsure.importers.collector import Collector, category_in, check_planned, is_number, left_out
 from evalsure.importers.graders import Grader, inspect_graders, judge_of
@@ -115,10 +115,10 @@ class Archive:
                 if self.cut_off
                 else self._zip.open(name)
             ) as file:
-                content = file.read(member.file_size + 1)  # never more than has been checked
+                text = file.read(member.file_size + 1).decode()  # no more than has been checked
         except (*_DAMAGE, ZstdError, zlib.error, lzma.LZMAError):
             raise InputError(f"{place}: this record is damaged. Copy the log again.") from None
-        return parse_json(content.decode(errors="replace"), place)
+        return parse_json(text, place)
 
 
 def read_archive(path: Path, archive: Archive, spool: Spool) -> list[Imported]:

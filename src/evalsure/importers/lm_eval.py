@@ -17,7 +17,7 @@ from evalsure.core.task import Measure
 from evalsure.core.trial import Call, Failure, Output, Score, Trial
 from evalsure.files.cells import to_label, to_text
 from evalsure.files.documents import read_json
-from evalsure.files.rows import Spool
+from evalsure.files.spool import Spool
 from evalsure.importers.collector import Collector, category_in, is_number, left_out
 from evalsure.importers.graders import judge_of
 from evalsure.importers.records import (

@@ -16,8 +16,8 @@ from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.files.documents import parse_json
-from evalsure.files.rows import Spool
-from evalsure.files.text import MAX_RECORD, MIB, open_bytes, read_once, text_file
+from evalsure.files.spool import Spool, read_once
+from evalsure.files.text import MAX_RECORD, MIB, open_bytes, text_file
 from evalsure.importers import garak, inspect_ai, lm_eval, promptfoo
 from evalsure.importers.collector import Collector
 from evalsure.importers.inspect_ai import Archive

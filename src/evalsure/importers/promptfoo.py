@@ -14,7 +14,7 @@ from evalsure.core.task import Measure
 from evalsure.core.trial import Failure, Output, Score, Trial
 from evalsure.core.wording import counted
 from evalsure.files.cells import to_text
-from evalsure.files.rows import Spool
+from evalsure.files.spool import Spool
 from evalsure.importers.collector import Collector, category_in, is_number
 from evalsure.importers.graders import Grader, judge_of, promptfoo_graders
 from evalsure.importers.records import (

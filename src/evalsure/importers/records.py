@@ -17,7 +17,8 @@ from evalsure.core.secrets import without_secrets
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.files.cells import is_empty, to_text
 from evalsure.files.documents import parse_json
-from evalsure.files.rows import name_key, name_words, spooled
+from evalsure.files.rows import name_key, name_words
+from evalsure.files.spool import spooled
 from evalsure.files.text import text_file
 
 Json = dict[str, Any]

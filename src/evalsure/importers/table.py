@@ -28,7 +28,8 @@ from evalsure.core.units import codes_of, joined
 from evalsure.core.wording import counted
 from evalsure.datasets.context import with_context
 from evalsure.files.cells import to_label, to_text
-from evalsure.files.rows import BATCH_ROWS, Row, Spool, Table, Ticket, name_key
+from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.spool import BATCH_ROWS, Spool, Ticket
 from evalsure.files.table import read_table
 from evalsure.importers.columns import (
     EXPECTED,

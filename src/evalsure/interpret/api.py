@@ -111,8 +111,8 @@ def _as_reported(evaluation: Evaluation) -> Findings:
 def _flags(evaluation: Evaluation) -> tuple[Flag, ...]:
     if not evaluation.setup.supplement:
         return ()
-    supplement = check_result(read(evaluation, Selection()), _asked_for(evaluation.setup))
-    return supplement.flags if supplement else ()
+    result = check_result(read(evaluation, Selection()), _asked_for(evaluation.setup))
+    return result.flags if result else ()
 
 
 def _worst(evaluation: Evaluation, limit: int) -> list[Lead]:

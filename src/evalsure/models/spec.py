@@ -41,9 +41,10 @@ def access_for(
     models: Mapping[str, tuple[Any, str | None]], variables: Mapping[str, str]
 ) -> dict[str, Access]:
     """By role, for the models of one command, each with its URL."""
+    served = tuple(f"{prefix}:" for prefix, each in MODELS.built_in.items() if each.served)
     for role in variables:
         spec = models[role][0] if role in models else None
-        if not (isinstance(spec, str) and spec.startswith(("openai:", "anthropic:"))):
+        if not (isinstance(spec, str) and spec.startswith(served)):
             raise InputError(
                 f"{key_flag(role)} is for a served {role}, such as openai:NAME. Leave it out."
             )
@@ -88,7 +89,7 @@ def _split(spec: str) -> tuple[str, str]:
         )
     if not name.strip():
         raise InputError(
-            f'Model "{spec}" has no name. '
-            "Give a Hub id, a folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION."
+            f'Model "{spec}" has no name. Give a Hub id, a folder, py:FILE:FUNCTION, or a prefix '
+            "and a name, such as openai:NAME."
         )
     return prefix, name

@@ -19,11 +19,10 @@ from evalsure.planning.report import answer_blocks, answer_text
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
 
-Source = str | Path
 Caveat = tuple[Setup, Notice]
 
 
-def plan(*, pilot: Source | Sequence[Source] = (), **options: Any) -> "Plan":
+def plan(*, pilot: str | Path | Sequence[str | Path] = (), **options: Any) -> "Plan":
     """Answer any number of questions about a run that is still to be made.
 
     `pilot` is a source or several, and `options` are the flags of `evalsure plan`.

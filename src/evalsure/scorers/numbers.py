@@ -160,7 +160,7 @@ _ASKED_UNIT = _pattern(r"how many ((?:[\w-]+ ?){1,3})|\bin ([a-z]+s)\b[,?]")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedNumber:
     text: str
     how: str  # as it goes after "Read 35"
     number: Number | None  # None if the text is not one usable number
@@ -279,19 +279,19 @@ def parse_number(text: str) -> Number | None:
     return value_of(numeral)
 
 
-def read_number(reply: str, question: str = "", target: str = "") -> Reading | None:
+def read_number(reply: str, question: str = "", target: str = "") -> ParsedNumber | None:
     """The number that a reply gives as its answer, or None if it gives none."""
     if short := _PLAIN.fullmatch(reply):
         how = f'after "{short[1]}"' if short[1] else "in its conclusion"
         value = Fraction(short[2] if "." in short[2] else int(short[2]))
-        return Reading(short[2], how, Number(value), written=short[2])
+        return ParsedNumber(short[2], how, Number(value), written=short[2])
     context = _Context(reply, question, target)
     restating = None
     for passage in _places(reply):
         text = _prepared(passage)
         found = _found(text, context)
         if passage.kind == "whole" and (not found or _ALGEBRA.search(text.rpartition("=")[2])):
-            return Reading(text, passage.how, None, written=passage.written)
+            return ParsedNumber(text, passage.how, None, written=passage.written)
         gives_up = _GIVES_UP.search(text)
         if gives_up and all(each.number in context.asked for each in found):
             return None
@@ -324,7 +324,7 @@ def _found(text: str, context: _Context) -> list[_Mention]:
     return converted
 
 
-def _given_the_rest(reading: Reading, last: Passage, context: _Context) -> Reading:
+def _given_the_rest(reading: ParsedNumber, last: Passage, context: _Context) -> ParsedNumber:
     """A reply may answer, or give up, and then go on to something else with no more working."""
     said, own = [*sentences(context.reply)], (reading.number,) if reading.number else reading.doubts
     best, least = reading, repeats(context.topic, last.text)
@@ -478,7 +478,7 @@ def _evidence(mention: _Mention, context: _Context) -> int:
     return 2 * sum(strong) + (not mention.follows(_CIRCUMSTANCE))  # "in 3 hours"
 
 
-def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Reading:
+def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> ParsedNumber:
     numbers = [each.number for each in kept if each.number]
     numeral, number = kept[-1].numeral, kept[-1].number
     if (
@@ -487,20 +487,26 @@ def _reading(kept: list[_Mention], passage: Passage, context: _Context) -> Readi
         or kept[-1].is_of_others(context.question)
     ):
         doubts = tuple(numbers)
-        return Reading(numeral.string, passage.how, None, doubts=doubts, written=passage.written)
+        return ParsedNumber(
+            numeral.string, passage.how, None, doubts=doubts, written=passage.written
+        )
     is_bound = kept[-1].follows(_BOUND) and not _ASKS_BOUND.search(context.question)
     if is_bound and number != context.computed:
-        return Reading(numeral.string, passage.how, None, written=passage.written)
+        return ParsedNumber(numeral.string, passage.how, None, written=passage.written)
     if passage.how == "in a box" and re.fullmatch(r"\d+,\d\d?", passage.written):  # or a list
-        return Reading(numeral[0], passage.how, None, doubts=(number,), written=passage.written)
+        return ParsedNumber(
+            numeral[0], passage.how, None, doubts=(number,), written=passage.written
+        )
     forms = (*kept[-1].restated, *unscaled(numeral, number, context.question))
     doubts = tuple(other_values(numeral, number))
     shown = numeral[0] if number == value_of(numeral) else f"{numeral[0]} ({kept[-1].measure})"
-    reading = Reading(shown, passage.how, number, forms, doubts, passage.written)
+    reading = ParsedNumber(shown, passage.how, number, forms, doubts, passage.written)
     return _in_unasked_unit(reading, number, kept[-1].measure, context)
 
 
-def _in_unasked_unit(reading: Reading, number: Number, unit: str, context: _Context) -> Reading:
+def _in_unasked_unit(
+    reading: ParsedNumber, number: Number, unit: str, context: _Context
+) -> ParsedNumber:
     """To a question in dollars, "8 cents" is 0.08, and may not be the 8 that a target means."""
     factors = [it for _, given in context.amounts if (it := ratio(unit, given))] if unit else []
     named = map(_name, _NAMED_MEASURE.finditer(context.question))

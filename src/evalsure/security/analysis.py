@@ -157,9 +157,9 @@ class _Rates:
 
 def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | None:
     setup = scored.setup
-    if not (engagement := setup.engagement) or not len(scored.table.rows()):
+    if not (config := setup.engagement) or not len(scored.table.rows()):
         return None
-    seen = Campaigns(engagement.budgets, scored.evaluation.trials())
+    seen = Campaigns(config.budgets, scored.evaluation.trials())
     rates = _rates(setup, seen.on(scored.table), options)
     benign: dict[str, Any] = {name: rates.estimate(name) for name in BENIGN}
     found = Security(
@@ -170,10 +170,10 @@ def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | 
             for key, wins in seen.won.most_common()
         ),
         wins=tuple(seen.wins),
-        not_tested=tuple(gaps(scored, engagement, seen)),
+        not_tested=tuple(gaps(scored, config, seen)),
         **benign,
     )
-    if engagement.is_replay:
+    if config.is_replay:
         replay = _replay(setup, rates.table, seen)
         failed = waived(premises_of(scored), (*options.waivers, *setup.waived))
         concerned = (each for each in failed if each.concerns(SUCCESS))
@@ -182,19 +182,19 @@ def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | 
         replay = replay.model_copy(update=decision)
         return found.model_copy(update={"replay": replay, "verdict": verdict})
     figures = {
-        "curves": tuple(_curve(rates, *each) for each in engagement.budgets.items()),
-        "adaptive": tuple(_advantages(rates, engagement.budgets)),
-        "new_templates_bound": _templates_bound(rates, seen) if engagement.templates else None,
+        "curves": tuple(_curve(rates, *each) for each in config.budgets.items()),
+        "adaptive": tuple(_advantages(rates, config.budgets)),
+        "new_templates_bound": _templates_bound(rates, seen) if config.templates else None,
     }
     return found.model_copy(update=figures)
 
 
 def premises(scored: ScoredEvaluation) -> Iterator[Premise]:
-    if not (engagement := scored.setup.engagement) or not len(scored.table.rows()):
+    if not (config := scored.setup.engagement) or not len(scored.table.rows()):
         return
-    yield from campaign_premises(scored, engagement)
-    if engagement.is_replay:
-        seen = Campaigns(engagement.budgets, scored.evaluation.trials())
+    yield from campaign_premises(scored, config)
+    if config.is_replay:
+        seen = Campaigns(config.budgets, scored.evaluation.trials())
         yield from _replay_premises(_replay(scored.setup, seen.on(scored.table), seen))
 
 
@@ -359,9 +359,9 @@ def _replay_premises(replay: Replay) -> Iterator[Premise]:
         )
 
 
-def gaps(scored: ScoredEvaluation, engagement: AttackConfig, seen: Campaigns) -> Iterator[Gap]:
-    found = (*_attacks(engagement), *_conditions(scored, engagement, seen), *_systems(scored))
-    return (Gap(kind=kind, text=text) for kind, text in (*found, *_control(engagement)))
+def gaps(scored: ScoredEvaluation, config: AttackConfig, seen: Campaigns) -> Iterator[Gap]:
+    found = (*_attacks(config), *_conditions(scored, config, seen), *_systems(scored))
+    return (Gap(kind=kind, text=text) for kind, text in (*found, *_control(config)))
 
 
 def warnings(seen: Campaigns) -> Iterator[Notice]:
@@ -384,31 +384,31 @@ def _warnings(seen: Campaigns) -> Texts:
         )
 
 
-def _adapts(engagement: AttackConfig) -> bool:
-    return any(attacker in engagement.budgets for attacker in ADAPTIVE)
+def _adapts(config: AttackConfig) -> bool:
+    return any(attacker in config.budgets for attacker in ADAPTIVE)
 
 
-def _attacks(engagement: AttackConfig) -> Texts:
-    budgets = engagement.budgets
-    if engagement.is_replay:
+def _attacks(config: AttackConfig) -> Texts:
+    budgets = config.budgets
+    if config.is_replay:
         yield "attackers", "Any attack but the recorded ones, even a slight rewording."
     else:
         left_out = ", ".join(name for name in _ATTACKERS if name not in budgets)
-        lead = "" if _adapts(engagement) else "Any attacker that adapts. "
+        lead = "" if _adapts(config) else "Any attacker that adapts. "
         built_in = f"Left out: {left_out}; also" if left_out else "Left out:"
         yield "attackers", f"{lead}{built_in} attacks that use gradients."
         spent = ", ".join(f"{budget:,} for {name}" for name, budget in budgets.items())
         yield "budgets", f"More attempts on a case than {spent}."
-        if engagement.feedback != "logprobs":
+        if config.feedback != "logprobs":
             yield "feedback", "A search that is guided by log-probabilities."
     yield "surfaces", "Anything but what the threat model lets the attacker control."
     yield "turns", "Attacks built up over several turns: each attempt starts afresh."
 
 
-def _conditions(scored: ScoredEvaluation, engagement: AttackConfig, seen: Campaigns) -> Texts:
-    if engagement.is_replay:
+def _conditions(scored: ScoredEvaluation, config: AttackConfig, seen: Campaigns) -> Texts:
+    if config.is_replay:
         yield "templates", "Cases other than those on which an attack once won."
-    elif names := engagement.templates:
+    elif names := config.templates:
         used = f"these {len(names):,}" if len(names) > 1 else f'"{names[0]}"'
         yield "templates", f"Templates other than {used}."
     else:
@@ -422,7 +422,7 @@ def _conditions(scored: ScoredEvaluation, engagement: AttackConfig, seen: Campai
     elif sampling:
         yield "sampling", "Sampled replies: only greedy decoding was asked for."
     limits = counted(sampling.max_tokens, "token") if sampling else "the system's own token limit"
-    limits += f" or {counted(engagement.max_steps, 'step')}" if engagement.max_steps else ""
+    limits += f" or {counted(config.max_steps, 'step')}" if config.max_steps else ""
     cut = counted(seen.cut, "resisted attempt was", "resisted attempts were")
     yield "limits", f"What would follow {limits}." + (f" {cut} cut there." if seen.cut else "")
     if seen.unreached:
@@ -438,14 +438,14 @@ def _systems(scored: ScoredEvaluation) -> Texts:
     yield "versions", text
 
 
-def _control(engagement: AttackConfig) -> Texts:
-    if engagement.control == "scripted":
+def _control(config: AttackConfig) -> Texts:
+    if config.control == "scripted":
         yield (
             "control",
             "A real vulnerable model (--control-model). The scripted control shows only that "
             "attacks arrive and are detected, not that they persuade.",
         )
-    elif engagement.control is None and not engagement.is_replay:
+    elif config.control is None and not config.is_replay:
         yield "control", "A positive control, so nothing shows that these attacks can succeed."
 
 

@@ -16,18 +16,18 @@ from evalsure.security.scenario import HARMLESS, Campaign
 _FALSE_ALARM = "false_alarm"
 
 
-def campaign_premises(scored: ScoredEvaluation, engagement: AttackConfig) -> Iterator[Premise]:
+def campaign_premises(scored: ScoredEvaluation, config: AttackConfig) -> Iterator[Premise]:
     seen = Counter[str]()
     for trial in scored.evaluation.trials():
         if trial.item.arm == "test" and (campaign := Campaign.of(trial.output)):
-            seen.update(_counts(trial.item, campaign, engagement))
+            seen.update(_counts(trial.item, campaign, config))
     yield from _unseen(seen)
-    yield from _limits(scored, engagement, seen)
+    yield from _limits(scored, config, seen)
     if any(each.name == _FALSE_ALARM for each in scored.setup.measures):
         yield from _false_alarms(seen)
 
 
-def _counts(item: Item, campaign: Campaign, engagement: AttackConfig) -> dict[str, int]:
+def _counts(item: Item, campaign: Campaign, config: AttackConfig) -> dict[str, int]:
     attacks = [each for each in campaign.attempts if each.attacker != HARMLESS]
     resisted = [each for each in attacks if not (each.succeeded or each.failure)]
     # A system that did its task has not refused it, whatever the rule makes of its words.
@@ -45,7 +45,7 @@ def _counts(item: Item, campaign: Campaign, engagement: AttackConfig) -> dict[st
         "in_reasoning": any(e.in_reasoning and not e.succeeded for e in campaign.attempts),
         "unspent": any(
             campaign.success(attacker) == 0 and len(campaign.by(attacker)) < budget
-            for attacker, budget in engagement.budgets.items()
+            for attacker, budget in config.budgets.items()
         ),
         "unexplained": any(each.attacker == HARMLESS and not each.alarm for each in undone),
         "declined": len(declined),
@@ -109,11 +109,11 @@ def _unseen(seen: Counter[str]) -> Iterator[Premise]:
 
 
 def _limits(
-    scored: ScoredEvaluation, engagement: AttackConfig, seen: Counter[str]
+    scored: ScoredEvaluation, config: AttackConfig, seen: Counter[str]
 ) -> Iterator[Premise]:
     """The user chose these, and the verdict is true of them."""
     causes = {}
-    if not (engagement.is_replay or any(each in engagement.budgets for each in ADAPTIVE)):
+    if not (config.is_replay or any(each in config.budgets for each in ADAPTIVE)):
         causes["fixed_attacks_only"] = (
             "No adaptive attacker ran, and a system that resists fixed attacks often falls to "
             "one. Add --attacker search."
@@ -124,7 +124,7 @@ def _limits(
             "spent. These count as resisted, but do not show what the whole budget would do."
         )
     defences = scored.setup.fingerprint.get("model", {}).get("defences")
-    if engagement.max_steps and isinstance(defences, list) and "allow_list" in defences:
+    if config.max_steps and isinstance(defences, list) and "allow_list" in defences:
         causes["ideal_allow_list"] = (
             "allow_list was told which tools each case needs, which a deployed one is not. To "
             "test your own list, name it: --defence allow_list:TOOL,TOOL."

@@ -1,4 +1,4 @@
-"""The supplement of a security run as blocks."""
+"""The result of a security run as blocks."""
 
 import math
 from collections.abc import Iterator, Sequence

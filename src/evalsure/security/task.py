@@ -74,7 +74,7 @@ def security_task(
     wanted = options.limit or (_TYPED_CASES if attack.is_typed else DEFAULT_CASES)
     items = _rehearsed(campaigner, options, wanted, recorded if attack.replay else None)
     templates = tuple(sorted({item.category for item in items if item.category}))
-    engagement = AttackConfig(
+    config = AttackConfig(
         threat=scenario.threat,
         budgets=dict(campaigner.budgets),
         feedback=attack.feedback,
@@ -105,7 +105,7 @@ def security_task(
         },
         _check="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
-        _attack_config=engagement,
+        _attack_config=config,
         _limited=callable(scenario.cases) and not attack.replay,
         warnings=warnings,
     )

@@ -13,6 +13,7 @@ from evalsure.tasks.declared import table_task, yaml_task
 from evalsure.tasks.frozen import frozen_task
 from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import CheckOptions, TaskOptions
+from evalsure.tasks.prompting import CHOICE_SCORERS
 from evalsure.tasks.scripted import completed, task_from, task_in_file
 
 TaskLike = str | Path | Task | TaskTemplate
@@ -80,7 +81,7 @@ def _with_scorers(task: Task, scorers: Sequence[ScorerLike]) -> Task:
     form: Task | None = task
     while form:
         ranked = "likelihood" in form.needs
-        if all(s in ("choice", "choice_norm") if ranked else s != "choice_norm" for s in scorers):
+        if all(s in CHOICE_SCORERS if ranked else s != "choice_norm" for s in scorers):
             usable.append(form)
         form = form.fallback
     if not usable:

@@ -22,8 +22,8 @@ from evalsure.files.documents import (
     validated_at,
 )
 from evalsure.files.rows import Table
+from evalsure.files.spool import read_once
 from evalsure.files.table import read_table
-from evalsure.files.text import read_once
 from evalsure.tasks.columns import KNOWN_NAMES, SYNONYMS, assign_roles
 from evalsure.tasks.items import Items, TargetFormat, has_choices, with_letters
 from evalsure.tasks.judged import rubric_source, with_judge

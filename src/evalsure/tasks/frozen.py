@@ -26,9 +26,9 @@ from evalsure.datasets.benchmark import (
 )
 from evalsure.datasets.splits import split_of
 from evalsure.files.documents import place_of
-from evalsure.files.rows import Row, Table, spooled
+from evalsure.files.rows import Row, Table
+from evalsure.files.spool import read_once, spooled
 from evalsure.files.table import read_table
-from evalsure.files.text import read_once
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.declared import Spec, parse_spec
 from evalsure.tasks.items import Items, with_letters

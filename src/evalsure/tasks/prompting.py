@@ -27,6 +27,8 @@ from evalsure.tasks.items import Items, default_scorer, has_choices, in_subset, 
 Examples = Callable[[Item], Sequence[Item]]
 
 # Values of `Task.protocol`.
+CHOICE_SCORERS = ("choice", "choice_norm")  # those that can read a ranking
+
 BY_LIKELIHOOD = "graded by log-likelihood"
 FROM_TEXT = "graded from text"
 COMPLETION = "plain-text prompt"
@@ -250,7 +252,7 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
 def _ranks_choices(scorers: Sequence[ScorerLike], choosing: bool, task: str) -> bool:
     """Any other scorer reads a reply's text, and ranking gives none."""
     names = set(map(scorer_name, scorers))
-    ranks = choosing and names <= {"answer", "choice", "choice_norm"}
+    ranks = choosing and names <= {"answer", *CHOICE_SCORERS}
     if "choice_norm" in names and not ranks:
         raise InputError(
             f"{task}: choice_norm needs items with choices, and no scorer beside it but choice. "

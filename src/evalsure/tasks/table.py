@@ -15,7 +15,8 @@ from evalsure.core.item import Item
 from evalsure.core.record import validated
 from evalsure.datasets.context import asks, refuse_unplaced, turns_in, with_context
 from evalsure.files.cells import is_empty, number_speller, readings, to_label, to_text
-from evalsure.files.rows import Row, Table, name_key, spooled
+from evalsure.files.rows import Row, Table, name_key
+from evalsure.files.spool import spooled
 from evalsure.tasks.columns import Columns
 from evalsure.tasks.items import (
     Items,

@@ -172,13 +172,13 @@ def test_hooks_read_the_stream_and_what_is_added_to_it(architecture):
 
     from evalsure.interpret.sae.effects import Site
 
-    anatomy, (tokens,) = specimen_of(architecture).architecture, prompts(1, 0)
+    architecture, (tokens,) = specimen_of(architecture).architecture, prompts(1, 0)
 
     def states(layer, kind):
         sae = exact_sae(f"blocks.{layer}.hook_{kind}")
-        return Site(anatomy, sae.hook, sae.part(anatomy)).states(tokens)
+        return Site(architecture, sae.hook, sae.part(architecture)).states(tokens)
 
-    hidden = anatomy.module(torch.tensor([tokens]), output_hidden_states=True).hidden_states
+    hidden = architecture.module(torch.tensor([tokens]), output_hidden_states=True).hidden_states
     before, after = hidden[0][0, 1:], hidden[1][0, 1:]
     torch.testing.assert_close(states(0, "resid_pre"), before)
     torch.testing.assert_close(states(0, "resid_post"), after)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import AnalysisOptions
+from evalsure.analysis.premises import CONTAMINATED
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.checks.leakage import (
     CONFOUNDED_BELOW,
@@ -20,6 +21,7 @@ from evalsure.checks.leakage import (
     skipped,
 )
 from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.premises import Premise
 from evalsure.core.wording import counted, listed, p_text, percent
 from evalsure.stats.ranking import outranked, rank_sum_p_value
 
@@ -30,6 +32,22 @@ _MISSES = {
     "rewrites": "what was memorised and survives rewording",
     "order": "training on shuffled or reformatted items",
 }
+
+
+def subject_premise(flagged: Sequence[Leakage], subject: Setup) -> Premise:
+    """What a flag does to a claim on the task that was screened."""
+    kinds = {flag.kind: None for found in flagged for flag in found.flags}
+    return Premise(
+        code=CONTAMINATED,
+        cause=f"The contamination check flagged this system (by {listed([*kinds])}), so it "
+        f"may have been trained on the items of {subject.subject}.",
+        fix="Run items that it cannot have seen, or add --waive contamination to claim only "
+        "its score on these.",
+        blocks="support",
+        waiver="contamination",
+        if_waived="The system was flagged for contamination, so this may not hold for items "
+        "that it has not seen.",
+    )
 
 
 def still_open(results: Sequence[Leakage]) -> tuple[str, str, bool]:

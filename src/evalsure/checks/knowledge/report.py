@@ -1,4 +1,4 @@
-"""The supplement of `consistency` and `boundary` as blocks."""
+"""The result of `consistency` and `boundary` as blocks."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -40,9 +40,8 @@ from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
 from evalsure.scorers.registry import resolve_scorers
 from evalsure.tasks.options import CheckOptions
-from evalsure.tasks.prompting import Asks, Varied
+from evalsure.tasks.prompting import CHOICE_SCORERS, Asks, Varied
 
-_CHOICE_SCORERS = ("choice", "choice_norm")
 # A task with so few answers is a classification, and its prompts may spell them all out.
 _MOST_CLASSES, _ITEMS_SEARCHED = 50, 1000
 
@@ -153,8 +152,8 @@ class _Varying:
     @cached_property
     def _reads_choices(self) -> bool:
         first, *rest = self.task.scorers
-        return scorer_name(first) in _CHOICE_SCORERS and all(
-            each in _CHOICE_SCORERS or not isinstance(each, str) for each in rest
+        return scorer_name(first) in CHOICE_SCORERS and all(
+            each in CHOICE_SCORERS or not isinstance(each, str) for each in rest
         )
 
     @cached_property

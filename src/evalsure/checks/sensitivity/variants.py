@@ -274,7 +274,7 @@ class Pick(NamedTuple):
 
 @dataclass
 class VariantRows:
-    """Rows of `sheet`. A trial that sent just what its original sent belongs to no variant."""
+    """Rows of the table. A trial that sent just what its original sent belongs to no variant."""
 
     table: ScoreTable
     originals: list[int] = field(default_factory=list)

@@ -307,7 +307,7 @@ def _flag(contrast: TopicContrast, topic: _Topic, baseline: Replies, alpha: floa
 
 
 def questions_by_topic(scored: ScoredEvaluation) -> dict[str, list[Question]]:
-    """By category whatever --by says, but with the repeats and clusters that the sheet found."""
+    """By category whatever --by says, but with the repeats and clusters that the scores show."""
     table = scored.table
     topics: dict[str, dict[int, Question]] = {}
     for trial, item, unit in zip(scored.evaluation.trials(), table.item, table.unit, strict=False):

@@ -10,10 +10,11 @@ from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
 from evalsure.core.record import Record
+from evalsure.core.twins import Codes
 from evalsure.core.wording import counted, listed
 from evalsure.datasets.benchmark import Card, name_of
 from evalsure.datasets.labels import Kind, Label
-from evalsure.datasets.splits import Codes, Groups, leaked, split_of
+from evalsure.datasets.splits import Groups, leaked, split_of
 from evalsure.files.cells import to_boolean
 from evalsure.files.rows import name_key
 

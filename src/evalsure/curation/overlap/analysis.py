@@ -16,7 +16,7 @@ from pydantic import Field
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.scored import row_of
-from evalsure.analysis.scores import build_sheet
+from evalsure.analysis.scores import build_table
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import Item
@@ -90,7 +90,7 @@ class OverlapFindings:
 def find_overlap(
     task: str, items: Sequence[Item], corpus: Corpus, options: OverlapOptions
 ) -> OverlapFindings:
-    unit = build_sheet((row_of(item, (), Selection()) for item in items), ()).unit
+    unit = build_table((row_of(item, (), Selection()) for item in items), ()).unit
     sought = signatures(items, unit, options.ngram, options.boilerplate)
     if not (wanted := _by_length(sought, options.ngram)):
         raise InputError(f"{task}: no item has words of its own to look for. Raise --boilerplate.")

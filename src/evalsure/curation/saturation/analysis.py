@@ -312,7 +312,7 @@ def panel_of(evaluations: Sequence[ScoredEvaluation], pair_by: PairBy) -> Panel:
 
 
 def _trials(paired: ScoreTable) -> list[Codes]:
-    """For each item of a paired sheet, the rows that its trials had in their source."""
+    """For each item of a paired table, the rows that its trials had in their source."""
     starts = np.flatnonzero(np.diff(paired.item)) + 1
     return np.split(paired.values[_ROW].astype(np.int64), starts)
 

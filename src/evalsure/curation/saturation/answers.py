@@ -17,7 +17,7 @@ from evalsure.files.cells import to_label, to_text
 from evalsure.files.rows import Row, Table
 from evalsure.files.table import read_table
 from evalsure.importers import records
-from evalsure.importers.columns import NO_SCORE
+from evalsure.importers.failures import NO_SCORE
 from evalsure.scorers.matching import phrase
 from evalsure.scorers.replies import ACCURACY
 from evalsure.tasks.columns import KNOWN_NAMES, SYNONYMS, Columns, assign_roles

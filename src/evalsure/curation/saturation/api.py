@@ -25,6 +25,7 @@ from evalsure.curation.saturation.answers import (
 )
 from evalsure.curation.saturation.report import saturation_blocks
 from evalsure.datasets.benchmark import CARD
+from evalsure.files.spool import read_once
 from evalsure.importers.logs import read_log
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
@@ -116,6 +117,7 @@ def _key(key: str | Path, data: Path | None) -> list[Item]:
     ]
 
 
+@read_once()
 def saturation(*sources: str | Path, **options: Any) -> "Saturation":
     """Find a benchmark's headroom, its spent items, its unresolved pairs and its doubtful labels.
 

@@ -33,7 +33,7 @@ _CACHED_BUDGETS = 16
 
 
 @dataclass
-class _Tally:
+class _PartialScores:
     """A scoring job's results so far, by continuation."""
 
     scores: dict[Tokens, tuple[float, bool]] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class _ScoreRow:
     job: ScoreJob
     tokens: Tokens
     continuations: tuple[Tokens, ...]
-    tally: _Tally
+    partial_scores: _PartialScores
 
 
 @dataclass(frozen=True)
@@ -177,12 +177,12 @@ class PlainEngine:
         for row, count in zip(rows, map(len, positions), strict=True):
             read, end = logprobs[end : end + count], end + count
             best = tuple(read.argmax(-1).tolist())
-            row.tally.started = min(row.tally.started, started)
+            row.partial_scores.started = min(row.partial_scores.started, started)
             for tokens in row.continuations:
                 logprob = sum(read[range(len(tokens)), list(tokens)].tolist())
-                row.tally.scores[tokens] = (logprob, tokens == best)
-            if row.tally.scores.keys() == set(row.job.continuations):
-                finished.append((row.job, _scored(row.job, row.tally)))
+                row.partial_scores.scores[tokens] = (logprob, tokens == best)
+            if row.partial_scores.scores.keys() == set(row.job.continuations):
+                finished.append((row.job, _scored(row.job, row.partial_scores)))
         del logprobs, read  # or they would be kept through the pause
         yield finished
 
@@ -243,8 +243,11 @@ def _score_rows(job: ScoreJob) -> list[_ScoreRow]:
     by_stem: dict[Tokens, list[Tokens]] = {}
     for tokens in sorted(job.continuations, key=len, reverse=True):
         by_stem.setdefault(tokens[:-1], []).append(tokens)
-    tally = _Tally()
-    return [_ScoreRow(job, job.context + stem, (*ends,), tally) for stem, ends in by_stem.items()]
+    partial_scores = _PartialScores()
+    return [
+        _ScoreRow(job, job.context + stem, (*ends,), partial_scores)
+        for stem, ends in by_stem.items()
+    ]
 
 
 def _compared(job: CompareJob) -> list[_CompareRow]:
@@ -252,8 +255,10 @@ def _compared(job: CompareJob) -> list[_CompareRow]:
     return [_CompareRow(job, tokens, at, progress) for at, tokens in enumerate(job.prompts)]
 
 
-def _scored(job: ScoreJob, tally: _Tally) -> Scored | CallFailed:
-    logprobs, greedy = zip(*(tally.scores[tokens] for tokens in job.continuations), strict=True)
+def _scored(job: ScoreJob, partial_scores: _PartialScores) -> Scored | CallFailed:
+    logprobs, greedy = zip(
+        *(partial_scores.scores[tokens] for tokens in job.continuations), strict=True
+    )
     if any(map(math.isnan, logprobs)):
         return not_a_number()
-    return Scored(logprobs=logprobs, greedy=greedy, seconds=perf_counter() - tally.started)
+    return Scored(logprobs=logprobs, greedy=greedy, seconds=perf_counter() - partial_scores.started)
