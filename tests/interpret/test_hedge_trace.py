@@ -31,8 +31,8 @@ def traced(module, own, neutral, hedge):
 
 
 def said(trace):
-    from evalsure.interpret.records import View
     from evalsure.interpret.report import hedge_text
+    from evalsure.interpret.result import View
 
     return hedge_text(trace, View.model_construct(answer="Sorry"))
 

@@ -6,7 +6,7 @@ import pytest
 
 from evalsure.core.errors import InputError
 from evalsure.core.model import ModelOptions
-from evalsure.interpret.records import Lens, LensLayer
+from evalsure.interpret.result import Lens, LensLayer
 from support.tiny_models import (
     ARCHITECTURES,
     reference_greedy,

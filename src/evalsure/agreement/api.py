@@ -8,7 +8,7 @@ from typing import Any
 from evalsure.agreement.analysis import Concordance, concordance
 from evalsure.agreement.ratings import measure_of, ratings_of, settled
 from evalsure.agreement.report import agreement_blocks
-from evalsure.agreement.source import AgreeOptions, RatedTable, read_source
+from evalsure.agreement.sources import AgreeOptions, RatedTable, read_source
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options

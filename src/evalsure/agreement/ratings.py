@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from evalsure.agreement.analysis import NONE, Mask, Origin, Ratings
-from evalsure.agreement.source import AgreeOptions, RatedTable, units_of
+from evalsure.agreement.sources import AgreeOptions, RatedTable, units_of
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.task import Measure

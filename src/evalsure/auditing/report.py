@@ -10,7 +10,7 @@ from evalsure.analysis.summary import Summary
 from evalsure.auditing.analysis import Design, Part, Reach
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, exact_percent, percent
-from evalsure.interpret.records import Explanation
+from evalsure.interpret.result import Explanation
 from evalsure.reports.blocks import Block, Facts, Heading, Paragraph, Table
 from evalsure.reports.comparison import difference_table
 from evalsure.reports.figures import estimate_table, label_of

@@ -20,8 +20,8 @@ from evalsure.core.record import Options
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
-from evalsure.interpret.records import Explanation, LensLayer
 from evalsure.interpret.report import explanation_blocks
+from evalsure.interpret.result import Explanation, LensLayer
 from evalsure.interpret.steps import (
     HandOffOptions,
     PromptOptions,

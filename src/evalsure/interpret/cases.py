@@ -10,7 +10,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.records import TokenEffect, View
+from evalsure.interpret.result import TokenEffect, View
 from evalsure.interpret.trace import causal_trace, logit_lens, token_effects
 from evalsure.models.local.jobs import ScoreJob, Tokens, shared_length
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalsure.checks.suppression.hedges import CensorAudit, Excerpt, TopicLabel
 from evalsure.core.wording import counted
-from evalsure.interpret.records import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
+from evalsure.interpret.result import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
 from evalsure.interpret.sae.report import feature_blocks
 from evalsure.interpret.store import read_explanations
 from evalsure.reports.blocks import (

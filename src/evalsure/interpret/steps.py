@@ -12,8 +12,8 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.model import Fingerprint, ModelOptions
 from evalsure.core.record import Record, Text
-from evalsure.interpret.records import Explanation
 from evalsure.interpret.report import explanation_text
+from evalsure.interpret.result import Explanation
 from evalsure.models.local.checkpoint import require_stack
 from evalsure.models.local.patches import read_patches
 from evalsure.models.spec import local_name

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from evalsure.core.secrets import json_without_secrets
-from evalsure.interpret.records import Explanation
+from evalsure.interpret.result import Explanation
 from evalsure.runs.database import explained, has_table, open_for_reading
 from evalsure.runs.writer import RunWriter
 

@@ -25,7 +25,7 @@ from evalsure.core.model import ModelOptions
 from evalsure.core.record import digest
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.interpret.records import Explanation
+from evalsure.interpret.result import Explanation
 from evalsure.interpret.steps import HandOffOptions, RunModel, TraceOptions, warned, with_views
 from evalsure.models.spec import access_for, create_model
 from evalsure.runs.scheduler import run_blocking

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from evalsure.core.errors import InputError
 from evalsure.interpret.hooked import Architecture, HookedModel, changing, replacing
-from evalsure.interpret.records import (
+from evalsure.interpret.result import (
     KINDS,
     Cell,
     Curve,

@@ -15,7 +15,7 @@ from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options, Rate, Record, Text
 from evalsure.files.table import read_table
 from evalsure.files.text import text_file
-from evalsure.interpret.records import Features, Training
+from evalsure.interpret.result import Features, Training
 from evalsure.interpret.sae.report import feature_blocks, training_blocks
 from evalsure.models.local.jobs import Tokens
 from evalsure.reports.blocks import Block

@@ -16,7 +16,7 @@ from evalsure.core.evaluation import Notice
 from evalsure.core.model import UNKNOWN
 from evalsure.core.record import digest
 from evalsure.interpret.hooked import Architecture, HookedModel, changing
-from evalsure.interpret.records import Autoencoder
+from evalsure.interpret.result import Autoencoder
 from evalsure.models.local.jobs import Tokens
 
 _TUNED = re.compile(r"(it|instruct|chat)$")

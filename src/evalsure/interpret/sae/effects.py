@@ -16,7 +16,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, percent
 from evalsure.interpret.hooked import Architecture, changing
-from evalsure.interpret.records import Effect, Mean, Quality, Side
+from evalsure.interpret.result import Effect, Mean, Quality, Side
 from evalsure.interpret.sae.autoencoder import Hook, Sae
 from evalsure.models.local.jobs import Tokens
 

@@ -15,7 +15,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted, p_text
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.records import (
+from evalsure.interpret.result import (
     Contrast,
     Effect,
     Example,

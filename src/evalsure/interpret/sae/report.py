@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from evalsure.core.wording import counted, exact_percent, p_figure, percent, rounded
-from evalsure.interpret.records import (
+from evalsure.interpret.result import (
     Autoencoder,
     Effect,
     Feature,

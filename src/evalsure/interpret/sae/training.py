@@ -17,7 +17,7 @@ from torch.nn.functional import embedding_bag, normalize
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.records import Training
+from evalsure.interpret.result import Training
 from evalsure.interpret.sae.autoencoder import Hook, Sae, SeenText, weights_of
 from evalsure.interpret.sae.effects import Site, explained, quality_of, quality_warnings
 from evalsure.interpret.sae.files import save_topk
