@@ -15,7 +15,7 @@ from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable
 from evalsure.core.attacks import AttackConfig
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice, Setup
+from evalsure.core.evaluation import SCORER_CODE, Notice, Setup
 from evalsure.core.item import label_key
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.task import Measure
@@ -28,7 +28,7 @@ PairBy = Literal["content", "id"]
 # What must be the same on both sides, by the name that waives it.
 _ALIKE = {
     "grading": ("graded from", "task.protocol"),
-    "scorer": ("task.scorers", "task.reading_rules"),
+    "scorer": ("task.scorers", "task.reading_rules", SCORER_CODE),
     "judge": ("task.judge", "task.against"),
     "shots": ("task.shots",),
     "limit": ("token limit",),
@@ -267,6 +267,8 @@ def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies
         facts.pop("task.reading_rules", None)
+    if code := facts.get(f"{SCORER_CODE}.{measure}"):
+        facts[SCORER_CODE] = code
     if setup.judge and not setup.judge.identity:
         facts["task.judge"] = setup.judge.model
     names, scorers = [each.name for each in setup.measures], facts.get("task.scorers")

@@ -19,6 +19,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY, first_items_only
 
 HASH = re.compile(r"[0-9a-fA-F]{12,}")  # the start of one, as a user gives it
+SCORER_CODE = "scorer_code"  # a fingerprint's section: by measure, a hash of the user's scorer
 _OF_THE_DRAW = ("seed", "limit", "shuffle", "samples", "items", "items_hash", "available")
 
 _PUZZLES = ("fresh", "fresh_choices")
@@ -136,6 +137,10 @@ class Setup(Record):
     tool: Text | None = None  # what wrote an imported log, with its version
     reported: tuple[ReportedFigure, ...] = ()
     ids_are_positions: bool = False  # the source gave its items no ids
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return self.system, self.task
 
     @property
     def model_hash(self) -> str | None:

@@ -71,7 +71,7 @@ class Scorer:
     premises: Sequence[Premise] = ()  # those of a verdict on its measure that are known to fail
     # Whether the score of an unfinished output stands, however the reply would have gone on.
     is_certain: Callable[[Item, Output], bool] | None = None
-    _custom: bool = False  # it calls the user's function
+    _custom: Callable[..., Any] | None = None  # the user's function, if it calls one
 
     async def grade(self, item: Item, output: Output, models: Models) -> Score:
         """Its score, unless a token limit that evalsure chose would decide that."""

@@ -6,7 +6,6 @@ import functools
 import importlib.util
 import inspect
 import re
-import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,15 +26,13 @@ from evalsure.core.model import (
     model_fingerprint,
 )
 from evalsure.core.record import digest, file_sha256
-from evalsure.core.usercode import describe_exception, load_module, source_of
+from evalsure.core.usercode import describe_exception, is_own, load_module, source_of
 from evalsure.models.threads import Returned, Threads
 
 _ASYNC_CONCURRENCY = 16
 _TIMEOUT = 600.0
 
 Function = Callable[..., Any]
-
-_INSTALLED = {"site-packages", "dist-packages"}
 
 
 class FunctionModel:
@@ -271,12 +268,6 @@ def imported_modules(path: Path, package: str = "") -> dict[str, str]:
             found[name] = file_sha256(file)
             waiting += _names_in(file, spec.parent or "")
     return found
-
-
-def is_own(file: Path) -> bool:
-    libraries = (Path(__file__).parents[1], Path(sysconfig.get_path("stdlib")))
-    installed = _INSTALLED.intersection(file.parts) or any(map(file.is_relative_to, libraries))
-    return file.suffix == ".py" and not installed and file.is_file()
 
 
 def _names_in(path: Path, package: str) -> Iterator[str]:

@@ -8,10 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import JsonValue
+
 from evalsure.core.errors import InputError
 from evalsure.core.record import Record, Text, digest
 from evalsure.core.units import FIRST_ITEMS_ONLY
-from evalsure.runs.database import StoredEvaluation, is_run, read_run, recall
+from evalsure.runs.database import FILE_NAME, StoredEvaluation, is_run, read_run, recall
 from evalsure.runs.settings import RunSettings
 
 REPORT_NAME = "report.html"
@@ -23,6 +25,7 @@ class Place(NamedTuple):
     predecessor: Path | None  # the run that this one continues or repeats
     beside: Sequence[Path] = ()  # the folders of the same command with no --out, newest first
     of_the_system: Sequence[Path] = ()  # and those of its other tasks
+    nearby: Sequence[Path] = ()  # and every other run in sight
 
 
 def choose_folder(
@@ -47,14 +50,15 @@ def choose_folder(
     new = _RUNS / (f"{name}-{max(numbered, default=1) + 1}" if existing else name)
     alike = _RUNS.glob(f"*_{name.rpartition('_')[2]}*")  # by the end of the system's name
     others = sorted({*alike} - {*existing}, key=lambda each: -each.stat().st_mtime)
+    nearby = sorted(each.parent for at in (_RUNS, Path()) for each in at.glob(f"*/{FILE_NAME}"))
     for folder in () if settings.fresh else existing:
         stored = _readable(folder)
         # An audit that was cut short may not have reached its baseline.
         if stored and {each.recipe for each in stored} <= {*chain(*recipes)}:
             finished = sum(each.finished for each in stored) >= len(recipes)
             again = finished and may_change and not settings.reuse
-            return Place(new if again else folder, folder, existing, others)
-    return Place(new, None, existing, others)
+            return Place(new if again else folder, folder, existing, others, nearby)
+    return Place(new, None, existing, others, nearby)
 
 
 class Shelf(Record):
@@ -79,6 +83,9 @@ class Procedure(Record):
     scorers: dict[Text, Text]  # by measure, the primary one first
     budgets: dict[str, int]  # by attacker
     old_defaults: bool = True  # it is from when `exact` and `number` needed no naming
+    code: dict[Text, JsonValue] = {}  # noqa: RUF012 (by measure, where that is known)
+    attacks: tuple[str, ...] = ()
+    stop: tuple[Text, ...] | None = None  # None where that is not known
 
 
 class Memo(Record):
@@ -86,7 +93,7 @@ class Memo(Record):
     shelves: dict[str, Shelf] = {}  # noqa: RUF012 (by the hash of a model's fingerprint)
     seen: tuple[Seen, ...] = ()  # before that command
     claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
-    procedure: Procedure | None = None  # under which a claim first met failures
+    procedure: Procedure | None = None  # the strictest under which a claim has met failures
 
 
 @dataclass(frozen=True)

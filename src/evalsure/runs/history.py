@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any, cast
 
 from evalsure.core.evaluation import (
+    SCORER_CODE,
     Attempt,
     Counted,
     Registration,
@@ -23,7 +25,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.core.wording import counted, listed
 from evalsure.runs.database import StoredEvaluation
-from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_runs
+from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_in, past_runs
 from evalsure.runs.job import Job
 from evalsure.runs.plan import Plan
 from evalsure.runs.reuse import as_first_released
@@ -76,6 +78,7 @@ class History:
     lineage: Sequence[Past]  # oldest first
     continues: bool  # the last of them, whose replies it keeps
     same_recipe: StoredEvaluation | None  # the run that it continues or repeats
+    related: Iterable[Past]  # other runs of the task
 
     def applied(self, job: Job, task: Task, claims: str | None) -> tuple[Setup, Memo]:
         """`claims` is the hash of a claims file."""
@@ -90,7 +93,7 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        procedure = claimed_procedure(self.lineage)
+        procedure = claimed_procedure((*self.lineage, *self.related))
         premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
         memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
@@ -184,11 +187,13 @@ def _was_renamed(past: Past, job: Job) -> bool:
 
 
 def _is_about(old: Setup, new: Setup) -> bool:
+    same = is_pinned(new.fingerprint) and old.model_hash == new.model_hash
+    return (same or _is_named_alike(old, new)) and _has_same_scope(old, new)
+
+
+def _has_same_scope(old: Setup, new: Setup) -> bool:
     before, now = old.fingerprint["task"], new.fingerprint["task"]
-    return (
-        _is_named_alike(old, new)
-        or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
-    ) and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
+    return all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
 
 
 def _is_named_alike(old: Setup, new: Setup) -> bool:
@@ -337,25 +342,55 @@ def _version(seen: Seen) -> str:
     return " ".join((seen.prompt, *sorted(map("=".join, seen.expects.items()))))
 
 
-def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
-    """Trying scorers out before any claim is made binds nobody."""
-    for past in lineage:
-        setup = past.stored.setup
+def claimed_procedure(pasts: Iterable[Past]) -> Procedure | None:
+    """All that they bind a later run to. Where two differ in their scorers, the first counts."""
+    bound = None
+    for past in pasts:
         if past.memo and past.memo.procedure:
-            return past.memo.procedure
-        claimed = setup.claims or setup.measures[0].acceptable
-        if claimed and _fell_short(past):
-            return _procedure_of(setup).model_copy(update={"old_defaults": not past.memo})
-    return None
+            bound = _joined(bound, past.memo.procedure)
+        own = _procedure_of(past.stored.setup).model_copy(update={"old_defaults": not past.memo})
+        if (joined := _joined(bound, own)) != bound and _fell_short(past):
+            bound = joined
+    return bound
+
+
+def _joined(first: Procedure | None, then: Procedure) -> Procedure:
+    first = first or then
+    budgets = sorted((*first.budgets.items(), *then.budgets.items()))  # the largest last
+    update = {
+        "budgets": dict(budgets),
+        "code": then.code | first.code,
+        "attacks": tuple(sorted({*first.attacks, *then.attacks})),
+        "stop": then.stop if first.stop is None else first.stop,
+    }
+    return first.model_copy(update=update)
+
+
+def related(job: Job, place: Place) -> Iterator[Past]:
+    """A system's name is the user's to choose, so a claim on any other binds the test too."""
+    new, now = job.setup, _procedure_of(job.setup)
+    for past in past_runs(place.folder, *place.nearby):
+        old = past.stored.setup
+        binds = _is_about(old, new) or (_is_claimed(old) and old.protocol == new.protocol)
+        if binds and old.task == new.task and _has_same_scope(old, new):
+            differs = _procedure_of(old) != now or (past.memo and past.memo.procedure)
+            if differs and _has_same_data(past, job):
+                yield past
+
+
+def _is_claimed(setup: Setup) -> bool:
+    return bool(setup.claims or setup.measures[0].acceptable)
 
 
 def _fell_short(past: Past) -> bool:
-    """Another scorer is the way to settle unscored trials, if the rest meet the claim."""
+    """Scorers may be tried out before any claim, and may settle its unscored trials."""
     setup = past.stored.setup
-    if (attempt := attempt_of(past, setup)) is None:
+    if not ((_is_claimed(setup) or setup.engagement) and (attempt := attempt_of(past, setup))):
         return False
     counts = attempt.measures.values()
     first = next(iter(counts))
+    if not _is_claimed(setup):  # an attack that won was no misreading
+        return first.failed > 0
     if first.unscored and first.acceptable and not setup.engagement:
         return any(each.failed > (each.acceptable or 1) * each.items for each in counts)
     return any(each.failed for each in counts)
@@ -368,28 +403,58 @@ def _procedure_of(setup: Setup) -> Procedure:
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
         scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
-    return Procedure(scorers=scorers, budgets=setup.engagement.budgets if setup.engagement else {})
+    attack, facts = setup.engagement, cast(dict[str, Any], setup.flat_fingerprint())
+    return Procedure(
+        scorers=scorers,
+        budgets=attack.budgets if attack else {},
+        code={k: v for k, v in setup.fingerprint.get(SCORER_CODE, {}).items() if v},
+        attacks=attack.attacks if attack else (),
+        stop=facts.get("settings.stop") or facts.get("task.sampling", {}).get("stop", ()),
+    )
 
 
-def changes_to(claimed: Procedure | None, setup: Setup) -> list[Premise]:
-    if not (claimed and (changes := "; ".join(_changes(claimed, _procedure_of(setup))))):
-        return []
-    cause = f"The test was changed after a claim on it had met failures: {changes}."
-    premise = Premise(
+def changes_to(claimed: Procedure | None, setup: Setup) -> Iterator[Premise]:
+    now = _procedure_of(setup)
+    if claimed and (changes := "; ".join(_changes(claimed, now))):
+        yield _test_changed(changes)
+    elif claimed and (edited := [k for k, v in claimed.code.items() if now.code.get(k, v) != v]):
+        yield _test_changed(f"the code that scores {listed(edited)} was edited", measures=edited)
+
+
+def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> Iterator[Premise]:
+    """One may measure something else, so it counts only as far as the earlier ones still fail."""
+    kept = tuple(each for each in setup.measures if claimed and each.name in claimed.scorers)
+    added = [each.name for each in setup.measures if each not in kept]
+    if claimed and kept and added and not setup.engagement:
+        earlier = setup.model_copy(update={"measures": kept})
+        (past,) = (each for each in past_in(folder) if each.stored.setup.name == setup.name)
+        dropped = len(kept) < len(claimed.scorers)
+        if failed := sum(dropped or _failed(each, earlier) for each in past.stored.trials()):
+            change = f"{listed(added)} was added, and {failed:,} trials do not pass as before"
+            yield _test_changed(change, measures=added, trials=failed)
+
+
+def _test_changed(changes: str, **limits: Any) -> Premise:
+    cause = f"The test was changed after it had met failures: {changes}."
+    return Premise(
         code=TEST_CHANGED,
         cause=cause,
         fix=f"Test as before or, if that test was at fault, say so with --waive {TEST_CHANGED}.",
         blocks="support",
         waiver=TEST_CHANGED,
         if_waived=cause,
+        **limits,
     )
-    return [premise]
 
 
 def _changes(before: Procedure, now: Procedure) -> Iterator[str]:
     for attacker, budget in before.budgets.items():
         if (less := now.budgets.get(attacker, 0)) < budget:
             yield f"the attacker {attacker} has {less:,} attempts, and had {budget:,}"
+    if gone := {*before.attacks} - {*now.attacks}:
+        yield f"{counted(len(gone), 'attack was', 'attacks were')} removed or reworded"
+    if before.stop is not None and (added := {*(now.stop or ())} - {*before.stop}):
+        yield f"replies are now cut at {listed(sorted(map(repr, added)))}"
     if before.budgets:  # its measures follow from its attackers
         return
     first = (next(iter(each.scorers.values())) for each in (before, now))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from evalsure.core.errors import EvalsureError, InputError
-from evalsure.core.evaluation import Notice, Setup, Size
+from evalsure.core.evaluation import SCORER_CODE, Notice, Setup, Size
 from evalsure.core.item import Item
 from evalsure.core.model import Capability, Fingerprint, Model
 from evalsure.core.premises import Premise, subset_premise
@@ -13,7 +13,7 @@ from evalsure.core.record import digest
 from evalsure.core.registry import check_named
 from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.units import first_items_only
-from evalsure.core.usercode import describe_exception
+from evalsure.core.usercode import code_hash, describe_exception
 from evalsure.core.version import __version__
 from evalsure.models.defences import Defence
 from evalsure.runs.database import StoredEvaluation
@@ -112,11 +112,12 @@ def prepare(
         for at, each in enumerate(scorers)
     ]
     recorded = {"samples", "seed", "limit", *settings.sampling}
+    own = {each.measure.name: code_hash(each._custom) for each in scorers if each._custom}
     setup = Setup(
         system=system,
         task=task.name,
         measures=tuple(measures),
-        own_measures=tuple(each.measure.name for each in scorers if each._custom),
+        own_measures=tuple(own),
         protocol=task.protocol,
         supplement=task._check,
         population=task.population,
@@ -145,6 +146,7 @@ def prepare(
                 **({} if task._limited else {"available": plan.available}),
                 "items_hash": plan.items_hash(),
             },
+            **({SCORER_CODE: {**own}} if own else {}),
             "settings": {
                 **settings.model_dump(mode="json", include=recorded),
                 "shuffle": at_random,

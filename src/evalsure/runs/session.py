@@ -30,7 +30,15 @@ from evalsure.datasets.benchmark import logged
 from evalsure.runs.caller import TARGET, ModelRoles, Role
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
-from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
+from evalsure.runs.history import (
+    TEST_CHANGED,
+    History,
+    added_scorers,
+    lineage,
+    model_hash_of,
+    ranked_items,
+    related,
+)
 from evalsure.runs.job import Job, fit_to_model, prepare
 from evalsure.runs.reuse import (
     Asking,
@@ -155,7 +163,7 @@ class Session:
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
         old = repeated.stored if repeated else None
-        history = History(lineage(job, place), bool(continued), old)
+        history = History(lineage(job, place), bool(continued), old, related(job, place))
         setup, memo = history.applied(job, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
@@ -178,9 +186,9 @@ class Session:
 
     def _begin(self, writer: RunWriter, planned: Sequence[_Planned]) -> list[int]:
         """Store every plan, first keeping a copy of any results that it would replace."""
-        others = {_name(each.stored.setup): each for each in past_in(writer.folder)}
+        others = {each.stored.setup.name: each for each in past_in(writer.folder)}
         held = bool(others)
-        pairs = [(others.pop(_name(each.job.setup), None), each) for each in planned]
+        pairs = [(others.pop(each.job.setup.name, None), each) for each in planned]
         causes = [_replacing(old.stored, each) for old, each in pairs if old and old.stored.played]
         cause = "Starting anew" if self.settings.fresh else next(filter(None, causes), None)
         if held and cause:
@@ -193,10 +201,10 @@ class Session:
             writer.clear()
         evaluations = []
         for old, each in pairs:
-            job, memo = each.job, (memo_key(*_name(each.job.setup)), each.memo.model_dump_json())
+            job, memo = each.job, (memo_key(*each.job.setup.name), each.memo.model_dump_json())
             keep = _kept(old.stored, each) if old else "nothing"
             evaluations.append(writer.begin(job.setup, job.recipe, job.plan, memo, keep=keep))
-            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None}})
+            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None, TEST_CHANGED: None}})
         writer.forget(unused)
         if not self.settings.fresh:
             self._mark_left_behind(writer, [*others.values()], planned)
@@ -262,11 +270,9 @@ class Session:
             raise
         if decided:
             writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
+        added = added_scorers(planned.memo.procedure, job.setup, writer.folder)
+        writer.observe(job.setup, observed_premises(*added))
         writer.end(evaluation, observed(), finished=True)
-
-
-def _name(setup: Setup) -> tuple[str, str]:
-    return setup.system, setup.task
 
 
 def _prefixes(memos: Iterable[Memo | None]) -> set[str]:

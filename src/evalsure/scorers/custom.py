@@ -67,7 +67,7 @@ def scorer(
             result = function(*(item, output, models)[:count])
             return _as_score(await result if inspect.isawaitable(result) else result, label)
 
-        return Scorer(name=label, measure=measure, score=score, _custom=True)
+        return Scorer(name=label, measure=measure, score=score, _custom=function)
 
     return wrap if function is None else wrap(function)
 

@@ -80,6 +80,7 @@ def security_task(
         feedback=attack.feedback,
         control=control,
         templates=templates,
+        attacks=tuple(digest(each)[:12] for each in (*scenario.attacks, *written)),
         max_steps=scenario.max_steps if scenario.tools else None,
     )
     warnings = {}
