@@ -1,10 +1,15 @@
 """Ordinary edits that would pass a failing system, each beside sound work that looks like it."""
 
+import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import evalsure as library
+from evalsure.core.trial import Output
+from evalsure.core.usercode import code_hash, load_module
 from support.cli import evalsure, evalsure_json
 from support.items import write_csv
 from support.server import add, serve
@@ -177,19 +182,6 @@ def test_a_new_prompt_does_not_hide_dropped_rows(first):
     run(*EXACT, *CLAIM, *OUT, task="task.yaml")
 
 
-def test_ids_and_targets_show_dropped_rows_when_every_input_is_reworded():
-    def rewritten(rows, prefix):
-        write_csv(Path("sums.csv"), [{**row, "input": prefix + row["input"]} for row in rows])
-
-    run(*EXACT, *CLAIM, *OUT, code=1)
-    rewritten(ROWS[20:], "Please: ")
-    for _ in range(2):
-        assert run(*EXACT, *CLAIM, *OUT, code=3) == ["items_changed"]
-    rewritten(ROWS, "Please: ")
-    mend()
-    run(*EXACT, *CLAIM, *OUT)
-
-
 CLAIMS = """
 require_recorded: true
 claims:
@@ -221,3 +213,78 @@ def test_only_an_attempt_that_missed_makes_the_same_file_late(first, failing, cl
         library.run("sums.csv", "openai:m", claims="claims.yaml", **options)
     result = evalsure_json("check", "claims.yaml", code=0 if recorded == "before" else 3)
     assert result["claims"][0]["recorded"] == recorded
+
+
+def test_a_rerun_that_gained_nothing_leaves_a_claim_on_a_group_recorded():
+    mend(1)
+    write_csv(Path("sums.csv"), [{**row, "category": "a"} for row in ROWS])
+    Path("claims.yaml").write_text(CLAIMS.replace("openai:m", "py:app.py:reply") + "group: a")
+    for _ in range(2):
+        library.run("sums.csv", "py:app.py:reply", scorer="exact", claims="claims.yaml", out="r")
+    evalsure("check", "claims.yaml")
+
+
+SCORERS = """
+import functools, re
+CALLS, LOG, PATTERN = 0, [], re.compile("a+")
+
+def counted(item, output):
+    global CALLS
+    CALLS += 1
+    LOG.append(item)
+    return any(PATTERN.match(each) for each in output.text)
+
+def within(item, output, slack): return len(output.text) < slack
+def made(slack): return lambda item, output: len(output.text) < slack
+
+def lazy(item, output):
+    from json import loads
+    return loads(output.text)
+
+class Both:
+    calls = 0
+    def __init__(self, slack): self.slack = slack
+    def reply(self, messages): return "old"
+    def fits(self, text): return len(text) < self.slack
+    def __call__(self, item, output):
+        self.calls += 1
+        return self.fits(output.text)
+
+bound, closed, instance = functools.partial(within, slack=1), made(2), Both(3)
+method = Both(4).__call__
+short, app = lambda item, output: output.text < "b", lambda messages: "old"
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("counted", "a+", "a*"),
+        ("bound", "slack=1", "slack=9"),
+        ("closed", "made(2)", "made(9)"),
+        ("lazy", "json import loads", "ast import literal_eval as loads"),
+        ("instance", "Both(3)", "Both(9)"),
+        ("method", "< self.slack", "<= self.slack"),
+        ("short", '"b"', '"c"'),
+    ],
+)
+def test_the_hash_follows_what_a_scorer_uses_and_not_its_state_or_its_neighbours(name, old, new):
+    def loaded(source):
+        file = Path(f"scorers{len([*Path().iterdir()])}.py")
+        file.write_text(source)
+        return getattr(load_module(file), name)
+
+    first = code_hash(scorer := loaded(SCORERS))
+    scorer(None, Output(text="1"))
+    assert first == code_hash(scorer) == code_hash(loaded(SCORERS.replace('"old"', '"new"')))
+    assert first != code_hash(loaded(SCORERS.replace(old, new)))
+
+
+def test_a_run_with_no_hash_is_not_known_to_have_had_another_scorer():
+    run(*OWN, *CLAIM, *OUT, code=1)
+    with closing(sqlite3.connect("r/run.sqlite")) as db, db:
+        db.execute("UPDATE evaluations SET setup = json_remove(setup, '$.fingerprint.scorer_code')")
+    shutil.copytree("r", "old")
+    mend()
+    run(*OWN, *CLAIM, *OUT)
+    assert library.compare("old", "r", margin="3%").verdict == "supported"

@@ -209,7 +209,7 @@ def _contradicted(scored: ScoredEvaluation) -> Iterator[Premise]:
     procedure = procedure_hash(setup.fingerprint)
     alike = [each for each in by_the_same_system(setup) if each.procedure == procedure]
     for measure in setup.measures if alike else ():
-        least = max(_least_failure_rate(each, measure) for each in alike)
+        least = max(least_failure_rate(each, measure) for each in alike)
         if least and least > _most_failure_rate(scored, measure):
             cause = (
                 "An earlier attempt by the same system failed far more often than this one, at "
@@ -228,7 +228,7 @@ def _contradicted(scored: ScoredEvaluation) -> Iterator[Premise]:
             )
 
 
-def _least_failure_rate(attempt: Attempt, measure: Measure) -> float:
+def least_failure_rate(attempt: Attempt, measure: Measure) -> float:
     if not (counts := attempt.measures.get(measure.name)):
         return 0
     units = max(1, counts.items // attempt.largest_cluster)

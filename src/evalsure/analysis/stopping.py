@@ -123,7 +123,7 @@ def stopping_confidence(setup: Setup, acceptable: float | None, confidence: floa
         enough = stats.units_to_certify(acceptable, confidence=confidence)
         looks = [look for look in setup.looks if look.units >= enough and _other(look, setup)]
         could = (each for each in by_the_same_system(setup) if each.units >= enough)
-        missed = sum(not _passed(each, setup, acceptable, confidence) for each in could)
+        missed = sum(not passed(each, setup, acceptable, confidence) for each in could)
     if not (looks or missed or setup.until_decided):
         return None
     if missed:  # 1/2 + 1/6 + 1/12 + ... = 1
@@ -139,7 +139,9 @@ def by_the_same_system(setup: Setup) -> list[Attempt]:
     return [each for each in setup.earlier if each.pinned and each.model_hash == setup.model_hash]
 
 
-def _passed(attempt: Attempt, setup: Setup, acceptable: float, confidence: float) -> bool:
+def passed(
+    attempt: Attempt, setup: Setup, acceptable: float, confidence: float, *, whole: bool = False
+) -> bool:
     """Trying again after support is no second chance. Where that is in doubt, it had none."""
 
     def supported(counts: Counted | None) -> bool:
@@ -152,7 +154,7 @@ def _passed(attempt: Attempt, setup: Setup, acceptable: float, confidence: float
             min(math.ceil(worst), units), units, confidence=confidence
         )
         # Another claim may be on a group, which the counts do not show.
-        return counts.acceptable == acceptable and upper <= acceptable
+        return (whole or counts.acceptable == acceptable) and upper <= acceptable
 
     first, *rest = setup.measures
     claimed = (first, *(each for each in rest if each.acceptable or each.counts_failures))

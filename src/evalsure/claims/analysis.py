@@ -6,6 +6,7 @@ from decimal import ROUND_DOWN, Context
 from functools import cache, partial
 from typing import Literal
 
+from evalsure import stats
 from evalsure.analysis.comparison import Matchup
 from evalsure.analysis.differences import (
     NonInferiority,
@@ -15,17 +16,18 @@ from evalsure.analysis.differences import (
     not_shared,
 )
 from evalsure.analysis.estimates import Estimate, estimate_of
+from evalsure.analysis.failures import shortfall
 from evalsure.analysis.findings import Findings, subject_of
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
-from evalsure.analysis.premises import waived
+from evalsure.analysis.premises import least_failure_rate, waived
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import Statement, control_doubts, state_rows
-from evalsure.analysis.stopping import stopping_confidence
+from evalsure.analysis.stopping import passed, stopping_confidence
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
 from evalsure.claims.file import Claim
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice, Registration, Setup
+from evalsure.core.evaluation import Attempt, Notice, Registration, Setup
 from evalsure.core.model import UNKNOWN
 from evalsure.core.premises import Premise, subset_waiver
 
@@ -66,6 +68,25 @@ def recorded_in(registrations: Sequence[Registration], sha256: str) -> Recorded:
             return "changed"
         return "before" if all(each.before_results for each in own) else "after"
     return "changed" if registrations else "never"
+
+
+def missed_before(claim: Claim, scored: ScoredEvaluation, confidence: float) -> bool:
+    """Whether this fingerprint had an attempt that was neither a pilot nor a pass."""
+    setup, table, measure = scored.setup, scored.table, scored.setup.measures[0]
+    share = min(max((claim.margin or 0) / (measure.high - measure.low), 0.01), 0.5)
+    rate = claim.acceptable_for(measure) or share
+    whole = not (claim.group or claim.baseline)  # so that an attempt's counts show its verdict
+
+    def missed(attempt: Attempt) -> bool:
+        if attempt.units < stats.units_to_certify(rate, confidence=confidence):
+            return whole and least_failure_rate(attempt, measure) > rate
+        scores, then = mean_scores(table, measure, table.rows()), attempt.measures.get(measure.name)
+        now = shortfall(scores.lowest if measure.higher_is_better else scores.highest, measure)
+        if then and then.items == len(now) and then.failed + then.unscored <= now.sum() + 1e-9:
+            return False  # trying again gained nothing
+        return not passed(attempt, setup, rate, confidence, whole=whole)
+
+    return any(missed(each) for each in setup.earlier if each.model_hash == setup.model_hash)
 
 
 def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:

@@ -22,6 +22,7 @@ from evalsure.claims.analysis import (
     Case,
     Grounds,
     margin_grounds,
+    missed_before,
     rate_grounds,
     recorded_in,
     waivers_of,
@@ -39,7 +40,7 @@ _PLACING = {"item", "cluster", "by"}
 _NOT_RECORDED = Premise(
     code="not_recorded",
     cause="The claims file has to be recorded before this system's first results in the folder, "
-    "and this run does not show that.",
+    "with no attempt since that missed the claim, and this run does not show that.",
     fix="Give it to a new run, with --claims, and a new --model-version if the system has changed.",
     blocks="support",
 )
@@ -99,6 +100,9 @@ class Sources:
             with self._blaming(claim, "source"):
                 own = _sole(found, "system")
             reasons += mismatches(claim, own.scored, own.scorer)
+            with self._blaming(claim, "at_least" if claim.score else "at_most"):
+                if recorded == "before" and missed_before(claim, own.scored, self._file.confidence):
+                    recorded = "after"
         if found and baselines:
             baselines, absent = self._baselines(claim, own, baselines)
             reasons += absent

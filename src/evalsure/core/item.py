@@ -54,6 +54,7 @@ class Item(Record):
     arm: Arm = "test"
     metadata: JsonObject = Field(default_factory=dict)
     origin: Text = ""  # such as "items.csv:14", for messages
+    cells: str = ""  # if a template made its input, a hash of what filled that
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -295,7 +295,7 @@ def name_of(item_id: object, variant: object) -> str:
 
 
 def row_of(item: Item) -> dict[str, Any]:
-    return item.model_dump(mode="json", exclude={"origin"}, exclude_defaults=True)
+    return item.model_dump(mode="json", exclude={"origin", "cells"}, exclude_defaults=True)
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -116,20 +116,21 @@ class History:
             seen = with_results(before, past.stored.setup, past.stored.trials())
         if not seen:
             return (), Edits()
-        planned = (Item.model_validate_json(row.record) for row in plan.rows())  # the cheaper
-        edits = edits_to(
-            seen, task.iter_items() if plan.tested < plan.available else planned, setup
-        )
+        items = task.iter_items() if plan.tested < plan.available else _planned(job)  # the cheaper
+        edits = edits_to(seen, items, setup)
         return (seen, edits) if edits else ((), Edits())
 
     def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:
-        """A record is made before results only if this fingerprint has had none."""
+        """A record is made before results only if this fingerprint had none when it came."""
         tried = any(each.model_hash == setup.model_hash for each in setup.earlier)
-        registered = []
-        if self.lineage and (self.same_recipe or (edits.hash and not claims)):
-            last = self.lineage[-1].stored
-            late = {"before_results": False} if tried and not self.continues else {}
-            registered = [each.model_copy(update=late) for each in last.setup.claims]
+        last = self.lineage[-1].stored.setup if self.lineage else setup
+        kept = self.same_recipe or (edits.hash and not claims)
+        unbroken = self.continues or last.model_hash == setup.model_hash
+        registered = [
+            each.model_copy(update={"before_results": False} if tried and not unbroken else {})
+            for each in last.claims
+            if kept or (tried and each.sha256 == claims)
+        ]
         if claims and claims not in {each.sha256 for each in registered}:
             registered.append(
                 Registration(sha256=claims, before_results=not (tried or setup.looks))
@@ -180,8 +181,7 @@ def _was_renamed(past: Past, job: Job) -> bool:
     old, new = past.stored.setup, job.setup
     if old.supplement or new.supplement or not _is_about(old, new):
         return False
-    earlier = {*past.stored.identities()}
-    shared = sum(row.identity in earlier for row in job.plan.rows())
+    shared = _shared(past, job)
     drawn = any(each.fingerprint["settings"].get("limit") for each in (old, new))
     return shared > 0 if drawn else 2 * shared > job.plan.size
 
@@ -210,11 +210,19 @@ def _is_named_alike(old: Setup, new: Setup) -> bool:
 
 def _has_same_data(past: Past, job: Job) -> bool:
     """A copy of the file under another name is the same data. A held-out file is not."""
-    if past.stored.setup.fingerprint["task"].get("data") == job.setup.fingerprint["task"].get(
-        "data"
-    ):
-        return True
-    return not set(past.stored.identities()).isdisjoint(row.identity for row in job.plan.rows())
+    before, now = (each.fingerprint["task"].get("data") for each in (past.stored.setup, job.setup))
+    return before == now or _shared(past, job) > 0
+
+
+def _shared(past: Past, job: Job) -> int:
+    earlier = {each.partition(".")[0] for each in past.stored.identities()}
+    if "prompt" in past.stored.setup.fingerprint["task"]:
+        earlier.update(each.item.cells for each in past.stored.trials() if each.item.cells)
+    return sum(not earlier.isdisjoint((each.cells, each.prompt_hash)) for each in _planned(job))
+
+
+def _planned(job: Job) -> Iterator[Item]:
+    return (Item.model_validate_json(row.record) for row in job.plan.rows())
 
 
 def _is_copy(older: Past, newer: Past) -> bool:
@@ -289,24 +297,32 @@ def _told(items: Sequence[Seen], what: str) -> str:
 def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) -> tuple[Seen, ...]:
     """An item's latest results replace its earlier ones."""
     latest: dict[str, Seen] = {}
+    ids, keys = {each.prompt: each.id for each in seen}, {}
     for trial in trials:
         if (item := trial.item).arm == "test" and trial.status != "pending":
             expects, failed = _expects(item, setup), _failed(trial, setup)
-            one = Seen(id=item.id, prompt=item.prompt_hash, expects=expects, failed=failed)
+            # A new template asks the same items. Earlier versions knew them only by their prompts.
+            prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
+            name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
+            one = Seen(id=name, prompt=prompt, expects=expects, failed=failed)
             if failed or _version(one) not in latest:
                 latest[_version(one)] = one
+    seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
     return tuple(({_version(each): each for each in seen} | latest).values())
 
 
 def edits_to(seen: Sequence[Seen], items: Iterable[Item], setup: Setup) -> Edits | None:
     """`items` are all of the task's, before any limit. None if they are another test altogether."""
-    prompts = {each.prompt for each in seen}
-    now = defaultdict(list)
-    for item in items:
-        if item.arm == "test" and (prompt := item.prompt_hash) in prompts:
+    ids = {each.prompt: each.id for each in seen}
+    now, folded = defaultdict(list), defaultdict[str, dict[str, str]](dict)
+    for item in (each for each in items if each.arm == "test"):
+        for prompt in ids.keys() & (item.cells, item.prompt_hash):
             now[prompt].append(_expects(item, setup, whole=True).items())
+            folded[item.id][prompt] = ids[prompt]
     if not now:
         return None
+    # Items that are made variants of one weigh only as much as one.
+    now.update((p, []) for each in folded.values() if len({*each.values()}) > 1 for p in each)
     gone = [s for s in seen if not any(s.expects.items() <= each for each in now.get(s.prompt, ()))]
     return Edits(
         left=[each for each in gone if each.prompt not in now],

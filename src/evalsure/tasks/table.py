@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
-from evalsure.core.record import validated
+from evalsure.core.record import digest, validated
 from evalsure.datasets.context import asks, refuse_unplaced, turns_in, with_context
 from evalsure.files.cells import is_empty, number_speller, readings, to_label, to_text
 from evalsure.files.rows import Row, Table, name_key, spooled
@@ -57,6 +57,7 @@ _SAMPLED_ROWS = 200
 class Template:
     columns: frozenset[str]  # those that it names
     render: Callable[[Row], str]
+    reads: tuple[str, ...] = ()  # with those that it takes from `row`
 
 
 def table_items(
@@ -96,6 +97,9 @@ def table_items(
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
             fields["input"] = prompt_in(row, columns, template)
             fields["choices"] = choices = choices_in(row, columns)
+            if template and template.reads:  # a sole cell hashes as it would as a prompt
+                read = filter(None, (*template.reads, roles.get("system")))
+                fields["cells"] = digest(*(to_text(row.values[each]) for each in read), choices)
             if "target" in roles and not (draft and is_empty(cells["target"])):
                 cell = cells["target"]
                 literal = isinstance(cell, str) and (lists == "as_typed" or cell.strip() in choices)
@@ -347,4 +351,7 @@ def compile_template(source: str, table: Table, place: str) -> Template:
         except Exception as error:  # an expression can raise whatever Python can
             raise InputError(f"{row.place}: the prompt ({place}) fails here: {error}") from None
 
-    return Template(frozenset(columns.values()), render)
+    by_row = (each for each in table.columns if re.search(rf"row\W+{re.escape(each)}", source))
+    return Template(
+        frozenset(columns.values()), render, tuple(sorted({*columns.values(), *by_row}))
+    )
