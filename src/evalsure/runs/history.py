@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 from evalsure.core.evaluation import (
     SCORER_CODE,
@@ -78,7 +78,7 @@ class History:
     lineage: Sequence[Past]  # oldest first
     continues: bool  # the last of them, whose replies it keeps
     same_recipe: StoredEvaluation | None  # the run that it continues or repeats
-    related: Iterable[Past]  # other runs of the task
+    place: Place
 
     def applied(self, job: Job, task: Task, claims: str | None) -> tuple[Setup, Memo]:
         """`claims` is the hash of a claims file."""
@@ -93,7 +93,7 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        procedure = claimed_procedure((*self.lineage, *self.related))
+        procedure = claimed_procedure((*self.lineage, *_related(job, self.place)))
         premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
         memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
@@ -382,7 +382,7 @@ def _joined(first: Procedure | None, then: Procedure) -> Procedure:
     return first.model_copy(update=update)
 
 
-def related(job: Job, place: Place) -> Iterator[Past]:
+def _related(job: Job, place: Place) -> Iterator[Past]:
     """A system's name is the user's to choose, so a claim on any other binds the test too."""
     new, now = job.setup, _procedure_of(job.setup)
     for past in past_runs(place.folder, *place.nearby):
@@ -419,13 +419,14 @@ def _procedure_of(setup: Setup) -> Procedure:
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
         scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
-    attack, facts = setup.engagement, cast(dict[str, Any], setup.flat_fingerprint())
+    attack, sampling = setup.engagement, setup.fingerprint["task"].get("sampling")
+    asked = (sampling if isinstance(sampling, dict) else {}) | setup.fingerprint["settings"]
     return Procedure(
         scorers=scorers,
         budgets=attack.budgets if attack else {},
         code={k: v for k, v in setup.fingerprint.get(SCORER_CODE, {}).items() if v},
         attacks=attack.attacks if attack else (),
-        stop=facts.get("settings.stop") or facts.get("task.sampling", {}).get("stop", ()),
+        stop=tuple(map(str, stop)) if isinstance(stop := asked.get("stop"), list) else (),
     )
 
 
@@ -437,7 +438,7 @@ def changes_to(claimed: Procedure | None, setup: Setup) -> Iterator[Premise]:
         yield _test_changed(f"the code that scores {listed(edited)} was edited", measures=edited)
 
 
-def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> Iterator[Premise]:
+def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> dict[str, Any]:
     """One may measure something else, so it counts only as far as the earlier ones still fail."""
     kept = tuple(each for each in setup.measures if claimed and each.name in claimed.scorers)
     added = [each.name for each in setup.measures if each not in kept]
@@ -447,7 +448,8 @@ def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> Iter
         dropped = len(kept) < len(claimed.scorers)
         if failed := sum(dropped or _failed(each, earlier) for each in past.stored.trials()):
             change = f"{listed(added)} was added, and {failed:,} trials do not pass as before"
-            yield _test_changed(change, measures=added, trials=failed)
+            return {TEST_CHANGED: _test_changed(change, measures=added, trials=failed).identity()}
+    return {TEST_CHANGED: None}  # which clears an earlier command's
 
 
 def _test_changed(changes: str, **limits: Any) -> Premise:

@@ -30,15 +30,7 @@ from evalsure.datasets.benchmark import logged
 from evalsure.runs.caller import TARGET, ModelRoles, Role
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
-from evalsure.runs.history import (
-    TEST_CHANGED,
-    History,
-    added_scorers,
-    lineage,
-    model_hash_of,
-    ranked_items,
-    related,
-)
+from evalsure.runs.history import History, added_scorers, lineage, model_hash_of, ranked_items
 from evalsure.runs.job import Job, fit_to_model, prepare
 from evalsure.runs.reuse import (
     Asking,
@@ -163,7 +155,7 @@ class Session:
             with_recipe([*past_in(place.predecessor)], recipes) if place.predecessor else None
         )
         old = repeated.stored if repeated else None
-        history = History(lineage(job, place), bool(continued), old, related(job, place))
+        history = History(lineage(job, place), bool(continued), old, place)
         setup, memo = history.applied(job, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
@@ -204,7 +196,7 @@ class Session:
             job, memo = each.job, (memo_key(*each.job.setup.name), each.memo.model_dump_json())
             keep = _kept(old.stored, each) if old else "nothing"
             evaluations.append(writer.begin(job.setup, job.recipe, job.plan, memo, keep=keep))
-            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None, TEST_CHANGED: None}})
+            writer.observe(job.setup, {PREMISES: {_OLDER_VERSION: None}})
         writer.forget(unused)
         if not self.settings.fresh:
             self._mark_left_behind(writer, [*others.values()], planned)
@@ -271,7 +263,7 @@ class Session:
         if decided:
             writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
         added = added_scorers(planned.memo.procedure, job.setup, writer.folder)
-        writer.observe(job.setup, observed_premises(*added))
+        writer.observe(job.setup, {PREMISES: added})
         writer.end(evaluation, observed(), finished=True)
 
 
