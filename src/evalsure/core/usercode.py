@@ -179,17 +179,16 @@ def _used_by(function: FunctionType, named: set[str], assigned: set[str]) -> lis
             assigned.update(node.names)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node):
             del node.body[0]
-    codes, read = [code], {}
+    codes, read = [code], {**imported}
     for each in codes:
         codes += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
         named.update(each.co_names)
         loads = (op.argval for op in dis.get_instructions(each) if op.opname == "LOAD_GLOBAL")
         read |= {name: function.__globals__.get(name) for name in loads}
-    read |= {name: value for name, value in imported.items() if not name.startswith("__")}
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     read |= zip(code.co_freevars, cells, strict=True)
     body = [ast.unparse(node.body) for node in nodes] or _bytecode(code)
-    values = (read[name] for name in sorted({*read} - assigned))
+    values = (read[name] for name in sorted({*read} - assigned) if not name.endswith("__"))
     return [str(body), function.__defaults__, function.__kwdefaults__, *values]
 
 
