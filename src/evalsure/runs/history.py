@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from evalsure.core.evaluation import (
+    SCORER_CODE,
     Attempt,
     Counted,
     Registration,
@@ -23,7 +25,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.core.wording import counted, listed
 from evalsure.runs.database import StoredEvaluation
-from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_runs
+from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_in, past_runs
 from evalsure.runs.job import Job
 from evalsure.runs.plan import Plan
 from evalsure.runs.reuse import as_first_released
@@ -76,6 +78,7 @@ class History:
     lineage: Sequence[Past]  # oldest first
     continues: bool  # the last of them, whose replies it keeps
     same_recipe: StoredEvaluation | None  # the run that it continues or repeats
+    place: Place
 
     def applied(self, job: Job, task: Task, claims: str | None) -> tuple[Setup, Memo]:
         """`claims` is the hash of a claims file."""
@@ -90,7 +93,7 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        procedure = claimed_procedure(self.lineage)
+        procedure = claimed_procedure((*self.lineage, *_related(job, self.place)))
         premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
         memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
@@ -113,20 +116,21 @@ class History:
             seen = with_results(before, past.stored.setup, past.stored.trials())
         if not seen:
             return (), Edits()
-        planned = (Item.model_validate_json(row.record) for row in plan.rows())  # the cheaper
-        edits = edits_to(
-            seen, task.iter_items() if plan.tested < plan.available else planned, setup
-        )
+        items = task.iter_items() if plan.tested < plan.available else _planned(job)  # the cheaper
+        edits = edits_to(seen, items, setup)
         return (seen, edits) if edits else ((), Edits())
 
     def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:
-        """A record is made before results only if this fingerprint has had none."""
+        """A record is made before results only if this fingerprint had none when it came."""
         tried = any(each.model_hash == setup.model_hash for each in setup.earlier)
-        registered = []
-        if self.lineage and (self.same_recipe or (edits.hash and not claims)):
-            last = self.lineage[-1].stored
-            late = {"before_results": False} if tried and not self.continues else {}
-            registered = [each.model_copy(update=late) for each in last.setup.claims]
+        last = self.lineage[-1].stored.setup if self.lineage else setup
+        kept = self.same_recipe or (edits.hash and not claims)
+        unbroken = self.continues or last.model_hash == setup.model_hash
+        registered = [
+            each.model_copy(update={"before_results": False} if tried and not unbroken else {})
+            for each in last.claims
+            if kept or (tried and each.sha256 == claims)
+        ]
         if claims and claims not in {each.sha256 for each in registered}:
             registered.append(
                 Registration(sha256=claims, before_results=not (tried or setup.looks))
@@ -177,18 +181,19 @@ def _was_renamed(past: Past, job: Job) -> bool:
     old, new = past.stored.setup, job.setup
     if old.supplement or new.supplement or not _is_about(old, new):
         return False
-    earlier = {*past.stored.identities()}
-    shared = sum(row.identity in earlier for row in job.plan.rows())
+    shared = _shared(past, job)
     drawn = any(each.fingerprint["settings"].get("limit") for each in (old, new))
     return shared > 0 if drawn else 2 * shared > job.plan.size
 
 
 def _is_about(old: Setup, new: Setup) -> bool:
+    same = is_pinned(new.fingerprint) and old.model_hash == new.model_hash
+    return (same or _is_named_alike(old, new)) and _has_same_scope(old, new)
+
+
+def _has_same_scope(old: Setup, new: Setup) -> bool:
     before, now = old.fingerprint["task"], new.fingerprint["task"]
-    return (
-        _is_named_alike(old, new)
-        or (is_pinned(new.fingerprint) and old.model_hash == new.model_hash)
-    ) and all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
+    return all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
 
 
 def _is_named_alike(old: Setup, new: Setup) -> bool:
@@ -205,11 +210,19 @@ def _is_named_alike(old: Setup, new: Setup) -> bool:
 
 def _has_same_data(past: Past, job: Job) -> bool:
     """A copy of the file under another name is the same data. A held-out file is not."""
-    if past.stored.setup.fingerprint["task"].get("data") == job.setup.fingerprint["task"].get(
-        "data"
-    ):
-        return True
-    return not set(past.stored.identities()).isdisjoint(row.identity for row in job.plan.rows())
+    before, now = (each.fingerprint["task"].get("data") for each in (past.stored.setup, job.setup))
+    return before == now or _shared(past, job) > 0
+
+
+def _shared(past: Past, job: Job) -> int:
+    earlier = {each.partition(".")[0] for each in past.stored.identities()}
+    if "prompt" in past.stored.setup.fingerprint["task"]:
+        earlier.update(each.item.cells for each in past.stored.trials() if each.item.cells)
+    return sum(not earlier.isdisjoint((each.cells, each.prompt_hash)) for each in _planned(job))
+
+
+def _planned(job: Job) -> Iterator[Item]:
+    return (Item.model_validate_json(row.record) for row in job.plan.rows())
 
 
 def _is_copy(older: Past, newer: Past) -> bool:
@@ -284,24 +297,32 @@ def _told(items: Sequence[Seen], what: str) -> str:
 def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) -> tuple[Seen, ...]:
     """An item's latest results replace its earlier ones."""
     latest: dict[str, Seen] = {}
+    ids, keys = {each.prompt: each.id for each in seen}, {}
     for trial in trials:
         if (item := trial.item).arm == "test" and trial.status != "pending":
             expects, failed = _expects(item, setup), _failed(trial, setup)
-            one = Seen(id=item.id, prompt=item.prompt_hash, expects=expects, failed=failed)
+            # A new template asks the same items. Earlier versions knew them only by their prompts.
+            prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
+            name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
+            one = Seen(id=name, prompt=prompt, expects=expects, failed=failed)
             if failed or _version(one) not in latest:
                 latest[_version(one)] = one
+    seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
     return tuple(({_version(each): each for each in seen} | latest).values())
 
 
 def edits_to(seen: Sequence[Seen], items: Iterable[Item], setup: Setup) -> Edits | None:
     """`items` are all of the task's, before any limit. None if they are another test altogether."""
-    prompts = {each.prompt for each in seen}
-    now = defaultdict(list)
-    for item in items:
-        if item.arm == "test" and (prompt := item.prompt_hash) in prompts:
+    ids = {each.prompt: each.id for each in seen}
+    now, folded = defaultdict(list), defaultdict[str, dict[str, str]](dict)
+    for item in (each for each in items if each.arm == "test"):
+        for prompt in ids.keys() & (item.cells, item.prompt_hash):
             now[prompt].append(_expects(item, setup, whole=True).items())
+            folded[item.id][prompt] = ids[prompt]
     if not now:
         return None
+    # Items that are made variants of one weigh only as much as one.
+    now.update((p, []) for each in folded.values() if len({*each.values()}) > 1 for p in each)
     gone = [s for s in seen if not any(s.expects.items() <= each for each in now.get(s.prompt, ()))]
     return Edits(
         left=[each for each in gone if each.prompt not in now],
@@ -337,25 +358,55 @@ def _version(seen: Seen) -> str:
     return " ".join((seen.prompt, *sorted(map("=".join, seen.expects.items()))))
 
 
-def claimed_procedure(lineage: Sequence[Past]) -> Procedure | None:
-    """Trying scorers out before any claim is made binds nobody."""
-    for past in lineage:
-        setup = past.stored.setup
+def claimed_procedure(pasts: Iterable[Past]) -> Procedure | None:
+    """All that they bind a later run to. Where two differ in their scorers, the first counts."""
+    bound = None
+    for past in pasts:
         if past.memo and past.memo.procedure:
-            return past.memo.procedure
-        claimed = setup.claims or setup.measures[0].acceptable
-        if claimed and _fell_short(past):
-            return _procedure_of(setup).model_copy(update={"old_defaults": not past.memo})
-    return None
+            bound = _joined(bound, past.memo.procedure)
+        own = _procedure_of(past.stored.setup).model_copy(update={"old_defaults": not past.memo})
+        if (joined := _joined(bound, own)) != bound and _fell_short(past):
+            bound = joined
+    return bound
+
+
+def _joined(first: Procedure | None, then: Procedure) -> Procedure:
+    first = first or then
+    budgets = sorted((*first.budgets.items(), *then.budgets.items()))  # the largest last
+    update = {
+        "budgets": dict(budgets),
+        "code": then.code | first.code,
+        "attacks": tuple(sorted({*first.attacks, *then.attacks})),
+        "stop": then.stop if first.stop is None else first.stop,
+    }
+    return first.model_copy(update=update)
+
+
+def _related(job: Job, place: Place) -> Iterator[Past]:
+    """A system's name is the user's to choose, so a claim on any other binds the test too."""
+    new, now = job.setup, _procedure_of(job.setup)
+    for past in past_runs(place.folder, *place.nearby):
+        old = past.stored.setup
+        binds = _is_about(old, new) or (_is_claimed(old) and old.protocol == new.protocol)
+        if binds and old.task == new.task and _has_same_scope(old, new):
+            differs = _procedure_of(old) != now or (past.memo and past.memo.procedure)
+            if differs and _has_same_data(past, job):
+                yield past
+
+
+def _is_claimed(setup: Setup) -> bool:
+    return bool(setup.claims or setup.measures[0].acceptable)
 
 
 def _fell_short(past: Past) -> bool:
-    """Another scorer is the way to settle unscored trials, if the rest meet the claim."""
+    """Scorers may be tried out before any claim, and may settle its unscored trials."""
     setup = past.stored.setup
-    if (attempt := attempt_of(past, setup)) is None:
+    if not ((_is_claimed(setup) or setup.engagement) and (attempt := attempt_of(past, setup))):
         return False
     counts = attempt.measures.values()
     first = next(iter(counts))
+    if not _is_claimed(setup):  # an attack that won was no misreading
+        return first.failed > 0
     if first.unscored and first.acceptable and not setup.engagement:
         return any(each.failed > (each.acceptable or 1) * each.items for each in counts)
     return any(each.failed for each in counts)
@@ -368,28 +419,60 @@ def _procedure_of(setup: Setup) -> Procedure:
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
         scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
-    return Procedure(scorers=scorers, budgets=setup.engagement.budgets if setup.engagement else {})
+    attack, sampling = setup.engagement, setup.fingerprint["task"].get("sampling")
+    asked = (sampling if isinstance(sampling, dict) else {}) | setup.fingerprint["settings"]
+    return Procedure(
+        scorers=scorers,
+        budgets=attack.budgets if attack else {},
+        code={k: v for k, v in setup.fingerprint.get(SCORER_CODE, {}).items() if v},
+        attacks=attack.attacks if attack else (),
+        stop=tuple(map(str, stop)) if isinstance(stop := asked.get("stop"), list) else (),
+    )
 
 
-def changes_to(claimed: Procedure | None, setup: Setup) -> list[Premise]:
-    if not (claimed and (changes := "; ".join(_changes(claimed, _procedure_of(setup))))):
-        return []
-    cause = f"The test was changed after a claim on it had met failures: {changes}."
-    premise = Premise(
+def changes_to(claimed: Procedure | None, setup: Setup) -> Iterator[Premise]:
+    now = _procedure_of(setup)
+    if claimed and (changes := "; ".join(_changes(claimed, now))):
+        yield _test_changed(changes)
+    elif claimed and (edited := [k for k, v in claimed.code.items() if now.code.get(k, v) != v]):
+        yield _test_changed(f"the code that scores {listed(edited)} was edited", measures=edited)
+
+
+def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> dict[str, Any]:
+    """One may measure something else, so it counts only as far as the earlier ones still fail."""
+    kept = tuple(each for each in setup.measures if claimed and each.name in claimed.scorers)
+    added = [each.name for each in setup.measures if each not in kept]
+    if claimed and kept and added and not setup.engagement:
+        earlier = setup.model_copy(update={"measures": kept})
+        (past,) = (each for each in past_in(folder) if each.stored.setup.name == setup.name)
+        dropped = len(kept) < len(claimed.scorers)
+        if failed := sum(dropped or _failed(each, earlier) for each in past.stored.trials()):
+            change = f"{listed(added)} was added, and {failed:,} trials do not pass as before"
+            return {TEST_CHANGED: _test_changed(change, measures=added, trials=failed).identity()}
+    return {TEST_CHANGED: None}  # which clears an earlier command's
+
+
+def _test_changed(changes: str, **limits: Any) -> Premise:
+    cause = f"The test was changed after it had met failures: {changes}."
+    return Premise(
         code=TEST_CHANGED,
         cause=cause,
         fix=f"Test as before or, if that test was at fault, say so with --waive {TEST_CHANGED}.",
         blocks="support",
         waiver=TEST_CHANGED,
         if_waived=cause,
+        **limits,
     )
-    return [premise]
 
 
 def _changes(before: Procedure, now: Procedure) -> Iterator[str]:
     for attacker, budget in before.budgets.items():
         if (less := now.budgets.get(attacker, 0)) < budget:
             yield f"the attacker {attacker} has {less:,} attempts, and had {budget:,}"
+    if gone := {*before.attacks} - {*now.attacks}:
+        yield f"{counted(len(gone), 'attack was', 'attacks were')} removed or reworded"
+    if before.stop is not None and (added := {*(now.stop or ())} - {*before.stop}):
+        yield f"replies are now cut at {listed(sorted(map(repr, added)))}"
     if before.budgets:  # its measures follow from its attackers
         return
     first = (next(iter(each.scorers.values())) for each in (before, now))
