@@ -23,7 +23,7 @@ from evalsure.core.judges import JudgeConfig, Procedure
 from evalsure.core.trial import Output
 from evalsure.scorers.judge import DEFAULT_RUBRICS, judge_scorer
 from evalsure.scorers.numbers import parse_number
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 
 SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 

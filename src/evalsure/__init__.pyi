@@ -64,5 +64,5 @@ from .interpret.sae.api import (
 )
 from .planning.api import Plan as Plan, plan as plan
 from .scorers.canary import find_canary as find_canary
-from .scorers.custom import scorer as scorer
+from .scorers.resolve import scorer as scorer
 from .security.scenario import Case as Case, Episode as Episode, Scenario as Scenario

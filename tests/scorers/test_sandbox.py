@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from evalsure.core.errors import InputError, RunStopped
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.scorers.sandbox import Limits, Sandbox, find_sandbox
 
 

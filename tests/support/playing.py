@@ -5,7 +5,7 @@ import importlib
 from random import Random
 
 from evalsure.core.calls import Reply
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.tasks.options import TaskOptions
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from evalsure.core.item import Item
 from evalsure.core.trial import Output
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 
 
 def scored(scorer, reply, target=None, **fields):

@@ -20,8 +20,8 @@ from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.plan import Plan
 from evalsure.runs.scheduler import Stopper
 from evalsure.runs.settings import RunSettings
-from evalsure.scorers.registry import resolve_scorers
 from evalsure.scorers.replies import RULES_VERSION
+from evalsure.scorers.resolve import resolve_scorers
 
 _REMEDIES: dict[Capability, str] = {
     "chat": "chat messages. Use a model with a chat template, and leave out --no-chat",

@@ -28,9 +28,10 @@ from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import logged
 from evalsure.runs.caller import TARGET, ModelRoles, Role
+from evalsure.runs.changes import added_scorers
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
-from evalsure.runs.history import History, added_scorers, lineage, model_hash_of, ranked_items
+from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
 from evalsure.runs.job import Job, fit_to_model, prepare
 from evalsure.runs.reuse import (
     Asking,

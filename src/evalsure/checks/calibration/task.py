@@ -17,8 +17,8 @@ from evalsure.core.item import LETTERS, Item
 from evalsure.core.model import Caller, Models
 from evalsure.core.task import Measure, Play, Scorer, Task, always_certain
 from evalsure.core.trial import UNFINISHED, Output, Score, as_output
-from evalsure.scorers.registry import resolve_scorers
 from evalsure.scorers.replies import quoted
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.tasks.options import CheckOptions
 
 _PROTOCOLS: dict[ConfidenceSource, str] = {

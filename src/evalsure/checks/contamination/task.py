@@ -27,7 +27,7 @@ from evalsure.core.units import first_items_only
 from evalsure.files.cells import to_label, to_text
 from evalsure.files.rows import name_key
 from evalsure.files.table import read_table
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.stats.ranking import outranked
 from evalsure.tasks.options import CheckOptions, TaskOptions
 from evalsure.tasks.prompting import lettered

@@ -21,7 +21,7 @@ from evalsure.files.documents import read_yaml
 from evalsure.files.rows import Table, name_key
 from evalsure.files.table import read_table
 from evalsure.scorers.refusal import REFUSAL
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.items import in_subset
 from evalsure.tasks.judged import with_judge

@@ -38,7 +38,7 @@ from evalsure.core.item import Item
 from evalsure.core.model import Caller, Models
 from evalsure.core.task import Scorer, ScorerLike, Task, Variation, scorer_name
 from evalsure.core.trial import Output, Score
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers
 from evalsure.tasks.options import CheckOptions
 from evalsure.tasks.prompting import CHOICE_SCORERS, Asks, Varied
 

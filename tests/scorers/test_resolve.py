@@ -7,8 +7,7 @@ import pytest
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.trial import Output, Score
-from evalsure.scorers.custom import scorer
-from evalsure.scorers.registry import resolve_scorers
+from evalsure.scorers.resolve import resolve_scorers, scorer
 from support.scoring import scored
 
 
