@@ -26,12 +26,14 @@ MAX_RATIO, ALWAYS_UNPACKED, MAX_UNPACKED = 200, 64 * MIB, 2048 * MIB
 
 UTF_8 = "utf-8-sig"  # with or without a byte-order mark
 _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_FIRST_ACCENTS = re.compile(rb"[\x80-\xff].{0,200}[\x80-\xbf]{0,3}")  # whole UTF-8 characters
+# Under a chunk, in whole UTF-8 characters. A short one can be valid UTF-8 by chance, as "ß…" is.
+_SAMPLE = re.compile(rb"[\x80-\xff].{0,1000000}[\x80-\xbf]{0,3}", re.DOTALL)
 # Almost any bytes decode as Windows-1252. UTF-8, Cyrillic, East Asian, DOS and Macintosh text
 # then has runs of accents, or symbols and capitals from 0x80-0x9F inside words.
 _NOT_WESTERN = re.compile(
     r"[ÂÃ][\xa0-\xbf]|â€|ï»¿|[À-ÿ]{4}|[^\x00-\x7f]{6}"
     r"|[a-z][ƒ†‡ˆ‰ŠŒŽŸ]|[a-z][‚„][a-z]|[‚ƒ][^ -~]|[ŒŽŠ‹‰ˆ†‡]{2}"
+    r"|([a-z][Â-Þ]|[Î-Ð]|[ÃÄÅ](?=.[a-z])|[à-ð][^\0-\x7fÀ-ÿ\xa0…–—’“”«»®™])[^\0-\x7fÀ-ÿ]"
 )
 
 
@@ -117,8 +119,8 @@ def encoding_of(parts: Iterator[bytes]) -> str:
         possible, sample = _WIDE, re.sub(rb"[\xd8-\xdf]", b"?", start)
     else:
         pairs = pairwise(chain([first], parts, [b""]))
-        telling = next((part + more[:256] for part, more in pairs if not part.isascii()), b"")
-        if not (accents := _FIRST_ACCENTS.search(telling)):
+        telling = next((part + more for part, more in pairs if not part.isascii()), b"")
+        if not (accents := _SAMPLE.search(telling)):
             return UTF_8
         possible, sample = _NARROW, accents[0]
 
@@ -148,7 +150,10 @@ def text_file(path: Path) -> TextFile:
                 "Save it as CSV, JSON Lines, xlsx or Parquet."
             )
         if encoding == "cp1252" and (foreign := _NOT_WESTERN.search(text)):
-            raise _undecodable(path, line + text.count("\n", 0, foreign.start()))
+            # Most often it is UTF-8 with a stray byte, which is then the place to show.
+            stray = chunk.decode(errors="surrogateescape").encode(errors="replace")
+            at = next((n for n, byte in enumerate(stray) if byte != chunk[n]), foreign.start())
+            raise _undecodable(path, line + text.count("\n", 0, at))
         ending = "\n" if "\n" in text else "\r"
         first = text.find(ending)
         unbroken += len(text) if first < 0 else first
