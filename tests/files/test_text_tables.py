@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import assume, given, settings, strategies as st
 
 from evalsure.core.errors import InputError
 from evalsure.files.table import read_table
@@ -101,6 +101,12 @@ def test_every_form_gives_the_clean_rows_on_each_pass(table, form, expect):
         ("a,b\n東京都,x\n".encode("shift_jis"), "encoding cannot be told"),
         ("a,b\ncafé,x\n".encode("mac_roman"), "encoding cannot be told"),
         ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), "t.csv:3: this is not UTF-8"),
+        *(
+            (f"a,b\n{text},1\n".encode() + b"\xe9,2\n", "t.csv:3: this is not UTF-8")
+            for text in ("był", "şey", "π", "a → b", "😀", "да", "中", "École")
+        ),
+        ('a\tb\n"To be\t1\nfoo\t2\nnot to be"\t3\n', "t.csv:2: .*could be a row"),
+        ('a\tb\n1\t"To be\n2\tnot to be"\n', "t.csv:2: .*could be a row"),
         ("a,b\n1,東京".encode()[:-1], "t.csv:2: the file is cut off"),
         (gzip.compress(CSV.encode(), mtime=0)[:-12], "gzip is cut off"),
         (CSV.encode() + bytes(4096), "zero bytes"),
@@ -164,6 +170,9 @@ def test_assumptions_are_warned_of(table):
         (",score\n0,1\n", [{"column 1": "0", "score": "1"}]),
         ('a, b\n1, "x, y"\n', [{"a": "1", "b": "x, y"}]),
         ('a\tb\n"Hi," I said\t5" tall\n', [{"a": '"Hi," I said', "b": '5" tall'}]),
+        ('a\tb\n1\t"if x:\n\ty"\n', [{"a": "1", "b": "if x:\n\ty"}]),
+        ('"a"\t"b"\n1\t"x\n2\ty"\n', [{"a": "1", "b": "x\n2\ty"}]),
+        ("a\n" + "x\n" * 200 + "Hi, you\n", [{"a": "x"}] * 200 + [{"a": "Hi, you"}]),
         ("|a|b|\n|---|:---|\n|1|2|\n", [{"a": "1", "b": "2"}]),
         ("a,b\n1,café".encode("cp1252"), [{"a": "1", "b": "café"}]),
         ("a,b\n#1,x\n# 2,y\n", [{"a": "#1", "b": "x"}, {"a": "# 2", "b": "y"}]),
@@ -182,6 +191,16 @@ def test_awkward_tables(table, content, rows):
 @pytest.mark.parametrize("text", ["é", "« L’été\xa0»", "päätös hyvää", "ação não", "½ × ¾", "£5"])
 def test_short_western_text(table, text, encoding):
     assert values(table(f"a,b\n{text},x\n".encode(encoding))) == [{"a": text, "b": "x"}]
+
+
+@pytest.mark.parametrize("gap", [0, 200_000])
+@pytest.mark.parametrize(
+    "first", ["Ich weiß…", "NESCAFÉ®", "„Spaß“", "Gruß\xa0Anna", "HYVÄ”", "på…”"]
+)
+def test_windows_1252_that_starts_as_valid_utf_8(table, first, gap):
+    rows = [[first, "x" * gap], ["Müller", "y"]]
+    found = table(written([["a", "b"], *rows]).encode("cp1252"))
+    assert [list(row.values()) for row in values(found)] == rows
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -251,7 +270,11 @@ cell = st.text(" ,;|\t\"'\n#{[aé東0.", max_size=8)
 def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, encoding):
     path = tmp_path_factory.getbasetemp() / "property.csv"
     path.write_bytes(written([HEADER, *rows], delimiter=separator).encode(encoding))
-    found = [list(row.values.values()) for row in read_table(path, expect=HEADER)]
+    try:
+        found = [list(row.values.values()) for row in read_table(path, expect=HEADER)]
+    except InputError as error:
+        assume("could be a row" not in str(error))
+        raise
     assert found == [row for row in rows if "".join(row).strip()]
 
 

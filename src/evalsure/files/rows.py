@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
+from evalsure.core.wording import counted
 from evalsure.files.spool import spooled
 
 _IGNORED = re.compile(r"[\s_\-\ufeff\u200b]+")
@@ -222,5 +223,5 @@ def _ragged(place: str, found: int, width: int, separator: str) -> InputError:
         else f"Complete it if it is cut off, add a {shown} for each empty cell, "
         "and put double quotes around a cell that holds a line break."
     )
-    cells = "1 cell" if found == 1 else f"{found} cells"
-    return InputError(f"{place}: this row has {cells}, but the table has {width} columns. {fix}")
+    cells, columns = counted(found, "cell"), counted(width, "column")
+    return InputError(f"{place}: this row has {cells}, but the table has {columns}. {fix}")

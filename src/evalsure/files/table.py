@@ -142,8 +142,12 @@ def _separator(file: TextFile, header: bool, expect: Collection[str]) -> str:
     rows = {each: _Dialect(file, each).first_rows() for each in _SEPARATORS}
     fits = {each: _fit(rows[each], header, expect) for each in _SEPARATORS}
     possible = [each for each, fit in fits.items() if fit == max(fits.values())]
-    if len(possible) == 1 or not fits[possible[0]][1]:
+    if len(possible) == 1:
         return possible[0]
+    if not fits[possible[0]][1]:  # one column, whose first comma may come after the sample
+        whole = (_Dialect(file, each, strict=False) for each in possible)
+        unsplit = (each.separator for each in whole if all(len(r) < 2 for _, r in each.read()))
+        return next(unsplit, possible[0])
 
     from clevercsv import Sniffer
 
@@ -174,17 +178,31 @@ def _fit(rows: list[Cells], header: bool, expect: Collection[str]) -> tuple[int,
 def _quotes_are_text(dialect: _Dialect) -> bool:
     """Many programs write TSV with no quoting, so that a cell can start with a bare quote."""
     try:
-        for _ in dialect.read():
-            pass
+        merged = [line for line, cells in dialect.read() if _spans_rows(cells)]
     except InputError:
-        # A quoted first cell or a doubled quote shows a writer that does quote.
-        rows = replace(dialect, quoted=False).read()
-        return not any(
-            cell.startswith('"') and (line == 1 or '""' in cell)
-            for line, cells in rows
-            for cell in cells
+        return not _writer_quotes(dialect)
+    if merged and not _writer_quotes(dialect):
+        raise InputError(
+            f"{dialect.file.path.name}:{merged[0]}: a quote here closes on a later line, and each "
+            "of these lines could be a row. If they are rows, quote those cells and double their "
+            'own quotes: """To be". If they are one row, quote the names in the header too.'
         )
     return False
+
+
+def _writer_quotes(dialect: _Dialect) -> bool:
+    """A quoted name or a doubled quote shows a writer that does quote."""
+    return any(
+        cell.startswith('"') and (line == dialect.skipped_lines + 1 or '""' in cell)
+        for line, cells in replace(dialect, quoted=False).read()
+        for cell in cells
+    )
+
+
+def _spans_rows(cells: Cells) -> bool:
+    """Whether each of its lines has a whole row's tabs. Those that indent code do not count."""
+    lines = [each for each in "\t".join(cells).split("\n") if each.strip()]
+    return len(lines) > 1 and all(0 < e.lstrip("\t").count("\t") == len(cells) - 1 for e in lines)
 
 
 def _explain(error: csv.Error, place: str) -> InputError:
