@@ -99,6 +99,22 @@ def test_messages_several_targets_and_every_role(load):
     [
         ('input,target\na,-2.5\nb,"1,000"\nc,35%\n', "answer", ["-2.5", "1,000", "35%"], []),
         ("input;target\na;2,5\nb;1.234\n", "answer", ["2.5", "1234"], ["targets_respelt"]),
+        ("input;target\na;1,5\nb;Paris\n", "answer", ["1.5", "Paris"], ["targets_respelt"]),
+        ("input;target\na;1.250\nb;x\nc;2,5", "answer", ["1250", "x", "2.5"], ["targets_respelt"]),
+        (
+            'input,target\na,"0,125"\nb,x\nc,"1,250"\n',
+            "answer",
+            ["0.125", "x", "1.250"],
+            ["targets_respelt"],
+        ),
+        (
+            'input,target\na,"1,2"\nb,x\nc,"1,250"\n',
+            "answer",
+            [("1,2", "1.2"), "x", "1,250"],
+            ["targets_respelt"],
+        ),
+        ("input;target\na;1,2\nb;1,2,3", "answer", [("1,2", "1.2"), "1,2,3"], ["targets_respelt"]),
+        ("input;target\na;.5\nb;x\nc;1,2,3\n", "answer", [".5", "x", "1,2,3"], []),
         ("input,target\na,7\nb,007\n", "answer", ["7", "007"], []),
         (THREE + "x,n/a\n", "answer", ["1", "2", "3", "n/a"], []),
         ("input\na\n", "answer", [None], []),

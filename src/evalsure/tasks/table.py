@@ -31,6 +31,9 @@ _LABELS = ("id", "category", "cluster", "variant", "split")
 # The code scorer looks for these spellings.
 _METADATA_KEYS = {"test": "test", "entrypoint": "entry_point"}
 _ROWS_SHOWING_LISTS = 200
+_PAIR = re.compile(r"-?(0|[1-9]\d*),(0|[1-9]\d*)")  # a decimal, or a list of two
+_NO_PAIR = re.compile(r"-?0,\d{3,}")
+_LONGER_LIST = re.compile(r"-?\d+(,-?\d+){2,}")
 _UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
 
 PLURALS = ("targets", "answers")
@@ -184,27 +187,39 @@ def _metadata(row: Row, extra: dict[str, str]) -> dict[str, Any]:
 
 
 def with_decimal_points(items: Items, table: Table, column: str) -> tuple[Items, dict[str, str]]:
-    """Respell a column of numbers such as 2,5 and 1.234,5, which scorers would misread."""
+    """Respell numbers such as 2,5 and 1.234,5, which scorers would misread."""
     # Rows are much quicker to pass over than items.
     if all(_UNMISTAKABLE.fullmatch(to_text(row.values[column])) for row in table):
         return items, {}
-    if not all(is_number(target) for item in items() for target in item.targets):
-        return items, {}
+    mixed = not all(is_number(target) for item in items() for target in item.targets)
+    written = {text for item in items() for text in item.targets if "," in text} if mixed else ()
+    commas = (text for text in written if is_number(text) and "." not in readings(text))
+    # Beside 1,2,3, or among words where the point is usual, 1,2 may be a list.
+    settled = any(not _PAIR.fullmatch(text) or _NO_PAIR.fullmatch(text) for text in commas)
+    lists = any(_LONGER_LIST.fullmatch(text) and not readings(text) for text in written)
+    doubtful = mixed and (lists or table.separator in (None, ",")) and not settled
     spell = number_speller(table, column)
 
+    def spellings(text: str, place: str) -> tuple[str, ...]:
+        if not is_number(text):
+            return (text,)
+        if doubtful:
+            return (text,) if "." in (found := readings(text)) else (text, found[","])
+        plain = spell(text, place) or text
+        kept = plain == readings(text).get(".") if mixed else _is_english(text, plain)
+        return (text if kept else plain,)
+
     def respelt(item: Item) -> tuple[str, ...]:
-        return tuple(
-            text if _is_english(text, plain := spell(text, item.place) or text) else plain
-            for text in item.targets
-        )
+        return tuple(each for text in item.targets for each in spellings(text, item.place))
 
     changed = next((item for item in items() if respelt(item) != item.targets), None)
     if changed is None:
         return items, {}
+    text = next(t for t in changed.targets if spellings(t, changed.place) != (t,))
     warning = (
-        f'{changed.place}: the target "{changed.targets[0]}" was read as the number '
-        f"{respelt(changed)[0]}, and others likewise. If they are text, set the scorer in a "
-        "YAML task."
+        f'{changed.place}: the target "{text}" was {"also " if doubtful else ""}read as the number '
+        f"{spellings(text, changed.place)[-1]}, and others likewise. If they are text, set the "
+        "scorer in a YAML task."
     )
     return with_targets(items, respelt), {"targets_respelt": warning}
 
