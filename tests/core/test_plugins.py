@@ -119,3 +119,71 @@ def test_an_entry_of_the_wrong_kind_is_refused(example, tmp_path):
         "backwards --model mm:x",
     ):
         assert "odd 2.0" in evalsure("run", *arguments.split(), code=2, **at).stderr
+
+
+ACME = """
+import os, evalsure
+os.chdir("away")
+def task():
+    os.chdir("..")
+    os.chdir("away")
+    return evalsure.Task(name="other", items=[evalsure.Item(input="q", target="1")])
+@evalsure.scorer(higher_is_better=False)
+def _check(item, output): return False
+def make(name):
+    os.chdir("../away")
+    def reply(messages):
+        import acme_parts
+        return acme_parts.REPLY
+    return reply
+async def later(name=""): pass
+"""
+
+
+@pytest.fixture
+def acme(tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    (tmp_path / "away").mkdir()
+    tasks, models = "sums = acme:task\nlate = acme:later", "acme = acme:make\nlate = acme:later"
+    install(site, "acme", ACME, tasks=tasks, scorers="leaky = acme:_check", models=models)
+    (site / "acme-2.0.dist-info/RECORD").write_text("acme.py,,\nacme_parts.py,,\n")
+    (site / "acme_parts.py").write_text("REPLY = '1'")
+    return {"cwd": tmp_path, "env": on_path(site)}
+
+
+def test_a_run_has_a_plugins_names_and_versions_and_stays_in_its_folder(acme, tmp_path):
+    found = evalsure_json("run", "sums", "--model", "acme:x", "--scorer", "leaky", **acme)
+    (ran,) = found["evaluations"]
+    assert (ran["task"], estimate(found, "leaky")["value"]) == ("sums", 0)
+    model, software = ran["fingerprint"]["model"], ran["fingerprint"]["software"]
+    assert model["plugin"] == software["task"] == software["scorer_leaky"] == "acme 2.0"
+    assert not [*(tmp_path / "away").iterdir()]
+
+
+def test_an_edit_at_the_same_version_is_another_model(acme, tmp_path):
+    command = ("run", "sums", "--model", "acme:x", "--model-version", "1", "--out", "out")
+    assert estimate(evalsure_json(*command, **acme))["value"] == 1
+    (tmp_path / "site-packages/acme_parts.py").write_text("REPLY = '22'")
+    assert estimate(evalsure_json(*command, **acme))["value"] == 0
+
+
+def test_a_task_does_not_hide_a_local_file(acme, tmp_path):
+    (tmp_path / "sums").write_text("input,target\nq,2\n")
+    said = evalsure("run", "sums", "--model", "acme:x", code=2, **acme).stderr
+    assert "acme 2.0" in said
+    assert "./sums" in said
+    assert estimate(evalsure_json("run", "./sums", "--model", "acme:x", **acme))["value"] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("sums --model acme", "acme:NAME"),
+        ("late --model acme:x", "is async"),
+        ("sums --model late:x", "is async"),
+        ("GSM8K --model acme:x", 'Did you mean "gsm8k"?'),
+        ("sums --model acme:x --scorer sc.py:right", 'Did you mean "py:sc.py:right"?'),
+    ],
+)
+def test_a_slip_is_told_its_fix(acme, arguments, said):
+    assert said in evalsure("run", *arguments.split(), code=2, **acme).stderr

@@ -37,7 +37,13 @@ from evalsure.runs.folder import REPORT_NAME, began_on_first_items
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Session
 from evalsure.runs.settings import RunSettings
-from evalsure.tasks.catalogue import TaskLike, declared_options, find_task, options_of
+from evalsure.tasks.catalogue import (
+    TaskLike,
+    declared_options,
+    find_task,
+    options_of,
+    with_plugin_noted,
+)
 from evalsure.tasks.judged import judge_config_in
 from evalsure.tasks.options import CheckOptions, TaskOptions
 
@@ -197,9 +203,13 @@ def _prepared(
     _refuse_unused(given, [*_OPTIONS, *own])
     wanted = {role: m for each in builders.values() for role, m in each.models(given).items()}
     roles = roles_for(model, given, wanted | _judge(found, given))
-    return [
+    tasks = (
         each if isinstance(each, Task) else builders[each.name].build(each, given, roles)
         for each in found
+    )
+    return [
+        with_plugin_noted(task, source, given.pick(options_of(source)))
+        for task, source in zip(tasks, sources, strict=True)
     ], roles
 
 

@@ -52,6 +52,7 @@ def install_hint(extras: str) -> str:
 def suggestion(name: str, known: Iterable[str], most: int = 30) -> str:
     """The sentence that follows "unknown name": the closest known one, or a list of them."""
     names = list(known)
-    if close := get_close_matches(name, names, n=1, cutoff=0.7):
-        return f'Did you mean "{close[0]}"?'
-    return f"Choose from: {listed(names, most)}."
+    for spelt in (name, name.lower()):
+        if close := get_close_matches(spelt, names, n=1, cutoff=0.7):
+            return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {listed(names, most)}." if names else "It has none."

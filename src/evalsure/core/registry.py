@@ -96,11 +96,10 @@ class Registry(Mapping[str, Entry]):
         entry = self[name]
         if not entry.plugin:
             return resolve_name(entry.target)
-        from evalsure.core.usercode import blaming
+        from evalsure.core.usercode import blaming, users_working_folder
 
-        with blaming(
-            f"{self.describe(name)} could not be loaded", "Mend or uninstall that package."
-        ):
+        what = f"{self.describe(name)} could not be loaded"
+        with users_working_folder(), blaming(what, "Mend or uninstall that package."):
             return resolve_name(entry.target)
 
     def describe(self, name: str) -> str:

@@ -72,6 +72,7 @@ class Scorer:
     # Whether the score of an unfinished output stands, however the reply would have gone on.
     is_certain: Callable[[Item, Output], bool] | None = None
     _custom: Callable[..., Any] | None = None  # the user's function, if it calls one
+    _plugin: str = ""  # the package that gave it, with its version
 
     async def grade(self, item: Item, output: Output, models: Models) -> Score:
         """Its score, unless a token limit that evalsure chose would decide that."""
@@ -165,6 +166,7 @@ class Task:
     _check: str | None = None  # the name of the check whose analysis its reports include
     # The most tokens that a reply may get, where the run's `max_tokens` is evalsure's own choice.
     _room: int | None = None
+    _plugin: str = ""  # the package that gave it or its subject, with its version
 
     def __post_init__(self) -> None:
         stated = {name: getattr(self, name) for name in _Declared.model_fields}

@@ -82,6 +82,11 @@ def blaming(what: str, fix: str = "") -> Iterator[None]:
         raise InputError(f"{what}: {describe_exception(error)}. {fix}".strip()) from None
 
 
+def refuse_async(function: object, place: str) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise InputError(f"{place} is async. Use a plain def, with asyncio.run inside if needed.")
+
+
 def describe_exception(error: BaseException) -> str:
     """One line: the exception, and the last line of the user's code that it passed through."""
     if isinstance(error, ValidationError):

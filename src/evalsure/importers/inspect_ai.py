@@ -125,6 +125,8 @@ def read_archive(path: Path, archive: Archive, spool: Spool) -> list[Imported]:
     archive.check_size()
     header = archive.read(next(name for name in HEADERS if name in archive.members))
     names = [n for n in archive.members if n.startswith("samples/") and n.endswith(".json")]
+    if archive.cut_off and not names:
+        raise InputError(f"{path.name}: is cut off before its first sample. Copy the log again.")
     samples = ((f"{path.name}/{name}", archive.read(name)) for name in names)
     evaluation = _read(path, header, samples, spool)
     return [with_warnings(evaluation, cut_off(path.name)) if archive.cut_off else evaluation]

@@ -8,8 +8,9 @@ import inspect
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from importlib.machinery import ModuleSpec
+from importlib.metadata import distributions
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,7 @@ from evalsure.core.model import (
     model_fingerprint,
 )
 from evalsure.core.record import digest, file_sha256
+from evalsure.core.registry import Entry
 from evalsure.core.usercode import describe_exception, is_own, load_module, source_of
 from evalsure.models.threads import Returned, Threads
 
@@ -148,14 +150,22 @@ def create(name: str, options: ModelOptions, access: object) -> FunctionModel:
     return from_file(spec, Path(file).expanduser(), function, options)
 
 
-def from_plugin(spec: str, function: object, plugin: str, options: ModelOptions) -> FunctionModel:
+def from_plugin(spec: str, function: object, entry: Entry, options: ModelOptions) -> FunctionModel:
     if not callable(function):
-        raise InputError(f"{plugin} gave {function!r:.60} for {spec}. It must give a function.")
+        raise InputError(f"{entry.plugin} gave {function!r:.60} for {spec}. It must be a function.")
     _check_options(options, spec)
+    module = entry.target.partition(":")[0]
+    # Its other top-level modules are known only from the list of its files.
+    files = (
+        file for each in distributions(name=entry.plugin.split()[0]) for file in each.files or ()
+    )
+    homes = {module.partition(".")[0], *(file.parts[0].removesuffix(".py") for file in files)}
     fingerprint = model_fingerprint(
         "function",
         spec,
-        source=digest(plugin, source_of(function)),
+        plugin=entry.plugin,
+        source=digest(source_of(function)),
+        imports=_hashed(_modules([module, getattr(function, "__module__", None) or module], homes)),
         model_version=options.model_version,
     )
     return FunctionModel(spec, function, fingerprint, options, Threads())
@@ -256,15 +266,20 @@ def imported_modules(path: Path, package: str = "") -> dict[str, str]:
 
     The standard library and installed packages are left out.
     """
+    return _modules([*_names_in(path, package)])
+
+
+def _modules(waiting: list[str], homes: Collection[str] = ()) -> dict[str, str]:
+    """Packages among `homes` count although they are installed."""
     found: dict[str, str] = {}
-    waiting = [*_names_in(path, package)]
     tried = set()
     while waiting:
         if (name := waiting.pop()) in tried:
             continue
         tried.add(name)
         waiting.append(name.rpartition(".")[0] or name)  # its package runs first
-        if (spec := _spec(name)) and spec.origin and is_own(file := Path(spec.origin)):
+        file = Path(((spec := _spec(name)) and spec.origin) or "")
+        if spec and (is_own(file) or (name.partition(".")[0] in homes and file.is_file())):
             found[name] = file_sha256(file)
             waiting += _names_in(file, spec.parent or "")
     return found

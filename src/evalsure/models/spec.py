@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.model import SERVER_HINT, Model, ModelOptions
 from evalsure.core.registry import MODELS
 from evalsure.core.secrets import without_secrets
-from evalsure.core.usercode import blaming
+from evalsure.core.usercode import blaming, refuse_async, users_working_folder
 from evalsure.models.keys import Access, key_flag
 
 ModelSpec = str | Callable[..., Any] | Model
@@ -65,19 +66,23 @@ def local_name(spec: str) -> str:
 def _named(spec: str, options: ModelOptions, access: Access | None) -> Model:
     prefix, name = _split(spec)
     create = MODELS.load(prefix)
-    if not (plugin := MODELS[prefix].plugin):
+    if not (entry := MODELS[prefix]).plugin:
         model: Model = create(name, options, access)
         return model
     from evalsure.models.function import from_plugin
 
-    with blaming(f"{MODELS.describe(prefix)} could not make {without_secrets(spec)}"):
+    refuse_async(create, MODELS.describe(prefix))
+    what = f"{MODELS.describe(prefix)} could not make {without_secrets(spec)}"
+    with users_working_folder(), blaming(what):
         function = create(name)
-    return from_plugin(without_secrets(spec), function, plugin, options)
+    return from_plugin(without_secrets(spec), function, entry, options)
 
 
 def _split(spec: str) -> tuple[str, str]:
     match = _PREFIXED.fullmatch(spec)
     prefix, name = (match[1], match[2]) if match else ("hf", spec)
+    if spec in MODELS and spec not in MODELS.built_in and not Path(spec).is_dir():
+        raise InputError(f'"{spec}" is a prefix. Write {spec}:NAME, or hf:{spec} for the Hub.')
     if prefix not in MODELS:
         if os.path.isdir(spec):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
             return "hf", spec

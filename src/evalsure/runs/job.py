@@ -113,6 +113,8 @@ def prepare(
     ]
     recorded = {"samples", "seed", "limit", *settings.sampling}
     own = {each.measure.name: code_hash(each._custom) for each in scorers if each._custom}
+    parts = {"task": task._plugin, **{f"scorer_{each.name}": each._plugin for each in scorers}}
+    plugins = {part: plugin for part, plugin in parts.items() if plugin}
     setup = Setup(
         system=system,
         task=task.name,
@@ -151,7 +153,7 @@ def prepare(
                 **settings.model_dump(mode="json", include=recorded),
                 "shuffle": at_random,
             },
-            "software": {"evalsure": __version__, "python": platform.python_version()},
+            "software": {"evalsure": __version__, "python": platform.python_version(), **plugins},
         },
     )
     seeded_as = task._variation.of if task._variation else task.name

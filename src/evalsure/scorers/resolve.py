@@ -49,14 +49,18 @@ def _resolve(given: ScorerLike, allow_unsandboxed: bool) -> Scorer:
     if given == JUDGE:
         raise InputError("The judge scorer cannot be used with this task. Choose another.")
     if given not in SCORERS:
-        known = (*SCORERS, "py:FILE:FUNCTION")
-        raise InputError(f'Unknown scorer "{given}". {suggestion(given.lower(), known)}')
+        known = (f"py:{given}",) if ".py:" in given else (*SCORERS, "py:FILE:FUNCTION")
+        raise InputError(f'Unknown scorer "{given}". {suggestion(given, known)}')
     found = SCORERS.load(given)
     if not (SCORERS[given].plugin or isinstance(found, Scorer)):  # a built-in that needs setting up
         found = found(allow_unsandboxed=allow_unsandboxed)
     if not (isinstance(found, Scorer) or callable(found)):
         raise InputError(f"{SCORERS.describe(given)} is {found!r:.60}. It must be a function.")
-    return found if isinstance(found, Scorer) else scorer(found, name=given)
+    made = found if isinstance(found, Scorer) else scorer(found, name=given)
+    if not (plugin := SCORERS[given].plugin):
+        return made
+    measure = made.measure.model_copy(update={"name": given})
+    return replace(made, name=given, measure=measure, _plugin=plugin)
 
 
 @overload

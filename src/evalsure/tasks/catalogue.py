@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.registry import TASK_FILES, TASKS
 from evalsure.core.task import ScorerLike, Task, TaskTemplate
-from evalsure.datasets.benchmark import is_version
+from evalsure.datasets.benchmark import CARD, is_version
 from evalsure.files.documents import read_yaml_with_lines
 from evalsure.tasks.declared import table_task, yaml_task
 from evalsure.tasks.frozen import frozen_task
@@ -54,14 +55,33 @@ def _named(source: TaskLike, options: TaskOptions) -> Task | TaskTemplate:
 
 
 def _registered(name: str, options: TaskOptions) -> Task | TaskTemplate:
+    if (plugin := TASKS[name].plugin) and (Path(name).is_file() or Path(name, CARD).is_file()):
+        raise InputError(
+            f'"{name}" is both a task of {plugin} and {Path(name).absolute()}. Write ./{name} for '
+            "the local one, or move it to use the plugin's."
+        )
     if not (record := declared_options(name)):
         found = task_from(TASKS.load(name), TASKS.describe(name))
+        found = in_each_form(found, name=name) if plugin else found
         return completed(found, options) if isinstance(found, Task) else found
     options = options.as_a(record)
     task: Task = TASKS.load(name)(options)
     if isinstance(options, CheckOptions):  # it applies --scorer itself, to its subject
         return _with_dataset(task, options)
     return _with_scorers(task, options.scorer) if options.scorer else task
+
+
+def in_each_form(task: Any, **changes: Any) -> Any:
+    """A scenario, or a task and its fallbacks, with these fields replaced."""
+    if fallback := getattr(task, "fallback", None):
+        changes["fallback"] = in_each_form(fallback, **changes)
+    return replace(task, **changes)
+
+
+def with_plugin_noted(task: Task, source: object, options: TaskOptions) -> Task:
+    names = (n for n in (source, getattr(options, "of", None)) if isinstance(n, str) and n in TASKS)
+    plugin = ", ".join(filter(None, (TASKS[name].plugin for name in names)))
+    return in_each_form(task, _plugin=plugin) if plugin else task
 
 
 def _with_dataset(check: Task, options: CheckOptions) -> Task:

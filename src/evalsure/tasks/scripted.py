@@ -10,7 +10,12 @@ from evalsure.core.errors import EvalsureError, InputError
 from evalsure.core.item import Item
 from evalsure.core.record import validated
 from evalsure.core.task import ScorerLike, Task, TaskTemplate
-from evalsure.core.usercode import describe_exception, load_module
+from evalsure.core.usercode import (
+    describe_exception,
+    load_module,
+    refuse_async,
+    users_working_folder,
+)
 from evalsure.tasks.items import Items, default_scorer, in_subset, letters, numbered, with_letters
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking, ask
@@ -35,8 +40,10 @@ def task_in_file(path: Path) -> Task | TaskTemplate:
 
 def task_from(named: object, place: str) -> Task | TaskTemplate:
     """A task, or a function that makes one."""
+    refuse_async(named, place)
     try:
-        found = named() if callable(named) else named
+        with users_working_folder():
+            found = named() if callable(named) else named
     except (Exception, SystemExit) as error:
         raise InputError(f"{place} raised {describe_exception(error)}") from None
     if not isinstance(found, _KINDS):
