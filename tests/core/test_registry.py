@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from evalsure.core import registry
+from evalsure.core.errors import suggestion
 from support.manual import ROOT
 
 TABLES = [each for each in vars(registry).values() if isinstance(each, registry.Registry)]
@@ -61,3 +62,7 @@ def test_a_scenario_loads_no_other_feature(folder):
 @pytest.mark.parametrize("command", [(), ("run",)])
 def test_help_loads_nothing_heavy(tmp_path, command):
     assert not loaded_by(tmp_path, *command, "--help") & {"pydantic", "numpy", "rich"}
+
+
+def test_a_hint_with_nothing_to_choose_from():
+    assert suggestion("x", []) == "It has none."

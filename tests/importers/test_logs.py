@@ -138,6 +138,9 @@ def test_inspect_archive_of_a_killed_run(tmp_path):
     path.write_bytes(content[: -directory - 5])
     assert values(only(path)) == [None, 0, None]
     assert "log_cut_off" in codes(only(path))
+    path.write_bytes(content[: content.index(b"samples/")])
+    with pytest.raises(InputError, match="cut off before its first sample"):
+        only(path)
 
 
 def test_a_damaged_archive_is_refused_or_read_rightly(tmp_path):

@@ -156,9 +156,7 @@ def from_plugin(spec: str, function: object, entry: Entry, options: ModelOptions
     _check_options(options, spec)
     module = entry.target.partition(":")[0]
     # Its other top-level modules are known only from the list of its files.
-    files = (
-        file for each in distributions(name=entry.plugin.split()[0]) for file in each.files or ()
-    )
+    files = (f for each in distributions(name=entry.plugin.split()[0]) for f in each.files or ())
     homes = {module.partition(".")[0], *(file.parts[0].removesuffix(".py") for file in files)}
     fingerprint = model_fingerprint(
         "function",

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from evalsure.core.errors import InputError, suggestion
@@ -81,7 +80,7 @@ def _named(spec: str, options: ModelOptions, access: Access | None) -> Model:
 def _split(spec: str) -> tuple[str, str]:
     match = _PREFIXED.fullmatch(spec)
     prefix, name = (match[1], match[2]) if match else ("hf", spec)
-    if spec in MODELS and spec not in MODELS.built_in and not Path(spec).is_dir():
+    if spec in MODELS and spec not in MODELS.built_in and not os.path.isdir(spec):  # noqa: PTH112
         raise InputError(f'"{spec}" is a prefix. Write {spec}:NAME, or hf:{spec} for the Hub.')
     if prefix not in MODELS:
         if os.path.isdir(spec):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
