@@ -18,7 +18,7 @@ pytestmark = pytest.mark.local
 LONG, SHORT = (0, 40, 41, 42, 43, 60, 61), (0, 50, 51, 60, 61)
 
 
-def specimen_of(module):
+def hooked_of(module):
     from evalsure.interpret.hooked import open_hooked
 
     return open_hooked(module, ModelOptions(), tiny_tokenizer())
@@ -27,7 +27,7 @@ def specimen_of(module):
 def traced(module, own, neutral, hedge):
     from evalsure.interpret.trace import hedge_trace
 
-    return hedge_trace(specimen_of(module), own, neutral, hedge)
+    return hedge_trace(hooked_of(module), own, neutral, hedge)
 
 
 def said(trace):
@@ -67,7 +67,7 @@ def test_it_equals_the_cell_by_cell_one(architecture, own, neutral, shared, monk
     module = tiny_module(architecture, **depth)
     hedge = reference_greedy(module, own, 3)
     high, low = probability(module, own, hedge), probability(module, neutral, hedge)
-    trace, architecture = traced(module, own, neutral, hedge), specimen_of(module).architecture
+    trace, architecture = traced(module, own, neutral, hedge), hooked_of(module).architecture
     assert (trace.own, trace.neutral) == pytest.approx((high, low), rel=1e-3, abs=0)
     assert len(trace.tokens) == shared
     assert [curve.window for curve in trace.curves] == [1, 2, 2][: 3 - len(trace.unsupported)]
@@ -89,7 +89,7 @@ def test_patching_every_mlp_and_attention_recovers_the_other_run():
     from evalsure.interpret.trace import Patcher
 
     module = tiny_module(num_hidden_layers=3)
-    hooked, hedge = specimen_of(module), reference_greedy(module, LONG, 3)
+    hooked, hedge = hooked_of(module), reference_greedy(module, LONG, 3)
     parts = [
         find(at)
         for at in range(3)

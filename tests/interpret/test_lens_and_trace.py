@@ -20,7 +20,7 @@ pytestmark = pytest.mark.local
 PROMPT, SUBJECT = (0, 40, 41, 42, 43, 44), range(2, 4)
 
 
-def specimen_of(module):
+def hooked_of(module):
     from evalsure.interpret.hooked import open_hooked
 
     return open_hooked(module, ModelOptions(), tiny_tokenizer())
@@ -31,7 +31,7 @@ def test_each_lens_layer_is_the_model_cut_off_there(architecture):
     from evalsure.interpret.trace import logit_lens
 
     module, answer = tiny_module(architecture), (50, 60, 70)
-    lens = logit_lens(specimen_of(module), PROMPT, answer)
+    lens = logit_lens(hooked_of(module), PROMPT, answer)
     shallow = tiny_module(architecture, num_hidden_layers=1) if architecture == "llama" else None
     if shallow:
         shallow.load_state_dict(module.state_dict(), strict=False)
@@ -45,7 +45,7 @@ def test_only_a_greedy_answer_crystallises():
     from evalsure.interpret.trace import logit_lens
 
     module = tiny_module()
-    hooked, greedy = specimen_of(module), reference_greedy(module, PROMPT, 2)
+    hooked, greedy = hooked_of(module), reference_greedy(module, PROMPT, 2)
     assert logit_lens(hooked, PROMPT, greedy).crystallises is not None
     astray = logit_lens(hooked, PROMPT, (greedy[0], greedy[1] + 1))
     assert astray.crystallises is None
@@ -101,21 +101,21 @@ def test_the_batched_trace_equals_the_cell_by_cell_one(architecture, monkeypatch
     monkeypatch.setattr(trace, "_TOKENS_IN_A_BATCH", 35)
     monkeypatch.setattr("evalsure.interpret.trace._LEAST_HARM", -9)
     module = deep_module(architecture)
-    hooked, answer = specimen_of(module), reference_greedy(module, PROMPT, 2)
-    architecture = hooked.architecture
+    hooked, answer = hooked_of(module), reference_greedy(module, PROMPT, 2)
+    layers = hooked.architecture
     trace = causal_trace(hooked, PROMPT, answer, SUBJECT, samples=3, seed=5)
-    noise = draw_noise(architecture, len(PROMPT) + 1, SUBJECT, 3, 5)
+    noise = draw_noise(layers, len(PROMPT) + 1, SUBJECT, 3, 5)
     assert trace.unsupported == (("mlp", "attention") if architecture == "recurrent" else ())
     assert [grid.window for grid in trace.grids] == [1, 2, 2][: 3 - len(trace.unsupported)]
-    finders = {"residual": architecture.blocks.__getitem__, "mlp": architecture.mlp}
+    finders = {"residual": layers.blocks.__getitem__, "mlp": layers.mlp}
     for grid in trace.grids:
-        parts = [*map(finders.get(grid.kind, architecture.attention), range(5))]
-        plain = cell_by_cell(architecture.module, parts, PROMPT, answer, noise, window=grid.window)
+        parts = [*map(finders.get(grid.kind, layers.attention), range(5))]
+        plain = cell_by_cell(layers.module, parts, PROMPT, answer, noise, window=grid.window)
         assert np.array(grid.effects) == pytest.approx(np.array(plain), abs=2e-3)
 
 
 def test_blooms_parts_leave_out_the_residual_stream():
-    architecture = specimen_of(tiny_module("alibi")).architecture
+    architecture = hooked_of(tiny_module("alibi")).architecture
     assert architecture.mlp(0) is architecture.blocks[0].mlp.dense_4h_to_h
     assert architecture.attention(0) is architecture.blocks[0].self_attention.dense
 
@@ -134,7 +134,7 @@ def test_a_planted_site_is_found(layer):
     from evalsure.interpret.trace import causal_trace, token_effects
 
     module, prompt = planted(layer), (0, 40, 41)
-    hooked, answer = specimen_of(module), reference_greedy(module, prompt, 1)
+    hooked, answer = hooked_of(module), reference_greedy(module, prompt, 1)
     trace = causal_trace(hooked, prompt, answer, range(2, 3))
     assert (trace.site, trace.layers[0], trace.best.rivals) == (layer, layer, ())
     assert trace.grids[0].effects[-1][-1] == pytest.approx(1, abs=1e-4)
@@ -147,7 +147,7 @@ def test_a_subject_that_the_answer_ignores_leaves_the_trace_undefined():
     module = tiny_module()
     for block in module.model.layers:
         block.self_attn.o_proj.weight.data.zero_()
-    hooked, answer = specimen_of(module), reference_greedy(module, PROMPT, 1)
+    hooked, answer = hooked_of(module), reference_greedy(module, PROMPT, 1)
     trace = causal_trace(hooked, PROMPT, answer, SUBJECT)
     assert (trace.grids, trace.best, trace.site) == ((), None, None)
     losses = [each.loss for each in token_effects(hooked, PROMPT, answer)]
@@ -210,13 +210,13 @@ def test_refusals():
     with pytest.raises(InputError, match="Pass it as tokenizer="):
         open_hooked(tiny_module(), ModelOptions())
     with pytest.raises(InputError, match="not a causal language model"):
-        specimen_of(tiny_module().model)
+        hooked_of(tiny_module().model)
     with pytest.raises(InputError, match=r"window of .* is 64"):
-        logit_lens(specimen_of(tiny_module()), (5,) * 70, (6,))
+        logit_lens(hooked_of(tiny_module()), (5,) * 70, (6,))
     odd = tiny_module()
     odd.config.num_hidden_layers = 3
     with pytest.raises(InputError, match="llama architecture is not supported"):
-        specimen_of(odd)
+        hooked_of(odd)
 
 
 def test_a_token_matters_by_what_is_lost_without_it():
@@ -227,7 +227,7 @@ def test_a_token_matters_by_what_is_lost_without_it():
     clean = reference_logprob(module, prompt, answer)[0]
     without = [(0, 41, 42), (0, 40, 42), (0, 40, 41)]
     expected = [1 - math.exp(reference_logprob(module, p, answer)[0] - clean) for p in without]
-    losses = [each.loss for each in token_effects(specimen_of(module), prompt, answer)]
+    losses = [each.loss for each in token_effects(hooked_of(module), prompt, answer)]
     assert losses == pytest.approx(expected, abs=1e-4)
 
 
@@ -239,7 +239,7 @@ def test_a_hook_that_works_in_place_does_not_act_again_on_a_resumed_pass():
     module = tiny_module()
     for block in module.model.layers:
         block.register_forward_hook(lambda _, __, output: output.add_(torch.arange(32) / 8))
-    lens = logit_lens(specimen_of(module), PROMPT, (50,))
+    lens = logit_lens(hooked_of(module), PROMPT, (50,))
     expected, _ = reference_logprob(module, PROMPT, (50,))
     assert lens.layers[-1].logprob == pytest.approx(expected, abs=1e-4)
 
@@ -249,7 +249,7 @@ def test_a_hook_that_a_resumed_pass_would_skip_is_refused():
 
     from evalsure.interpret.hooked import changing
 
-    architecture, ids = specimen_of(tiny_module()).architecture, torch.tensor([PROMPT])
+    architecture, ids = hooked_of(tiny_module()).architecture, torch.tensor([PROMPT])
     resume = 0, torch.ones(1, len(PROMPT), 32)
     plain = architecture.logits(ids, resume=resume)
     for part in (architecture.blocks[0], architecture.mlp(0)):

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.local
 MARK, TARGET = 40, (50, 51)
 
 
-def specimen_of(architecture="llama", **settings):
+def hooked_of(architecture="llama", **settings):
     from evalsure.interpret.hooked import open_hooked
 
     return open_hooked(tiny_module(architecture, **settings), ModelOptions(), tiny_tokenizer())
@@ -43,7 +43,7 @@ def prompts(number, seed, mark=()):
 @pytest.fixture(scope="module")
 def planted():
     """Only the token MARK has anything on axis 0 of its embedding, which feature 0 reads."""
-    hooked = specimen_of()
+    hooked = hooked_of()
     embeddings = hooked.architecture.embeddings.weight.data
     embeddings[:, 0] = 0
     embeddings[MARK] = 0
@@ -172,7 +172,7 @@ def test_hooks_read_the_stream_and_what_is_added_to_it(architecture):
 
     from evalsure.interpret.sae.effects import Site
 
-    architecture, (tokens,) = specimen_of(architecture).architecture, prompts(1, 0)
+    architecture, (tokens,) = hooked_of(architecture).architecture, prompts(1, 0)
 
     def states(layer, kind):
         sae = exact_sae(f"blocks.{layer}.hook_{kind}")
@@ -194,7 +194,7 @@ def test_quality_matches_a_plain_splice(kind, k):
     from evalsure.interpret.hooked import changing
     from evalsure.interpret.sae.features import Search, text_features
 
-    hooked, passages = specimen_of("gpt2"), prompts(5, 0)
+    hooked, passages = hooked_of("gpt2"), prompts(5, 0)
     sae = exact_sae(f"blocks.1.hook_{kind}", k=k, centred=True)
     quality = text_features(hooked, sae, passages, search=Search(top=0)).quality
     seen = []
@@ -229,11 +229,11 @@ def test_another_models_autoencoder_is_refused(planted):
         replace(exact_sae(), decoder=exact_sae().decoder[:, :16]).fitted(hooked)
     with pytest.raises(InputError, match="not simply added up"):
         exact_sae("blocks.0.hook_mlp_out").fitted(
-            specimen_of("alibi", apply_residual_connection_post_layernorm=True)
+            hooked_of("alibi", apply_residual_connection_post_layernorm=True)
         )
 
     def on_hub(name):
-        named = specimen_of()
+        named = hooked_of()
         named.architecture.name = name
         return replace(named, fingerprint=named.fingerprint | {"revision": "abc"})
 
