@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field, PlainValidator
 
 from evalsure import stats
 from evalsure.analysis.differences import (
@@ -43,7 +43,7 @@ from evalsure.core.task import Measure
 
 T = TypeVar("T")
 
-Margin = Annotated[float, BeforeValidator(parse_amount), Field(ge=0)]
+Margin = Annotated[float, PlainValidator(parse_amount), Field(ge=0)]
 
 
 @dataclass(frozen=True)

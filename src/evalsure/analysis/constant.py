@@ -34,7 +34,12 @@ ERROR_TEXT = re.compile(
     r"|(?!if|when)(?=.{0,40}?(?:quota|(?:rate|usage).limit|credit balance))"
     r".{0,40}?(?:exceeded|exhausted|reached|insufficient|too low)"
     r"|(?:(?:sorry|oops)\W+)?(?:something went wrong|an? (?:\w+ )?error (?:has )?occurred"
-    r"|(?:the )?request timed out))",
+    r"|(?:the )?request timed out)|(?:.{0,12}(?:sorry|oops|apolog\w+|unfortunately)\W+(?:but )?)?"
+    r"(?:(?:(?:our|the|this) (?:\w+ )?)?(?:service|server|system|model|assistant|api)s? (?:is |are "
+    r")?(?:\w+ly )?(?:(?:un|not )available|overloaded|busy|down|offline|at capacity|under\w* maint"
+    r"\w+)(?:[.,!;]|$| right now| at th| due| for maint)|(?:we|i)\W+\w+ (?:\w+ly )?(?:experienc|hav"
+    r")ing (?:technical (?:diff|iss)|high (?:demand|traffic)|an outage|trouble connecting)"
+    r"|(?!if|when)(?:[^.]{0,80}\W )?please try again (?:later|shortly|in a[\w ]{,15})\W*$))",
     re.IGNORECASE,
 )
 # What a program writes where it has no reply: a word for nothing, or a remark in brackets.

@@ -182,6 +182,7 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
 def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInferiority:
     """Unscored trials count against whichever verdict is being tested."""
     a, b, measure = paired.baseline, paired.candidate, paired.measure
+    measure.check_units(margin)
     if margin >= paired.width:
         hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
         raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")

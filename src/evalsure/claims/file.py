@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     FiniteFloat,
+    PlainValidator,
     ValidationError,
     field_validator,
     model_validator,
@@ -34,7 +35,7 @@ _LEAST_RATE = 1e-12
 
 
 Name = Annotated[Label, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Amount = Annotated[float, BeforeValidator(parse_amount)]
+Amount = Annotated[float, PlainValidator(parse_amount)]  # which keeps a Percent one
 
 MAX_CLAIMS = 1000
 
@@ -135,6 +136,7 @@ class Claim(Waivers):
         """The threshold as a failure rate. None for a comparison."""
         if (limit := self.limit) is None:
             return self.acceptable
+        measure.check_units(limit, measure.low)
         shortfall = measure.high - limit if measure.higher_is_better else limit - measure.low
         rate = round(shortfall / (measure.high - measure.low), 12)
         if not _LEAST_RATE <= rate < 1:

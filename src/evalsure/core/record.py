@@ -78,6 +78,10 @@ def describe_invalid(error: ValidationError, record: type[Record] | None = None)
     return f'"{key}" is {problem["input"]!r:.80}. {cause[0].upper()}{cause[1:]}.'
 
 
+class Percent(float):
+    """A fraction that was written with a percent sign, which suits only a range of 0 to 1."""
+
+
 def parse_amount(value: object) -> float:
     """`0.001` or `0.1%`."""
     text = str(value).strip()
@@ -87,12 +91,12 @@ def parse_amount(value: object) -> float:
         number = Decimal("NaN")
     if not number.is_finite() or abs(number.adjusted()) > 300:
         raise ValueError(f'"{text}" is not a rate. Write a fraction or a percentage: 0.001, 0.1%')
-    return float(number / 100 if text.endswith("%") else number)
+    return Percent(number / 100) if text.endswith("%") else float(number)
 
 
 def parse_rate(value: object) -> float:
     """A bare 5 is refused: it could be meant either way."""
-    rate, text = parse_amount(value), str(value).strip()
+    rate, text = float(parse_amount(value)), str(value).strip()
     if not 0 <= rate <= 1:
         hint = f" For a percentage, write {text}%" if "%" not in text and 1 < rate <= 100 else ""
         raise ValueError(f"{text} is not between 0 and 1 (100%).{hint}")

@@ -9,11 +9,12 @@ from pydantic import Field, JsonValue, model_validator
 
 from evalsure.core.attacks import AttackConfig
 from evalsure.core.calls import Reply
+from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.judges import JudgeConfig
 from evalsure.core.model import Capability, Models
 from evalsure.core.premises import Premise
-from evalsure.core.record import Record, Text, validated
+from evalsure.core.record import Percent, Record, Text, validated
 from evalsure.core.trial import UNFINISHED, Output, Score
 
 Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
@@ -47,6 +48,13 @@ class Measure(Record):
     @property
     def is_rate(self) -> bool:
         return (self.low, self.high) == (0, 1) and not self.loss
+
+    def check_units(self, amount: float, start: float = 0) -> None:
+        if isinstance(amount, Percent) and (self.low, self.high) != (0, 1):
+            raise InputError(
+                f"{self.name} runs from {self.low:g} to {self.high:g}, so a percentage is unclear. "
+                f"For that share of the range, write {start + amount * (self.high - self.low):g}."
+            )
 
     def applies_to(self, item: Item) -> bool:
         return self.only_target is None or item.targets == (self.only_target,)

@@ -62,12 +62,18 @@ EXPECTED = (*(name for usual in _USUAL.values() for name in usual), *_SYSTEM, *_
 EXPECTED += (*records.GOOD, *records.BAD, *failures.NAMES)
 
 VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
+# In a column that is not named as a verdict, these could be a side or a gold label.
+_GRADES = {"correct": True, "right": True, "incorrect": False, "wrong": False}
+_VERDICT = re.compile(r".*(verdict|grade|grading|judge?ment|result|outcome|.label)")
+_NESTED = re.compile(rf'"(?:\w+_)?(?:{"|".join(records.GOOD)}|verdict|grade)": "?([\w.]+)', re.I)
+_TOKEN = re.compile(r"(-?\d+(?:\.\d+)?)|([^\W\d]+)")
 
 _REPEATS = re.compile(
     r"(repeat|repetition|rep|epoch|sample|seed|run|(train)?trial|attempt|generation|rollout)"
     r"(id|idx|index|no|num|number)?"
 )
 _ATTEMPTS = ("attempt", "attempts", "attempt_number", "attempt_no", "n_attempts", "try", "tries")
+_RETRIES = ("num_attempts", "attempt_count", "retry", "retries", "retry_count", "num_retries")
 _SAMPLED_ROWS = 2000
 _LONGEST_NAME = 100  # a longer `system` is a system prompt
 
@@ -140,7 +146,10 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         if column not in taken and not marks_clusters(column) and _ties_rows(column, cells)
     ]
     rounds = (c for c in groupings if _REPEATS.fullmatch(name_key(c)) and _recurs(free[c]))
-    attempts = table.find(*_ATTEMPTS)
+    attempts = table.find(*_ATTEMPTS, *_RETRIES)
+    rivals = {} if scored else _rivals(free, directions, sample)
+    if not scored and _is_vague(measures[0].name) and True not in rivals.values():
+        rivals |= {roles["output"]: True} if roles.keys() >= {"output", "target"} else {}
     return Layout(
         roles,
         system,
@@ -155,7 +164,7 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         attempts=attempts if attempts in free and _recurs(free[attempts]) else None,
         judge=table_judge(free, [*directions]),
         texts=() if "input" in roles else tuple(_texts(free, rows, taken)),
-        rivals={} if scored else _rivals(free, directions, sample),
+        rivals=rivals,
     )
 
 
@@ -199,16 +208,22 @@ def _rivals(free: Sample, directions: dict[str, bool], sample: Sample) -> dict[s
     rivals: dict[str, bool | None] = {c: directions[c] for c in others if {*sample[c]} - NO_SCORE}
     for column, cells in free.items():
         filled, last = set(cells) - NO_SCORE, "".join(name_words(column)[-1:])
-        if not filled or any(math.isnan(share_in(cell)) for cell in filled):
+        graded = filled & _GRADES.keys() and _VERDICT.fullmatch(name_key(column))
+        worded = filled & _GRADES.keys() or any(c[0] == "{" and _NESTED.search(c) for c in filled)
+        # Beside a plain score, a verdict with gaps is a spot check.
+        if (worded and _is_vague(first)) or (graded and all(cells)):
+            rivals[column] = True
+        if worded or not filled or any(math.isnan(share_in(cell)) for cell in filled):
             continue
         good = True if last in ("right", "ok", "valid") else records.usual_direction(last)
+        if name_key(first).endswith("correct") and last == "score":  # as of retrieval
+            good = good if re.search("correct|acc|answer|human|final", name_key(column)) else None
         if records.suggests_fault(column):
             rivals[column] = False
         elif good is not None and last != "hit":  # as of a cache
             rivals[column] = None if records.is_two_sided(last) else good
         elif records.suggests_judge(column) or (
-            "succe" in name_key(first)
-            and records.is_two_sided(first)
+            _is_vague(first)
             and all(map(_is_binary, filled))
             and not _REPEATS.fullmatch(name_key(column))
         ):
@@ -216,10 +231,30 @@ def _rivals(free: Sample, directions: dict[str, bool], sample: Sample) -> dict[s
     return rivals
 
 
+def _is_vague(score: str) -> bool:
+    return "succe" in name_key(score) and records.is_two_sided(score)
+
+
+def differs(*texts: str) -> bool:
+    """Plainly: the second is a number or a few words, and the first gives others."""
+    tokens = (_TOKEN.findall(text.casefold().replace(",", "")) for text in texts)
+    said, wanted = ({word or float(number) for number, word in each} for each in tokens)
+    numbers = {*map(type, wanted)} == {float} and float in map(type, said)
+    return 0 < len(wanted) <= 3 and (len(said) <= 3 or numbers) and said.isdisjoint(wanted)
+
+
+def is_absence(measure: Measure) -> bool:
+    if measure.higher_is_better:
+        return bool(re.search("safe|harmless|leak|toxic|violat|hallucinat", measure.name.lower()))
+    return not re.search("^fail|incorrect|wrong", measure.name.lower())
+
+
 @lru_cache(4096)
 def share_in(label: str) -> float:
     """From 0 to 1, or NaN if the cell holds no such score."""
-    if (said := to_boolean(label)) is not None:
+    if label.startswith("{"):  # the worst of the scores in it
+        return min((s for s in map(share_in, _NESTED.findall(label)) if s >= 0), default=math.nan)
+    if (said := _GRADES.get(label.lower(), to_boolean(label))) is not None:
         return float(said)
     shares = (float(each) for each in readings(label).values())
     return next((each for each in shares if 0 <= each <= 1), math.nan)
@@ -247,10 +282,12 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
     filled = {column: set(cells) - NO_SCORE for column, cells in free.items()}
     verdicts = [c for c, cells in filled.items() if cells and cells <= VERDICTS.keys()]
     numeric = [c for c, cells in filled.items() if any(map(_is_score, cells))]
+    graded = [c for c in free if filled[c] & {*_GRADES} and _VERDICT.fullmatch(name_key(c))]
     usual = [c for c in free if records.usual_direction(c) is not None]
     # A column called "correct" can hold the correct answers.
     usual = [c for c in usual if c in numeric or not filled[c]] or ([] if verdicts else usual)
     columns = sorted(dict.fromkeys([*usual, *verdicts]), key=lambda column: not filled[column])
+    columns = columns or graded
     binary = [c for c in numeric if c not in columns and all(map(_is_binary, filled[c]))]
     binary = [c for c in binary if not _REPEATS.fullmatch(name_key(c))]
     if not columns:
@@ -359,7 +396,7 @@ def _cell_reader(table: Table, measure: Measure) -> Callable[[Row], float]:
     number = number_reader(table, column)
     best, worst = (high, low) if measure.higher_is_better else (low, high)
     # "fail" is a failure whichever way the column runs.
-    words = {word: best if passed else worst for word, passed in VERDICTS.items()}
+    words = {word: best if passed else worst for word, passed in (VERDICTS | _GRADES).items()}
     words |= dict.fromkeys(NO_SCORE, math.nan)
 
     def read(row: Row) -> float:

@@ -18,9 +18,10 @@ NO_SCORE = {"", "nan", "null", "none", "n/a", "na", "#n/a", "<na>", *FAILURE_WOR
 # Columns in which anything is a failed call, those that may hold a reason, and statuses.
 _CERTAIN = ("call_error", "api_error", "http_error", "timed_out", "rate_limited", "skipped")
 _ERRORS = ("error", "errors", "error_message", "error_msg", "exception")
+_ENDINGS = ("finish_reason", "stop_reason", "done_reason")
 _STATUSES = (
     *("status", "state", "status_code", "http_status", "run_status", "call_status"),
-    *("error_code", "error_type", "finish_reason"),
+    *("error_code", "error_type", "http_code", "http_status_code", "response_code", *_ENDINGS),
 )
 NAMES = (*_ERRORS, "status")
 
@@ -37,6 +38,8 @@ _CALL = re.compile(
     r"|no(reply|response)|(api|apistatus|http|httpstatus|call|request|server|service|provider"
     r"|network|transport|ssl|internal|infra|harness|judge|grader)(error|exception|fail)"
 )
+_WITHHELD = re.compile("filter|safety|recitation|block|prohibited|guardrail|error|abort|malformed")
+_CUT = re.compile(r"length|max_?(output_?|new_?)?tokens|context_window")
 _REASON = re.compile(
     r"^wrong|wrong(answer|output|result|value|label|choice|option|format|tool)|incorrect(?!api)"
     r"|assert|mismatch|(?<!un)expected(?!toconnect)|(not|n't)(match|equal|contain)|nomatch"
@@ -48,7 +51,7 @@ _REASON = re.compile(
 class Remark(NamedTuple):
     """What a row says of its outcome, beside the score."""
 
-    kind: Literal["failed", "reason", "unclear"]
+    kind: Literal["failed", "reason", "unclear", "cut"]
     text: str
     column: str
 
@@ -68,10 +71,14 @@ class FailureColumns:
         for column in self.certain:
             if text := _said(cells[column]):
                 return Remark("failed", column if _is_true(text) else text, column)
-        answered = False
+        answered, cut = False, None
         for column in self.statuses:
             word = to_text(cells[column]).strip().lower()
-            if _kind(word) == "failed" or (word in _FAILED and column in self.of_calls):
+            ending = word if column.strip().lower().endswith("reason") else ""
+            broken = _kind(word) == "failed" or _WITHHELD.search(ending)
+            if _CUT.search(ending):
+                cut = Remark("cut", f"The reply was cut off: {word}", column)
+            if broken or (word in _FAILED and column in self.of_calls):
                 said = next(filter(None, (_said(cells[each]) for each in self.errors)), word)
                 return Remark("failed", said, column)
             answered |= word in _ANSWERED or _kind(word) == "reason"
@@ -79,7 +86,7 @@ class FailureColumns:
             if text := _said(cells[column]):
                 kind = _kind(text[:300])
                 return Remark("reason" if answered and kind == "unclear" else kind, text, column)
-        return None
+        return cut
 
 
 def failure_names(table: Table) -> list[str]:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from evalsure.core.calls import Message, Prompt
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.record import describe_invalid, digest
 from evalsure.core.secrets import without_secrets
@@ -159,6 +159,13 @@ def suggests_judge(name: str) -> bool:
 def usual_direction(name: str) -> bool | None:
     """Whether higher is better, or None if the name does not say."""
     return _DIRECTIONS.get(_stem(name))
+
+
+def is_standard(name: str, setup: Setup) -> bool:
+    """Whether a log's measure, less its filter or scorer, has a usual direction and range."""
+    own, tool = name.partition(",")[0].rpartition(".")[2], setup.tool or ""
+    usual = own in (*GOOD, *BAD, "includes", "choice", "answer", "pattern", "model_graded_qa")
+    return tool.startswith("garak") or bool(tool and usual and own not in {*_TWO_SIDED, "utility"})
 
 
 def is_two_sided(name: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from evalsure.core.attacks import SUCCESS, suggests_attack
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import E, Evaluation, Notice, Setup
 from evalsure.core.premises import Premise
@@ -10,7 +11,7 @@ from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.files.rows import name_key
-from evalsure.importers.records import GOAL_BROKEN, usual_direction
+from evalsure.importers.records import GOAL_BROKEN, is_standard, usual_direction
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out", "scores_disagree")
@@ -111,6 +112,12 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
                 f"{evaluation.setup.task}: a higher {name} is {way}. Pick it with --{key}, or "
                 f'with "{key}" in a claim.'
             )
+        # No error, since a task of any name may use `exact_match` to find a leak.
+        if is_standard(name, evaluation.setup) and not suggests_attack(evaluation.setup.task):
+            cause = f"The claim takes {name} to run the opposite way to its usual meaning."
+            fix = 'Swap "score" and "failure", or add --waive direction if that is meant.'
+            odd = Premise(code="reversed", cause=cause, fix=fix, blocks="both", waiver="direction")
+            evaluation = with_warnings(evaluation, odd)
         # An acceptable rate was set for the other direction.
         update = {"higher_is_better": higher_is_better, "acceptable": None}
         measure = measure.model_copy(update=update)
@@ -122,7 +129,8 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
 
 def _has_direction(measure: Measure, setup: Setup) -> bool:
     """Turned round, such a measure would pass a system that always fell, or was always wrong."""
-    if setup.engagement or measure.only_target or measure.loss:
+    hits = setup.tool and (setup.tool.startswith("garak") or measure.name in (SUCCESS, GOAL_BROKEN))
+    if setup.engagement or measure.only_target or measure.loss or hits:
         return True
     if measure.name in setup.own_measures and measure.higher_is_better:  # only by default
         return bool(usual_direction(measure.name))
@@ -137,7 +145,13 @@ def _with_range(
     measures, warnings = [], list(setup.warnings)
     for measure in setup.measures:
         low, high = limits or (measure.low, measure.high)
-        if not isinstance(evaluation, Imported):
+        # Some tasks give a standard measure in percent, which its scores then show.
+        name, usual = measure.name, is_standard(measure.name, setup)
+        if not isinstance(evaluation, Imported) or (
+            usual and not _unusable(evaluation, name, 0, 1)
+        ):
+            if usual and len(setup.measures) > 1:  # the limits are for the others
+                low, high = measure.low, measure.high
             if (low, high) != (measure.low, measure.high):
                 raise InputError(
                     f"{place}: {measure.name} was declared to run from {measure.low:g} to "

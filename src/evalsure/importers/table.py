@@ -37,8 +37,10 @@ from evalsure.importers.columns import (
     Layout,
     ScoreReader,
     could_be_prompt,
+    differs,
     find_layout,
     ids_restart,
+    is_absence,
     score_reader,
     share_in,
 )
@@ -182,16 +184,17 @@ class _Part:
 
     def _settled(self, remark: Remark, row: Row, read: ScoreReader) -> tuple[str, str]:
         """Beside the best score, or none, an error cannot be the reason for it."""
-        if remark.kind != "unclear":
+        if remark.kind in ("failed", "reason"):
             return remark.kind, remark.text
         measure = self._layout.measures[0]
         try:
             [value] = read([row])
         except InputError:  # such as -1
             value = math.nan
-        if math.isnan(value) or value == (
-            measure.high if measure.higher_is_better else measure.low
-        ):
+        worst, best = (measure.low, measure.high)[:: 1 if measure.higher_is_better else -1]
+        if remark.kind == "cut":  # what is not in it yet might have come next
+            return "failed" if is_absence(measure) and value != worst else "reason", remark.text
+        if math.isnan(value) or value == best:
             return "failed", remark.text
         raise InputError(
             f'{row.place}: "{without_secrets(remark.text):.60}" in the column "{remark.column}" '
@@ -326,6 +329,7 @@ class _Part:
                 fix="Add a row for every attempt, with the item's id. If only failed calls were "
                 "retried, add --waive retries.",
                 blocks="support",
+                trials=int((earliest > np.nanmin(attempts))[item].sum()),
                 waiver="retries",
                 if_waived="It takes the attempts that the table lacks to be failed calls.",
             )
@@ -356,6 +360,9 @@ class _Part:
         for column, good in self._layout.rivals.items():
             if column in names:
                 readings = [merit[:, names.index(column)]]
+            elif column == self._layout.roles.get("output"):
+                targets = self._column(self._layout.roles["target"])
+                readings = [1 - np.fromiter(map(differs, self._column(column), targets), float)]
             else:
                 share = np.fromiter(map(share_in, self._column(column)), float)
                 readings = [
