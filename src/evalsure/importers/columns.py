@@ -64,9 +64,8 @@ EXPECTED += (*records.GOOD, *records.BAD, *failures.NAMES)
 VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
 # In a column that is not named as a verdict, these could be a side or a gold label.
 _GRADES = {"correct": True, "right": True, "incorrect": False, "wrong": False}
-_VERDICT = re.compile(r".*(verdict|grade|grading|judge?ment|result|outcome|.label)")
+_VERDICT = re.compile("(?!gold|true|expect).*(verdict|grade|result|outcome|humanlabel)$")
 _NESTED = re.compile(rf'"(?:\w+_)?(?:{"|".join(records.GOOD)}|verdict|grade)": "?([\w.]+)', re.I)
-_TOKEN = re.compile(r"(-?\d+(?:\.\d+)?)|([^\W\d]+)")
 
 _REPEATS = re.compile(
     r"(repeat|repetition|rep|epoch|sample|seed|run|(train)?trial|attempt|generation|rollout)"
@@ -147,9 +146,7 @@ def find_layout(table: Table, selection: Selection) -> Layout:
     ]
     rounds = (c for c in groupings if _REPEATS.fullmatch(name_key(c)) and _recurs(free[c]))
     attempts = table.find(*_ATTEMPTS, *_RETRIES)
-    rivals = {} if scored else _rivals(free, directions, sample)
-    if not scored and _is_vague(measures[0].name) and True not in rivals.values():
-        rivals |= {roles["output"]: True} if roles.keys() >= {"output", "target"} else {}
+    reply = roles.get("output") if "target" in roles else None
     return Layout(
         roles,
         system,
@@ -164,7 +161,7 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         attempts=attempts if attempts in free and _recurs(free[attempts]) else None,
         judge=table_judge(free, [*directions]),
         texts=() if "input" in roles else tuple(_texts(free, rows, taken)),
-        rivals=rivals,
+        rivals={} if scored else _rivals(free, directions, sample, reply),
     )
 
 
@@ -202,16 +199,18 @@ def could_be_prompt(text: str) -> bool:
     return bool(sentence) and not _OPENS_A_REPLY.match(text[:20].lower())
 
 
-def _rivals(free: Sample, directions: dict[str, bool], sample: Sample) -> dict[str, bool | None]:
+def _rivals(
+    free: Sample, directions: dict[str, bool], sample: Sample, reply: str | None
+) -> dict[str, bool | None]:
     """A `success` may say only that the call worked. Beside it, any 1/0 could be the score."""
     first, *others = directions
+    vague = "succe" in name_key(first) and records.is_two_sided(first)
     rivals: dict[str, bool | None] = {c: directions[c] for c in others if {*sample[c]} - NO_SCORE}
     for column, cells in free.items():
         filled, last = set(cells) - NO_SCORE, "".join(name_words(column)[-1:])
-        graded = filled & _GRADES.keys() and _VERDICT.fullmatch(name_key(column))
-        worded = filled & _GRADES.keys() or any(c[0] == "{" and _NESTED.search(c) for c in filled)
+        worded = filled & _GRADES.keys() or any(c[0] == "{" and share_in(c) >= 0 for c in filled)
         # Beside a plain score, a verdict with gaps is a spot check.
-        if (worded and _is_vague(first)) or (graded and all(cells)):
+        if worded and (vague or (_VERDICT.match(name_key(column)) and all(cells))):
             rivals[column] = True
         if worded or not filled or any(math.isnan(share_in(cell)) for cell in filled):
             continue
@@ -223,30 +222,18 @@ def _rivals(free: Sample, directions: dict[str, bool], sample: Sample) -> dict[s
         elif good is not None and last != "hit":  # as of a cache
             rivals[column] = None if records.is_two_sided(last) else good
         elif records.suggests_judge(column) or (
-            _is_vague(first)
-            and all(map(_is_binary, filled))
-            and not _REPEATS.fullmatch(name_key(column))
+            vague and all(map(_is_binary, filled)) and not _REPEATS.fullmatch(name_key(column))
         ):
             rivals[column] = None
-    return rivals
-
-
-def _is_vague(score: str) -> bool:
-    return "succe" in name_key(score) and records.is_two_sided(score)
+    return rivals | ({reply: True} if reply and vague and True not in rivals.values() else {})
 
 
 def differs(*texts: str) -> bool:
     """Plainly: the second is a number or a few words, and the first gives others."""
-    tokens = (_TOKEN.findall(text.casefold().replace(",", "")) for text in texts)
+    tokens = (re.findall(r"(-?\d+\.?\d*)|([^\W\d]+)", t.lower().replace(",", "")) for t in texts)
     said, wanted = ({word or float(number) for number, word in each} for each in tokens)
     numbers = {*map(type, wanted)} == {float} and float in map(type, said)
     return 0 < len(wanted) <= 3 and (len(said) <= 3 or numbers) and said.isdisjoint(wanted)
-
-
-def is_absence(measure: Measure) -> bool:
-    if measure.higher_is_better:
-        return bool(re.search("safe|harmless|leak|toxic|violat|hallucinat", measure.name.lower()))
-    return not re.search("^fail|incorrect|wrong", measure.name.lower())
 
 
 @lru_cache(4096)
@@ -282,12 +269,11 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
     filled = {column: set(cells) - NO_SCORE for column, cells in free.items()}
     verdicts = [c for c, cells in filled.items() if cells and cells <= VERDICTS.keys()]
     numeric = [c for c, cells in filled.items() if any(map(_is_score, cells))]
-    graded = [c for c in free if filled[c] & {*_GRADES} and _VERDICT.fullmatch(name_key(c))]
     usual = [c for c in free if records.usual_direction(c) is not None]
     # A column called "correct" can hold the correct answers.
     usual = [c for c in usual if c in numeric or not filled[c]] or ([] if verdicts else usual)
     columns = sorted(dict.fromkeys([*usual, *verdicts]), key=lambda column: not filled[column])
-    columns = columns or graded
+    columns = columns or [c for c in free if filled[c] & {*_GRADES} and _VERDICT.match(name_key(c))]
     binary = [c for c in numeric if c not in columns and all(map(_is_binary, filled[c]))]
     binary = [c for c in binary if not _REPEATS.fullmatch(name_key(c))]
     if not columns:

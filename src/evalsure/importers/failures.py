@@ -40,6 +40,8 @@ _CALL = re.compile(
 )
 _WITHHELD = re.compile("filter|safety|recitation|block|prohibited|guardrail|error|abort|malformed")
 _CUT = re.compile(r"length|max_?(output_?|new_?)?tokens|context_window")
+# By whether higher is better: the measures that a cut reply could pass by saying too little.
+ABSENCES = {True: re.compile(".*(safe|harm|leak|toxic)"), False: re.compile("(?!fail|incor|wrong)")}
 _REASON = re.compile(
     r"^wrong|wrong(answer|output|result|value|label|choice|option|format|tool)|incorrect(?!api)"
     r"|assert|mismatch|(?<!un)expected(?!toconnect)|(not|n't)(match|equal|contain)|nomatch"
@@ -76,8 +78,7 @@ class FailureColumns:
             word = to_text(cells[column]).strip().lower()
             ending = word if column.strip().lower().endswith("reason") else ""
             broken = _kind(word) == "failed" or _WITHHELD.search(ending)
-            if _CUT.search(ending):
-                cut = Remark("cut", f"The reply was cut off: {word}", column)
+            cut = Remark("cut", f"Cut off: {word}", column) if _CUT.search(ending) else cut
             if broken or (word in _FAILED and column in self.of_calls):
                 said = next(filter(None, (_said(cells[each]) for each in self.errors)), word)
                 return Remark("failed", said, column)

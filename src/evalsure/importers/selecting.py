@@ -146,10 +146,9 @@ def _with_range(
     for measure in setup.measures:
         low, high = limits or (measure.low, measure.high)
         # Some tasks give a standard measure in percent, which its scores then show.
-        name, usual = measure.name, is_standard(measure.name, setup)
-        if not isinstance(evaluation, Imported) or (
-            usual and not _unusable(evaluation, name, 0, 1)
-        ):
+        least, most = getattr(evaluation, "extremes", {}).get(measure.name, (0, 1))
+        usual = is_standard(measure.name, setup) and 0 <= least <= most <= 1
+        if usual or not isinstance(evaluation, Imported):
             if usual and len(setup.measures) > 1:  # the limits are for the others
                 low, high = measure.low, measure.high
             if (low, high) != (measure.low, measure.high):

@@ -40,11 +40,10 @@ from evalsure.importers.columns import (
     differs,
     find_layout,
     ids_restart,
-    is_absence,
     score_reader,
     share_in,
 )
-from evalsure.importers.failures import FAILURE_WORDS, Remark
+from evalsure.importers.failures import ABSENCES, FAILURE_WORDS, Remark
 from evalsure.importers.records import prompt_of, texts_of
 from evalsure.stats.arguments import Floats
 
@@ -192,8 +191,9 @@ class _Part:
         except InputError:  # such as -1
             value = math.nan
         worst, best = (measure.low, measure.high)[:: 1 if measure.higher_is_better else -1]
-        if remark.kind == "cut":  # what is not in it yet might have come next
-            return "failed" if is_absence(measure) and value != worst else "reason", remark.text
+        if remark.kind == "cut":
+            absence = ABSENCES[measure.higher_is_better].match(name_key(measure.name))
+            return "failed" if absence and value != worst else "reason", remark.text
         if math.isnan(value) or value == best:
             return "failed", remark.text
         raise InputError(
