@@ -358,10 +358,11 @@ class _Part:
         kept = slice(None) if self._kept is None else self._kept
         weight = 1 / np.bincount(item[kept])[item[kept]]
         for column, good in self._layout.rivals.items():
+            rival = f'"{column}"'
             if column in names:
                 readings = [merit[:, names.index(column)]]
-            elif column == self._layout.roles.get("output"):
-                targets = self._column(self._layout.roles["target"])
+            elif column == (roles := self._layout.roles).get("output"):
+                rival, targets = f"whether {rival} is right", self._column(roles["target"])
                 readings = [1 - np.fromiter(map(differs, self._column(column), targets), float)]
             else:
                 share = np.fromiter(map(share_in, self._column(column)), float)
@@ -372,7 +373,7 @@ class _Part:
             if worse := math.ceil(round(min(float(gap @ weight) for gap in gaps), 6)):
                 yield Premise(
                     code="scores_disagree",
-                    cause=f'The score could be "{names[0]}" or "{column}", which is worse or '
+                    cause=f'The score could be "{names[0]}" or {rival}, which is worse or '
                     f"missing by as much as {counted(worse, 'failed item')}.",
                     fix="Name the column that the claim is about with --score, or with --failure "
                     "if higher is worse.",
