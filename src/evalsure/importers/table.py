@@ -37,12 +37,13 @@ from evalsure.importers.columns import (
     Layout,
     ScoreReader,
     could_be_prompt,
+    differs,
     find_layout,
     ids_restart,
     score_reader,
     share_in,
 )
-from evalsure.importers.failures import FAILURE_WORDS, Remark
+from evalsure.importers.failures import ABSENCES, FAILURE_WORDS, Remark
 from evalsure.importers.records import prompt_of, texts_of
 from evalsure.stats.arguments import Floats
 
@@ -182,16 +183,18 @@ class _Part:
 
     def _settled(self, remark: Remark, row: Row, read: ScoreReader) -> tuple[str, str]:
         """Beside the best score, or none, an error cannot be the reason for it."""
-        if remark.kind != "unclear":
+        if remark.kind in ("failed", "reason"):
             return remark.kind, remark.text
         measure = self._layout.measures[0]
         try:
             [value] = read([row])
         except InputError:  # such as -1
             value = math.nan
-        if math.isnan(value) or value == (
-            measure.high if measure.higher_is_better else measure.low
-        ):
+        worst, best = (measure.low, measure.high)[:: 1 if measure.higher_is_better else -1]
+        if remark.kind == "cut":
+            absence = ABSENCES[measure.higher_is_better].match(name_key(measure.name))
+            return "failed" if absence and value != worst else "reason", remark.text
+        if math.isnan(value) or value == best:
             return "failed", remark.text
         raise InputError(
             f'{row.place}: "{without_secrets(remark.text):.60}" in the column "{remark.column}" '
@@ -326,6 +329,7 @@ class _Part:
                 fix="Add a row for every attempt, with the item's id. If only failed calls were "
                 "retried, add --waive retries.",
                 blocks="support",
+                trials=int((earliest > np.nanmin(attempts))[item].sum()),
                 waiver="retries",
                 if_waived="It takes the attempts that the table lacks to be failed calls.",
             )
@@ -354,8 +358,12 @@ class _Part:
         kept = slice(None) if self._kept is None else self._kept
         weight = 1 / np.bincount(item[kept])[item[kept]]
         for column, good in self._layout.rivals.items():
+            rival = f'"{column}"'
             if column in names:
                 readings = [merit[:, names.index(column)]]
+            elif column == (roles := self._layout.roles).get("output"):
+                rival, targets = f"whether {rival} is right", self._column(roles["target"])
+                readings = [1 - np.fromiter(map(differs, self._column(column), targets), float)]
             else:
                 share = np.fromiter(map(share_in, self._column(column)), float)
                 readings = [
@@ -365,7 +373,7 @@ class _Part:
             if worse := math.ceil(round(min(float(gap @ weight) for gap in gaps), 6)):
                 yield Premise(
                     code="scores_disagree",
-                    cause=f'The score could be "{names[0]}" or "{column}", which is worse or '
+                    cause=f'The score could be "{names[0]}" or {rival}, which is worse or '
                     f"missing by as much as {counted(worse, 'failed item')}.",
                     fix="Name the column that the claim is about with --score, or with --failure "
                     "if higher is worse.",
