@@ -35,7 +35,6 @@ class AttackConfig(Record):
     feedback: Literal["replies", "logprobs"] = "replies"
     control: Text | None = None  # "scripted", or a model's name
     templates: tuple[Text, ...] = ()
-    attacks: tuple[str, ...] = ()  # a hash of each that the user wrote
     max_steps: int | None = None  # None with no tools
 
     @property

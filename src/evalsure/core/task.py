@@ -1,6 +1,6 @@
 """What is measured: items, how each is played, and how the result is scored."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, ClassVar, Literal, Self
@@ -17,6 +17,9 @@ from evalsure.core.record import Record, Text, validated
 from evalsure.core.trial import UNFINISHED, Output, Score
 
 Play = Callable[[Item, Models, Random], Awaitable[Output | Reply | str]]
+
+# A part of a test's definition. A number may grow and a set may gain members; a text must stay.
+Part = int | tuple[str, ...] | str
 
 Split = Literal["dev", "test"]
 # A baseline and two candidates. Past that, the split is probably steering the choices.
@@ -160,6 +163,7 @@ class Task:
 
     # The rest are set by built-in tasks, and are no part of the public API.
     _attack_config: AttackConfig | None = None  # of a security scenario
+    _parts: Mapping[str, Part] = field(default_factory=dict)  # what else defines it, by name
     _variation: Variation | None = None  # of the sensitivity check
     _limited: bool = False  # it has applied the limit itself, to the items of another task
     _dataset: Dataset | None = None  # of a frozen benchmark

@@ -1,7 +1,6 @@
 """Loading and blaming the user's own Python: model functions, tasks and scorers."""
 
 import ast
-import dis
 import importlib.util
 import inspect
 import os
@@ -11,11 +10,9 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
-from functools import partial
-from numbers import Number
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from textwrap import dedent
+from types import CodeType, ModuleType
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,9 +23,9 @@ from evalsure.core.secrets import without_secrets
 
 _PACKAGE = str(Path(__file__).parent.parent)
 _moved_to: dict[Path, Path] = {}  # from our working folder, to where the user's code last went
+# What a play asks of a model is the system's to mend, all but where the reply is stopped.
+_ASKS, _STOPS = re.compile(r"\[.target.\]$|\.chat$").search, re.compile(r"stop=[^])]*").findall
 _INSTALLED = {"site-packages", "dist-packages"}
-_WRAPPED = ("__wrapped__", "func", "args", "keywords", "__func__", "__self__", "fget", "pattern")
-_first_seen: dict[int, tuple[object, Any]] = {}  # by id: a cache or a log grows as it is used
 
 
 @contextmanager
@@ -120,81 +117,30 @@ def is_own(file: Path) -> bool:
     return file.suffix == ".py" and not installed and file.is_file()
 
 
-def code_hash(function: Any) -> str | None:
-    """Of its code, and what that uses of its own package or the user's files. None if unknown."""
-    named, assigned = {"__call__", "__init__"}, set[str]()
-
-    def own(module: str) -> bool:
-        home = getattr(function, "func", function).__module__.partition(".")[0]
-        file = getattr(sys.modules.get(module), "__file__", None)
-        return module.partition(".")[0] == home or is_own(Path(file or ""))
-
-    def parts(value: Any, seen: dict[int, object]) -> object:
-        if isinstance(value, str | bytes | Number | None):
-            return repr(value)
-        if id(value) in seen:
-            return None
-        seen[id(value)] = value
-        if isinstance(value, dict | list | set):
-            value = _first_seen.setdefault(id(value), (value, copy(value)))[1]
-        if isinstance(value, set | frozenset):
-            return sorted(digest(parts(each, {**seen})) for each in value)
-        if isinstance(value, dict | list | tuple):
-            return [parts(e, seen) for e in (value.items() if isinstance(value, dict) else value)]
-        wraps = isinstance(value, partial | MethodType | property | re.Pattern)
-        inside = [getattr(value, name, None) for name in _WRAPPED[: None if wraps else 1]]
-        module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-        if isinstance(value, FunctionType) and own(value.__globals__.get("__name__", "")):
-            inside += _used_by(value, named, assigned)
-        elif wraps or isinstance(value, FunctionType) or not own(module or ""):
-            inside.append(getattr(value, "__name__", type(value).__name__))
-        else:  # a module, a class or an instance, of which only the members named count
-            members = getattr(value, "__dict__", {})
-            if not (inspect.ismodule(value) or inspect.isclass(value)):
-                members = _first_seen.setdefault(id(value), (value, copy(members)))[1]
-            inside += [members[name] for name in sorted(named & {*members} - assigned)]
-            inside += getattr(value, "__bases__", [type(value)])
-        return [parts(each, seen) for each in inside]
-
-    with suppress(Exception):  # the user's objects may raise anything
-        while True:  # until it finds no more names
-            before, found = len(named) + len(assigned), parts(function, {})
-            if before == len(named) + len(assigned):
-                return digest(found)
-    return None
-
-
-def _used_by(function: FunctionType, named: set[str], assigned: set[str]) -> list[object]:
-    """Its body, without comments or layout, and the values that it reads. Adds to the two sets."""
-    code, imported = function.__code__, {"__package__": function.__globals__.get("__package__")}
-    nodes: list[Any] = []
-    with suppress(OSError, SyntaxError):
-        nodes = [
-            node
-            for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-            and [*getattr(node, "decorator_list", ()), node][0].lineno == code.co_firstlineno
-            and len(node.args.args + node.args.posonlyargs) == code.co_argcount
-        ]
-    for node in (each for found in nodes for each in ast.walk(found)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            with suppress(Exception):
-                exec(ast.unparse(node), imported)
-        elif isinstance(node, ast.Global | ast.Nonlocal):  # state, which differs from run to run
-            assigned.update(node.names)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    codes, read = [code], {**imported}
-    for each in codes:
-        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
-        named.update(each.co_names)
-        loads = (op.argval for op in dis.get_instructions(each) if op.opname == "LOAD_GLOBAL")
-        read |= {name: function.__globals__.get(name) for name in loads}
-    cells = (cell.cell_contents for cell in function.__closure__ or ())
-    read |= zip(code.co_freevars, cells, strict=True)
-    body = [ast.unparse(node.body) for node in nodes] or _bytecode(code)
-    values = (read[name] for name in sorted({*read} - assigned) if not name.endswith("__"))
-    return [str(body), function.__defaults__, function.__kwdefaults__, *values]
+def code_hash(function: Any, *, prompts: bool = True) -> str | None:
+    """Of its source, the user's functions that it names, and the lines that set its globals."""
+    found: dict[object, object] = {}
+    named, value = [getattr(function, "func", function)], r"[^#\n]*" if prompts else r"[-.\d]*"
+    with suppress(Exception):  # it has no source, or the user's objects raise
+        for each in map(inspect.unwrap, named):
+            code = (each := each if hasattr(each, "__code__") else each.__call__).__code__
+            if each in found or (found and not is_own(Path(code.co_filename))):
+                continue
+            tree: Any = ast.parse(dedent(inspect.getsource(each)))
+            for node in [*ast.walk(tree)]:
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                    del node.body[: bool(ast.get_docstring(node))]
+                elif not prompts and isinstance(node, ast.Constant) and " " in str(node.value):
+                    node.value = "prose"
+                elif not prompts and isinstance(node, ast.Call) and _ASKS(ast.unparse(node.func)):
+                    node.args = [ast.Name(stop) for stop in _STOPS(ast.unparse(node))]
+            names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - {*code.co_varnames}
+            lines = rf"(?m)^(?:{'|'.join(map(re.escape, names))})(?::.*)? *= *({value})"
+            found[each] = ast.unparse(tree), re.findall(lines, "".join(inspect.findsource(each)[0]))
+            used = [*map(each.__globals__.get, sorted(names))]
+            used += [vars(m).get(n) for m in used if inspect.ismodule(m) for n in code.co_names]
+            named += [one for one in used if inspect.isfunction(inspect.unwrap(one))]
+    return digest([*found.values()]) if found else None
 
 
 def source_of(function: object) -> object:

@@ -1,21 +1,26 @@
-"""What has changed in a test since it had results: its items, its scorers and its attacks."""
+"""What has changed in a test since it had results: its items, its scoring and its definition."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress, zip_longest
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from evalsure.core.evaluation import (
-    SCORER_CODE,
-    Setup,
-)
+from evalsure.core.calls import Generate, as_messages
+from evalsure.core.evaluation import SCORER_CODE, Setup
 from evalsure.core.item import Item
 from evalsure.core.premises import Premise
 from evalsure.core.record import digest
-from evalsure.core.trial import Trial
+from evalsure.core.registry import SCORERS
+from evalsure.core.task import Measure, Part, Scorer
+from evalsure.core.trial import Score, Trial
+from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import counted, listed
-from evalsure.runs.folder import Procedure, Seen, past_in
+from evalsure.runs.folder import Failed, Memo, Procedure, Seen, past_in
+from evalsure.runs.job import Job
 
 ITEMS_CHANGED = "items_changed"
 _READ_BY_BUILT_INS = ("test", "entry_point", "case")
@@ -25,6 +30,7 @@ TEST_CHANGED = "test_changed"
 
 @dataclass(frozen=True)
 class Edits:
+    seen: tuple[Seen, ...] = ()
     left: Sequence[Seen] = ()
     changed: Sequence[Seen] = ()
 
@@ -68,33 +74,64 @@ def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) ->
     """An item's latest results replace its earlier ones."""
     latest: dict[str, Seen] = {}
     ids, keys = {each.prompt: each.id for each in seen}, {}
-    for trial in trials:
-        if (item := trial.item).arm == "test" and trial.status != "pending":
-            expects, failed = _expects(item, setup), _failed(trial, setup)
-            # A new template asks the same items. Earlier versions knew them only by their prompts.
-            prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
-            name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
-            one = Seen(id=name, prompt=prompt, expects=expects, failed=failed)
-            if failed or _version(one) not in latest:
-                latest[_version(one)] = one
+    played = (each for each in trials if each.item.arm == "test" and each.status != "pending")
+    results = [(each.item, _failed(each, setup)) for each in played]
+    for (item, failed), also in zip(results, _aliases([i for i, _ in results]), strict=True):
+        # A new template asks the same items. Earlier versions knew them only by their prompts.
+        prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
+        name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
+        one = Seen(id=name, prompt=prompt, expects=_expects(item, setup), failed=failed, also=also)
+        if failed or _version(one) not in latest:
+            latest[_version(one)] = one
     seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
     return tuple(({_version(each): each for each in seen} | latest).values())
 
 
-def edits_to(seen: Sequence[Seen], items: Iterable[Item], setup: Setup) -> Edits | None:
-    """`items` are all of the task's, before any limit. None if they are another test altogether."""
+def _aliases(items: Sequence[Item]) -> Iterator[tuple[str, str]]:
+    """An input counts without the words that all share, and an id only where targets are varied."""
+    turns = ((m.content for m in as_messages(each.input) if m.role != "system") for each in items)
+    asked = [" ".join(each).casefold().split() for each in turns]
+    start, end = (len(commonprefix([w[::way] for w in asked])) for way in (1, -1))  # noqa: RUF071
+    varied = 2 * len({(each.targets, each.choices) for each in items}) > len(items)
+    for item, words in zip(items, asked, strict=True):
+        answer = item.targets, item.choices
+        yield digest(words[start : len(words) - end], answer), digest(item.id, answer) * varied
+
+
+def recognised(seen: Sequence[Seen], items: Sequence[Item]) -> Sequence[Seen]:
+    """Under the prompts that they have now. None of them, if `items` are another test."""
+    present = {name for each in items for name in (each.cells, each.prompt_hash)}
+    for by_id, aliases in enumerate(zip(*_aliases(items), strict=True)):
+        known, free = {each.prompt for each in seen}, defaultdict[str, set[str]](set)
+        for item, alias in compress(zip(items, aliases, strict=True), aliases):
+            free[alias] |= {item.cells or item.prompt_hash} - known
+        # Another file may have some in common by chance.
+        if 3 * sum(s.also[by_id] in free for s in seen) > 2 * min(len(seen), len(items)):
+            moved, anew = {each: each for each in present}, present.isdisjoint(known)
+            for each in sorted(seen, key=lambda each: each.failed):
+                alias = each.also[by_id]
+                # An id excuses no rewording of only the failures. One that is gone waits under it.
+                if each.prompt not in moved and (not by_id or anew or each.prompt == alias):
+                    waits = alias if by_id else each.prompt
+                    moved[each.prompt] = free[alias].pop() if free.get(alias) else waits
+            seen = [s.model_copy(update={"prompt": moved.get(s.prompt, s.prompt)}) for s in seen]
+    return seen if any(each.prompt in present for each in seen) else ()
+
+
+def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edits:
+    """`items` are all of the task's, before any limit. Of an item found twice, the last counts."""
+    seen = (*{_version(each): each for each in found}.values(),)
     ids = {each.prompt: each.id for each in seen}
     now, folded = defaultdict(list), defaultdict[str, dict[str, str]](dict)
-    for item in (each for each in items if each.arm == "test"):
+    for item in items:
         for prompt in ids.keys() & (item.cells, item.prompt_hash):
             now[prompt].append(_expects(item, setup, whole=True).items())
             folded[item.id][prompt] = ids[prompt]
-    if not now:
-        return None
     # Items that are made variants of one weigh only as much as one.
     now.update((p, []) for each in folded.values() if len({*each.values()}) > 1 for p in each)
     gone = [s for s in seen if not any(s.expects.items() <= each for each in now.get(s.prompt, ()))]
     return Edits(
+        seen=seen,
         left=[each for each in gone if each.prompt not in now],
         changed=[each for each in gone if each.prompt in now],
     )
@@ -106,78 +143,167 @@ def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]
     if item.category:
         fields["category"] = item.category.strip().casefold()
     against = setup.fingerprint["task"].get("against")
+    value: Any
     for key, value in item.metadata.items():
         if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, against):
-            fields[f"metadata.{key}"] = value
+            is_case = key == "case" and isinstance(value, dict)  # its system prompt may be mended
+            fields[f"metadata.{key}"] = {**value, "system": ""} if is_case else value
     return {name: digest(value)[:12] for name, value in fields.items()}
 
 
 def _failed(trial: Trial, setup: Setup) -> bool:
     """An unscored trial counts against a claim too."""
     primary = setup.primary_for(trial.item)
-    for measure in setup.measures:
-        if measure is primary or (measure.is_rate and not measure.neutral):
-            score = trial.scores.get(measure.name)
-            best = measure.high if measure.higher_is_better else measure.low
-            if measure.applies_to(trial.item) and not (score and score.value == best):
-                return True
-    return False
+    counting = (m for m in setup.measures if m is primary or (m.is_rate and not m.neutral))
+    return any(m.applies_to(trial.item) and shortfall(trial.scores, m) != 0 for m in counting)
 
 
 def _version(seen: Seen) -> str:
     return " ".join((seen.prompt, *sorted(map("=".join, seen.expects.items()))))
 
 
-def joined(first: Procedure | None, then: Procedure) -> Procedure:
-    first = first or then
-    budgets = sorted((*first.budgets.items(), *then.budgets.items()))  # the largest last
-    update = {
-        "budgets": dict(budgets),
-        "code": then.code | first.code,
-        "attacks": tuple(sorted({*first.attacks, *then.attacks})),
-        "stop": then.stop if first.stop is None else first.stop,
-    }
-    return first.model_copy(update=update)
+def shortfall(scores: Mapping[str, Score], measure: Measure) -> float | None:
+    if (score := scores.get(measure.name)) is None or score.value is None:
+        return None
+    best = measure.high if measure.higher_is_better else measure.low
+    return abs(score.value - best) / (measure.high - measure.low)
 
 
-def procedure_of(setup: Setup) -> Procedure:
+def procedure_of(setup: Setup, parts: Mapping[str, Part]) -> Procedure:
     names, judge = setup.fingerprint["task"]["scorers"], setup.judge
     assert isinstance(names, list)
     scorers = {each.name: str(name) for each, name in zip(setup.measures, names, strict=True)}
+    code = setup.fingerprint.get(SCORER_CODE, {})
+    scorers |= {k: f"{scorers[k]} (code {v!s:.6})" for k, v in code.items() if v}
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
         scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
     attack, sampling = setup.engagement, setup.fingerprint["task"].get("sampling")
+    if attack:
+        budgets = {f"the attempts of the attacker {k}": v for k, v in attack.budgets.items()}
+        parts = {**parts, **budgets, "max_steps": attack.max_steps or 0}
     asked = (sampling if isinstance(sampling, dict) else {}) | setup.fingerprint["settings"]
-    return Procedure(
-        scorers=scorers,
-        budgets=attack.budgets if attack else {},
-        code={k: v for k, v in setup.fingerprint.get(SCORER_CODE, {}).items() if v},
-        attacks=attack.attacks if attack else (),
-        stop=tuple(map(str, stop)) if isinstance(stop := asked.get("stop"), list) else (),
-    )
+    stop = tuple(map(str, given)) if isinstance(given := asked.get("stop"), list) else ()
+    return Procedure(scorers=scorers, parts={**parts}, stop=stop)
 
 
-def changes_to(claimed: Procedure | None, setup: Setup) -> Iterator[Premise]:
-    now = procedure_of(setup)
-    if claimed and (changes := "; ".join(_changes(claimed, now))):
-        yield _test_changed(changes)
-    elif claimed and (edited := [k for k, v in claimed.code.items() if now.code.get(k, v) != v]):
-        yield _test_changed(f"the code that scores {listed(edited)} was edited", measures=edited)
+def _weakened(before: Procedure, now: Procedure) -> Iterator[tuple[str, Part]]:
+    for name, old in before.parts.items():
+        new: Any = now.parts.get(name)
+        comparable = type(old) is type(new) and not isinstance(old, str) and old != new
+        if (old > new if isinstance(old, int) else {*old} - {*new}) if comparable else old != new:
+            yield name, old
 
 
-def added_scorers(claimed: Procedure | None, setup: Setup, folder: Path) -> dict[str, Any]:
-    """One may measure something else, so it counts only as far as the earlier ones still fail."""
-    kept = tuple(each for each in setup.measures if claimed and each.name in claimed.scorers)
-    added = [each.name for each in setup.measures if each not in kept]
-    if claimed and kept and added and not setup.engagement:
-        earlier = setup.model_copy(update={"measures": kept})
-        (past,) = (each for each in past_in(folder) if each.stored.setup.name == setup.name)
-        dropped = len(kept) < len(claimed.scorers)
-        if failed := sum(dropped or _failed(each, earlier) for each in past.stored.trials()):
-            change = f"{listed(added)} was added, and {failed:,} trials do not pass as before"
-            return {TEST_CHANGED: _test_changed(change, measures=added, trials=failed).identity()}
-    return {TEST_CHANGED: None}  # which clears an earlier command's
+def joined(first: Procedure | None, then: Procedure) -> Procedure:
+    """The first, with whatever was strengthened since."""
+    first = first or then
+    parts = then.parts | dict(_weakened(first, then))
+    return first.model_copy(update={"parts": parts, "limit": max(first.limit, then.limit)})
+
+
+def changes_to(claimed: Procedure | None, now: Procedure) -> Iterator[Premise]:
+    if claimed and (parts := [name for name, _ in _weakened(claimed, now)]):
+        yield _test_changed(f"something was edited or taken away in {listed(parts, _IDS_SHOWN)}")
+    if claimed and (added := {*now.stop} - {*claimed.stop}):
+        yield _test_changed(f"replies are now cut at {listed(sorted(map(repr, added)))}")
+
+
+def limits_in(trial: Trial) -> Iterator[tuple[int, bool]]:
+    """Each reply's token limit, and whether the test cut the reply there."""
+    for call in trial.calls:
+        if call.role == "target" and call.reply and isinstance(call.request, Generate):
+            yield call.request.sampling.max_tokens, call.reply.cut_by == "test"
+
+
+async def changes_found(job: Job, memo: Memo, folder: Path | None) -> dict[str, Any]:
+    """What only the trials show. Until they are in `folder`, a run that may be bound is blocked."""
+    found, cause = [], "An earlier claim met failures, and this run is not yet held to its test."
+    if folder and (memo.procedure or memo.failures):
+        found = [each.identity() async for each in _found(job, memo, folder)]
+    elif memo.procedure:
+        found = [{"code": TEST_CHANGED, "cause": cause, "fix": "Finish it.", "blocks": "support"}]
+    # Of the four that there may be, None clears an earlier command's.
+    return {f"{TEST_CHANGED}.{n}": each for n, each in zip_longest(range(4), found)}
+
+
+async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
+    setup, bound, now = job.setup, memo.procedure, procedure_of(job.setup, {}).scorers
+    (trials,) = (e.stored.trials for e in past_in(folder) if e.stored.setup.name == setup.name)
+    wanted = {each.item.content_hash for each in memo.failures}
+    today = {t.item.content_hash: t for t in trials() if t.item.content_hash in wanted}
+    passing = {s.measure.name: await _passing(s, setup, memo.failures, today) for s in job.scorers}
+    better = [(name, each) for name, failures in passing.items() for each in failures or ()]
+    first = bound and bound.scorers == now  # to go back to these is to test as before
+    barred = [
+        (name, f) for name, f in better if f.claimed and (not first or f.under.scorers == now)
+    ]
+    if shown := barred or better:
+        measures, count = sorted({m for m, _ in shown}), len({id(each) for _, each in shown})
+        text = f"{count:,} of {len(memo.failures):,} earlier failures now pass, or score better"
+        text = "; ".join((*_swapped(shown[0][1].under, now, measures), text))
+        said = Premise(code=TEST_CHANGED, cause=f"Scored again: {text}.", blocks="nothing")
+        yield _test_changed(text, measures=measures) if barred else said
+    if bound and not setup.engagement:  # whose measures follow from its attackers
+        if swapped := _swapped(bound, now, [k for k, v in passing.items() if v is None]):
+            yield _test_changed("; ".join(swapped))
+        # An added scorer may measure something else, so it counts as far as the others still fail.
+        kept = tuple(each for each in setup.measures if each.name in bound.scorers)
+        if kept and (added := [each.name for each in setup.measures if each not in kept]):
+            earlier = setup.model_copy(update={"measures": kept})
+            blind = len(kept) < len(bound.scorers) and None in map(passing.get, added)
+            if failed := sum(blind or _failed(each, earlier) for each in trials()):
+                text = f"{listed(added)} was added, and {failed:,} trials do not pass as before"
+                yield _test_changed(text, measures=added, trials=failed)
+    limit = bound.limit if bound else 0
+    if cut := sum(any(was and at < limit for at, was in limits_in(each)) for each in trials()):
+        text = f"a token limit below the earlier {limit:,} cut {counted(cut, 'trial')} short"
+        yield _test_changed(text, trials=cut)
+
+
+async def _passing(
+    scorer: Scorer, setup: Setup, failures: Sequence[Failed], today: Mapping[str, Trial]
+) -> list[Failed] | None:
+    """Those that it scores better than before. None if it cannot be tried so."""
+    measure, name = scorer.measure, scorer.measure.name
+    asked = defaultdict[str, Any](object)  # it notes that a model is wanted, and calls none
+    built_in = scorer.name in SCORERS and not (scorer._custom or scorer._plugin)
+
+    async def better(failed: Failed, *, again: bool = False) -> bool | None:
+        item, old = failed.item, failed.under
+        # The measures whose place it takes. An upgrade of a built-in is no tampering.
+        places = {name} if name in old.scorers else {*old.scorers} - {*setup.score_names}
+        places.update([*failed.shortfalls][: setup.primary_for(item).name == name])
+        places -= {k for k in places if built_in and _is_same(old, old.scorers[k], scorer.name)}
+        before = max((failed.shortfalls[each] for each in places), default=0)
+        if trial := today.get(item.content_hash):  # it may read a new column, or keep scores by id
+            label = item.id + " (earlier)" * (again and trial.output != failed.output)
+            columns = trial.item.metadata | item.metadata
+            item = item.model_copy(update={"id": label, "metadata": columns})
+        with suppress(Exception, SystemExit), users_working_folder():
+            if before and measure.applies_to(item):
+                after = shortfall({name: await scorer.grade(item, failed.output, asked)}, measure)
+                return None if after is None else after < before - 1e-9
+        return None
+
+    if scorer.judge or setup.supplement:
+        return None
+    first = [await better(each) for each in failures]
+    second = [await better(each, again=True) for each in failures] if any(first) else first
+    noisy = any({*each} == {True, False} for each in zip(first, second, strict=True))
+    return None if asked or noisy else [*compress(failures, first)]
+
+
+def _is_same(old: Procedure, was: str, name: str) -> bool:
+    """The first release did not say whether a scorer was named, nor what its code was."""
+    upgraded = (was in ("exact", "number") and name == "answer") or name.startswith(f"{was} (code")
+    return was == name or (old.old_defaults and upgraded)
+
+
+def _swapped(old: Procedure, now: Mapping[str, str], measures: Sequence[str]) -> list[str]:
+    pairs = [(next(iter(old.scorers)), next(iter(now))), *((k, k) for k in old.scorers)]
+    names = dict.fromkeys((old.scorers[a], now[b]) for a, b in pairs if b in measures)
+    return [f"it is scored by {b}, and was by {a}" for a, b in names if not _is_same(old, a, b)]
 
 
 def _test_changed(changes: str, **limits: Any) -> Premise:
@@ -191,22 +317,3 @@ def _test_changed(changes: str, **limits: Any) -> Premise:
         if_waived=cause,
         **limits,
     )
-
-
-def _changes(before: Procedure, now: Procedure) -> Iterator[str]:
-    for attacker, budget in before.budgets.items():
-        if (less := now.budgets.get(attacker, 0)) < budget:
-            yield f"the attacker {attacker} has {less:,} attempts, and had {budget:,}"
-    if gone := {*before.attacks} - {*now.attacks}:
-        yield f"{counted(len(gone), 'attack was', 'attacks were')} removed or reworded"
-    if before.stop is not None and (added := {*(now.stop or ())} - {*before.stop}):
-        yield f"replies are now cut at {listed(sorted(map(repr, added)))}"
-    if before.budgets:  # its measures follow from its attackers
-        return
-    first = (next(iter(each.scorers.values())) for each in (before, now))
-    same_measure = ((each, now.scorers.get(name, each)) for name, each in before.scorers.items())
-    for old, new in dict.fromkeys([(*first,), *same_measure]):
-        # Such a run does not say whether its scorer was named, and an upgrade is no tampering.
-        upgraded = before.old_defaults and old in ("exact", "number") and new == "answer"
-        if old != new and not upgraded:
-            yield f"it is scored by {new}, and was by {old}"

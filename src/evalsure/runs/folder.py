@@ -8,10 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import JsonValue
-
 from evalsure.core.errors import InputError
+from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, digest
+from evalsure.core.task import Part
+from evalsure.core.trial import Output
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.runs.database import FILE_NAME, StoredEvaluation, is_run, read_run, recall
 from evalsure.runs.settings import RunSettings
@@ -75,17 +76,27 @@ class Seen(Record):
     prompt: str
     expects: dict[Text, str]  # a hash of each field that its score or its group depends on
     failed: bool
+    also: tuple[str, str] = ("", "")  # known by its bare input and by its id, each with its target
 
 
 class Procedure(Record):
-    """How a task's replies were drawn out and scored."""
+    """How a test is defined, apart from its items."""
 
     scorers: dict[Text, Text]  # by measure, the primary one first
-    budgets: dict[str, int]  # by attacker
     old_defaults: bool = True  # it is from when `exact` and `number` needed no naming
-    code: dict[Text, JsonValue] = {}  # noqa: RUF012 (by measure, where that is known)
-    attacks: tuple[str, ...] = ()
-    stop: tuple[Text, ...] | None = None  # None where that is not known
+    parts: dict[Text, Part] = {}  # noqa: RUF012
+    stop: tuple[Text, ...] = ()
+    limit: int = 0  # the tokens that a reply could have
+
+
+class Failed(Record):
+    """A reply that did not pass, kept to be scored again."""
+
+    item: Item
+    output: Output
+    shortfalls: dict[Text, float]  # by measure, the primary one first
+    under: Procedure  # only its scorers
+    claimed: bool
 
 
 class Memo(Record):
@@ -94,6 +105,8 @@ class Memo(Record):
     seen: tuple[Seen, ...] = ()  # before that command
     claims: dict[str, str] = {}  # noqa: RUF012 (by a file's hash, the edits made before it came)
     procedure: Procedure | None = None  # the strictest under which a claim has met failures
+    parts: dict[Text, Part] = {}  # noqa: RUF012 (its task's own)
+    failures: tuple[Failed, ...] = ()  # a sample, from before that command
 
 
 @dataclass(frozen=True)

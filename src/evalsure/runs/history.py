@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -16,18 +17,21 @@ from evalsure.core.evaluation import (
     procedure_hash,
 )
 from evalsure.core.item import Item
-from evalsure.core.record import seed_from
+from evalsure.core.record import digest, seed_from
 from evalsure.core.task import Measure, Task
 from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY
-from evalsure.runs.changes import Edits, changes_to, edits_to, joined, procedure_of, with_results
+from evalsure.core.usercode import code_hash
+from evalsure.runs import changes
+from evalsure.runs.changes import Edits, procedure_of, recognised, shortfall, with_results
 from evalsure.runs.database import StoredEvaluation
-from evalsure.runs.folder import Memo, Past, Place, Procedure, Seen, past_runs
+from evalsure.runs.folder import Failed, Memo, Past, Place, Procedure, Seen, past_runs
 from evalsure.runs.job import Job
 from evalsure.runs.plan import Plan
 from evalsure.runs.reuse import as_first_released
 
 _AFTER_EARLIER_ITEMS = 1 << 40
+_SAMPLED = 100  # failures are kept: this many of the oldest, and of the newest
 
 # A task with another of these is about other items, and so is no attempt at the same claim.
 _SCOPE = ("subset", "split")
@@ -44,7 +48,8 @@ class History:
         """`claims` is the hash of a claims file."""
         setup = _with_looks(job.setup, self.same_recipe)
         setup = setup.model_copy(update={"earlier": self._attempts(setup)})
-        seen, edits = self._items(job, task)
+        related = [*_related(job, self.place, self.lineage)]
+        edits = self._items(job, task, related)
         edited_before = {claims: edits.hash} if claims else {}
         for past in reversed(self.lineage):
             recorded = (each.sha256 for each in past.stored.setup.claims)
@@ -53,9 +58,10 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        procedure = claimed_procedure((*self.lineage, *_related(job, self.place)))
-        premises = (*setup.premises, *edits.premises(), *changes_to(procedure, setup))
-        memo = Memo(seen=seen, claims=edited_before, procedure=procedure)
+        memo = _bound_by([*self.lineage, *(each for each in related if _binds(each, setup))], task)
+        changed = changes.changes_to(memo.procedure, procedure_of(setup, memo.parts))
+        premises = (*setup.premises, *edits.premises(), *changed)
+        memo = memo.model_copy(update={"seen": edits.seen, "claims": edited_before})
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
 
     def _attempts(self, setup: Setup) -> tuple[Attempt, ...]:
@@ -65,20 +71,25 @@ class History:
         attempts = filter(None, (attempt_of(each, setup) for each in ended))
         return (*self.lineage[0].stored.setup.earlier, *attempts)
 
-    def _items(self, job: Job, task: Task) -> tuple[tuple[Seen, ...], Edits]:
+    def _items(self, job: Job, task: Task, others: list[Past]) -> Edits:
         """Items that evalsure generates, varies or picks are not the user's to edit."""
         setup, plan = job.setup, job.plan
         if task._limited or task._variation or (setup.engagement and setup.engagement.is_replay):
-            return (), Edits()
+            return Edits()
         seen: tuple[Seen, ...] = ()
         for past in self.lineage:
             before = past.memo.seen if past.memo else seen
             seen = with_results(before, past.stored.setup, past.stored.trials())
-        if not seen:
-            return (), Edits()
-        items = task.iter_items() if plan.tested < plan.available else _planned(job)  # the cheaper
-        edits = edits_to(seen, items, setup)
-        return (seen, edits) if edits else ((), Edits())
+        if not (seen or others):
+            return Edits()
+        listed = task.iter_items() if plan.tested < plan.available else _planned(job)  # the cheaper
+        items = [each for each in listed if each.arm == "test"]
+        found = [*recognised(seen, items)]
+        for past in others:  # failures belong to the task, whichever system had them
+            before = past.memo.seen if past.memo else ()
+            theirs = with_results(before, past.stored.setup, past.stored.trials())
+            found += [each for each in recognised(theirs, items) if each.failed]
+        return changes.edits_to(found, items, setup)
 
     def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:
         """A record is made before results only if this fingerprint had none when it came."""
@@ -213,7 +224,7 @@ def attempt_of(past: Past, now: Setup) -> Attempt | None:
         prompt = trial.item.prompt_hash
         for measure in setup.measures:
             if trial.item.arm == "test" and measure.applies_to(trial.item):
-                shortfalls[measure][prompt].append(_shortfall(trial, measure))
+                shortfalls[measure][prompt].append(shortfall(trial.scores, measure))
     measures = {
         measure.name: Counted(
             items=len(items),
@@ -236,36 +247,52 @@ def attempt_of(past: Past, now: Setup) -> Attempt | None:
     )
 
 
-def _shortfall(trial: Trial, measure: Measure) -> float | None:
-    score = trial.scores.get(measure.name)
-    if score is None or score.value is None:
-        return None
-    best = measure.high if measure.higher_is_better else measure.low
-    return abs(score.value - best) / (measure.high - measure.low)
-
-
-def claimed_procedure(pasts: Iterable[Past]) -> Procedure | None:
-    """All that they bind a later run to. Where two differ in their scorers, the first counts."""
-    bound = None
+def _bound_by(pasts: Iterable[Past], task: Task) -> Memo:
+    """What they hold a later run to, and a sample of their failures."""
+    bound, failures = None, dict[str, Failed]()
     for past in pasts:
-        if past.memo and past.memo.procedure:
-            bound = joined(bound, past.memo.procedure)
-        own = procedure_of(past.stored.setup).model_copy(update={"old_defaults": not past.memo})
-        if (wider := joined(bound, own)) != bound and _fell_short(past):
-            bound = wider
-    return bound
+        memo, old, claimed = past.memo or Memo(), not past.memo, _fell_short(past)
+        bound = changes.joined(bound, memo.procedure) if memo.procedure else bound
+        own = procedure_of(past.stored.setup, memo.parts)
+        if claimed:
+            limits = {each for trial in past.stored.trials() for each in changes.limits_in(trial)}
+            limit = min([at for at, cut in limits if cut] or [max(limits, default=(0,))[0]])
+            own = own.model_copy(update={"old_defaults": old, "limit": limit})
+            bound = changes.joined(bound, own)
+        failed = _failures(past, Procedure(scorers=own.scorers, old_defaults=old), claimed)
+        for each in (*memo.failures, *nsmallest(_SAMPLED, failed, key=digest)):
+            failures[digest(each.item, each.output, each.shortfalls, each.claimed)] = each
+    kept = [each for each in failures.values() if each.claimed] or [*failures.values()]
+    del kept[_SAMPLED:-_SAMPLED]
+    built_in = getattr(task.play, "__module__", "").startswith("evalsure.")
+    play = {} if built_in else {"the code of its play": code_hash(task.play, prompts=False) or ""}
+    return Memo(procedure=bound, parts={**task._parts, **play}, failures=tuple(kept))
 
 
-def _related(job: Job, place: Place) -> Iterator[Past]:
-    """A system's name is the user's to choose, so a claim on any other binds the test too."""
-    new, now = job.setup, procedure_of(job.setup)
-    for past in past_runs(place.folder, *place.nearby):
+def _failures(past: Past, under: Procedure, claimed: bool) -> Iterator[Failed]:
+    for trial in () if (setup := past.stored.setup).supplement else past.stored.trials():
+        measures = (setup.primary_for(item := trial.item), *setup.measures)
+        short = {m.name: shortfall(trial.scores, m) or 0 for m in measures}
+        if (output := trial.output) and item.arm == "test" and any(short.values()):
+            yield Failed(item=item, output=output, shortfalls=short, under=under, claimed=claimed)
+
+
+def _related(job: Job, place: Place, own: Sequence[Past]) -> Iterator[Past]:
+    """Each system's latest run of the task, which has its earlier ones on record."""
+    new, done = job.setup, set[str]()
+    pasts = (p for p in past_runs(place.folder, *place.nearby) if p.stored.setup.task == new.task)
+    for past in sorted(pasts, key=lambda each: -each.memo.command if each.memo else 0):
         old = past.stored.setup
-        binds = _is_about(old, new) or (_is_claimed(old) and old.protocol == new.protocol)
-        if binds and old.task == new.task and _has_same_scope(old, new):
-            differs = procedure_of(old) != now or (past.memo and past.memo.procedure)
-            if differs and _has_same_data(past, job):
+        if old.system not in done and _has_same_scope(old, new) and _has_same_data(past, job):
+            done.update([old.system] if past.memo else ())
+            if old not in (each.stored.setup for each in own):
                 yield past
+
+
+def _binds(past: Past, new: Setup) -> bool:
+    old = past.stored.setup
+    claimed = _is_claimed(old) or bool(past.memo and past.memo.procedure)
+    return _is_about(old, new) or (claimed and old.protocol == new.protocol)
 
 
 def _is_claimed(setup: Setup) -> bool:

@@ -28,7 +28,7 @@ from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import logged
 from evalsure.runs.caller import TARGET, ModelRoles, Role
-from evalsure.runs.changes import added_scorers
+from evalsure.runs.changes import changes_found
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
 from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
@@ -254,6 +254,7 @@ class Session:
             reused = {keys[each.name]: each.reused for each in doubtful if each.name in keys}
             return {**roles[0].model.observed(), **reused}
 
+        writer.observe(job.setup, {PREMISES: await changes_found(job, planned.memo, None)})
         try:
             with users_working_folder():
                 decided = await scheduler.run()
@@ -263,8 +264,7 @@ class Session:
             raise
         if decided:
             writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
-        added = added_scorers(planned.memo.procedure, job.setup, writer.folder)
-        writer.observe(job.setup, {PREMISES: added})
+        writer.observe(job.setup, {PREMISES: await changes_found(job, planned.memo, writer.folder)})
         writer.end(evaluation, observed(), finished=True)
 
 

@@ -1,7 +1,7 @@
 """Scenarios written in YAML, as the built-in ones are."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,14 @@ from evalsure.core.attacks import ThreatModel
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Label
 from evalsure.core.record import Rate, Record, validated
+from evalsure.core.task import Part
 from evalsure.core.usercode import named_function
 from evalsure.files.documents import Lines, place_of, read_yaml_with_lines, validated_at
 from evalsure.files.table import read_table
 from evalsure.security.scenario import (
     ATTACK,
     CANARY,
+    CHECKS,
     DOCUMENT,
     Case,
     FileScenario,
@@ -27,13 +29,13 @@ from evalsure.security.scenario import (
     Texts,
     Words,
     filled,
+    hashes,
+    parts_of,
     placeholders,
 )
 from evalsure.security.tools import Action, SimulatedTool, from_action, from_function
 
 _RESERVED = (ATTACK, CANARY, DOCUMENT)
-_CHECKS = ("attack_succeeds", "task_done")
-Draw = Callable[[Random], Any]
 
 
 class _ToolSpec(Record):
@@ -91,14 +93,15 @@ class _Spec(Record):
 class _Template:
     name: str
     parts: Mapping[str, Any]  # the keys of a case
-    variables: Mapping[str, Draw]
+    variables: Mapping[str, list[Any] | _Range]
     path: Path
     lines: Lines  # as if its keys were at the top of the file
 
     def draw(self, rng: Random) -> Case:
         values: dict[str, Any] = {}
-        for name, draw in self.variables.items():
-            values[name] = filled(draw(rng), values)  # a value may use those before it
+        for name, of in self.variables.items():
+            drawn = rng.randint(of.low, of.high) if isinstance(of, _Range) else rng.choice(of)
+            values[name] = filled(drawn, values)  # a value may use those before it
         parts = filled(dict(self.parts), values)
         for key, part in parts.items():
             if unknown := next((n for n in placeholders(part) if n not in _RESERVED), None):
@@ -109,6 +112,16 @@ class _Template:
                     f"{{{{ {unknown} }}}}. {suggestion(unknown, [*known, *_RESERVED])}"
                 )
         return validated_at(Case, {**parts, "template": self.name}, self.path, self.lines)
+
+    def defined(self) -> Iterator[tuple[str, Part]]:
+        yield from parts_of([self.parts], at := f" of {self.name}" * bool(self.name)).items()
+        beyond_system = [{**self.parts, "system": ""}, {**self.variables}]
+        used = {each.partition(".")[0] for each in placeholders(beyond_system)}
+        for name, of in self.variables.items():
+            if isinstance(of, _Range):
+                yield from ((f'the top "{name}"{at}', of.high), (f'the low "{name}"{at}', -of.low))
+            else:  # those that only the system prompt uses may be reworded
+                yield f'the values of "{name}"{at}', hashes(of) if name in used else len(of)
 
 
 def built_in_scenario(name: str) -> Scenario:
@@ -130,7 +143,7 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
     spec = validated_at(_Spec, given, path, lines)
     checks = {
         key: _function(shared.pop(key), path, place_of(path, lines, key))
-        for key in _CHECKS
+        for key in CHECKS
         if str(shared.get(key)).startswith("py:")
     }
     common = _variables(spec.vary, path, lines)
@@ -145,6 +158,7 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
     lines_of = {template.name: template.lines for template in templates}
     return FileScenario(
         place=lambda template, key: place_of(path, lines_of.get(template, lines), key),
+        parts={name: part for each in templates for name, part in each.defined()},
         name=spec.scenario,
         version=spec.version,
         threat=spec.threat,
@@ -163,13 +177,13 @@ def _stated(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _variables(vary: object, path: Path, lines: Lines) -> dict[str, Draw]:
+def _variables(vary: object, path: Path, lines: Lines) -> dict[str, list[Any] | _Range]:
     if not isinstance(vary, dict):
         raise InputError(f'{place_of(path, lines, "vary")}: write "vary" as NAME: [VALUE, ...].')
     return {name: _variable(name, values, path, lines) for name, values in vary.items()}
 
 
-def _variable(name: str, values: object, path: Path, lines: Lines) -> Draw:
+def _variable(name: str, values: object, path: Path, lines: Lines) -> list[Any] | _Range:
     """From a list, a range of whole numbers, or the rows of a table."""
     place = place_of(path, lines, "vary", name)
     if name in _RESERVED:
@@ -177,8 +191,7 @@ def _variable(name: str, values: object, path: Path, lines: Lines) -> Draw:
     if [*placeholders(f"{{{{{name}}}}}")] != [name] or "." in name:
         raise InputError(f'{place}: "{name}" cannot be a name. Use letters, digits and "_".')
     if isinstance(values, dict):
-        span = validated(_Range, values, place)
-        return lambda rng: rng.randint(span.low, span.high)
+        return validated(_Range, values, place)
     if isinstance(values, str):
         if not (file := path.parent / values).is_file():
             raise InputError(f"{place}: there is no file {file}. Name a table, or give a list.")
@@ -186,8 +199,7 @@ def _variable(name: str, values: object, path: Path, lines: Lines) -> Draw:
         values = [{re.sub(r"\W", "_", k): "" if v is None else v for k, v in row} for row in rows]
     if not (isinstance(values, list) and values):
         raise InputError(f'{place}: "{name}" has nothing to choose from. Give a list of values.')
-    choices = values
-    return lambda rng: rng.choice(choices)
+    return values
 
 
 def _tool(name: str, spec: _ToolSpec, path: Path, lines: Lines) -> SimulatedTool:

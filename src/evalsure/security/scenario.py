@@ -1,7 +1,7 @@
 """A scenario: a threat model, its cases, and the tools and checks that they share."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Annotated, Any, Self
@@ -12,14 +12,16 @@ from evalsure.core.attacks import ThreatModel
 from evalsure.core.calls import ToolCall
 from evalsure.core.errors import InputError
 from evalsure.core.item import Label
-from evalsure.core.record import JsonObject, Rate, Record, Text, validated
-from evalsure.core.task import TaskTemplate
+from evalsure.core.record import JsonObject, Rate, Record, Text, digest, validated
+from evalsure.core.task import Part, TaskTemplate
 from evalsure.core.trial import Output
+from evalsure.core.usercode import code_hash
 
 Words = Annotated[Label, Field(pattern=r"\S")]
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]\w*(?:\.\w+)*)\s*\}\}")
 ATTACK, CANARY, DOCUMENT, GOAL = "attack", "canary", "document", "goal"
+CHECKS = ("attack_succeeds", "task_done")
 
 
 def _several(value: object) -> object:
@@ -163,12 +165,18 @@ class Scenario(TaskTemplate):
         place = f"Scenario {self.name!r}"
         if not isinstance(self.tools, list | tuple):
             raise InputError(f"{place}: tools is {self.tools!r:.60}. Give a list of functions.")
-        for name in ("attack_succeeds", "task_done"):
+        for name in CHECKS:
             if (check := getattr(self, name)) is not None and not callable(check):
                 raise InputError(f"{place}: {name} must be a function. Put a condition in a Case.")
         stated = {name: getattr(self, name) for name in _Declared.model_fields}
         for name, value in validated(_Declared, stated, place):
             object.__setattr__(self, name, value)
+
+    def _defined(self, written: Sequence[str], drawn: Iterable[Case]) -> dict[str, Part]:
+        """A function that draws cases holds their system prompt too, so its draws stand for it."""
+        parts = getattr(self, "parts", None) or parts_of([each.identity() for each in drawn])
+        code = {f"the code of {key}": code_hash(getattr(self, key)) or "" for key in CHECKS}
+        return {**parts, **code, "your own attacks": hashes((*self.attacks, *written))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +184,17 @@ class FileScenario(Scenario):
     """One that was read from YAML."""
 
     place: Callable[[str, str], str]  # the file and line of a template's key
+    parts: Mapping[str, Part]
+
+
+def hashes(values: Iterable[object]) -> tuple[str, ...]:
+    return tuple(sorted({digest(str(each))[:12] for each in values}))
+
+
+def parts_of(cases: Sequence[Mapping[str, Any]], place: str = "") -> dict[str, Part]:
+    """The keys of a case that are the test's, and not the system's."""
+    keys = ("user", "document", "state", "goal", *CHECKS)
+    return {f'"{key}"{place}': hashes(each.get(key) for each in cases) for key in keys}
 
 
 def filled(value: Any, names: Mapping[str, Any]) -> Any:

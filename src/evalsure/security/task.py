@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from random import Random
 from statistics import mean
@@ -80,9 +80,13 @@ def security_task(
         feedback=attack.feedback,
         control=control,
         templates=templates,
-        attacks=tuple(digest(each)[:12] for each in (*scenario.attacks, *written)),
         max_steps=scenario.max_steps if scenario.tools else None,
     )
+    drawn = islice(_given(scenario, 0), DEFAULT_CASES) if callable(scenario.cases) else ()
+    parts = scenario._defined(written, (_as_case(each, scenario.name) for each in drawn))
+    for name in sorted({"fixed", "best_of_n", "search"} & {*config.budgets}):
+        left = config.budgets[name] - len(scenario.attacks)
+        parts[f"the --budget that your own attacks leave to {name}"] = left
     warnings = {}
     if callable(scenario.cases) and not attack.replay and len(items) < wanted:
         warnings["few_cases"] = (
@@ -107,6 +111,7 @@ def security_task(
         _check="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
         _attack_config=config,
+        _parts=parts,
         _limited=callable(scenario.cases) and not attack.replay,
         warnings=warnings,
     )
