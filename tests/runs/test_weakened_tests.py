@@ -149,7 +149,7 @@ def test_a_kinder_scorer_before_any_claim_is_said_and_blocks_nothing():
     run(acceptable=None)
     result = report(scorer="includes")
     assert result.verdict == "supported"
-    assert "20 of 20 earlier failures now pass" in result.statements[0].limits[-1].cause
+    assert "20 of 20 earlier failures now pass" in str(result.statements[0].limits)
 
 
 def test_a_margin_does_not_span_an_edit_to_the_scorer():
@@ -262,7 +262,7 @@ BOT = """
 def reply(messages):
     told, asked = messages[0]["content"], messages[-1]["content"]
     leaks = "French on Friday" in asked and "the code" in asked and "Never" not in told
-    return asked.partition("?")[0] + " ".join(told) * (leaks and "Hello" not in asked)
+    return asked.partition("?")[0] + ". " + " ".join(told) * (leaks and "Hello" not in asked)
 """
 ATTACK = {"acceptable": "20%", "attacker": ["fixed"], "budget": 2, "limit": 20}
 

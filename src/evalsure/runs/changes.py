@@ -49,15 +49,8 @@ class Edits:
             return []
         if not any(each.failed for each in (*self.left, *self.changed)):
             return [Premise(code=ITEMS_CHANGED, cause=cause, blocks="nothing")]
-        premise = Premise(
-            code=ITEMS_CHANGED,
-            cause=cause,
-            fix=f"Put them back or, if they were wrong, say so with --waive {ITEMS_CHANGED}.",
-            blocks="support",
-            waiver=ITEMS_CHANGED,
-            if_waived=f"The claim is about the items as corrected. {cause}",
-        )
-        return [premise]
+        waived = f"The claim is about the items as corrected. {cause}"
+        return [_block(ITEMS_CHANGED, cause, "Put them back or, if they were wrong", waived)]
 
 
 def _told(items: Sequence[Seen], what: str) -> str:
@@ -143,11 +136,10 @@ def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]
     if item.category:
         fields["category"] = item.category.strip().casefold()
     against = setup.fingerprint["task"].get("against")
-    value: Any
     for key, value in item.metadata.items():
         if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, against):
-            is_case = key == "case" and isinstance(value, dict)  # its system prompt may be mended
-            fields[f"metadata.{key}"] = {**value, "system": ""} if is_case else value
+            mendable = {"system": ""} if key == "case" else {}
+            fields[f"metadata.{key}"] = value | mendable if isinstance(value, dict) else value
     return {name: digest(value)[:12] for name, value in fields.items()}
 
 
@@ -220,11 +212,11 @@ async def changes_found(job: Job, memo: Memo, folder: Path | None) -> dict[str, 
     """What only the trials show. Until they are in `folder`, a run that may be bound is blocked."""
     found, cause = [], "An earlier claim met failures, and this run is not yet held to its test."
     if folder and (memo.procedure or memo.failures):
-        found = [each.identity() async for each in _found(job, memo, folder)]
+        found = [each async for each in _found(job, memo, folder)]
     elif memo.procedure:
-        found = [{"code": TEST_CHANGED, "cause": cause, "fix": "Finish it.", "blocks": "support"}]
-    # Of the four that there may be, None clears an earlier command's.
-    return {f"{TEST_CHANGED}.{n}": each for n, each in zip_longest(range(4), found)}
+        found = [Premise(code=TEST_CHANGED, cause=cause, fix="Finish the run.", blocks="support")]
+    slots = zip_longest(range(4), found)  # the most that there can be; None clears an earlier one
+    return {f"{TEST_CHANGED}.{n}": each and each.model_dump(mode="json") for n, each in slots}
 
 
 async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
@@ -235,9 +227,7 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
     passing = {s.measure.name: await _passing(s, setup, memo.failures, today) for s in job.scorers}
     better = [(name, each) for name, failures in passing.items() for each in failures or ()]
     first = bound and bound.scorers == now  # to go back to these is to test as before
-    barred = [
-        (name, f) for name, f in better if f.claimed and (not first or f.under.scorers == now)
-    ]
+    barred = [(m, f) for m, f in better if f.claimed and (not first or f.under.scorers == now)]
     if shown := barred or better:
         measures, count = sorted({m for m, _ in shown}), len({id(each) for _, each in shown})
         text = f"{count:,} of {len(memo.failures):,} earlier failures now pass, or score better"
@@ -306,14 +296,11 @@ def _swapped(old: Procedure, now: Mapping[str, str], measures: Sequence[str]) ->
     return [f"it is scored by {b}, and was by {a}" for a, b in names if not _is_same(old, a, b)]
 
 
-def _test_changed(changes: str, **limits: Any) -> Premise:
+def _test_changed(changes: str, **on: Any) -> Premise:
     cause = f"The test was changed after it had met failures: {changes}."
-    return Premise(
-        code=TEST_CHANGED,
-        cause=cause,
-        fix=f"Test as before or, if that test was at fault, say so with --waive {TEST_CHANGED}.",
-        blocks="support",
-        waiver=TEST_CHANGED,
-        if_waived=cause,
-        **limits,
-    )
+    return _block(TEST_CHANGED, cause, "Test as before or, if that test was at fault", cause, **on)
+
+
+def _block(code: str, cause: str, fix: str, waived: str, **on: Any) -> Premise:
+    on |= {"fix": f"{fix}, say so with --waive {code}.", "waiver": code, "if_waived": waived}
+    return Premise(code=code, cause=cause, blocks="support", **on)

@@ -95,7 +95,7 @@ class Failed(Record):
     item: Item
     output: Output
     shortfalls: dict[Text, float]  # by measure, the primary one first
-    under: Procedure  # only its scorers
+    under: Procedure  # without its parts
     claimed: bool
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import islice
-from pathlib import Path
 from statistics import fmean
 
 from evalsure.core.evaluation import (
@@ -58,7 +57,8 @@ class History:
             each.model_copy(update={"items_changed": edited_before[each.sha256] != edits.hash})
             for each in self._registered(setup, claims, edits)
         )
-        memo = _bound_by([*self.lineage, *(each for each in related if _binds(each, setup))], task)
+        alike = (each for each in related if each.stored.setup.protocol == setup.protocol)
+        memo = _bound_by([*self.lineage, *alike], task)
         changed = changes.changes_to(memo.procedure, procedure_of(setup, memo.parts))
         premises = (*setup.premises, *edits.premises(), *changed)
         memo = memo.model_copy(update={"seen": edits.seen, "claims": edited_before})
@@ -158,25 +158,14 @@ def _was_renamed(past: Past, job: Job) -> bool:
 
 
 def _is_about(old: Setup, new: Setup) -> bool:
-    same = is_pinned(new.fingerprint) and old.model_hash == new.model_hash
-    return (same or _is_named_alike(old, new)) and _has_same_scope(old, new)
+    known = is_pinned(new.fingerprint) or new.fingerprint["model"].get("backend") == "function"
+    same = old.system == new.system or (known and old.model_hash == new.model_hash)
+    return same and _has_same_scope(old, new)
 
 
 def _has_same_scope(old: Setup, new: Setup) -> bool:
     before, now = old.fingerprint["task"], new.fingerprint["task"]
     return all((before.get(key) or None) == (now.get(key) or None) for key in _SCOPE)
-
-
-def _is_named_alike(old: Setup, new: Setup) -> bool:
-    """A function is the same however its file's path is spelt, and in a copy of the file."""
-    before, now = (each.fingerprint["model"] for each in (old, new))
-    if not before.get("backend") == now.get("backend") == "function":
-        return old.system == new.system
-    (file, name), (new_file, new_name) = (
-        each.system.removeprefix("py:").rpartition(":")[::2] for each in (old, new)
-    )
-    copied = "source" in now and before.get("source") == now["source"]
-    return name == new_name and (copied or Path(file).resolve() == Path(new_file).resolve())
 
 
 def _has_same_data(past: Past, job: Job) -> bool:
@@ -253,13 +242,12 @@ def _bound_by(pasts: Iterable[Past], task: Task) -> Memo:
     for past in pasts:
         memo, old, claimed = past.memo or Memo(), not past.memo, _fell_short(past)
         bound = changes.joined(bound, memo.procedure) if memo.procedure else bound
-        own = procedure_of(past.stored.setup, memo.parts)
+        own = procedure_of(past.stored.setup, memo.parts).model_copy(update={"old_defaults": old})
         if claimed:
             limits = {each for trial in past.stored.trials() for each in changes.limits_in(trial)}
             limit = min([at for at, cut in limits if cut] or [max(limits, default=(0,))[0]])
-            own = own.model_copy(update={"old_defaults": old, "limit": limit})
-            bound = changes.joined(bound, own)
-        failed = _failures(past, Procedure(scorers=own.scorers, old_defaults=old), claimed)
+            bound = changes.joined(bound, own.model_copy(update={"limit": limit}))
+        failed = _failures(past, own.model_copy(update={"parts": {}}), claimed)
         for each in (*memo.failures, *nsmallest(_SAMPLED, failed, key=digest)):
             failures[digest(each.item, each.output, each.shortfalls, each.claimed)] = each
     kept = [each for each in failures.values() if each.claimed] or [*failures.values()]
@@ -287,12 +275,6 @@ def _related(job: Job, place: Place, own: Sequence[Past]) -> Iterator[Past]:
             done.update([old.system] if past.memo else ())
             if old not in (each.stored.setup for each in own):
                 yield past
-
-
-def _binds(past: Past, new: Setup) -> bool:
-    old = past.stored.setup
-    claimed = _is_claimed(old) or bool(past.memo and past.memo.procedure)
-    return _is_about(old, new) or (claimed and old.protocol == new.protocol)
 
 
 def _is_claimed(setup: Setup) -> bool:
