@@ -113,7 +113,7 @@ def recognised(seen: Sequence[Seen], items: Sequence[Item]) -> Sequence[Seen]:
 
 def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edits:
     """`items` are all of the task's, before any limit. Of an item found twice, the last counts."""
-    seen = (*{_version(each): each for each in found}.values(),)
+    seen = tuple({_version(each): each for each in found}.values())
     ids = {each.prompt: each.id for each in seen}
     now, folded = defaultdict(list), defaultdict[str, dict[str, str]](dict)
     for item in items:
@@ -189,8 +189,7 @@ def _weakened(before: Procedure, now: Procedure) -> Iterator[tuple[str, Part]]:
 
 def joined(first: Procedure | None, then: Procedure) -> Procedure:
     """The first, with whatever was strengthened since."""
-    first = first or then
-    parts = then.parts | dict(_weakened(first, then))
+    parts = then.parts | dict(_weakened(first := first or then, then))
     return first.model_copy(update={"parts": parts, "limit": max(first.limit, then.limit)})
 
 
@@ -256,7 +255,7 @@ async def _passing(
 ) -> list[Failed] | None:
     """Those that it scores better than before. None if it cannot be tried so."""
     measure, name = scorer.measure, scorer.measure.name
-    asked = defaultdict[str, Any](object)  # it notes that a model is wanted, and calls none
+    asked = defaultdict[str, Any](object)  # notes that a model is wanted, and calls none
     built_in = scorer.name in SCORERS and not (scorer._custom or scorer._plugin)
 
     async def better(failed: Failed, *, again: bool = False) -> bool | None:

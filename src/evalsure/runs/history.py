@@ -158,9 +158,8 @@ def _was_renamed(past: Past, job: Job) -> bool:
 
 
 def _is_about(old: Setup, new: Setup) -> bool:
-    known = is_pinned(new.fingerprint) or new.fingerprint["model"].get("backend") == "function"
-    same = old.system == new.system or (known and old.model_hash == new.model_hash)
-    return same and _has_same_scope(old, new)
+    same = is_pinned(new.fingerprint) and old.model_hash == new.model_hash
+    return (same or old.system == new.system) and _has_same_scope(old, new)
 
 
 def _has_same_scope(old: Setup, new: Setup) -> bool:
