@@ -119,12 +119,12 @@ def is_own(file: Path) -> bool:
 
 def code_hash(function: Any, *, prompts: bool = True) -> str | None:
     """Of its source, the user's functions that it names, and the lines that set its globals."""
-    found: dict[object, object] = {}
-    named, value = [getattr(function, "func", function)], r"[^#\n]*" if prompts else r"[-.\d]*"
+    found, value = dict[object, object](), r"[^#\n]*" if prompts else r"[-.\d]*"
+    named, home = [root := getattr(function, "func", function)], getattr(root, "__module__", "")
     with suppress(Exception):  # it has no source, or the user's objects raise
         for each in map(inspect.unwrap, named):
             code = (each := each if hasattr(each, "__code__") else each.__call__).__code__
-            if each in found or (found and not is_own(Path(code.co_filename))):
+            if each in found or not (each.__module__ == home or is_own(Path(code.co_filename))):
                 continue
             tree: Any = ast.parse(dedent(inspect.getsource(each)))
             for node in [*ast.walk(tree)]:
