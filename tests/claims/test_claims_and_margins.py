@@ -272,3 +272,24 @@ def test_more_claims_do_not_open_a_run_more_often(tmp_path, monkeypatch):
         for score in ("accuracy", "f1")
     ]
     assert openings(claims, code=1) == openings(claims[:1], code=0) > 0
+
+
+@pytest.mark.parametrize(("loosened", "blocked"), [(True, ("tested_differently",)), (False, ())])
+def test_a_margin_needs_the_same_replies_to_score_alike(tmp_path, loosened, blocked):
+    def within(tolerance):
+        def close(item, output):
+            return abs(int(output.text) - int(item.target)) <= tolerance
+
+        return close
+
+    items = [api.Item(input=f"Say {n}", target=str(n)) for n in range(200)]
+    for name, tolerance in (("old", 0), ("new", int(loosened))):
+
+        def reply(messages, wrong=10 if name == "old" or loosened else 200):
+            n = int(messages[-1]["content"].split()[-1])
+            return str(n + (n % wrong == 1))
+
+        task = api.Task(name="t", items=items, scorers=[within(tolerance)])
+        api.run(task, reply, out=tmp_path / name, progress=False)
+    (margin,) = api.compare(tmp_path / "old", tmp_path / "new", margin="3%").margins
+    assert (margin.blocked_by, margin.verdict) == (blocked, "undecided" if blocked else "supported")

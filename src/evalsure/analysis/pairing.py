@@ -18,6 +18,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import SCORER_CODE, Notice, Setup
 from evalsure.core.item import label_key
 from evalsure.core.premises import Blocks, Premise
+from evalsure.core.record import digest
 from evalsure.core.task import Measure
 from evalsure.core.twins import Codes
 from evalsure.core.units import codes_of, count, joined
@@ -25,10 +26,11 @@ from evalsure.core.wording import counted
 
 PairBy = Literal["content", "id"]
 
+_SAME_REPLIES = "mean score of the same replies"
 # What must be the same on both sides, by the name that waives it.
 _ALIKE = {
     "grading": ("graded from", "task.protocol"),
-    "scorer": ("task.scorers", "task.reading_rules", SCORER_CODE),
+    "scorer": ("task.scorers", "task.reading_rules", SCORER_CODE, _SAME_REPLIES),
     "judge": ("task.judge", "task.against"),
     "shots": ("task.shots",),
     "limit": ("token limit",),
@@ -41,7 +43,7 @@ _LONGEST_SHOWN = 60
 
 @dataclass(frozen=True)
 class Pairing:
-    """Both sheets hold the shared items alone, in one order, with the same units and groups."""
+    """Both tables hold the shared items alone, in one order, with the same units and groups."""
 
     baseline: ScoreTable
     candidate: ScoreTable
@@ -239,6 +241,8 @@ def tested_differently(
     if any(usage.cuts.by_the_test for _, usage in sides) and all(t.sampling for _, t in sides):
         for facts, usage in sides:
             facts["token limit"] = usage.sampling and usage.sampling.max_tokens
+    if rescored := _rescored(baseline, candidate, measure):
+        a[_SAME_REPLIES], b[_SAME_REPLIES] = rescored
     for name, keys in _ALIKE.items():
         for key in (key for key in keys if key in a and key in b and a[key] != b[key]):
             change = f"{key}: {_shown(a[key])} against {_shown(b[key])}"
@@ -253,6 +257,24 @@ def tested_differently(
                 if_waived=f"This compares two ways of testing ({change}).",
             )
             break
+
+
+def _rescored(a: ScoredEvaluation, b: ScoredEvaluation, measure: str) -> list[float]:
+    """A scorer's code does not show its settings. One that is merely noisy moves both ways."""
+    if not all(measure in side.setup.own_measures for side in (a, b)):
+        return []
+    before, after = (
+        {
+            digest(trial.item.content_hash, trial.item.metadata, trial.output): score.value
+            for trial in side.evaluation.trials()
+            if (score := trial.scores.get(measure)) and score.value is not None
+        }
+        for side in (a, b)
+    )
+    pairs = np.array([(before[key], after[key]) for key in before.keys() & after.keys()])
+    changes = np.sign(np.diff(pairs.reshape(-1, 2))).ravel()
+    one_way = abs(changes.sum()) == np.count_nonzero(changes) >= 4
+    return pairs.mean(axis=0).round(4).tolist() if one_way else []
 
 
 def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
