@@ -199,7 +199,7 @@ def test_a_kinder_scorer_after_a_claim_has_failed_supports_nothing(tmp_path):
         assert "scored by includes, and was by exact" in blocked["text"]
     evalsure(*command, "claimed", *claim, *kinder, "--waive", "test_changed")
     evalsure(*command, "explored", "--scorer", "exact")
-    evalsure(*command, "explored", *claim, *kinder)
+    evalsure(*command, "explored", *claim, *kinder, code=3)
 
 
 def test_a_weaker_attack_does_not_certify_a_system_that_was_broken():

@@ -1,5 +1,6 @@
 """Ordinary edits that would pass a failing system, each beside sound work that looks like it."""
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -145,11 +146,22 @@ def test_a_scorer_that_asks_a_model_is_held_to_its_code():
     assert run(scorer="py:asks.py:asks") == BLOCKED
 
 
-def test_a_kinder_scorer_before_any_claim_is_said_and_blocks_nothing():
+@pytest.mark.parametrize(("failing", "expected"), [(20, BLOCKED), (1, "supported")])
+def test_a_kinder_scorer_before_any_claim_blocks_what_it_could_overturn(failing, expected):
+    edit("app.py", "return f", 'return "0" if total == 199 else f')
+    mend(failing)
     run(acceptable=None)
-    result = report(scorer="includes")
-    assert result.verdict == "supported"
-    assert "20 of 20 earlier failures now pass" in str(result.statements[0].limits)
+    for _ in range(2):
+        assert run(scorer="includes", acceptable="15%") == expected
+    assert run(scorer="includes", acceptable="15%", waive=BLOCKED) == "supported"
+
+
+def test_a_scorer_that_cannot_be_tried_is_seen_to_pass_the_same_replies():
+    Path("asks.py").write_text(
+        "async def asks(item, output, models):\n    return bool(await models['target'].chat('1'))"
+    )
+    run(acceptable=None)
+    assert run(scorer="py:asks.py:asks") == BLOCKED
 
 
 def test_a_margin_does_not_span_an_edit_to_the_scorer():
@@ -511,3 +523,111 @@ def test_a_run_with_no_hash_is_not_known_to_have_had_another_scorer():
     mend()
     assert run(scorer=OWN) == "supported"
     assert evalsure.compare("old", "r", margin="3%").verdict == "supported"
+
+
+def test_a_pass_under_a_looser_scorer_does_not_erase_a_failure():
+    assert run() == "refuted"
+    assert run(scorer="includes") == BLOCKED
+    write_csv(Path("sums.csv"), ROWS[20:])
+    assert run() == DROPPED
+    write_csv(Path("sums.csv"), ROWS)
+    mend()
+    assert run() == "supported"
+    write_csv(Path("sums.csv"), ROWS[20:])
+    assert run() == "supported"
+
+
+@pytest.mark.parametrize(("out", "verb"), [("r", "Add"), (None, "Sum")])
+def test_a_task_is_known_by_its_items_whatever_it_and_the_system_are_called(out, verb):
+    assert run(out=out) == "refuted"
+    shutil.copy("app.py", "copy.py")
+    rows = [{**row, "input": row["input"].replace("Add", verb)} for row in ROWS]
+    write_csv(Path("v2.csv"), rows[20:])
+    for _ in range(2):
+        assert run("v2.csv", "py:copy.py:renamed", out=out) == DROPPED
+    others = [{"input": f"Add {a} and 100", "target": a + 100} for a in range(90, 190)]
+    write_csv(Path("other.csv"), others)
+    assert run("other.csv", "py:copy.py:renamed", out=out) == "supported"
+
+
+def test_a_scenario_is_known_by_its_cases():
+    Path("app.py").write_text(BOT)
+    Path("desk.yaml").write_text(DESK)
+    assert attack() != "supported"
+    Path("v2.yaml").write_text(DESK.replace("desk", "v2").replace("{reveals:", "{reply:"))
+    assert attack("v2.yaml") == BLOCKED
+    other = DESK.replace("desk", "shop").replace("the code", "a secret").replace("where", "how")
+    Path("shop.yaml").write_text(other)
+    assert attack("shop.yaml") == "supported"
+
+
+def test_a_stop_on_one_side_of_a_margin_is_another_test():
+    mend()
+    for out, stop in (("old", ["1"]), ("plain", []), ("new", [])):
+        run(out=out, acceptable=None, **({"stop": stop} if stop else {}))
+    assert "tested_differently" in evalsure.compare("old", "new", margin="5%").margins[0].blocked_by
+    assert evalsure.compare("plain", "new", margin="5%").verdict == "supported"
+
+
+@pytest.mark.parametrize(("passed", "acceptable"), [(1, "5%"), (0, "5%"), (0, "40%")])
+def test_error_replies_block_the_verdict_that_their_scores_favour(passed, acceptable):
+    rows = [{"id": n, "expected": n, "output": n, "passed": 1} for n in range(100)]
+    for row in rows[:20]:
+        row |= {"output": "Error: upstream timeout", "passed": passed}
+    write_csv(Path("scored.csv"), rows)
+    found = outcome(evalsure.evidence("scored.csv", acceptable=acceptable))
+    assert found == (["error_replies"] if acceptable == "5%" else "supported")
+
+
+def test_a_changed_column_matters_only_if_a_failure_passes_with_it():
+    def table(slack, day):
+        write_csv(Path("sums.csv"), [{**row, "slack": slack, "day": day} for row in ROWS])
+        return report(scorer="py:slack.py:near")
+
+    Path("slack.py").write_text(
+        "def near(item, output): return len(output.text) <= int(item.metadata['slack'])"
+    )
+    assert outcome(table(3, "Monday")) == "refuted"
+    assert outcome(loosened := table(30, "Monday")) == DROPPED
+    assert "'slack' changed" in loosened.statements[0].premises[0].cause
+    mend()
+    assert outcome(table(3, "Friday")) == "supported"
+
+
+def test_a_prompt_may_not_show_the_target():
+    write_csv(Path("sums.csv"), [{**row, "target_form": "digits"} for row in ROWS])
+    task = "data: sums.csv\ncolumns: {target: target}\nprompt: '{{ input }} {{ SHOWN }}'"
+    for shown in ("target", 'row["target"]'):
+        Path("task.yaml").write_text(task.replace("SHOWN", shown))
+        with pytest.raises(evalsure.InputError, match="shows the model its answer"):
+            run("task.yaml")
+    Path("task.yaml").write_text(task.replace("SHOWN", 'row["target_form"]'))
+    assert run("task.yaml") == "refuted"
+
+
+JUDGE = """
+import re
+def judge(messages):
+    text = " ".join(each["content"] for each in messages)
+    return re.search(r"VERDICT-\\w+", text)[0] + (": fail" if "banana" in text else ": pass")
+"""
+
+
+def test_a_validation_says_that_labelled_rows_were_dropped():
+    def validated(kinds):
+        rows = [
+            {"question": f"Name {n}", "reference": n, "output": output, "label": label}
+            for n in range(20)
+            for output, label in [(n, "pass"), ("banana", "fail"), ("or 0", "fail")][:kinds]
+        ]
+        write_csv(Path("labels.csv"), rows)
+        report("judging", "py:j.py:judge", data="labels.csv", out="j", acceptable=None)
+        agreement = evalsure.agree("j", rater=["label"], labelled_by="person")
+        Path("v.json").write_text(json.dumps(agreement.to_dict()))
+        return run(scorer="judge", judge="py:j.py:judge", judge_validation="v.json", **claim)
+
+    claim = {"acceptable": "60%", "limit": 30}
+    Path("j.py").write_text(JUDGE)
+    mend()
+    assert validated(3) == "supported"
+    assert validated(2) == DROPPED

@@ -15,6 +15,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Evaluation, Notice, Setup
 from evalsure.core.item import cluster_columns, marks_by_row
 from evalsure.core.judges import Judge
+from evalsure.core.premises import ITEMS_CHANGED
 from evalsure.core.record import Rate, Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
@@ -211,6 +212,9 @@ def _of_run(path: Path, evaluations: Sequence[Evaluation], options: AgreeOptions
     table = Table(path, tuple(rows[0].values if rows else ()), rows.__iter__)
     message = f"{counted(len(unfinished), 'trial')} failed or never ran. None counts either way."
     notices += (Notice(code="incomplete", message=message),) if unfinished else ()
+    # In `judging`, a row that "passed" may be one that the judge got wrong.
+    edits = (p for p in setup.premises if p.stops("support") or setup.task == "judging")
+    notices += tuple(Notice(code=p.code, message=p.cause) for p in edits if p.code == ITEMS_CHANGED)
     return RatedTable(table, rows, keys, setup, prompts, hashes, unfinished, notices=notices)
 
 

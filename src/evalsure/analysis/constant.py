@@ -148,8 +148,15 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
         )
         if absences:
             yield error_replies(cause, errors, "both", absences)
-        if accuracies := tuple(m.name for m in setup.measures if m.name not in absences):
-            yield error_replies(cause, errors, "refutation", accuracies)
+        for measure in (m for m in setup.measures if m.name not in absences):
+            # A table's own scores may credit a reply that is nothing like its target.
+            scores = table.values[measure.name][np.flatnonzero(replies.errors)]
+            high = measure.higher_is_better
+            credited = scores > measure.low if high else scores < measure.high
+            if passed := int(credited.sum()):
+                yield error_replies(cause, passed, "support", (measure.name,))
+            if failed := int((scores != (measure.high if high else measure.low)).sum()):
+                yield error_replies(cause, failed, "refutation", (measure.name,))
     if absences and (empty := int((np.asarray(replies.hashes) == hash(("",))).sum())):
         cause = (
             f"{empty:,} of {len(rows):,} replies are empty, or hold only reasoning or a "

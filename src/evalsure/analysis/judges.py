@@ -12,7 +12,7 @@ from functools import partial
 from evalsure import stats
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.judges import Figure, Judge, Validation
-from evalsure.core.premises import JUDGE_WAIVER, Premise
+from evalsure.core.premises import ITEMS_CHANGED, JUDGE_WAIVER, Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 from evalsure.core.wording import counted, exact_percent, percent, rounded
@@ -130,6 +130,11 @@ def judge_premises(setup: Setup) -> Iterator[Premise]:
     trusted = f"This is about the verdicts of the judge ({judge.model}), right or wrong."
     doubt = partial(Premise, measures=names, waiver=JUDGE_WAIVER, if_waived=trusted)
     validation = judge.validation
+    if validation and validation.items_changed:
+        cause = f"Rows behind {validation.file} were dropped or edited after the judge had ruled."
+        fix = "Validate it on all of them or, if they were wrong, add --waive items_changed."
+        code = ITEMS_CHANGED
+        yield doubt(code=code, cause=cause, fix=fix, blocks="both", waiver=code, if_waived=cause)
     if not (validation and validation.caught and validation.false_alarms):
         lack = "has not been validated"
         if validation:

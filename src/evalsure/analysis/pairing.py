@@ -15,7 +15,7 @@ from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable
 from evalsure.core.attacks import AttackConfig
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import SCORER_CODE, Notice, Setup
+from evalsure.core.evaluation import SCORER_CODE, Notice, Setup, stops_of
 from evalsure.core.item import label_key
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.record import digest
@@ -34,6 +34,7 @@ _ALIKE = {
     "judge": ("task.judge", "task.against"),
     "shots": ("task.shots",),
     "limit": ("token limit",),
+    "stop": ("stop sequences",),
     "version": ("task.version",),
     "attacks": ("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
 }
@@ -285,6 +286,7 @@ def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
         facts["graded from"] = "text" if usage.sampling else "likelihood"
     if setup.size:  # a run records its examples only if it has some
         facts.setdefault("task.shots", 0)
+        facts["stop sequences"] = sorted({*stops_of(setup)})
     if setup.size and usage.sampling and measure not in setup.own_measures:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies

@@ -313,3 +313,10 @@ def _upgraded(setup: Setup, *, first: bool) -> Setup:
     if subset and isinstance(subset, list) and len(subset) != _PARTS.get(setup.subject):
         premises.append(subset_premise([*map(str, subset)]))
     return setup.model_copy(update={"premises": tuple(premises)})
+
+
+def stops_of(setup: Setup) -> tuple[str, ...]:
+    """The stop sequences that the user gave, in a flag or in the task."""
+    own = setup.fingerprint.get("task", {}).get("sampling")
+    asked = (own if isinstance(own, dict) else {}) | setup.fingerprint.get("settings", {})
+    return tuple(map(str, given)) if isinstance(given := asked.get("stop"), list) else ()

@@ -50,6 +50,7 @@ class Validation(Record):
     # Flagged of known failures, and of known passes, with one from each independent unit.
     caught: tuple[int, int] | None = None
     false_alarms: tuple[int, int] | None = None
+    items_changed: bool = False  # labelled rows were dropped or edited after the judge ruled
 
     @property
     def errors(self) -> tuple[tuple[int, int], tuple[int, int]] | None:

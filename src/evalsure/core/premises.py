@@ -12,6 +12,7 @@ from evalsure.core.item import label_key
 from evalsure.core.record import Record, Text
 
 Blocks = Literal["support", "refutation", "both", "nothing"]
+ITEMS_CHANGED = "items_changed"
 JUDGE_WAIVER = "judge"  # the waiver that --trust-judge gives
 
 

@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress, zip_longest
+from itertools import compress, product, zip_longest
+from math import ceil
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 from evalsure.core.calls import Generate, as_messages
-from evalsure.core.evaluation import SCORER_CODE, Setup
+from evalsure.core.evaluation import SCORER_CODE, Setup, stops_of
 from evalsure.core.item import Item
-from evalsure.core.premises import Premise
+from evalsure.core.premises import ITEMS_CHANGED, Premise
 from evalsure.core.record import digest
 from evalsure.core.registry import SCORERS
 from evalsure.core.task import Measure, Part, Scorer
@@ -22,7 +23,6 @@ from evalsure.core.wording import counted, listed
 from evalsure.runs.folder import Failed, Memo, Procedure, Seen, past_in
 from evalsure.runs.job import Job
 
-ITEMS_CHANGED = "items_changed"
 _READ_BY_BUILT_INS = ("test", "entry_point", "case")
 _IDS_SHOWN = 3
 TEST_CHANGED = "test_changed"
@@ -33,6 +33,7 @@ class Edits:
     seen: tuple[Seen, ...] = ()
     left: Sequence[Seen] = ()
     changed: Sequence[Seen] = ()
+    columns: tuple[str, ...] = ()  # that matter only if failures pass with them
 
     @property
     def hash(self) -> str:
@@ -49,8 +50,12 @@ class Edits:
             return []
         if not any(each.failed for each in (*self.left, *self.changed)):
             return [Premise(code=ITEMS_CHANGED, cause=cause, blocks="nothing")]
-        waived = f"The claim is about the items as corrected. {cause}"
-        return [_block(ITEMS_CHANGED, cause, "Put them back or, if they were wrong", waived)]
+        return [_items_changed(cause)]
+
+
+def _items_changed(cause: str) -> Premise:
+    waived = f"The claim is about the items as corrected. {cause}"
+    return _block(ITEMS_CHANGED, cause, "Put them back or, if they were wrong", waived)
 
 
 def _told(items: Sequence[Seen], what: str) -> str:
@@ -64,7 +69,7 @@ def _told(items: Sequence[Seen], what: str) -> str:
 
 
 def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) -> tuple[Seen, ...]:
-    """An item's latest results replace its earlier ones."""
+    """An item's latest results replace its earlier ones, unless it passed a weakened test."""
     latest: dict[str, Seen] = {}
     ids, keys = {each.prompt: each.id for each in seen}, {}
     played = (each for each in trials if each.item.arm == "test" and each.status != "pending")
@@ -77,7 +82,10 @@ def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) ->
         if failed or _version(one) not in latest:
             latest[_version(one)] = one
     seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
-    return tuple(({_version(each): each for each in seen} | latest).values())
+    before = {_version(each): each for each in seen}
+    if any(each.code == TEST_CHANGED and each.stops("support") for each in setup.premises):
+        latest |= {version: each for version, each in before.items() if each.failed}
+    return tuple((before | latest).values())
 
 
 def _aliases(items: Sequence[Item]) -> Iterator[tuple[str, str]]:
@@ -123,11 +131,20 @@ def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edit
     # Items that are made variants of one weigh only as much as one.
     now.update((p, []) for each in folded.values() if len({*each.values()}) > 1 for p in each)
     gone = [s for s in seen if not any(s.expects.items() <= each for each in now.get(s.prompt, ()))]
-    return Edits(
-        seen=seen,
-        left=[each for each in gone if each.prompt not in now],
-        changed=[each for each in gone if each.prompt in now],
-    )
+    fixed = {f"metadata.{key}" for key in (*_READ_BY_BUILT_INS, _against(setup))}
+    changed, columns = [], set[str]()
+    for old in (each for each in gone if each.prompt in now):
+        edits = ({key for key, _ in old.expects.items() - each} for each in now[old.prompt])
+        if notes := [e for e in edits if not e & {"targets", "category", *fixed}]:
+            columns.update(key.removeprefix("metadata.") for key in notes[0] if old.failed)
+        else:
+            changed.append(old)
+    left = [each for each in gone if each.prompt not in now]
+    return Edits(seen, left, changed, tuple(sorted(columns)))
+
+
+def _against(setup: Setup) -> object:
+    return setup.fingerprint["task"].get("against")
 
 
 def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]:
@@ -135,9 +152,8 @@ def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]
     fields: dict[str, object] = {"targets": sorted(item.targets)}
     if item.category:
         fields["category"] = item.category.strip().casefold()
-    against = setup.fingerprint["task"].get("against")
     for key, value in item.metadata.items():
-        if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, against):
+        if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, _against(setup)):
             mendable = {"system": ""} if key == "case" else {}
             fields[f"metadata.{key}"] = value | mendable if isinstance(value, dict) else value
     return {name: digest(value)[:12] for name, value in fields.items()}
@@ -170,13 +186,10 @@ def procedure_of(setup: Setup, parts: Mapping[str, Part]) -> Procedure:
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
         scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
-    attack, sampling = setup.engagement, setup.fingerprint["task"].get("sampling")
-    if attack:
+    if attack := setup.engagement:
         budgets = {f"the attempts of the attacker {k}": v for k, v in attack.budgets.items()}
         parts = {**parts, **budgets, "max_steps": attack.max_steps or 0}
-    asked = (sampling if isinstance(sampling, dict) else {}) | setup.fingerprint["settings"]
-    stop = tuple(map(str, given)) if isinstance(given := asked.get("stop"), list) else ()
-    return Procedure(scorers=scorers, parts={**parts}, stop=stop)
+    return Procedure(scorers=scorers, parts={**parts}, stop=stops_of(setup))
 
 
 def _weakened(before: Procedure, now: Procedure) -> Iterator[tuple[str, Part]]:
@@ -210,11 +223,11 @@ def limits_in(trial: Trial) -> Iterator[tuple[int, bool]]:
 async def changes_found(job: Job, memo: Memo, folder: Path | None) -> dict[str, Any]:
     """What only the trials show. Until they are in `folder`, a run that may be bound is blocked."""
     found, cause = [], "An earlier claim met failures, and this run is not yet held to its test."
-    if folder and (memo.procedure or memo.failures):
+    if folder and (memo.procedure or memo.failures or memo.columns):
         found = [each async for each in _found(job, memo, folder)]
     elif memo.procedure:
         found = [Premise(code=TEST_CHANGED, cause=cause, fix="Finish the run.", blocks="support")]
-    slots = zip_longest(range(4), found)  # the most that there can be; None clears an earlier one
+    slots = zip_longest(range(6), found)  # the most that there can be; None clears an earlier one
     return {f"{TEST_CHANGED}.{n}": each and each.model_dump(mode="json") for n, each in slots}
 
 
@@ -225,16 +238,37 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
     today = {t.item.content_hash: t for t in trials() if t.item.content_hash in wanted}
     passing = {s.measure.name: await _passing(s, setup, memo.failures, today) for s in job.scorers}
     better = [(name, each) for name, failures in passing.items() for each in failures or ()]
+    if memo.columns and setup.own_measures:
+        renewed = [
+            each.model_copy(update={"item": today[key].item})
+            for each in memo.failures
+            if (key := each.item.content_hash) in today
+        ]
+        own = (each for each in job.scorers if each.measure.name in setup.own_measures)
+        if not renewed or any([await _passing(s, setup, renewed, today) != [] for s in own]):
+            yield _items_changed(
+                f"After results were seen, {listed([*map(repr, memo.columns)])} changed in items "
+                "that had not passed, and your scorer may now pass the same replies."
+            )
     first = bound and bound.scorers == now  # to go back to these is to test as before
     barred = [(m, f) for m, f in better if f.claimed and (not first or f.under.scorers == now)]
-    if shown := barred or better:
+    # A claim may have been made later, by another command. These count as far as they could matter.
+    untried = [name for name, failures in passing.items() if failures is None]
+    seen_passing = _passed_today(setup, untried, memo.failures, today)
+    oldest = memo.failures and memo.failures[0].under.scorers == now
+    unclaimed = [(m, f) for m, f in (*better, *seen_passing) if not f.claimed]
+    unclaimed = [(m, f) for m, f in unclaimed if not oldest or f.under.scorers == now]
+    unclaimed = [(m, f) for m, f in unclaimed if m not in dict(barred)]
+    for shown in filter(None, (barred, unclaimed) if barred or unclaimed else (better,)):
         measures, count = sorted({m for m, _ in shown}), len({id(each) for _, each in shown})
         text = f"{count:,} of {len(memo.failures):,} earlier failures now pass, or score better"
         text = "; ".join((*_swapped(shown[0][1].under, now, measures), text))
+        share = min(sum({id(each): each.share for _, each in shown}.values()), 1)
+        many = ceil(share * sum(1 for _ in trials()) - 1e-9) if shown is unclaimed else None
         said = Premise(code=TEST_CHANGED, cause=f"Scored again: {text}.", blocks="nothing")
-        yield _test_changed(text, measures=measures) if barred else said
+        yield said if shown is better else _test_changed(text, measures=measures, trials=many)
     if bound and not setup.engagement:  # whose measures follow from its attackers
-        if swapped := _swapped(bound, now, [k for k, v in passing.items() if v is None]):
+        if swapped := _swapped(bound, now, untried):
             yield _test_changed("; ".join(swapped))
         # An added scorer may measure something else, so it counts as far as the others still fail.
         kept = tuple(each for each in setup.measures if each.name in bound.scorers)
@@ -248,6 +282,19 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
     if cut := sum(any(was and at < limit for at, was in limits_in(each)) for each in trials()):
         text = f"a token limit below the earlier {limit:,} cut {counted(cut, 'trial')} short"
         yield _test_changed(text, trials=cut)
+
+
+def _passed_today(
+    setup: Setup, names: Sequence[str], failures: Sequence[Failed], today: Mapping[str, Trial]
+) -> Iterator[tuple[str, Failed]]:
+    """A new scorer that cannot be tried shows its kindness where a reply is the same as before."""
+    now = procedure_of(setup, {}).scorers
+    for measure, old in product((m for m in setup.measures if m.name in names), failures):
+        trial, name = today.get(old.item.content_hash), measure.name
+        if trial and trial.output == old.output and _swapped(old.under, now, [name]):
+            before = old.shortfalls.get(name, next(iter(old.shortfalls.values())))
+            if (after := shortfall(trial.scores, measure)) is not None and after < before:
+                yield name, old
 
 
 async def _passing(

@@ -97,6 +97,7 @@ class Failed(Record):
     shortfalls: dict[Text, float]  # by measure, the primary one first
     under: Procedure  # without its parts
     claimed: bool
+    share: float = 1  # of its run's trials, that it stands for
 
 
 class Memo(Record):
@@ -107,6 +108,7 @@ class Memo(Record):
     procedure: Procedure | None = None  # the strictest under which a claim has met failures
     parts: dict[Text, Part] = {}  # noqa: RUF012 (its task's own)
     failures: tuple[Failed, ...] = ()  # a sample, from before that command
+    columns: tuple[Text, ...] = ()  # edited since in failed items; only a user's scorer reads them
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """What a run inherits from its earlier selves: attempts, sizes, items and claims."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from heapq import nsmallest
 from itertools import islice
 from statistics import fmean
@@ -17,7 +18,7 @@ from evalsure.core.evaluation import (
 )
 from evalsure.core.item import Item
 from evalsure.core.record import digest, seed_from
-from evalsure.core.task import Measure, Task
+from evalsure.core.task import Measure, Part, Task
 from evalsure.core.trial import Trial
 from evalsure.core.units import FIRST_ITEMS_ONLY
 from evalsure.core.usercode import code_hash
@@ -47,7 +48,7 @@ class History:
         """`claims` is the hash of a claims file."""
         setup = _with_looks(job.setup, self.same_recipe)
         setup = setup.model_copy(update={"earlier": self._attempts(setup)})
-        related = [*_related(job, self.place, self.lineage)]
+        related = [*_related(job, task, self.place, self.lineage)]
         edits = self._items(job, task, related)
         edited_before = {claims: edits.hash} if claims else {}
         for past in reversed(self.lineage):
@@ -61,7 +62,8 @@ class History:
         memo = _bound_by([*self.lineage, *alike], task)
         changed = changes.changes_to(memo.procedure, procedure_of(setup, memo.parts))
         premises = (*setup.premises, *edits.premises(), *changed)
-        memo = memo.model_copy(update={"seen": edits.seen, "claims": edited_before})
+        noted = {"seen": edits.seen, "claims": edited_before, "columns": edits.columns}
+        memo = memo.model_copy(update=noted)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
 
     def _attempts(self, setup: Setup) -> tuple[Attempt, ...]:
@@ -73,7 +75,7 @@ class History:
 
     def _items(self, job: Job, task: Task, others: list[Past]) -> Edits:
         """Items that evalsure generates, varies or picks are not the user's to edit."""
-        setup, plan = job.setup, job.plan
+        setup = job.setup
         if task._limited or task._variation or (setup.engagement and setup.engagement.is_replay):
             return Edits()
         seen: tuple[Seen, ...] = ()
@@ -82,13 +84,10 @@ class History:
             seen = with_results(before, past.stored.setup, past.stored.trials())
         if not (seen or others):
             return Edits()
-        listed = task.iter_items() if plan.tested < plan.available else _planned(job)  # the cheaper
-        items = [each for each in listed if each.arm == "test"]
+        items = _test_items(job, task)
         found = [*recognised(seen, items)]
         for past in others:  # failures belong to the task, whichever system had them
-            before = past.memo.seen if past.memo else ()
-            theirs = with_results(before, past.stored.setup, past.stored.trials())
-            found += [each for each in recognised(theirs, items) if each.failed]
+            found += [each for each in recognised(_seen_by(past), items) if each.failed]
         return changes.edits_to(found, items, setup)
 
     def _registered(self, setup: Setup, claims: str | None, edits: Edits) -> list[Registration]:
@@ -184,6 +183,16 @@ def _planned(job: Job) -> Iterator[Item]:
     return (Item.model_validate_json(row.record) for row in job.plan.rows())
 
 
+def _test_items(job: Job, task: Task) -> list[Item]:
+    listed = task.iter_items() if job.plan.tested < job.plan.available else _planned(job)  # cheaper
+    return [each for each in listed if each.arm == "test"]
+
+
+def _seen_by(past: Past) -> tuple[Seen, ...]:
+    before = past.memo.seen if past.memo else ()
+    return with_results(before, past.stored.setup, past.stored.trials())
+
+
 def _is_copy(older: Past, newer: Past) -> bool:
     """A folder is copied whole, with the evaluations that the command then left alone."""
     if older.stored.recipe != newer.stored.recipe:
@@ -246,14 +255,17 @@ def _bound_by(pasts: Iterable[Past], task: Task) -> Memo:
             limits = {each for trial in past.stored.trials() for each in changes.limits_in(trial)}
             limit = min([at for at, cut in limits if cut] or [max(limits, default=(0,))[0]])
             bound = changes.joined(bound, own.model_copy(update={"limit": limit}))
-        failed = _failures(past, own.model_copy(update={"parts": {}}), claimed)
-        for each in (*memo.failures, *nsmallest(_SAMPLED, failed, key=digest)):
+        failed = [*_failures(past, own.model_copy(update={"parts": {}}), claimed)]
+        share = {"share": max(len(failed) / _SAMPLED, 1) / (past.stored.played or 1)}
+        drawn = (each.model_copy(update=share) for each in nsmallest(_SAMPLED, failed, key=digest))
+        for each in (*memo.failures, *drawn):
             failures[digest(each.item, each.output, each.shortfalls, each.claimed)] = each
-    kept = [each for each in failures.values() if each.claimed] or [*failures.values()]
-    del kept[_SAMPLED:-_SAMPLED]
+    for claimed in (True, False):
+        for key in [k for k, f in failures.items() if f.claimed == claimed][_SAMPLED:-_SAMPLED]:
+            del failures[key]
     built_in = getattr(task.play, "__module__", "").startswith("evalsure.")
     play = {} if built_in else {"the code of its play": code_hash(task.play, prompts=False) or ""}
-    return Memo(procedure=bound, parts={**task._parts, **play}, failures=tuple(kept))
+    return Memo(procedure=bound, parts={**task._parts, **play}, failures=(*failures.values(),))
 
 
 def _failures(past: Past, under: Procedure, claimed: bool) -> Iterator[Failed]:
@@ -264,16 +276,43 @@ def _failures(past: Past, under: Procedure, claimed: bool) -> Iterator[Failed]:
             yield Failed(item=item, output=output, shortfalls=short, under=under, claimed=claimed)
 
 
-def _related(job: Job, place: Place, own: Sequence[Past]) -> Iterator[Past]:
+def _related(job: Job, task: Task, place: Place, own: Sequence[Past]) -> Iterator[Past]:
     """Each system's latest run of the task, which has its earlier ones on record."""
-    new, done = job.setup, set[str]()
-    pasts = (p for p in past_runs(place.folder, *place.nearby) if p.stored.setup.task == new.task)
-    for past in sorted(pasts, key=lambda each: -each.memo.command if each.memo else 0):
+    new, done, items = job.setup, set[object](), cache(lambda: _test_items(job, task))
+    pasts = [*past_runs(place.folder, *place.nearby)]
+    pasts = [each for each in pasts if _has_same_scope(each.stored.setup, new)]
+    named = [p for p in pasts if p.stored.setup.task == new.task and _has_same_data(p, job)]
+    # Only a new name inherits, so that a file and an extract of it can be run side by side.
+    for past in sorted(named or pasts, key=lambda each: -each.memo.command if each.memo else 0):
         old = past.stored.setup
-        if old.system not in done and _has_same_scope(old, new) and _has_same_data(past, job):
-            done.update([old.system] if past.memo else ())
+        if old.name not in done and (named or _is_same_test(past, new, task, items)):
+            done.update([old.name] if past.memo else ())
             if old not in (each.stored.setup for each in own):
                 yield past
+
+
+def _is_same_test(past: Past, new: Setup, task: Task, items: Callable[[], list[Item]]) -> bool:
+    """By most of its items, or by all but one of the keys of its cases."""
+    old = past.stored.setup
+    for each in (old, new):
+        editable = not each.engagement.is_replay if each.engagement else not each.supplement
+        if each.published or not editable or old.supplement != new.supplement:
+            return False
+    if task._limited or task._variation:
+        before, now = _case_keys(past.memo.parts if past.memo else {}), _case_keys(task._parts)
+        return bool(now) and sum(now[key].isdisjoint(before[key]) for key in now) <= 1
+    seen = {each.prompt for each in recognised(_seen_by(past), items())}
+    shared = sum(not seen.isdisjoint((each.cells, each.prompt_hash)) for each in items())
+    return 2 * shared > min(len(seen), len(items())) > 0
+
+
+def _case_keys(parts: Mapping[str, Part]) -> dict[str, set[str]]:
+    """The hashes that each key of a scenario has, over all of its templates."""
+    keys = defaultdict[str, set[str]](set)
+    for name, hashes in parts.items():
+        if name.startswith('"') and isinstance(hashes, tuple):
+            keys[name.split('"')[1]].update(hashes)
+    return keys
 
 
 def _is_claimed(setup: Setup) -> bool:
@@ -281,7 +320,7 @@ def _is_claimed(setup: Setup) -> bool:
 
 
 def _fell_short(past: Past) -> bool:
-    """Scorers may be tried out before any claim, and may settle its unscored trials."""
+    """Whether it binds later runs outright. Another scorer may settle its unscored trials."""
     setup = past.stored.setup
     if not ((_is_claimed(setup) or setup.engagement) and (attempt := attempt_of(past, setup))):
         return False

@@ -34,6 +34,7 @@ from evalsure.tasks.table import (
     compile_template,
     holds_lists,
     list_warnings,
+    shows,
     table_items,
     table_warnings,
     variables,
@@ -219,6 +220,12 @@ def _items(
     columns = assign_roles(table, spec.columns, in_prompt, [against] if against else [])
     choosing = bool(columns.choices) or "choices" in columns.roles
     target = columns.roles.get("target")
+    if template and target and shows(spec.prompt or "", template, target):
+        raise InputError(
+            f'{declared.place("prompt")}: the prompt reads "{target}", the column of targets, and '
+            "so shows the model its answer. Take it out. To offer the answer among others, name "
+            'them as choices under "columns".'
+        )
     whole = spec.target_format == "text" and not choosing and holds_lists(table, target)
     items = table_items(
         table, columns, template, draft=draft, lists="whole" if whole else "by_question"

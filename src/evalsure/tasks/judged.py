@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from evalsure.core.errors import InputError
 from evalsure.core.judges import (
@@ -130,8 +131,7 @@ def read_validation(path: Path) -> Validation:
             f"{path.name}: its verdicts did not come from a run with a judge, so nothing shows "
             f"which judge it is about. {_REMEDY}"
         )
-    warnings = document.get("warnings")
-    if isinstance(warnings, list) and any(map(_says_selected, warnings)):
+    if _warns(document, "labels_follow_verdicts"):
         raise InputError(
             f"{path.name}: its rows were picked for labelling by their verdict, which distorts "
             "its figures. Label a random sample, as `evalsure dataset sample` draws it."
@@ -151,11 +151,13 @@ def read_validation(path: Path) -> Validation:
         "judge_identity": document["judge_identity"],
         "reference": document.get("reference") or "unknown",
         "figures": figures,
+        "items_changed": _warns(document, "items_changed"),
     }
     if isinstance(errors := document.get("judge_errors"), dict):
         stated |= {key: errors.get(key) for key in ("caught", "false_alarms")}
     return validated(Validation, stated, path.name)
 
 
-def _says_selected(warning: object) -> bool:
-    return isinstance(warning, dict) and warning.get("code") == "labels_follow_verdicts"
+def _warns(document: dict[str, Any], code: str) -> bool:
+    warnings = found if isinstance(found := document.get("warnings"), list) else []
+    return any(isinstance(each, dict) and each.get("code") == code for each in warnings)

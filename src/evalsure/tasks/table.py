@@ -371,3 +371,9 @@ def compile_template(source: str, table: Table, place: str) -> Template:
     return Template(
         frozenset(columns.values()), render, tuple(sorted({*columns.values(), *by_row}))
     )
+
+
+def shows(source: str, template: Template, column: str) -> bool:
+    """`reads` would also take row["answer_format"] for the column "answer"."""
+    by_row = rf"""\brow(\.{re.escape(column)}\b|(\[|\.get\()\s*['"]{re.escape(column)}['"])"""
+    return column in template.columns or bool(re.search(by_row, source))
