@@ -139,8 +139,7 @@ def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edit
             columns.update(key.removeprefix("metadata.") for key in notes[0] if old.failed)
         else:
             changed.append(old)
-    left = [each for each in gone if each.prompt not in now]
-    return Edits(seen, left, changed, tuple(sorted(columns)))
+    return Edits(seen, [s for s in gone if s.prompt not in now], changed, tuple(sorted(columns)))
 
 
 def _against(setup: Setup) -> object:
@@ -254,11 +253,11 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
     barred = [(m, f) for m, f in better if f.claimed and (not first or f.under.scorers == now)]
     # A claim may have been made later, by another command. These count as far as they could matter.
     untried = [name for name, failures in passing.items() if failures is None]
-    seen_passing = _passed_today(setup, untried, memo.failures, today)
+    kinder = (*better, *_passed_today(setup, untried, memo.failures, today))
     oldest = memo.failures and memo.failures[0].under.scorers == now
-    unclaimed = [(m, f) for m, f in (*better, *seen_passing) if not f.claimed]
+    taken = {m for m, _ in barred}
+    unclaimed = [(m, f) for m, f in kinder if not f.claimed and m not in taken]
     unclaimed = [(m, f) for m, f in unclaimed if not oldest or f.under.scorers == now]
-    unclaimed = [(m, f) for m, f in unclaimed if m not in dict(barred)]
     for shown in filter(None, (barred, unclaimed) if barred or unclaimed else (better,)):
         measures, count = sorted({m for m, _ in shown}), len({id(each) for _, each in shown})
         text = f"{count:,} of {len(memo.failures):,} earlier failures now pass, or score better"
