@@ -286,7 +286,7 @@ def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
         facts["graded from"] = "text" if usage.sampling else "likelihood"
     if setup.size:  # a run records its examples only if it has some
         facts.setdefault("task.shots", 0)
-        facts["stop sequences"] = sorted({*stops_of(setup)})
+        facts["stop sequences"] = [*sorted({*stops_of(setup)})]
     if setup.size and usage.sampling and measure not in setup.own_measures:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies
