@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -66,6 +67,35 @@ def difference(
         sd=sd,
         detectable=detectable,
     )
+
+
+class Signs(NamedTuple):
+    units_improved: int
+    units_regressed: int
+    sign_p_value: float  # two-sided
+    share_worse: float | None
+    share_worse_low: float
+    share_worse_high: float
+
+
+def signs(least: Floats, most: Floats, *, confidence: float, stopped: bool = False) -> Signs:
+    """The sign test, from the least and the most that each unit can have gained.
+
+    It is exact, unless the run was `stopped` by its results: it then holds wherever that was.
+    """
+    method = "anytime" if stopped else "guaranteed"
+    least, most = np.round(least, 12), np.round(most, 12)
+    better, worse = int((least > 0).sum()), int((most < 0).sum())
+    at_most_better, at_most_worse = int((most > 0).sum()), int((least < 0).sum())
+    p_value = 2 * min(
+        p_value_of(Sample.of_counts(sure, sure + against), 0.5, "greater", method)
+        for sure, against in ((worse, at_most_better), (better, at_most_worse))
+    )
+    low, high = (
+        interval_of(Sample.of_counts(each, len(least)), confidence, method)
+        for each in (worse, at_most_worse)
+    )
+    return Signs(better, worse, min(p_value, 1.0), low.value, low.low, high.high)
 
 
 def holm(p_values: ArrayLike) -> list[float]:

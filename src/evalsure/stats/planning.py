@@ -5,6 +5,7 @@ import math
 from evalsure.core.errors import InputError
 from evalsure.stats import arguments
 from evalsure.stats.numerics import beta_upper, normal_quantile, smallest
+from evalsure.stats.stopping import MARGIN_STAKES
 
 
 def units_to_certify(
@@ -184,3 +185,16 @@ def _relative_size(value: float) -> float:
     if not 1 / arguments.MOST <= arguments.number(value, "relative_size") <= 1:
         raise InputError(f"relative_size is {value}. Give a fraction above 0, up to 1.")
     return float(value)
+
+
+def units_for_margin(margin: float, gain: float, sd: float, confidence: float) -> int | None:
+    """Roughly the pairs at which the stopping rule decides a margin. None if over a million.
+
+    All are shares of the scores' range. The best stake's expected log wealth wins by then.
+    """
+    lead = abs(gain + margin)
+    room = 1 - margin if gain + margin > 0 else 1 + margin
+    mean, square = lead / room, (sd**2 + lead**2) / room**2
+    growth = max(stake * mean - stake**2 * square / 2 for stake in MARGIN_STAKES)
+    goal = math.log(len(MARGIN_STAKES) / 2 / arguments.error_rate(confidence))
+    return math.ceil(goal / growth) if growth > goal / 1e6 else None

@@ -1,10 +1,12 @@
-"""A test of "the failure rate is at most ε" that may be read after every unit.
+"""Tests that may be read after every unit: of a failure rate, of a margin, and on a suite.
 
-Two gamblers stake on the rate being lower, and higher, than ε. Each splits 1 among four other
-rates r, and a unit of score x multiplies that part by x·r/ε + (1 − x)(1 − r)/(1 − ε). By Ville's
-inequality, a gambler who is wrong ever reaches 1/α with chance at most α.
+For "the failure rate is at most ε", two gamblers stake on the rate being lower, and higher,
+than ε. Each splits 1 among four other rates r, and a unit of score x multiplies that part by
+x·r/ε + (1 − x)(1 − r)/(1 − ε). By Ville's inequality, a gambler who is wrong ever reaches 1/α
+with chance at most α. Margins and suites differ in their stakes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,13 +15,15 @@ from numpy.typing import ArrayLike
 
 from evalsure.core.errors import InputError
 from evalsure.stats import anytime, arguments, numerics
-from evalsure.stats.arguments import Floats
+from evalsure.stats.arguments import Floats, Ints
 from evalsure.stats.units import Labels, Sample, Units, numbered
 
 Verdict = Literal["supported", "refuted", "undecided"]
 
-_STAKES = (1, 3 / 4, 1 / 2, 1 / 4)  # 1 − r/ε, for the rates below ε
+RATE_STAKES = (1, 3 / 4, 1 / 2, 1 / 4)  # 1 − r/ε, for the rates below ε
 _HIGHER_ODDS = (1.5, 2, 4, 10)  # as multiples of the odds of ε
+MARGIN_STAKES = (0.9, 0.6, 0.4, 0.2, 0.1, 0.05)
+SUITE_STAKES = RATE_STAKES, anytime.STAKES  # to support and to refute a rate on a suite
 
 
 class StoppingRule:
@@ -34,7 +38,9 @@ class StoppingRule:
         self._acceptable = arguments.strict_probability(acceptable, "acceptable")
         self._alpha = arguments.error_rate(confidence)
         self._largest = arguments.count(max_cluster_size, "max_cluster_size", least=1)
-        self._below, self._above = np.zeros(len(_STAKES)), np.zeros(len(_HIGHER_ODDS))
+        self._below = anytime.Bet(acceptable, RATE_STAKES, self._alpha, self._largest)
+        stakes = refuting_stakes(acceptable)
+        self._above = anytime.Bet(1 - acceptable, stakes, self._alpha, self._largest)
         self._items = 0
         self.units = 0
         self.verdict: Verdict = "undecided"
@@ -49,21 +55,20 @@ class StoppingRule:
         _check_order(scores[:1], scores[-1:])
         size = arguments.count(size, "size", least=1)
         arguments.part_of(size, self._largest, "size", "max_cluster_size")
-        weight = size / self._largest
-        self._below += _bet_below(_one_unit(scores[0], weight), self._acceptable)
-        self._above += _bet_above(_one_unit(scores[-1], weight), self._acceptable)
+        self._below.add(size * float(scores[0]), size)
+        self._above.add(size * (1 - float(scores[-1])), size)
         self._items += size
         self.units += 1
-        if self.verdict == "undecided":
-            p_less, p_greater = anytime.p_value(self._below), anytime.p_value(self._above)
-            self.verdict = _verdict(p_less, p_greater, self._alpha)
+        if self.verdict == "undecided" and (self._above.won or self._below.won):
+            self.verdict = "refuted" if self._above.won else "supported"
         return self.verdict
 
     @property
     def more_units(self) -> int | None:
         """Further clean units that would certify: 0 once supported, None once refuted."""
         weight = self._items / (self.units * self._largest) if self.units else 1.0
-        return _more_units(self.verdict, self._below, weight, self._acceptable, self._alpha)
+        logs = np.array(self._below.logs)
+        return _more_units(self.verdict, logs, weight, self._acceptable, self._alpha)
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,61 @@ def sequential_test(
     )
 
 
+def refuting_stakes(rate: float) -> list[float]:
+    """For a bet that the share of passes is below 1 − `rate`."""
+    return [rate * (times - 1) / (1 + (times - 1) * rate) for times in _HIGHER_ODDS]
+
+
+def stakes_for(limit: float, *, margin: bool, suite: bool) -> Sequence[Sequence[float]]:
+    """Those of the bet that supports a claim, and of the one that refutes it."""
+    if margin:
+        return MARGIN_STAKES, MARGIN_STAKES
+    return SUITE_STAKES if suite else (RATE_STAKES, refuting_stakes(limit))
+
+
+def margin_bound(
+    gains: Floats, clusters: Labels | None, largest: int | None, confidence: float
+) -> float:
+    """The lower bound on the mean of `gains`, from −1 to 1, wherever the run was stopped."""
+    units = Sample.of(-gains, clusters, (-1, 1), largest).units
+    return 1 - 2 * anytime.upper(units, arguments.error_rate(confidence), MARGIN_STAKES)
+
+
+def suite_limits(limit: float, totals: Floats, sizes: Ints, items: int) -> Floats:
+    """Before each unit, what the items left must average for the suite's mean to be `limit`."""
+    still: Floats = items * limit - (totals.cumsum() - totals)
+    return np.asarray(still / (items - (sizes.cumsum() - sizes)), np.float64)
+
+
+def suite_bound(
+    scores: Floats,
+    clusters: Ints,
+    left: int,
+    largest: int,
+    confidence: float | None,
+    stakes: Sequence[float] = MARGIN_STAKES,
+) -> float:
+    """The upper bound on the mean of a suite: these scores from 0 to 1, and `left` more.
+
+    With a `confidence`, the clusters are numbered in the random order in which they ran.
+    Without one, the items left count at their worst.
+    """
+    items = len(scores) + left
+    certain = round((float(scores.sum()) + left) / items, 12) if items else 1.0
+    if not (left and confidence and len(scores)):
+        return certain
+    sizes, totals = np.bincount(clusters), np.bincount(clusters, scores).astype(np.float64)
+
+    def p_value(limit: float) -> float:
+        t = np.minimum(suite_limits(limit, totals, sizes, items), anytime.NEARLY_ONE)
+        payoffs = np.maximum((sizes * t - totals) / (1 - t) / largest, -1)
+        with np.errstate(divide="ignore"):
+            return anytime.p_value(np.log1p(np.outer(stakes, payoffs)).sum(axis=1))
+
+    alpha = arguments.error_rate(confidence)
+    return min(certain, numerics.crossing(p_value, alpha, 0.5, 0.1))
+
+
 def _units(
     scores: ArrayLike, best_case: ArrayLike | None, clusters: Labels | None, largest: int | None
 ) -> tuple[Units, Units]:
@@ -142,12 +202,11 @@ def _check_order(worst: Floats, best: Floats) -> None:
 
 
 def _bet_below(units: Units, rate: float) -> Floats:
-    return anytime.bet_below(units, rate, _STAKES)
+    return anytime.bet_below(units, rate, RATE_STAKES)
 
 
 def _bet_above(units: Units, rate: float) -> Floats:
-    stakes = [(times - 1) / (1 + (times - 1) * rate) for times in _HIGHER_ODDS]
-    return anytime.log_wealth(units, units.means - rate, stakes)
+    return anytime.log_wealth(units, (units.means - rate) / rate, refuting_stakes(rate))
 
 
 def _verdict(p_less: float, p_greater: float, alpha: float) -> Verdict:
