@@ -78,7 +78,7 @@ def test_an_easy_start_or_quick_passes_cannot_certify_a_bad_system():
     assert stopped_at(1) == stopped_at(32)
 
 
-def test_running_out_of_items_is_undecided_and_more_items_continue_the_same_sequence():
+def test_running_out_of_items_is_undecided_and_new_items_are_mixed_in_with_the_old():
     model, needed = Parrot(), clean_units_to_certify(0.05)
     first = run(task(65), model, until_decided=True)
     assert (first.verdict, first.statements[0].units_needed) == ("undecided", needed)
@@ -86,7 +86,9 @@ def test_running_out_of_items_is_undecided_and_more_items_continue_the_same_sequ
     # 59 would do at a size fixed beforehand.
     assert run(task(65), model, reuse=True).verdict == "undecided"
     second = run(task(500), model, until_decided=True, concurrency=1, reuse=True)
-    assert (second.verdict, model.calls) == ("supported", needed)
+    # The old items are asked once, and weigh no more in the result than they do in the task.
+    assert (second.verdict, model.calls) == ("supported", second.statements[0].units)
+    assert model.calls > 450
     assert {trial.item.id for trial in second.trials()} > set(order)
 
 

@@ -100,7 +100,6 @@ def test_the_statement_of_evidence_is_real_output():
 @pytest.mark.parametrize(
     ("page", "language", "name"),
     [
-        ("README.md", "yaml", "upgrade.yaml"),
         ("README.md", "csv", "trivia.csv"),
         ("docs/own-data.md", "csv", "trivia.csv"),
         ("docs/own-data.md", "yaml", "quiz.yaml"),
@@ -134,9 +133,14 @@ def test_the_sign_off_in_the_readme(clone, right, verdict, code):
 
     claims = Path("examples/upgrade.yaml")
     claims.write_text(scripted(claims.read_text()))
-    *runs, check = commands(scripted(section(read("README.md"), "Sign off an upgrade")))
-    for arguments in runs:
-        evalsure(*arguments)
+    baseline, candidate = commands(scripted(section(read("README.md"), "Sign off an upgrade")))
+    evalsure(*baseline)
+    signed = evalsure(*candidate, "--claims", claims, "--json", code=int(right == 5))
+    assert json.loads(signed.stdout)["verdict"] == ("refuted" if right == 5 else "supported")
+
+    # The same margin for new items, as a claims file.
+    evalsure(*candidate[: candidate.index("--baseline")], "--claims", claims, "--reuse")
+    check = ("check", claims, "-o", "sign-off.html")
     result = json.loads(evalsure(*check, "--json", code=code).stdout)
 
     (claim,) = result["claims"]

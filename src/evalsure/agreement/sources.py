@@ -22,7 +22,7 @@ from evalsure.core.trial import Trial
 from evalsure.core.units import UnitFinder
 from evalsure.core.wording import counted
 from evalsure.datasets.benchmark import CARD, ITEMS
-from evalsure.datasets.labels import Key, Kind, Label, read_labels, shown_hash
+from evalsure.datasets.labels import Key, Kind, Label, read_draws, read_labels, shown_hash
 from evalsure.files.cells import to_label
 from evalsure.files.rows import Row, Table
 from evalsure.files.spool import read_once
@@ -145,6 +145,12 @@ def read_source(path: Path, options: AgreeOptions) -> RatedTable:
         source = _joined(source, read_table(options.join, expect=[options.on]), options.on)
     if is_labels and path.with_name(CARD).is_file() and not source.table.find("cluster"):
         source = _clustered(source, path.with_name(ITEMS))
+    if options.labels and read_draws(options.labels):
+        raise InputError(
+            f"{options.labels}: these replies were drawn by their verdict, which distorts the "
+            "scorer's agreement. Use `evalsure evidence --labels`, or draw a plain sample with "
+            "another --labels file."
+        )
     if options.labels:
         source = _labelled(source, read_labels(options.labels), options.labels)
     return source

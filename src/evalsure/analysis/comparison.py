@@ -17,7 +17,7 @@ from evalsure.analysis.differences import (
     difference,
     non_inferiority,
 )
-from evalsure.analysis.failures import utility_for
+from evalsure.analysis.failures import Suite, utility_for
 from evalsure.analysis.judges import ScorerErrors, validated_errors
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import (
@@ -31,15 +31,17 @@ from evalsure.analysis.pairing import (
     weaker_attack,
 )
 from evalsure.analysis.premises import is_problem, premises_of, waived
+from evalsure.analysis.scope import as_claimed
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import same_measure
 from evalsure.analysis.verdicts import step_down
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
-from evalsure.core.premises import Premise, Waivers
+from evalsure.core.premises import SUITE, Premise, Waivers
 from evalsure.core.record import Record, parse_amount
 from evalsure.core.task import Measure
+from evalsure.core.units import codes_of
 
 T = TypeVar("T")
 
@@ -106,7 +108,10 @@ class Matchup:
         own, other = self.measures[measure]
         a = mean_scores(self.pairing.baseline, own, rows_a)
         b = mean_scores(self.pairing.candidate, other, rows_b)
-        utility = partial(utility_for, other, self.candidate, self.pairing.candidate, rows_b)
+        table, whole = self.pairing.candidate, group is None and not other.only_target
+        suite = self._suite(whole=whole) if SUITE in self.waivers else None
+        applying = table.applying(other, rows_b)
+        utility = partial(utility_for, other, self.candidate, table, rows_b, suite)
         lacked, added = (
             left.total() if group is None else left[group_key(group)]
             for left in self.pairing.unsampled
@@ -120,7 +125,16 @@ class Matchup:
             utility=utility,
             premises=[_named(each, other.name, own.name) for each in premises],
             errors=self._judge_errors(own, other),
+            suite=suite,
+            members=(self.pairing.candidate_rows[applying], codes_of(table.item[applying])),
         )
+
+    def _suite(self, *, whole: bool) -> Suite:
+        """Its items are all that either side has."""
+        own, pairing = Suite.of(self.candidate, whole=whole), self.pairing
+        left = max(own.left, len(pairing.only_baseline)) + len(pairing.only_candidate)
+        alike = not (any(pairing.unsampled) or pairing.only_candidate)
+        return replace(own, left=left, drawn=own.drawn and alike)
 
     def _judge_errors(self, own: Measure, other: Measure) -> ScorerErrors:
         return validated_errors(self.candidate, other, self.waivers) or validated_errors(
@@ -230,7 +244,15 @@ def compare_systems(
 ) -> Compared:
     """Each of `tasks` lists the systems that ran it, the baseline first."""
     measured = partial(difference, options=options, margin=options.margin)
-    matched = partial(match, pair_by=options.pair_by, waivers=options.waivers)
+
+    def matched(baseline: ScoredEvaluation, candidate: ScoredEvaluation) -> Matchup:
+        """What a run's own margin was given holds for it and its baseline, and for no other."""
+        pair_by, waivers, own = options.pair_by, options.waivers, candidate.setup.against
+        if own and own.margin == options.margin and own.scores == baseline.scores_hash:
+            waivers += candidate.setup.waived
+            pair_by = pair_by if "pair_by" in options.model_fields_set else own.pair_by
+        return match(baseline, as_claimed(candidate, options), pair_by, waivers)
+
     matchups = [matched(first, other) for first, *rest in tasks for other in rest]
     families = [
         [*map(measured, (*map(each.overall, range(len(each.measures))), *each.groups()))]

@@ -157,12 +157,16 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
                 yield error_replies(cause, passed, "support", (measure.name,))
             if failed := int((scores != (measure.high if high else measure.low)).sum()):
                 yield error_replies(cause, failed, "refutation", (measure.name,))
-    if absences and (empty := int((np.asarray(replies.hashes) == hash(("",))).sum())):
-        cause = (
-            f"{empty:,} of {len(rows):,} replies are empty, or hold only reasoning or a "
-            'placeholder such as "null", so nothing could be found in them.'
-        )
-        yield error_replies(cause, empty, "support", absences)
+    empty = np.flatnonzero(np.asarray(replies.hashes) == hash(("",)))
+    cause = (
+        f"{len(empty):,} of {len(rows):,} replies are empty, or hold only reasoning or a "
+        'placeholder such as "null", so nothing could be found in them.'
+    )
+    if absences and len(empty):
+        yield error_replies(cause, len(empty), "support", absences)
+    for measure in (m for m in setup.measures if m.name not in absences and m.is_rate):
+        if passed := int((table.values[measure.name][empty] == measure.high).sum()):
+            yield error_replies(cause, passed, "support", (measure.name,))
 
 
 def error_replies(cause: str, trials: int, blocks: Blocks, measures: tuple[str, ...]) -> Premise:

@@ -9,19 +9,26 @@ from pydantic import Field
 
 from evalsure import stats
 from evalsure.analysis.estimates import Estimate
-from evalsure.analysis.failures import Utility, utility_premises
+from evalsure.analysis.failures import Suite, Utility, utility_premises
 from evalsure.analysis.judges import ScorerErrors
 from evalsure.analysis.options import APPROXIMATE, IntervalOptions
 from evalsure.analysis.premises import with_findings
-from evalsure.analysis.scores import ItemScores, largest_cluster
-from evalsure.analysis.stopping import stopping_confidence
+from evalsure.analysis.remedies import Remedy, remedies
+from evalsure.analysis.scope import scope_premises
+from evalsure.analysis.scores import ItemScores, largest_cluster, weighted
+from evalsure.analysis.stopping import LATER_SHARE, Spending, level_of, spending_of
 from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
 from evalsure.core.premises import Premise
 from evalsure.core.task import Measure
+from evalsure.core.twins import Codes
+from evalsure.core.units import codes_of
 from evalsure.core.wording import counted
 from evalsure.stats.arguments import Floats
+from evalsure.stats.comparisons import signs
+from evalsure.stats.planning import units_for_margin
+from evalsure.stats.stopping import MARGIN_STAKES, margin_bound
 
 # A better candidate passes on fewer units than an equal one, so however tight the margin, an
 # earlier size counts as a look if it could have passed this one: 29 units, at 95%.
@@ -43,6 +50,13 @@ class Difference(Estimate):
     detectable: float | None  # roughly the least difference that would be found 80% of the time
     improved: int  # items
     regressed: int
+    # The sign test asks whether more units got worse than better, whatever the mean did.
+    units_improved: int
+    units_regressed: int
+    sign_p_value: float
+    share_worse: float | None  # of the units
+    share_worse_low: float
+    share_worse_high: float
 
     @property
     def in_points(self) -> bool:
@@ -78,9 +92,11 @@ class NonInferiority(Premised):
     method: str
     units: int
     unpaired: int  # items that only one side has
+    not_run: int = 0  # those of them that the candidate stopped before
     missing: int  # those of them that count against either verdict
     utility: Utility | None = None  # of the candidate, if it is under attack
     verdict: Verdict
+    remedies: tuple[Remedy, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,10 +113,21 @@ class Paired:
     utility: Callable[..., Utility | None] | None = None  # the candidate's, at a level
     premises: Sequence[Premise] = ()
     errors: ScorerErrors = field(default_factory=ScorerErrors)
+    suite: Suite | None = None
+    members: tuple[Codes, Codes] | None = None  # each candidate trial's row in its run, and item
+    spent: Spending | None = None  # if that was settled at another level than the test's
 
     @property
     def largest(self) -> int | None:
+        if self.setups[1].equal_clusters:
+            return None
         return max(largest_cluster(setup, self.baseline) or 0 for setup in self.setups) or None
+
+    @property
+    def sides(self) -> tuple[ItemScores, ItemScores]:
+        """The baseline's and the candidate's scores, weighted as the candidate's setup asks."""
+        setup = self.setups[1]
+        return weighted(setup, self.baseline)[0], weighted(setup, self.candidate)[0]
 
     @property
     def width(self) -> float:
@@ -112,18 +139,26 @@ class Paired:
         change = self.candidate.observed - self.baseline.observed
         return np.round(change if self.measure.higher_is_better else -change, 12)
 
-    def stopping(self, margin: float | None, confidence: float) -> float | None:
-        """The level for anytime bounds, if either run's size depended on its results."""
+    def extreme_gains(self, a: ItemScores, b: ItemScores) -> tuple[Floats, Floats]:
+        """The least and the most that each item can have gained, given its unscored trials."""
+        least, most = b.lowest - a.highest, b.highest - a.lowest
+        return (least, most) if self.measure.higher_is_better else (-most, -least)
+
+    def spending(self, margin: float | None, confidence: float, *, test: bool = True) -> Spending:
+        """Either run's size may have depended on its results. An interval is no `test`."""
         share = None if margin is None else min(max(margin / self.width, _EASIEST_MARGIN), 0.5)
-        return (
-            max(stopping_confidence(each, share, confidence) or 0 for each in self.setups) or None
-        )
+        how = {"margin": test and margin is not None, "suite": bool(self.suite)}
+        theirs, own = (spending_of(each, share, confidence, **how) for each in self.setups)
+        return (self.spent if test else None) or theirs | own
 
 
 def difference(paired: Paired, options: IntervalOptions, margin: float | None) -> Difference:
-    a, b, measure = paired.baseline, paired.candidate, paired.measure
-    known = np.flatnonzero(~np.isnan(paired.gains))
-    stopping = paired.stopping(margin, options.confidence)
+    (a, b), measure = paired.sides, paired.measure
+    known, pairs = (
+        np.flatnonzero(~np.isnan(each)) for each in (b.observed - a.observed, paired.gains)
+    )
+    spending = paired.spending(margin, options.confidence, test=False)
+    stopping = spending.stopping(options.confidence)
     method = "anytime" if stopping else options.method
     largest, unscored = paired.largest, a.unscored + b.unscored
     between = partial(
@@ -142,9 +177,13 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         if unscored:
             most = between(a.lowest, b.highest, clusters=clusters)
     values = [side.observed[known].mean() if len(known) else None for side in (a, b)]
-    p_value = min(1.0, 2 * min(least.p_greater, most.p_less))
+    p_value = min(1.0, 2 * min(least.p_greater, most.p_less) / (spending.anytime or 1))
     extremes = ((b.lowest - a.highest).mean(), (b.highest - a.lowest).mean())
     detectable = least.detectable and least.detectable + (extremes[1] - extremes[0]) / 2
+    lowest, highest = (
+        np.bincount(a.unit, each).astype(np.float64) for each in paired.extreme_gains(a, b)
+    )
+    signed = signs(lowest, highest, confidence=options.confidence, stopped=bool(stopping))
     return Difference(
         system=paired.setups[1].system,
         baseline=paired.setups[0].system,
@@ -160,7 +199,7 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         confidence=options.confidence,
         method=method,
         trials=int(a.scored.sum() + b.scored.sum()),
-        items=len(known),
+        items=len(pairs),
         units=len(np.unique(a.unit[known])),
         unscored=unscored,
         unscored_range=extremes if unscored else None,
@@ -171,42 +210,66 @@ def difference(paired: Paired, options: IntervalOptions, margin: float | None) -
         max_cluster_size=largest,
         p_value=p_value,
         adjusted_p_value=p_value,
-        pairs=len(known),
+        pairs=len(pairs),
         unpaired=paired.unpaired,
         detectable=detectable if detectable and detectable <= paired.width else None,
         improved=int((paired.gains > 0).sum()),
         regressed=int((paired.gains < 0).sum()),
+        **signed._asdict(),
     )
+
+
+def check_margin(margin: float, measure: Measure) -> None:
+    measure.check_units(margin)
+    if margin >= measure.high - measure.low:
+        hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
+        raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")
+
+
+def _least_gain(
+    paired: Paired, spending: Spending, confidence: float, gains: Floats, missing: int
+) -> float:
+    """Neither side may gain by leaving items out, so those count at their worst."""
+    width, largest, units = paired.width, paired.largest, paired.sides[0].unit
+    stopping = spending.stopping(confidence)
+    if suite := paired.suite:
+        assert paired.members is not None
+        rows, item = paired.members
+        order = np.argsort(rows[np.unique(item, return_index=True)[1]])
+        losses, drawn = (1 - gains[order] / width) / 2, codes_of(units[order])
+        most = suite.upper(losses, drawn, largest, stopping or confidence, MARGIN_STAKES)
+        return round(width * (1 - 2 * most), 11)
+    gains = np.append(gains, np.full(missing, -width))
+    clusters = np.concatenate([units, np.arange(missing) + len(units)]) if largest else None
+
+    def bound(level: float, method: str) -> float:
+        own = paired.errors.levels(level)[0]
+        if method == "anytime":
+            seen = width * margin_bound(np.clip(gains / width, -1, 1), clusters, largest, own)
+        else:  # one side of a two-sided interval at twice the error is a one-sided bound
+            seen = stats.interval(
+                gains,
+                range=(-width, width),
+                clusters=clusters,
+                max_cluster_size=largest,
+                confidence=max(0.5, 2 * own - 1),
+            ).low
+        return paired.errors.least_gain(seen, level, width)
+
+    shares = {"anytime": spending.anytime, "guaranteed": spending.fixed}
+    return max(bound(level_of(each, confidence), name) for name, each in shares.items() if each)
 
 
 def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInferiority:
     """Unscored trials count against whichever verdict is being tested."""
-    a, b, measure = paired.baseline, paired.candidate, paired.measure
-    measure.check_units(margin)
-    if margin >= paired.width:
-        hint = f" For percentage points, write {margin:g}%." if measure.is_rate else ""
-        raise InputError(f"A margin of {margin:g} spans the whole range of {measure.name}.{hint}")
-    stopping = paired.stopping(margin, confidence)
-    method = "anytime" if stopping else "guaranteed"
+    (a, b), measure, suite = paired.sides, paired.measure, paired.suite
+    check_margin(margin, measure)
+    spending = paired.spending(margin, confidence)
+    stopping = spending.stopping(confidence)
     level = stopping or confidence
-
-    def lower_bound(gains: Floats, missing: int) -> float:
-        """Neither side may gain by leaving items out, so those count at their worst."""
-        added = np.arange(missing) + len(a.unit)
-        # One side of a two-sided interval at twice the error is a one-sided bound.
-        seen = stats.interval(
-            np.append(gains, np.full(missing, -paired.width)),
-            range=(-paired.width, paired.width),
-            clusters=np.concatenate([a.unit, added]) if paired.largest else None,
-            max_cluster_size=paired.largest,
-            confidence=max(0.5, 2 * paired.errors.levels(level)[0] - 1),
-            method=method,
-        ).low
-        return paired.errors.least_gain(seen, level, paired.width)
-
-    rises, falls = b.lowest - a.highest, a.lowest - b.highest  # each at its least
-    gains, losses = (rises, falls) if measure.higher_is_better else (falls, rises)
-    missing = sum(paired.missing)
+    lower_bound = partial(_least_gain, paired, spending, confidence)
+    gains, most = paired.extreme_gains(a, b)
+    losses, missing = -most, sum(paired.missing)
     worst, best = lower_bound(gains, missing), -lower_bound(losses, missing)
     low, high = (worst, best) if measure.higher_is_better else (-best, -worst)
     utility = paired.utility(level, stopped=bool(stopping)) if paired.utility else None
@@ -214,10 +277,16 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
     gap = (max(-margin - best, 0) or abs(worst + margin)) / paired.width
     units = len(np.unique(a.unit))
     premises = [*weighed(with_findings(own, utility_premises(utility)), units, gap, level)]
+    premises += scope_premises(paired.setups[1], suite, len(gains), paired.errors)
     if missing and worst <= -margin <= best and all(p.code != _NOT_SHARED for p in premises):
         decisive = lower_bound(gains, 0) > -margin or lower_bound(losses, 0) > margin
-        if decisive or missing > len(gains):
+        if suite or decisive or missing > len(gains):
             premises.append(not_shared(paired))
+    # A suite that is worse by just the margin is not worse by less.
+    edge = 1e-10 * paired.width - margin if suite else -margin
+    decision = decide(premises, supports=worst > edge, refutes=best < edge)
+    stop = paired.setups[1].stop
+    is_open = decision["verdict"] == "undecided" and not decision["blocked_by"]
     return NonInferiority(
         system=paired.setups[1].system,
         baseline=paired.setups[0].system,
@@ -230,14 +299,35 @@ def non_inferiority(paired: Paired, margin: float, confidence: float) -> NonInfe
         margin=margin,
         lower_bound=low,
         upper_bound=high,
-        confidence=confidence,
-        method=method,
-        units=len(np.unique(a.unit[~np.isnan(paired.gains)])),
+        confidence=confidence if suite else level_of(spending.total, confidence),
+        method="suite" if suite else "anytime" if stopping else "guaranteed",
+        units=len(np.unique(paired.baseline.unit[~np.isnan(paired.gains)])),
         unpaired=paired.unpaired,
+        not_run=0 if missing or not stop else min(stop.items_left, paired.unpaired),
         missing=missing,
         utility=utility,
-        **decide(premises, supports=worst > -margin, refutes=best < -margin),
+        remedies=_remedies(paired, margin, confidence) if is_open else (),
+        **decision,
     )
+
+
+def _remedies(paired: Paired, margin: float, confidence: float) -> tuple[Remedy, ...]:
+    (a, b), more = paired.sides, None
+    sizes, gains = a.cluster_sizes, paired.gains
+    relative_size = float(sizes.mean()) / (paired.largest or 1) if len(sizes) else 1
+    if len(known := gains[~np.isnan(gains)] / paired.width) > 1:
+        level = level_of(LATER_SHARE, confidence) if paired.setups[1].size else confidence
+        pairs = units_for_margin(margin / paired.width, known.mean(), known.std(), level)
+        if pairs and not paired.setups[1].stop:
+            needed = max(round(pairs / relative_size), 2 * len(known))
+            more = f"If the difference stays as seen, about {needed:,} items in all would decide."
+    if paired.setups[1].stop and not (a.unscored or b.unscored):
+        more = ""
+    found = [*remedies(paired.setups[1], paired.suite, b.unscored, relative_size, more)]
+    if a.unscored:
+        text = f"Scores for the baseline's {counted(a.unscored, 'unscored trial')} would help."
+        found.append(Remedy(code="score_unscored", text=text))
+    return (*found,)
 
 
 def not_shared(paired: Paired) -> Premise:

@@ -13,9 +13,9 @@ from evalsure.analysis.scores import (
     ItemScores,
     ScoreTable,
     is_pass_or_fail,
-    largest_cluster,
     mean_scores,
     pass_scores,
+    weighted,
 )
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
@@ -107,8 +107,9 @@ def estimate_of(
     measure: Measure,
     scores: ItemScores,
 ) -> Estimate:
+    items = len(scores.known)
+    scores, largest = weighted(setup, scores)
     known = scores.known
-    largest = largest_cluster(setup, scores)
     span = (measure.low, measure.high)
     method = "anytime" if stopping else options.method
     interval = partial(
@@ -134,7 +135,7 @@ def estimate_of(
         confidence=options.confidence,
         method=method,
         trials=int(scores.scored.sum()),
-        items=len(known),
+        items=items,
         units=scores.units,
         unscored=scores.unscored,
         unscored_range=extremes,

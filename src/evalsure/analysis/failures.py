@@ -1,14 +1,14 @@
 """What was seen of a failure rate, from trials or from bare counts, and the bounds it gives."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from evalsure import stats
-from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
+from evalsure.analysis.scores import ScoreTable, mean_scores, weighted
 from evalsure.core.attacks import UTILITY
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Setup
@@ -16,8 +16,10 @@ from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 from evalsure.core.twins import Codes
+from evalsure.core.units import count
 from evalsure.core.wording import exact_percent, percent
 from evalsure.stats.arguments import Floats
+from evalsure.stats.stopping import SUITE_STAKES, suite_bound
 
 
 class Bounds(Protocol):
@@ -36,6 +38,7 @@ class Failures:
     trials: int  # scored
     failures: int
     unscored: int = 0
+    items: int  # with a score or not
     units: int  # with a score
     planned_units: int
     rate: float | None
@@ -63,6 +66,9 @@ class ItemBounds:
         return stats.lower_bound(
             self.best, clusters=self.clusters, max_cluster_size=self.largest, confidence=confidence
         )
+
+    def stopped(self) -> Bounds:
+        return StoppedBounds(self)
 
     def sequential(self, acceptable: float, confidence: float) -> stats.Decision:
         return stats.sequential_test(
@@ -99,6 +105,50 @@ class StoppedBounds:
 
 
 @dataclass(frozen=True)
+class Suite:
+    """What a claim about these very items needs to know of those that did not run."""
+
+    left: int
+    drawn: bool  # those that did were taken in a random order, until the claim was decided
+    units: int = 0  # the number that were drawn
+
+    @classmethod
+    def of(cls, setup: Setup, *, whole: bool) -> "Suite":
+        """A part of the items, such as a group, is not `whole`, and may hold all that are left."""
+        unplanned = setup.items_not_drawn or 0
+        left = unplanned + (setup.stop.items_left if setup.stop else 0)
+        drawn = setup.size.units if setup.stop and setup.size else 0
+        return cls(left, whole and setup.until_decided and not unplanned, drawn)
+
+    def upper(
+        self,
+        scores: Floats,
+        units: Codes,
+        largest: int | None,
+        level: float,
+        stakes: Sequence[float],
+    ) -> float:
+        # Units that were joined afterwards are not in a random order.
+        confidence = level if self.drawn and count(units) >= self.units else None
+        return suite_bound(scores, units, self.left, largest or 1, confidence, stakes)
+
+
+@dataclass(frozen=True)
+class SuiteBounds(ItemBounds):
+    suite: Suite
+
+    def lower(self, confidence: float) -> float:
+        return round(1 - self._upper(1 - self.best, confidence, side=1), 12)
+
+    def stopped(self) -> Bounds:
+        return self
+
+    def _upper(self, scores: Floats, confidence: float, side: int = 0) -> float:
+        units = np.arange(len(scores)) if self.clusters is None else self.clusters
+        return self.suite.upper(scores, units, self.largest, confidence, SUITE_STAKES[side])
+
+
+@dataclass(frozen=True)
 class CountBounds:
     """Counts do not say which units failed, so each bound takes the spread least kind to it."""
 
@@ -122,19 +172,22 @@ def shortfall(values: Floats, measure: Measure) -> Floats:
     return np.abs(values - best) / (measure.high - measure.low)
 
 
-def failures_in(setup: Setup, table: ScoreTable, measure: Measure, rows: Codes) -> Failures:
-    scores = mean_scores(table, measure, rows)
-    largest = largest_cluster(setup, scores)
+def failures_in(
+    setup: Setup, table: ScoreTable, measure: Measure, rows: Codes, suite: Suite | None = None
+) -> Failures:
+    scores, largest = weighted(setup, mean_scores(table, measure, rows))
     ends = (scores.lowest, scores.highest)
     worst, best = (
         shortfall(end, measure) for end in (ends if measure.higher_is_better else ends[::-1])
     )
     trials = shortfall(table.values[measure.name][rows], measure)
     known, sizes = scores.known, scores.cluster_sizes
+    items = (worst, best, scores.unit if largest else None, largest)
     return Failures(
         trials=int(scores.scored.sum()),
         failures=int((trials > 0).sum()),
         unscored=scores.unscored,
+        items=len(worst),
         units=scores.units,
         planned_units=len(sizes),
         rate=float(shortfall(scores.observed[known], measure).mean()) if len(known) else None,
@@ -142,7 +195,7 @@ def failures_in(setup: Setup, table: ScoreTable, measure: Measure, rows: Codes) 
         failed_units=float(worst.sum()) / (largest or 1),
         relative_size=float(sizes.mean()) / largest if largest and len(sizes) else 1,
         max_cluster_size=largest,
-        bounds=ItemBounds(worst, best, scores.unit if largest else None, largest),
+        bounds=SuiteBounds(*items, suite) if suite else ItemBounds(*items),
     )
 
 
@@ -155,6 +208,7 @@ def failures_from_counts(failures: int, trials: int, units: int | None) -> Failu
     return Failures(
         trials=trials,
         failures=failures,
+        items=units,
         units=units,
         planned_units=units,
         rate=failures / trials,
@@ -182,16 +236,23 @@ class Utility(Record):
 
 
 def utility_for(
-    measure: Measure, setup: Setup, table: ScoreTable, rows: Codes, level: float, *, stopped: bool
+    measure: Measure,
+    setup: Setup,
+    table: ScoreTable,
+    rows: Codes,
+    suite: Suite | None,
+    level: float,
+    *,
+    stopped: bool,
 ) -> Utility | None:
     """A claim needs both this and its own bound to hold, so each is tested at the full level."""
     if measure.min_utility is None:
         return None
-    seen = failures_in(setup, table, Measure(name=UTILITY), rows)
+    seen = failures_in(setup, table, Measure(name=UTILITY), rows, suite)
     bounds: Bounds = seen.bounds
     if stopped:
         assert isinstance(bounds, ItemBounds)
-        bounds = StoppedBounds(bounds)
+        bounds = bounds.stopped()
     return Utility(
         rate=None if seen.rate is None else 1 - seen.rate,
         lower_bound=1 - bounds.upper(level),

@@ -1,7 +1,9 @@
 """Everything that one evaluation shows, and what a reader must know before trusting it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +11,25 @@ from evalsure.analysis.checks import check_result, screen_results
 from evalsure.analysis.constant import CONSTANT
 from evalsure.analysis.estimates import Estimate, estimate_all
 from evalsure.analysis.judges import judge_warnings, validated_errors
+from evalsure.analysis.labelled import labelled_in
 from evalsure.analysis.options import APPROXIMATE, AnalysisOptions
 from evalsure.analysis.premises import dependence, premises_of, waived
+from evalsure.analysis.scope import as_claimed
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable, is_pass_or_fail
-from evalsure.analysis.statement import Statement, Subject, control_doubts, control_for, state_rows
+from evalsure.analysis.statement import (
+    Statement,
+    Subject,
+    control_doubts,
+    control_for,
+    state_rows,
+    with_commands,
+)
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import Counts, UsageStats
 from evalsure.core.evaluation import CheckResult, Notice, Setup
-from evalsure.core.premises import Premise
+from evalsure.core.premises import SUITE, Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.twins import Codes
@@ -64,6 +75,14 @@ class Findings:
     screens: list[CheckResult]  # what the source's screens of this task and system found
 
     @property
+    def calls_saved(self) -> int:
+        """By stopping early, if the trials left would have taken as many calls as the others."""
+        if not (stop := self.setup.stop):
+            return 0
+        calls = self.counts.calls + self.counts.judge_calls + sum(self.counts.failed.values())
+        return round(calls * stop.items_left / stop.items_run)
+
+    @property
     def warnings(self) -> list[Notice]:
         return [*map(Notice.of, self.premises), *self.caveats]
 
@@ -76,8 +95,10 @@ def analyse(
     control: ScoredEvaluation | None = None,
     state_primary: bool = False,
     premises: Sequence[Premise] | None = None,
+    labels: Path | None = None,
 ) -> Findings:
     """Failure measures and those with an acceptable rate get a statement; so do groups of `by`."""
+    scored = as_claimed(scored, options)
     setup, table, usage = scored.setup, scored.table, scored.usage
     primary = setup.measures[0]
     replay = setup.engagement is not None and setup.engagement.is_replay
@@ -86,7 +107,7 @@ def analyse(
         for measure in setup.measures
         if (measure.counts_failures and not replay)
         or measure.acceptable
-        or (measure is primary and (state_primary or options.acceptable))
+        or (measure is primary and (state_primary or options.acceptable or labels))
     ]
     # What a run's own claim waived holds for that claim, and for no other.
     waivers = options.waivers + (
@@ -97,11 +118,15 @@ def analyse(
         subject_of(scored, measure, premises, waivers, control, options.confidence)
         for measure in stated
     ]
+    if labels:
+        subjects[0] = replace(subjects[0], labels=labelled_in(labels, scored, waivers))
     statements = [*_statements(scored, subjects, options, grouped=bool(by))]
     # Intervals follow the rule of the first statement, so that none is tighter than its bound.
     claimed = next((each.acceptable or each.upper_bound for each in statements), None)
     stopping = stopping_confidence(setup, claimed, options.confidence)
     estimates = [*with_notes(estimate_all(setup, table, options, stopping), scored, premises)]
+    if labels:
+        estimates = [uncorrected(each) if each.name == primary.name else each for each in estimates]
     counts = usage.counts(setup.prices)
     warnings = caveats(setup, table, usage, counts, estimates[0].method)
     warnings += control_doubts(scored, control) if control else ()
@@ -139,7 +164,24 @@ def subject_of(
         control=control_for(scored, measure, control, confidence),
         premises=premises,
         errors=validated_errors(scored.setup, measure, waivers),
+        of_suite=SUITE in waivers,
     )
+
+
+def uncorrected(estimate: Estimate) -> Estimate:
+    note = "; ".join(filter(None, (estimate.note, "not corrected by the labels")))
+    return estimate.model_copy(update={"note": note})
+
+
+def naming_source(found: Findings, source: Path, flags: Mapping[str, Any]) -> Findings:
+    def own(s: Statement) -> Mapping[str, Any]:
+        pick = {"score" if s.higher_is_better else "failure": s.name}
+        return {**flags, **pick} if len(found.setup.measures) > 1 else flags
+
+    statements = [with_commands(each, source, own(each)) for each in found.statements]
+    pairs = zip(found.statements, statements, strict=True)
+    named = {a: b for old, new in pairs for a, b in zip(old.premises, new.premises, strict=True)}
+    return replace(found, statements=statements, premises=[named.get(p, p) for p in found.premises])
 
 
 def _as_stated(premises: Sequence[Premise], statements: Sequence[Statement]) -> list[Premise]:

@@ -50,6 +50,9 @@ class ScorerErrors:
     def __bool__(self) -> bool:
         return bool(self.caught or self.false_alarms)
 
+    def overridden(self, caught: _Flagged | None, false_alarms: _Flagged | None) -> "ScorerErrors":
+        return ScorerErrors(caught or self.caught, false_alarms or self.false_alarms)
+
     def as_for(self, judge: Judge, measure: Measure) -> "ScorerErrors":
         """From the judge's "fail" as the failure to the measure's own, or back."""
         if not judge.pass_is_failure(measure.name, higher_is_better=measure.higher_is_better):

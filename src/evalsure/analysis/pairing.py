@@ -50,6 +50,7 @@ class Pairing:
     candidate: ScoreTable
     ids: Sequence[str]  # the baseline's, for each item
     candidate_ids: Sequence[str]
+    candidate_rows: Codes  # for each row of `candidate`, its place in the candidate's own table
     only_baseline: list[str]
     only_candidate: list[str]
     # By group, the unpaired items that are not left out by chance: the baseline's, the candidate's.
@@ -101,6 +102,8 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
     left_out = unsampled(a, rows_a, baseline, candidate), unsampled(b, rows_b, candidate, baseline)
     doubts = [*_doubts(baseline, candidate, only_a, only_b, by_prompt, pair_by)]
     warnings = [each for each in doubts if isinstance(each, Notice)]
+    if candidate.setup.stop and not (only_b or any(left_out)):  # it had no need of the others
+        warnings = [each for each in warnings if each.code != "unpaired_items"]
     premises = [each for each in doubts if isinstance(each, Premise)]
     if not shared.any():
         raise InputError(_nothing_shared(baseline, candidate, only_a, only_b))
@@ -125,7 +128,8 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
     ]
     twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
     ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
-    return Pairing(sides[0], sides[1], *ids, only_a, only_b, left_out, warnings, premises)
+    own_rows = source_rows[~in_a][np.argsort(item[~in_a], kind="stable")]
+    return Pairing(sides[0], sides[1], *ids, own_rows, only_a, only_b, left_out, warnings, premises)
 
 
 def group_key(name: str | None) -> str:
@@ -230,7 +234,7 @@ def _nothing_shared(
             f"{text} Their ids match, but the prompts or targets differ. If these are the same "
             "questions put differently, use --pair-by id."
         )
-    return f"{text} Run both on the same items, or name the column of ids with --item."
+    return f"{text} Run both on the same items and --seed, or name a table's ids with --item."
 
 
 def tested_differently(

@@ -11,9 +11,9 @@ from evalsure.analysis.checks import check_premises, screen_results
 from evalsure.analysis.failures import shortfall
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable, largest_cluster, mean_scores
-from evalsure.analysis.stopping import SHARE_OF_LATER_ATTEMPTS, by_the_same_system
+from evalsure.analysis.stopping import LATER_SHARE, by_the_same_system
 from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
-from evalsure.core.premises import Premise
+from evalsure.core.premises import SUITE, Premise
 from evalsure.core.registry import check_named
 from evalsure.core.task import MOST_TEST_USES, Dataset, Measure
 from evalsure.core.wording import counted, listed, percent
@@ -50,6 +50,8 @@ def premises_of(scored: ScoredEvaluation) -> list[Premise]:
 
 def waived(premises: Iterable[Premise], waivers: Collection[str]) -> list[Premise]:
     """The gravest first. Those that `waivers` name are left as limits on the verdict."""
+    if SUITE in waivers:  # it counts items, however they are related
+        premises = (each for each in premises if each.waiver not in (_WAIVER, "independence"))
     kept = [each.waived() if each.waiver in waivers else each for each in premises]
     return sorted(kept, key=lambda each: each.blocks == "nothing")
 
@@ -82,6 +84,20 @@ def _stored(scored: ScoredEvaluation) -> Iterator[Premise]:
     elif not scored.evaluation.finished:  # its scores may be from an earlier command
         yield UNFINISHED
     yield from (each for each in stored if not (counts.pending and each == UNFINISHED))
+
+
+def _given_up(scored: ScoredEvaluation) -> Iterator[Premise]:
+    if (stop := scored.setup.stop) and not stop.decided:
+        counts = scored.usage.counts(None)
+        why = "its results so far make neither verdict likely"
+        if unscored := sum(counts.failed.values()) + counts.ungraded:
+            why = f"{unscored:,} of {counts.trials:,} trials have no score, and count against it"
+        yield Premise(
+            code="cannot_decide",
+            cause=f"The run stopped because its {counted(stop.items_left, 'other item')} could not "
+            f"be expected to decide the claim: {why}.",
+            blocks="nothing",
+        )
 
 
 def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
@@ -180,7 +196,7 @@ def _earlier(setup: Setup) -> Iterator[Premise]:
         told.append(
             f"The same system made {_ended(same, setup)}. Each that could have supported the claim "
             "and did not makes these bounds wider. Over all attempts, the chance of false support "
-            f"is at most {1 + SHARE_OF_LATER_ATTEMPTS:g} times that of one: 6% at 95% confidence."
+            f"is at most {1 + LATER_SHARE:g} times that of one: 6% at 95% confidence."
         )
     if others:
         told.append(
@@ -250,7 +266,9 @@ def _most_failure_rate(scored: ScoredEvaluation, measure: Measure) -> float:
 def _dependence_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     """The bounds take the largest cluster as known, which a few uneven ones do not show."""
     setup, table = scored.setup, scored.table
-    if table.unit is table.item:
+    # A run that stopped early knew the sizes of all its clusters. Equal weights need none.
+    planned = setup.stop.planned.units if setup.stop else 0
+    if table.unit is table.item or planned >= _FEW_CLUSTERS or setup.equal_clusters:
         return
     sizes = mean_scores(table, setup.measures[0], table.rows()).cluster_sizes
     if not 0 < len(sizes) < _FEW_CLUSTERS or (setup.max_cluster_size or 1) > sizes.max():
@@ -327,6 +345,7 @@ def _adapter_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
 
 _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _stored,
+    _given_up,
     _unreadable,
     lambda scored: constant.reply_premises(scored.setup, scored.table, scored.usage.replies),
     lambda scored: judges.judge_premises(scored.setup),

@@ -121,7 +121,7 @@ def review_of(
         line("one_sample", samples),
         line_of("too_few_units", sizes),
         line("test_split_reused", test_split),
-        line("judge_not_validated", judge),
+        line("judge_not_validated", lambda found: _labelled(found, claims) or judge(found)),
         line("fixed_attacks_only", lambda found: attackers(found, findings)),
         line("no_utility", utility),
         line_of("not_deployed", deployed_remarks(setups, deployed, pins)),
@@ -267,10 +267,11 @@ def _claim(claim: Claimed) -> Remark:
         return Remark("fine", f"The claim on {about} was decided by {size}.")
     if INCOMPLETE in claim.blocked_by:
         return Remark("unknown", f"The test of {about} is unfinished.", "Resume it.")
+    fix = " ".join(each.text for each in claim.remedies)
     if isinstance(claim, NonInferiority):
         worst = -claim.lower_bound if claim.higher_is_better else claim.upper_bound
         least = -claim.upper_bound if claim.higher_is_better else claim.lower_bound
-        met, fix = not least <= claim.margin <= worst, _MORE
+        met = not least <= claim.margin <= worst
         text = f"The margin on {about} is neither shown nor refuted by {size}."
     else:
         assert claim.acceptable is not None
@@ -279,14 +280,12 @@ def _claim(claim: Claimed) -> Remark:
         text = f"A failure rate of {rate} on {about} is neither shown nor refuted by {size}."
         if not claim.sufficient:
             text = f"Even with no failure, {size} cannot show a failure rate of {rate} on {about}."
-        fix = _MORE
         if claim.more_units:
             more = counted(claim.more_units, "more independent item")
-            fix = f"Run at least {more} (new ones, or a higher --limit), with --reuse."
-            fix += " Repeats do not count."
+            fix = f"Run at least {more}, with --reuse. Repeats do not count. {fix}".strip()
     if met:
         return Remark("fine", f"The bound on {about} from {size} is tight enough for its claim.")
-    return Remark("problem", text, fix)
+    return Remark("problem", text, fix or _MORE)
 
 
 def _reported(setup: Setup) -> Iterator[Remark]:
@@ -310,6 +309,14 @@ def _reported(setup: Setup) -> Iterator[Remark]:
             "independent, or ignores unscored trials."
         )
         yield Remark("problem", text, fix)
+
+
+def _labelled(found: Findings, claims: Sequence[Claimed]) -> Remark | None:
+    """If every claim on it rests on people's labels."""
+    own = [each for each in claims if (each.system, each.task) == found.setup.name]
+    if own and all(isinstance(c, Statement) and c.labels and not c.labels.by_model for c in own):
+        return Remark("fine", "The claim rests on people's labels of a sample of these replies.")
+    return None
 
 
 def judge(found: Findings) -> Remark:

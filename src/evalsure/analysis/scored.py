@@ -14,6 +14,7 @@ from evalsure.analysis.usage import UsageStats
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
 from evalsure.core.item import Item, Spellings
+from evalsure.core.record import digest
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.units import unit_row
@@ -34,6 +35,12 @@ class ScoredEvaluation:
     @property
     def setup(self) -> Setup:
         return self.evaluation.setup
+
+    @property
+    def scores_hash(self) -> str:
+        """Of the system, and of its primary measure on each trial."""
+        values = self.table.values[self.setup.measures[0].name]
+        return digest(self.setup.model_hash, [*self.table.ids], values.tobytes().hex())
 
 
 def read(evaluation: Evaluation, selection: Selection) -> ScoredEvaluation:
@@ -80,7 +87,7 @@ def row_of(item: Item, values: Iterable[float], selection: Selection) -> ScoreRo
     )
 
 
-def value_of(trial: Trial, measure: str) -> float:
+def _value_of(trial: Trial, measure: str) -> float:
     score = trial.scores.get(measure)
     return math.nan if score is None or score.value is None else score.value
 
@@ -92,7 +99,7 @@ def _rows(evaluation: Evaluation, selection: Selection, usage: UsageStats) -> It
         usage.add(trial)
         fields.update(trial.item.metadata)
         fields.update(name for name in _ITEM_FIELDS if getattr(trial.item, name))
-        yield row_of(trial.item, (value_of(trial, name) for name in names), selection)
+        yield row_of(trial.item, (_value_of(trial, name) for name in names), selection)
     known = set(map(name_key, fields))
     for flag in ("item", "cluster", "by"):
         if (name := getattr(selection, flag)) and name_key(name) not in known:

@@ -182,6 +182,23 @@ def largest_cluster(setup: Setup, scores: ItemScores) -> int | None:
     return largest if largest > 1 else None
 
 
+def weighted(setup: Setup, scores: ItemScores) -> tuple[ItemScores, int | None]:
+    """The scores whose mean is wanted, and the most of them that a unit can hold."""
+    if not setup.equal_clusters:
+        return scores, largest_cluster(setup, scores)
+
+    def total(values: Floats | Codes) -> Floats:
+        return np.bincount(scores.unit, values).astype(np.float64)
+
+    sizes, known = scores.cluster_sizes, total(~np.isnan(scores.observed) * 1.0)
+    observed = total(np.nan_to_num(scores.observed)) / np.where(known, known, np.nan)
+    least, most = scores.lowest.min(initial=np.inf), scores.highest.max(initial=-np.inf)
+    means = (observed, total(scores.lowest) / sizes, total(scores.highest) / sizes)
+    observed, lowest, highest = (np.clip(each, least, most) for each in means)  # sums round
+    scored, planned = (total(each).astype(np.int64) for each in (scores.scored, scores.planned))
+    return ItemScores(observed, lowest, highest, np.arange(len(sizes)), scored, planned), None
+
+
 def is_pass_or_fail(table: ScoreTable, measure: Measure) -> bool:
     values = table.values[measure.name]
     binary = bool(np.all((values == 0) | (values == 1) | np.isnan(values)))

@@ -1,18 +1,20 @@
 """The statement of evidential strength: what a test can and cannot show of a failure rate."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from evalsure import stats
+from evalsure.analysis import labelled
 from evalsure.analysis.failures import (
     Failures,
     ItemBounds,
-    StoppedBounds,
+    Suite,
     Utility,
     failures_in,
     utility_for,
@@ -21,18 +23,21 @@ from evalsure.analysis.failures import (
 from evalsure.analysis.judges import Detector, FalseAlarms, ScorerErrors
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.premises import INCOMPLETE, with_findings
+from evalsure.analysis.remedies import MORE_LABELS, Remedy, remedies
+from evalsure.analysis.scope import scope_premises
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable
-from evalsure.analysis.stopping import stopping_confidence
-from evalsure.analysis.verdicts import Premised, Verdict, decide, weighed
+from evalsure.analysis.stopping import LATER_SHARE, Spending, level_of, spending_of
+from evalsure.analysis.verdicts import Decision, Premised, Verdict, decide, weighed
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
 from evalsure.core.twins import Codes
+from evalsure.core.wording import exact_percent
 
-Rule = Literal["fixed", "sequential"]
+Rule = Literal["fixed", "sequential", "suite"]
 _TELLING_GAP = 0.02  # with no claim, what trials in doubt must be able to move the rate by
 
 
@@ -74,6 +79,8 @@ class Statement(Premised):
     detector: Detector | None
     false_alarms: FalseAlarms | None = None
     utility: Utility | None = None  # of a system under attack
+    labels: labelled.Labelled | None = None  # that correct the rate and the bounds
+    labels_needed: int | None = None  # to decide, where an unvalidated judge blocks it
     population: str = ""
     # These are None with no acceptable rate.
     acceptable: float | None = None
@@ -83,6 +90,7 @@ class Statement(Premised):
     more_units: int | None = None
     units_needed_rule: Rule | None = None
     verdict: Verdict | None = None
+    remedies: tuple[Remedy, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,14 @@ class Subject:
     utility: Callable[..., Utility | None] | None = None
     premises: Sequence[Premise] = ()  # of the evaluation, as the claim has waived them
     errors: ScorerErrors = field(default_factory=ScorerErrors)  # of a validated judge
+    labels: labelled.Labelled | None = None  # of the whole, and so of no group
+    of_suite: bool = False
+    spending: Spending | None = None  # if it was settled at another level than this statement's
+
+    @property
+    def suite(self) -> Suite | None:
+        whole = not (self.group or self.measure.only_target)
+        return Suite.of(self.setup, whole=whole) if self.setup and self.of_suite else None
 
 
 def state_rows(
@@ -112,28 +128,27 @@ def state_rows(
     if subject.setup.engagement and measure.name != primary.name and not measure.min_utility:
         # A rate of attack success that is acceptable says nothing of false alarms.
         options = options.model_copy(update={"acceptable": None})
-    utility = partial(utility_for, measure, subject.setup, table, rows)
-    seen = failures_in(subject.setup, table, measure, rows)
+    utility = partial(utility_for, measure, subject.setup, table, rows, subject.suite)
+    seen = failures_in(subject.setup, table, measure, rows, subject.suite)
     return state(replace(subject, utility=utility), seen, options)
 
 
 def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Statement:
     setup, confidence = subject.setup, options.confidence
     acceptable = options.acceptable or subject.measure.acceptable
-    stopping = None
-    if setup:
-        claimed = acceptable
-        if setup.looks and not claimed:  # the bound itself is then what the statement claims
-            claimed = seen.bounds.upper(confidence)
-        stopping = stopping_confidence(setup, claimed, confidence)
+    spending, suite = _spending(subject, seen, acceptable, confidence), subject.suite
+    stopping = spending.stopping(confidence)
     bounds, level = seen.bounds, stopping or confidence
-    if stopping:
+    if labels := None if subject.group else subject.labels:
+        if refusal := _unfit_for_labels(subject):
+            raise InputError(refusal)
+        seen = labelled.corrected(seen, labels, stopped=bool(stopping))
+        bounds, premises = seen.bounds, [*labels.premises(subject.premises)]
+        subject = replace(subject, premises=premises, errors=ScorerErrors())
+    elif stopping:
         assert isinstance(bounds, ItemBounds)
-        bounds = StoppedBounds(bounds)
-    errors = ScorerErrors(
-        options.detector or subject.errors.caught,
-        options.false_alarms or subject.errors.false_alarms,
-    )
+        bounds = bounds.stopped()
+    errors = subject.errors.overridden(options.detector, options.false_alarms)
     upper_level, lower_level = errors.levels(level)
     flagged = bounds.upper(upper_level)
     upper = errors.at_most(flagged, level)
@@ -154,32 +169,121 @@ def state(subject: Subject, seen: Failures, options: AnalysisOptions) -> Stateme
         rate=seen.rate,
         lower_bound=errors.at_least(bounds.lower(lower_level), level),
         upper_bound=upper,
-        one_in=math.floor(1 / upper),
+        one_in=math.floor(1 / upper) if upper else 0,
         ceiling=errors.at_most(bounds.ceiling(upper_level), level),
-        confidence=confidence,
-        rule="sequential" if stopping else "fixed",
+        confidence=confidence if suite else level_of(spending.total, confidence),
+        rule="suite" if suite else "sequential" if stopping else "fixed",
         max_cluster_size=seen.max_cluster_size,
         control=subject.control,
         detector=errors.detector(level),
         false_alarms=errors.alarms(level),
         utility=subject.utility(level, stopped=bool(stopping)) if subject.utility else None,
         population=setup.population if setup else "",
+        labels=labels,
     )
-    own = (each for each in subject.premises if each.concerns(statement.name))
-    found = [*utility_premises(statement.utility), *_control_premises(subject.control)]
-    premises = with_findings([*errors.settling(own)], found)
-    gap = _TELLING_GAP
-    if acceptable is not None:
-        gap = max(statement.lower_bound - acceptable, 0) or abs(acceptable - upper)
-    decision = decide(
-        weighed(premises, seen.planned_units, gap * errors.extremes(level)[0], level),
-        supports=acceptable is not None and upper <= acceptable,
-        refutes=acceptable is not None and statement.lower_bound > acceptable,
-    )
+    decision = _decision(statement, subject, seen, errors, acceptable, level)
     if acceptable is None:
         return statement.model_copy(update={**decision, "verdict": None})
     statement = statement.model_copy(update={**decision})
-    return _sized(statement, seen, acceptable, upper_level, extendable=bool(setup and setup.size))
+    if labels:  # more units alone would not do
+        update = {"acceptable": acceptable, "sufficient": statement.ceiling <= acceptable}
+        return statement.model_copy(
+            update={**update, "remedies": (MORE_LABELS,) * _is_open(statement)}
+        )
+    statement = _with_labels_needed(statement, subject, seen, acceptable, level)
+    # Extending a run that was large enough to certify brings in the stopping rule.
+    enough = seen.planned_units >= stats.units_to_certify(acceptable, confidence=confidence)
+    if looked := bool(setup and setup.size and enough and upper > acceptable and not stopping):
+        upper_level = errors.levels(level_of(LATER_SHARE, confidence))[0]
+    rule: Rule = "sequential" if looked and not suite else statement.rule
+    return _with_remedies(_sized(statement, seen, acceptable, upper_level, rule), subject, seen)
+
+
+def _spending(
+    subject: Subject, seen: Failures, acceptable: float | None, confidence: float
+) -> Spending:
+    if subject.spending or not (setup := subject.setup):
+        return subject.spending or Spending()
+    if setup.looks and not acceptable:  # the bound itself is then what the statement claims
+        acceptable = seen.bounds.upper(confidence)
+    return spending_of(setup, acceptable, confidence, suite=subject.of_suite)
+
+
+def _decision(
+    statement: Statement,
+    subject: Subject,
+    seen: Failures,
+    errors: ScorerErrors,
+    acceptable: float | None,
+    level: float,
+) -> Decision:
+    own = (each for each in subject.premises if each.concerns(statement.name))
+    found = [*utility_premises(statement.utility), *_control_premises(subject.control)]
+    premises = with_findings([*errors.settling(own)], found)
+    if subject.setup:
+        premises += scope_premises(subject.setup, subject.suite, seen.items, errors)
+    lower, upper, gap = statement.lower_bound, statement.upper_bound, _TELLING_GAP
+    if acceptable is not None:
+        gap = max(lower - acceptable, 0) or abs(acceptable - upper)
+    return decide(
+        weighed(premises, seen.planned_units, gap * errors.extremes(level)[0], level),
+        supports=acceptable is not None and upper <= acceptable,
+        refutes=acceptable is not None and lower > acceptable,
+    )
+
+
+def _is_open(statement: Statement) -> bool:
+    return statement.verdict == "undecided" and not statement.blocked_by
+
+
+def _with_remedies(statement: Statement, subject: Subject, seen: Failures) -> Statement:
+    if not ((setup := subject.setup) and (acceptable := statement.acceptable)):
+        return statement
+    if setup.stop and seen.unscored > acceptable * (seen.trials + seen.unscored):
+        unsized = dict.fromkeys(("units_needed", "more_units", "units_needed_rule"))
+        statement = statement.model_copy(update=unsized)  # more units would go unscored as often
+    more = "" if statement.units_needed else None
+    unscored = seen.unscored if subject.suite or (seen.rate or 0) < acceptable else 0
+    found = remedies(setup, subject.suite, unscored, seen.relative_size, more)
+    return statement.model_copy(update={"remedies": (*found,) * _is_open(statement)})
+
+
+def _unfit_for_labels(subject: Subject) -> str:
+    """Labels bound the share of failures among the replies that there are."""
+    if subject.setup and subject.setup.equal_clusters:
+        return "Labels correct a rate in which items weigh alike, and --equal-clusters was chosen."
+    if (suite := subject.suite) and suite.left:
+        return f"{suite.left:,} items of the suite have no reply to label. Run them all first."
+    return ""
+
+
+def _with_labels_needed(
+    statement: Statement, subject: Subject, seen: Failures, acceptable: float, level: float
+) -> Statement:
+    setup, blocks = subject.setup, statement.blocked_by
+    how = {"stopped": level != statement.confidence, "suite": subject.of_suite}
+    how["stopped"] |= bool(setup and setup.until_decided)
+    if not setup or subject.group or labelled.UNVALIDATED not in blocks or INCOMPLETE in blocks:
+        return statement
+    if _unfit_for_labels(subject) or not labelled.can_label(setup, seen, **how):
+        return statement
+    needed = labelled.labels_to_expect(seen, acceptable, level, **how)
+    premises = tuple(labelled.with_way_out(p, needed, acceptable) for p in statement.premises)
+    return statement.model_copy(update={"labels_needed": needed, "premises": premises})
+
+
+def with_commands(statement: Statement, source: Path, flags: Mapping[str, Any]) -> Statement:
+    """Once the source's path is known, a blocked verdict can name the commands that settle it."""
+    if not (size := statement.labels_needed):
+        return statement
+    usual = (0.95, 0.94) if statement.rule == "sequential" else (0.95,)  # 94% once it is extended
+    level = None if statement.confidence in usual else exact_percent(statement.confidence)
+    own = {"acceptable": exact_percent(statement.acceptable or 0), "confidence": level}
+    own["suite"] = "--suite" * (statement.rule == "suite")
+    premises = (
+        labelled.with_commands(p, source, size, {**flags, **own}) for p in statement.premises
+    )
+    return statement.model_copy(update={"premises": tuple(premises)})
 
 
 def control_of(system: str, seen: Failures, confidence: float) -> Control:
@@ -206,18 +310,16 @@ def _control_premises(control: Control | None) -> Iterator[Premise]:
 
 
 def _sized(
-    statement: Statement, seen: Failures, acceptable: float, level: float, *, extendable: bool
+    statement: Statement, seen: Failures, acceptable: float, level: float, rule: Rule
 ) -> Statement:
     """With whether the test was large enough, and what would be."""
     within = statement.upper_bound <= acceptable
     # The rate of flags that the acceptable rate of failures would cause.
     flags = acceptable * (statement.detector.lower_bound if statement.detector else 1)
-    # Extending a run that was large enough to certify brings in the stopping rule.
-    looked = extendable and not within and _could_certify(seen, acceptable, statement.confidence)
-    rule: Rule = "sequential" if looked else statement.rule
     needed = None
     # An unfinished run is resumed, not enlarged.
-    if statement.lower_bound <= acceptable and flags and INCOMPLETE not in statement.blocked_by:
+    sizeable = flags and rule != "suite" and INCOMPLETE not in statement.blocked_by
+    if statement.lower_bound <= acceptable and sizeable:
         needed = _units_needed(seen, flags, level, rule)
     if needed is not None:
         needed = min(needed, seen.planned_units) if within else max(needed, seen.planned_units + 1)
@@ -233,10 +335,6 @@ def _sized(
             "units_needed_rule": rule if needed else None,
         }
     )
-
-
-def _could_certify(seen: Failures, acceptable: float, confidence: float) -> bool:
-    return seen.planned_units >= stats.units_to_certify(acceptable, confidence=confidence)
 
 
 def _units_needed(seen: Failures, rate: float, confidence: float, rule: Rule) -> int | None:

@@ -83,6 +83,7 @@ class Summary:
     caveats: Sequence[Caveat]
     problems: Sequence[ReviewLine]
     steps: Sequence[Step]
+    gated: bool = False  # its verdict is that on a claims file
 
 
 def summary_of(

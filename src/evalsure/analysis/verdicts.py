@@ -86,13 +86,18 @@ def overall(judged: Iterable[_Judged]) -> Verdict | None:
     return next((verdict for verdict in WORST_FIRST if verdict in verdicts), None)
 
 
-def step_down(tests: Sequence[Callable[[float], J]], confidence: float) -> list[J]:
+def step_down(
+    tests: Sequence[Callable[[float], J]], confidence: float, *, gate: bool = True
+) -> list[J]:
     """Holm's procedure, for tests that take a confidence level.
 
     Supporting and refuting are two families. In each, the chance of any wrong verdict is at
-    most 1 − confidence, however the tests depend on each other.
+    most 1 − confidence, however the tests depend on each other. A `gate` needs every claim, so it
+    passes if each is supported at the full level. That error is then the gate's, not each claim's.
     """
     tests = [cache(test) for test in tests]
+    if gate and all(test(confidence).verdict == "supported" for test in tests):
+        return [test(confidence) for test in tests]
     supporting, refuting = (_holm(tests, confidence, kind) for kind in ("supported", "refuted"))
     # The level of support is the one to show, unless a refutation is in question.
     return [

@@ -24,25 +24,25 @@ from evalsure.analysis.statement import Statement
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Verdict, overall
 from evalsure.api.reporting import (
-    estimate_row,
     evaluation_dict,
-    premise_cells,
-    read_source,
+    margin_dict,
+    margin_rows,
     refuse_other_subset,
     statement_dict,
     warning_dicts,
     with_test_uses,
 )
-from evalsure.api.sources import DeployedOptions, deployed_in
+from evalsure.api.sources import DeployedOptions, deployed_in, read_source
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options
 from evalsure.core.selection import Selection
+from evalsure.core.wording import listed
 from evalsure.files.spool import read_once
+from evalsure.importers.records import left_out_of_source
 from evalsure.reports.blocks import Block, Section
 from evalsure.reports.comparison import (
     contrast_blocks,
-    margin_text,
     ranking_blocks,
     regression_text,
 )
@@ -62,7 +62,7 @@ def compare(*sources: str | Path, **options: Any) -> "Comparison":
     settings, selection = given.pick(CompareOptions), given.pick(Selection)
     found = [(str(source), each) for source in sources for each in read_source(source, selection)]
     refuse_other_subset(settings, [each for _, each in found])
-    tasks, notices = lined_up(found, len(sources), settings.baseline)
+    tasks, notices = lined_up([*_with_gaps(found, settings)], len(sources), settings.baseline)
     compared = compare_systems(tasks, settings)
     analysis = given.pick(AnalysisOptions)
     sides = [analyse(scored, analysis) for systems in tasks for scored in systems]
@@ -121,9 +121,7 @@ class Comparison(Reviewed):
             "verdict": self.verdict,
             "summary": summary_dict(self._summary()),
             "estimates": [each.model_dump(mode="json") for each in self.estimates],
-            "margins": [
-                {**m.model_dump(mode="json"), "text": margin_text(m)} for m in self.margins
-            ],
+            "margins": [margin_dict(each) for each in self.margins],
             "changes": [_changes(contrast) for contrast in self._contrasts],
             "ranking": [rank.model_dump(mode="json") for rank in self.ranking],
             "ranking_stability": [each.data for each in self._stability],
@@ -182,16 +180,7 @@ class Comparison(Reviewed):
         return next((each for each in side.estimates if each.name == measure), side.estimates[0])
 
     def _rows(self) -> list[dict[str, Any]]:
-        """Each difference, with the verdict of its margin if it has one."""
-        margins = {(m.system, m.baseline, m.task, m.name, m.group): m for m in self.margins}
-        rows = []
-        for d in self.estimates:
-            row = estimate_row(d)
-            if margin := margins.get((d.system, d.baseline, d.task, d.name, d.group)):
-                row |= {"margin": margin.margin, "verdict": margin.verdict}
-                row |= premise_cells(margin.premises)
-            rows.append(row)
-        return with_test_uses(rows, self._sides)
+        return with_test_uses([*margin_rows(self.estimates, self.margins)], self._sides)
 
 
 def _contrast_warnings(contrast: Contrast) -> Iterator[Notice]:
@@ -214,6 +203,27 @@ def _changes(contrast: Contrast) -> dict[str, Any]:
         "regressed_groups": [each.group for each in contrast.hidden_regressions()],
         "fingerprint": {key: list(sides) for key, sides in matchup.fingerprint_changes().items()},
     }
+
+
+def _with_gaps(
+    found: Sequence[tuple[str, ScoredEvaluation]], settings: CompareOptions
+) -> Iterator[tuple[str, ScoredEvaluation]]:
+    """A candidate cannot meet a margin by leaving out one of the baseline's tasks."""
+    ran: dict[tuple[str, str], list[str]] = {}
+    for source, scored in found:
+        ran.setdefault((source, scored.setup.system), []).append(scored.setup.task)
+    first = next((key for key in ran if key[1] == settings.baseline), next(iter(ran), None))
+    expected = ran[first] if first and len(ran[first]) > 1 else []
+    for source, scored in found:
+        setup = scored.setup
+        lacks = [task for task in expected if task not in ran[source, setup.system]]
+        # A run that was given its margin named its tasks beforehand.
+        if lacks and settings.margin is not None and not setup.against:
+            cause = f"The baseline also ran {listed(lacks)}, and {setup.system} did not."
+            fix = "Run that too, or name the task that the margin is on with --task."
+            premises = (*setup.premises, left_out_of_source("task_left_out", cause, fix))
+            setup = setup.model_copy(update={"premises": premises})
+        yield source, replace(scored, evaluation=replace(scored.evaluation, setup=setup))
 
 
 def lined_up(

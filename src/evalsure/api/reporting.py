@@ -1,17 +1,19 @@
 """The estimates and statements of a source, and the statement of bare counts."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.failures import failures_from_counts
-from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.findings import Findings, analyse, naming_source
 from evalsure.analysis.options import AnalysisOptions
-from evalsure.analysis.review import Deployed, review_of
-from evalsure.analysis.scored import ScoredEvaluation, read
+from evalsure.analysis.review import Claimed, Deployed, review_of
+from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.statement import (
     Control,
     Statement,
@@ -21,8 +23,9 @@ from evalsure.analysis.statement import (
     state,
 )
 from evalsure.analysis.summary import Summary, summary_of
-from evalsure.analysis.verdicts import Verdict, overall
-from evalsure.api.sources import DeployedOptions, deployed_in
+from evalsure.analysis.verdicts import Decided, Premised, Verdict, overall
+from evalsure.api.claiming import Baselines, Judged
+from evalsure.api.sources import DeployedOptions, deployed_in, read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Flag, Notice
 from evalsure.core.premises import Premise, Waivers, subset_waiver
@@ -32,6 +35,7 @@ from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.reports.blocks import Block, Heading, Paragraph, Section
+from evalsure.reports.comparison import contrast_blocks, margin_text
 from evalsure.reports.document import document_blocks, notice_blocks, transcript_blocks
 from evalsure.reports.findings import dataset_blocks, findings_blocks, title_of
 from evalsure.reports.results import Reviewed
@@ -42,17 +46,28 @@ from evalsure.runs.database import FILE_NAME, has_table, is_run, recall
 _MOST = 10**12
 
 
+class _Labels(Record):
+    labels: Path | None = None
+
+
 def report(source: str | Path, *, control: str | Path | None = None, **options: Any) -> "Report":
     """Estimate every measure of a run, a log or a table.
 
     `options` are the flags of `evalsure report`.
     """
-    given = Options("report", options, AnalysisOptions, Selection, DeployedOptions)
+    given = Options("report", options, AnalysisOptions, Selection, DeployedOptions, _Labels)
     deployed = deployed_in(given)
-    plain = not (control or given.any_of(AnalysisOptions) or given.any_of(Selection))
+    plain = not (control or any(given.any_of(e) for e in (AnalysisOptions, Selection, _Labels)))
     if plain and (own := own_report(Path(source), deployed)):
         return own
-    return Report(Path(source), find_all(source, control, given), deployed=deployed)
+    selection, judged = given.pick(Selection), None
+    evaluations = read_source(source, selection)
+    # A run's own margin is on its own measure and units.
+    as_run = selection.model_fields_set <= {"by", "system", "task"}
+    if as_run and (folder := _folder_of(Path(source))):
+        judged = Baselines().judged(folder, evaluations, given.pick(AnalysisOptions))
+    findings = find_all(source, evaluations, control, given)
+    return Report(Path(source), findings, deployed=deployed, judged=judged)
 
 
 def own_report(source: Path, deployed: Deployed | None = None) -> "Report | None":
@@ -65,12 +80,6 @@ def own_report(source: Path, deployed: Deployed | None = None) -> "Report | None
 def _folder_of(source: Path | None) -> Path | None:
     folder = source.parent if source and source.name == FILE_NAME else source
     return folder if folder and is_run(folder) else None
-
-
-def read_source(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
-    from evalsure.api.sources import open_source
-
-    return [read(evaluation, selection) for evaluation in open_source(source, selection)]
 
 
 def read_control(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
@@ -89,17 +98,33 @@ def refuse_other_subset(claim: Waivers, evaluations: Sequence[ScoredEvaluation])
 
 
 def find_all(
-    source: str | Path, control: str | Path | None, given: Options, *, state_primary: bool = False
+    source: str | Path,
+    evaluations: Sequence[ScoredEvaluation],
+    control: str | Path | None,
+    given: Options,
+    *,
+    state_primary: bool = False,
 ) -> list[Findings]:
     options, selection = given.pick(AnalysisOptions), given.pick(Selection)
-    evaluations = read_source(source, selection)
     refuse_other_subset(options, evaluations)
     controls = read_control(control, selection) if control else None
     sole = len({scored.setup.task for scored in evaluations}) == 1
-    return [
+    if labels := given.pick(_Labels).labels:
+        if options.trust_judge or options.detector or options.false_alarms:
+            raise InputError(
+                "--labels takes the place of --trust-judge, --detector and --false-alarms. Leave "
+                "those out."
+            )
+        if len(evaluations) > 1:
+            raise InputError(
+                f"{source} holds several systems or tasks, and --labels is of one. Pick it with "
+                "--system and --task."
+            )
+    findings = [
         analyse(
             scored,
             options,
+            labels=labels,
             by=selection.by,
             control=matching_control(scored.setup, controls, sole=sole) if controls else None,
             state_primary=state_primary
@@ -107,6 +132,15 @@ def find_all(
         )
         for scored in evaluations
     ]
+    return _naming(Path(source), findings, {**dict(options), **dict(selection)})
+
+
+def _naming(source: Path, findings: Sequence[Findings], flags: dict[str, Any]) -> list[Findings]:
+    """With the commands that would label each, where its judge blocks a verdict."""
+    picked = len(findings) > 1 or flags.get("system") or flags.get("task")
+    names = ({"system": f.setup.system, "task": f.setup.task} if picked else {} for f in findings)
+    source = _folder_of(source) or source
+    return [naming_source(f, source, flags | own) for f, own in zip(findings, names, strict=True)]
 
 
 class Report(Reviewed):
@@ -121,11 +155,19 @@ class Report(Reviewed):
         notices: Sequence[Notice] = (),
         *,
         deployed: Deployed | None = None,
+        judged: Judged | None = None,
     ) -> None:
         self.source = source
-        self._findings = findings
-        self._notices = [*_multiplicity(self.statements), *notices]
-        self.review = review_of(findings, deployed=deployed) if findings else []
+        self._findings = findings = _naming(source, findings, {}) if source else findings
+        self._judged = judged = judged or Judged()
+        self._sides = [*judged.baselines, *findings]
+        self.margins = [each.margin for each in judged.contrasts if each.margin]
+        self._notices = [*_multiplicity(self.statements), *judged.notices, *notices]
+        claims: list[Claimed] = [
+            *self.margins,
+            *(each for each in self.statements if each.group is None),
+        ]
+        self.review = review_of(findings, claims=claims, deployed=deployed) if findings else []
         self._explanations = _stored_explanations(source, findings)
         self.explanations = [each.data for each in self._explanations]
 
@@ -140,9 +182,16 @@ class Report(Reviewed):
 
     @property
     def verdict(self) -> Verdict | None:
-        """On all the overall statements together. None with no acceptable rate."""
+        """On all the overall statements and margins together. None if nothing was claimed."""
         own = [each.check_result for each in self._findings if each.check_result]
-        return overall([*(each for each in self.statements if each.group is None), *own])
+        stated = (each for each in self.statements if each.group is None)
+        gate = [Decided(verdict=self._judged.gate[0])] if self._judged.gate else []
+        unjudged = [Decided(verdict="undecided") for _ in self._judged.notices]
+        return overall([*stated, *own, *self.margins, *gate, *unjudged])
+
+    @property
+    def _has_margin(self) -> bool:
+        return bool(self.margins or self._judged.notices)
 
     @property
     def _has_own_claim(self) -> bool:
@@ -163,6 +212,10 @@ class Report(Reviewed):
         """Every trial has run, and each task has a score."""
         return all(found.complete for found in self._findings)
 
+    @property
+    def _differences(self) -> list[Difference]:
+        return [each for contrast in self._judged.contrasts for each in contrast.differences]
+
     def trials(self) -> Iterator[Trial]:
         for found in self._findings:
             yield from found.trials()
@@ -175,6 +228,9 @@ class Report(Reviewed):
             "summary": summary_dict(self._summary()) if self._findings else None,
             "estimates": [estimate.model_dump(mode="json") for estimate in self.estimates],
             "statements": [statement_dict(statement) for statement in self.statements],
+            "margins": [margin_dict(each) for each in self.margins],
+            "differences": [each.model_dump(mode="json") for each in self._differences],
+            "claims": self._judged.gate[1].data if self._judged.gate else [],
             "review": [each.model_dump(mode="json") for each in self.review],
             "warnings": self._warnings(),
             "evaluations": [evaluation_dict(found) for found in self._findings],
@@ -184,24 +240,33 @@ class Report(Reviewed):
     def _blocks(self) -> Iterator[Block]:
         for found in self._findings:
             yield from findings_blocks(found)
+        for contrast in self._judged.contrasts:
+            yield from contrast_blocks(contrast, self._findings[0].grouped_by)
+        if self._judged.gate:
+            yield from self._judged.gate[1].blocks
         for explanation in self._explanations:
             yield from explanation.blocks
         yield from notice_blocks(self._notices)
         yield from review_blocks(self.review)
 
     def _summary(self) -> Summary:
-        return summary_of(self._findings, self.review, self._notices)
+        judged = self._judged
+        summary = summary_of(self._sides, self.review, self._notices, judged.contrasts)
+        if not (judged.gate or judged.notices):
+            return summary
+        steps = [each for each in summary.steps if each.action != "claim"]
+        return replace(summary, verdict=self.verdict, steps=steps, gated=bool(judged.gate))
 
     def _markdown_blocks(self) -> Iterator[Block]:
         if not self._findings:
             return self._blocks()
-        return document_blocks(self._summary(), self._blocks(), self._findings)
+        return document_blocks(self._summary(), self._blocks(), self._sides)
 
     def _page_blocks(self) -> Iterator[Block]:
         if not self._findings:
             return self._blocks()
-        body = [*self._blocks(), *transcript_blocks(self._findings)]
-        return document_blocks(self._summary(), body, self._findings)
+        body = [*self._blocks(), *transcript_blocks(self._sides, self._judged.contrasts)]
+        return document_blocks(self._summary(), body, self._sides)
 
     def _rows(self) -> list[dict[str, Any]]:
         """Each estimate, with the bound and verdict of its statement if it has one."""
@@ -215,7 +280,25 @@ class Report(Reviewed):
                     row |= statement.model_dump(include={"failures", "acceptable", "verdict"})
                     premises = [*statement.premises]
                 rows.append(row | premise_cells(premises))
+        rows += margin_rows(self._differences, self.margins)
         return with_test_uses(rows, self._findings)
+
+
+def margin_rows(
+    differences: Sequence[Difference], margins: Sequence[NonInferiority]
+) -> Iterator[dict[str, Any]]:
+    """Each difference, with the verdict of its margin if it has one."""
+    judged = {(m.system, m.baseline, m.task, m.name, m.group): m for m in margins}
+    for d in differences:
+        row = estimate_row(d)
+        if margin := judged.get((d.system, d.baseline, d.task, d.name, d.group)):
+            row |= {"margin": margin.margin, "verdict": margin.verdict}
+            row |= premise_cells(margin.premises)
+        yield row
+
+
+def margin_dict(margin: NonInferiority) -> dict[str, Any]:
+    return {**margin.model_dump(mode="json"), "text": margin_text(margin)}
 
 
 def premise_cells(premises: Sequence[Premise]) -> dict[str, str]:
@@ -273,10 +356,11 @@ def warning_dicts(findings: Sequence[Findings], notices: Sequence[Notice]) -> li
 
 def evaluation_dict(findings: Findings) -> dict[str, Any]:
     fields = {"system", "task", "protocol", "command", "fingerprint", "tool", "reported", "claims"}
-    fields |= {"judge", "population", "engagement", "dataset"}
+    fields |= {"judge", "population", "engagement", "dataset", "stop", "equal_clusters"}
     return {
         **findings.setup.model_dump(mode="json", include=fields),
         "premises": [each.model_dump(mode="json") for each in findings.premises],
+        "calls_saved": findings.calls_saved,
         "model_hash": findings.setup.model_hash,
         "supplement": findings.check_result and findings.check_result.model_dump(mode="json"),
         "counts": findings.counts.model_dump(mode="json"),
@@ -307,17 +391,22 @@ def evidence(
 
     `options` are the flags of `evalsure evidence`.
     """
-    given = Options("evidence", options, AnalysisOptions, Selection, _Counts, DeployedOptions)
+    given = Options(
+        "evidence", options, AnalysisOptions, Selection, _Counts, DeployedOptions, _Labels
+    )
     if source is not None:
         if given.any_of(_Counts):
             raise InputError("Give a SOURCE or --failures and --trials, not both.")
-        findings = find_all(source, control, given, state_primary=True)
+        evaluations = read_source(source, given.pick(Selection))
+        findings = find_all(source, evaluations, control, given, state_primary=True)
         return Evidence(Path(source), findings, deployed=deployed_in(given))
     if options.get("failures") is None or options.get("trials") is None:
         raise InputError("Give a SOURCE, or both --failures K and --trials N.")
 
     if given.any_of(DeployedOptions):
         raise InputError("--deployed needs a SOURCE to compare with. Leave it out.")
+    if given.any_of(_Labels):
+        raise InputError("--labels needs the SOURCE whose replies were labelled. Give it.")
     if given.any_of(Waivers):
         raise InputError("Bare counts have no premise to waive. Leave that out, or give a SOURCE.")
     counts, analysis = given.pick(_Counts), given.pick(AnalysisOptions)
@@ -368,7 +457,14 @@ class Evidence(Report):
         yield from review_blocks(self.review)
 
     def _rows(self) -> list[dict[str, Any]]:
-        nested = {"control", "detector", "false_alarms", "premises", "blocked_by"}
+        nested = {
+            "control",
+            "detector",
+            "false_alarms",
+            "labels",
+            "remedies",
+            *Premised.model_fields,
+        }
         rows = [
             {key: value for key, value in statement_dict(each).items() if key not in nested}
             | premise_cells(each.premises)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -11,8 +10,8 @@ from typing import Any, NamedTuple
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.review import Deployed
-from evalsure.analysis.scored import read
-from evalsure.analysis.stopping import EarlyStopper
+from evalsure.analysis.scored import ScoredEvaluation, read
+from evalsure.api.claiming import Claims, MarginOptions
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.core.errors import InputError, RunStopped
@@ -49,7 +48,7 @@ from evalsure.tasks.options import CheckOptions, TaskOptions
 
 _OPTIONS = (
     *(RunSettings, TaskOptions, ModelOptions, ClusterOptions),
-    *(IntervalOptions, Grouping, DeployedOptions, KeyOptions),
+    *(IntervalOptions, Grouping, DeployedOptions, KeyOptions, MarginOptions),
 )
 
 ModelLike = str | Path | Callable[..., Any] | Model
@@ -98,18 +97,19 @@ def run_until_stopped(
         given.pick(RunSettings),
         AnalysisOptions(**dict(given.pick(IntervalOptions))),
     )
-    claims = READERS.load("claims")(settings.claims).sha256 if settings.claims else None
+    file = READERS.load("claims")(settings.claims) if settings.claims else None
+    margin, recorded = given.pick(MarginOptions), file.sha256 if file else None
     deployed = deployed_in(given)
     tasks, roles = _prepared(_listed(task), model, given)
 
     by = given.pick(Grouping).by
     reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
-    stopper_for = partial(EarlyStopper, confidence=analysis.confidence)
+    claims = Claims(settings, margin, file, analysis.confidence, len(tasks))
     announce = announcer(shown=progress)
     stop: RunStopped | KeyboardInterrupt | None = None
     with progress_bars(shown=progress and "person" not in roles.others) as bars:
         session = Session(
-            tasks, roles, settings, bars, stopper_for, announce, command, claims, reporting
+            tasks, roles, settings, bars, announce, claims.aim, command, recorded, reporting
         )
         try:
             run_blocking(session.run())
@@ -118,7 +118,7 @@ def run_until_stopped(
                 raise
             stop = error
     assert session.folder is not None
-    return _report(session, session.folder, analysis, by, stop, deployed), stop
+    return _report(session, session.folder, claims, analysis, by, stop, deployed), stop
 
 
 def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | None) -> Options:
@@ -135,6 +135,7 @@ def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | 
 def _report(
     session: Session,
     folder: Path,
+    claims: Claims,
     analysis: AnalysisOptions,
     by: str | None,
     stop: BaseException | None,
@@ -143,27 +144,30 @@ def _report(
     """The folder's page covers all that it holds; the result, only the tasks just run."""
     notices = list(session.notices)
 
-    def findings(evaluation: Evaluation) -> Findings:
+    def grouped(evaluation: Evaluation) -> tuple[ScoredEvaluation, str | None]:
         try:
-            return analyse(read(evaluation, Selection(by=by)), analysis, by=by)
+            return read(evaluation, Selection(by=by)), by
         except InputError as error:  # a mistyped --by must not cost a finished run its report
             if by is None:
                 raise
             notices.append(Notice(code="unknown_group", message=str(error)))
-            return analyse(read(evaluation, Selection()), analysis)
+            return read(evaluation, Selection()), None
 
-    stored = {(each.setup.system, each.setup.task): each for each in open_run(folder)}
-    ran = [findings(stored.pop((session.roles.system, task.name))) for task in session.tasks]
+    stored = {each.setup.name: each for each in open_run(folder)}
+    own = [grouped(stored.pop((session.roles.system, task.name))) for task in session.tasks]
+    ran = [analyse(scored, analysis, by=field) for scored, field in own]
+    judged = claims.judged(folder, [scored for scored, _ in own], analysis)
     others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
     try:
-        Report(folder, [*ran, *others], notices, deployed=deployed).save(folder / REPORT_NAME)
+        page = Report(folder, [*ran, *others], notices, deployed=deployed, judged=judged)
+        page.save(folder / REPORT_NAME)
     except InputError as error:  # the results are stored, and must still be shown
         notices.append(Notice(code="no_report_file", message=str(error)))
     if stop:
         notices.append(stop_notice(stop, folder))
     else:
         notices += retry_notices(ran, folder)
-    return Report(folder, ran, notices, deployed=deployed)
+    return Report(folder, ran, notices, deployed=deployed, judged=judged)
 
 
 def announcer(*, shown: bool) -> Callable[[str], None]:

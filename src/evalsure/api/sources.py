@@ -7,6 +7,7 @@ from typing import Any
 from evalsure.analysis.judges import judge_notices
 from evalsure.analysis.premises import exported_setup
 from evalsure.analysis.review import Deployed
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.analysis.transcripts import Outcome, outcome_of
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import HASH, Evaluation, Setup
@@ -26,6 +27,10 @@ def open_source(source: str | Path, selection: Selection | None = None) -> Seque
     """One evaluation for each system and task in a run, another tool's log or a table."""
     path, selection = Path(source), selection or Selection()
     return select(_read(path, selection), selection, str(path))
+
+
+def read_source(source: str | Path, selection: Selection) -> list[ScoredEvaluation]:
+    return [read(evaluation, selection) for evaluation in open_source(source, selection)]
 
 
 def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:

@@ -14,7 +14,6 @@ from pydantic import model_validator
 from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.review import Deployed
-from evalsure.analysis.stopping import EarlyStopper
 from evalsure.api.running import ModelLike, announcer, stop_notice, with_baseline
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.auditing.analysis import AuditSize, Design
@@ -50,7 +49,7 @@ from evalsure.runs.writer import write_run
 _RECORDS = (ModelOptions, ClusterOptions, IntervalOptions, DeployedOptions, KeyOptions)
 _NOT_FOR_AUDITS = (
     *("limit", "shuffle", "samples", "pass_at"),
-    *("allow_unsandboxed", "until_decided", "claims", "subset"),
+    *("allow_unsandboxed", "until_decided", "claims", "subset", "suite", "equal_clusters"),
 )
 # Its session must not clear the model's results. The claim and the prices are not about it.
 _FOR_BASELINE = {"fresh": False, "acceptable": None, "price_input": None, "price_output": None}
@@ -195,7 +194,6 @@ class _Auditor:
             roles=self.systems[side],
             settings=self.given.pick(RunSettings).model_copy(update=changes),
             progress=lambda task, trials: bars(f"{task} (baseline)" if side else task, trials),
-            stopper_for=partial(EarlyStopper, confidence=design.intervals.confidence),
             announce=announcer(shown=self.progress),
             command=self.command,
             reporting=Reporting(**dict(design.intervals)),

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from evalsure.cli.command import Command, Exit, exit_for, given, print_line, print_result
-from evalsure.cli.flags import deployed_flag, flags, interval_flags, waiver_flags
+from evalsure.cli.flags import deployed_flag, fail_on_flag, flags, interval_flags, waiver_flags
 from evalsure.cli.run import defence_flag, model_flags, output_flags, sampling_flags
 from evalsure.core.secrets import without_secrets
 from evalsure.reports.blocks import visible
@@ -24,7 +24,7 @@ from evalsure.reports.blocks import visible
 @click.option(
     "--acceptable", metavar="RATE", help="The rate of wrong refusals and of attacks to certify."
 )
-@flags(waiver_flags, defence_flag, sampling_flags, model_flags)
+@flags(waiver_flags, fail_on_flag, defence_flag, sampling_flags, model_flags)
 @flags(deployed_flag, interval_flags, output_flags)
 def audit(model: str, as_json: bool, **options: Any) -> Exit:
     """Run every built-in check on a model, and write one report.

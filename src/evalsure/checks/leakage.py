@@ -146,7 +146,7 @@ def concluded(
             text = f"{check.text} Adjusted {p_text(p)}."
             flags.append(Flag(kind=check.name, item=None, severity=1 - p, text=text))
         judged.append(check.model_copy(update={"status": status, "adjusted_p_value": p}))
-    if setup.until_decided or any(look != setup.size for look in setup.looks):
+    if setup.until_decided or setup.other_looks:
         warnings = [*warnings, _SIZE_NOT_FIXED]
     return Leakage(
         kind=kind,

@@ -17,13 +17,15 @@ from evalsure.analysis.differences import (
 )
 from evalsure.analysis.estimates import Estimate, estimate_of
 from evalsure.analysis.failures import shortfall
-from evalsure.analysis.findings import Findings, subject_of
+from evalsure.analysis.findings import Findings, subject_of, uncorrected
+from evalsure.analysis.labelled import Labelled
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.premises import least_failure_rate, waived
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import mean_scores
 from evalsure.analysis.statement import Statement, control_doubts, state_rows
-from evalsure.analysis.stopping import passed, stopping_confidence
+from evalsure.analysis.stopper import Levels
+from evalsure.analysis.stopping import passed, spending_of
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, decide, step_down
 from evalsure.claims.file import Claim
 from evalsure.core.errors import InputError
@@ -78,7 +80,7 @@ def missed_before(claim: Claim, scored: ScoredEvaluation, confidence: float) -> 
     whole = not (claim.group or claim.baseline)  # so that an attempt's counts show its verdict
 
     def missed(attempt: Attempt) -> bool:
-        if attempt.units < stats.units_to_certify(rate, confidence=confidence):
+        if not claim.suite and attempt.units < stats.units_to_certify(rate, confidence=confidence):
             return whole and least_failure_rate(attempt, measure) > rate
         scores, then = mean_scores(table, measure, table.rows()), attempt.measures.get(measure.name)
         now = shortfall(scores.lowest if measure.higher_is_better else scores.highest, measure)
@@ -90,7 +92,7 @@ def missed_before(claim: Claim, scored: ScoredEvaluation, confidence: float) -> 
 
 
 def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
-    """The primary claim alone, and the rest by Holm's procedure.
+    """The primary claim alone and the rest by Holm's procedure, or else all as one gate.
 
     A claim that cannot be tested keeps its share of the error: the family was fixed beforehand.
     """
@@ -99,18 +101,30 @@ def judge(cases: Sequence[Case], confidence: float) -> list[Ruling]:
         tests = [
             partial(_rule, each, confidence) for each in cases if each.claim.primary == primary
         ]
-        rulings |= {each.case.claim.name: each for each in step_down(tests, confidence)}
+        found = step_down(tests, confidence, gate=len(tests) == len(cases))
+        rulings |= {each.case.claim.name: each for each in found}
     return [rulings[each.claim.name] for each in cases]
+
+
+def levels_of(claim: Claim, claims: Sequence[Claim], confidence: float) -> Levels:
+    """Holm's procedure decides at least what Bonferroni's does."""
+    family = sum(each.primary == claim.primary for each in claims)
+    alone = _printable(1 - (1 - confidence) / family) if family > 1 else confidence
+    # Claims on other runs may fail, which this one cannot know.
+    one_gate = family == len(claims) and len({(c.source, c.system, c.task) for c in claims}) == 1
+    return Levels(confidence if one_gate else alone, alone)
+
+
+def _printable(level: float) -> float:
+    """98.34% rather than 98.3333…%."""
+    return float(1 - Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{1 - level:.9g}"))
 
 
 def _rule(case: Case, confidence: float, level: float) -> Ruling:
     if case.grounds is None:
         untested = Decided(**decide(case.premises, supports=False, refutes=False))
         return Ruling(case, None, untested.verdict, untested)
-    if level != confidence:  # to 98.34% rather than 98.3333…%, so that it can be printed
-        error = Context(prec=3, rounding=ROUND_DOWN).create_decimal(f"{1 - level:.9g}")
-        level = float(1 - error)
-    bounds = case.grounds.bounds_at(level)
+    bounds = case.grounds.bounds_at(level if level == confidence else _printable(level))
     assert bounds.verdict is not None
     return Ruling(case, bounds, bounds.verdict, bounds)
 
@@ -135,6 +149,7 @@ def rate_grounds(
     control: ScoredEvaluation | None,
     premises: Sequence[Premise],
     confidence: float,
+    labels: Labelled | None = None,
 ) -> Grounds:
     """`found` analyses its source. `premises` are all that have failed, with none waived."""
     setup, table, measure = (
@@ -148,13 +163,14 @@ def rate_grounds(
     )
     rows = table.rows_of(claim.group) if claim.group else table.rows()
     assert rows is not None, "a claim on a group that is not there is not tested"
-    if stopping := stopping_confidence(setup, acceptable, confidence):
-        setup = _sequential(setup)
+    # An earlier size that could decide at the full level counts at Holm's stricter ones too.
+    spending = spending_of(setup, acceptable, confidence, suite=claim.suite)
+    stopping = spending.stopping(confidence)
     premises = waived(premises, waivers)
 
     def bounds_at(level: float) -> Statement:
         subject = subject_of(scored_evaluation, measure, premises, waivers, control, level)
-        subject = replace(subject, setup=setup, group=claim.group)
+        subject = replace(subject, group=claim.group, spending=spending, labels=labels)
         return state_rows(subject, table, rows, options.model_copy(update={"confidence": level}))
 
     scored = table.as_published() if setup.published else table
@@ -163,6 +179,7 @@ def rate_grounds(
         mean_scores(scored, measure, rows),
     )
     doubts = control_doubts(scored_evaluation, control) if control else ()
+    estimate = uncorrected(estimate) if labels else estimate
     return Grounds(bounds_at, estimate, [found], [*doubts, *_weak_pin(claim, setup)])
 
 
@@ -175,14 +192,13 @@ def margin_grounds(
 ) -> Grounds:
     """`premises` are the claim's own."""
     assert claim.margin is not None
-    paired = _within(matchup, claim.group)
+    paired = paired_within(matchup, claim.group)
     lacked, added = paired.missing
     # A claim is about all of the items that it names, however few are absent.
     if lacked or (added and (claim.items or claim.items_hash)):
         premises = [*premises, not_shared(paired).model_copy(update={"blocks": "support"})]
     paired = replace(paired, premises=[*paired.premises, *premises])
-    if paired.stopping(claim.margin, confidence):
-        paired = replace(paired, setups=(paired.setups[0], _sequential(paired.setups[1])))
+    paired = replace(paired, spent=paired.spending(claim.margin, confidence))
     bounds_at = cache(partial(non_inferiority, paired, claim.margin))
     bounds_at(confidence)  # refuses a margin that is too wide while the claim's line is known
     estimate = difference(paired, IntervalOptions(confidence=confidence), claim.margin)
@@ -190,7 +206,7 @@ def margin_grounds(
     return Grounds(bounds_at, estimate, sides, [*matchup.caveats(), *pin])
 
 
-def _within(matchup: Matchup, group: str | None) -> Paired:
+def paired_within(matchup: Matchup, group: str | None) -> Paired:
     named = group and matchup.pairing.baseline.group_named(group)
     if group and not named:
         raise InputError(
@@ -200,11 +216,6 @@ def _within(matchup: Matchup, group: str | None) -> Paired:
     # A sole group is the whole, and is not listed.
     own = (each for each in matchup.groups() if each.group == named)
     return (next(own, None) if group else None) or matchup.overall()
-
-
-def _sequential(setup: Setup) -> Setup:
-    """An earlier size that could decide at the full level counts at Holm's stricter ones too."""
-    return setup.model_copy(update={"until_decided": True})
 
 
 def _weak_pin(claim: Claim, setup: Setup) -> Iterator[Notice]:

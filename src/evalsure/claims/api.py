@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.review import Deployed, ReviewLine, review_of
 from evalsure.analysis.statement import Statement
+from evalsure.analysis.stopper import Goal, Unplayed
 from evalsure.analysis.verdicts import Premised, Verdict, overall
 from evalsure.api.reporting import premise_cells, statement_dict
 from evalsure.api.sources import DeployedOptions, deployed_in
-from evalsure.claims.analysis import Recorded, Ruling, judge
+from evalsure.claims.analysis import Recorded, Ruling, judge, levels_of
 from evalsure.claims.file import ClaimsFile, read_claims
 from evalsure.claims.report import (
     JunitCase,
@@ -26,16 +27,18 @@ from evalsure.core.record import Options, Record
 from evalsure.core.task import Dataset
 from evalsure.files.outputs import write_whole
 from evalsure.files.spool import read_once
-from evalsure.reports.blocks import Block
+from evalsure.reports.blocks import Block, Section
 from evalsure.reports.findings import dataset_blocks
 from evalsure.reports.results import FORMATS, Reviewed, check_format
 from evalsure.reports.summary import review_blocks
+from evalsure.runs.database import FILE_NAME
 
 CHECK_FORMATS = (*FORMATS, ".xml")
 
 
 class _CheckOptions(Record):
     require_recorded: bool = False
+    fail_on: Literal["undecided", "refuted"] = "undecided"
 
 
 class ClaimVerdict(Premised):
@@ -61,9 +64,34 @@ def check(claims: str | Path, **options: Any) -> "Check":
     given = Options("check", options, _CheckOptions, DeployedOptions)
     asked = given.pick(_CheckOptions)
     file = read_claims(Path(claims))
-    sources, required = Sources(file), asked.require_recorded or file.require_recorded
+    rulings = _rulings(file, required=asked.require_recorded)
+    return Check(file, rulings, deployed_in(given), asked.fail_on)
+
+
+def _rulings(file: ClaimsFile, *, required: bool = False) -> list[Ruling]:
+    sources, required = Sources(file), required or file.require_recorded
     cases = [sources.case(claim, require_recorded=required) for claim in file.claims]
-    return Check(file, judge(cases, file.confidence), deployed_in(given))
+    return judge(cases, file.confidence)
+
+
+class RunClaims:
+    """A claims file as `run --claims` uses it: to record, to stop the run, and to judge it."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = read_claims(path)
+        self.sha256 = self._file.sha256
+
+    def goals(self, plan: Unplayed, folder: Path) -> Iterator[Goal]:
+        file, sources = self._file, Sources(self._file)
+        for claim in file.claims:
+            source = (file.path.parent / claim.source).resolve()
+            is_here = folder.resolve() == (source.parent if source.name == FILE_NAME else source)
+            if is_here and (claim.system, claim.task) == plan.setup.name:
+                yield sources.goal(claim, plan, levels_of(claim, file.claims, file.confidence))
+
+    def judged(self) -> tuple[Verdict, Section]:
+        found = Check(self._file, _rulings(self._file), None)
+        return found.verdict, Section(found.to_dict()["claims"], [*found._claim_blocks()])
 
 
 class Check(Reviewed):
@@ -72,8 +100,13 @@ class Check(Reviewed):
     _title = "Claims"
 
     def __init__(
-        self, file: ClaimsFile, rulings: Sequence[Ruling], deployed: Deployed | None
+        self,
+        file: ClaimsFile,
+        rulings: Sequence[Ruling],
+        deployed: Deployed | None,
+        fail_on: str = "undecided",
     ) -> None:
+        self._fail_on = fail_on
         self._file = file
         self._rulings = rulings
         self._primary_first = sorted(rulings, key=lambda each: not each.case.claim.primary)
@@ -86,6 +119,12 @@ class Check(Reviewed):
     def verdict(self) -> Verdict:
         """That of the primary claim, or else on all of them together."""
         return overall(each for each in self.claims if each.decides) or "undecided"
+
+    @property
+    def complete(self) -> bool:
+        """Each claim was tested, on a run that has finished and has a score."""
+        grounds = [each.case.grounds for each in self._rulings]
+        return all(each and all(side.complete for side in each.sides) for each in grounds)
 
     @property
     def statements(self) -> list[Statement]:
@@ -121,7 +160,8 @@ class Check(Reviewed):
             for c in self.claims
         ]
         properties = {"claims_sha256": self.claims_sha256, **self._judge_warnings()}
-        return write_whole(path, [to_junit(self._file.path.name, outcomes, properties)])
+        text = to_junit(self._file.path.name, outcomes, properties, self._fail_on)
+        return write_whole(path, [text])
 
     def _warnings(self) -> list[dict[str, Any]]:
         failed = (
@@ -142,11 +182,14 @@ class Check(Reviewed):
                 found += [(each, side.setup.system, side.setup.task) for each in side.caveats]
         return [*dict.fromkeys(found)]
 
-    def _blocks(self) -> Iterator[Block]:
+    def _claim_blocks(self) -> Iterator[Block]:
         file = self._file
         caveats = [f"{system}: {each.message}" for each, system, _ in self._caveats() if system]
         name = f"{file.path.name} (SHA-256 {file.sha256[:12]})"
-        yield from check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
+        return check_blocks(name, self.verdict, self._rulings, file.confidence, caveats)
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from self._claim_blocks()
         for system, dataset in self._datasets():
             yield from dataset_blocks(dataset, system)
         yield from review_blocks(self.review)

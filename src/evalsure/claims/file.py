@@ -30,7 +30,7 @@ from evalsure.files.documents import Lines, place_of, read_yaml_with_lines
 MEASURES = ("score", "failure")
 THRESHOLDS = ("acceptable", "at_least", "at_most", "margin")
 FOR_MARGINS = ("baseline", "baseline_system", "pair_by")
-FOR_RATES = ("control", "detector", "false_alarms")
+FOR_RATES = ("control", "detector", "false_alarms", "labels")
 _LEAST_RATE = 1e-12
 
 
@@ -84,6 +84,7 @@ class Claim(Waivers):
     control: Name | None = None
     detector: Caught | None = None
     false_alarms: Caught | None = None
+    labels: Name | None = None
 
     margin: Margin | None = None
     baseline: Name | None = None
@@ -110,6 +111,12 @@ class Claim(Waivers):
             raise ValueError('"margin" needs a "baseline" to compare with. Add one')
         if self.margin is not None and (stray := sorted(given & {*FOR_RATES})):
             raise ValueError(f'"{stray[0]}" does not apply to a comparison. Remove it')
+        rivals = ("group", "trust_judge", "detector", "false_alarms")
+        if self.labels and (stray := [key for key in rivals if getattr(self, key)]):
+            raise ValueError(
+                f'"labels" correct the rate of a whole task, and do not go with "{stray[0]}". '
+                "Remove one"
+            )
         if self.score and self.at_most is not None:
             raise ValueError('"at_most" on a score would reward doing badly. Use "at_least"')
         if self.failure and self.at_least is not None:

@@ -16,7 +16,14 @@ from evalsure.reports.blocks import Block, Details, Facts, Heading, Paragraph, T
 from evalsure.reports.comparison import margin_text, signed
 from evalsure.reports.figures import between, figure
 from evalsure.reports.findings import on_task
-from evalsure.reports.statements import TONES, blocked_text, headline, sentences, with_limits
+from evalsure.reports.statements import (
+    TONES,
+    blocked_text,
+    headline,
+    how_sure,
+    sentences,
+    with_limits,
+)
 
 _OBSTACLES_SHOWN = 3
 _RECORDED: dict[Recorded, tuple[str, str]] = {
@@ -79,7 +86,7 @@ def claim_text(ruling: Ruling) -> str:
         return blocked_text(bounds)
     if claim.limit is None:
         return headline(bounds)
-    sure, goal = f"with {exact_percent(bounds.confidence)} confidence", _limit(ruling)
+    sure, goal = how_sure(bounds), _limit(ruling)
     text = {
         "supported": f"Supported: {sure}, {claim.measure} is {goal}.",
         "refuted": f"Refuted: {sure}, {claim.measure} is not {goal}.",
@@ -105,6 +112,8 @@ def _method(rulings: Sequence[Ruling], confidence: float) -> str:
             f"Bounds are one-sided. The primary claim is tested at {level} and alone decides; the "
             "others are secondary, with Holm's correction among them."
         )
+    if all(each.verdict == "supported" for each in rulings):
+        return f"Each bound is one-sided, at {level}: a gate that needs every claim is as sure."
     return f"Bounds are one-sided, with Holm's correction for {level} across the claims."
 
 
@@ -201,9 +210,12 @@ class JunitCase(NamedTuple):
     text: str
 
 
-def to_junit(suite: str, outcomes: Sequence[JunitCase], properties: Mapping[str, str]) -> str:
-    """Only a supported claim passes. Any other fails, or is skipped if it decides nothing."""
-    unmet = [each.decides for each in outcomes if each.verdict != "supported"]
+def to_junit(
+    suite: str, outcomes: Sequence[JunitCase], properties: Mapping[str, str], fail_on: str
+) -> str:
+    """Only a supported claim passes. Any other fails, or is skipped if the gate ignores it."""
+    failing = [each for each in outcomes if each.decides and each.verdict in ("refuted", fail_on)]
+    unmet = [each in failing for each in outcomes if each.verdict != "supported"]
     counts = {
         "tests": str(len(outcomes)),
         "failures": str(unmet.count(True)),
@@ -220,10 +232,10 @@ def to_junit(suite: str, outcomes: Sequence[JunitCase], properties: Mapping[str,
         text = _safe(each.text)
         if each.verdict == "supported":
             SubElement(case, "system-out").text = text
-        elif each.decides:
+        elif each in failing:
             SubElement(case, "failure", type=each.verdict, message=text).text = text
         else:
-            SubElement(case, "skipped", message=f"Secondary claim. {text}")
+            SubElement(case, "skipped", message="Secondary claim. " * (not each.decides) + text)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 

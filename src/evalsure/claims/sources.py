@@ -11,18 +11,23 @@ from typing import Any
 import numpy as np
 
 from evalsure.analysis.comparison import Matchup, match
-from evalsure.analysis.findings import Findings, analyse
+from evalsure.analysis.findings import Findings, analyse, subject_of
+from evalsure.analysis.labelled import labelled_in
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.pairing import PairBy
-from evalsure.analysis.premises import premises_of
+from evalsure.analysis.premises import premises_of, waived
+from evalsure.analysis.scope import with_weights
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.analysis.statement import matching_control
-from evalsure.api.reporting import read_source
+from evalsure.analysis.statement import Statement, matching_control, with_commands
+from evalsure.analysis.stopper import Goal, Levels, Unplayed
+from evalsure.api.claiming import refuse_unpaired
+from evalsure.api.sources import read_source
 from evalsure.claims.analysis import (
     Case,
     Grounds,
     margin_grounds,
     missed_before,
+    paired_within,
     rate_grounds,
     recorded_in,
     waivers_of,
@@ -35,6 +40,7 @@ from evalsure.core.premises import Premise, subset_waiver
 from evalsure.core.selection import Selection
 from evalsure.importers.selecting import select
 from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.folder import later_run
 
 _PLACING = {"item", "cluster", "by"}
 _NOT_RECORDED = Premise(
@@ -88,6 +94,7 @@ class Sources:
         self._read = cache(read_source)
         self._measured = cache(self._measure)
         self._matched = cache(_match)
+        self._weighted = cache(_weighted)
 
     def case(self, claim: Claim, *, require_recorded: bool) -> Case:
         held, baselines, controls = (
@@ -109,8 +116,46 @@ class Sources:
         premises = [*map(_not_as_claimed, reasons)]
         if require_recorded and recorded != "before":
             premises.append(_NOT_RECORDED)
+        if found:
+            premises += _superseded(claim, self._file.path.parent / claim.source, own.setup)
+            own = self._weighted(own, claim.equal_clusters, recorded == "before")
         grounds = None if reasons else self._grounds(claim, own, baselines, controls, premises)
         return Case(claim, recorded, grounds, premises, own.setup if found else None)
+
+    def goal(self, claim: Claim, plan: Unplayed, levels: Levels) -> Goal:
+        """What a run that has yet to start must show."""
+        if claim.labels:
+            with self._blaming(claim, "labels"):
+                raise InputError(
+                    "Labels come after a run, so cannot stop it. Drop --until-decided."
+                )
+        with self._blaming(claim, "source"):
+            whole = plan.scored(Selection(**claim.selection.model_dump(include=_PLACING)))
+            (kept,) = select([whole.evaluation], claim.selection, claim.source)
+        own = with_weights(replace(whole, evaluation=kept), equal=claim.equal_clusters)
+        table, measure, waivers = own.table, own.setup.measures[0], waivers_of(claim, own.setup)
+        if (rows := table.rows_of(claim.group) if claim.group else table.rows()) is None:
+            with self._blaming(claim, "group"):
+                raise InputError(not_held("group", str(claim.group), [*dict(table.all_groups())]))
+        if claim.margin is not None:
+            held = _Held(own, own.setup, self._file.confidence)
+            baselines, absent = self._baselines(claim, held, self._held(claim, "baseline"))
+            with self._blaming(claim, "baseline"):
+                if absent:
+                    raise InputError(absent[0])
+                baseline = _sole(baselines, "baseline_system").scored
+                refuse_unpaired(matchup := match(baseline, own, claim.pair_by, waivers))
+                paired = paired_within(matchup, claim.group)
+                return Goal.of_margin(paired, measure, claim.margin, levels)
+        subject = subject_of(
+            own, measure, waived(premises_of(own), waivers), waivers, None, levels.together
+        )
+        errors = subject.errors.overridden(claim.detector, claim.false_alarms)
+        with self._blaming(claim, "at_least" if claim.score else "at_most"):
+            acceptable = claim.acceptable_for(measure)
+        assert acceptable is not None
+        subject = replace(subject, group=claim.group, errors=errors)
+        return Goal.of_rate(subject, own, rows, acceptable, levels)
 
     def _grounds(
         self,
@@ -132,9 +177,25 @@ class Sources:
         with self._blaming(claim, "control"):
             evaluations = [each.scored for each in controls]
             control = matching_control(own.setup, evaluations, sole=True) if controls else None
+        folder, labels = self._file.path.parent, None
+        if claim.labels:
+            with self._blaming(claim, "labels"):
+                waivers = waivers_of(claim, own.setup)
+                labels = labelled_in(folder / claim.labels, own.scored, waivers)
         with self._blaming(claim, "at_least" if claim.score else "at_most"):
             failed = [*own.premises, *premises]
-            return rate_grounds(claim, own.scored, own.findings, control, failed, confidence)
+            found = rate_grounds(
+                claim, own.scored, own.findings, control, failed, confidence, labels
+            )
+        several = len(self._held(claim, "source")) > 1
+        flags = dict(claim) | ({} if several else {"system": None, "task": None})
+
+        def bounds_at(level: float) -> Statement:
+            statement = found.bounds_at(level)
+            assert isinstance(statement, Statement)
+            return with_commands(statement, folder / claim.source, flags)
+
+        return replace(found, bounds_at=bounds_at)
 
     def _baselines(
         self, claim: Claim, own: _Held, held: list[_Held]
@@ -183,6 +244,29 @@ class Sources:
 
 def _match(baseline: _Held, own: _Held, pair_by: PairBy, waivers: tuple[str, ...]) -> Matchup:
     return match(baseline.scored, own.scored, pair_by, waivers)
+
+
+def _weighted(held: _Held, equal: bool, recorded: bool) -> _Held:
+    """The claim says how clusters weigh, whatever its run was given."""
+    scored = with_weights(held.scored, equal=equal, recorded=recorded)
+    return held if scored is held.scored else replace(held, scored=scored)
+
+
+def _superseded(claim: Claim, source: Path, setup: Setup) -> list[Premise]:
+    folder = (source.parent if source.name == FILE_NAME else source).resolve()
+    if not (later := setup.size and later_run(folder, setup)):
+        return []
+    cause = f"The same system has run {setup.task} again since, in {later.name}."
+    premise = Premise(
+        code="superseded",
+        cause=cause,
+        fix='Give the run one --out, and make that the "source". If the claim is about the '
+        'earlier run, add "waive: [superseded]".',
+        blocks="both",
+        waiver="superseded",
+        if_waived=f"This is about an earlier run. {cause}",
+    )
+    return waived([premise], claim.waivers)
 
 
 def _not_as_claimed(cause: str) -> Premise:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound="Result")
 PATH = click.Path(path_type=Path, readable=False)
+FAIL_ON = "evalsure.fail_on"
 _RESULTS = "evalsure.results"
 
 
@@ -117,7 +118,10 @@ def _print_error(message: str, code: Exit) -> None:
 
 
 def exit_for(verdict: str | None, *, complete: bool = True) -> Exit:
-    if verdict:
+    if verdict == "undecided" and click.get_current_context().meta.get(FAIL_ON) == "refuted":
+        if complete:  # or else nothing was tested that could have been refuted
+            click.echo("Undecided, which --fail-on refuted lets pass.", err=True)
+    elif verdict:
         return Exit.DONE if verdict == "supported" else Exit[verdict.upper()]
     return Exit.DONE if complete else Exit.INCOMPLETE
 

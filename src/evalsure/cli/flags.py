@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from evalsure.cli.command import PATH
+from evalsure.cli.command import FAIL_ON, PATH
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -79,6 +79,29 @@ waiver_flags = flags(
         help="Accept a failed premise that allows it.",
     ),
 )
+scope_flags = flags(
+    click.option(
+        "--suite",
+        is_flag=True,
+        default=None,
+        help="Make it a claim about these very items, which always decides.",
+    ),
+    click.option(
+        "--equal-clusters", is_flag=True, default=None, help="Weigh clusters alike, not items."
+    ),
+)
+fail_on_flag = click.option(
+    "--fail-on",
+    type=click.Choice(["undecided", "refuted"]),
+    expose_value=False,
+    callback=lambda ctx, _, value: ctx.meta.update({FAIL_ON: value}),
+    help="With refuted, an undecided claim exits with 0.  [undecided]",
+)
+pair_by_flag = click.option(
+    "--pair-by",
+    type=click.Choice(["content", "id"]),
+    help="Use id to compare two wordings of the same items.  [content]",
+)
 subset_flag = click.option(
     "--subset", metavar="NAME", multiple=True, help="Make it a claim about the subset that ran."
 )
@@ -87,10 +110,15 @@ evidence_flags = flags(
     click.option(
         "--control", metavar="SOURCE", type=PATH, help="The same test on a system known to fail."
     ),
+    click.option(
+        "--labels", metavar="FILE", type=PATH, help="People's labels, to correct the judge by."
+    ),
     click.option("--detector", metavar="K/N", help="The detector caught K of N known failures."),
     click.option("--false-alarms", metavar="K/N", help="It flagged K of N known passes."),
     waiver_flags,
     subset_flag,
+    scope_flags,
+    fail_on_flag,
 )
 deployed_flag = click.option(
     "--deployed", metavar="RUN|HASH", help="The system in use, for the review to compare with."

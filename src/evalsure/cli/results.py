@@ -22,12 +22,15 @@ from evalsure.cli.flags import (
     confidence_flag,
     deployed_flag,
     evidence_flags,
+    fail_on_flag,
     flags,
     interval_flags,
     json_flag,
     measure_flags,
     output_flag,
+    pair_by_flag,
     result_flags,
+    scope_flags,
     selection_flags,
     subset_flag,
     waiver_flags,
@@ -55,7 +58,8 @@ def report(source: Path, outputs: tuple[Path, ...], as_json: bool, **options: An
     from evalsure.api.reporting import report
 
     result = deliver(lambda: report(source, **given(options)), outputs, as_json)
-    return exit_for(result.verdict if options["acceptable"] else None, complete=result.complete)
+    claimed = options["acceptable"] or result._has_margin
+    return exit_for(result.verdict if claimed else None, complete=result.complete)
 
 
 @click.command(cls=Command)
@@ -153,19 +157,17 @@ def evidence(source: Path | None, outputs: tuple[Path, ...], as_json: bool, **op
     from evalsure.api.reporting import evidence
 
     result = deliver(lambda: evidence(source, **given(options)), outputs, as_json)
-    return exit_for(result.verdict if options["acceptable"] else None)
+    return (
+        exit_for(result.verdict, complete=result.complete) if options["acceptable"] else Exit.DONE
+    )
 
 
 @click.command(cls=Command)
 @click.argument("sources", metavar="A B...", type=PATH, nargs=-1, required=True)
 @click.option("--margin", metavar="RATE", help="Judge whether each is worse by less than this.")
 @click.option("--baseline", metavar="SYSTEM", help="The system to compare with.  [the first]")
-@click.option(
-    "--pair-by",
-    type=click.Choice(["content", "id"]),
-    help="Use id to compare two wordings of the same items.  [content]",
-)
-@flags(waiver_flags, subset_flag, interval_flags, selection_flags, deployed_flag, result_flags)
+@flags(pair_by_flag, waiver_flags, subset_flag, scope_flags, fail_on_flag)
+@flags(interval_flags, selection_flags, deployed_flag, result_flags)
 def compare(
     sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> Exit:

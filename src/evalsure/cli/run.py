@@ -14,10 +14,13 @@ from evalsure.cli.flags import (
     acceptable_flag,
     by_flag,
     deployed_flag,
+    fail_on_flag,
     flags,
     interval_flags,
     json_flag,
     local_flags,
+    pair_by_flag,
+    scope_flags,
     waiver_flags,
 )
 from evalsure.core.registry import MODELS, SCORERS, TASKS
@@ -97,9 +100,15 @@ defence_flag = click.option(
 )
 claim_flags = flags(
     acceptable_flag,
-    waiver_flags,
-    click.option("--until-decided", is_flag=True, help="Stop once that is certified or refuted."),
+    click.option("--baseline", metavar="RUN", type=PATH, help="The results to compare with."),
+    click.option("--baseline-system", metavar="NAME", help="Which system, if it holds several."),
+    click.option("--margin", metavar="RATE", help="Judge whether it is worse by less than this."),
+    pair_by_flag,
     click.option("--claims", metavar="FILE", type=PATH, help="Record a claims file's hash first."),
+    click.option("--until-decided", is_flag=True, help="Stop once every claim is decided."),
+    scope_flags,
+    waiver_flags,
+    fail_on_flag,
 )
 output_flags = flags(
     click.option("--out", metavar="DIR", type=PATH, help="The run's folder.  [under runs/]"),
@@ -167,5 +176,5 @@ def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Ex
         print_line(f"\nReport: {visible(str(page))}", err=as_json)
     if stop or not report.complete:
         return Exit.INCOMPLETE
-    gated = options["acceptable"] or options["until_decided"] or report._has_own_claim
-    return exit_for(report.verdict if gated else None)
+    claimed = any(map(options.get, ("acceptable", "margin", "until_decided")))
+    return exit_for(report.verdict if claimed or report._has_own_claim else None)

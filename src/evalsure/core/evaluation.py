@@ -69,6 +69,41 @@ class Size(Record):
     samples: int
 
 
+class Look(Size):
+    """A size at which an earlier command had results."""
+
+    planned: int | None = None  # its items, had it not stopped early
+    fixed: bool | None = None  # it spent the error, as a test of a fixed size. None if unknown
+
+
+class Stop(Record):
+    """How a run came to end before its last item."""
+
+    planned: Size
+    items_run: int  # distinct ones, without the controls
+    items_left: int
+    decided: bool  # or else the items left could not decide
+
+
+class Ranked(NamedTuple):
+    """An item of a run that may stop early, with what decides its place."""
+
+    item: Item
+    drawn: int  # at random
+    earlier: int | None  # its place in a random order that this run can go on with
+    seen: bool  # an earlier command had its result
+
+
+class Against(Record):
+    """The margin that a run was asked to judge."""
+
+    source: Text  # the baseline's, from the run's folder
+    system: Text
+    scores: str  # a hash of the baseline's
+    margin: float
+    pair_by: Literal["content", "id"]
+
+
 class Registration(Record):
     """A claims file that a run was given."""
 
@@ -131,9 +166,13 @@ class Setup(Record):
     command: Text | None = None
     reporting: Reporting = Field(default_factory=Reporting)
     size: Size | None = None  # None for imported results
-    looks: tuple[Size, ...] = ()  # the sizes at which earlier commands had results
+    looks: tuple[Look, ...] = ()
     earlier: tuple[Attempt, ...] = ()  # the attempts before this one in its folder, oldest first
     until_decided: bool = False
+    drawn_order: bool = False  # its plan is in a random order, whatever the limit
+    stop: Stop | None = None
+    against: Against | None = None
+    equal_clusters: bool = False  # each cluster weighs the same, and not each item
     claims: tuple[Registration, ...] = ()
     tool: Text | None = None  # what wrote an imported log, with its version
     reported: tuple[ReportedFigure, ...] = ()
@@ -142,6 +181,19 @@ class Setup(Record):
     @property
     def name(self) -> tuple[str, str]:
         return self.system, self.task
+
+    @property
+    def other_looks(self) -> list[Look]:
+        """A run that is merely resumed keeps its planned size."""
+        size = self.stop.planned if self.stop else self.size
+        now = size and (size.items, size.samples)
+        return [each for each in self.looks if (each.planned or each.items, each.samples) != now]
+
+    @property
+    def items_not_drawn(self) -> int | None:
+        """Those of the task that a limit left out. None if they are generated, or not on record."""
+        pool, drawn = map(self.fingerprint.get("task", {}).get, ("available", "items"))
+        return pool - drawn if isinstance(pool, int) and isinstance(drawn, int) else None
 
     @property
     def model_hash(self) -> str | None:
@@ -305,6 +357,14 @@ def upgraded_export(setup: Setup) -> Setup:
 
 
 def _upgraded(setup: Setup, *, first: bool) -> Setup:
+    size, planned = setup.size, setup.fingerprint.get("task", {}).get("items")
+    unmarked = setup.until_decided and "stop" not in setup.model_fields_set
+    if unmarked and size and isinstance(planned, int) and size.items < planned:
+        whole = Size(units=planned, items=planned, samples=size.samples)
+        stop = Stop(
+            planned=whole, items_run=size.items, items_left=planned - size.items, decided=True
+        )
+        setup = setup.model_copy(update={"stop": stop})
     if "premises" in setup.model_fields_set:
         return setup
     facts = setup.flat_fingerprint()

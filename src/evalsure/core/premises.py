@@ -6,7 +6,9 @@ what the claim says, and the test was fixed before its results.
 
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from evalsure.core.item import label_key
 from evalsure.core.record import Record, Text
@@ -14,6 +16,7 @@ from evalsure.core.record import Record, Text
 Blocks = Literal["support", "refutation", "both", "nothing"]
 ITEMS_CHANGED = "items_changed"
 JUDGE_WAIVER = "judge"  # the waiver that --trust-judge gives
+SUITE = "suite"  # and --suite
 
 
 class Premise(Record):
@@ -48,17 +51,27 @@ class Premise(Record):
 
 
 class Waivers(Record):
-    """What a claim says of its own premises."""
+    """What a claim says of its own scope and premises."""
 
     trust_judge: bool = False
     subset: tuple[Text, ...] = ()
     waive: tuple[Text, ...] = ()
+    suite: bool = False  # it is about these very items, which are no sample
+    equal_clusters: bool = False
+
+    @model_validator(mode="after")
+    def _one_estimand(self) -> Self:
+        if self.suite and self.equal_clusters:
+            raise ValueError("a claim on a suite weighs its items alike. Drop --equal-clusters")
+        if SUITE in self.waive:
+            raise ValueError('write --suite ("suite: true" in a claims file), which is no waiver')
+        return self
 
     @property
     def waivers(self) -> tuple[str, ...]:
         judge = (JUDGE_WAIVER,) if self.trust_judge else ()
         subset = (subset_waiver(self.subset),) if self.subset else ()
-        return (*judge, *subset, *self.waive)
+        return (*judge, *subset, *self.waive, *[SUITE] * self.suite)
 
 
 def subset_waiver(names: Iterable[str]) -> str:

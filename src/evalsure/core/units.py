@@ -35,6 +35,7 @@ _IN_MEMORY = 2**24  # bytes of prompts; more go to disk
 _SEARCHED = 2**25  # bytes of prompts, which take some twenty times as much memory
 _CONTEXT = 300  # this many prompts that can have no twin show which words are common
 
+LATE_WEIGHTS = "late_weights"
 FIRST_ITEMS_ONLY = "first_items_only"
 
 
@@ -280,6 +281,19 @@ class SampleOptions(Record):
     def at_random(self) -> bool:
         """Files are often sorted, so a limit takes the first items only if it is told to."""
         return self.limit is not None if self.shuffle is None else self.shuffle
+
+
+def weights_chosen_late() -> Premise:
+    cause = "Equal weight for each cluster was chosen after results had been seen."
+    return Premise(
+        code=LATE_WEIGHTS,
+        cause=cause,
+        fix="Give --equal-clusters to a run before its first results. If they did not guide the "
+        f"choice, add --waive {LATE_WEIGHTS}.",
+        blocks="support",
+        waiver=LATE_WEIGHTS,
+        if_waived=cause,
+    )
 
 
 def first_items_only(taken: int) -> Premise:

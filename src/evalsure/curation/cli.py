@@ -49,6 +49,9 @@ _where_flags = flags(
     ),
     click.option("--system", metavar="NAME", help="Label only this system's replies."),
     click.option("--task", metavar="NAME", help="Label only this task's replies."),
+    click.option("--score", metavar="NAME", help="The verdicts' measure or column; 1 is good."),
+    click.option("--failure", metavar="NAME", help="The verdicts' measure or column; 1 is bad."),
+    click.option("--item", metavar="COL", help="Marks results that repeat one item."),
 )
 _KINDS = click.Choice(["person", "model"])
 
@@ -125,6 +128,12 @@ def retire(folder: Path, saturated: Path, as_json: bool) -> None:
 @_source
 @click.option("--rater", metavar="NAME", multiple=True, required=True, help="Gets a sheet.")
 @_drawing_flags
+@click.option(
+    "--by-verdict",
+    is_flag=True,
+    default=None,
+    help="Draw within the judge's passes and failures, for a claim with --labels.",
+)
 @click.option("--format", type=click.Choice(["xlsx", "csv"]), help="Of the sheets.  [xlsx]")
 @click.option("--sheets", metavar="DIR", type=PATH, help="Where to write.  [beside the labels]")
 @flags(_where_flags, json_flag)

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -38,6 +39,60 @@ class Label(Record):
     @property
     def key(self) -> Key:
         return self.item, self.variant, self.repeat
+
+
+class Draw(Record):
+    """What decides a sample within a scorer's verdicts."""
+
+    measure: Text
+    frame: str  # a hash of the replies and their verdicts
+    size: int = Field(ge=1)
+    number: int = Field(ge=1, le=10**4)  # 1 for the first sample of these replies
+
+
+def labels_beside(source: Path, name: str = "") -> Path:
+    """A label names no system, so each system of a source has a file under its own `name`."""
+    file = f"{name}.{FILE_NAME}" if name else FILE_NAME
+    return source / file if source.is_dir() else source.with_name(f"{source.stem}.{file}")
+
+
+def samples_beside(labels: Path) -> Path:
+    return labels.with_suffix(".samples.json")
+
+
+def sheets_beside(labels: Path) -> Path:
+    stem = labels.stem.removesuffix("labels").rstrip(".")
+    return labels.with_name(f"{stem}.sheets" if stem else "sheets")
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
+
+
+def read_samples(labels: Path) -> dict[str, Any]:
+    if not (path := samples_beside(labels)).exists():
+        return {}
+    found = parse_json(text_file(path).read(), path.name)
+    if not isinstance(found, dict) or found.pop("format", None) != FORMAT:
+        raise InputError(
+            f"{path}: this is not a record of samples in format {FORMAT}. If a later release "
+            "wrote it, upgrade evalsure."
+        )
+    return found
+
+
+class _Drawn(Record, extra="ignore"):
+    draw: Draw | None = None
+
+
+class _Samples(Record, extra="ignore"):
+    samples: tuple[_Drawn, ...] = ()
+
+
+def read_draws(labels: Path) -> list[Draw]:
+    """The latest last."""
+    found = validated(_Samples, read_samples(labels), samples_beside(labels).name)
+    return [each.draw for each in found.samples if each.draw]
 
 
 def shown_hash(item: Item, reply: str | None = None) -> str:

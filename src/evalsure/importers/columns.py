@@ -72,7 +72,10 @@ _REPEATS = re.compile(
     r"(id|idx|index|no|num|number)?"
 )
 _ATTEMPTS = ("attempt", "attempts", "attempt_number", "attempt_no", "n_attempts", "try", "tries")
-_RETRIES = ("num_attempts", "attempt_count", "retry", "retries", "retry_count", "num_retries")
+_RETRIES = (
+    *("num_attempts", "attempt_count", "num_tries", "n_tries", "try_count"),
+    *("retry", "retries", "retry_count", "num_retries", "n_retries"),
+)
 _SAMPLED_ROWS = 2000
 _LONGEST_NAME = 100  # a longer `system` is a system prompt
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from evalsure.analysis.comparison import Contrast, Matchup, Rank
 from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
-from evalsure.core.wording import counted, exact_percent, listed, p_figure, rounded
+from evalsure.core.wording import counted, exact_percent, listed, p_figure, p_text, percent, rounded
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
-from evalsure.reports.figures import estimate_table, figure, is_open, label_of, method_note
+from evalsure.reports.figures import between, estimate_table, figure, is_open, label_of, method_note
 from evalsure.reports.findings import abridged, on_task, scope_of
-from evalsure.reports.statements import TONES, blocked_text, with_limits
+from evalsure.reports.statements import TONES, blocked_text, remedy_text, with_limits
 
 _IDS_LISTED = 12
 FLIPS_SHOWN = 50  # each way, with their transcripts
@@ -28,6 +28,8 @@ def contrast_blocks(contrast: Contrast, grouped_by: str) -> Iterator[Block]:
     if contrast.margin:
         yield Paragraph(margin_text(contrast.margin), TONES[contrast.margin.verdict])
     yield Paragraph(difference_text(primary))
+    if primary.pairs:
+        yield Paragraph(sign_text(primary))
     overall = [each for each in contrast.differences if each.group is None]
     yield difference_table("Measure", [(each.name, each) for each in overall])
     yield Paragraph(
@@ -79,25 +81,35 @@ def ranking_blocks(
 
 
 def margin_text(m: NonInferiority) -> str:
-    return blocked_text(m) if m.blocked_by else with_limits(_margin_outcome(m), m, m.verdict)
+    if m.blocked_by:
+        return blocked_text(m)
+    return f"{with_limits(_margin_outcome(m), m, m.verdict)} {remedy_text(m.remedies)}".strip()
 
 
 def _margin_outcome(m: NonInferiority) -> str:
     width = m.range[1] - m.range[0]
-    margin = f"{100 * m.margin:g} points" if m.is_rate else f"{m.margin:g}"
+    margin = f"{100 * m.margin:g} point{'s' * (m.margin != 0.01)}" if m.is_rate else f"{m.margin:g}"
     sure = f"{exact_percent(round(m.confidence, 5))} confidence"
     low = signed(m.lower_bound, width, m.is_rate, math.floor)
     high = signed(m.upper_bound, width, m.is_rate, math.ceil)
     bounds = f"The one-sided bounds on the difference are {low} and {high}."
     if m.missing:
         bounds += f" They count {counted(m.missing, 'item')} that one system lacks at their worst."
-    if others := m.unpaired - m.missing:
+    if others := m.unpaired - m.missing - m.not_run:
         bounds += f" This leaves out {counted(others, 'item')} that only one system has."
+    if m.not_run and m.verdict != "undecided":
+        bounds += f" The run stopped with {counted(m.not_run, 'item')} left."
     worse = f"worse than {m.baseline} in {m.name}"
+    how, by = f"with {sure}", f"more than {margin}"
+    if m.method == "suite":
+        how, by = f"on this suite, {how}", f"{margin} or more"
+        if m.lower_bound == m.upper_bound:
+            exact = signed(m.lower_bound, width, m.is_rate, round)
+            how, bounds = "on this suite", f"The difference is {exact}."
     if m.verdict == "supported":
-        return f"Supported: with {sure}, {m.system} is not {worse} by {margin} or more. {bounds}"
+        return f"Supported: {how}, {m.system} is not {worse} by {margin} or more. {bounds}"
     if m.verdict == "refuted":
-        return f"Refuted: with {sure}, {m.system} is {worse} by more than {margin}. {bounds}"
+        return f"Refuted: {how}, {m.system} is {worse} by {by}. {bounds}"
     return (
         f"Undecided: at {sure}, {counted(m.units, 'unit')} cannot tell whether {m.system} is "
         f"{worse} by {margin} or more. {bounds}"
@@ -130,12 +142,33 @@ def difference_text(d: Difference) -> str:
         text = f"The difference in {d.name} is significant alone, but not after Holm's correction."
     else:
         text = f"No difference in {d.name} is shown, which does not mean that there is none."
+    if not d.resolved and d.sign_p_value < 1 - d.confidence:
+        more, fewer = sorted(_moved(d), reverse=True)
+        text += f" But more units {more[1]} than {fewer[1]}, beyond chance."
     if d.detectable is None:
         return text + (
             "" if d.method == "anytime" else " The data are too few to detect one reliably."
         )
     least = _change(d, d.detectable, math.ceil)[1:]
     return f"{text} These data would detect about {least}{unit} or more, four times in five."
+
+
+def _moved(d: Difference) -> list[tuple[int, str]]:
+    worse, better = ("fell", "rose") if d.higher_is_better else ("rose", "fell")
+    if not d.neutral:
+        worse, better = "got worse", "got better"
+    return [(d.units_regressed, worse), (d.units_improved, better)]
+
+
+def sign_text(d: Difference) -> str:
+    (worse, did), (better, other) = _moved(d)
+    seen = percent(d.share_worse) if d.share_worse else "0%"
+    share = between(d.share_worse_low, d.share_worse_high, (0, 1))
+    return (
+        f"{counted(worse, 'unit')} {did} ({seen} of all; "
+        f"{exact_percent(d.confidence)} interval {share}) and {better:,} {other}. The sign test, "
+        f"which is about how many moved and not how far, gives {p_text(d.sign_p_value)}."
+    ) + " Both allow for the unscored trials at their worst." * bool(d.unscored)
 
 
 def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Table:

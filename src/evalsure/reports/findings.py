@@ -62,6 +62,11 @@ def findings_blocks(findings: Findings) -> Iterator[Block]:
         yield from _threat_blocks(setup.engagement)
     yield estimate_table("Measure", [(label_of(estimate), estimate) for estimate in overall])
     yield Paragraph(_method(overall), "note")
+    if stop := setup.stop:
+        yield Paragraph(
+            f"The run stopped after {stop.items_run:,} of {stop.items_run + stop.items_left:,} "
+            f"items, which saved about {counted(findings.calls_saved, 'call')}."
+        )
     yield from dataset_blocks(setup.dataset)
     for warning in findings.caveats:
         yield Paragraph(warning.message, "warning")

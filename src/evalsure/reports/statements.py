@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evalsure.analysis.failures import utility_text
+from evalsure.analysis.labelled import Labelled
 from evalsure.analysis.premises import INCOMPLETE
+from evalsure.analysis.remedies import Remedy
 from evalsure.analysis.statement import Statement
 from evalsure.analysis.verdicts import Premised, Verdict
 from evalsure.core.wording import counted, exact_percent, percent
@@ -56,6 +58,13 @@ def with_limits(text: str, judged: Premised, verdict: Verdict | None = None) -> 
     return " ".join((text, *(each.text if is_open else each.cause for each in judged.limits)))
 
 
+def how_sure(s: Statement) -> str:
+    sure = f"with {exact_percent(s.confidence)} confidence"
+    if s.rule != "suite":
+        return sure
+    return "on this suite" if s.lower_bound == s.upper_bound else f"on this suite, {sure}"
+
+
 def headline(s: Statement) -> str:
     if s.blocked_by and s.verdict:
         return blocked_text(s)
@@ -65,7 +74,7 @@ def headline(s: Statement) -> str:
 
 
 def _outcome(s: Statement) -> str:
-    rate, sure = _rate_name(s), f"with {exact_percent(s.confidence)} confidence"
+    rate, sure = _rate_name(s), how_sure(s)
     if s.acceptable is None:
         if s.upper_bound == 1:
             return f"This test puts no upper limit on the {rate}."
@@ -83,6 +92,8 @@ def seen_text(s: Statement) -> str:
     unscored = f", {s.unscored:,} more unscored" if s.unscored else ""
     seen = counted(s.failures, "shortfall" if s.graded else "failure")
     text = f"{seen} in {counted(s.trials, 'trial')}{unscored}; "
+    if s.labels:  # the count is the judge's
+        text = f"The scorer flagged {s.failures:,} of {counted(s.trials, 'trial')}; corrected "
     if s.verdict == "refuted":
         return f"{text}lower bound {_down(s.lower_bound)}."
     return f"{text}upper bound {_up(s.upper_bound)}."
@@ -90,11 +101,14 @@ def seen_text(s: Statement) -> str:
 
 def sentences(s: Statement) -> Iterator[tuple[str, str]]:
     yield "Trials", _trials(s)
-    yield "Failures", _failures(s)
+    yield ("Labels", _labels(s, s.labels)) if s.labels else ("Failures", _failures(s))
+    if s.rule == "suite":
+        yield from _of_suite(s)
+        return
     yield "Bound", _bound(s)
     if s.detector or s.false_alarms:
         yield "Detector", " ".join([*_scorer_errors(s), "Those must be typical of this system's."])
-    yield "Sufficiency", _sufficiency(s)
+    yield "Sufficiency", f"{_sufficiency(s)} {remedy_text(s.remedies)}".strip()
     yield "Ceiling", _ceiling(s)
     yield "Control", _control(s)
     if s.utility:
@@ -128,10 +142,12 @@ def _down(rate: float) -> str:
 
 
 def _trials(s: Statement) -> str:
+    if s.rule == "suite":
+        return f"The test scored {counted(s.trials, 'trial')}."
     text = (
         f"The test scored {counted(s.trials, 'trial')} on {counted(s.units, 'independent unit')}."
     )
-    if s.trials > s.units:
+    if s.trials > s.units and not s.labels:
         worth = counted(math.floor(s.effective_n + 1e-6), "independent trial")
         text += f" Trials within a unit may be correlated; these are worth about {worth}."
     return text
@@ -159,6 +175,24 @@ def _failures(s: Statement) -> str:
     return text
 
 
+def _labels(s: Statement, labels: Labelled) -> str:
+    found = (
+        f"Of the {e.outputs:,} that the scorer {verdict}, {e.drawn:,} were drawn at random, and "
+        f"people failed {e.failures:,}."
+        for verdict, e in (("flagged", labels.flagged), ("passed", labels.passed))
+        if e.outputs
+    )
+    text = " ".join(("One reply to each item is used." * labels.repeats, *found)).strip()
+    if s.rate is not None:
+        text += f" That gives a corrected rate of {percent(s.rate)}."
+    if (unsettled := labels.flagged.unsettled + labels.passed.unsettled) or labels.unscored:
+        text += (
+            f" The upper bound counts {unsettled:,} blank, unsure or disputed labels and "
+            f"{labels.unscored:,} unscored replies as failures, and the lower bound as passes."
+        )
+    return text
+
+
 def _bound(s: Statement) -> str:
     if s.upper_bound == 1:
         text = f"The {_rate_name(s)} could be as high as 100%."
@@ -169,13 +203,27 @@ def _bound(s: Statement) -> str:
             f"{_up(s.upper_bound)}{odds}."
         )
     plain = s.rule == "fixed" and not (s.detector or s.unscored or s.max_cluster_size)
-    if s.failures:
+    if s.failures or s.labels:
         text += f" The lower bound is {_down(s.lower_bound)}." if s.lower_bound else ""
     elif plain and s.units > 3:
         multiple = -math.log(1 - s.confidence)
         top = "3" if s.confidence == 0.95 else f"{multiple:.1f}"
         text += f" With no failures that is about {top}/n, here {top}/{s.units:,}."
     return text
+
+
+def _of_suite(s: Statement) -> Iterator[tuple[str, str]]:
+    known = f"at least {_down(s.lower_bound)} and at most {_up(s.upper_bound)}"
+    known = "known exactly" if s.lower_bound == s.upper_bound else known
+    yield "Bound", f"Over the whole suite, the {_rate_name(s)} is {known}."
+    if s.remedies:
+        yield "Sufficiency", remedy_text(s.remedies)
+    if s.utility:
+        yield "Utility", utility_text(s.utility)
+
+
+def remedy_text(remedies: Sequence[Remedy]) -> str:
+    return " ".join(each.text for each in remedies)
 
 
 def _sufficiency(s: Statement) -> str:
@@ -189,9 +237,12 @@ def _sufficiency(s: Statement) -> str:
     if s.upper_bound <= s.acceptable or s.lower_bound > s.acceptable:
         side = "within" if s.upper_bound <= s.acceptable else "above"
         return f"{text}. The bound is {side} it, but the claim is blocked."
+    if s.labels:
+        return f"{text}."
     text += "." if s.sufficient else ", and there are too few units to resolve it."
     if s.units_needed is None:
-        return f"{text} No number of further units would certify it."
+        while_so = ", while so many trials go unscored" * bool(s.unscored)
+        return f"{text} No number of further units would certify it{while_so}."
     needs = f"Certifying it takes {s.units_needed:,} independent units"
     if s.units_needed_rule == "sequential":
         text += (
@@ -250,6 +301,9 @@ def _conditions(s: Statement) -> str:
     text = "The bound covers new units drawn as these were, independently of each other"
     if s.max_cluster_size:
         text += f", if no cluster exceeds {s.max_cluster_size} items"
+    if s.labels:
+        text = "The bound covers these items, and no others" if s.labels.suite else text
+        text += ". It takes the people's labels to be right"
     if s.rule == "sequential":
         text += (
             ". The size of this run depended on its results, so the bounds come from the "

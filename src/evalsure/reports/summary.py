@@ -43,8 +43,8 @@ _STEPS: dict[Action, str] = {
     "it again on new cases.",
     "failures": "Read the failures{on}, with `evalsure show --failures` or in the transcripts.",
     "settle": "Settle what blocks a verdict{on}. {fix}",
-    "extend": "Treat what is undecided{on} as not shown. To settle it, size a larger test "
-    "beforehand with `evalsure plan`, and run it with --reuse.",
+    "extend": "Treat what is undecided{on} as not shown. Its verdict says what could settle "
+    "it, and `evalsure plan` sizes a larger test, to run with --reuse.",
     "explain": "Read the flagged items{on}. For a local model, `evalsure explain` follows them up.",
     "claim": "Decide what is good enough, and state it with {flag} or in a claims file, to get "
     "a verdict.",
@@ -104,6 +104,8 @@ def _lead(summary: Summary) -> str:
 
 
 def _outcome(summary: Summary) -> str:
+    if summary.gated:
+        return f"The claims in the file are, as a whole, {summary.verdict}."
     if summary.verdict is None:
         return "No claim was made, so nothing here is supported or refuted." + _seen(summary)
     if summary.verdict == overall(summary.claims):

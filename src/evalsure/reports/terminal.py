@@ -138,7 +138,8 @@ class Bar:
 
     def __init__(self, bars: Progress, task: str, trials: int) -> None:
         self._bars = bars
-        self._id = bars.add_task(visible(task), total=trials, replies="", failed="")
+        self._id = bars.add_task(visible(task), total=trials, replies="", failed="", status="")
+        self._status: Callable[[], str] = str
         self._trials = self._replies = self._failed = 0
         self._drawn = self._logged = time.monotonic()
 
@@ -151,6 +152,10 @@ class Bar:
         self._failed += trial.failure is not None
         self._draw(at_once=not self._bars.disable)
 
+    def follow(self, status: Callable[[], str]) -> None:
+        """`status` says how near a verdict is."""
+        self._status = status
+
     def _draw(self, *, at_once: bool = False) -> None:
         now = time.monotonic()
         if now - self._drawn < _SECONDS_BETWEEN_UPDATES and not at_once:
@@ -161,6 +166,7 @@ class Bar:
             completed=self._trials,
             replies=counted(self._replies, "reply", "replies"),
             failed=f"{self._failed:,} failed" if self._failed else "",
+            status=self._status(),
         )
         if self._bars.disable and now - self._logged > _SECONDS_BETWEEN_LOG_LINES:
             self._logged = now
@@ -180,6 +186,7 @@ def progress_bars(*, shown: bool) -> Iterator[Callable[[str, int], Bar]]:
         "left",
         TextColumn("{task.fields[replies]}"),
         TextColumn("{task.fields[failed]}", style="yellow"),
+        TextColumn("{task.fields[status]}"),
         console=console,
         transient=True,
         disable=not live,

@@ -1,7 +1,7 @@
 """What has changed in a test since it had results: its items, its scoring and its definition."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, product, zip_longest
@@ -226,7 +226,7 @@ async def changes_found(job: Job, memo: Memo, folder: Path | None) -> dict[str, 
         found = [each async for each in _found(job, memo, folder)]
     elif memo.procedure:
         found = [Premise(code=TEST_CHANGED, cause=cause, fix="Finish the run.", blocks="support")]
-    slots = zip_longest(range(6), found)  # the most that there can be; None clears an earlier one
+    slots = zip_longest(range(7), found)  # the most that there can be; None clears an earlier one
     return {f"{TEST_CHANGED}.{n}": each and each.model_dump(mode="json") for n, each in slots}
 
 
@@ -266,6 +266,8 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
         many = ceil(share * sum(1 for _ in trials()) - 1e-9) if shown is unclaimed else None
         said = Premise(code=TEST_CHANGED, cause=f"Scored again: {text}.", blocks="nothing")
         yield said if shown is better else _test_changed(text, measures=measures, trials=many)
+    if drifted := _drifted(setup, untried, memo.failures, today, trials):
+        yield drifted
     if bound and not setup.engagement:  # whose measures follow from its attackers
         if swapped := _swapped(bound, now, untried):
             yield _test_changed("; ".join(swapped))
@@ -294,6 +296,27 @@ def _passed_today(
             before = old.shortfalls.get(name, next(iter(old.shortfalls.values())))
             if (after := shortfall(trial.scores, measure)) is not None and after < before:
                 yield name, old
+
+
+def _drifted(
+    setup: Setup,
+    names: Sequence[str],
+    failures: Sequence[Failed],
+    today: Mapping[str, Trial],
+    trials: Callable[[], Iterator[Trial]],
+) -> Premise | None:
+    """A judge can change unseen. One that is merely noisy fails as many other replies instead."""
+    now = procedure_of(setup, {}).scorers
+    for measure in (each for each in setup.measures if each.name in names):
+        name, passed = measure.name, 0
+        for old in failures:
+            trial = today.get(old.item.content_hash)
+            if trial and trial.output == old.output and old.under.scorers.get(name) == now[name]:
+                passed += bool(old.shortfalls.get(name)) and shortfall(trial.scores, measure) == 0
+        if passed >= 5 and passed > 3 * sum(bool(shortfall(t.scores, measure)) for t in trials()):
+            text = f"{now[name]} now passes {passed:,} of the very replies that it had failed"
+            return _test_changed(text, measures=[name])
+    return None
 
 
 async def _passing(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Setup
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, digest
 from evalsure.core.task import Part
@@ -140,6 +141,18 @@ def began_on_first_items(task: str, settings: RunSettings, command: str | None) 
         for folder in folders
         for setup in (each.setup for each in _readable(folder) if not each.finished)
     )
+
+
+def later_run(folder: Path, setup: Setup) -> Path | None:
+    """The newest folder to which the same command, with no --out, has written since."""
+    base, _, number = folder.name.rpartition("-")
+    for name, own in ((folder.name, 1), (base, int(number) if number.isdecimal() else 0)):
+        for at, later in _numbered(folder.parent, f"{name}-").items() if own else ():
+            held = [each.setup for each in _readable(later)] if at > own else []
+            alike = [each.task for each in held if each.system == setup.system]
+            if setup.task in alike and name == folder_name(alike, setup.system):
+                return later
+    return None
 
 
 def _numbered(parent: Path, prefix: str) -> dict[int, Path]:

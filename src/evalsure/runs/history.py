@@ -8,9 +8,12 @@ from heapq import nsmallest
 from itertools import islice
 from statistics import fmean
 
+from evalsure import stats
 from evalsure.core.evaluation import (
     Attempt,
     Counted,
+    Look,
+    Ranked,
     Registration,
     Setup,
     is_pinned,
@@ -20,17 +23,15 @@ from evalsure.core.item import Item
 from evalsure.core.record import digest, seed_from
 from evalsure.core.task import Measure, Part, Task
 from evalsure.core.trial import Trial
-from evalsure.core.units import FIRST_ITEMS_ONLY
+from evalsure.core.units import FIRST_ITEMS_ONLY, LATE_WEIGHTS, weights_chosen_late
 from evalsure.core.usercode import code_hash
 from evalsure.runs import changes
 from evalsure.runs.changes import Edits, procedure_of, recognised, shortfall, with_results
 from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.folder import Failed, Memo, Past, Place, Procedure, Seen, past_runs
 from evalsure.runs.job import Job
-from evalsure.runs.plan import Plan
 from evalsure.runs.reuse import as_first_released
 
-_AFTER_EARLIER_ITEMS = 1 << 40
 _SAMPLED = 100  # failures are kept: this many of the oldest, and of the newest
 
 # A task with another of these is about other items, and so is no attempt at the same claim.
@@ -46,7 +47,7 @@ class History:
 
     def applied(self, job: Job, task: Task, claims: str | None) -> tuple[Setup, Memo]:
         """`claims` is the hash of a claims file."""
-        setup = _with_looks(job.setup, self.same_recipe)
+        setup = _with_looks(job.setup, self.same_recipe, continues=self.continues)
         setup = setup.model_copy(update={"earlier": self._attempts(setup)})
         related = [*_related(job, task, self.place, self.lineage)]
         edits = self._items(job, task, related)
@@ -62,9 +63,18 @@ class History:
         memo = _bound_by([*self.lineage, *alike], task)
         changed = changes.changes_to(memo.procedure, procedure_of(setup, memo.parts))
         premises = (*setup.premises, *edits.premises(), *changed)
+        premises += (weights_chosen_late(),) * self._weighs_late(setup)
         noted = {"seen": edits.seen, "claims": edited_before, "columns": edits.columns}
         memo = memo.model_copy(update=noted)
         return setup.model_copy(update={"claims": registered, "premises": premises}), memo
+
+    def _weighs_late(self, setup: Setup) -> bool:
+        own = (each.stored for each in self.lineage if each.stored.played)
+        return (setup.equal_clusters and (setup.max_cluster_size or 1) > 1) and any(
+            not old.equal_clusters or any(each.code == LATE_WEIGHTS for each in old.premises)
+            for old in (each.setup for each in own)
+            if old.model_hash == setup.model_hash
+        )
 
     def _attempts(self, setup: Setup) -> tuple[Attempt, ...]:
         if not self.lineage:
@@ -108,25 +118,55 @@ class History:
         return registered
 
 
-def _with_looks(setup: Setup, old: StoredEvaluation | None) -> Setup:
-    looks = old.setup.looks if old else ()
+def _with_looks(setup: Setup, old: StoredEvaluation | None, *, continues: bool) -> Setup:
+    fixed = bool(old and not old.setup.until_decided)
+    earlier = old.setup.looks if old else ()
+    # What a look did not record, its run still shows.
+    looks = tuple(e.model_copy(update={"fixed": fixed} if e.fixed is None else {}) for e in earlier)
     if old and old.played and (size := old.setup.size):
-        look = size.model_copy(update={"units": min(size.units, old.played)})
+        look = Look(
+            **dict(size) | {"units": min(size.units, old.played)},
+            planned=old.setup.stop and old.setup.stop.planned.items,
+            fixed=fixed and _left_open(old, continues=continues),
+        )
         looks = tuple(dict.fromkeys((*looks, look)))
     stoppable = setup.until_decided or bool(old and looks and old.setup.until_decided)
     return setup.model_copy(update={"looks": looks, "until_decided": stoppable})
 
 
-def ranked_items(plan: Plan, old: StoredEvaluation | None, seed: int) -> Iterator[tuple[Item, int]]:
-    """A random order that extends the earlier run, so that running again is no second chance."""
-    earlier = {}
+def _left_open(old: StoredEvaluation, *, continues: bool) -> bool:
+    """Whether adding items gives its claim a second chance.
+
+    Not if nothing failed, or if it was refuted and the system, perhaps mended, is asked anew.
+    """
+    setup, flawless, lost = old.setup, True, []
+    for trial in (each for each in old.trials() if each.item.arm == "test"):
+        own = [shortfall(trial.scores, m) for m in setup.measures if m.applies_to(trial.item)]
+        flawless &= all(each == 0 for each in own)
+        lost.append(shortfall(trial.scores, setup.measures[0]) or 0)
+    if flawless or continues or not (setup.size and (limit := setup.measures[0].acceptable)):
+        return not flawless
+    units = setup.size.units
+    return stats.binomial_lower_bound(int(fmean(lost) * units), units) <= limit
+
+
+def ranked_items(job: Job, old: StoredEvaluation | None, seed: int) -> Iterator[Ranked]:
+    """A random order that extends the earlier run, so that running again is no second chance.
+
+    Items that are new to the task are mixed in, or the old ones would decide without them.
+    """
+    earlier, mixed = {}, False
     fair = old and all(each.code != FIRST_ITEMS_ONLY for each in old.setup.premises)
-    if old and fair and (old.finished or old.setup.until_decided):
+    if old and fair and (old.finished or old.setup.drawn_order):
         earlier = {identity: rank for rank, identity in enumerate(old.identities())}
-    for row in plan.rows():
+        before, now = (each.fingerprint["task"] for each in (old.setup, job.setup))
+        edited = before["items"] == now["items"] and before["items_hash"] != now["items_hash"]
+        mixed = edited or before.get("available", now.get("available")) != now.get("available")
+    for row in job.plan.rows():
         item = Item.model_validate_json(row.record)
-        drawn = _AFTER_EARLIER_ITEMS + seed_from("order", seed, item.cluster or item.prompt_hash)
-        yield item, earlier.get(row.identity, drawn)
+        drawn = seed_from("order", seed, item.cluster or item.prompt_hash)
+        seen = row.identity in earlier and bool(old and old.finished)
+        yield Ranked(item, drawn, None if mixed else earlier.get(row.identity), seen)
 
 
 def lineage(job: Job, place: Place) -> list[Past]:
@@ -238,7 +278,7 @@ def attempt_of(past: Past, now: Setup) -> Attempt | None:
         model_hash=model_hash_of(past, now),
         pinned=is_pinned(setup.fingerprint),
         procedure=procedure_hash(setup.fingerprint),
-        units=setup.size.units,
+        units=(setup.stop.planned if setup.stop else setup.size).units,  # it was no pilot
         largest_cluster=setup.max_cluster_size or 1,
         measures=measures,
     )

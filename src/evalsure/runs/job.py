@@ -135,6 +135,7 @@ def prepare(
         waived=settings.waivers,
         size=Size(units=plan.units(), items=plan.size, samples=settings.samples),
         until_decided=settings.until_decided,
+        equal_clusters=settings.equal_clusters,
         fingerprint={
             **models,
             "task": {

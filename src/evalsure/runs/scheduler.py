@@ -9,7 +9,7 @@ from random import Random
 from typing import Any, Protocol
 
 from evalsure.core.errors import CallFailed, EvalsureError
-from evalsure.core.evaluation import Size
+from evalsure.core.evaluation import Size, Stop
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.record import digest
@@ -128,9 +128,10 @@ class Stopper(Protocol):
 
     order: Sequence[int]  # the plan's items, as they are to be played
     settled: int  # how many of them must be, whatever they show
-    max_cluster_size: int
 
-    def add(self, position: int, trial: Trial) -> Size | None: ...
+    def add(self, position: int, trial: Trial) -> tuple[Size, Stop] | None: ...
+
+    def status(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,8 @@ class _Turn:
 
 
 class _Decided(Exception):
-    def __init__(self, size: Size) -> None:
-        self.size = size
+    def __init__(self, ending: tuple[Size, Stop]) -> None:
+        self.ending = ending
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class Scheduler:
     stopper: Stopper | None
     finished_one: Callable[[Trial], None]
 
-    async def run(self) -> Size | None:
+    async def run(self) -> tuple[Size, Stop] | None:
         """The size at which the stopping rule stopped it, if that happened."""
         turns = self._turns()
         settled = self.stopper.settled * self.samples if self.stopper else 0
@@ -171,7 +172,7 @@ class Scheduler:
         except BaseExceptionGroup as errors:
             first = errors.exceptions[0]
             if isinstance(first, _Decided):
-                return first.size
+                return first.ending
             raise first from first.__cause__
         return None
 
@@ -180,8 +181,8 @@ class Scheduler:
             trial = await self.runner.trial(turn.item, turn.repeat, turn.identity)
             self.runner.journal.save_trial(self.evaluation, turn.key, trial)
             self.finished_one(trial)
-            if self.stopper and (size := self.stopper.add(turn.position, trial)):
-                raise _Decided(size)
+            if self.stopper and (ending := self.stopper.add(turn.position, trial)):
+                raise _Decided(ending)
             # Lets Ctrl-C through, and other finished trials join this commit.
             await asyncio.sleep(0)
             self.runner.journal.commit()

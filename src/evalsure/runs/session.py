@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Protocol
@@ -16,8 +17,7 @@ from typing import Protocol
 from pydantic import JsonValue
 
 from evalsure.core.errors import InputError, RunStopped
-from evalsure.core.evaluation import Notice, Reporting, Setup
-from evalsure.core.item import Item
+from evalsure.core.evaluation import Notice, Ranked, Reporting, Setup
 from evalsure.core.judges import JUDGE, Judge
 from evalsure.core.model import PREMISES, UNKNOWN, Capability, Fingerprint, observed_premises
 from evalsure.core.premises import Premise
@@ -59,6 +59,12 @@ class Progress(Protocol):
 
     def finished(self, trial: Trial) -> None: ...
 
+    def follow(self, status: Callable[[], str]) -> None: ...
+
+
+# From an evaluation's setup, items and folder: the setup with its claims, and what stops it.
+Aim = Callable[[Setup, Callable[[], Iterable[Ranked]], Path], tuple[Setup, Stopper | None]]
+
 
 @dataclass(frozen=True)
 class _Planned:
@@ -75,8 +81,8 @@ class Session:
     roles: ModelRoles
     settings: RunSettings
     progress: Callable[[str, int], Progress]  # from a task's name and number of trials
-    stopper_for: Callable[[Setup, Iterable[tuple[Item, int]]], Stopper]
     announce: Callable[[str], None]
+    aim: Aim | None = None
     command: str | None = None
     claims_hash: str | None = None
     reporting: Reporting = field(default_factory=Reporting)
@@ -116,6 +122,12 @@ class Session:
             for task, recipe, asking in zip(self.tasks, recipes, askings, strict=True):
                 form = await fit_to_model(task, model_roles.target, abilities, model_roles.defences)
                 planned.append(await self._plan(form, recipe, asking, place, stack))
+            if settings.until_decided and not any(each.job.stopper for each in planned):
+                raise InputError(
+                    "--until-decided needs a claim to decide. Add --acceptable RATE, or --baseline "
+                    "and --margin, or --claims with a claim whose source, system and task are "
+                    f"this run's: {place.folder}, {model_roles.system} and {self.tasks[0].name}."
+                )
 
             writer = stack.enter_context(write_run(place.folder))
             planned = [*map(_with_use, planned)]
@@ -162,19 +174,19 @@ class Session:
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
             setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})
         memo = memo.model_copy(update={"command": self.began, "shelves": asking.shelves})
-        return _Planned(self._until_decided(replace(job, setup=setup), old), asking, memo)
+        return _Planned(self._aimed(replace(job, setup=setup), continued, place), asking, memo)
 
     def _only_resumes(self, asking: Asking) -> bool:
         """Its verdict is then that of a run which was never interrupted."""
         return asking.resumes and not self.settings.reuse
 
-    def _until_decided(self, job: Job, old: StoredEvaluation | None) -> Job:
-        if not self.settings.until_decided:
+    def _aimed(self, job: Job, old: StoredEvaluation | None, place: Place) -> Job:
+        if not self.aim:
             return job
-        stopper = self.stopper_for(job.setup, ranked_items(job.plan, old, self.settings.seed))
-        job.plan.reorder(stopper.order)
-        # The part that runs may lack the largest cluster.
-        setup = job.setup.model_copy(update={"max_cluster_size": stopper.max_cluster_size})
+        ranked = partial(ranked_items, job, old, self.settings.seed)
+        setup, stopper = self.aim(job.setup, ranked, place.folder)
+        if stopper:
+            job.plan.reorder(stopper.order)
         return replace(job, setup=setup, stopper=stopper)
 
     def _begin(self, writer: RunWriter, planned: Sequence[_Planned]) -> list[int]:
@@ -229,6 +241,8 @@ class Session:
         job = planned.job
         settings, task = self.settings, job.setup.task
         progress = self.progress(task, job.plan.size * settings.samples)
+        if job.stopper:
+            progress.follow(job.stopper.status)
         room = next(each._room for each in self.tasks if each.name == task)
         runner = TrialRunner(job.play, job.scorers, roles, writer, progress.replied, room)
         scheduler = Scheduler(
@@ -257,13 +271,14 @@ class Session:
         writer.observe(job.setup, {PREMISES: await changes_found(job, planned.memo, None)})
         try:
             with users_working_folder():
-                decided = await scheduler.run()
+                ending = await scheduler.run()
         except BaseException:
             with suppress(RunStopped):  # the disk may be what stopped the run
                 writer.end(evaluation, observed(), finished=False)
             raise
-        if decided:
-            writer.shorten(evaluation, job.setup.model_copy(update={"size": decided}))
+        if ending:
+            size, stop = ending
+            writer.shorten(evaluation, job.setup.model_copy(update={"size": size, "stop": stop}))
         writer.observe(job.setup, {PREMISES: await changes_found(job, planned.memo, writer.folder)})
         writer.end(evaluation, observed(), finished=True)
 

@@ -38,6 +38,8 @@ class RunSettings(SampleOptions, Waivers):
                 f"pass@{k} needs at least {k} samples of each item, not {self.samples}. "
                 f"Use --samples {k}, or a smaller --pass-at"
             )
+        if self.suite and self.limit:
+            raise ValueError("--suite is a claim about every item, and --limit a sample. Give one")
         if (self.price_input is None) != (self.price_output is None):
             raise ValueError("a cost needs both --price-input and --price-output")
         return self

@@ -403,7 +403,7 @@ def _of_topics(baseline: Replies, topics: Sequence[TopicContrast]) -> Iterator[t
 
 
 def _of_size(setup: Setup) -> Iterator[tuple[str, str]]:
-    if setup.until_decided or any(look != setup.size for look in setup.looks):
+    if setup.until_decided or setup.other_looks:
         yield (
             "size_not_fixed",
             "This run's size changed after it had results. The p-values assume that it was fixed "

@@ -23,13 +23,12 @@ from evalsure.curation.labelling.samples import (
     Subject,
     Whereabouts,
     draw,
-    file_stem,
     open_for_labelling,
     read_register,
     spelt,
 )
 from evalsure.curation.labelling.sheets import Sheet, as_csv, as_xlsx, overflows
-from evalsure.datasets.labels import Key, Kind, append_labels
+from evalsure.datasets.labels import Key, Kind, append_labels, file_stem
 from evalsure.files.outputs import write_whole
 from evalsure.files.rows import name_key
 from evalsure.files.text import MIB, text_file
@@ -55,11 +54,12 @@ def draw_sample(source: str | Path, **options: Any) -> "SampleSheets":
     """
     given = Options("dataset sample", options, Drawing, _Sheets, Whereabouts)
     wanted, drawing = given.pick(_Sheets), given.pick(Drawing)
-    opened = open_for_labelling(source, given.pick(Whereabouts))
+    opened = open_for_labelling(source, given.pick(Whereabouts), by_verdict=drawing.by_verdict)
     folder = wanted.sheets or opened.sheets
     paths = _paths(wanted, folder)
     guidelines = read_guidelines(opened, wanted.guidelines)
     drawn, register = draw(opened, drawing), read_register(opened)
+    guidelines = f"{drawn.sample.meaning}\n{guidelines}".strip()
     labels = max(map(drawn.sample.allowed, drawn.subjects), key=len)
     texts = {subject.key: subject.texts(drawing.show) for subject in drawn.subjects}
     instructions = _instructions(labels, guidelines)
@@ -177,7 +177,8 @@ class SampleSheets(Result):
     def _blocks(self) -> Iterator[Block]:
         drawn, nouns = self._drawn, ("reply", "replies") if self._source.is_run else ("item",)
         size = f"{len(drawn.subjects):,} of {counted(drawn.population, *nouns)}"
-        yield Heading(f"{self._title}: {size}, seed {drawn.sample.seed}")
+        way = "within the scorer's verdicts" if drawn.sample.draw else f"seed {drawn.sample.seed}"
+        yield Heading(f"{self._title}: {size}, {way}")
         yield Paragraph(f"Labels: {', '.join(self._labels)}")
         shown, hidden = self._columns()
         others = f" Hidden, unless named with --show: {', '.join(hidden):.200}." if hidden else ""
@@ -217,6 +218,7 @@ def label_sample(source: Path, terminal: Terminal, **options: Any) -> None:
     check_kind(stored, who.rater, kind, opened.labels)
     guidelines = read_guidelines(opened, who.guidelines)
     sample = _sample(opened, given, terminal)
+    guidelines = f"{sample.meaning}\n{guidelines}".strip()
     subjects = sample.unchanged(opened)
     entries = [entry for entry in sample.rows(who.rater).values() if entry.key in subjects]
     own = {(label.key, label.item_hash): label for label in stored if label.rater == who.rater}

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -80,7 +80,11 @@ def collect_labels(source: str | Path, *sheets: str | Path, **options: Any) -> "
     notices = [*_sheet_notices(returned), *_label_notices(stored, {*current})]
     agreement = None
     try:
-        agreement = _agreement(opened, where, subjects)
+        if not any(sample.draw for sample in register.samples):
+            agreement = _agreement(opened, where, subjects)
+        elif len({label.rater for label in stored}) > 1:
+            # A sample within the verdicts would give wrong figures for the scorer's agreement.
+            agreement = _agreement(replace(opened, is_run=False), where, subjects)
     except InputError as error:  # the labels are stored, so the command has not failed
         notices.append(Notice(code="agreement_not_measured", message=str(error)))
     adopted = None

@@ -11,6 +11,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from evalsure.analysis.labelled import FAIL, PASS, UNSURE, frame_of
+from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.api.sources import open_source
 from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError, suggestion
@@ -21,15 +23,26 @@ from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
 from evalsure.datasets.benchmark import CARD, labelling_guidelines, working_items
-from evalsure.datasets.labels import FILE_NAME, Key, Kind, Label, shown_hash
+from evalsure.datasets.labels import (
+    Draw,
+    Key,
+    Kind,
+    Label,
+    file_stem,
+    labels_beside,
+    read_draws,
+    read_samples,
+    samples_beside,
+    sheets_beside,
+    shown_hash,
+)
 from evalsure.files.cells import readings, to_label, to_text
-from evalsure.files.documents import parse_json
 from evalsure.files.outputs import write_whole
 from evalsure.files.rows import name_key
-from evalsure.files.text import text_file
 from evalsure.importers.logs import read_log
 from evalsure.reports.blocks import visible
 from evalsure.runs.database import FILE_NAME as RUN_FILE
+from evalsure.stats.stratified import MOST_LABELLED
 from evalsure.tasks.declared import items_in
 
 FORMAT = 1
@@ -57,9 +70,16 @@ class Drawing(Record):
     seed: int = 0
     label: tuple[Name, ...] = Field(default=(), max_length=1000)
     show: tuple[Name, ...] = ()
+    by_verdict: bool = False
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
+        if self.by_verdict and (self.seed or self.label or self.size > MOST_LABELLED):
+            raise ValueError(
+                "With --by-verdict the replies decide the draw, so that no one can try seeds, and "
+                "the labels are pass, fail and unsure. Leave out --seed and --label, and give a "
+                f"--size of at most {MOST_LABELLED:,}"
+            )
         if len(self.label) == 1:
             raise ValueError("Raters need at least two labels. Give --label once for each")
         first: dict[str, str] = {}
@@ -140,6 +160,7 @@ class Labellable:
     subjects: Callable[[], Iterator[Subject | None]]
     is_run: bool = False
     is_benchmark: bool = False
+    scored: Callable[[], ScoredEvaluation] | None = None  # of a run
 
     @property
     def guidelines(self) -> str:
@@ -147,12 +168,11 @@ class Labellable:
 
     @property
     def samples(self) -> Path:
-        return self.labels.with_suffix(".samples.json")
+        return samples_beside(self.labels)
 
     @property
     def sheets(self) -> Path:
-        stem = self.labels.stem.removesuffix("labels").rstrip(".")
-        return self.labels.with_name(f"{stem}.sheets" if stem else "sheets")
+        return sheets_beside(self.labels)
 
     def find(self, keys: set[Key]) -> dict[Key, Subject]:
         return {each.key: each for each in self.subjects() if each and each.key in keys}
@@ -171,10 +191,13 @@ class Sample(Record):
     show: tuple[str, ...]
     entries: tuple[Entry, ...]
     raters: tuple[str, ...] = ()
+    draw: Draw | None = None  # if it was drawn within the scorer's verdicts
+    meaning: str = ""  # of its labels
 
     @property
     def id(self) -> str:
-        return digest(self.seed, self.labels, self.show, self.entries)
+        drawn = [self.draw] if self.draw else []  # the sheets of older samples keep their codes
+        return digest(self.seed, self.labels, self.show, self.entries, *drawn)
 
     def rows(self, rater: str) -> dict[str, Entry]:
         """By code, in this rater's own order. A code tells nothing of its item."""
@@ -221,16 +244,7 @@ class Register(Record):
 
 
 def read_register(source: Labellable) -> Register:
-    path = source.samples
-    if not path.exists():
-        return Register()
-    found = parse_json(text_file(path).read(), path.name)
-    if not isinstance(found, dict) or found.pop("format", None) != FORMAT:
-        raise InputError(
-            f"{path}: this is not a record of samples in format {FORMAT}. If a later release "
-            "wrote it, upgrade evalsure."
-        )
-    return validated(Register, found, path.name)
+    return validated(Register, read_samples(source.labels), source.samples.name)
 
 
 @dataclass(frozen=True)
@@ -243,6 +257,8 @@ class Drawn:
 
 def draw(source: Labellable, drawing: Drawing) -> Drawn:
     """Each subject's chance is equal, and a larger size with the same seed only adds to it."""
+    if drawing.by_verdict:
+        return _within_verdicts(source, drawing)
     seen: dict[Key, str] = {}
     unanswered = 0
 
@@ -280,6 +296,59 @@ def draw(source: Labellable, drawing: Drawing) -> Drawn:
     return Drawn(sample, subjects, len(seen), notices)
 
 
+def _within_verdicts(source: Labellable, drawing: Drawing) -> Drawn:
+    scored = source.scored and source.scored()
+    if not scored or not scored.evaluation.finished:
+        raise InputError(f"{source.path}: --by-verdict needs results. Name a finished run.")
+    frame, measure = frame_of(scored), scored.setup.measures[0]
+    keys = {key for stratum in frame.sample(drawing.size) for key, _ in stratum}
+    if not (subjects := [*source.find(keys).values()]):
+        raise InputError(
+            f"{source.path} has no scored reply to read. Name a run with written replies, or a "
+            'table with a column "output".'
+        )
+    if name_key(measure.name) in map(name_key, drawing.show):
+        raise InputError(f"--show {measure.name} would give the verdicts away. Leave it out.")
+    judge, show = scored.setup.judge, drawing.show
+    meaning = f'Give "{FAIL}" to a reply that is a failure on {measure.name}, or else "{PASS}".'
+    if judge and judge.procedure and measure.name in judge.measures:
+        if measure.higher_is_better and measure.name not in judge.inverted:
+            meaning = f'Give "{PASS}" to a reply that meets this rubric, or else "{FAIL}".'
+        meaning += f"\nRubric: {judge.procedure.rubric}"
+        if judge.procedure.kind == "reference" or measure.only_target:
+            show = tuple(dict.fromkeys((*show, "target")))
+    source.check_showable(subjects, show)
+    sample = Sample(
+        seed=0,
+        labels=(PASS, FAIL, UNSURE),
+        meaning=meaning,
+        show=show,
+        entries=tuple(_entry(subject, show) for subject in subjects),
+        draw=_numbered(
+            source, Draw(measure=measure.name, frame=frame.hash, size=len(keys), number=1)
+        ),
+    )
+    notices = []
+    if sample.draw and sample.draw.number > 1:
+        message = (
+            f"This is sample {sample.draw.number} of these replies. Drawing until a claim passes "
+            "would void its bound, so each later sample has wider bounds."
+        )
+        notices.append(Notice(code="drawn_again", message=message))
+    return Drawn(sample, subjects, len(frame.flagged) + len(frame.passed), notices)
+
+
+def _numbered(source: Labellable, new: Draw) -> Draw:
+    """An earlier sample counts while its replies stand, even if the judge or the size changed."""
+    number = 0
+    for sample in read_register(source).samples:
+        if (old := sample.draw) and (old.frame, old.size) == (new.frame, new.size):
+            return old
+        if old and old.measure == new.measure and len(sample.unchanged(source)) == old.size:
+            number = max(number, old.number)
+    return new.model_copy(update={"number": number + 1})
+
+
 def _entry(subject: Subject, show: Sequence[str]) -> Entry:
     item, variant, repeat = subject.key
     hashes = {"item_hash": subject.item_hash, "texts_hash": subject.texts_hash(show)}
@@ -300,6 +369,9 @@ class Whereabouts(Record):
     labels: Path | None = None
     system: str | None = None
     task: str | None = None
+    score: str | None = None
+    failure: str | None = None
+    item: str | None = None
 
 
 def name_of(key: Key) -> str:
@@ -308,39 +380,45 @@ def name_of(key: Key) -> str:
     return ", ".join(filter(None, parts))
 
 
-def file_stem(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100]
-
-
-def open_for_labelling(source: str | Path, where: Whereabouts) -> Labellable:
+def open_for_labelling(
+    source: str | Path, where: Whereabouts, *, by_verdict: bool = False
+) -> Labellable:
     path = Path(source)
     path = path.parent if path.name == RUN_FILE else path
     is_benchmark = (path / CARD).is_file()
-    beside = path / FILE_NAME if path.is_dir() else path.with_name(f"{path.stem}.{FILE_NAME}")
+    beside = labels_beside(path)
     if not is_benchmark and (not path.is_file() or read_log(path)):
-        return _replies(path, where, beside)
-    if where.system or where.task:
-        raise InputError(f"{path} holds items, and --system and --task pick from a run.")
+        return _replies(path, where)
+    # A table holds items, unless its verdicts are named or have been sampled.
+    picked = where.score or where.failure or where.item or (where.system and where.task)
+    if not is_benchmark and (by_verdict or picked or read_draws(where.labels or beside)):
+        return _replies(path, where)
+    if picked or where.system or where.task:
+        raise InputError(
+            f"{path} holds items, and --system and --task pick from a run. For a table of "
+            "results, name its verdicts with --score or --failure."
+        )
     items = items_in(working_items(path) if is_benchmark else path)
     return Labellable(
         path, where.labels or beside, lambda: map(Subject, items()), is_benchmark=is_benchmark
     )
 
 
-def _replies(path: Path, where: Whereabouts, beside: Path) -> Labellable:
+def _replies(path: Path, where: Whereabouts) -> Labellable:
     if path.is_dir() and not any(path.iterdir()):
         raise InputError(f"{path} is empty. Name a benchmark's folder, a table of items or a run.")
-    evaluation = _only(open_source(path, Selection(system=where.system, task=where.task)), path)
-    if (where.system or where.task) and len(open_source(path)) > 1:
-        # A label names no system, so each has a file of its own.
-        stem = file_stem(f"{evaluation.setup.system}.{evaluation.setup.task}")
-        beside = beside.with_name(beside.name.removesuffix(FILE_NAME) + f"{stem}.{FILE_NAME}")
+    selection = validated(Selection, where.model_dump(exclude={"labels"}), str(path))
+    evaluation, beside = _only(open_source(path, selection), path), labels_beside(path)
+    whole = selection.model_copy(update={"system": None, "task": None})
+    if (where.system or where.task) and len(open_source(path, whole)) > 1:
+        beside = labels_beside(path, file_stem(".".join(evaluation.setup.name)))
     judging = evaluation.setup.task == "judging" and evaluation.setup.judge is not None
     return Labellable(
         path,
         where.labels or beside,
         lambda: (_subject(trial, judging) for trial in evaluation.trials()),
         is_run=True,
+        scored=lambda: read(evaluation, selection),
     )
 
 

@@ -15,10 +15,9 @@ from evalsure.curation.labelling.samples import (
     Register,
     Sample,
     Subject,
-    file_stem,
     spelt,
 )
-from evalsure.datasets.labels import Key, Kind, Label
+from evalsure.datasets.labels import Key, Kind, Label, file_stem
 from evalsure.files.cells import to_label, to_text
 from evalsure.files.rows import Row, Table
 from evalsure.files.table import read_table

@@ -7,7 +7,7 @@ from typing import Any
 from evalsure.analysis.estimates import Estimate
 from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.api.comparing import lined_up
-from evalsure.api.reporting import read_source
+from evalsure.api.sources import read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.item import Item
