@@ -12,12 +12,14 @@ import numpy as np
 from evalsure import stats
 from evalsure.analysis.differences import Paired
 from evalsure.analysis.estimates import Estimate, from_interval
-from evalsure.analysis.failures import failures_from_counts, shortfall
+from evalsure.analysis.failures import failures_from_counts, failures_in, shortfall
+from evalsure.analysis.labelled import can_label
 from evalsure.analysis.stopping import stopping_confidence
 from evalsure.core.errors import InputError
 from evalsure.core.record import Record
 from evalsure.core.units import codes_of
 from evalsure.planning.pilots import Answer, Pilot, Questions, unit_sd
+from evalsure.stats.stratified import for_new_clusters, for_new_items, labels_to_decide
 
 # "pilot_limit" is the end of the pilot's interval nearest 50%, for one that shows no spread.
 Basis = Literal["given", "pilot", "pilot_limit", "worst_case"]
@@ -66,6 +68,9 @@ class Certification(Answer):
     basis: Basis | None
     power: float | None
     units_to_decide: int | None  # None with no rate, or with one too close to `acceptable`
+    # For a judged pilot: the replies of the run, and the labels if all agree with the judge.
+    judged_outputs: int | None = None
+    labels: int | None = None
 
 
 class Scenario(Record):
@@ -234,7 +239,28 @@ def _certification(acceptable: float, asked: Questions, pilot: Pilot | None) -> 
         basis=("given" if asked.rate else "pilot") if rate else None,
         power=asked.power if rate else None,
         units_to_decide=deciding,
+        **_labelling(acceptable, rate or 0, asked, pilot),
     )
+
+
+def _labelling(
+    acceptable: float, rate: float, asked: Questions, pilot: Pilot | None
+) -> dict[str, Any]:
+    if not (pilot and (judge := pilot.scored.setup.judge)):
+        return {}
+    setup = pilot.scored.setup
+    seen = failures_in(setup, pilot.scored.table, setup.measures[0], pilot.scored.table.rows())
+    judged = setup.measures[0].name in judge.measures
+    if not (judged and can_label(setup, seen, stopped=False, suite=False)):
+        return {}
+    units = min(asked.units or seen.planned_units, 10**6)  # beyond that, the labels hardly change
+    outputs = round(units * len(pilot.scores.unit) / seen.planned_units)
+    largest, flagged = seen.max_cluster_size, round(rate * outputs)
+    reach = partial(for_new_clusters, units, largest) if largest else for_new_items
+    labels = labels_to_decide(
+        flagged, outputs - flagged, acceptable, confidence=asked.confidence, reach=reach
+    )
+    return {"judged_outputs": outputs, "labels": labels}
 
 
 def _spread_of(paired: Paired) -> _Spread | None:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from evalsure.analysis.comparison import by_task, match
+from evalsure.analysis.differences import Paired
 from evalsure.analysis.estimates import Estimate
-from evalsure.api.reporting import read_source
+from evalsure.api.sources import read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.record import Options
 from evalsure.core.selection import Selection
 from evalsure.planning.analysis import Retries, detections, risk_by_prompt, risks_at_one_rate, sizes
+from evalsure.planning.calls import Calls, calls_for_margin, calls_for_rate
 from evalsure.planning.pilots import Answer, Pilot, Questions, doubts, pilot_of, spending
 from evalsure.planning.report import answer_blocks, answer_text
 from evalsure.reports.blocks import Block, Paragraph
@@ -41,6 +43,7 @@ def plan(*, pilot: str | Path | Sequence[str | Path] = (), **options: Any) -> "P
         for scored in read_source(source, selection)
     ]
     answers = [] if pilots else [*sizes(asked, None), *detections(asked, None, None)]
+    answers += [] if pilots else [*_rate_calls(asked, None), *_margin_calls(asked, None, None)]
     caveats: list[Caveat] = []
     tasks = by_task(pilots, lambda each: (each.source, each.scored.setup.task))
     for baseline, *others in tasks.values():
@@ -48,7 +51,7 @@ def plan(*, pilot: str | Path | Sequence[str | Path] = (), **options: Any) -> "P
             answers += _on_its_own(each, asked)
             caveats += ((each.scored.setup, notice) for notice in _doubts_of(each))
         if not (others and asked.needs_pairs):
-            answers += detections(asked, baseline, None)
+            answers += [*detections(asked, baseline, None), *_margin_calls(asked, baseline, None)]
             continue
         for other in others:
             found, notices = _against(baseline, other, asked)
@@ -98,8 +101,17 @@ class Plan(Result):
         ]
 
 
+def _rate_calls(asked: Questions, pilot: Pilot | None) -> list[Calls]:
+    return [calls_for_rate(asked, pilot)] if asked.acceptable and asked.items else []
+
+
+def _margin_calls(asked: Questions, pilot: Pilot | None, paired: Paired | None) -> list[Calls]:
+    return [] if asked.margin is None else [calls_for_margin(asked, pilot, paired)]
+
+
 def _on_its_own(pilot: Pilot, asked: Questions) -> Iterator[Answer]:
     yield from sizes(asked, pilot)
+    yield from _rate_calls(asked, pilot)
     if asked.attempts:
         yield risk_by_prompt(pilot, asked.attempts, asked)
     yield spending(pilot, asked.confidence)
@@ -122,4 +134,5 @@ def _against(baseline: Pilot, other: Pilot, asked: Questions) -> tuple[list[Answ
     known = ~np.isnan(paired.gains)
     units = len(np.unique(paired.baseline.unit[known]))
     few = doubts(paired.gains[known], units, "The paired pilot") if units else ()
-    return [*detections(asked, other, paired)], [*matchup.warnings(), *few]
+    answers = [*detections(asked, other, paired), *_margin_calls(asked, other, paired)]
+    return answers, [*matchup.warnings(), *few]

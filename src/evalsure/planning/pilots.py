@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from evalsure import stats
+from evalsure.analysis.comparison import Margin
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.pairing import PairBy
@@ -29,6 +30,7 @@ _BUDGETS = (2, 4, 10)  # as multiples of the pilot's trials
 # purchase is advised if it brings this share of their gain.
 _MOST_OF_THE_GAIN = 2 / 3
 _FEW_UNITS = 30
+MOST_ITEMS = 100_000  # of a run that is simulated
 _FEW_EVENTS = 10
 
 Amount = Annotated[float, BeforeValidator(parse_amount), Field(ge=1e-12)]  # in a measure's units
@@ -36,8 +38,9 @@ Count = Annotated[int, Field(ge=1, le=10**12)]
 
 _NOTHING_ASKED = (
     "Ask at least one question: --half-width 5% (units for that precision), --acceptable 1% "
-    "(units to certify that rate), --difference 2% (paired units to detect it), --units 500 (what "
-    "that many can show), --pilot SOURCE (more items or more samples), or --attempts 50 (risk "
+    "(units to certify that rate), --margin 3% (calls to decide it), "
+    "--difference 2% (paired units to detect it), --units 500 (what that many can show), "
+    "--pilot SOURCE (more items or more samples), or --attempts 50 (risk "
     "under retries)."
 )
 
@@ -127,7 +130,10 @@ class Questions(Record):
     difference: Amount | None = None
     units: Count | None = None
     attempts: Count | None = None
+    margin: Margin | None = None
+    items: int | None = Field(default=None, ge=1, le=MOST_ITEMS)
 
+    price_per_call: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     rate: Annotated[Rate, Field(ge=1e-12, lt=1)] | None = None
     disagreement: Annotated[Rate, Field(ge=1e-12)] | None = None
     sd: Amount | None = None
@@ -138,13 +144,21 @@ class Questions(Record):
     confidence: Rate = Field(default=0.95, ge=0.5, lt=1)
 
     @property
+    def compares(self) -> bool:
+        return bool(self.difference or self.units) or self.margin is not None
+
+    @property
     def needs_pairs(self) -> bool:
         """A difference is asked about, and its spread was not given."""
-        return bool(self.difference or self.units) and not (self.sd or self.disagreement)
+        return self.compares and not (self.sd or self.disagreement)
 
     def check(self, *, piloted: bool) -> None:
         """Refuse what cannot be answered, and what no answer would use."""
-        sized = self.half_width or self.acceptable or self.difference or self.units
+        sized = self.half_width or self.acceptable or self.compares
+        if self.items and not self.acceptable and self.margin is None:
+            raise InputError("--items is for a claim. Add --acceptable or --margin.")
+        if self.price_per_call is not None and not self.items and self.margin is None:
+            raise InputError("--price-per-call needs --margin, or --acceptable with --items.")
         if not (sized or self.attempts or piloted):
             raise InputError(_NOTHING_ASKED)
         if self.sd and self.disagreement:
@@ -166,12 +180,12 @@ class Questions(Record):
         self._refuse_unused(piloted)
 
     def _refuse_unused(self, piloted: bool) -> None:
-        paired = self.difference or self.units
+        paired = self.compares
         sized = self.half_width or self.acceptable or self.units
         uses = {
             "rate": (sized or self.attempts, "--half-width, --acceptable, --units or --attempts"),
-            "disagreement": (paired, "--difference or --units"),
-            "sd": (paired, "--difference or --units"),
+            "disagreement": (paired, "--difference, --margin or --units"),
+            "sd": (paired, "--difference, --margin or --units"),
             "failures": (self.attempts, "--attempts"),
             "pair_by": (self.needs_pairs and piloted, "--difference or --units on pilots"),
             "power": (

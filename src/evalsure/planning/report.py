@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.wording import counted, exact_percent, percent
 from evalsure.planning.analysis import Certification, Detection, Precision, Reach, Retries, Sizing
+from evalsure.planning.calls import Calls, Method
 from evalsure.planning.pilots import Answer, Purchase, Spending
 from evalsure.reports.blocks import Block, Heading, Paragraph, Table
 from evalsure.reports.figures import method_note
@@ -14,6 +15,13 @@ _SOURCES: dict[Purchase, str] = {
     "clusters": "between clusters",
     "items": "between items",
     "samples": "between samples of one item",
+}
+
+_WAYS: dict[Method, str] = {
+    "fixed": "Every item",
+    "until_decided": "--until-decided",
+    "equal_clusters": "--until-decided --equal-clusters",
+    "suite": "--until-decided --suite",
 }
 
 _NEARLY_ALL = 0.999  # many attempts soon round a risk up to 1, which no data can show
@@ -44,10 +52,32 @@ def _written(answer: Answer) -> tuple[str, Iterator[Block]]:
             return "Units to detect a difference", _detection(answer)
         case Detection():
             return "Detectable difference", _detection(answer)
+        case Calls():
+            return "Calls to decide a claim", _calls(answer)
         case Spending():
             return "More items or more samples", _spending(answer)
     assert isinstance(answer, Retries)
     return "Risk under retries", retry_blocks(answer)
+
+
+def _calls(a: Calls) -> Iterator[Block]:
+    claim = f"a failure rate of {exact_percent(a.acceptable)}" if a.acceptable else ""
+    claim = claim or f"a margin of {_chosen(a.margin or 0, a)}"
+    whole, early = a.ways[:2]
+    yield Paragraph(
+        f"On {counted(a.items, 'item')}, {claim} takes {counted(whole.calls, 'call')}, or about "
+        f"{early.calls:,} with --until-decided. This assumes {a.assumes}."
+    )
+    rows = [
+        [_WAYS[w.method], f"{w.calls:,}", f"{w.decided:.0%}", f"{w.cost or 0:,.2f}"] for w in a.ways
+    ]
+    columns = ["Way", "Mean calls", "Decided", "Cost"][: 3 + (whole.cost is not None)]
+    yield Table(columns, [row[: len(columns)] for row in rows])
+    yield Paragraph(
+        "Simulated, with every trial scored. A baseline's calls are not counted. A claim on a "
+        "suite says nothing of new items.",
+        "note",
+    )
 
 
 def _amount(value: float, a: Answer, rounding: Callable[[float], int] = math.ceil) -> str:
@@ -129,6 +159,13 @@ def _certification(a: Certification) -> Iterator[Block]:
         yield Paragraph(_deciding(a, a.rate, a.power))
     elif a.pilot:
         yield Paragraph("The pilot saw no failure, so it gives no rate to expect. Give --rate.")
+    if a.judged_outputs:
+        labels = f"about {counted(a.labels, 'label')}" if a.labels else "no number of labels"
+        yield Paragraph(
+            f"A judge gave these scores. On {counted(a.judged_outputs, 'reply', 'replies')}, "
+            f"{labels} from people would decide the claim, if all agreed with the judge. Give "
+            "--units for a run of another size."
+        )
     rows = [[f"{each.failures}", f"{each.units:,}"] for each in a.with_failures]
     yield Table(["Units that fail", "Units needed"], rows, text_columns=0)
     yield Paragraph(f"Unscored trials count as failures. {_units(a)}", "note")
