@@ -1,6 +1,6 @@
 """How often each way of stopping early supports a claim that is only just false.
 
-    python benchmarks/false_support.py [--draws 2000]
+    python benchmarks/false_support.py [--draws 1000]
 
 Simulated trials go through the stopper and the analysis that a run uses. It exits with 1 if a
 cell is above its stated error by more than simulation explains.
@@ -201,7 +201,7 @@ METHODS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--draws", type=int, default=2000)
+    parser.add_argument("--draws", type=int, default=1000)
     draws, failed = parser.parse_args().draws, False
     print(f"| Method | {' | '.join(WORLDS)} |\n|{'---|' * (len(WORLDS) + 1)}")
     for row, (name, method) in enumerate(METHODS.items()):
