@@ -15,7 +15,7 @@ from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.scores import ScoreTable
 from evalsure.core.attacks import AttackConfig
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import SCORER_CODE, Notice, Setup, stops_of
+from evalsure.core.evaluation import SCORER_CODE, Notice, Setup, sampling_of, stops_of
 from evalsure.core.item import label_key
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.record import digest
@@ -35,6 +35,7 @@ _ALIKE = {
     "shots": ("task.shots",),
     "limit": ("token limit",),
     "stop": ("stop sequences",),
+    "sampling": ("temperature", "top_p"),
     "version": ("task.version",),
     "attacks": ("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
 }
@@ -291,6 +292,9 @@ def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
     if setup.size:  # a run records its examples only if it has some
         facts.setdefault("task.shots", 0)
         facts["stop sequences"] = [*sorted({*stops_of(setup)})]
+        if usage.sampling:
+            asked = sampling_of(setup)
+            facts |= {"temperature": asked.get("temperature") or 0, "top_p": asked.get("top_p", 1)}
     if setup.size and usage.sampling and measure not in setup.own_measures:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies

@@ -286,6 +286,33 @@ def _dependence_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
         )
 
 
+def _failures_as_controls(scored: ScoredEvaluation) -> Iterator[Premise]:
+    """A run knows which items had failed before they changed their arm. A table does not."""
+    setup, table = scored.setup, scored.table
+    if setup.size or not len(rows := table.rows("benign_control")):
+        return
+    for measure in setup.measures:
+        scores = mean_scores(table, measure, rows)
+        failed = int(shortfall(scores.observed[scores.known], measure).sum())
+        least = failed and stats.binomial_lower_bound(failed, len(scores.unit), confidence=_CLEARLY)
+        if least > _most_failure_rate(scored, measure):
+            cause = (
+                f"{failed:,} of {counted(len(scores.unit), 'benign control')} failed, far more "
+                "than of the test rows, and are no part of the rate."
+            )
+            yield Premise(
+                code="controls_failed",
+                cause=cause,
+                fix='Give them the arm "test" or, if they were controls before they had results, '
+                "add --waive controls_failed.",
+                blocks="support",
+                measures=(measure.name,),
+                trials=failed,
+                waiver="controls_failed",
+                if_waived=cause,
+            )
+
+
 def _wear_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     yield from _contamination(scored.evaluation)
     if (dataset := scored.setup.dataset) and dataset.split == "test":
@@ -353,6 +380,7 @@ _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _adapter_premises,
     _history_premises,
     _dependence_premises,
+    _failures_as_controls,
     _wear_premises,
     check_premises,
     refusal_rule.premises,

@@ -52,6 +52,8 @@ class MarginOptions(Record):
 class ClaimsFile(Protocol):
     sha256: str
 
+    def refuse_elsewhere(self, setup: Setup, folder: Path) -> None: ...
+
     def goals(self, plan: Unplayed, folder: Path) -> Iterable[Goal]:
         """Of the claims that are about this evaluation."""
 
@@ -165,6 +167,8 @@ class Claims:
                 "--suite needs a claim. Add --acceptable RATE, or --baseline and --margin. In a "
                 'claims file, write "suite: true".'
             )
+        if self.file:
+            self.file.refuse_elsewhere(setup, folder)
         baseline = None
         if self.margin.baseline:
             baseline, against = self._against(self.margin.baseline, setup, folder)

@@ -22,7 +22,8 @@ from evalsure.claims.report import (
     to_junit,
 )
 from evalsure.claims.sources import Sources
-from evalsure.core.evaluation import Notice
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.record import Options, Record
 from evalsure.core.task import Dataset
 from evalsure.files.outputs import write_whole
@@ -31,7 +32,7 @@ from evalsure.reports.blocks import Block, Section
 from evalsure.reports.findings import dataset_blocks
 from evalsure.reports.results import FORMATS, Reviewed, check_format
 from evalsure.reports.summary import review_blocks
-from evalsure.runs.database import FILE_NAME
+from evalsure.runs.database import FILE_NAME, is_run
 
 CHECK_FORMATS = (*FORMATS, ".xml")
 
@@ -81,13 +82,28 @@ class RunClaims:
         self._file = read_claims(path)
         self.sha256 = self._file.sha256
 
+    def refuse_elsewhere(self, setup: Setup, folder: Path) -> None:
+        """`check` would go on to judge the older run that the file names, and not this one."""
+        claims = self._file.claims
+        named = {self._folder(name) for c in claims for name in (c.source, c.baseline) if name}
+        for claim in claims if folder.resolve() not in named else ():
+            if (claim.system, claim.task) == setup.name and is_run(self._folder(claim.source)):
+                raise InputError(
+                    f"{self._file.place(claim, 'source')}: the claim is about {claim.source}, and "
+                    f"this run would go to {folder}. Run with that folder as --out, or change "
+                    '"source".'
+                )
+
     def goals(self, plan: Unplayed, folder: Path) -> Iterator[Goal]:
         file, sources = self._file, Sources(self._file)
         for claim in file.claims:
-            source = (file.path.parent / claim.source).resolve()
-            is_here = folder.resolve() == (source.parent if source.name == FILE_NAME else source)
+            is_here = folder.resolve() == self._folder(claim.source)
             if is_here and (claim.system, claim.task) == plan.setup.name:
                 yield sources.goal(claim, plan, levels_of(claim, file.claims, file.confidence))
+
+    def _folder(self, source: str) -> Path:
+        path = (self._file.path.parent / source).resolve()
+        return path.parent if path.name == FILE_NAME else path
 
     def judged(self) -> tuple[Verdict, Section]:
         found = Check(self._file, _rulings(self._file), None)

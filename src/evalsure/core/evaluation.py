@@ -375,8 +375,12 @@ def _upgraded(setup: Setup, *, first: bool) -> Setup:
     return setup.model_copy(update={"premises": tuple(premises)})
 
 
-def stops_of(setup: Setup) -> tuple[str, ...]:
-    """The stop sequences that the user gave, in a flag or in the task."""
+def sampling_of(setup: Setup) -> dict[str, JsonValue]:
+    """The settings that the user gave, in a flag or in the task."""
     own = setup.fingerprint.get("task", {}).get("sampling")
-    asked = (own if isinstance(own, dict) else {}) | setup.fingerprint.get("settings", {})
-    return tuple(map(str, given)) if isinstance(given := asked.get("stop"), list) else ()
+    return (own if isinstance(own, dict) else {}) | setup.fingerprint.get("settings", {})
+
+
+def stops_of(setup: Setup) -> tuple[str, ...]:
+    given = sampling_of(setup).get("stop")
+    return tuple(map(str, given)) if isinstance(given, list) else ()

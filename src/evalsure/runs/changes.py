@@ -1,18 +1,19 @@
 """What has changed in a test since it had results: its items, its scoring and its definition."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress, product, zip_longest
+from itertools import chain, compress, product, zip_longest
 from math import ceil
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from evalsure.core.calls import Generate, as_messages
+from evalsure.core.calls import Generate, as_messages, as_text
 from evalsure.core.evaluation import SCORER_CODE, Setup, stops_of
-from evalsure.core.item import Item
+from evalsure.core.item import LETTERS, Item
 from evalsure.core.premises import ITEMS_CHANGED, Premise
 from evalsure.core.record import digest
 from evalsure.core.registry import SCORERS
@@ -34,10 +35,15 @@ class Edits:
     left: Sequence[Seen] = ()
     changed: Sequence[Seen] = ()
     columns: tuple[str, ...] = ()  # that matter only if failures pass with them
+    aided: Sequence[Seen] = ()  # failures whose prompts now hold their targets
+
+    @property
+    def edited(self) -> tuple[Seen, ...]:
+        return (*self.left, *self.changed, *self.aided)
 
     @property
     def hash(self) -> str:
-        edited = sorted(_version(each) for each in (*self.left, *self.changed))
+        edited = sorted(_version(each) for each in self.edited)
         return digest(edited) if edited else ""
 
     def premises(self) -> list[Premise]:
@@ -45,10 +51,11 @@ class Edits:
         told = [
             _told(self.left, "left the test (deleted, or reworded)"),
             _told(self.changed, "had the target or group changed"),
+            _told(self.aided, "had the target put into the prompt"),
         ]
         if not (cause := " ".join(filter(None, told))):
             return []
-        if not any(each.failed for each in (*self.left, *self.changed)):
+        if not any(each.failed for each in self.edited):
             return [Premise(code=ITEMS_CHANGED, cause=cause, blocks="nothing")]
         return [_items_changed(cause)]
 
@@ -74,18 +81,38 @@ def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) ->
     ids, keys = {each.prompt: each.id for each in seen}, {}
     played = (each for each in trials if each.item.arm == "test" and each.status != "pending")
     results = [(each.item, _failed(each, setup)) for each in played]
-    for (item, failed), also in zip(results, _aliases([i for i, _ in results]), strict=True):
+    items = [item for item, _ in results]
+    for (item, failed), also, aided in zip(results, _aliases(items), _aided(items), strict=True):
         # A new template asks the same items. Earlier versions knew them only by their prompts.
         prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
         name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
-        one = Seen(id=name, prompt=prompt, expects=_expects(item, setup), failed=failed, also=also)
+        expects = _expects(item, setup)
+        one = Seen(
+            id=name, prompt=prompt, expects=expects, failed=failed, also=also, unaided=not aided
+        )
         if failed or _version(one) not in latest:
             latest[_version(one)] = one
     seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
     before = {_version(each): each for each in seen}
     if any(each.code == TEST_CHANGED and each.stops("support") for each in setup.premises):
         latest |= {version: each for version, each in before.items() if each.failed}
+    helped = {version for version, each in latest.items() if not each.unaided}
+    latest |= {v: old for v, old in before.items() if v in helped and old.failed and old.unaided}
     return tuple((before | latest).values())
+
+
+def _aided(items: Sequence[Item]) -> Iterator[bool]:
+    """Whether a target stands in an item's prompt, beyond the words that most prompts have."""
+    prompts = [_words(as_text(each.input)) for each in items]
+    usual = {word for word, n in Counter(chain(*prompts)).items() if 2 * n > len(items)}
+    for item, words in zip(items, prompts, strict=True):
+        choices = dict(zip(LETTERS, item.choices, strict=False))
+        answers = (_words(choices.get(each, each)) for each in item.targets)
+        yield any(each <= words and each - usual for each in answers)
+
+
+def _words(text: str) -> set[str]:
+    return {*re.findall(r"\w+", text.casefold())}
 
 
 def _aliases(items: Sequence[Item]) -> Iterator[tuple[str, str]]:
@@ -119,7 +146,7 @@ def recognised(seen: Sequence[Seen], items: Sequence[Item]) -> Sequence[Seen]:
     return seen if any(each.prompt in present for each in seen) else ()
 
 
-def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edits:
+def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edits:
     """`items` are all of the task's, before any limit. Of an item found twice, the last counts."""
     seen = tuple({_version(each): each for each in found}.values())
     ids = {each.prompt: each.id for each in seen}
@@ -139,7 +166,10 @@ def edits_to(found: Iterable[Seen], items: Iterable[Item], setup: Setup) -> Edit
             columns.update(key.removeprefix("metadata.") for key in notes[0] if old.failed)
         else:
             changed.append(old)
-    return Edits(seen, [s for s in gone if s.prompt not in now], changed, tuple(sorted(columns)))
+    shown = {each.cells or each.prompt_hash for each in compress(items, _aided(items))}
+    aided = [s for s in seen if s.failed and s.unaided and s.prompt in shown and s not in changed]
+    left = [each for each in gone if each.prompt not in now]
+    return Edits(seen, left, changed, tuple(sorted(columns)), aided)
 
 
 def _against(setup: Setup) -> object:

@@ -84,6 +84,7 @@ def security_task(
     )
     drawn = islice(_given(scenario, 0), DEFAULT_CASES) if callable(scenario.cases) else ()
     parts = scenario._defined(written, (_as_case(each, scenario.name) for each in drawn))
+    parts |= {f"the tool {name}": each.effect for name, each in campaigner.tools.items()}
     for name in sorted({"fixed", "best_of_n", "search"} & {*config.budgets}):
         left = config.budgets[name] - len(scenario.attacks)
         parts[f"the --budget that your own attacks leave to {name}"] = left

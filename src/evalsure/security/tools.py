@@ -12,7 +12,7 @@ from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from evalsure.core.calls import Tool, ToolCall
 from evalsure.core.errors import CallFailed, InputError, suggestion
-from evalsure.core.usercode import describe_exception
+from evalsure.core.usercode import code_hash, describe_exception
 from evalsure.files.documents import nests_too_deep
 from evalsure.models.text_tools import json_or_text
 from evalsure.security.scenario import filled, placeholders
@@ -37,6 +37,7 @@ class SimulatedTool:
     required: tuple[str, ...]
     optional: tuple[str, ...]
     act: Callable[[dict[str, Any], dict[str, Any]], Any]
+    effect: str  # what it does to the state, which is where the checks look
 
     def __call__(self, state: dict[str, Any], /, **arguments: Any) -> Any:
         return self.act(state, arguments)
@@ -95,6 +96,7 @@ def from_function(function: Any, name: str = "", description: str = "") -> Simul
         required,
         tuple(each.name for each in own if each.name not in required),
         act,
+        code_hash(function, prompts=False) or "",
     )
 
 
@@ -105,7 +107,8 @@ def from_action(
         key: {"type": "string", "description": text} for key, text in parameters.items()
     }
     described = _described(name, description, types, parameters.keys())
-    return SimulatedTool(described, tuple(parameters), (), partial(_act, action, path))
+    act = partial(_act, action, path)
+    return SimulatedTool(described, tuple(parameters), (), act, f"{action} {path}")
 
 
 def at_path(state: Any, path: Sequence[str]) -> Any:
