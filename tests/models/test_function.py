@@ -167,8 +167,13 @@ from evalsure.core.calls import Generate
 from evalsure.core.model import ModelOptions
 from evalsure.models.spec import create_model
 
+def blocked(messages):
+    time.sleep(0.3)  # asyncio misses a signal that comes just as its loop begins to wait
+    print(flush=True)
+    time.sleep(600)
+
 async def main():
-    model = create_model(lambda _: print(flush=True) or time.sleep(600), ModelOptions())
+    model = create_model(blocked, ModelOptions())
     await model.open()
     await model(Generate(prompt="hi"))
 
