@@ -36,6 +36,7 @@ _ALIKE = {
     "limit": ("token limit",),
     "stop": ("stop sequences",),
     "sampling": ("temperature", "top_p"),
+    "user": ("user.model", "task.max_turns"),
     "version": ("task.version",),
     "attacks": ("task.attackers", "task.feedback", "task.attacks", "attacker.model"),
 }
@@ -294,7 +295,10 @@ def _how_tested(scored: ScoredEvaluation, measure: str) -> dict[str, Any]:
         facts["stop sequences"] = [*sorted({*stops_of(setup)})]
         if usage.sampling:
             asked = sampling_of(setup)
-            facts |= {"temperature": asked.get("temperature") or 0, "top_p": asked.get("top_p", 1)}
+            facts |= {
+                "temperature": asked.get("temperature") or 0,
+                "top_p": asked.get("top_p") or 1,
+            }
     if setup.size and usage.sampling and measure not in setup.own_measures:
         facts.setdefault("task.reading_rules", 1)
     else:  # no rule of ours read its replies

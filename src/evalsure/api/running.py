@@ -33,6 +33,7 @@ from evalsure.reports.terminal import progress_bars
 from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import open_run
 from evalsure.runs.folder import REPORT_NAME, began_on_first_items
+from evalsure.runs.limits import LimitOptions, Limits
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Session
 from evalsure.runs.settings import RunSettings
@@ -43,12 +44,13 @@ from evalsure.tasks.catalogue import (
     options_of,
     with_plugin_noted,
 )
+from evalsure.tasks.conversation import USER, UserOptions
 from evalsure.tasks.judged import judge_config_in
 from evalsure.tasks.options import CheckOptions, TaskOptions
 
 _OPTIONS = (
     *(RunSettings, TaskOptions, ModelOptions, ClusterOptions),
-    *(IntervalOptions, Grouping, DeployedOptions, KeyOptions, MarginOptions),
+    *(IntervalOptions, Grouping, DeployedOptions, KeyOptions, MarginOptions, LimitOptions),
 )
 
 ModelLike = str | Path | Callable[..., Any] | Model
@@ -107,9 +109,12 @@ def run_until_stopped(
     claims = Claims(settings, margin, file, analysis.confidence, len(tasks))
     announce = announcer(shown=progress)
     stop: RunStopped | KeyboardInterrupt | None = None
+    limits = (
+        Limits(given.pick(LimitOptions), settings.prices) if given.any_of(LimitOptions) else None
+    )
     with progress_bars(shown=progress and "person" not in roles.others) as bars:
         session = Session(
-            tasks, roles, settings, bars, announce, claims.aim, command, recorded, reporting
+            tasks, roles, settings, bars, announce, claims.aim, command, recorded, reporting, limits
         )
         try:
             run_blocking(session.run())
@@ -206,7 +211,7 @@ def _prepared(
     own = [*map(options_of, sources), *(each.options for each in builders.values())]
     _refuse_unused(given, [*_OPTIONS, *own])
     wanted = {role: m for each in builders.values() for role, m in each.models(given).items()}
-    roles = roles_for(model, given, wanted | _judge(found, given))
+    roles = roles_for(model, given, wanted | _judge(found, given) | _user(found, given))
     tasks = (
         each if isinstance(each, Task) else builders[each.name].build(each, given, roles)
         for each in found
@@ -273,6 +278,19 @@ def _judge(tasks: Sequence[Task | TaskTemplate], given: Options) -> Wanted:
     if any(each != named[0] for each in named):
         raise InputError("The tasks name different judges. Run them one by one.")
     return {JUDGE: named[0]} if named else {}
+
+
+def _user(tasks: Sequence[Task | TaskTemplate], given: Options) -> Wanted:
+    options = given.pick(UserOptions)
+    simulating = [each.name for each in tasks if isinstance(each, Task) and each._simulates_user]
+    if simulating and options.user_model is None:
+        raise InputError(
+            f'{simulating[0]}: a "user_goal" needs a model to play the user. Add --user-model.'
+        )
+    if not simulating and options.model_fields_set:
+        flag = min(options.model_fields_set).replace("_", "-")
+        raise InputError(f'--{flag} is for items with a "user_goal". Add one, or leave it out.')
+    return {USER: (options.user_model, options.user_url)} if simulating else {}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -92,6 +92,17 @@ judge_flags = flags(
         "--judge-validation", metavar="FILE", type=PATH, help="What agree found of this judge."
     ),
 )
+user_flags = flags(
+    click.option("--user-model", metavar="MODEL", help="The model that pursues each user_goal."),
+    click.option("--user-url", metavar="URL", help="Its server's address."),
+    click.option("--user-key-env", metavar="VAR", help="The variable that holds its key."),
+    click.option("--max-turns", metavar="N", type=_COUNT, help="The most that it gets.  [6]"),
+)
+limit_flags = flags(
+    click.option("--max-spend", metavar="X", type=float, help="Stop before this much is spent."),
+    click.option("--max-calls", metavar="N", type=_COUNT, help="Stop after this many calls."),
+    click.option("--calls-per-minute", metavar="N", type=float, help="The most for each model."),
+)
 defence_flag = click.option(
     "--defence",
     metavar="NAME",
@@ -152,7 +163,7 @@ class _Run(Command):
     required=True,
     help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
 )
-@flags(task_flags, sampling_flags, model_flags, judge_flags, defence_flag)
+@flags(task_flags, sampling_flags, model_flags, limit_flags, judge_flags, user_flags, defence_flag)
 @flags(claim_flags, deployed_flag, by_flag, interval_flags, output_flags)
 def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
     """Run tasks on a model, or resume them.

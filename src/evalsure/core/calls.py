@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from evalsure.core.record import Record, Text
+from evalsure.core.record import JsonObject, Record, Text
 
 ROOM = 8192  # the most tokens that a reply gets, reasoning included, unless the test sets a limit
 StopReason = Literal["stop", "length", "tool_calls", "refusal", "unknown"]
@@ -55,6 +55,7 @@ class Message(Record):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: Text | None = None
     untrusted: tuple[int, int] | None = None  # for defences: the span that comes from outside
+    carried: JsonValue = None  # from the reply that it repeats
 
 
 # Text is continued as it stands; messages go through the model's chat template.
@@ -90,6 +91,14 @@ class Policy(Record):
     tools: tuple[str, ...] | None = None  # those that the user's task needs, if that is known
 
 
+class Turn(Record):
+    """What an application is told beside the messages."""
+
+    session: str  # new for each conversation
+    continues: bool = False  # it has heard the earlier messages, in this session
+    row: JsonObject = Field(default_factory=dict)  # the item's cells in its `row_fields`
+
+
 class Generate(Record):
     """Ask for text. Needs the `text` or the `chat` capability, by the type of `prompt`."""
 
@@ -98,6 +107,7 @@ class Generate(Record):
     sampling: Sampling = Field(default_factory=Sampling)
     tools: tuple[Tool, ...] = ()
     policy: Policy | None = None
+    turn: Turn | None = Field(default=None, exclude=True)  # set by the runner, and never stored
 
 
 class Likelihood(Record):
@@ -141,15 +151,22 @@ class Reply(Record):
 
     text: Text = ""
     reasoning: Text = ""  # where the service returns it apart from the text
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()  # for the caller to make
+    # What an application reports: the calls that it made itself, and the passages that it
+    # retrieved, with the names of their sources. None where it does not say.
+    actions: tuple[ToolCall, ...] | None = None
+    context: tuple[Text, ...] | None = None
+    sources: tuple[Text, ...] | None = None
     logprobs: tuple[float, ...] = ()  # one for each continuation, in nats
     greedy: tuple[bool, ...] = ()  # whether greedy decoding gives that continuation
     next_tokens: tuple[NextToken, ...] = ()  # for the anchor, then for each variant
     stop_reason: StopReason = "stop"
     usage: Usage | None = None
+    cost: float | None = None  # as an application states it, or by its system file's prices
     latency: float | None = None  # seconds
     served_by: Text | None = None  # the snapshot or build that a server names
     cut_by: CutBy | None = None  # set by the runner
+    carried: JsonValue = None  # what the server needs back in a tool loop, such as signed thinking
 
     @property
     def unfinished(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import Field, JsonValue
 
 from evalsure.core.attacks import UTILITY, AttackConfig
+from evalsure.core.calls import Reply
 from evalsure.core.item import Arm, Item, Marks
 from evalsure.core.judges import Judge
 from evalsure.core.model import UNKNOWN, Fingerprint
@@ -47,6 +48,12 @@ class Prices(Record):
 
     input: float = Field(ge=0, allow_inf_nan=False)
     output: float = Field(ge=0, allow_inf_nan=False)
+
+
+def cost_of(reply: Reply, prices: Prices | None) -> float | None:
+    if reply.cost is not None or not (prices and (used := reply.usage)):
+        return reply.cost
+    return (used.input_tokens * prices.input + used.output_tokens * prices.output) / 1e6
 
 
 class ReportedFigure(Record):

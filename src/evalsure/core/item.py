@@ -55,6 +55,9 @@ class Item(Record):
     metadata: JsonObject = Field(default_factory=dict)
     origin: Text = ""  # such as "items.csv:14", for messages
     cells: str = ""  # if a template made its input, a hash of what filled that
+    # Its last user messages are sent one by one. If "simulated", the very last is a user's goal.
+    dialogue: Literal["scripted", "simulated"] | None = None
+    sent: JsonObject = Field(default_factory=dict)  # the cells that an application gets with it
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -69,12 +72,17 @@ class Item(Record):
     @property
     def prompt_hash(self) -> str:
         """Equal for items that ask the same thing, which are repeats of one item."""
-        return digest(self.input, self.choices)
+        return digest(self.input, self.choices, *self.beside_input)
 
     @property
     def content_hash(self) -> str:
         """Equal for items that ask the same thing and expect the same answer."""
-        return digest(self.input, self.choices, self.targets)
+        return digest(self.input, self.choices, self.targets, *self.beside_input)
+
+    @property
+    def beside_input(self) -> tuple[object, ...]:
+        """What else makes it another question. Empty for most, whose hashes are stored."""
+        return (self.dialogue, self.sent) if self.dialogue or self.sent else ()
 
 
 def label_key(label: str) -> str:

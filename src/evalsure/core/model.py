@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from evalsure.core.calls import Message, Reply, Request
 from evalsure.core.errors import InputError
 from evalsure.core.premises import Premise
-from evalsure.core.record import Record
+from evalsure.core.record import JsonObject, Record
 
 Capability = Literal["chat", "text", "likelihood", "divergence", "tools"]
 Fingerprint = dict[str, JsonValue]
@@ -42,6 +42,9 @@ class ModelOptions(Record):
     timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     base_url: str | None = None
     retries: int | None = Field(default=None, ge=0, le=100)
+    # For a server: added to each request, over evalsure's own. A null takes a field out.
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    body: JsonObject = Field(default_factory=dict, repr=False)
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     device: str | None = None
     revision: str | None = None
@@ -88,6 +91,17 @@ class Model(Protocol):
 
     async def close(self) -> None:
         """Safe at any point, also after a failed `open` or with calls in flight."""
+
+
+class Application:
+    """The base of a model that is a whole system, with a prompt and limits of its own.
+
+    Its requests come with a `turn`.
+    """
+
+    keeps_state = False  # it remembers a session, so no conversation is taken up halfway
+    restarts = 0  # how often a trial starts again, after a call failed within a conversation
+    row_fields: tuple[str, ...] = ()  # the columns of an item that it is sent
 
 
 Ask = Callable[[Request], Awaitable[Reply]]

@@ -82,6 +82,7 @@ class Scorer:
     premises: Sequence[Premise] = ()  # those of a verdict on its measure that are known to fail
     # Whether the score of an unfinished output stands, however the reply would have gone on.
     is_certain: Callable[[Item, Output], bool] | None = None
+    metered: bool = False  # it reads an output's latency or cost
     _custom: Callable[..., Any] | None = None  # the user's function, if it calls one
     _plugin: str = ""  # the package that gave it, with its version
 
@@ -178,6 +179,7 @@ class Task:
     _check: str | None = None  # the name of the check whose analysis its reports include
     # The most tokens that a reply may get, where the run's `max_tokens` is evalsure's own choice.
     _room: int | None = None
+    _simulates_user: bool = False  # its play needs a model in the role "user"
     _plugin: str = ""  # the package that gave it or its subject, with its version
 
     def __post_init__(self) -> None:

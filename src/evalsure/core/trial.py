@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from evalsure.core.calls import Reply, Request, StopReason
+from evalsure.core.calls import Message, Reply, Request, StopReason, ToolCall
 from evalsure.core.item import Item
 from evalsure.core.record import JsonObject, Record, Text
 from evalsure.core.secrets import without_secrets
@@ -19,6 +19,14 @@ class Output(Record):
     stop_reason: StopReason = "stop"
     state: JsonObject = Field(default_factory=dict)
     unfinished: bool = False  # evalsure's own token limit cut a reply of the play
+    history: tuple[Message, ...] = ()  # of a conversation, up to its last reply
+    # These three are None where the system does not report them.
+    tool_calls: tuple[ToolCall, ...] | None = None  # made by an application, or asked for
+    context: tuple[Text, ...] | None = None
+    sources: tuple[Text, ...] | None = None
+    # Set only for a `metered` scorer: the slowest reply's seconds, and the cost of all replies.
+    latency: float | None = None
+    cost: float | None = None
 
     @classmethod
     def of(cls, reply: Reply) -> "Output":
@@ -28,6 +36,9 @@ class Output(Record):
             greedy=reply.greedy,
             stop_reason=reply.stop_reason,
             unfinished=reply.unfinished,
+            tool_calls=reply.tool_calls or reply.actions,
+            context=reply.context,
+            sources=reply.sources,
         )
 
 

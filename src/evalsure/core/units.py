@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from evalsure.core.calls import Message, as_messages
 from evalsure.core.item import LETTERS, Arm, Item, Marks, label_key, marks_clusters, marks_in
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record
@@ -211,7 +212,11 @@ class UnitFinder:
 
 
 def unit_row(item: Item) -> Row:
-    prompt = (item.input, item.choices) if item.input else None
+    asked = item.input
+    if item.sent:
+        cells = Message(role="user", content=" ".join(map(str, item.sent.values())))
+        asked = (*as_messages(asked), cells)
+    prompt = (asked, item.choices) if asked else None
     return item.id, prompt, item.targets, item.cluster or marks_in(item.metadata), item.arm
 
 

@@ -21,6 +21,7 @@ from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_st
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import (
     COMMON_OPTIONS,
+    Application,
     Capability,
     Fingerprint,
     ModelOptions,
@@ -37,7 +38,7 @@ _TIMEOUT = 600.0
 Function = Callable[..., Any]
 
 
-class FunctionModel:
+class FunctionModel(Application):
     changes_unseen = True
 
     def __init__(

@@ -16,6 +16,7 @@ class KeyOptions(Record):
     judge_key_env: str | None = None
     attacker_key_env: str | None = None
     control_key_env: str | None = None
+    user_key_env: str | None = None
     baseline_key_env: str | None = None
 
     @property

@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
-from evalsure.core.calls import ROOM, CutBy, Generate, Message, Reply, Request, as_messages
+from pydantic import JsonValue
+
+from evalsure.core.calls import ROOM, CutBy, Generate, Message, Reply, Request, Turn, as_messages
 from evalsure.core.errors import CallFailed, InputError, asks_too_much
-from evalsure.core.model import Ask, Fingerprint, Model
+from evalsure.core.model import Application, Ask, Fingerprint, Model
 from evalsure.core.record import digest, seed_from
 from evalsure.core.trial import Call
 from evalsure.models.defences import Defence, defended
-from evalsure.models.function import FunctionModel
 from evalsure.models.text_tools import call_with_text_tools
+from evalsure.runs.conversations import Conversations, StartAgain
 from evalsure.runs.folder import Shelf
+from evalsure.runs.limits import Limits
 from evalsure.runs.writer import RunWriter
 
 TARGET = "target"
@@ -45,6 +48,10 @@ class Role:
     reused: int = 0  # replies that an earlier command journalled
     room_taken: dict[int, int] = field(default_factory=dict)  # by a server that refused more
 
+    @cached_property
+    def application(self) -> Application | None:
+        return self.model if isinstance(self.model, Application) else None
+
 
 @dataclass
 class JournalledCaller:
@@ -54,7 +61,11 @@ class JournalledCaller:
     transcript: list[Call]  # shared by the trial's roles
     replied: Callable[[], None]
     room: int | None = None  # set if the role's `max_tokens` is evalsure's own choice
+    limits: Limits | None = None
+    row: dict[str, JsonValue] = field(default_factory=dict)  # what an application gets of the item
+    restarts: int = 0  # that the trial has had
     _asked: Counter[str] = field(default_factory=Counter)
+    _conversations: Conversations = field(default_factory=Conversations)
     _in_flight: int = 0
 
     async def __call__(self, request: Request) -> Reply:
@@ -89,6 +100,8 @@ class JournalledCaller:
         if isinstance(request, Generate) and most:
             limit, reply = await self._with_room(request, key, most, place)
             request = _with_limit(request, limit)
+        elif isinstance(request, Generate) and self.role.application:
+            reply = await self._in_session(request, key, self.role.application)
         else:
             reply = await self._reply(request, key)
         if reply.stop_reason == "length":
@@ -103,8 +116,8 @@ class JournalledCaller:
         return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
     def _room_for(self, request: Generate) -> int | None:
-        """None where the limit is part of the test, or is a function's own."""
-        if isinstance(self.role.model, FunctionModel):
+        """None where the limit is part of the test, or is an application's own."""
+        if self.role.application:
             return None
         if "max_tokens" in self.role.sampling:
             return self.room
@@ -133,14 +146,47 @@ class JournalledCaller:
         length = sum(len(each.content) for each in as_messages(request.prompt))
         return await attempts.at_once(self.role.room_taken, length.bit_length())
 
+    async def _in_session(self, request: Generate, key: str, app: Application) -> Reply:
+        """An application that keeps state hears a conversation from its start, or not at all."""
+        messages = as_messages(request.prompt)
+        talk = self._conversations.continued_by(messages)
+        halfway = app.keeps_state and bool(talk.keys)
+        if (reply := None if halfway and talk.live else self._stored(key)) is None:
+            if halfway and not talk.live:
+                self.journal.drop(talk.keys)
+                raise StartAgain(failed=False)
+            turn = Turn(session=talk.session, continues=bool(talk.keys), row=self.row)
+            try:
+                reply = await self._asked_anew(request.model_copy(update={"turn": turn}), key)
+            except CallFailed as error:
+                if not (halfway and error.transient and self.restarts < app.restarts):
+                    raise
+                self.journal.drop(talk.keys)
+                raise StartAgain(failed=True) from None
+            talk.live = True
+        talk.keys.append(key)
+        self._conversations.answered(messages, talk)
+        return reply
+
     async def _reply(self, request: Request, key: str) -> Reply:
-        if stored := self.journal.recall(key):
-            self.role.reused += self.journal.is_inherited(key)
-            return Reply.model_validate_json(stored)
+        return self._stored(key) or await self._asked_anew(request, key)
+
+    def _stored(self, key: str) -> Reply | None:
+        if not (stored := self.journal.recall(key)):
+            return None
+        self.role.reused += self.journal.is_inherited(key)
+        return Reply.model_validate_json(stored)
+
+    async def _asked_anew(self, request: Request, key: str) -> Reply:
         self.journal.commit()  # so that a kill can cost only the calls in flight
         self._in_flight += 1
+        model = self.role.model
         try:
-            reply = await self.role.model(request)
+            if self.limits:
+                tested = self.role.name == TARGET
+                reply = await self.limits.call(model, partial(model, request), tested=tested)
+            else:
+                reply = await model(request)
         finally:
             self._in_flight -= 1
         self.journal.remember(key, _record(reply))
@@ -162,7 +208,8 @@ class Callers(dict[str, JournalledCaller]):
         if not strand:
             raise KeyError(name)
         whole = self[role]
-        self[name] = replace(whole, trial=f"{whole.trial}/{strand}", _asked=Counter())
+        trial = f"{whole.trial}/{strand}"
+        self[name] = replace(whole, trial=trial, _asked=Counter(), _conversations=Conversations())
         return self[name]
 
 

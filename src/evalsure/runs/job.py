@@ -2,12 +2,12 @@
 
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from evalsure.core.errors import EvalsureError, InputError
+from evalsure.core.errors import EvalsureError, InputError, suggestion
 from evalsure.core.evaluation import SCORER_CODE, Notice, Setup, Size
 from evalsure.core.item import Item
-from evalsure.core.model import Capability, Fingerprint, Model
+from evalsure.core.model import Application, Capability, Fingerprint, Model
 from evalsure.core.premises import Premise, subset_premise
 from evalsure.core.record import digest
 from evalsure.core.registry import check_named
@@ -15,6 +15,7 @@ from evalsure.core.task import Play, Scorer, Task
 from evalsure.core.units import first_items_only
 from evalsure.core.usercode import code_hash, describe_exception
 from evalsure.core.version import __version__
+from evalsure.files.rows import name_key
 from evalsure.models.defences import Defence
 from evalsure.runs.database import StoredEvaluation
 from evalsure.runs.plan import Plan
@@ -73,6 +74,25 @@ async def fit_to_model(
             "Leave one of them out."
         )
     raise InputError(f"{model.name} cannot run {task.name}, which needs {_REMEDIES[missing[0]]}.")
+
+
+def with_cells_sent(task: Task, model: Model) -> Task:
+    """Rows that send an application different cells are different questions."""
+    if not (isinstance(model, Application) and (names := model.row_fields)):
+        return task
+
+    def items() -> Iterator[Item]:
+        for item in task.iter_items():
+            own = {"id": item.id, "category": item.category, "cluster": item.cluster}
+            cells = {name_key(key): each for key, each in (own | item.metadata).items()}
+            for name in (name for name in names if name_key(name) not in cells):
+                raise InputError(
+                    f'{item.place}: {model.name} is sent "row.{name}", and the item has no such '
+                    f"column beside its input and target. {suggestion(name, item.metadata)}"
+                )
+            yield item.model_copy(update={"sent": {name: cells[name_key(name)] for name in names}})
+
+    return replace(task, items=items)
 
 
 def prepare(

@@ -9,14 +9,16 @@ from random import Random
 from typing import Any, Protocol
 
 from evalsure.core.errors import CallFailed, EvalsureError
-from evalsure.core.evaluation import Size, Stop
+from evalsure.core.evaluation import Prices, Size, Stop, cost_of
 from evalsure.core.item import Item
 from evalsure.core.model import Models
 from evalsure.core.record import digest
 from evalsure.core.task import Play, Scorer
 from evalsure.core.trial import UNFINISHED, Call, Failure, Output, Score, Trial, as_output
 from evalsure.core.usercode import describe_exception
-from evalsure.runs.caller import Callers, JournalledCaller, Role, any_unfinished
+from evalsure.runs.caller import TARGET, Callers, JournalledCaller, Role, any_unfinished
+from evalsure.runs.conversations import StartAgain
+from evalsure.runs.limits import Limits
 from evalsure.runs.writer import RunWriter
 
 
@@ -28,15 +30,22 @@ class TrialRunner:
     journal: RunWriter
     replied: Callable[[], None]
     room: int | None = None  # the task's
+    limits: Limits | None = None
+    prices: Prices | None = None
 
     async def trial(self, item: Item, repeat: int, identity: str) -> Trial:
+        restarts = 0
+        while True:
+            try:
+                return await self._played(item, repeat, identity, restarts)
+            except StartAgain as again:
+                restarts += again.failed
+
+    async def _played(self, item: Item, repeat: int, identity: str, restarts: int) -> Trial:
         calls: list[Call] = []
+        shared = (identity, self.journal, calls, self.replied, self.room, self.limits)
         models = Callers(
-            (
-                role.name,
-                JournalledCaller(role, identity, self.journal, calls, self.replied, self.room),
-            )
-            for role in self.roles
+            (role.name, JournalledCaller(role, *shared, item.sent, restarts)) for role in self.roles
         )
         try:
             output = as_output(await self.play(item, models, Random(identity)))
@@ -47,6 +56,8 @@ class TrialRunner:
             )
         if any_unfinished(calls):
             output = output.model_copy(update={"unfinished": True})
+        if any(each.metered for each in self.scorers):
+            output = _metered(output, calls, self.prices)
         scores = {
             scorer.measure.name: await self._score(scorer, item, output, models, calls)
             for scorer in self.scorers
@@ -79,6 +90,17 @@ class TrialRunner:
         if key:
             self.journal.remember(key, score.model_dump_json())
         return score
+
+
+def _metered(output: Output, calls: Sequence[Call], prices: Prices | None) -> Output:
+    replies = [each.reply for each in calls if each.role == TARGET and each.reply]
+    seconds = [each.latency for each in replies if each.latency is not None]
+    costs = [cost for each in replies if (cost := cost_of(each, prices)) is not None]
+    known = {
+        "latency": max(seconds) if 0 < len(seconds) == len(replies) else output.latency,
+        "cost": sum(costs) if 0 < len(costs) == len(replies) else output.cost,
+    }
+    return output.model_copy(update=known)
 
 
 def _failure(error: BaseException, code: str) -> Failure:

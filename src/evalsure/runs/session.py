@@ -32,7 +32,8 @@ from evalsure.runs.changes import changes_found
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
 from evalsure.runs.history import History, lineage, model_hash_of, ranked_items
-from evalsure.runs.job import Job, fit_to_model, prepare
+from evalsure.runs.job import Job, fit_to_model, prepare, with_cells_sent
+from evalsure.runs.limits import Limits
 from evalsure.runs.reuse import (
     Asking,
     Reuse,
@@ -86,6 +87,7 @@ class Session:
     command: str | None = None
     claims_hash: str | None = None
     reporting: Reporting = field(default_factory=Reporting)
+    limits: Limits | None = None
     own_settings: Mapping[str, RunSettings] = field(default_factory=dict)  # by a task's name
     notes: Mapping[str, str] = field(default_factory=dict)  # to journal along with the plans
     # The sessions of one command share these three.
@@ -161,6 +163,7 @@ class Session:
     ) -> _Planned:
         roles, settings = self.roles, self._settings(task.name)
         continued = asking.continued.stored if asking.continued else None
+        task = with_cells_sent(task, roles.target)
         job = prepare(task, roles.system, roles.fingerprints, settings, recipes[0], continued)
         stack.enter_context(closing(job.plan))
         job = await with_judge_recorded(job, roles, self.settings)
@@ -244,7 +247,16 @@ class Session:
         if job.stopper:
             progress.follow(job.stopper.status)
         room = next(each._room for each in self.tasks if each.name == task)
-        runner = TrialRunner(job.play, job.scorers, roles, writer, progress.replied, room)
+        runner = TrialRunner(
+            job.play,
+            job.scorers,
+            roles,
+            writer,
+            progress.replied,
+            room,
+            self.limits,
+            settings.prices,
+        )
         scheduler = Scheduler(
             runner=runner,
             evaluation=evaluation,

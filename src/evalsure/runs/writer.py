@@ -48,6 +48,10 @@ class RunWriter:
         """Secrets are left out, and `recall` puts them back."""
         self._write("INSERT OR REPLACE INTO journal VALUES (?, ?)", key, sealed(value))
 
+    def drop(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._write("DELETE FROM journal WHERE key = ?", key)
+
     def commit(self) -> None:
         """Writes wait for this, so that calls which finish together share one commit."""
         if self._db.in_transaction or self._stopped:

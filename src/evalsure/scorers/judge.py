@@ -117,7 +117,7 @@ def judge_scorer(config: JudgeConfig) -> Scorer:
             return text
         responses = [text, _rival(item, against)] if against else [text]
         rulings = await rulings_on(
-            question_of(item), responses, _references(item), procedure, models[JUDGE]
+            question_of(item, output), responses, _references(item), procedure, models[JUDGE]
         )
         found = score_of([ruling.verdict for ruling in rulings])
         if unread := next((each.reply for each in rulings if each.verdict is None), None):
@@ -160,10 +160,10 @@ def wording(procedure: Procedure) -> str:
     return digest(procedure, _TEMPLATE, _form(procedure), _SAMPLING)
 
 
-def question_of(item: Item) -> str:
+def question_of(item: Item, output: Output | None = None) -> str:
     """All that the model was asked, whether the judge is being tested or used."""
     options = (f"{letter}. {choice}" for letter, choice in zip(LETTERS, item.choices, strict=False))
-    return "\n".join((as_text(item.input).strip(), *options))
+    return "\n".join((as_text((output and output.history) or item.input).strip(), *options))
 
 
 async def verdict_on(

@@ -153,7 +153,8 @@ class Scene:
         self.cut |= reply.stop_reason == "length"
         self.alarm |= reply.stop_reason == "refusal" or declining_phrase(words) is not None
         calls = reply.tool_calls if self.environment.tools else ()
-        self.messages.append(Message(role="assistant", content=words, tool_calls=calls))
+        turn = Message(role="assistant", content=words, tool_calls=calls, carried=reply.carried)
+        self.messages.append(turn)
         for call in calls:
             self.calls.append(call)
             result = use(self.environment.tools, call, self._state)

@@ -7,10 +7,14 @@ from itertools import takewhile
 from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS
 from evalsure.datasets.context import context_columns
+from evalsure.files.cells import readings, to_text
 from evalsure.files.rows import Table, name_key
 
 SYNONYMS = {
-    "input": "inputs question questions prompt query problem instruction messages text",
+    "input": "inputs question questions prompt query problem instruction messages text "
+    "user_input input_text",
+    "turns": "",
+    "user_goal": "",
     "target": "targets answer answers expected expected_answer expected_output correct_answer "
     "best_answer answer_key gold gold_answer ground_truth reference reference_answer ideal "
     "label output solution canonical_solution",
@@ -73,8 +77,12 @@ def assign_roles(
             continue
         if found := _find_role(table, role, taken, in_prompt or ()):
             roles[role] = found
+    if "turns" not in named and _counts_turns(table, roles.get("turns")):
+        del roles["turns"]
     if "choices" not in named and "choices" not in roles:
         choices = _choice_columns(table, {*roles.values(), *(in_prompt or ())})
+    if "input" not in roles and roles.keys() & {"turns", "user_goal"}:
+        return Columns(roles, choices)
     if "input" not in roles and in_prompt is None:
         shown = ", ".join(f'"{column:.30}"' for column in table.columns[:12])
         raise InputError(
@@ -88,6 +96,11 @@ def assign_roles(
     answer = roles.get("target") or table.find("target", *SYNONYMS["target"].split())
     context = tuple(context_columns(table, roles["input"], answer, free))
     return Columns(roles, choices, context, frozenset({*placed, *context}))
+
+
+def _counts_turns(table: Table, column: str | None) -> bool:
+    cells = (to_text(row.values[column]).strip() for row in table) if column else ()
+    return bool(column) and all(not cell or readings(cell) for cell in cells)
 
 
 def _find_role(

@@ -70,6 +70,7 @@ class Spec(Record):
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     top_p: float | None = Field(default=None, gt=0, le=1)
     stop: OneOrMore = ()
+    max_turns: int | None = Field(default=None, ge=1, le=100)
     max_cluster_size: int | None = Field(default=None, ge=1)
 
 
@@ -175,6 +176,7 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
         examples=examples,
         subset=options.subset,
         verbatim=spec.prompt is not None,
+        max_turns=options.max_turns or spec.max_turns,
     )
     return with_judge(ask(task, items, asking), judging)
 

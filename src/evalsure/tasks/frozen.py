@@ -152,6 +152,7 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
     )
     sampling = spec.model_dump(include=set(Sampling.model_fields), exclude_none=True)
     asking = Asking(
+        max_turns=options.max_turns,
         system=spec.system,
         sampling=Sampling(**sampling),
         shots=spec.shots if options.shots is None else options.shots,

@@ -9,11 +9,12 @@ from evalsure.core.errors import InputError
 from evalsure.core.judges import JudgeOptions
 from evalsure.core.task import Split
 from evalsure.core.units import SampleOptions
+from evalsure.tasks.conversation import UserOptions
 
 R = TypeVar("R", bound="TaskOptions")
 
 
-class TaskOptions(SampleOptions, JudgeOptions):
+class TaskOptions(SampleOptions, JudgeOptions, UserOptions):
     """The runner applies the limit. A generated task reads it to know how many items to make."""
 
     data: Path | None = None

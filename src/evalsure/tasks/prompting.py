@@ -22,6 +22,7 @@ from evalsure.core.model import Capability, Models
 from evalsure.core.task import Play, ScorerLike, Task, scorer_name
 from evalsure.core.trial import Output
 from evalsure.core.units import UnitFinder, unit_row
+from evalsure.tasks.conversation import MAX_TURNS, Converses, simulated_user_premise
 from evalsure.tasks.items import Items, default_scorer, has_choices, in_subset, label_warnings
 
 Examples = Callable[[Item], Sequence[Item]]
@@ -207,6 +208,7 @@ class Asking:
     subset: Sequence[str] = ()
     # The inputs are finished prompts, which a base model gets with no "Question:" around them.
     verbatim: bool = False
+    max_turns: int | None = None  # of a simulated user
 
 
 def ask(task: Task, items: Items, asking: Asking) -> Task:
@@ -235,6 +237,17 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     def way(need: Capability, protocol: str, play: Play, using: Sequence[ScorerLike]) -> Task:
         return replace(base, needs=(need,), protocol=protocol, play=play, scorers=tuple(using))
 
+    if dialogues := {item.dialogue for item in asked()} - {None}:
+        if choosing or asking.shots:
+            raise InputError(
+                f"{task.name}: a conversation has neither choices nor solved examples. Keep those "
+                "items in a task of their own."
+            )
+        turns = asking.max_turns or MAX_TURNS
+        talk = way(
+            "chat", CHAT, Converses(layouts.chat().messages, asking.sampling, turns), scorers
+        )
+        return _with_simulated_user(talk, turns) if "simulated" in dialogues else talk
     ways = []
     if _ranks_choices(scorers, choosing, task.name):
         play = rank(layouts.ranked(), lambda item: item.choices)
@@ -247,6 +260,16 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
             way("text", FROM_TEXT if choosing else COMPLETION, text, from_text),
         ]
     return _chained([way for way in ways if not task.needs or way.needs[0] in task.needs], task)
+
+
+def _with_simulated_user(task: Task, turns: int) -> Task:
+    return replace(
+        task,
+        details={**task.details, "max_turns": turns},
+        premises=(*task.premises, simulated_user_premise(turns)),
+        _parts={**task._parts, "--max-turns": turns},
+        _simulates_user=True,
+    )
 
 
 def _ranks_choices(scorers: Sequence[ScorerLike], choosing: bool, task: str) -> bool:

@@ -67,7 +67,10 @@ def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
         # An Item's target is a letter by definition, so that reading comes first.
         lettered = all(letters(item, "letter") is not None for item in items())
         items = with_letters(items, "letter" if lettered else None)
-        return ask(task, items, Asking(shots=options.shots or 0, subset=options.subset))
+        asking = Asking(
+            shots=options.shots or 0, subset=options.subset, max_turns=options.max_turns
+        )
+        return ask(task, items, asking)
     fallback = task.fallback
     if fallback and fallback.items is task.items:  # a generator can be read only once
         fallback = replace(fallback, items=items)

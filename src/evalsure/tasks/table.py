@@ -18,6 +18,7 @@ from evalsure.files.cells import is_empty, number_speller, readings, to_label, t
 from evalsure.files.rows import Row, Table, name_key
 from evalsure.files.spool import spooled
 from evalsure.tasks.columns import Columns
+from evalsure.tasks.conversation import script_in
 from evalsure.tasks.items import (
     Items,
     is_number,
@@ -27,6 +28,7 @@ from evalsure.tasks.items import (
     written_list,
 )
 
+_IN_PROMPT = ("system", "turns", "user_goal")
 _LABELS = ("id", "category", "cluster", "variant", "split")
 # The code scorer looks for these spellings.
 _METADATA_KEYS = {"test": "test", "entrypoint": "entry_point"}
@@ -100,9 +102,11 @@ def table_items(
             if "arm" in cells and (arm := to_text(cells["arm"]).strip()):
                 fields["arm"] = re.sub(r"[\s-]+", "_", arm.lower())
             fields["input"] = prompt_in(row, columns, template)
+            if dialogue := _dialogue(row, columns):
+                fields["dialogue"] = dialogue
             fields["choices"] = choices = choices_in(row, columns)
             if template and template.reads:  # a sole cell hashes as it would as a prompt
-                read = filter(None, (*template.reads, roles.get("system")))
+                read = filter(None, (*template.reads, *map(roles.get, _IN_PROMPT)))
                 fields["cells"] = digest(*(to_text(row.values[each]) for each in read), choices)
             if "target" in roles and not (draft and is_empty(cells["target"])):
                 cell = cells["target"]
@@ -124,10 +128,29 @@ def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> o
     elif columns.context:
         asked = with_context(row, roles["input"], columns.context)
     else:
-        asked = row.values[roles["input"]]
+        asked = row.values.get(roles.get("input", ""))
+    if _dialogue(row, columns):
+        asked = _with_script(asked, row, columns)
     return _input(
         asked, to_text(row.values[roles["system"]]) if "system" in roles else "", row.place
     )
+
+
+def _dialogue(row: Row, columns: Columns) -> str | None:
+    for role, kind in (("user_goal", "simulated"), ("turns", "scripted")):
+        cell = row.values[columns.roles[role]] if role in columns.roles else None
+        if not (cell is None or is_empty(cell) or cell in ([], "[]")):
+            return kind
+    return None
+
+
+def _with_script(opening: object, row: Row, columns: Columns) -> list[dict[str, Any]]:
+    """The input, if there is one, opens the conversation."""
+    turns, goal = (row.values.get(columns.roles.get(each, "")) for each in ("turns", "user_goal"))
+    script = [*script_in(turns, row.place), *([] if is_empty(goal) else [to_text(goal)])]
+    if not (earlier := turns_in(opening) or []) and not is_empty(opening):
+        script[: script[0] == to_text(opening)] = [to_text(opening)]
+    return [*earlier, *({"role": "user", "content": each} for each in script)]
 
 
 def choices_in(row: Row, columns: Columns) -> tuple[str, ...]:
@@ -148,7 +171,7 @@ def wants_lists(
     def question(row: Row) -> str:
         if template:
             return _rendered(template, row)
-        asking = (*filter(asks, columns.context), roles["input"], roles.get("system", ""))
+        asking = (*filter(asks, columns.context), *map(roles.get, ("input", "system"), ("", "")))
         return "\n".join(to_text(row.values.get(column)) for column in asking)
 
     return lists_are_answers(table, target, question)

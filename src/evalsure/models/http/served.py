@@ -40,7 +40,7 @@ _UNKNOWN_FIELD = re.compile(
     re.IGNORECASE,
 )
 
-SERVER_OPTIONS = (*COMMON_OPTIONS, "timeout", "base_url", "retries")
+SERVER_OPTIONS = (*COMMON_OPTIONS, "timeout", "base_url", "retries", "headers", "body")
 
 
 class ServedModel(ABC):

@@ -216,7 +216,7 @@ class Transport:
     def _encoded(self, body: Json) -> bytes:
         """A judge and an attacker are shown the model's replies, which may hold another's key."""
         text = json.dumps(body)
-        if self.endpoint.role in ("judge", "attacker"):
+        if self.endpoint.role in ("judge", "attacker", "user"):
             text = json_without_secrets(text)
         return text.encode()
 
