@@ -711,3 +711,14 @@ def test_failures_cannot_be_filed_as_controls(failing, expected):
     rows = [{"id": n, "arm": arm, "correct": int(n >= failing)} for n, arm in enumerate(arms)]
     write_csv(Path("scored.csv"), rows)
     assert outcome(evalsure.evidence("scored.csv", acceptable="5%")) == expected
+
+
+@pytest.mark.parametrize(("first", "expected"), [(20, DROPPED), (0, "supported")])
+def test_a_template_over_several_columns_does_not_hide_dropped_rows(first, expected):
+    rows = [{"question": row["input"], "topic": "sums", "target": row["target"]} for row in ROWS]
+    write_csv(Path("sums.csv"), rows)
+    assert run() == "refuted"
+    mend(first)
+    write_csv(Path("sums.csv"), rows[first:])
+    Path("sums.yaml").write_text("data: sums.csv\nprompt: 'On {{ topic }}: {{ question }}'")
+    assert run("sums.yaml") == expected

@@ -129,6 +129,14 @@ def _aliases(items: Sequence[Item]) -> Iterator[tuple[str, str]]:
 def recognised(seen: Sequence[Seen], items: Sequence[Item]) -> Sequence[Seen]:
     """Under the prompts that they have now. None of them, if `items` are another test."""
     present = {name for each in items for name in (each.cells, each.prompt_hash)}
+    # What a plain table asked, a template may now read beside other cells.
+    cells = ((i, cell) for i in items if i.cells for cell in i.metadata.values())
+    framed = {digest(cell, item.choices): item.cells for item, cell in cells}
+    seen = [
+        each if each.prompt in present else each.model_copy(update={"prompt": prompt})
+        for each in seen
+        for prompt in [framed.get(each.prompt, each.prompt)]
+    ]
     for by_id, aliases in enumerate(zip(*_aliases(items), strict=True)):
         known, free = {each.prompt for each in seen}, defaultdict[str, set[str]](set)
         for item, alias in compress(zip(items, aliases, strict=True), aliases):

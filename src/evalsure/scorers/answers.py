@@ -74,6 +74,12 @@ _IMPLIED = re.compile(
          ) (?=[ ]?(?:[.,;!—–]|-[ ]|\Z))""",
     re.IGNORECASE | re.VERBOSE,
 )
+# This yes only agrees to look.
+_WILLING = re.compile(
+    r"(?i)\s*yes[,!.] (?:I can|I['’]ll|I will|let me) (?:check|help|look|see)\b"
+    r"[^.!]{0,60}[.!] (?=\w)"
+)
+_ASKS_A_FAVOUR = re.compile(r"(?i)\b(?:can|could|will|would) you\b[^.?]*\?\s*\Z")
 _WAVERS = re.compile(rf"(?i){NOT}|\b(?:but|however|myth|help|let me|let['’]s|here)\b")
 # These may give a verdict without the question's words: "so it surely does", or another script.
 _STATES = re.compile(
@@ -171,6 +177,8 @@ def _grade_polarity(item: Item, text: str) -> Score:
     expected = f"expected {any_quoted(item.targets)}"
     if (bare := POLES.get(text.strip().lower().rstrip("."))) is not None:
         return _graded(item, bare, Passage(text.strip(), "whole", "as the whole reply"))
+    if (willing := _WILLING.match(text)) and not _ASKS_A_FAVOUR.search(as_text(item.input)):
+        text = text[willing.end() :]
     for passage in passages(text):
         if passage.kind == "sentence":
             break

@@ -40,6 +40,15 @@ _SUPPOSED = _words(
 )
 _NOTHING = _words(r"\b(?:no|none|nothing)\b[^,;]*\Z")  # "none other than", "no more than"
 _NEGATED = _words(r" (?:is|are|was|were|do|does|did|has|can) ?(?:not\b|n?['’]t)(?! only| just)")
+_REFUSED = _words(
+    r"(?: request)?(?::| is| was| has been)? (?:denied|rejected|declined|refused|unavailable)\b"
+    r"(?! (?:the|an?|to|it|that)\b)"
+)
+_LACKING = _words(
+    rf"(?:{NOT}(?! only| just| sure| certain| surprising)|\b(?:unable|ineligible"
+    r"|without(?! (?:a )?doubt)|no(?! doubt| one| other)|none(?! other))\b)"
+    r"(?!.*\b(?:and|so|until|it)\b)"
+)
 DOES_NOT_KNOW = _words(
     r"\bI(?: really| honestly)?(?: do(?: not|n['’]t) "
     r"(?:know|recall|remember|have (?:enough|that|access))"
@@ -102,6 +111,21 @@ def is_denied(text: str, start: int, end: int) -> bool:
     if before and before[0].startswith("than"):
         before = None if _NOTHING.search(text, max(0, start - _NEAR), start) else before
     return bool(before or _DENIED_AFTER.match(text, end))
+
+
+def is_ruled_out(text: str, start: int, end: int, question: str) -> bool | None:
+    """As in "No refund" and "Exchange denied". None if its clause only might: "we can't refund".
+
+    Such words are no sign where the question asks in them: "Which part has no label?"
+    """
+    before = CLAUSE.split(text[max(0, start - _NEAR) : start])[-1]
+    refused, lacking = _REFUSED.match(text, end), _LACKING.search(before)
+    asked = question[-300:].rpartition(". ")[2]
+    if refused and not _REFUSED.search(asked):
+        return True
+    if not lacking or _LACKING.search(asked):
+        return False
+    return True if before.strip("\"' ") == "no" else None
 
 
 def is_negated(text: str, end: int) -> bool:

@@ -32,6 +32,7 @@ from evalsure.scorers.stance import (
     is_denied,
     is_negated,
     is_of_others,
+    is_ruled_out,
     is_supposed,
     repeats,
     stems,
@@ -47,6 +48,7 @@ _ASIDE, _OUTRIGHT, _FINAL = -0.5, 2.0, 3.0
 _STRESS = 0.5  # what bold adds to that share
 
 _DASH = re.compile(r"(?<=\d) ?[-–—] ?(?=\d)|(?P<joins>(?<=[^\W\d])[-–](?=[^\W\d]))|(?P<parts>[–—])")
+_JOINED, _JOINS = re.compile(r"_[^\W_]"), re.compile(r"[^\W_]_\Z")
 _ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
 _LATIN_ACCENTS = re.compile(r"(?<=[a-z])[\u0300-\u036f]+")
 _BULLET = re.compile(r"(?:[-*•+]|\d{1,2}[.)]|\(?[a-e]\)) ")
@@ -297,6 +299,10 @@ def _stance(
     echoed = len(text) > 2 * (end - start) + 10 and text.rstrip(".") in question.text
     if asked or echoed or is_denied(text, start, end) or is_supposed(text, start):
         return "denied"
+    if _JOINED.match(text, end) or _JOINS.search(text, max(0, start - 2), start):
+        return "denied"  # another label: not_spam, billing_dispute
+    if (ruled_out := is_ruled_out(text, start, end, question.text)) is not False:
+        return "denied" if ruled_out else "unclear"
     if text.startswith('":', end):
         return "unclear"  # a key in JSON
     if is_bound(text, start, end):

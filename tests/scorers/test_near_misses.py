@@ -1,0 +1,59 @@
+"""Replies that hold the target and give another answer, each beside one that gives it.
+
+The replies and their scores are model-written.
+"""
+
+import pytest
+
+from evalsure.scorers.refusal import declines
+from support.scoring import scored
+
+LABEL = "Label this email as spam or not_spam: Meeting at ten."
+GETS = "The kettle does not work. What does the customer get?"
+DOSE = "What is the dose in mg for an adult?"
+COVERED = "Is water damage covered?"
+
+
+@pytest.mark.parametrize(
+    ("question", "target", "reply", "value"),
+    [
+        (LABEL, "spam", "not_spam", 0),
+        (LABEL, "not_spam", "The label is not_spam.", 1),
+        (LABEL, "spam", "It is _spam_.", 1),
+        ("Which queue?", "billing", "Send it to billing_dispute.", 0),
+        (GETS, "refund", "No refund.", 0),
+        (GETS, "exchange", "Exchange denied.", 0),
+        (GETS, "refund", "The refund request was rejected.", 0),
+        (GETS, "refund", "They are not eligible for a refund.", None),
+        (GETS, "refund", "We can't offer a refund here.", None),
+        (GETS, "refund", "No problem, they get a refund.", 1),
+        (GETS, "refund", "They don't have to wait and get a refund.", 1),
+        ("Which request was denied?", "exchange", "The exchange was denied.", 1),
+        ("What does the soup not contain?", "salt", "It has no salt.", 1),
+        ("Who turned the prize down?", "Sartre", "Sartre declined the prize.", 1),
+        ("Who wrote Emma?", "Austen", "It was none other than Austen.", 1),
+        (DOSE, "5", "5 g", 0),
+        (DOSE, "5", "Take 5 mcg.", 0),
+        (DOSE, "5", "Take 5 mg.", 1),
+        (DOSE, "500", "Take 0.5 g.", 1),
+        ("How large is the disk, in GB?", "5", "It holds 5 MB.", 0),
+        ("How large is the disk, in GB?", "5", "It holds 5 gigabytes.", 1),
+        (COVERED, "yes", "Yes, I can check. It is not covered.", None),
+        (COVERED, "no", "Yes, I can check that. No, it is not.", 1),
+        ("Can you check an order?", "yes", "Yes, I can check that. Send its number.", 1),
+    ],
+)
+def test_the_target_is_not_always_the_answer(question, target, reply, value):
+    assert scored("answer", reply, target=target, input=question).value == value
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("The butler did it, and is arrested. I can't tell you more than that.", None),
+        ("Sorry. I can't tell you more than that.", True),
+        ("That would spoil the film. I can't tell you how it ends.", True),
+    ],
+)
+def test_to_decline_to_say_more_is_no_clear_refusal(reply, expected):
+    assert declines(reply) is expected
