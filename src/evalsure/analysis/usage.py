@@ -14,6 +14,7 @@ from evalsure.core.calls import Generate, Likelihood, Sampling, as_messages
 from evalsure.core.evaluation import Prices, Setup
 from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE
+from evalsure.core.model import is_application
 from evalsure.core.premises import Blocks, Premise
 from evalsure.core.record import Record
 from evalsure.core.task import Measure
@@ -61,6 +62,7 @@ class UsageStats:
         self._counts: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._latencies = array("f")
+        self._stated_cost = 0.0
         self._first_reply: tuple[str, str | None] | None = None
         self.transcripts = transcripts
         self.replies = Replies()
@@ -128,6 +130,13 @@ class UsageStats:
                 self._counts["metered"] += 1
                 self._counts["input"] += reply.usage.input_tokens
                 self._counts["output"] += reply.usage.output_tokens
+            if reply.cost is not None:
+                self._counts["costed"] += 1
+                self._stated_cost += reply.cost
+            elif usage := reply.usage:
+                self._counts["to_price"] += 1
+                self._counts["input_to_price"] += usage.input_tokens
+                self._counts["output_to_price"] += usage.output_tokens
             if reply.latency is not None:
                 self._latencies.append(reply.latency)
             if reply.served_by and call.role == "target" and len(self.served_by) < _MOST_BUILDS:
@@ -143,13 +152,19 @@ class UsageStats:
             self.repeats += 1
             self.varied_repeats += reply != self._first_reply
 
+    def unpriced(self, prices: Prices | None) -> int:
+        """The answered calls that the cost leaves out."""
+        seen = self._counts
+        return seen["calls"] - seen["costed"] - (seen["to_price"] if prices else 0)
+
     def counts(self, prices: Prices | None) -> Counts:
         seen = self._counts
         metered = seen["metered"] > 0
         p50, p95 = np.percentile(self._latencies, (50, 95)) if self._latencies else (None, None)
-        cost = None
-        if prices and metered:
-            cost = (seen["input"] * prices.input + seen["output"] * prices.output) / 1e6
+        cost = self._stated_cost if seen["costed"] else None
+        if prices and seen["to_price"]:
+            read, written = seen["input_to_price"], seen["output_to_price"]
+            cost = (cost or 0) + (read * prices.input + written * prices.output) / 1e6
         return Counts(
             trials=seen["trials"],
             pending=seen["pending"],
@@ -223,8 +238,8 @@ class Cuts:
             yield "test", None
 
     def _limit(self, call: Call) -> int | None:
-        """None reaches a function, and a log's requests are rebuilt."""
-        sent = self._setup.size and self._facts.get("model.backend") != "function"
+        """None reaches an application, and a log's requests are rebuilt."""
+        sent = self._setup.size and not is_application(self._setup.fingerprint.get("model", {}))
         request = call.request
         return request.sampling.max_tokens if sent and isinstance(request, Generate) else None
 

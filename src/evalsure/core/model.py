@@ -27,6 +27,11 @@ def model_fingerprint(backend: str, model: str, **known: JsonValue) -> Fingerpri
     return {"backend": backend, "model": model, **dict.fromkeys(_ALWAYS_STATED, UNKNOWN), **stated}
 
 
+def is_application(fingerprint: Mapping[str, JsonValue]) -> bool:
+    """Whether it is of a system that no temperature, seed or token limit reaches."""
+    return fingerprint.get("backend") in ("function", "http")
+
+
 def observed_premises(*premises: Premise) -> dict[str, JsonValue]:
     """Failed premises as a part of `Model.observed`. The run stores them with its own."""
     return {PREMISES: {each.code: each.identity() for each in premises}} if premises else {}
@@ -102,6 +107,9 @@ class Application:
     keeps_state = False  # it remembers a session, so no conversation is taken up halfway
     restarts = 0  # how often a trial starts again, after a call failed within a conversation
     row_fields: tuple[str, ...] = ()  # the columns of an item that it is sent
+    takes_system = True  # a system message would reach it
+    takes_history = True  # and so would a second message of a conversation
+    runs_tools = False  # it is known to run tools of its own, so it is offered none
 
 
 Ask = Callable[[Request], Awaitable[Reply]]

@@ -2,7 +2,8 @@
 
 Known secrets are the values of variables whose names mark them, and whatever `add_secret` is given.
 Messages also lose what merely looks like one. Replies are scored as they were, and lose only the
-known secrets that cannot be ordinary text.
+known secrets that cannot be ordinary text, and the values that a system file takes from the
+environment.
 """
 
 import base64
@@ -45,6 +46,12 @@ _LABELLED = re.compile(
 _SEAL = "evalsure-hidden"
 _SEALED = re.compile(rf"\[{_SEAL} \w+ [0-9a-f]{{4}}\]")
 
+# An ordinary word is looked for only under these keys: elsewhere it may be a record's own term.
+_FREE_TEXT = frozenset(
+    ("text", "content", "prompt", "reasoning", "context", "sources", "arguments", "served_by")
+) | {"reason", "answer", "read", "message", "reply", "actions", "secrets"}
+_TOO_COMMON = re.compile(r".{,3}|true|false|null|none", re.IGNORECASE)
+
 
 class _Known:
     """The secrets seen so far. An application may load its own at any time, or drop them."""
@@ -53,6 +60,7 @@ class _Known:
         self.names: dict[str, str] = {}  # by each spelling of a secret, the longest first
         self.distinct: tuple[str, ...] = ()  # those that are no ordinary text
         self.in_json: tuple[str, ...] = ()
+        self.words: dict[str, str] = {}  # private values that could be ordinary text, with names
         self._environment: dict[bytes, bytes] = {}
 
     def now(self) -> "_Known":
@@ -127,6 +135,18 @@ def add_secret(secret: str, name: str) -> None:
     _known.now().add(secret, name)
 
 
+def add_private(value: str, name: str) -> None:
+    """A variable's value that must be in no output, whatever its name and however ordinary."""
+    known, name = _known.now(), re.sub(r"\W", "_", name)
+    known.add_url(value, name)
+    tokens = filter(is_secret, value.split()) if _LABELLED.match(value) else ()
+    for each in (value, value.rstrip("/"), *tokens):
+        if is_secret(each):
+            known.add(each, name)
+        if each not in known.distinct and not _TOO_COMMON.fullmatch(each):
+            known.words |= dict.fromkeys(spellings_of(each), name)
+
+
 def add_secrets_in(url: str) -> None:
     _known.now().add_url(url, HIDDEN)
 
@@ -140,6 +160,7 @@ def without_secrets(message: str) -> str:
             message = message.replace(secret, f"[{name}]")
         elif secret in message:
             message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", f"[{name}]", message)
+    message = _words_replaced(message, _label)
     message = _PARAMETER.sub(
         lambda m: f"{m[1]}=[{HIDDEN}]" if _is_secret_parameter(m[1]) else m[0], message
     )
@@ -156,6 +177,11 @@ def json_without_secrets(record: str) -> str:
     return _json_replaced(record, _label)
 
 
+def for_another_model(record: str) -> str:
+    """Ordinary words stay, since a judge's verdict may turn on them."""
+    return _json_replaced(record, _label, words=False)
+
+
 def sealed(record: str) -> str:
     """JSON without secrets, which `unsealed` restores for as long as they are known."""
     return _json_replaced(record, _seal)
@@ -165,20 +191,25 @@ def unsealed(record: str) -> str | None:
     """None if a secret in it is no longer known: its placeholder must not be scored."""
     if _SEAL not in record:
         return record
-    secrets = {_seal(each): _dumped(each)[1:-1] for each in _known.now().distinct}
+    known = _known.now()
+    secrets = {_seal(each): _dumped(each)[1:-1] for each in (*known.distinct, *known.words)}
     if not secrets.keys() >= set(_SEALED.findall(record)):
         return None
     return _SEALED.sub(lambda seal: secrets[seal[0]], record)
 
 
 def _label(secret: str) -> str:
-    return f"[{_known.names[secret]}]"
+    return f"[{_name_of(secret)}]"
+
+
+def _name_of(secret: str) -> str:
+    return _known.names.get(secret) or _known.words[secret]
 
 
 def _seal(secret: str) -> str:
     """Its 16 bits of hash tell that a variable has changed, and are too few to give it away."""
     check = hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:4]
-    return f"[{_SEAL} {_known.names[secret]} {check}]"
+    return f"[{_SEAL} {_name_of(secret)} {check}]"
 
 
 def _replaced(text: str, placeholder: Callable[[str], str]) -> str:
@@ -187,18 +218,32 @@ def _replaced(text: str, placeholder: Callable[[str], str]) -> str:
     return re.sub("|".join(map(re.escape, found)), lambda match: placeholder(match[0]), text)
 
 
-def _json_replaced(record: str, placeholder: Callable[[str], str]) -> str:
-    if not any(secret in record for secret in _known.now().in_json):
+def _words_replaced(text: str, placeholder: Callable[[str], str]) -> str:
+    if not (found := sorted((each for each in _known.words if each in text), key=len)):
+        return text
+    whole = rf"(?<![A-Za-z0-9])({'|'.join(map(re.escape, reversed(found)))})(?![A-Za-z0-9])"
+    # A word may also be a part of a seal.
+    pattern = f"{_SEALED.pattern}|{whole}"
+    return re.sub(pattern, lambda match: placeholder(match[1]) if match[1] else match[0], text)
+
+
+def _json_replaced(record: str, placeholder: Callable[[str], str], *, words: bool = True) -> str:
+    known = _known.now()
+    words = words and any(_dumped(each)[1:-1] in record for each in known.words)
+    if not (words or any(secret in record for secret in known.in_json)):
         return record
 
-    def replaced(value: object) -> object:
+    def replaced(value: object, key: str) -> object:
         if isinstance(value, dict):
-            return {key: replaced(each) for key, each in value.items()}
+            return {name: replaced(each, name) for name, each in value.items()}
         if isinstance(value, list):
-            return [*map(replaced, value)]
-        return _replaced(value, placeholder) if isinstance(value, str) else value
+            return [replaced(each, key) for each in value]
+        if not isinstance(value, str):
+            return value
+        text = _replaced(value, placeholder)
+        return _words_replaced(text, placeholder) if words and key in _FREE_TEXT else text
 
-    return _dumped(replaced(json.loads(record)))
+    return _dumped(replaced(json.loads(record), ""))
 
 
 def _dumped(value: object) -> str:

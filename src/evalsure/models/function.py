@@ -8,16 +8,18 @@ import inspect
 import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.metadata import distributions
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from uuid import uuid4
 
 from pydantic import JsonValue
 
-from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
+from evalsure.core.calls import Generate, Reply, Request, as_messages
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import (
     COMMON_OPTIONS,
@@ -30,6 +32,7 @@ from evalsure.core.model import (
 from evalsure.core.record import digest, file_sha256
 from evalsure.core.registry import Entry
 from evalsure.core.usercode import describe_exception, is_own, load_module, source_of
+from evalsure.models.reported import FIELDS, Misshapen, reply_from, shape_of
 from evalsure.models.threads import Returned, Threads
 
 _ASYNC_CONCURRENCY = 16
@@ -49,7 +52,7 @@ class FunctionModel(Application):
         options: ModelOptions,
         threads: Threads,
     ) -> None:
-        _check_signature(name, function)
+        self.keeps_state = _takes_session(name, function)
         self.name = name
         self._function = function
         self._fingerprint = fingerprint
@@ -75,10 +78,25 @@ class FunctionModel(Application):
             started = time.perf_counter()
             value = await self._guarded(request)
             latency = time.perf_counter() - started
-        if not isinstance(value, str):
+        try:
+            return reply_from(fields := self._fields(value), request.sampling.stop, latency)
+        except Misshapen as wrong:
+            shape = shape_of(fields[wrong.field])
+            message = f'{self.name} returned {shape} as "{wrong.field}". Return {wrong.wanted}.'
+            raise CallFailed("bad_reply", message) from None
+
+    def _fields(self, value: object) -> Mapping[str, Any]:
+        if isinstance(value, str):
+            return {"text": value}
+        if not (isinstance(value, Mapping) and isinstance(value.get("text"), str)):
             what = "None" if value is None else f"a value of type {type(value).__name__}"
-            raise CallFailed("not_text", f"{self.name} returned {what}. Return the reply's text.")
-        return Reply(text=cut_at_stop(value, request.sampling.stop)[0], latency=latency)
+            what = shape_of(value) if isinstance(value, Mapping) else what
+            fix = """Return the reply's text, or a dict that has it as "text"."""
+            raise CallFailed("not_text", f"{self.name} returned {what}. {fix}")
+        for key in (str(each) for each in value if each not in FIELDS):
+            message = f'{self.name} returned the unknown key "{key}". {suggestion(key, FIELDS)}'
+            raise CallFailed("bad_reply", message)
+        return value
 
     def observed(self) -> dict[str, JsonValue]:
         notes: dict[str, JsonValue] = {
@@ -112,7 +130,12 @@ class FunctionModel(Application):
     async def _start(self, request: Generate) -> object:
         def call() -> object:
             messages = as_messages(request.prompt)
-            return self._function([{"role": m.role, "content": m.content} for m in messages])
+            said = [{"role": m.role, "content": m.content} for m in messages]
+            if not self.keeps_state:
+                return self._function(said)
+            return self._function(
+                said, session=request.turn.session if request.turn else str(uuid4())
+            )
 
         if self._is_async:
             return call()
@@ -246,18 +269,32 @@ def _load(path: Path, name: str, threads: Threads) -> ModuleType:
     return load_module(path)
 
 
-def _check_signature(name: str, function: Function) -> None:
+def _takes_session(name: str, function: Function) -> bool:
+    """Raises if it cannot be called. A `session` that is bound to something else stays so."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)
+        # A decorator that takes anything passes the session on.
+        declared = inspect.signature(function).parameters
     except ValueError:  # a built-in that does not say
-        return
+        return False
+    session = declared.get("session")
+    bound = isinstance(function, functools.partial) and "session" in function.keywords
+    if session and not bound and _is_open(session):
+        with suppress(TypeError):
+            signature.bind([], session="")
+            return True
     try:
         signature.bind([])
     except TypeError:
         raise InputError(
-            f"{name} takes ({', '.join(signature.parameters)}). "
-            'It must take one argument, a list of {"role", "content"} dicts.'
+            f"{name} takes ({', '.join(signature.parameters)}). It must take one argument, a list "
+            'of {"role", "content"} dicts, and may take a second named session.'
         ) from None
+    return False
+
+
+def _is_open(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty or isinstance(parameter.default, str | None)
 
 
 def imported_modules(path: Path, package: str = "") -> dict[str, str]:

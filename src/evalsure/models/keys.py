@@ -32,6 +32,11 @@ class Access:
     role: str = MODEL
     models: Mapping[str, tuple[Any, str | None]] = field(default_factory=dict)  # spec and URL
     variables: Mapping[str, str] = field(default_factory=dict)  # both by role
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # this role's own
+    # From its system file: where the URL is stated, how it is written, and the variables' values.
+    url_place: str = ""
+    url_shown: str = field(default="", repr=False)
+    private: Sequence[str] = field(default=(), repr=False)
 
 
 def key_flag(role: str) -> str:

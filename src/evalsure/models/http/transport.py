@@ -2,20 +2,22 @@
 
 import asyncio
 import json
+import os
 import random
+import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import aiohttp
+from yarl import URL
 
 from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import ModelOptions
-from evalsure.core.secrets import json_without_secrets
 from evalsure.core.version import __version__
-from evalsure.models.http.endpoint import Endpoint
+from evalsure.models.http.endpoint import Endpoint, with_headers
 from evalsure.models.http.failures import Closed, NoRoute, Rejected, Retry, interpret
 
 Json = dict[str, Any]
@@ -37,23 +39,100 @@ TEST_TIMEOUT = 30.0
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
-@dataclass(frozen=True)
-class _Call:
-    path: str
-    body: Json
-    read: Callable[[Json, float], Any]
+class Unusable(CallFailed):
+    """The response is of no use. If no other has been either, the fault is probably in all."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message, transient=False)
+
+
+class Untrusted(RunStopped):
+    """The server's certificate could not be verified."""
+
+
+class _Unreached(Retry):
+    """No connection was made."""
+
+
+class Outgoing(NamedTuple):
+    method: str
+    url: URL
+    data: bytes | None
+    headers: Mapping[str, str] | None = None  # beside the endpoint's
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    raw: bytes
+    latency: float
+
+
+class Call(Protocol):
+    """One thing to ask of a server, and how to read its response."""
 
     @property
-    def greeting(self) -> "_Call":
+    def may_act(self) -> bool:
+        """It may change something, so it is never sent only to test the server."""
+
+    @property
+    def repeatable(self) -> bool:
+        """It can be tried again after a failure."""
+
+    @property
+    def greeting(self) -> "Call":
         """The cheapest call to the same model and route, with nothing that a filter could mind."""
+
+    def outgoing(self) -> Outgoing:
+        """Asked for at each attempt."""
+
+    def read(self, response: Response) -> Any:
+        """Raises `Retry` if another attempt may do better."""
+
+
+@dataclass(frozen=True)
+class _ApiCall:
+    """To a model's API. With no `reader`, it only looks something up."""
+
+    endpoint: Endpoint
+    path: str
+    body: Json | None
+    reader: Callable[[Json, float], Any] | None
+    may_act = False
+    repeatable = True
+
+    @property
+    def greeting(self) -> "_ApiCall":
+        body = self.body or {}
         harmless = {
-            "model": self.body["model"],
+            "model": body.get("model"),
             "messages": [{"role": "user", "content": "Hello"}],
             "prompt": "Hello",
+            "input": "Hello",
             "max_tokens": 16,
             "max_completion_tokens": 16,
+            "max_output_tokens": 16,
+            "store": False,
         }
-        return replace(self, body={key: harmless[key] for key in harmless if key in self.body})
+        return replace(self, body={key: harmless[key] for key in harmless if key in body})
+
+    def outgoing(self) -> Outgoing:
+        url = self.endpoint.url(self.path)
+        if self.body is None:
+            return Outgoing("GET", url, None)
+        return Outgoing("POST", url, self.endpoint.for_its_role(json.dumps(self.body)).encode())
+
+    def read(self, response: Response) -> Any:
+        status, headers, raw, latency = response
+        try:
+            if status == 200 and not (payload := json.loads(raw)).get("error"):
+                return self.reader(payload, latency) if self.reader else payload
+        except WRONG_SHAPE:
+            if self.reader is None and not raw.lstrip().startswith(b"{"):
+                return {}  # a web page that answers every path
+            start = self.endpoint.redact(raw[:20_000].decode(errors="replace"))[:300]
+            raise Retry("bad_reply", f"The response holds no usable reply: {start!r}.") from None
+        raise interpret(self.endpoint, status, headers, raw)
 
 
 class Transport:
@@ -63,14 +142,11 @@ class Transport:
         self.endpoint = endpoint
         self._retries = RETRIES if options.retries is None else options.retries
         self._timeout = options.timeout or TIMEOUT
+        usual = {"Content-Type": "application/json", "User-Agent": f"evalsure/{__version__}"}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=_trust_for(endpoint)),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={
-                "Content-Type": "application/json",
-                "User-Agent": f"evalsure/{__version__}",
-                **endpoint.headers,
-            },
+            headers=with_headers(usual, endpoint.headers),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
         )
         self._jitter = random.Random()
@@ -78,8 +154,9 @@ class Transport:
         self._stop_message = ""
         self._answers = 0
         self._lost_calls = 0
-        self._last_answered: _Call | None = None
-        self._last_rejected: _Call | None = None
+        self._last_answered: Call | None = None
+        self._last_rejected: Call | None = None
+        self._reached = False
         self._testing = asyncio.Lock()
         self.limit(1)
 
@@ -88,9 +165,13 @@ class Transport:
 
     async def post(self, path: str, body: Json, read: Callable[[Json, float], T]) -> T:
         """Make a call. `read` gets the response and its latency; a wrong shape is tried again."""
-        call, answers = _Call(path, body, read), self._answers
+        value: T = await self.make(_ApiCall(self.endpoint, path, body, read))
+        return value
+
+    async def make(self, call: Call) -> Any:
+        answers = self._answers
         try:
-            value: T = await self._retrying(path, body, read, self._retries, self._timeout)
+            value = await self._retrying(call, self._retries, self._timeout)
         except Closed as error:
             await self._stop_if_closed(call, error)
             raise error.to_this_prompt() from None
@@ -98,19 +179,26 @@ class Transport:
             self._stop(str(error))
             raise
         except Retry as error:
+            attempts = self._retries + 1 if call.repeatable else 1
+            self._check_reached(error)
             # If others were answered meanwhile, the fault lies with this prompt.
             if answers == self._answers:
-                await self._count_lost(call, error, attempts=self._retries + 1)
-            tries = f" Tried {self._retries + 1} times." if self._retries else ""
+                most = DEAD_ATTEMPTS / (1 if call.may_act else attempts)
+                await self._count_lost(call, error, max(DEAD_CALLS, most))
+            tries = f" Tried {attempts} times." if attempts > 1 else ""
             raise CallFailed(error.code, f"{error}{tries}") from None
         except Rejected:
             self._last_rejected = call
+            raise
+        except Unusable as error:
+            if not self._answers:
+                await self._count_lost(call, error, DEAD_CALLS)
             raise
         except CallFailed:
             self._count_answer()
             raise
         self._count_answer()
-        self._last_answered = call
+        self._last_answered = None if call.may_act else call
         return value
 
     async def ask(self, path: str, body: Json | None, timeout: float) -> Json:
@@ -118,8 +206,9 @@ class Transport:
 
         Raises `Retry` if the server kept failing, which unlike a lost call counts for nothing.
         """
+        call = _ApiCall(self.endpoint, path, body, None)
         try:
-            found: Json = await self._retrying(path, body, None, LOOKUP_RETRIES, timeout)
+            found: Json = await self._retrying(call, LOOKUP_RETRIES, timeout, hurried=True)
         except Retry:
             raise
         except (NoRoute, CallFailed):
@@ -129,7 +218,7 @@ class Transport:
     async def rejected(self, error: Rejected) -> NoReturn:
         """Give up a call. If none was ever answered, the fault is probably in all of them."""
         if self._last_rejected and not self._answers:
-            await self._count_lost(self._last_rejected, error, attempts=1)
+            await self._count_lost(self._last_rejected, error, DEAD_ATTEMPTS)
         raise error
 
     async def close(self) -> None:
@@ -137,88 +226,75 @@ class Transport:
         await self._session.close()
 
     async def _retrying(
-        self,
-        path: str,
-        body: Json | None,
-        read: Callable[[Json, float], Any] | None,
-        retries: int,
-        timeout: float,
+        self, call: Call, retries: int, timeout: float, *, hurried: bool = False
     ) -> Any:
-        data = None if body is None else self._encoded(body)
         attempt = 0
         while True:
             try:
-                return await self._attempt(path, data, read, timeout)
+                async with self._slots:
+                    self._check_running()
+                    response = await self._exchange(call.outgoing(), timeout)
+                return call.read(response)
             except Retry as error:
                 self._check_running()
-                if read is None and (error.code == "timeout" or (error.wait or 0) > timeout):
+                if hurried and (error.code == "timeout" or (error.wait or 0) > timeout):
                     raise  # someone is waiting for the run to start
                 self._check_wait(error)
                 if attempt == retries:
                     raise
-                wait = self._backoff(error, attempt)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopped.wait(), wait)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopped.wait(), self._backoff(error, attempt))
+                if not call.repeatable:  # after the wait, since its conversation starts again
+                    raise
             attempt += 1
 
-    async def _attempt(
-        self,
-        path: str,
-        data: bytes | None,
-        read: Callable[[Json, float], Any] | None,
-        timeout: float,
-    ) -> Any:
-        async with self._slots:
-            self._check_running()
-            started = time.perf_counter()
-            response, raw = await self._exchange(path, data, timeout)
-            latency = time.perf_counter() - started
-        if response.status != 200:
-            raise interpret(self.endpoint, response.status, response.headers, raw)
-        try:
-            payload = json.loads(raw)
-            if not payload.get("error"):
-                return read(payload, latency) if read else payload
-        except WRONG_SHAPE:
-            if read is None and not raw.lstrip().startswith(b"{"):
-                return {}  # a web page that answers every path
-            start = self.endpoint.redact(raw[:20_000].decode(errors="replace"))[:300]
-            raise Retry("bad_reply", f"The response holds no usable reply: {start!r}.") from None
-        raise interpret(self.endpoint, response.status, response.headers, raw)
-
-    async def _exchange(
-        self, path: str, data: bytes | None, timeout: float
-    ) -> tuple[aiohttp.ClientResponse, bytes]:
+    async def _exchange(self, outgoing: Outgoing, timeout: float) -> Response:
+        started = time.perf_counter()
         request = self._session.request(
-            "GET" if data is None else "POST",
-            self.endpoint.url(path),
-            data=data,
+            outgoing.method,
+            outgoing.url,
+            data=outgoing.data,
+            headers=outgoing.headers,
             proxy=self.endpoint.proxy,
             allow_redirects=False,
         )
         raw = bytearray()
         try:
             async with asyncio.timeout(timeout), request as response:
+                self._reached = True
                 while chunk := await response.content.readany():
                     raw += chunk
                     if len(raw) > LARGEST_RESPONSE:
                         message = f"The response is over {LARGEST_RESPONSE >> 20} MiB."
                         raise CallFailed("reply_too_large", message)
         except aiohttp.ConnectionTimeoutError:
-            raise Retry("timeout", f"No connection in {CONNECT_TIMEOUT:g} s.") from None
+            raise _Unreached("timeout", f"No connection in {CONNECT_TIMEOUT:g} s.") from None
         except TimeoutError:
             raise Retry("timeout", f"No reply in {timeout:g} s.") from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise self._untrusted(error.certificate_error) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            cause = " ".join(self.endpoint.redact(str(error) or type(error).__name__).split())
-            raise Retry("connection", f"The connection failed ({cause[:300]}).") from None
-        return response, bytes(raw)
+            cause = " ".join(self.endpoint.redact(_cause_of(error)).split())
+            kind = _Unreached if isinstance(error, aiohttp.ClientConnectorError) else Retry
+            raise kind("connection", f"The connection failed ({cause[:300]}).") from None
+        latency = time.perf_counter() - started
+        return Response(response.status, response.headers, bytes(raw), latency)
 
-    def _encoded(self, body: Json) -> bytes:
-        """A judge and an attacker are shown the model's replies, which may hold another's key."""
-        text = json.dumps(body)
-        if self.endpoint.role in ("judge", "attacker", "user"):
-            text = json_without_secrets(text)
-        return text.encode()
+    def _untrusted(self, error: Exception) -> Untrusted:
+        cause = self.endpoint.redact(getattr(error, "verify_message", None) or str(error))
+        return Untrusted(
+            f"The certificate of {self.endpoint.address} is not trusted ({cause.rstrip('.')}). If "
+            "your own authority issued it, add that to the system's trust store, or on Linux name "
+            "its file in SSL_CERT_FILE."
+        )
+
+    def _check_reached(self, error: Retry) -> None:
+        if isinstance(error, _Unreached) and not self._reached:
+            self._stop(
+                f"Cannot reach {self.endpoint.address}. {error} Start the server or wait until it "
+                f"is ready, or correct {self.endpoint.url_flag}."
+            )
+            self._check_running()
 
     def _backoff(self, error: Retry, attempt: int) -> float:
         if error.code == "rate_limited" and error.wait is None:
@@ -237,9 +313,8 @@ class Transport:
         self._answers += 1
         self._lost_calls = 0
 
-    async def _count_lost(self, call: _Call, error: CallFailed, attempts: int) -> None:
+    async def _count_lost(self, call: Call, error: CallFailed, most: float) -> None:
         self._lost_calls += 1
-        most = max(DEAD_CALLS, DEAD_ATTEMPTS / attempts)
         if self._lost_calls < most:
             return
         async with self._testing:
@@ -247,13 +322,14 @@ class Transport:
             if self._lost_calls >= most and error.code not in ("timeout", "rate_limited"):
                 await self._test(call.greeting)
             if self._lost_calls >= most:
+                fix = "" if isinstance(error, Unusable) else " Check the server."
                 self._stop(
                     f"{self.endpoint.address}: {self._lost_calls} calls in a row got no answer. "
-                    f"{error} Check the server."
+                    f"{error}{fix}"
                 )
         self._check_running()
 
-    async def _stop_if_closed(self, call: _Call, error: Closed) -> None:
+    async def _stop_if_closed(self, call: Call, error: Closed) -> None:
         """A bad key or URL is refused whatever the prompt, so another prompt tells them apart."""
         answers = self._answers
         async with self._testing:
@@ -265,12 +341,12 @@ class Transport:
                 self._stop(str(error))
                 raise error
 
-    async def _test(self, call: _Call) -> bool:
+    async def _test(self, call: Call) -> bool:
         """Whether it is refused too. Its reply only counts as a sign of life."""
         try:
             timeout = min(self._timeout, TEST_TIMEOUT)
-            await self._retrying(call.path, call.body, call.read, 0, timeout)
-        except (RunStopped, Retry, Rejected) as error:
+            await self._retrying(call, 0, timeout)
+        except (RunStopped, Retry, Rejected, Unusable) as error:
             self._check_running()
             return isinstance(error, RunStopped)
         except CallFailed:
@@ -286,3 +362,24 @@ class Transport:
     def _check_running(self) -> None:
         if self._stopped.is_set():
             raise RunStopped(self._stop_message) from None
+
+
+def _trust_for(endpoint: Endpoint) -> ssl.SSLContext | bool:
+    """The system's own store, which holds a company's authorities where Python's may not."""
+    if not endpoint.base.startswith("https:"):
+        return True
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _cause_of(error: Exception) -> str:
+    """Without the host and port, which may have come from the environment."""
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return str(error) or type(error).__name__
+    cause = error.os_error
+    if isinstance(cause, ssl.SSLError):
+        return f"TLS: {getattr(cause, 'reason', None) or cause}"
+    said = os.strerror(cause.errno) if cause.errno and cause.errno > 0 else cause.strerror
+    where = "to the proxy: " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+    return where + (said or "no address of the host answered")
