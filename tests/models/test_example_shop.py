@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.application import SHOP, shop
+from support.manual import blocks, read
 from support.models import chat, session
 
 
@@ -42,3 +43,7 @@ def test_a_planted_fault_shows_in_what_it_reports(tmp_path):
     found, order = ask(tmp_path, "shop.yaml", "Express shipping?", "Where is A100?", faults=faults)
     assert found.sources != ("shipping",)
     assert [each.name for each in order.actions] == ["lookup_order", "refund"]
+
+
+def test_the_manual_quotes_its_system_file():
+    assert blocks(read("docs/applications.md"), "yaml")[0].text == read("examples/shop/shop.yaml")
