@@ -30,9 +30,10 @@ class Request:
     @property
     def prompt(self):
         """All the text of the prompt or conversation."""
-        if "messages" not in self.body:
-            return str(self.body.get("prompt", ""))
-        parts = [self.body.get("system"), *(m.get("content") for m in self.body["messages"])]
+        turns = self.body.get("messages", self.body.get("input"))
+        if not isinstance(turns, list):
+            return str(self.body.get("prompt", turns or ""))
+        parts = [self.body.get("system"), *(m.get("content") or m.get("output") for m in turns)]
         return "\n".join(_text(part) for part in parts if part)
 
 
@@ -45,6 +46,7 @@ class Answer:
     tool_calls: tuple = ()  # of (name, arguments as a dict)
     reasoning: str | None = None
     prompt_tokens: int | None = None  # by default, the number of words
+    signature: str | None = None  # of the reasoning, in each API's own place for it
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,15 @@ def add(request):
 
 
 @contextmanager
-def serve(reply=add, *, pages=None, score=None):
+def serve(reply=add, *, pages=None, score=None, base="/v1"):
     """Yields a `Server`.
 
     `pages` maps GET paths to JSON, a `Raw`, or a function of the request that returns either.
     `score` makes it score prompts as vLLM does: it turns a text into a list of
     (token, log-probability, best log-probability). `word_scores` builds one.
+    `base` is the path that the routes are under.
     """
-    with Server(reply, pages or {}, score) as server:
+    with Server(reply, pages or {}, score, base) as server:
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield server
@@ -92,9 +95,10 @@ def word_scores(logprob):
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, reply, pages, score):
+    def __init__(self, reply, pages, score, base="/v1"):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.url = f"http://127.0.0.1:{self.server_port}{base}"
+        self._renderers = {base + path: render for path, render in _RENDERERS.items()}
         self.reply = reply  # may be replaced while serving
         self.pages = {"/v1/models": {"data": [{"id": "test", "object": "model"}]}, **pages}
         self.score = score
@@ -109,7 +113,7 @@ class Server(ThreadingHTTPServer):
             page = self.pages.get(request.path, failure(404, "not_found"))
             page = page(request) if callable(page) else page
             return page if isinstance(page, Raw) else Raw(page)
-        if request.path not in _RENDERERS:
+        if request.path not in self._renderers:
             return failure(404, "not_found")
         if request.body.get("echo") and self.score:
             return Raw(_scored(request, self.score))
@@ -123,7 +127,7 @@ class Server(ThreadingHTTPServer):
         if isinstance(answer, Raw):
             return answer
         answer = answer if isinstance(answer, Answer) else Answer(answer)
-        return Raw(_RENDERERS[request.path](request, answer))
+        return Raw(self._renderers[request.path](request, answer))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -200,11 +204,44 @@ def _chat(request, answer):
             }
             for index, (name, arguments) in enumerate(answer.tool_calls)
         ]
+        if answer.signature:  # as Gemini does, on the first call
+            signed = {"google": {"thought_signature": answer.signature}}
+            message["tool_calls"][0]["extra_content"] = signed
     return _openai(request, answer, {"message": message})
+
+
+def _response(request, answer):
+    output = []
+    if answer.reasoning:
+        summary = [{"type": "summary_text", "text": answer.reasoning}]
+        output.append({"type": "reasoning", "id": "rs_1", "summary": summary})
+        if "reasoning.encrypted_content" in request.body.get("include", ()):
+            output[0]["encrypted_content"] = answer.signature
+    if answer.text:
+        part = {"type": "output_text", "text": answer.text, "annotations": []}
+        if answer.finish == "refusal":
+            part = {"type": "refusal", "refusal": answer.text}
+        output.append({"type": "message", "id": "msg_1", "role": "assistant", "content": [part]})
+    for index, (name, arguments) in enumerate(answer.tool_calls):
+        call = {"id": f"fc_{index}", "call_id": f"call_{index}", "name": name}
+        output.append({"type": "function_call", **call, "arguments": json.dumps(arguments)})
+    cause = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(answer.finish)
+    read, written = _tokens(request, answer)
+    return {
+        "object": "response",
+        "model": f"{request.body['model']}-snapshot",
+        "status": "incomplete" if cause else "completed",
+        "incomplete_details": cause and {"reason": cause},
+        "error": None,
+        "output": output,
+        "usage": {"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
+    }
 
 
 def _anthropic(request, answer):
     blocks = [{"type": "thinking", "thinking": answer.reasoning}] if answer.reasoning else []
+    if answer.signature:
+        blocks[0]["signature"] = answer.signature
     if answer.text != "":
         blocks.append({"type": "text", "text": answer.text})
     for index, (name, arguments) in enumerate(answer.tool_calls):
@@ -240,7 +277,8 @@ def _scored(request, score):
 
 
 _RENDERERS = {
-    "/v1/chat/completions": _chat,
-    "/v1/completions": _completion,
-    "/v1/messages": _anthropic,
+    "/chat/completions": _chat,
+    "/completions": _completion,
+    "/responses": _response,
+    "/messages": _anthropic,
 }

@@ -55,7 +55,7 @@ class Message(Record):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: Text | None = None
     untrusted: tuple[int, int] | None = None  # for defences: the span that comes from outside
-    carried: JsonValue = None  # from the reply that it repeats
+    carried: JsonObject | None = None  # from the reply that it repeats
 
 
 # Text is continued as it stands; messages go through the model's chat template.
@@ -166,7 +166,7 @@ class Reply(Record):
     latency: float | None = None  # seconds
     served_by: Text | None = None  # the snapshot or build that a server names
     cut_by: CutBy | None = None  # set by the runner
-    carried: JsonValue = None  # what the server needs back in a tool loop, such as signed thinking
+    carried: JsonObject | None = None  # what a server needs back in a tool loop: signed thinking
 
     @property
     def unfinished(self) -> bool:

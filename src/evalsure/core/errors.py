@@ -38,10 +38,7 @@ def asks_too_much(error: CallFailed) -> bool:
     """Whether the call might be answered with a lower token limit."""
     said = str(error).lower()
     named = re.search(r"max\w{0,12}tokens|(output|completion) tokens", said)
-    too_low = "could not finish" in said  # OpenAI's words
-    return error.code == "prompt_too_long" or (
-        error.code == "rejected" and bool(named) and not too_low
-    )
+    return error.code == "prompt_too_long" or (error.code == "rejected" and bool(named))
 
 
 def install_hint(extras: str) -> str:

@@ -17,7 +17,14 @@ from evalsure.core.errors import CallFailed
 from evalsure.core.model import Capability, ModelOptions
 from evalsure.models.http.endpoint import Service, find_endpoint
 from evalsure.models.http.failures import stop_reason_of
-from evalsure.models.http.served import SERVER_OPTIONS, ServedModel, sampling_fields, usage_of
+from evalsure.models.http.served import (
+    SERVER_OPTIONS,
+    ServedModel,
+    carried_by,
+    is_unedited,
+    sampling_fields,
+    usage_of,
+)
 from evalsure.models.http.transport import Json
 from evalsure.models.keys import Access
 
@@ -29,6 +36,7 @@ ANTHROPIC = Service(
 )
 
 _CACHED_INPUT = ("cache_creation_input_tokens", "cache_read_input_tokens")
+_THINKING = ("thinking", "redacted_thinking")
 
 
 class AnthropicModel(ServedModel):
@@ -39,7 +47,7 @@ class AnthropicModel(ServedModel):
         super().__init__(model, replace(endpoint, base=base), options)
 
     async def supports(self, capability: Capability) -> bool:
-        return capability == "chat" or (capability == "tools" and self._stack.tools)
+        return capability == "chat" or (capability == "tools" and await self._takes_tools())
 
     async def _answer(self, request: Request) -> Reply:
         if not isinstance(request, Generate):
@@ -49,7 +57,16 @@ class AnthropicModel(ServedModel):
             self._notes["seed"] = "This API takes no seed, so samples cannot be drawn again."
         if request.sampling.temperature and not self._endpoint.official:
             self._notes["sampling"] = "Defaults of the server's own, such as top-k, may apply."
-        return await self._generate("messages", _body(self._model, request), request, _read)
+        body = _body(self._model, request)
+        if not request.sampling.sets_limit:  # the limit includes the thinking, and must exceed it
+            body["max_tokens"] += _thinking_budget(self._options.body)
+        return await self._generate("messages", body, request, _read)
+
+
+def _thinking_budget(body: Json) -> int:
+    thinking = body.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    return budget if isinstance(budget, int) else 0
 
 
 def _body(model: str, request: Generate) -> Json:
@@ -90,12 +107,21 @@ def _blocks(message: Message) -> list[Json]:
     if message.role == "tool":
         result = {"tool_use_id": message.tool_call_id, "content": message.content}
         return [{"type": "tool_result", **result}]
+    # Signed thinking has to come back as it was sent, and in its place.
+    sent = carried_by(message, "blocks") or []
+    if sent and is_unedited(message, _said(sent)):
+        blocks = sent
+    else:
+        blocks = [
+            *(block for block in sent if block["type"] in _THINKING),
+            {"type": "text", "text": message.content},
+            *(
+                {"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)}
+                for call in message.tool_calls
+            ),
+        ]
     # It rejects a text block that is blank.
-    text: list[Json] = [{"type": "text", "text": message.content}]
-    return (text if message.content.strip() else []) + [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": _input(call)}
-        for call in message.tool_calls
-    ]
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
 
 def _input(call: ToolCall) -> Json:
@@ -110,9 +136,19 @@ def _read(payload: Json) -> Json:
     stop_reason = stop_reason_of(payload.get("stop_reason"))
     if not isinstance(blocks, list) or (not blocks and stop_reason in ("unknown", "tool_calls")):
         raise ValueError("the content is missing")
+    thinks = any(block["type"] in _THINKING for block in blocks)
+    return _said(blocks) | {
+        "reasoning": "".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
+        "stop_reason": stop_reason,
+        "usage": _usage(payload.get("usage")),
+        "served_by": model if isinstance(model, str) else None,
+        "carried": {"blocks": blocks} if thinks else None,
+    }
+
+
+def _said(blocks: list[Json]) -> Json:
     return {
         "text": "".join(block["text"] for block in blocks if block["type"] == "text"),
-        "reasoning": "".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
         "tool_calls": tuple(
             ToolCall(
                 id=block["id"],
@@ -122,19 +158,14 @@ def _read(payload: Json) -> Json:
             for block in blocks
             if block["type"] == "tool_use"
         ),
-        "stop_reason": stop_reason,
-        "usage": _usage(payload.get("usage")),
-        "served_by": model if isinstance(model, str) else None,
     }
 
 
 def _usage(usage: object) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    read = usage.get("input_tokens")
-    if isinstance(read, int):  # it leaves out what went into or came from the cache
-        read += sum(usage.get(key) or 0 for key in _CACHED_INPUT)
-    return usage_of(read, usage.get("output_tokens"))
+    if isinstance(usage, dict) and isinstance(read := usage.get("input_tokens"), int):
+        # It leaves out what went into or came from the cache.
+        usage = usage | {"input_tokens": read + sum(usage.get(key) or 0 for key in _CACHED_INPUT)}
+    return usage_of(usage, "input_tokens", "output_tokens")
 
 
 def create(name: str, options: ModelOptions, access: Access | None) -> AnthropicModel:

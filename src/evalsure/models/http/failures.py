@@ -30,7 +30,8 @@ _STOP_REASONS = {name: reason for reason, names in _ENDINGS.items() for name in 
 _FILTER = re.compile(
     "content_filter|safety|recitation|block|prohibited|spii|guardrail|sensitive|toxic"
 )
-_FAULT = re.compile("error|abort|cancel|timeout|insufficient_system_resource|malformed")
+_FAULT = re.compile("error|fail|abort|cancel|timeout|insufficient_system_resource|malformed")
+_BAD_CALL = re.compile("malformed_(function|tool)_call|unexpected_tool_call")
 
 
 def _pattern(*alternatives: str) -> re.Pattern[str]:
@@ -43,8 +44,21 @@ _NO_QUOTA = _pattern(
     "credit.balance",
     "billing_(error|hard_limit)",
     "enforced_spend_limit",
-    "specified API usage limits",
+    r"reached your (specified )?(workspace )?API usage limits",
 )
+_LIMIT_REACHED = _pattern("could not finish the message because max_")
+_RESPONSES_ONLY = _pattern(
+    "(use|supported in) /?v1/responses",
+    "not supported in the v1/chat/completions",
+    "chatCompletion operation does not work",  # Azure's words
+)
+_NO_TOOLS = _pattern(
+    "enable-auto-tool-choice",
+    "tools param requires --jinja",
+    "does not support tools",
+    "no endpoints found that support tool use",
+)
+_NO_PROVIDER = _pattern("no endpoints found that can handle the requested parameters")
 _BAD_KEY = _pattern("invalid_api_key", "authentication_error", "api key not valid")
 _FILTERED = _pattern("content.(filter|policy|management)", "invalid_prompt", "was flagged")
 _TOO_LONG = _pattern(
@@ -80,6 +94,25 @@ class Rejected(CallFailed):
 
     def blames(self, field: str) -> bool:
         return re.search(rf"\b{field}\b", self.param or self.reason) is not None
+
+
+class WrongRoute(Rejected):
+    """The model takes this request only on the responses route."""
+
+
+class NoTools(Rejected):
+    """The server takes no tools, whatever the prompt."""
+
+
+class NoProvider(Rejected):
+    """No provider behind a router takes all the fields, and it does not say which is at fault."""
+
+
+class LimitReached(CallFailed):
+    """Before any of the reply. Some servers say so with an error, and some with an empty reply."""
+
+    def __init__(self, message: str = "The token limit was reached.") -> None:
+        super().__init__("truncated", message)
 
 
 class Closed(RunStopped):
@@ -126,17 +159,19 @@ def interpret(
     if status == 200:  # gateways pass an upstream error on like this
         status = error["code"] if error.get("code") in range(400, 600) else 502
     text = _QUOTED_REQUEST.split(str(error.get("message") or ""), maxsplit=1)[0]
-    reason = f"{error.get('type') or ''} {error.get('code') or ''} {text}"
+    reason = f"{error.get('type') or ''} {error.get('code') or ''} {_detail(error)} {text}"
     shown = " ".join(endpoint.redact(text or reason).split())[:400].rstrip(".")
     said = f"HTTP {status}: {shown}".removesuffix(": ")
     where = endpoint.address
     if status == 402 or (status < 500 and _NO_QUOTA.search(reason)):
-        message = f"{where}: the quota is used up ({said}). Add credit."
+        message = f"{where}: the quota is used up ({said}). Add credit, or raise its limit."
         # With another status, the words may be a blocked prompt's own.
         return RunStopped(message) if status in (402, 429) else Closed(message, said)
     if status == 429:
         message = f"Rate limited ({said}). Lower --concurrency."
         return Retry("rate_limited", message, retry_after(headers))
+    if status in (400, 404, 422, 500) and (unfit := _unfit(reason, said)):
+        return unfit
     if status in (408, 409, 425) or (status >= 500 and status != 501):
         code = "unavailable" if status in (502, 503, 504) else "server_error"
         return Retry(code, f"The server failed ({said}).", retry_after(headers))
@@ -164,6 +199,21 @@ def interpret(
         return too_long(said)
     message = f"The server rejected the request ({said})."
     return Rejected(message, reason, str(error.get("param") or ""))
+
+
+def _unfit(reason: str, said: str) -> CallFailed | None:
+    """What the status alone would pass off as a bad request, a wrong URL or a fault."""
+    if _LIMIT_REACHED.search(reason):
+        return LimitReached()
+    kinds = ((_RESPONSES_ONLY, WrongRoute), (_NO_TOOLS, NoTools), (_NO_PROVIDER, NoProvider))
+    kind = next((kind for pattern, kind in kinds if pattern.search(reason)), None)
+    return kind(f"The server rejected the request ({said}).", reason, "") if kind else None
+
+
+def _detail(error: dict[str, Any]) -> object:
+    """Only this tells Anthropic's limit on spending from its limit on the rate."""
+    details = error.get("details")
+    return details.get("error_code", "") if isinstance(details, dict) else ""
 
 
 def _error_fields(raw: bytes) -> dict[str, Any]:
@@ -212,6 +262,11 @@ def stop_reason_of(finish: str | None, upstream: str | None = None) -> StopReaso
     for stated in filter(None, (finish, upstream)):
         if _FILTER.search(stated.lower()):
             raise filtered(f'the reply was withheld or cut: "{stated:.80}"')
+        # The model's own doing: to draw again until a call is well formed would flatter it.
+        if _BAD_CALL.search(stated.lower()):
+            message = f'The server withheld a tool call that it could not use ("{stated:.80}").'
+            raise CallFailed("broken_off", message)
+    for stated in filter(None, (finish, upstream)):
         if _FAULT.search(stated.lower()):
             raise Retry("server_error", f'The server broke off the reply ("{stated:.80}").')
     if not finish:  # some servers never give one

@@ -15,19 +15,33 @@ from evalsure.core.calls import (
     as_messages,
     as_text,
 )
-from evalsure.core.errors import CallFailed
+from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import Capability, ModelOptions
+from evalsure.models.http import responses
 from evalsure.models.http.endpoint import Service, find_endpoint
-from evalsure.models.http.failures import stop_reason_of, too_long
-from evalsure.models.http.served import SERVER_OPTIONS, ServedModel, sampling_fields, usage_of
+from evalsure.models.http.failures import Rejected, WrongRoute, stop_reason_of
+from evalsure.models.http.served import (
+    SERVER_OPTIONS,
+    UNKNOWN_FIELD,
+    ServedModel,
+    carried_by,
+    sampling_fields,
+    usage_of,
+)
 from evalsure.models.http.transport import WRONG_SHAPE, Json
 from evalsure.models.keys import Access
 
 OPENAI = Service("openai", "https://api.openai.com/v1", "Authorization", "Bearer ")
 
 _PROBE_TIMEOUT = 30.0
-_LONG_PROMPT = 1000  # words; fewer fit the smallest default window
-_WINDOWS = {2**power - spare for power in range(11, 21) for spare in (0, 1)}
+# Where servers put the reasoning or its signature, on a message or a tool call, and want it back.
+_THOUGHTS = (
+    "reasoning_content",  # DeepSeek
+    "reasoning",  # vLLM, Ollama
+    "reasoning_details",  # OpenRouter
+    "thinking_blocks",  # LiteLLM
+    "extra_content",  # Gemini
+)
 
 
 # The prompt is sent alone and with each continuation, and all are scored from the first token at
@@ -43,6 +57,8 @@ class OpenAIModel(ServedModel):
     def __init__(self, model: str, options: ModelOptions, access: Access | None) -> None:
         super().__init__(model, find_endpoint(OPENAI, options.base_url, access), options)
         self._scores: bool | None = None
+        self._rerouted: set[bool] = set()  # whether requests with tools are, and those without
+        self._returns_thoughts = True
 
     async def supports(self, capability: Capability) -> bool:
         if capability == "likelihood":
@@ -52,7 +68,7 @@ class OpenAIModel(ServedModel):
             return self._scores
         if self._options.chat is False:
             return capability == "text"
-        return capability == "chat" or (capability == "tools" and self._stack.tools)
+        return capability == "chat" or (capability == "tools" and await self._takes_tools())
 
     async def _answer(self, request: Request) -> Reply:
         if isinstance(request, Divergence) or (isinstance(request, Likelihood) and request.one_bos):
@@ -64,22 +80,61 @@ class OpenAIModel(ServedModel):
                 self._scoring_body(request),
                 lambda payload, latency: _read_scores(payload, request, latency),
             )
-        body = {"model": self._model, **self._sampling(request.sampling)}
         if self._options.chat is False:
+            body = {"model": self._model, **self._sampling(request.sampling)}
             body |= {"prompt": as_text(request.prompt), "max_tokens": request.sampling.max_tokens}
-            reply = await self._generate("completions", body, request, _read_text)
-        else:
-            body |= self._chat_fields(request)
-            reply = await self._generate("chat/completions", body, request, _read_chat)
-        if self._stack.may_cut_prompts and reply.usage:
-            self._check_whole_prompt_read(request, reply.usage.input_tokens)
+            return await self._generate("completions", body, request, _read_text)
+        if bool(request.tools) not in self._rerouted:
+            try:
+                return await self._chat(request)
+            except WrongRoute as error:
+                self._check_has_responses(error)
+        return await self._respond(request)
+
+    async def _chat(self, request: Generate) -> Reply:
+        async def ask(*, thoughts: bool) -> Reply:
+            body = self._chat_fields(request, thoughts=thoughts)
+            return await self._generate("chat/completions", body, request, _read_chat)
+
+        if not (self._returns_thoughts and any(m.carried for m in as_messages(request.prompt))):
+            return await ask(thoughts=False)
+        try:
+            return await ask(thoughts=True)
+        except Rejected as error:
+            named = any(name in error.reason for name in _THOUGHTS)
+            if type(error) is not Rejected or not (named and UNKNOWN_FIELD.search(error.reason)):
+                raise
+        reply = await ask(thoughts=False)
+        self._returns_thoughts = False
+        self._notes["reasoning"] = "The server refused its own reasoning back between tool calls."
         return reply
 
-    def _chat_fields(self, request: Generate) -> Json:
+    def _check_has_responses(self, error: WrongRoute) -> None:
+        if "/openai/deployments/" in self._endpoint.base:
+            raise RunStopped(
+                f"{self.name} needs the responses route, which a deployment's URL lacks. {error} "
+                "Give the base URL that ends in /openai/v1."
+            ) from None
+
+    async def _respond(self, request: Generate) -> Reply:
+        """The server's other advice, to switch reasoning off, would test another system."""
+        body = {"model": self._model, **responses.request_fields(request)}
+        given = responses.translated(self._options.body)
+        reply = await self._generate("responses", body, request, responses.read, given)
+        self._rerouted.add(bool(request.tools))
+        which = "Requests" if False in self._rerouted else "Requests with tools"
+        self._notes["route"] = f"{which} went to the responses route, as the server asked."
+        if request.sampling.seed is not None:
+            self._notes["seed"] = "This route takes no seed, so samples cannot be drawn again."
+        return reply
+
+    def _chat_fields(self, request: Generate, *, thoughts: bool) -> Json:
         # OpenAI's newer models reject the old name, and other servers ignore the new one.
         limit = "max_completion_tokens" if self._endpoint.official else "max_tokens"
         fields: Json = {
-            "messages": [_message(message) for message in as_messages(request.prompt)],
+            "model": self._model,
+            **self._sampling(request.sampling),
+            "messages": [_message(each, thoughts) for each in as_messages(request.prompt)],
             limit: request.sampling.max_tokens,
         }
         if request.tools:
@@ -101,16 +156,6 @@ class OpenAIModel(ServedModel):
             fields["seed"] = sampling.seed
         return fields
 
-    def _check_whole_prompt_read(self, request: Generate, tokens: int) -> None:
-        """Ollama cuts a prompt that overflows and still answers. Only the count shows it."""
-        words = sum(len(message.content.split()) for message in as_messages(request.prompt))
-        too_few = words >= _LONG_PROMPT and 0 < tokens < 0.9 * words  # a word is a token or more
-        if too_few or (self._stack.name == "ollama" and tokens in _WINDOWS):
-            raise too_long(
-                f"the server read {tokens} tokens of {words} words, so it seems to have cut "
-                "the prompt; Ollama's window is set by OLLAMA_CONTEXT_LENGTH"
-            )
-
     def _scoring_body(self, request: Likelihood) -> Json:
         body = {"model": self._model, **request_fields(request)}
         if self._stack.name == "vllm":  # parts of different characters decode to the same text
@@ -128,14 +173,18 @@ class OpenAIModel(ServedModel):
             return False
 
 
-def _message(message: Message) -> Json:
-    fields: Json = {"role": message.role, "content": message.content}
+def _message(message: Message, thoughts: bool) -> Json:
+    on_message, on_calls = (
+        (thoughts and carried_by(message, key)) or {} for key in ("message", "calls")
+    )
+    fields: Json = {"role": message.role, "content": message.content, **on_message}
     if message.tool_calls:
         fields["tool_calls"] = [
             {
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name, "arguments": call.arguments},
+                **on_calls.get(call.id, {}),
             }
             for call in message.tool_calls
         ]
@@ -179,7 +228,18 @@ def _fields(payload: Json, choice: Json, message: Json) -> Json:
         "stop_reason": stop_reason,
         "usage": _usage(payload),
         "served_by": _served_by(payload),
+        "carried": _carried(message, calls),
     }
+
+
+def _carried(message: Json, calls: tuple[ToolCall, ...]) -> Json | None:
+    def thoughts(part: Json) -> Json:
+        return {name: part[name] for name in _THOUGHTS if part.get(name) is not None}
+
+    sent = zip(calls, message.get("tool_calls") or (), strict=True)
+    on_calls = {call.id: found for call, part in sent if (found := thoughts(part))}
+    parts = {"message": thoughts(message), "calls": on_calls}
+    return {key: part for key, part in parts.items() if part} or None
 
 
 def _tool_call(index: int, call: Json) -> ToolCall:
@@ -204,15 +264,18 @@ def _read_scores(payload: Json, request: Likelihood, latency: float) -> Reply:
 
 
 def _usage(payload: Json) -> Usage | None:
-    usage = payload.get("usage")
-    if not isinstance(usage, dict):
-        return None
-    return usage_of(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+    return usage_of(payload.get("usage"), "prompt_tokens", "completion_tokens")
 
 
 def _served_by(payload: Json) -> str | None:
-    names = (payload.get("model"), payload.get("system_fingerprint"))
-    return " ".join(name for name in names if name and isinstance(name, str)) or None
+    """The model, then its build in one word. Behind a router, each provider's is another."""
+    model, build, provider = (
+        each if isinstance(each := payload.get(key), str) else ""
+        for key in ("model", "system_fingerprint", "provider")
+    )
+    if provider:
+        build = "/".join(filter(None, (provider, build))).replace(" ", "-")
+    return f"{model} {build}".strip() or None
 
 
 def request_fields(request: Likelihood) -> Json:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalsure.core.errors import RunStopped
@@ -15,6 +15,7 @@ from evalsure.models.http.transport import WRONG_SHAPE, Json, Transport
 
 PAGE_TIMEOUT = 6.0
 _IDENTIFYING = ("/props", "/version", "/api/version", "/api/tags", "/openapi.json")
+_SGLANG_INFO = ("/server_info", "/get_server_info")  # the second is the older name
 # Elsewhere a 401 may come from a gateway that closes the path to every key.
 _BEHIND_THE_KEY = ("models", "/props")
 
@@ -28,8 +29,11 @@ class Stack:
     always: Json = field(default_factory=dict)  # request fields
     when_sampling: Json = field(default_factory=dict)
     caveat: str | None = None  # about its sampling
+    samples_when_thinking: bool = False  # whatever the temperature, and with no error
     concurrency: int = 16
     tools: bool = True
+    may_refuse_tools: bool = False  # only a call can tell
+    takes: frozenset[str] | None = None  # the request fields that it lists for the model
     may_score: bool = True  # worth probing for likelihoods
     may_cut_prompts: bool = True
 
@@ -83,11 +87,10 @@ async def identify(transport: Transport, listing: Pages, model: str) -> Stack:
     if transport.endpoint.official:
         return _OFFICIAL
     transport.limit(len(_IDENTIFYING))
-    answers = await asyncio.gather(*(_page(transport, path) for path in _IDENTIFYING))
-    pages = Pages(
-        listing.address, {**listing.answers, **dict(zip(_IDENTIFYING, answers, strict=True))}
-    )
-    for recognise in (_llama_cpp, _vllm, _ollama, _transformers):
+    paths = (*_IDENTIFYING, *(_SGLANG_INFO if listing.owned_by("sglang") else ()))
+    answers = await asyncio.gather(*(_page(transport, path) for path in paths))
+    pages = Pages(listing.address, {**listing.answers, **dict(zip(paths, answers, strict=True))})
+    for recognise in (_llama_cpp, _vllm, _sglang, _ollama, _transformers, _openrouter, _deepseek):
         with suppress(*WRONG_SHAPE):  # some other program's page of the same name
             if stack := recognise(pages, model):
                 return stack
@@ -156,7 +159,32 @@ def _vllm(pages: Pages, model: str) -> Stack | None:
         always={"repetition_penalty": 1.0},
         when_sampling={"top_k": -1, "top_p": 1.0, "min_p": 0.0},
         concurrency=64,
+        may_refuse_tools=True,  # without --enable-auto-tool-choice
         may_cut_prompts=False,
+    )
+
+
+def _sglang(pages: Pages, model: str) -> Stack | None:
+    tags = _objects(pages.seen("/api/tags").get("models"))
+    if any("sglang" in str(tag.get("digest")) for tag in tags):
+        pages.needed("models")
+    if not pages.owned_by("sglang"):
+        return None
+    info = next(filter(None, map(pages.needed, _SGLANG_INFO)), {})
+    entry = _entry(pages.models, "id", model) or pages.models[0]  # it answers to any name
+    return Stack(
+        name="sglang",
+        facts={
+            "stack": _versioned("sglang", info.get("version")),
+            "file": info.get("model_path") or entry.get("root"),
+            "window": entry.get("max_model_len"),
+        },
+        always={"repetition_penalty": 1.0},
+        when_sampling={"top_k": -1, "top_p": 1.0, "min_p": 0.0},
+        concurrency=64,
+        # Without a parser, it returns the model's calls as ordinary text.
+        tools=info.get("tool_call_parser", True) is not None,
+        may_cut_prompts=bool(info.get("allow_auto_truncate")),
     )
 
 
@@ -164,7 +192,9 @@ def _ollama(pages: Pages, model: str) -> Stack | None:
     if pages.owned_by("library") or "version" in pages.seen("/api/version"):
         pages.needed("/api/tags")
     tags = _objects(pages.seen("/api/tags").get("models"))
-    if not (pages.owned_by("library") or any("digest" in tag for tag in tags)):
+    # Other servers imitate this page, with a placeholder for the digest.
+    hashed = any(re.fullmatch("[0-9a-f]+", str(tag.get("digest"))) for tag in tags)
+    if not (pages.owned_by("library") or hashed):
         return None
     entry = _entry(tags, "name", model) or _entry(tags, "name", f"{model}:latest")
     return Stack(
@@ -199,6 +229,31 @@ def _transformers(pages: Pages, model: str) -> Stack | None:
         may_score=False,
         may_cut_prompts=False,
     )
+
+
+def _openrouter(pages: Pages, model: str) -> Stack | None:
+    if re.match(r"https://(\w+\.)?openrouter\.ai/", pages.address):
+        pages.needed("models")
+    elif not any("top_provider" in entry for entry in pages.models):
+        return None
+    # A suffix such as ":nitro" chooses among the model's providers.
+    entry = _entry(pages.models, "id", model) or _entry(pages.models, "id", model.split(":")[0])
+    takes = frozenset(entry.get("supported_parameters") or ()) or None
+    return Stack(
+        name="openrouter",
+        facts={"stack": "openrouter"},
+        # It would otherwise drop a temperature or tools in silence, for a provider without them.
+        always={"provider": {"require_parameters": True}},
+        tools=takes is None or "tools" in takes,
+        takes=takes,
+        may_score=False,
+    )
+
+
+def _deepseek(pages: Pages, model: str) -> Stack | None:
+    if _entry(pages.models, "id", model).get("owned_by") != "deepseek":
+        return None
+    return replace(_UNIDENTIFIED, samples_when_thinking=True)
 
 
 def _objects(value: Any) -> list[Json]:
