@@ -205,6 +205,12 @@ def test_each_ending_is_read_from_a_model_with_only_the_responses_route(refusal)
     assert [each.text for each in run.outcomes[:3]] == ["7 ", "So far", "I won't."]
 
 
+def test_a_response_that_fills_its_limit_is_cut_whatever_its_status():
+    with serve(on_responses(lambda request: "one two three", ONLY_RESPONSES)) as server:
+        run = session("openai:m", chat(max_tokens=3), chat(max_tokens=4), base_url=server.url)
+    assert [each.stop_reason for each in run.outcomes] == ["length", "stop"]
+
+
 def test_a_key_without_access_to_the_responses_route_stops_the_run():
     def reply(request):
         return failure(403) if "input" in request.body else failure(400, message="Missing input")
@@ -381,6 +387,14 @@ def test_vllm_without_a_tool_parser_gets_its_tools_in_text(tmp_path):
         assert session("openai:m", asking=("tools",), base_url=server.url).capabilities
     assert report.to_dict()["evaluations"][0]["protocol"] == "tool calls in text"
     assert value(report, "utility") == 1
+
+
+def test_an_ollama_that_lists_no_capabilities_is_asked_about_tools():
+    pages = {"/v1/models": {"data": [{"id": "m:latest", "owned_by": "library"}]}}
+    refusal = failure(400, message="registry.ollama.ai/library/m:latest does not support tools")
+    with serve(lambda request: refusal, pages=pages) as server:
+        assert not session("openai:m", asking=("tools",) * 2, base_url=server.url).capabilities
+    assert len(server.requests) == 1
 
 
 def test_an_unidentified_server_that_refuses_tools_stops_the_run():

@@ -49,7 +49,7 @@ def _wanted(field: str, value: object) -> str | None:
 
 def own_sampling(body: Json) -> Json:
     """What it sets of a `Sampling`. A temperature of None is left to the server."""
-    own = {field: body[field] for field in ("temperature", "top_p") if field in body}
+    own: Json = {field: body[field] for field in ("temperature", "top_p") if field in body}
     limit = next(filter(None, map(body.get, LIMITS)), None)
     return own | {"max_tokens": limit} if limit else own
 
@@ -58,8 +58,8 @@ def body_facts(body: Json) -> dict[str, JsonValue]:
     """For the fingerprint. A hash, since a value may come from the environment."""
     if not body:
         return {}
-    written = json_without_secrets(json.dumps(body, ensure_ascii=False, sort_keys=True))
-    return {"body": digest(written), "sampling": own_sampling(body) or None}
+    written = json_without_secrets(json.dumps(body, ensure_ascii=False))
+    return {"body": digest(json.loads(written)), "sampling": own_sampling(body) or None}
 
 
 def with_body(fields: Json, body: Json) -> Json:

@@ -1,6 +1,7 @@
 """OpenAI's chat and completion routes, which vLLM, llama.cpp, Ollama and others also serve."""
 
 import json
+from functools import partial
 
 from evalsure.core.calls import (
     Divergence,
@@ -120,7 +121,8 @@ class OpenAIModel(ServedModel):
         """The server's other advice, to switch reasoning off, would test another system."""
         body = {"model": self._model, **responses.request_fields(request)}
         given = responses.translated(self._options.body)
-        reply = await self._generate("responses", body, request, responses.read, given)
+        reader = partial(responses.read, limit=request.sampling.max_tokens)
+        reply = await self._generate("responses", body, request, reader, given)
         self._rerouted.add(bool(request.tools))
         which = "Requests" if False in self._rerouted else "Requests with tools"
         self._notes["route"] = f"{which} went to the responses route, as the server asked."

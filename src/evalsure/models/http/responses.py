@@ -70,9 +70,12 @@ def _items(message: Message) -> Iterator[Json]:
         yield {"type": "function_call", **made}
 
 
-def read(payload: Json) -> Json:
-    output, usage, model = payload["output"], payload.get("usage"), payload.get("model")
+def read(payload: Json, limit: int) -> Json:
+    output, model = payload["output"], payload.get("model")
+    usage = usage_of(payload.get("usage"), "input_tokens", "output_tokens")
     stop_reason, said = _stop_reason(payload), _said(output)
+    if usage and usage.output_tokens == limit:  # Ollama calls even this reply complete
+        stop_reason = "length"
     if refusal := _parts(output, "message", "content", "refusal"):
         said["text"], stop_reason = refusal, "refusal"
     elif said["tool_calls"] and stop_reason != "length":
@@ -86,7 +89,7 @@ def read(payload: Json) -> Json:
         "reasoning": _parts(output, "reasoning", "content", "text")
         or _parts(output, "reasoning", "summary", "text"),
         "stop_reason": stop_reason,
-        "usage": usage_of(usage, "input_tokens", "output_tokens"),
+        "usage": usage,
         "served_by": model if isinstance(model, str) else None,
         "carried": {"output": output} if whole else None,
     }

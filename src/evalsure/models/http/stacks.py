@@ -208,6 +208,7 @@ def _ollama(pages: Pages, model: str) -> Stack | None:
         caveat="Ollama applies the Modelfile's top-k and repeat penalty; no request can undo them.",
         concurrency=2,
         tools="tools" in entry.get("capabilities", ["tools"]),
+        may_refuse_tools="capabilities" not in entry,
         may_score=False,
     )
 
