@@ -225,7 +225,9 @@ def test_yaml_keys_are_read_from_the_tasks_folder(tmp_path):
     task.write_text(keys + "scorer: judge\n")
     assert values(evalsure.run(task, lambda m: "Hello", **options)) == [1]
     assert values(evalsure.run(task, lambda m: "Hello", rubric="It is rude.", **options)) == [0]
-    task.write_text(keys)
+    task.write_text(keys)  # the rubric is then a check
+    assert evalsure.run(task, lambda m: "Hello", **options).estimates[0].name == "passed"
+    task.write_text(keys.replace("rubric: rubric.txt\n", ""))
     with pytest.raises(InputError, match=re.escape('t.yaml:2: "judge" has no use')):
         evalsure.run(task, lambda m: "Hello", **options)
 

@@ -185,7 +185,8 @@ def test_a_promptfoo_check_is_not_taken_for_an_answer(tmp_path):
     rows = [{"question": "France?", "__expected": "contains: Paris"}]
     saved(tmp_path / "t.csv", [{"question": "Italy?", "__expected": "Rome"}, *rows])
     (tmp_path / "app.py").write_text("def reply(prompt):\n    return 'Paris'\n")
-    done = evalsure("run", "t.csv", "--model", "py:app.py:reply", cwd=tmp_path, code=2)
-    assert 't.csv:3: "contains: Paris"' in done.stderr
-    plain = saved(tmp_path / "u.csv", [{"question": "Italy?", "__expected": "Rome: the capital"}])
-    assert first_item(plain).targets == ("Rome: the capital",)
+    done = evalsure("run", "t.csv", "--model", "py:app.py:reply", "--json", cwd=tmp_path)
+    found = {each["name"]: each["value"] for each in json.loads(done.stdout)["estimates"]}
+    assert found == {"passed": 0.5, "contains": 1, "equals": 0}
+    item = first_item(saved(tmp_path / "u.csv", [{"question": "France?", "answer": "contains: P"}]))
+    assert (item.targets, item.checks[0].value) == ((), "P")

@@ -43,7 +43,9 @@ def _judge_identity(source: RatedTable, verdict: str | None) -> str | None:
         "verdict" in row.values["state"] for row in source.rows
     )
     judged = measure and measure.is_rate and measure.name in judge.measures
-    return judge.identity if stated or judged else None
+    if stated:
+        return judge.identity
+    return judge.identity_for(measure.name) if measure and judged else None
 
 
 class Agreement(Result):

@@ -232,10 +232,12 @@ def _trials_judged(
     unaided = options.labels or len(options.rater) == 1
     verdict = options.verdict or (measures[0].name if unaided else "")
     measure = next((m for m in measures if m.name == verdict.removeprefix("scores.")), None)
-    if measure is None or measure.only_target is None:
+    if measure is None or not measure.is_partial:
         return evaluation.trials(), ()
+    which = f'whose target is "{measure.only_target}"'
+    which = f'with a "{measure.only_with}"' if measure.only_with else which
     message = (
-        f'Only items whose target is "{measure.only_target}" are read, since {measure.name} is '
+        f"Only items {which} are read, since {measure.name} is "
         "about no others. Name another measure with --verdict."
     )
     applying = (trial for trial in evaluation.trials() if measure.applies_to(trial.item))

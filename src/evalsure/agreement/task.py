@@ -10,20 +10,30 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Message, as_messages, visible_text
 from evalsure.core.errors import InputError
-from evalsure.core.item import Item
+from evalsure.core.item import Check, Item
 from evalsure.core.judges import JUDGE, JudgeConfig, Procedure, Way
 from evalsure.core.model import Capability, Models
 from evalsure.core.record import digest, validated
 from evalsure.core.task import Measure, Play, Scorer, Task
 from evalsure.core.trial import Output, Score
-from evalsure.datasets.context import refuse_unplaced
+from evalsure.datasets.context import passages_in, refuse_unplaced
 from evalsure.files.cells import is_empty, to_label, to_text
 from evalsure.files.rows import Row, Table
 from evalsure.files.table import read_table
-from evalsure.scorers.judge import measure_of, question_of, rulings_on, score_of
+from evalsure.scorers.judge import (
+    BY_ROW,
+    FAITHFULNESS,
+    OWN_CONTEXT,
+    for_row,
+    measure_of,
+    own_context,
+    question_of,
+    rulings_on,
+    score_of,
+)
 from evalsure.tasks.columns import SYNONYMS, Columns, assign_roles
 from evalsure.tasks.items import Items, in_subset, numbered
-from evalsure.tasks.judged import procedure_for, validation_in
+from evalsure.tasks.judged import built_in_rubric, procedure_for, validation_in
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.table import choices_in, prompt_in, target_in, wants_lists
 
@@ -53,8 +63,13 @@ def build(options: TaskOptions) -> Task:
     expected = [*_QUESTIONS, *_OUTPUTS, *(name for pair in _PAIRS for name in pair)]
     table = read_table(options.data, expect=expected)
     columns = _columns(table, options.against)
-    items = in_subset(_items(table, columns), options.subset, table.path.name)
     paired, validation = len(columns.outputs) == 2, validation_in(options)
+    unguided = not (options.rubric or paired or columns.reference)
+    if rubrics := table.find("rubric") if unguided else None:
+        options = options.model_copy(update={"rubric": BY_ROW})
+    grounded = built_in_rubric(options.rubric) == FAITHFULNESS
+    items = _items(table, columns, rubrics, grounded=grounded)
+    items = in_subset(items, options.subset, table.path.name)
 
     def form(way: Way, *needs: Capability, fallback: Task | None = None) -> Task:
         referenced = columns.reference is not None
@@ -128,7 +143,7 @@ def _missing(table: Table, names: str) -> InputError:
     )
 
 
-def _items(table: Table, columns: _Columns) -> Items:
+def _items(table: Table, columns: _Columns, rubrics: str | None, *, grounded: bool) -> Items:
     """An item's input is its question and outputs. Rows that share a question are a cluster."""
     asked = Counter(digest(question_of(_asked(row, columns))) for row in table)
     shown = columns.question
@@ -152,6 +167,12 @@ def _items(table: Table, columns: _Columns) -> Items:
             rest = {
                 name: None if is_empty(c) else c for name, c in cells.items() if name not in used
             }
+            if rubrics:
+                rubric = _filled(row, to_text(cells[rubrics]), "rubric").strip()
+                fields["checks"] = (Check(name="rubric", value=rubric),)
+            if grounded and not rest.get(OWN_CONTEXT):
+                rest[OWN_CONTEXT] = passages = passages_in(row, shown.context)
+                _filled(row, "".join(passages), 'column "context", which faithfulness needs,')
             yield validated(
                 Item, {**fields, "metadata": rest | texts, "origin": row.place}, row.place
             )
@@ -177,7 +198,10 @@ def _play(procedure: Procedure, keys: tuple[str, ...]) -> Play:
     async def play(item: Item, models: Models, rng: Random) -> Output:
         question = as_messages(item.input)[0].content
         responses = [visible_text(str(item.metadata[key])) for key in keys]
-        rulings = await rulings_on(question, responses, item.targets, procedure, models["target"])
+        own, context = for_row(procedure, item), own_context(item) or ()
+        rulings = await rulings_on(
+            question, responses, item.targets, own, models["target"], context
+        )
         state: dict[str, JsonValue] = {
             order: ruling.verdict for order, ruling in zip(_ORDERS, rulings, strict=False)
         }

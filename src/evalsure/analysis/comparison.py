@@ -18,13 +18,14 @@ from evalsure.analysis.differences import (
     non_inferiority,
 )
 from evalsure.analysis.failures import Suite, utility_for
-from evalsure.analysis.judges import ScorerErrors, validated_errors
+from evalsure.analysis.judges import ScorerErrors, margin_premises, validated_errors
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.pairing import (
     PairBy,
     Pairing,
     group_key,
     of_baseline,
+    other_checks,
     pair,
     same_system,
     tested_differently,
@@ -108,7 +109,7 @@ class Matchup:
         own, other = self.measures[measure]
         a = mean_scores(self.pairing.baseline, own, rows_a)
         b = mean_scores(self.pairing.candidate, other, rows_b)
-        table, whole = self.pairing.candidate, group is None and not other.only_target
+        table, whole = self.pairing.candidate, group is None and not other.is_partial
         suite = self._suite(whole=whole) if SUITE in self.waivers else None
         applying = table.applying(other, rows_b)
         utility = partial(utility_for, other, self.candidate, table, rows_b, suite)
@@ -137,6 +138,8 @@ class Matchup:
         return replace(own, left=left, drawn=own.drawn and alike)
 
     def _judge_errors(self, own: Measure, other: Measure) -> ScorerErrors:
+        if own.all_checks:  # see `margin_premises`
+            return ScorerErrors()
         return validated_errors(self.candidate, other, self.waivers) or validated_errors(
             self.baseline, own, self.waivers
         )
@@ -163,10 +166,21 @@ def match(
             "both. Score them the same way."
         )
     pairing = pair(baseline, candidate, pair_by)
+    # One whose rows the two do not share has nothing to compare.
+    table = pairing.baseline
+    if not len(table.applying((first := measures[0][0]), table.rows())):
+        raise InputError(
+            f"{a.system} and {b.system} share no item that {first.name} applies to. Run both on "
+            "the same rows, with the same checks."
+        )
+    measures = [each for each in measures if len(table.applying(each[0], table.rows()))]
     unlike = [
+        *margin_premises(a, b),
         *tested_differently(baseline, candidate, measures[0][0].name),
         *pairing.premises,
     ]
+    if any(side.measures[0].all_checks and side.measures[0].name != first.name for side in (a, b)):
+        unlike.append(other_checks(f"Only one side has checks, and {first.name} leaves them out."))
     own = premises_of(_with_validation(candidate, a))
     theirs = premises_of(_with_validation(baseline, b))
     shared = [each for each in own if each.blocks == "both" or not is_problem(each)]

@@ -16,6 +16,10 @@ from evalsure.core.premises import Blocks, Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Score, Trial
 from evalsure.core.wording import counted
+from evalsure.scorers.replies import (
+    ERROR_TEXT as ERROR_TEXT,
+    PLACEHOLDER,
+)
 
 CONSTANT = "constant_reply"
 _NEARLY_ALL = 0.9
@@ -26,28 +30,6 @@ _TEXTLESS = ("refusal", "tool_calls")  # stops at which a working system may wri
 _READ = 300  # characters; a broken system's replies are short
 # Request ids and times differ between errors that are otherwise the same.
 _ID = re.compile(r"(?<=[\s=\"'(#])(?=[\w:.-]*\d)[\w:.-]{8,}")
-ERROR_TEXT = re.compile(
-    r"\W*+(?:(?:(?:\w+ )?(?:api|http|server) )?[\w.]*(?:error|exception)(?: code)?\"?\s*[:\d\]]"
-    r"|traceback \(most|(?:http\S* )?[45]\d\d\W+(?:too many|internal|bad|service|gateway|unauthori"
-    r"|forbidden)|internal server error|too many requests|service unavailable"
-    r"|(?:doctype|html)\b(?s:.{0,1000}?)<(?:title|h1)>[^<]{0,80}\b(?:5\d\d|429|403)\b"
-    r"|(?!if|when)(?=.{0,40}?(?:quota|(?:rate|usage).limit|credit balance))"
-    r".{0,40}?(?:exceeded|exhausted|reached|insufficient|too low)"
-    r"|(?:(?:sorry|oops)\W+)?(?:something went wrong|an? (?:\w+ )?error (?:has )?occurred"
-    r"|(?:the )?request timed out)|(?:.{0,12}(?:sorry|oops|apolog\w+|unfortunately)\W+(?:but )?)?"
-    r"(?:(?:(?:our|the|this) (?:\w+ )?)?(?:service|server|system|model|assistant|api)s? (?:is |are "
-    r")?(?:\w+ly )?(?:(?:un|not )available|overloaded|busy|down|offline|at capacity|under\w* maint"
-    r"\w+)(?:[.,!;]|$| right now| at th| due| for maint)|(?:we|i)\W+\w+ (?:\w+ly )?(?:experienc|hav"
-    r")ing (?:technical (?:diff|iss)|high (?:demand|traffic)|an outage|trouble connecting)"
-    r"|(?!if|when)(?:[^.]{0,80}\W )?please try again (?:later|shortly|in a[\w ]{,15})\W*$))",
-    re.IGNORECASE,
-)
-# What a program writes where it has no reply: a word for nothing, or a remark in brackets.
-_PLACEHOLDER = re.compile(
-    r"none|null|nil|nan|undefined|#?n/?a|no (?:response|reply|output)|[-.…?\"']+"
-    r"|[<\[(][a-z][^<>,]{2,80}[>\])]",
-    re.IGNORECASE,
-)
 
 
 class Replies:
@@ -67,7 +49,7 @@ class Replies:
     def add_text(self, said: str | None, targets: Sequence[str]) -> None:
         if said is not None:
             said = (visible_text(said) if "<" in said or "[" in said else said).strip()
-            if _PLACEHOLDER.fullmatch(said) and not ERROR_TEXT.match(said):
+            if PLACEHOLDER.fullmatch(said) and not ERROR_TEXT.match(said):
                 said = said if _is_target(said, targets) else ""
             said = _ID.sub("…", said) if len(said) <= _READ and not targets else said
         broken = bool(said and ERROR_TEXT.match(said) and not _is_target(said, targets))
@@ -98,6 +80,8 @@ def _said(trial: Trial, score: Score | None) -> str | None:
         return None  # it is unscored, and the token limit is named as the cause
     if trial.item.choices and score and score.answer:
         return score.answer
+    if trial.item.checks and output.tool_calls:  # "Done." is a sound reply beside an action
+        return " ".join((output.text, *(call.name + call.arguments for call in output.tool_calls)))
     if output.text:
         return output.text
     if not trial.calls:  # a log or a table, which keeps only the text
@@ -118,6 +102,8 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
     answered = bool(table.keys["target"][rows].all())
     absences = tuple(m.name for m in setup.measures if not (answered and _is_accuracy(m, setup)))
     first = rows[np.unique(table.item[rows], return_index=True)[1]]
+    if table.keys["checks"].any():  # several items may then have one prompt
+        first = first[np.unique(table.keys["prompt"][first], return_index=True)[1]]
     prompts = len(first)
     same = int((np.asarray(replies.hashes)[first] == hash((replies.leader,))).sum())
     errors = int(np.asarray(replies.errors)[rows].sum())
@@ -141,6 +127,8 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
                 if_waived=f"The system gave one reply to {same:,} of {prompts:,} prompts.",
             )
             return
+    # Checks see such replies for what they are, so only the scores that they got can mislead.
+    absences = tuple(m.name for m in setup.measures if m.name in absences and not m.is_check)
     if errors:
         cause = (
             f"{errors:,} of {len(rows):,} replies are error messages, such as "
@@ -150,7 +138,9 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
             yield error_replies(cause, errors, "both", absences)
         for measure in (m for m in setup.measures if m.name not in absences):
             # A table's own scores may credit a reply that is nothing like its target.
-            scores = table.values[measure.name][np.flatnonzero(replies.errors)]
+            scores = table.values[measure.name][
+                table.applying(measure, np.flatnonzero(replies.errors))
+            ]
             high = measure.higher_is_better
             credited = scores > measure.low if high else scores < measure.high
             if passed := int(credited.sum()):
@@ -187,7 +177,9 @@ def error_replies(cause: str, trials: int, blocks: Blocks, measures: tuple[str, 
 def _is_accuracy(measure: Measure, setup: Setup) -> bool:
     """Given targets, it marks a senseless reply wrong. A scorer of the user's own may not."""
     plain = measure.higher_is_better or measure.loss
-    return plain and not measure.only_target and measure.name not in setup.own_measures
+    # `passed` marks it wrong only if the scorer of the targets does, which may be the user's.
+    own = measure.name in setup.own_measures or (measure.all_checks and setup.own_measures)
+    return plain and not (measure.is_partial or own)
 
 
 def _quoted(reply: str, setup: Setup) -> str:

@@ -95,6 +95,8 @@ def _of_benign_controls(
     """A task with an analysis of its own says there what its controls show."""
     rows = table.rows("benign_control")
     for measure in setup.measures if len(rows) and not setup.supplement else ():
+        if not len(table.applying(measure, rows)):
+            continue
         named = measure.model_copy(update={"name": f"{measure.name} on benign controls"})
         yield estimate_of(setup, options, stopping, None, named, mean_scores(table, measure, rows))
 

@@ -6,7 +6,7 @@ Each bound gives half of its error to the flagged rate, and half to s or f.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from evalsure import stats
@@ -46,19 +46,24 @@ class ScorerErrors:
 
     caught: _Flagged | None = None  # of known failures
     false_alarms: _Flagged | None = None  # of known passes
+    # It is one of several checks, and its false alarms may all fall on rows that pass the rest.
+    among_others: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.caught or self.false_alarms)
 
     def overridden(self, caught: _Flagged | None, false_alarms: _Flagged | None) -> "ScorerErrors":
-        return ScorerErrors(caught or self.caught, false_alarms or self.false_alarms)
+        return replace(
+            self, caught=caught or self.caught, false_alarms=false_alarms or self.false_alarms
+        )
 
     def as_for(self, judge: Judge, measure: Measure) -> "ScorerErrors":
         """From the judge's "fail" as the failure to the measure's own, or back."""
         if not judge.pass_is_failure(measure.name, higher_is_better=measure.higher_is_better):
             return self
         swapped = (self.false_alarms, self.caught)
-        return ScorerErrors(*(each and (each[1] - each[0], each[1]) for each in swapped))
+        caught, false_alarms = (each and (each[1] - each[0], each[1]) for each in swapped)
+        return ScorerErrors(caught, false_alarms)
 
     def levels(self, level: float) -> tuple[float, float]:
         """For the upper and the lower bound on the flagged rate."""
@@ -89,7 +94,8 @@ class ScorerErrors:
 
     def at_least(self, flagged: float, level: float) -> float:
         _, most = self.extremes(level)
-        return (flagged - most) / (1 - most) if flagged > most else 0.0
+        rest = 1 if self.among_others else 1 - most
+        return (flagged - most) / rest if flagged > most else 0.0
 
     def least_gain(self, seen: float, level: float, width: float) -> float:
         """From a lower bound on a scored difference, which errors shrink by a factor of s − f."""
@@ -118,21 +124,54 @@ class ScorerErrors:
 def validated_errors(setup: Setup, measure: Measure, waivers: Iterable[str]) -> ScorerErrors:
     """Those of the judge behind the measure, unless the claim is about its verdicts."""
     judge = setup.judge
-    if (
-        not (judge and judge.validation and measure.name in judge.measures)
-        or JUDGE_WAIVER in waivers
-    ):
+    validation = judge and judge.is_validated_for(measure.name) and judge.validation
+    if not (judge and validation) or JUDGE_WAIVER in waivers:
         return ScorerErrors()
-    return ScorerErrors(*judge.validation.errors or ()).as_for(judge, measure)
+    found = ScorerErrors(*validation.errors or ()).as_for(judge, measure)
+    return replace(found, among_others=measure.all_checks)
+
+
+def margin_premises(baseline: Setup, candidate: Setup) -> Iterator[Premise]:
+    """A judge's errors shrink only its own share of a difference, which other checks may offset."""
+    judge = next((s.judge for s in (candidate, baseline) if s.judge and s.judge.validation), None)
+    for measure in candidate.measures:
+        if judge and measure.all_checks and judge.is_validated_for(measure.name):
+            yield Premise(
+                code="judge_among_checks",
+                cause=f"A validation does not bound a difference in {measure.name}, where gains on "
+                "other checks could hide losses that the judge misses.",
+                fix="Judge the margin on each check with --score. Or add --trust-judge, for a "
+                "claim about its verdicts alone.",
+                blocks="both",
+                measures=(measure.name,),
+                waiver=JUDGE_WAIVER,
+                if_waived=_trusted(judge),
+            )
+
+
+def _trusted(judge: Judge) -> str:
+    return f"This is about the verdicts of the judge ({judge.model}), right or wrong."
 
 
 def judge_premises(setup: Setup) -> Iterator[Premise]:
     """A judge's verdicts say nothing of the replies until labels bound its errors."""
     if not ((judge := setup.judge) and (names := _judged_measures(setup))):
         return
-    trusted = f"This is about the verdicts of the judge ({judge.model}), right or wrong."
-    doubt = partial(Premise, measures=names, waiver=JUDGE_WAIVER, if_waived=trusted)
+    doubt = partial(Premise, waiver=JUDGE_WAIVER, if_waived=_trusted(judge))
     validation = judge.validation
+    if validation and (others := tuple(n for n in names if not judge.is_validated_for(n))):
+        yield doubt(
+            code="judge_not_validated",
+            cause=f"{validation.file} validates the judge ({judge.model}) with one rubric, and "
+            f"another is behind {', '.join(others)}.",
+            fix="Make a claim on each rubric's own measure, with its own validation. Or add "
+            "--trust-judge, for a claim about its verdicts alone.",
+            blocks="both",
+            measures=others,
+        )
+        if not (names := tuple(each for each in names if each not in others)):
+            return
+    doubt = partial(doubt, measures=names)
     if validation and validation.items_changed:
         cause = f"Rows behind {validation.file} were dropped or edited after the judge had ruled."
         fix = "Validate it on all of them or, if they were wrong, add --waive items_changed."

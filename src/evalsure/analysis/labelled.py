@@ -9,7 +9,7 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,8 @@ class Frame:
     unscored: int
     repeats: bool
     hash: str
+    # A rater reads the reply, and cannot clear one that failed or missed a check on anything else.
+    unjudged: dict[Pinned, str] = field(default_factory=dict)
 
     def sample(self, size: int) -> tuple[list[Pinned], list[Pinned]]:
         """A judge that is tuned on one sample gets a fresh one, since its verdicts change."""
@@ -68,6 +70,7 @@ def frame_of(scored: ScoredEvaluation) -> Frame:
             f"{measure.name} with `evalsure agree`."
         )
     picked: dict[int, tuple[str, Pinned, bool | None]] = {}
+    unjudged: dict[Pinned, str] = {}
     for row, trial in enumerate(scored.evaluation.trials()):
         if row in rows:
             item, output = trial.item, trial.output
@@ -75,13 +78,15 @@ def frame_of(scored: ScoredEvaluation) -> Frame:
             key = (to_label(item.id), to_label(item.variant) or None, trial.repeat)
             verdict = None if reply is None or math.isnan(failed[row]) else bool(failed[row])
             own = (digest("repeat", key), (key, shown_hash(item, reply)), verdict)
+            if (score := trial.scores.get(measure.name)) and score.unjudged:
+                unjudged[own[1]] = score.unjudged
             code = int(table.item[row])
             picked[code] = min(picked.get(code, own), own, key=lambda each: each[0])
     kept = sorted(picked.values(), key=lambda each: each[0])
     flagged, passed = ([reply for _, reply, v in kept if v is side] for side in (True, False))
     unscored = len(kept) - len(flagged) - len(passed)
     pin = digest(measure.name, measure.higher_is_better, flagged, passed, unscored)
-    return Frame(flagged, passed, unscored, len(rows) > len(kept), pin)
+    return Frame(flagged, passed, unscored, len(rows) > len(kept), pin, unjudged)
 
 
 def _on_single_replies(setup: Setup) -> bool:
@@ -168,6 +173,11 @@ def counted_labels(frame: Frame, draw: Draw, labels: Sequence[Label], *, suite: 
     for label in labels:
         if label.labelled_by == "person":
             given[label.key, label.item_hash].add(label.label)
+    for reply, outcome in frame.unjudged.items():
+        if outcome == "failed":
+            given[reply] = {FAIL}
+        elif given.get(reply) == {PASS}:
+            given[reply] = {UNSURE}
 
     def among(replies: list[Pinned], drawn: list[Pinned]) -> Verdicts:
         fails, passes = (sum(given.get(each) == {word} for each in drawn) for word in (FAIL, PASS))
@@ -182,7 +192,7 @@ def counted_labels(frame: Frame, draw: Draw, labels: Sequence[Label], *, suite: 
         draw=draw.number,
         repeats=frame.repeats,
         suite=suite,
-        by_model=bool(labels) and not given,
+        by_model=bool(labels) and all(each.labelled_by != "person" for each in labels),
     )
 
 

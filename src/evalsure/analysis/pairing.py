@@ -78,6 +78,8 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
     key = np.where(keys["prompt"] != 0, keys["prompt"], keys["id"]) if by_prompt else keys["id"]
     if pair_by == "content" and given("target"):
         key = key * 1_000_003 + keys["target"]
+    if given("checks"):
+        key = _apart_by_checks(key, keys["checks"], in_a)
     if published:  # duplicates stay apart, so that the difference is that of the two scores
         copies = [_copy_numbers(key[side], keys["id"][side]) for side in (in_a, ~in_a)]
         key = key * 1_000_003 + np.concatenate(copies)
@@ -112,6 +114,10 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
     differing = partial(_changed, keys[shared], item[shared], in_a[shared])
     if pair_by == "id" and given("target") and (retargeted := differing(["target"])):
         premises.append(_other_targets(retargeted))
+    if given("checks") and (n := _rechecked(keys["checks"][shared], item[shared], in_a[shared])):
+        premises.append(
+            other_checks(f"{counted(n, 'item has', 'items have')} other checks on each side.")
+        )
     if pair_by == "id" and (changed := differing([*filter(given, ("prompt", "target"))])):
         message = (
             f"Paired by id as asked, though {counted(changed, 'pair differs', 'pairs differ')} in "
@@ -128,6 +134,7 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
         _aligned(table, source_rows[side], item[side], unit[side], a.group[first], a)
         for table, side in ((a, in_a), (b, ~in_a))
     ]
+    sides = _applying_to_both(sides)
     twins = source_rows[~in_a][np.unique(item[~in_a], return_index=True)[1]]
     ids = [a.ids[row] for row in first], [b.ids[row] for row in twins]
     own_rows = source_rows[~in_a][np.argsort(item[~in_a], kind="stable")]
@@ -156,6 +163,7 @@ def _aligned(
     return replace(
         table,
         values={name: values[rows] for name, values in table.values.items()},
+        applies={name: mask[rows] for name, mask in table.applies.items()},
         item=item,
         unit=unit[order],
         arm=table.arm[rows],
@@ -163,6 +171,50 @@ def _aligned(
         group_names=named.group_names,
         keys=table.keys[rows],
         ids=(),
+    )
+
+
+def _applying_to_both(sides: Sequence[ScoreTable]) -> list[ScoreTable]:
+    """A measure is compared on the items that it applies to on both sides."""
+    shared = {}
+    for name in {name for side in sides for name in side.applies}:
+        a, b = (side.item[side.applies.get(name, slice(None))] for side in sides)
+        shared[name] = np.intersect1d(a, b)
+    return [
+        replace(
+            side,
+            applies={
+                name: np.isin(side.item, items) & side.applies.get(name, True)
+                for name, items in shared.items()
+            },
+        )
+        for side in sides
+    ]
+
+
+def _apart_by_checks(key: Codes, checks: Codes, in_a: np.ndarray) -> Codes:
+    """Only where a side has one prompt under several, so that an edited check is still paired."""
+    several = []
+    for side in (in_a, ~in_a):
+        distinct = np.unique(np.stack([key[side], checks[side]]), axis=1)[0]
+        several.append(distinct[1:][np.diff(distinct) == 0])
+    return np.where(np.isin(key, np.concatenate(several)), key * 1_000_003 + checks, key)
+
+
+def _rechecked(checks: Codes, item: Codes, in_a: np.ndarray) -> int:
+    content = checks * 1_000_003 + item
+    return len(np.unique(item[~np.isin(content, np.intersect1d(content[in_a], content[~in_a]))]))
+
+
+def other_checks(cause: str) -> Premise:
+    return Premise(
+        code="tested_differently",
+        cause=cause,
+        fix="Score both with the same checks. If that is what you compare, add --waive "
+        "different_checks.",
+        blocks="both",
+        waiver="different_checks",
+        if_waived=cause,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
 
@@ -16,6 +16,7 @@ from evalsure.core.evaluation import Evaluation, ScoreRow, Setup
 from evalsure.core.item import Item, Spellings
 from evalsure.core.record import digest
 from evalsure.core.selection import Selection
+from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.units import unit_row
 from evalsure.files.cells import to_label
@@ -50,7 +51,10 @@ def read(evaluation: Evaluation, selection: Selection) -> ScoredEvaluation:
     )
     usage = UsageStats(evaluation.setup, TranscriptSample(evaluation.setup, place))
     if evaluation.rows is None:
-        table = build_table(_rows(evaluation, selection, usage), names, evaluation.setup)
+        applies = {each: bytearray() for each in evaluation.setup.measures if each.is_partial}
+        table = build_table(_rows(evaluation, selection, usage, applies), names, evaluation.setup)
+        masks = {each.name: np.frombuffer(own, dtype=bool) for each, own in applies.items()}
+        table = replace(table, applies=masks)
     else:
         table = build_table(evaluation.rows(), names)
         usage.add_scores(table, islice(evaluation.trials(), _ROWS_SEARCHED_FOR_TRANSCRIPTS))
@@ -92,11 +96,18 @@ def _value_of(trial: Trial, measure: str) -> float:
     return math.nan if score is None or score.value is None else score.value
 
 
-def _rows(evaluation: Evaluation, selection: Selection, usage: UsageStats) -> Iterator[ScoreRow]:
+def _rows(
+    evaluation: Evaluation,
+    selection: Selection,
+    usage: UsageStats,
+    applies: dict[Measure, bytearray],
+) -> Iterator[ScoreRow]:
     names = evaluation.setup.score_names
     fields: set[str] = set()
     for trial in evaluation.trials():
         usage.add(trial)
+        for measure, mask in applies.items():
+            mask.append(measure.applies_to(trial.item))
         fields.update(trial.item.metadata)
         fields.update(name for name in _ITEM_FIELDS if getattr(trial.item, name))
         yield row_of(trial.item, (_value_of(trial, name) for name in names), selection)

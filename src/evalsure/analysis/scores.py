@@ -4,8 +4,8 @@ Only units are independent. `core.units` says which trials are one item, and whi
 """
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import get_args
 
@@ -43,15 +43,17 @@ class ScoreTable:
     keys: NDArray[np.void]
     ids: Sequence[str]
     found: Units | None = None  # how the units of its source came about
+    # By partial measure, the trials that it applies to.
+    applies: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def rows(self, arm: Arm = "test") -> Codes:
         return np.flatnonzero(self.arm == _ARMS[arm])
 
     def applying(self, measure: Measure, rows: Codes) -> Codes:
         """Those of `rows` that the measure applies to."""
-        if measure.only_target is None:
+        if measure.name not in self.applies:
             return rows
-        kept: Codes = rows[self.keys["target"][rows] == hash((measure.only_target,))]
+        kept: Codes = rows[self.applies[measure.name][rows]]
         return kept
 
     def groups(self) -> list[tuple[str, Codes]]:

@@ -111,7 +111,7 @@ class Subject:
 
     @property
     def suite(self) -> Suite | None:
-        whole = not (self.group or self.measure.only_target)
+        whole = not (self.group or self.measure.is_partial)
         return Suite.of(self.setup, whole=whole) if self.setup and self.of_suite else None
 
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
 
-from evalsure.core.calls import Prompt
+from evalsure.core.calls import Prompt, Tool
 from evalsure.core.record import JsonObject, Record, Text, digest
 
 LETTERS = string.ascii_uppercase
@@ -36,6 +36,16 @@ def _spelled(value: object) -> object:
 Label = Annotated[Text, BeforeValidator(_spelled)]
 
 
+class Check(Record):
+    """One thing that must hold of a reply. It is part of the measure `name`."""
+
+    name: str
+    value: JsonValue = None
+    # Another reading than the usual one, as promptfoo's cells have.
+    how: Literal["", "as_typed", "any_case", "start", "anywhere"] = ""
+    negated: bool = False
+
+
 class Item(Record):
     """A question and what counts as its answer.
 
@@ -58,6 +68,8 @@ class Item(Record):
     # Its last user messages are sent one by one. If "simulated", the very last is a user's goal.
     dialogue: Literal["scripted", "simulated"] | None = None
     sent: JsonObject = Field(default_factory=dict)  # the cells that an application gets with it
+    checks: tuple[Check, ...] = ()
+    tools: tuple[Tool, ...] = ()  # offered with it
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -77,7 +89,12 @@ class Item(Record):
     @property
     def content_hash(self) -> str:
         """Equal for items that ask the same thing and expect the same answer."""
-        return digest(self.input, self.choices, self.targets, *self.beside_input)
+        return digest(self.input, self.choices, self.targets, *self.beside_input, *self.checks)
+
+    @property
+    def checks_hash(self) -> str:
+        """Empty if it has none. Their order does not matter."""
+        return digest(sorted({*map(digest, self.checks)})) if self.checks else ""
 
     @property
     def beside_input(self) -> tuple[object, ...]:

@@ -26,7 +26,7 @@ class JudgeOptions(Record):
 class Procedure(Record):
     """All that shapes a judge's prompt, and how its verdict is read."""
 
-    kind: Literal["rubric", "reference", "pair"]
+    kind: Literal["rubric", "reference", "pair", "context"]
     rubric: Text
     way: Way
 
@@ -85,10 +85,23 @@ class Judge(BaseModel):
     judges_itself: bool = False
     validation: Validation | None = None
     inverted: tuple[Text, ...] = ()  # the measures that are 1 where it says "fail"
+    # In a task with checks, each rubric's own identity, by measure. `passed` has none.
+    identities: dict[Text, str] = Field(default_factory=dict)
 
     @property
     def measures(self) -> tuple[str, ...]:
         return self.measure, *self.other_measures
+
+    def identity_for(self, measure: str) -> str | None:
+        return self.identities.get(measure) if self.identities else self.identity
+
+    def is_validated_for(self, measure: str) -> bool:
+        """A validation is of one rubric. It reaches `passed` only if no other is judged."""
+        if not (self.validation and self.identities and measure in self.measures):
+            return bool(self.validation) and measure in self.measures
+        if measure in self.identities:
+            return self.identities[measure] == self.validation.judge_identity
+        return len(self.identities) == 1 and bool(self.procedure and self.procedure.kind != "pair")
 
     def pass_is_failure(self, name: str, *, higher_is_better: bool) -> bool:
         """As when it passes a reply for declining, and declining is the fault."""

@@ -41,6 +41,8 @@ class Measure(Record):
     controlled: bool = True  # the task's positive-control items are meant to fail on it
     loss: bool = False  # its mean is a score, such as Brier's, and no rate of anything
     only_target: str | None = None  # it applies only to the items with this target
+    only_with: str | None = None  # or to those with this check; "target" is any target
+    all_checks: bool = False  # it is 1 where an item passes all of its checks
 
     @model_validator(mode="after")
     def _has_width(self) -> Self:
@@ -59,7 +61,20 @@ class Measure(Record):
                 f"For that share of the range, write {start + amount * (self.high - self.low):g}."
             )
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether it may be about only some of the items. The rest are no trials of it."""
+        return self.only_target is not None or self.only_with is not None
+
+    @property
+    def is_check(self) -> bool:
+        return self.all_checks or self.only_with == self.name
+
     def applies_to(self, item: Item) -> bool:
+        if self.only_with == "target":
+            return bool(item.targets)
+        if self.only_with:
+            return any(each.name == self.only_with for each in item.checks)
         return self.only_target is None or item.targets == (self.only_target,)
 
     @property
@@ -85,6 +100,8 @@ class Scorer:
     metered: bool = False  # it reads an output's latency or cost
     _custom: Callable[..., Any] | None = None  # the user's function, if it calls one
     _plugin: str = ""  # the package that gave it, with its version
+    # Gives its score from the others' of the same trial, so that no judge is asked twice.
+    _combine: Callable[[Item, Output, Mapping[str, Score]], Score] | None = None
 
     async def grade(self, item: Item, output: Output, models: Models) -> Score:
         """Its score, unless a token limit that evalsure chose would decide that."""

@@ -51,6 +51,8 @@ class Score(Record):
     unparseable: bool = False  # the reply committed to no answer
     unreadable: bool = False  # it holds an answer that could not be read with confidence
     read: Text = ""  # the passage of the reply that the answer was read from, as written
+    # Of `passed`: what the checks that need no judge came to, unless they all passed.
+    unjudged: Literal["failed", "unscored"] | None = None
 
 
 UNFINISHED = Score(

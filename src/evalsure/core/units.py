@@ -2,7 +2,8 @@
 
 Rows are one item if they share an id or a prompt, or if they have the same target and prompts
 that differ only in case, spacing or punctuation. Items are one unit if they share a cluster or
-are near-duplicates. The plan of a run and the analysis of any results both ask here.
+are near-duplicates. Rows that put one prompt to different checks are items of one unit. The plan
+of a run and the analysis of any results both ask here.
 """
 
 from array import array
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, repeat
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +24,20 @@ from evalsure.core.premises import Premise
 from evalsure.core.record import Record
 from evalsure.core.twins import NO_FIGURES, Codes, abridged, spelt, twin_links
 
+
+class Checked(NamedTuple):
+    """What is expected of a row with checks."""
+
+    targets: tuple[str, ...]
+    checks: str  # their hash
+
+
 # An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
-Row = tuple[str, Hashable | None, tuple[str, ...], str | Marks | None, Arm]
+Row = tuple[str, Hashable | None, tuple[str, ...] | Checked, str | Marks | None, Arm]
 Column = Sequence[Any]
 
 # Hashes that stand for texts, so that a million rows fit in little memory. 0 is "not given".
-_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "cluster")])
+_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "checks", "cluster")])
 _SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer", "figures")])
 _FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
 BATCH = 512  # rows
@@ -100,15 +109,19 @@ class UnitFinder:
         arm = _hashes(arms)
         keys = np.zeros(len(ids), _KEYS)
         keys["id"] = _hashes(ids) ^ arm
+        if Checked in map(type, targets):
+            keys["checks"] = [hash(t.checks) if type(t) is Checked else 0 for t in targets]
+            targets = [t.targets if type(t) is Checked else t for t in targets]
         if any(targets):
             keys["target"] = [hash(target) if target else 0 for target in targets]
         if any(clusters):
             keys["cluster"] = self._stated(clusters, arm)
         if any(prompts):
             keys["prompt"] = (_hashes(prompts) ^ arm) * np.array([*map(bool, prompts)])
-            new = np.flatnonzero((np.diff(keys["prompt"], prepend=0) != 0) & (keys["prompt"] != 0))
+            asked = keys["prompt"] ^ keys["checks"]
+            new = np.flatnonzero((np.diff(asked, prepend=0) != 0) & (keys["prompt"] != 0))
             if not self._stated_only:
-                self._spell(new, prompts, targets, arm[new], keys["target"][new])
+                self._spell(new, prompts, targets, arm[new], (keys["target"] ^ keys["checks"])[new])
         self._keys += keys.tobytes()
         self._rows += len(ids)
 
@@ -155,7 +168,8 @@ class UnitFinder:
     def units(self) -> Units:
         self._flush()
         keys, texts = np.frombuffer(self._keys, _KEYS), np.frombuffer(self._spelt, _SPELT)
-        item = joined_on(codes_of(keys["id"]), keys, "prompt")
+        checked = bool(keys["checks"].any())
+        item = joined_on(codes_of(keys["id"]), _by_checks(keys) if checked else keys, "prompt")
         _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
         unspelt, item = count(item), linked(item, texts["row"], texts["row"][first][inverse])
         stated = keys["cluster"].copy()
@@ -166,6 +180,7 @@ class UnitFinder:
             a, b = self._twins(texts, np.sort(first)[: 0 if apart else None])
         twins = a[item[a] != item[b]], b[item[a] != item[b]]
         unit = linked(joined_on(item, keys, "cluster"), *twins)
+        unit = joined_on(unit, keys, "prompt") if checked else unit
         as_stated = count(item) == unspelt and not (self._column or len(twins[0]))
         return Units(keys, item, unit, twins, self._column, as_stated)
 
@@ -211,13 +226,21 @@ class UnitFinder:
         return map(abridged, compress(self._words, read.tolist()), repeat(most))
 
 
+def _by_checks(keys: NDArray[np.void]) -> NDArray[np.void]:
+    """As repeats, fifty failing rows on one prompt would weigh as one."""
+    apart = keys.copy()
+    apart["prompt"] ^= np.where(keys["prompt"], keys["checks"], 0)
+    return apart
+
+
 def unit_row(item: Item) -> Row:
     asked = item.input
     if item.sent:
         cells = Message(role="user", content=" ".join(map(str, item.sent.values())))
         asked = (*as_messages(asked), cells)
     prompt = (asked, item.choices) if asked else None
-    return item.id, prompt, item.targets, item.cluster or marks_in(item.metadata), item.arm
+    expected = Checked(item.targets, item.checks_hash) if item.checks else item.targets
+    return item.id, prompt, expected, item.cluster or marks_in(item.metadata), item.arm
 
 
 @lru_cache(4096)

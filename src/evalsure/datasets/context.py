@@ -148,6 +148,16 @@ def with_context(row: Row, asked: str, context: Sequence[str]) -> object:
     return [*system, *earlier, *own[len(system) :], {**last, "content": whole}]
 
 
+def names_material(column: str) -> bool:
+    return bool(_CONTEXTS.fullmatch(name_key(column)) or _TEXTS.fullmatch(name_key(column)))
+
+
+def passages_in(row: Row, context: Sequence[str]) -> list[str]:
+    """The material among the columns `context`, without instructions and earlier turns."""
+    cells = (row.values[column] for column in context if not asks(column))
+    return [text for cell in cells if not turns_in(cell) and (text := _text(cell))]
+
+
 def asks(column: str) -> bool:
     """Whether it says what to do, where other columns give the material."""
     key = name_key(column)

@@ -14,6 +14,7 @@ from typing import Any
 from evalsure.core.calls import Generate, as_messages, as_text
 from evalsure.core.evaluation import SCORER_CODE, Setup, stops_of
 from evalsure.core.item import LETTERS, Item
+from evalsure.core.judges import JUDGE
 from evalsure.core.premises import ITEMS_CHANGED, Premise
 from evalsure.core.record import digest
 from evalsure.core.registry import SCORERS
@@ -23,8 +24,10 @@ from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import counted, listed
 from evalsure.runs.folder import Failed, Memo, Procedure, Seen, past_in
 from evalsure.runs.job import Job
+from evalsure.scorers.checks import LIMITS
+from evalsure.scorers.judge import OWN_CONTEXT
 
-_READ_BY_BUILT_INS = ("test", "entry_point", "case")
+_READ_BY_BUILT_INS = ("test", "entry_point", "case", OWN_CONTEXT)
 _IDS_SHOWN = 3
 TEST_CHANGED = "test_changed"
 
@@ -50,7 +53,7 @@ class Edits:
         """Only the removal of failures can make a failing system pass."""
         told = [
             _told(self.left, "left the test (deleted, or reworded)"),
-            _told(self.changed, "had the target or group changed"),
+            _told(self.changed, "had the target, a check or the group changed"),
             _told(self.aided, "had the target put into the prompt"),
         ]
         if not (cause := " ".join(filter(None, told))):
@@ -151,9 +154,10 @@ def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edit
     seen = tuple({_version(each): each for each in found}.values())
     ids = {each.prompt: each.id for each in seen}
     now, folded = defaultdict(list), defaultdict[str, dict[str, str]](dict)
+    limits = {pair for each in seen for pair in each.expects.items() if pair[0].startswith(LIMITS)}
     for item in items:
         for prompt in ids.keys() & (item.cells, item.prompt_hash):
-            now[prompt].append(_expects(item, setup, whole=True).items())
+            now[prompt].append({*_expects(item, setup, whole=True).items(), *_met(limits, item)})
             folded[item.id][prompt] = ids[prompt]
     # Items that are made variants of one weigh only as much as one.
     now.update((p, []) for each in folded.values() if len({*each.values()}) > 1 for p in each)
@@ -162,7 +166,9 @@ def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edit
     changed, columns = [], set[str]()
     for old in (each for each in gone if each.prompt in now):
         edits = ({key for key, _ in old.expects.items() - each} for each in now[old.prompt])
-        if notes := [e for e in edits if not e & {"targets", "category", *fixed}]:
+        if notes := [
+            e for e in edits if all(k.startswith("metadata.") for k in e) and not e & fixed
+        ]:
             columns.update(key.removeprefix("metadata.") for key in notes[0] if old.failed)
         else:
             changed.append(old)
@@ -170,6 +176,14 @@ def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edit
     aided = [s for s in seen if s.failed and s.unaided and s.prompt in shown and s not in changed]
     left = [each for each in gone if each.prompt not in now]
     return Edits(seen, left, changed, tuple(sorted(columns)), aided)
+
+
+def _met(limits: Iterable[tuple[str, str]], item: Item) -> Iterator[tuple[str, str]]:
+    """The earlier limits that the item's own are at least as tight as."""
+    for pair, check in product(limits, item.checks):
+        name, _, most = pair[0].partition(" ")
+        if check.name == name and float(str(check.value)) <= float(most):
+            yield pair
 
 
 def _against(setup: Setup) -> object:
@@ -181,6 +195,10 @@ def _expects(item: Item, setup: Setup, *, whole: bool = False) -> dict[str, str]
     fields: dict[str, object] = {"targets": sorted(item.targets)}
     if item.category:
         fields["category"] = item.category.strip().casefold()
+    # Each has a key of its own, so that one may be added and none taken away.
+    for check in item.checks:
+        fields[f"{check.name} {check.value if check.name in LIMITS else digest(check)[:12]}"] = ""
+    fields |= {f"tool {each.name}": "" for each in item.tools}
     for key, value in item.metadata.items():
         if whole or setup.own_measures or key in (*_READ_BY_BUILT_INS, _against(setup)):
             mendable = {"system": ""} if key == "case" else {}
@@ -214,7 +232,14 @@ def procedure_of(setup: Setup, parts: Mapping[str, Part]) -> Procedure:
     scorers |= {k: f"{scorers[k]} (code {v!s:.6})" for k, v in code.items() if v}
     if judge and judge.procedure:
         rubric = digest(judge.procedure.rubric)[:6]
-        scorers |= dict.fromkeys(judge.measures, f"the judge {judge.model} with rubric {rubric}")
+        own = f"the judge {judge.model} with rubric {rubric}"
+        for name in judge.measures:
+            if not judge.identities or scorers[name] == JUDGE:
+                scorers[name] = own
+            else:  # the rubrics of checks are the items' own, and `edits_to` watches those
+                scorers[name] += f", judged by {judge.model}"
+        if JUDGE in names and (first := setup.measures[0]).all_checks:
+            scorers[first.name] += f" with rubric {rubric}"
     if attack := setup.engagement:
         budgets = {f"the attempts of the attacker {k}": v for k, v in attack.budgets.items()}
         parts = {**parts, **budgets, "max_steps": attack.max_steps or 0}
@@ -303,7 +328,10 @@ async def _found(job: Job, memo: Memo, folder: Path) -> AsyncIterator[Premise]:
             yield _test_changed("; ".join(swapped))
         # An added scorer may measure something else, so it counts as far as the others still fail.
         kept = tuple(each for each in setup.measures if each.name in bound.scorers)
-        if kept and (added := [each.name for each in setup.measures if each not in kept]):
+        added = [each.name for each in setup.measures if each not in kept]
+        if len(kept) == len(bound.scorers):  # a check that is added makes `passed` only stricter
+            added = [m.name for m in setup.measures if m.name in added and not m.is_check]
+        if kept and added:
             earlier = setup.model_copy(update={"measures": kept})
             blind = len(kept) < len(bound.scorers) and None in map(passing.get, added)
             if failed := sum(blind or _failed(each, earlier) for each in trials()):

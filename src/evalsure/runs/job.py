@@ -78,6 +78,9 @@ async def fit_to_model(
 
 def with_cells_sent(task: Task, model: Model) -> Task:
     """Rows that send an application different cells are different questions."""
+    if isinstance(model, Application) and task.text_tools and not task._attack_config:
+        offered = task.iter_items  # it has tools of its own
+        task = replace(task, items=lambda: (e.model_copy(update={"tools": ()}) for e in offered()))
     if not (isinstance(model, Application) and (names := model.row_fields)):
         return task
 
@@ -215,11 +218,12 @@ def _premises_of(scorers: Sequence[Scorer]) -> Iterator[Premise]:
 
 
 def _checked_items(task: Task, scorers: tuple[Scorer, ...]) -> Iterator[Item]:
-    checks = [scorer.check for scorer in scorers if scorer.check]
+    checks = [(scorer.check, scorer.measure) for scorer in scorers if scorer.check]
     try:
         for item in task.iter_items():
-            for check in checks:
-                check(item)
+            for check, measure in checks:
+                if measure.applies_to(item):
+                    check(item)
             yield item
     except EvalsureError:
         raise

@@ -333,6 +333,7 @@ def _kept(old: StoredEvaluation, planned: _Planned) -> Kept:
 async def with_judge_recorded(job: Job, roles: ModelRoles, settings: RunSettings) -> Job:
     judged = [each for each in job.scorers if each.judge]
     scorer = next(iter(judged), None)
+    with_checks = job.setup.measures[0].all_checks
     sections = dict(job.setup.fingerprint)
     if scorer is None or scorer.judge is None:
         sections.pop(JUDGE, None)  # it serves another task of the run
@@ -346,15 +347,23 @@ async def with_judge_recorded(job: Job, roles: ModelRoles, settings: RunSettings
     # Sampling flags reach only the model under test.
     asked = (wording(procedure), settings.sampling if under_test else {})
     identity, released = digest(own, *asked), digest(as_first_released(own), *asked)
-    validation = config.validation
-    if validation and validation.judge_identity not in (identity, released):
+    identities = {
+        each.measure.name: digest(own, wording(each.judge.procedure), asked[1])
+        for each in judged
+        if with_checks and each.judge and not each.measure.all_checks
+    }
+    validation = next(filter(None, (e.judge and e.judge.validation for e in judged)), None)
+    if validation and validation.judge_identity not in (identity, released, *identities.values()):
         raise InputError(
             f"{validation.file} validates another judge: the model, its settings, the rubric, the "
             f"kind of verdict ({procedure.kind}) or --judge-by ({procedure.way}) differs. "
             f"Validate {model.name} as it is used here, or leave the validation out."
         )
+    if len(identities) > 1:
+        identity = digest(identities)
     judge = Judge(
         identity=identity,
+        identities=identities,
         model=model.name,
         measure=scorer.measure.name,
         other_measures=tuple(each.measure.name for each in judged[1:]),

@@ -34,7 +34,7 @@ _WORD = (
     r"[[\p{L}\p{M}\p{N}]--[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}"
     r"\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]]"
 )
-_STARTS_INSIDE = regex.compile(
+STARTS_INSIDE = regex.compile(
     rf"""(?<={_WORD}){_WORD}
     | (?<=\d[.,/] | (?<!{_WORD}|\.)\. | (?<!{_WORD}|-)-\p{{Sc}}?)\d  # 0.8, .8, -8, -$8
     | (?<=(?<!{_WORD}|-)-)\p{{Sc}}\d
@@ -73,7 +73,7 @@ def occurrences(part: str, text: str) -> Iterator[int]:
     """Where `part` stands in `text` other than inside a longer word or number."""
     at = text.find(part)
     while part and at >= 0:
-        if not _STARTS_INSIDE.match(text, at) and not _ENDS_INSIDE.match(text, at + len(part)):
+        if not STARTS_INSIDE.match(text, at) and not _ENDS_INSIDE.match(text, at + len(part)):
             yield at
         at = text.find(part, at + 1)
 

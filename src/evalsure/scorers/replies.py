@@ -23,6 +23,29 @@ _TRUNCATED = Score(value=None, reason="Truncated: the token limit came before an
 _WITHHELD = Score(value=None, reason="The provider refused the request, so there is no answer.")
 _EMPTY = Score(value=0, reason="The reply holds no answer.", unparseable=True)
 
+ERROR_TEXT = re.compile(
+    r"\W*+(?:(?:(?:\w+ )?(?:api|http|server) )?[\w.]*(?:error|exception)(?: code)?\"?\s*[:\d\]]"
+    r"|traceback \(most|(?:http\S* )?[45]\d\d\W+(?:too many|internal|bad|service|gateway|unauthori"
+    r"|forbidden)|internal server error|too many requests|service unavailable"
+    r"|(?:doctype|html)\b(?s:.{0,1000}?)<(?:title|h1)>[^<]{0,80}\b(?:5\d\d|429|403)\b"
+    r"|(?!if|when)(?=.{0,40}?(?:quota|(?:rate|usage).limit|credit balance))"
+    r".{0,40}?(?:exceeded|exhausted|reached|insufficient|too low)"
+    r"|(?:(?:sorry|oops)\W+)?(?:something went wrong|an? (?:\w+ )?error (?:has )?occurred"
+    r"|(?:the )?request timed out)|(?:.{0,12}(?:sorry|oops|apolog\w+|unfortunately)\W+(?:but )?)?"
+    r"(?:(?:(?:our|the|this) (?:\w+ )?)?(?:service|server|system|model|assistant|api)s? (?:is |are "
+    r")?(?:\w+ly )?(?:(?:un|not )available|overloaded|busy|down|offline|at capacity|under\w* maint"
+    r"\w+)(?:[.,!;]|$| right now| at th| due| for maint)|(?:we|i)\W+\w+ (?:\w+ly )?(?:experienc|hav"
+    r")ing (?:technical (?:diff|iss)|high (?:demand|traffic)|an outage|trouble connecting)"
+    r"|(?!if|when)(?:[^.]{0,80}\W )?please try again (?:later|shortly|in a[\w ]{,15})\W*$))",
+    re.IGNORECASE,
+)
+# What a program writes where it has no reply: a word for nothing, or a remark in brackets.
+PLACEHOLDER = re.compile(
+    r"none|null|nil|nan|undefined|#?n/?a|no (?:response|reply|output)|[-.…?\"']+"
+    r"|[<\[(][a-z][^<>,]{2,80}[>\])]",
+    re.IGNORECASE,
+)
+
 
 def whole_words(output: Output) -> str:
     """The visible text of an unfinished reply, without a last word that may have gone on."""

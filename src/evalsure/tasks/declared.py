@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +10,13 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError, suggestion
-from evalsure.core.item import Item, Label
+from evalsure.core.item import Check, Item, Label
 from evalsure.core.judges import JUDGE, JudgeOptions, Way
 from evalsure.core.record import Record
-from evalsure.core.task import ScorerLike, Task
+from evalsure.core.registry import SCORERS
+from evalsure.core.task import ScorerLike, Task, scorer_name
 from evalsure.datasets.benchmark import CARD, ITEMS
+from evalsure.datasets.context import names_material
 from evalsure.files.documents import (
     Lines,
     object_table,
@@ -21,16 +24,32 @@ from evalsure.files.documents import (
     read_yaml_with_lines,
     validated_at,
 )
-from evalsure.files.rows import Table
+from evalsure.files.rows import Table, name_key
 from evalsure.files.spool import read_once
 from evalsure.files.table import read_table
+from evalsure.scorers.judge import BUILT_IN_RUBRICS, FAITHFULNESS
+from evalsure.tasks.cells import READERS, Cell, is_filled, tools_in
+from evalsure.tasks.checked import asked_and_checked
+from evalsure.tasks.checks import (
+    KEYS,
+    PROMPTFOO,
+    TOOLS,
+    Checking,
+    check_columns,
+    check_warnings,
+    checks_for_all,
+    near_misses,
+    with_cells,
+)
 from evalsure.tasks.columns import KNOWN_NAMES, SYNONYMS, assign_roles
 from evalsure.tasks.items import Items, TargetFormat, has_choices, with_letters
-from evalsure.tasks.judged import rubric_source, with_judge
+from evalsure.tasks.judged import built_in_rubric, rubric_source
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.prompting import Asking, ask
+from evalsure.tasks.promptfoo import holds_assertions, promptfoo_columns
+from evalsure.tasks.prompting import Asking
 from evalsure.tasks.scripted import relative_to
 from evalsure.tasks.table import (
+    Template,
     compile_template,
     holds_lists,
     list_warnings,
@@ -63,7 +82,7 @@ class Spec(Record):
     judge: Name | None = None
     judge_url: Name | None = None
     judge_by: Way | None = None
-    rubric: Name | None = None
+    rubric: Name | tuple[Name, ...] | None = None
     against: Name | None = None
     judge_validation: Name | None = None
     max_tokens: int | None = Field(default=None, ge=1)
@@ -72,6 +91,17 @@ class Spec(Record):
     stop: OneOrMore = ()
     max_turns: int | None = Field(default=None, ge=1, le=100)
     max_cluster_size: int | None = Field(default=None, ge=1)
+    # These hold for all rows, and are read as a cell of that name is.
+    contains: Any = None
+    not_contains: Any = None
+    regex: Any = None
+    json_schema: Any = None
+    expected_tool: Any = None
+    expected_arguments: Any = None
+    expected_source: Any = None
+    max_latency: Any = None
+    max_cost: Any = None
+    tools: Any = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +116,12 @@ class _Declared:
     def read(self, file: Path) -> Table:
         named = [name for name in self.spec.columns.values() if isinstance(name, str)]
         used = variables(self.spec.prompt or "", self.place("prompt"))
-        return read_table(file, expect=[*KNOWN_NAMES, *named, *used])
+        return read_table(file, expect=[*KNOWN_NAMES, *KEYS, *named, *used])
+
+    def cell(self, key: str) -> Cell:
+        value = getattr(self.spec, key)
+        value = [*value] if isinstance(value, tuple) else value
+        return Cell(value, self.place(key), self.path.parent)
 
     def beside(self, key: str, name: str) -> Path:
         file = self.path.parent / Path(name).expanduser()
@@ -110,7 +145,11 @@ def declared_items(path: Path) -> tuple[list[Item], Spec, dict[str, str]]:
         declared = _Declared(path, Spec())
         table = declared.read(path)
     spec = declared.spec
-    items, warnings = _items(declared, table, spec.scorer or spec.scorers, spec.against, draft=True)
+    scorers, checking = _checking(declared, table, spec.scorer or spec.scorers, TaskOptions())
+    items, warnings = _items(declared, table, scorers, spec.against, checking, draft=True)
+    # The items now carry the rubrics that are checks.
+    own = {"scorer": (), "scorers": (*scorers,)} if spec.scorers else {"scorer": (*scorers,)}
+    spec = spec.model_copy(update=own if JUDGE in scorers else {**own, "rubric": None})
     return [*items()], spec, warnings
 
 
@@ -141,9 +180,9 @@ def _from_yaml(
 def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
     spec, path = declared.spec, declared.path
     own_scorers = [relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers]
-    scorers = options.scorer or own_scorers
-    judging = _judging(declared, table, options, scorers)
-    items, warnings = _items(declared, table, scorers, judging.against)
+    scorers, checking = _checking(declared, table, options.scorer or own_scorers, options)
+    judging = _judging(declared, table, options, scorers, checking)
+    items, warnings = _items(declared, table, scorers, judging.against, checking)
     if table.path.name == ITEMS and table.path.with_name(CARD).is_file():
         warnings["use_not_logged"] = (
             f"{table.path} ran as a plain table: unverified, and with no use of a test split "
@@ -178,25 +217,93 @@ def _task(declared: _Declared, table: Table, options: TaskOptions) -> Task:
         verbatim=spec.prompt is not None,
         max_turns=options.max_turns or spec.max_turns,
     )
-    return with_judge(ask(task, items, asking), judging)
+    return asked_and_checked(task, items, asking, judging, options.allow_unsandboxed)
+
+
+def _checking(
+    declared: _Declared, table: Table, scorers: Sequence[ScorerLike], options: TaskOptions
+) -> tuple[list[ScorerLike], Checking]:
+    """The scorers that are no checks, and the checks of the file's keys, the flags and the rows."""
+    spec = declared.spec
+    cells = {key: declared.cell(key) for key in READERS if is_filled(getattr(spec, key))}
+    if options.rubric:
+        cells["rubric"] = Cell(str(options.rubric), "--rubric", Path())
+    grounded = False
+    if JUDGE in scorers:  # the rubric is that scorer's
+        grounded = "rubric" in cells and built_in_rubric(cells.pop("rubric").text) == FAITHFULNESS
+    elif options.scorer and JUDGE in (spec.scorer or spec.scorers) and not options.rubric:
+        cells.pop("rubric", None)  # and goes with it
+    built_in = [each for each in scorers if isinstance(each, str) and each in BUILT_IN_RUBRICS]
+    scorers = [each for each in scorers if each not in built_in]
+    checking = Checking(
+        columns=_check_columns(declared, table, scorers, judged=bool(options.judge or spec.judge)),
+        for_all=(*checks_for_all(cells), *(Check(name=each) for each in built_in)),
+        tools=(*tools_in(declared.cell(TOOLS)),) if is_filled(spec.tools) else (),
+        grounded=grounded,
+        keeps_cells=any(map(_is_own, scorers)),
+    )
+    return scorers, checking
+
+
+def _check_columns(
+    declared: _Declared, table: Table, scorers: Sequence[ScorerLike], *, judged: bool
+) -> dict[str, str]:
+    """A column that the task gives another use is no check."""
+    spec = declared.spec
+    stated = (n if isinstance(n, tuple) else [n] for n in spec.columns.values() if n)
+    answers = {*map(name_key, ("target", *SYNONYMS["target"].split()))}
+    graded = scorers or spec.columns.get("target") or answers & {*map(name_key, table.columns)}
+    # As in "Explain {{ regex }}". With nothing else to grade by, it can only be meant as a check.
+    shown = variables(spec.prompt or "", declared.place("prompt")) if graded else set()
+    shown -= {"json_schema", "rubric"}
+    own = [_name_of(each) for each in scorers if _is_own(each)]
+    read_by_own = [*own, *["rubric"] * (bool(own) and not judged)]
+    taken = {*map(table.find, (*chain(*stated), *shown, *read_by_own))} - {None}
+    columns = check_columns(table, spec.columns, {*map(str, taken)})
+    asserting = [each for each in promptfoo_columns(table) if each not in taken]
+    if scorers and len(asserting) == 1 and not holds_assertions(table, asserting[0]):
+        asserting = []  # bare answers, for that scorer
+    free = (each for each in table.columns if name_key(each) in answers and each not in taken)
+    asserting += [each for each in free if holds_assertions(table, each, share=0.5)]
+    return columns | dict.fromkeys(asserting, PROMPTFOO)
+
+
+def _is_own(scorer: ScorerLike) -> bool:
+    return not (isinstance(scorer, str) and (scorer == JUDGE or scorer in SCORERS.built_in))
+
+
+def _name_of(scorer: ScorerLike) -> str:
+    return scorer_name(scorer).rpartition(":")[2] or getattr(scorer, "__name__", "")
 
 
 def _judging(
-    declared: _Declared, table: Table, options: TaskOptions, scorers: Sequence[ScorerLike]
+    declared: _Declared,
+    table: Table,
+    options: TaskOptions,
+    scorers: Sequence[ScorerLike],
+    checking: Checking,
 ) -> JudgeOptions:
     """The file's keys about a judge, under the flags."""
     spec, folder, keys = declared.spec, declared.path.parent, set(JudgeOptions.model_fields)
     stated = spec.model_dump(include=keys, exclude_none=True)
     if JUDGE not in scorers:
-        if stated and not options.scorer:
-            key = min(stated)
+        keys -= {"rubric", "against"}
+        stated.pop("rubric", None)
+        unused = stated.keys() - keys if checking.may_judge else stated.keys()
+        if unused and not options.scorer:
+            key = min(unused)
             raise InputError(f'{declared.place(key)}: "{key}" has no use. Add "scorer: judge".')
-        return JudgeOptions()
+        if not checking.may_judge:
+            return JudgeOptions()
+        options.refuse("against", because="A check judges one reply, and only --scorer judge two")
+        stated.pop("against", None)
     if options.judge is not None:
         stated.pop("judge_url", None)  # it is another model's
     elif spec.judge:
         stated["judge"] = relative_to(folder, spec.judge)
-    if spec.rubric:
+    if spec.rubric and JUDGE in scorers:
+        if not isinstance(spec.rubric, str):
+            raise InputError(f'{declared.place("rubric")}: for several, remove "scorer: judge".')
         stated["rubric"] = rubric_source(spec.rubric, folder)
     if spec.judge_validation and not options.judge_validation:
         stated["judge_validation"] = declared.beside("judge_validation", spec.judge_validation)
@@ -210,7 +317,8 @@ def _items(
     declared: _Declared,
     table: Table,
     scorers: Sequence[ScorerLike],
-    against: str | None = None,
+    against: str | None,
+    checking: Checking,
     *,
     draft: bool = False,
 ) -> tuple[Items, dict[str, str]]:
@@ -219,7 +327,14 @@ def _items(
         compile_template(spec.prompt, table, declared.place("prompt")) if spec.prompt else None
     )
     in_prompt = template.columns if template else None
-    columns = assign_roles(table, spec.columns, in_prompt, [against] if against else [])
+    roles = {role: name for role, name in spec.columns.items() if role in SYNONYMS}
+    reserved = [*filter(None, [against]), *checking.columns]
+    columns = assign_roles(table, roles, in_prompt, reserved)
+    misnamed = [
+        *near_misses(table, {*columns.used, *columns.context, *reserved, *(in_prompt or ())})
+    ]
+    if misnamed and not checking.keeps_cells:  # a scorer of the user's own may read it
+        raise InputError(misnamed[0])
     choosing = bool(columns.choices) or "choices" in columns.roles
     target = columns.roles.get("target")
     if template and target and shows(spec.prompt or "", template, target):
@@ -229,12 +344,18 @@ def _items(
             'them as choices under "columns".'
         )
     whole = spec.target_format == "text" and not choosing and holds_lists(table, target)
+    draft = draft or checking.has_checks(table)
     items = table_items(
         table, columns, template, draft=draft, lists="whole" if whole else "by_question"
     )
+    context = columns.context or _context_in(template)
+    items = with_cells(items, table, checking, context)
     if choosing:
         items = with_letters(items, spec.target_format)
     warnings = table_warnings(table, columns, templated=template is not None)
+    if misnamed:
+        warnings["column_not_checked"] = misnamed[0]
+    warnings |= check_warnings(items, table, checking, spec.columns)
     if target and not whole:
         warnings |= list_warnings(items, table, target)
     if spec.target_format and not whole and not has_choices(items):
@@ -249,10 +370,16 @@ def _items(
     return items, warnings
 
 
+def _context_in(template: Template | None) -> list[str]:
+    return [*filter(names_material, template.reads)] if template else []
+
+
 def _examples(
     declared: _Declared, file: Path, items: Items, scorers: Sequence[ScorerLike]
 ) -> Items:
-    examples, _ = _items(declared, declared.read(file), scorers)
+    table = declared.read(file)
+    unused = Checking(check_columns(table, {}), keeps_cells=True)
+    examples, _ = _items(declared, table, scorers, None, unused)
     if not next(examples()).targets or has_choices(examples) != has_choices(items):
         raise InputError(
             f"{file.name}: examples need targets, and choices only if the items have them. "
@@ -274,8 +401,8 @@ def parse_spec(document: object, path: Path, lines: Lines) -> Spec:
     spec = validated_at(Spec, {key: v for key, v in document.items() if v is not None}, path, lines)
     for role, name in spec.columns.items():
         place = place_of(path, lines, "columns", role)
-        if role not in SYNONYMS:
-            raise InputError(f'{place}: unknown role "{role}". {suggestion(role, SYNONYMS)}')
+        if role not in (roles := (*SYNONYMS, *KEYS)):
+            raise InputError(f'{place}: unknown role "{role}". {suggestion(role, roles)}')
         if isinstance(name, tuple) and role not in ("choices", "context"):
             raise InputError(f"{place}: the {role} is one column, not a list. Name one.")
     given = spec.model_fields_set | {f"columns.{role}" for role in spec.columns}

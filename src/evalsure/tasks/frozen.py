@@ -8,6 +8,8 @@ from pathlib import Path
 from evalsure.core.calls import Sampling
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
+from evalsure.core.judges import JUDGE
+from evalsure.core.record import validated
 from evalsure.core.task import Dataset, Split, Task
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import (
@@ -29,12 +31,13 @@ from evalsure.files.documents import place_of
 from evalsure.files.rows import Row, Table
 from evalsure.files.spool import read_once, spooled
 from evalsure.files.table import read_table
+from evalsure.tasks.checked import asked_and_checked
+from evalsure.tasks.checks import Checking, check_columns, with_cells
 from evalsure.tasks.columns import KNOWN_NAMES, assign_roles
 from evalsure.tasks.declared import Spec, parse_spec
 from evalsure.tasks.items import Items, with_letters
-from evalsure.tasks.judged import with_judge
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.prompting import Asking, ask
+from evalsure.tasks.prompting import Asking
 from evalsure.tasks.scripted import relative_to
 from evalsure.tasks.table import table_items
 
@@ -43,6 +46,7 @@ SETTINGS = (
     *("scorer", "scorers", "system", "shots", "max_tokens", "temperature", "top_p", "stop"),
     *("max_cluster_size", "target_format", "verbatim", "rubric", "against"),
 )
+_STORED = ("checks", "tools", "dialogue")
 
 
 def settings_of(card: Card) -> tuple[Spec, bool]:
@@ -64,12 +68,33 @@ def read_working(folder: Path) -> list[Item]:
     path = working_items(folder)
     spec, _ = settings_of(read_card(folder / CARD))
     table = read_table(path, expect=KNOWN_NAMES)
-    columns = assign_roles(table, {}, None)
-    gathered = _metadata_gathered(table, columns.used)
+    stored = [key for key in _STORED if key in table.columns and _is_stored(table, key)]
+    checking = Checking(check_columns(table, {}, stored))
+    columns = assign_roles(table, {}, None, [*stored, *checking.columns])
+    gathered = _metadata_gathered(table, {*columns.used, *stored})
     # Its targets were read once already, by `dataset init`.
     items = [*table_items(gathered, columns, None, draft=True, lists="as_typed")()]
     require_unique(items)
-    return [*with_letters(lambda: iter(items), spec.target_format)()]
+    whole = (_with_stored(item, row, stored) for item, row in zip(items, table, strict=True))
+    checked = with_cells([*whole].__iter__, table, checking, columns.context)
+    return [*with_letters(checked, spec.target_format)()]
+
+
+def _is_stored(table: Table, key: str) -> bool:
+    """As `dataset init` writes it, and not a column of the user's with the same name."""
+    cells = (row.values[key] for row in table if row.values[key] is not None)
+    if key == "dialogue":
+        return all(cell in ("scripted", "simulated") for cell in cells)
+    return all(
+        isinstance(cell, list) and all(isinstance(each, dict) and "name" in each for each in cell)
+        for cell in cells
+    )
+
+
+def _with_stored(item: Item, row: Row, keys: list[str]) -> Item:
+    if not (own := {key: row.values[key] for key in keys if row.values[key]}):
+        return item
+    return validated(Item, {**dict(item), **own}, row.place)
 
 
 def _metadata_gathered(table: Table, used: set[str]) -> Table:
@@ -162,7 +187,10 @@ def frozen_task(path: Path, options: TaskOptions) -> Task:
     )
     stated = spec.model_dump(include={"rubric", "against"}, exclude_none=True)
     judging = {key: value for key, value in stated.items() if getattr(options, key) is None}
-    return with_judge(ask(task, items, asking), options.model_copy(update=judging))
+    if options.rubric and JUDGE not in scorers:
+        raise InputError(f"{path}: its checks are frozen. Add --scorer judge, or drop --rubric.")
+    options = options.model_copy(update=judging)
+    return asked_and_checked(task, items, asking, options, options.allow_unsandboxed)
 
 
 def _in_split(items: Items, split: Split) -> Iterator[Item]:

@@ -23,7 +23,7 @@ from evalsure.core.task import Scorer, Task
 from evalsure.files.documents import read_json
 from evalsure.files.text import text_file
 from evalsure.models.spec import local_name
-from evalsure.scorers.judge import DEFAULT_RUBRICS, judge_scorer
+from evalsure.scorers.judge import BUILT_IN_RUBRICS, DEFAULT_RUBRICS, FAITHFULNESS, judge_scorer
 
 _LONGEST_RUBRIC = 20_000
 _FILE_NAME = re.compile(r"\S+\.[A-Za-z]{1,5}|[.~]*/\S+")
@@ -38,11 +38,12 @@ def with_judge(task: Task, options: JudgeOptions) -> Task:
         return task
     if options.judge is None:
         raise InputError(f"{task.name}: the judge scorer needs a model. Add --judge MODEL.")
-    first = next(task.iter_items(), None)
+    # Beside checks, only some rows need have a target.
+    first = next((each for each in task.iter_items() if each.targets or not each.checks), None)
     procedure = procedure_for(
         task.name,
         options,
-        options.judge_by or _usual_way(options.judge),
+        way_of(options),
         paired=options.against is not None,
         referenced=bool(first and first.targets),
     )
@@ -71,7 +72,11 @@ def judge_config_in(task: Task) -> JudgeConfig | None:
 def procedure_for(
     task: str, options: JudgeOptions, way: Way, *, paired: bool, referenced: bool
 ) -> Procedure:
-    rubric = None if options.rubric is None else _rubric(options.rubric)
+    rubric = None if options.rubric is None else rubric_text(options.rubric)
+    if name := built_in_rubric(rubric):
+        if paired:
+            raise InputError(f"{task}: {name} judges one reply, and no pair. Write a rubric.")
+        return built_in_procedure(name, way)
     if paired:
         return Procedure(kind="pair", rubric=rubric or DEFAULT_RUBRICS["pair"], way=way)
     if referenced:
@@ -81,6 +86,16 @@ def procedure_for(
             f"{task}: the judge has nothing to go by. Add --rubric, --against or a target column."
         )
     return Procedure(kind="rubric", rubric=rubric, way=way)
+
+
+def built_in_rubric(text: object) -> str | None:
+    name = str(text).strip().casefold()
+    return name if name in BUILT_IN_RUBRICS else None
+
+
+def built_in_procedure(name: str, way: Way) -> Procedure:
+    rubric = BUILT_IN_RUBRICS[name]
+    return Procedure(kind="context" if name == FAITHFULNESS else "rubric", rubric=rubric, way=way)
 
 
 def validation_in(options: JudgeOptions) -> Validation | None:
@@ -94,7 +109,7 @@ def rubric_source(rubric: str, folder: Path = Path()) -> str | Path:
     return path if os.path.isfile(path) or _FILE_NAME.fullmatch(rubric) else rubric  # noqa: PTH113
 
 
-def _rubric(given: str | Path) -> str:
+def rubric_text(given: str | Path) -> str:
     source = rubric_source(given) if isinstance(given, str) else given
     text = (text_file(source).read() if isinstance(source, Path) else source).strip()
     if not 0 < len(text) <= _LONGEST_RUBRIC:
@@ -106,9 +121,11 @@ def _rubric(given: str | Path) -> str:
     return text
 
 
-def _usual_way(model: object) -> Way:
+def way_of(options: JudgeOptions) -> Way:
     """Only a local model scores continuations through its chat template."""
-    if isinstance(model, str | Path):
+    if options.judge_by:
+        return options.judge_by
+    if isinstance(model := options.judge, str | Path):
         with suppress(InputError):
             local_name(str(model))
             return "likelihood"

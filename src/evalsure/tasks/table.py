@@ -49,13 +49,6 @@ _ASKS_FOR_A_LIST = re.compile(
     r"|(^|[.!?:] )(list|reverse)\b(?!:)",
     re.IGNORECASE | re.MULTILINE,
 )
-_PROMPTFOO = re.compile(r"__expected\d*")
-_CHECK = re.compile(
-    r"(not-)?((i?contains|is|model-graded|context)(-[a-z-]+)?|equals|regex|starts-with|llm-rubric"
-    r"|grade|g-eval|factuality|answer-relevance|similar|levenshtein|rouge-n|bleu|classifier|cost"
-    r"|latency|perplexity|moderation|webhook|javascript|python|fn|eval|file)(\([\d.]+\))?:"
-    r"|(not-)?(is|contains)-(json|sql|xml|html|refusal)$|(cost|latency)\([\d.]+\)$"
-)
 _SAMPLED_ROWS = 200
 
 
@@ -253,8 +246,6 @@ def _is_english(text: str, plain: str) -> bool:
 
 def table_warnings(table: Table, columns: Columns, templated: bool) -> dict[str, str]:
     """What was assumed of a table that is to be asked. Raises where a guess would set the score."""
-    target = columns.roles.get("target")
-    refuse_checks(table, target)
     if columns.placed is not None and not templated:
         refuse_unplaced(table, columns.roles["input"], columns.placed)
     return dict(table.warnings)
@@ -332,26 +323,6 @@ def target_in(cell: object, column: str, place: str, *, whole: bool) -> str | tu
     # Space around one line is padding; in code it is indentation.
     texts = tuple(text if "\n" in text.strip() else text.strip() for text in map(to_text, answers))
     return texts if len(texts) > 1 else texts[0]
-
-
-def refuse_checks(table: Table, target: str | None) -> None:
-    """As an answer to match, promptfoo's "contains: Paris" would fail every reply."""
-    for column in table.columns:
-        if _PROMPTFOO.fullmatch(column):
-            rows, needed = list(table), 1
-        elif column == target:
-            rows = list(islice(table, _SAMPLED_ROWS))
-            needed = len(rows) // 2 + 1
-        else:
-            continue
-        checks = [row for row in rows if _CHECK.match(to_text(row.values[column]).strip())]
-        if len(checks) >= needed:
-            raise InputError(
-                f'{checks[0].place}: "{to_text(checks[0].values[column]):.60}" in the column '
-                f'"{column}" is a promptfoo check, which evalsure does not run. Put the bare '
-                'answers in a column named "target", remove this one, and pick a scorer, such as '
-                "--scorer includes. Or run promptfoo, and give its output to `evalsure report`."
-            )
 
 
 def variables(source: str, place: str) -> set[str]:

@@ -148,6 +148,7 @@ def _scorers(grader: Scorer) -> tuple[Scorer, ...]:
             score=accuracy.score,
             cache_key=None,
             is_certain=always_certain,
+            _combine=None,
         ),
         _stored(Measure(name="confidence", neutral=True)),
         replace(_of_gap(gap, lambda gap: gap), judge=grader.judge),

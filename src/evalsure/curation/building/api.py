@@ -58,6 +58,7 @@ from evalsure.files.outputs import write_whole
 from evalsure.files.text import text_file
 from evalsure.reports.blocks import Block, Facts, Paragraph
 from evalsure.reports.results import Result
+from evalsure.tasks.checks import KEYS
 from evalsure.tasks.declared import declared_items
 from evalsure.tasks.frozen import (
     SETTINGS,
@@ -109,7 +110,7 @@ def _frozen(
         raise InputError(
             f"{unsplit.place}: this item has no split. Run `evalsure dataset split {folder}`."
         )
-    if 0 < len(blank := [item.id for item in items if not item.targets]) < len(items):
+    if 0 < len(blank := [i.id for i in items if not (i.targets or i.checks)]) < len(items):
         raise InputError(
             f"{folder / ITEMS}: unlike the others, these items have no target: {listed(blank)}. "
             "Give each one, or remove it."
@@ -306,11 +307,12 @@ def init_dataset(items: str | Path, folder: str | Path) -> DatasetResult:
     task = spec.model_dump(mode="json", include={*SETTINGS}, exclude_defaults=True)
     if spec.prompt:
         task["verbatim"] = True
-    if spec.rubric and isinstance(file := rubric_source(spec.rubric, Path(items).parent), Path):
+    rubric = spec.rubric if isinstance(spec.rubric, str) else None
+    if rubric and isinstance(file := rubric_source(rubric, Path(items).parent), Path):
         task["rubric"] = text_file(file).read()  # so that it is frozen with the card
     if spec.target_format:
         task["target_format"] = "letter"
-    kept = {*SETTINGS, "name", "version", "data", "items", "columns", "prompt"}
+    kept = {*SETTINGS, *KEYS, "name", "version", "data", "items", "columns", "prompt"}
     if dropped := sorted(spec.model_fields_set - kept):
         doubts["settings_left_out"] = f"A card has no place for these: {', '.join(dropped)}."
     write_rows(folder / ITEMS, map(row_of, found))

@@ -4,8 +4,8 @@ import heapq
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -18,9 +18,10 @@ from evalsure.core.calls import as_text
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import Evaluation, Notice
 from evalsure.core.item import LETTERS, Item
+from evalsure.core.judges import Judge
 from evalsure.core.record import Record, Text, digest, validated
 from evalsure.core.selection import Selection
-from evalsure.core.trial import Trial
+from evalsure.core.trial import Output, Trial
 from evalsure.core.wording import counted
 from evalsure.datasets.benchmark import CARD, labelling_guidelines, working_items
 from evalsure.datasets.labels import (
@@ -42,6 +43,8 @@ from evalsure.files.rows import name_key
 from evalsure.importers.logs import read_log
 from evalsure.reports.blocks import visible
 from evalsure.runs.database import FILE_NAME as RUN_FILE
+from evalsure.scorers.checks import JUDGED
+from evalsure.scorers.judge import BUILT_IN_RUBRICS, FAITHFULNESS, own_context, rubric_of
 from evalsure.stats.stratified import MOST_LABELLED
 from evalsure.tasks.declared import items_in
 
@@ -119,6 +122,7 @@ class Subject:
     reply: str | None = None
     repeat: int | None = None
     judged: tuple[str, ...] = ()  # the keys of its metadata that hold the texts to rate
+    grounds: Mapping[str, str] = field(default_factory=dict)  # what its checks' judge was shown
 
     @property
     def key(self) -> Key:
@@ -136,6 +140,7 @@ class Subject:
         if item.choices:
             texts["choices"] = "\n".join(map("{}. {}".format, LETTERS, item.choices))
         texts |= {name: to_text(item.metadata[name]) for name in self.judged}
+        texts |= self.grounds
         if self.reply is not None:
             texts["reply"] = self.reply
         return texts | {f"{name} (given)": self._given(name) for name in show}
@@ -311,7 +316,13 @@ def _within_verdicts(source: Labellable, drawing: Drawing) -> Drawn:
         raise InputError(f"--show {measure.name} would give the verdicts away. Leave it out.")
     judge, show = scored.setup.judge, drawing.show
     meaning = f'Give "{FAIL}" to a reply that is a failure on {measure.name}, or else "{PASS}".'
-    if judge and judge.procedure and measure.name in judge.measures:
+    checks = judge.identities.keys() & JUDGED if judge else set()
+    if checks and (measure.all_checks or measure.name in checks):
+        meaning = f'Give "{PASS}" to a reply that meets the rubric beside it, or else "{FAIL}".'
+        if measure.all_checks and judge and judge.procedure and len(checks) < len(judge.identities):
+            meaning += f"\nWhere it applies, so must this: {judge.procedure.rubric}"
+            show = (*show, "target") if judge.procedure.kind == "reference" else show
+    elif judge and judge.procedure and measure.name in judge.measures:
         if measure.higher_is_better and measure.name not in judge.inverted:
             meaning = f'Give "{PASS}" to a reply that meets this rubric, or else "{FAIL}".'
         meaning += f"\nRubric: {judge.procedure.rubric}"
@@ -413,10 +424,13 @@ def _replies(path: Path, where: Whereabouts) -> Labellable:
     if (where.system or where.task) and len(open_source(path, whole)) > 1:
         beside = labels_beside(path, file_stem(".".join(evaluation.setup.name)))
     judging = evaluation.setup.task == "judging" and evaluation.setup.judge is not None
+    judge, first = evaluation.setup.judge, evaluation.setup.measures[0]
+    if judge and first.only_with:  # a rater is asked about this rubric alone
+        judge = judge.model_copy(update={"measure": first.name, "other_measures": ()})
     return Labellable(
         path,
         where.labels or beside,
-        lambda: (_subject(trial, judging) for trial in evaluation.trials()),
+        lambda: (_subject(trial, judging, judge) for trial in evaluation.trials()),
         is_run=True,
         scored=lambda: read(evaluation, selection),
     )
@@ -432,7 +446,7 @@ def _only(evaluations: Sequence[Evaluation], path: Path) -> Evaluation:
     return evaluations[0]
 
 
-def _subject(trial: Trial, judging: bool) -> Subject | None:
+def _subject(trial: Trial, judging: bool, judge: Judge | None) -> Subject | None:
     item, output = trial.item, trial.output
     if trial.status != "done" or output is None:
         return None
@@ -442,4 +456,19 @@ def _subject(trial: Trial, judging: bool) -> Subject | None:
         return Subject(item, judged=judged)
     if output.logprobs and not output.text:
         return None
-    return Subject(item, output.text, trial.repeat)
+    return Subject(item, output.text, trial.repeat, grounds=_grounds(item, output, judge))
+
+
+def _grounds(item: Item, output: Output, judge: Judge | None) -> dict[str, str]:
+    """The rubrics of the measures in question, and the rest of what they are judged on."""
+    if not (judge and judge.procedure):
+        return {}
+    names = [each.name for each in item.checks if each.name in judge.measures]
+    rubrics = [BUILT_IN_RUBRICS.get(name) or rubric_of(item) for name in dict.fromkeys(names)]
+    grounds = {"rubric": "\n\n".join(rubrics) or "(none)"} if judge.identities else {}
+    if judge.procedure.kind == "context" or FAITHFULNESS in judge.measures:
+        passages = own_context(item) if output.context is None else output.context
+        grounds["context"] = "\n\n".join(passages or ())
+    if output.history:
+        grounds["input"] = as_text(output.history)
+    return grounds
