@@ -1,7 +1,7 @@
 """How well raters agree with each other, and a judge or a scorer with them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,10 @@ class Agreement(Result):
             "biases": self.biases,
             "detector": _fraction(found.detecting.caught),
             "false_alarms": _fraction(found.detecting.false_alarms),
-            "judge_errors": asdict(found.scoring),
+            "judge_errors": {
+                "caught": found.scoring.caught,
+                "false_alarms": found.scoring.false_alarms,
+            },
             "counts": found.counts,
             "confusion": found.confusion,
             "disagreements": self.disagreements,

@@ -24,10 +24,11 @@ from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import counted, listed
 from evalsure.runs.folder import Failed, Memo, Procedure, Seen, past_in
 from evalsure.runs.job import Job
-from evalsure.scorers.checks import LIMITS
+from evalsure.scorers.checks import JUDGED, LIMITS, RULES
 from evalsure.scorers.judge import OWN_CONTEXT
 
 _READ_BY_BUILT_INS = ("test", "entry_point", "case", OWN_CONTEXT)
+_CHECKS = (*RULES, *JUDGED, "tool")
 _IDS_SHOWN = 3
 TEST_CHANGED = "test_changed"
 
@@ -51,9 +52,10 @@ class Edits:
 
     def premises(self) -> list[Premise]:
         """Only the removal of failures can make a failing system pass."""
+        checked = any(key.partition(" ")[0] in _CHECKS for s in self.changed for key in s.expects)
         told = [
             _told(self.left, "left the test (deleted, or reworded)"),
-            _told(self.changed, "had the target, a check or the group changed"),
+            _told(self.changed, f"had {'a check, ' * checked}the target or group changed"),
             _told(self.aided, "had the target put into the prompt"),
         ]
         if not (cause := " ".join(filter(None, told))):
