@@ -98,7 +98,7 @@ def test_a_check_passes_and_fails(key, cell, right, wrong):
         ({"expected_arguments": "{}"}, "tool_calls"),
         ({"expected_source": "a.md"}, "sources"),
         ({"max_latency": 1}, "latency"),
-        ({"max_cost": 1}, "--prices"),
+        ({"max_cost": 1}, "--price-input"),
     ],
 )
 def test_evidence_that_is_not_reported_is_no_pass(cells, fix):

@@ -132,7 +132,7 @@ def _max_latency(check: Check, item: Item, output: Output) -> Score:
 
 
 def _max_cost(check: Check, item: Item, output: Output) -> Score:
-    lack = "No cost is on record. Have the system report its usage, and give --prices."
+    lack = "No cost is on record. Have the system report its usage, and give --price-input."
     return _within(check, output.cost, "It cost {:g}", lack)
 
 
