@@ -132,7 +132,8 @@ def _max_latency(check: Check, item: Item, output: Output) -> Score:
 
 
 def _max_cost(check: Check, item: Item, output: Output) -> Score:
-    lack = "No cost is on record. Have the system report its usage, and give --price-input."
+    lack = "No cost is on record. Have the system report usage, and give --price-input and "
+    lack += "--price-output."
     return _within(check, output.cost, "It cost {:g}", lack)
 
 
