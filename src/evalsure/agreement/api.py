@@ -1,7 +1,7 @@
 """How well raters agree with each other, and a judge or a scorer with them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,9 @@ def _judge_identity(source: RatedTable, verdict: str | None) -> str | None:
         "verdict" in row.values["state"] for row in source.rows
     )
     judged = measure and measure.is_rate and measure.name in judge.measures
-    return judge.identity if stated or judged else None
+    if stated:
+        return judge.identity
+    return judge.identity_for(measure.name) if measure and judged else None
 
 
 class Agreement(Result):
@@ -87,7 +89,10 @@ class Agreement(Result):
             "biases": self.biases,
             "detector": _fraction(found.detecting.caught),
             "false_alarms": _fraction(found.detecting.false_alarms),
-            "judge_errors": asdict(found.scoring),
+            "judge_errors": {
+                "caught": found.scoring.caught,
+                "false_alarms": found.scoring.false_alarms,
+            },
             "counts": found.counts,
             "confusion": found.confusion,
             "disagreements": self.disagreements,
