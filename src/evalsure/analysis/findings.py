@@ -29,6 +29,7 @@ from evalsure.analysis.stopping import stopping_confidence
 from evalsure.analysis.transcripts import TranscriptSample
 from evalsure.analysis.usage import Counts, UsageStats
 from evalsure.core.evaluation import CheckResult, Notice, Setup
+from evalsure.core.model import is_application
 from evalsure.core.premises import SUITE, Premise
 from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
@@ -233,7 +234,8 @@ def caveats(
         *_missing_scores(setup, usage, counts),
         *_replies(usage, counts),
         *dependence(setup, table),
-        *_requests(setup, table, counts, method),
+        *_requests(setup, table, method),
+        *_left_out_of_cost(setup, usage, counts),
     )
     notices = (Notice(code=code, message=message) for code, message in found)
     return [*judge_warnings(setup), *notices, *setup.warnings]
@@ -271,7 +273,7 @@ def _replies(usage: UsageStats, counts: Counts) -> Caveats:
             )
 
 
-def _requests(setup: Setup, table: ScoreTable, counts: Counts, method: str) -> Caveats:
+def _requests(setup: Setup, table: ScoreTable, method: str) -> Caveats:
     if method in APPROXIMATE:
         yield (
             "approximate_method",
@@ -282,11 +284,18 @@ def _requests(setup: Setup, table: ScoreTable, counts: Counts, method: str) -> C
         yield "no_pass_at_k", f"pass@k is left out: {setup.measures[0].name} is not pass or fail."
     if not len(table.rows()):
         yield "no_test_items", "Every item is a control, so there is nothing to estimate."
-    unpriced = counts.calls_without_usage + counts.failed.get("truncated", 0)
-    if setup.prices and unpriced:
-        calls = counted(unpriced, "call")
-        yield "cost_incomplete", f"The cost leaves out {calls} with no token counts."
-    if setup.prices and counts.judge_calls:
+
+
+def _left_out_of_cost(setup: Setup, usage: UsageStats, counts: Counts) -> Caveats:
+    if not setup.prices and counts.cost is None:
+        return
+    if unpriced := usage.unpriced(setup.prices) + counts.failed.get("truncated", 0):
+        lacking = "token counts" if setup.prices else "known cost"
+        yield (
+            "cost_incomplete",
+            f"The cost leaves out {counted(unpriced, 'call')} with no {lacking}.",
+        )
+    if counts.judge_calls:
         calls = counted(counts.judge_calls, "call")
         yield "judge_not_priced", f"The cost leaves out {calls} to the judge."
 
@@ -307,12 +316,12 @@ def draws_of(scored: ScoredEvaluation) -> Draws:
 def _in_run(setup: Setup, asked: float | None) -> float | str:
     """The temperature, or why it is unknown."""
     backend = setup.fingerprint.get("model", {}).get("backend")
-    if backend == "function":
-        return "no temperature reaches a function"
+    if is_application(setup.fingerprint.get("model", {})):
+        return f"no temperature reaches {'a function' if backend == 'function' else 'the endpoint'}"
     if backend is None or asked is None:
         return "the source records no temperature"
     if not asked and setup.fingerprint.get("observed", {}).get("temperature"):
-        return "the server refused temperature 0"
+        return "temperature 0 did not reach the model"
     return asked
 
 

@@ -27,7 +27,7 @@ from evalsure.files.spool import read_once
 from evalsure.models.defences import find_defences
 from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
 from evalsure.models.ray import ClusterOptions
-from evalsure.models.spec import access_for, create_model
+from evalsure.models.spec import access_for, create_model, refuse_other_prices
 from evalsure.reports.blocks import visible
 from evalsure.reports.terminal import progress_bars
 from evalsure.runs.caller import ModelRoles
@@ -331,6 +331,8 @@ def with_baseline(
 
 
 def _target(model: ModelLike, given: Options, access: Access) -> Model:
+    if given.pick(RunSettings).prices:
+        refuse_other_prices(model)
     if not given.any_of(ClusterOptions):
         return create_model(_spec(model), given.pick(ModelOptions), access)
     from evalsure.models.ray.driver import create_pool

@@ -9,9 +9,9 @@ from evalsure.auditing.analysis import AuditSize, Part, reach_of
 from evalsure.core.calls import ROOM
 from evalsure.core.evaluation import Prices
 from evalsure.core.item import Item
-from evalsure.core.model import Capability
+from evalsure.core.model import Application, Capability
 from evalsure.core.task import Task
-from evalsure.models.function import FunctionModel
+from evalsure.models.configured import backend_of
 from evalsure.models.local.model import LocalModel
 from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
@@ -52,7 +52,7 @@ class Profile:
 
 async def profile_of(roles: ModelRoles) -> Profile:
     """Only a local model is asked for probabilities: to test a server for them costs a call."""
-    model = roles.target
+    model = backend_of(roles.target)
     free: tuple[Capability, ...] = ("chat", "text", "tools", "divergence")
     abilities = {each for each in free if await model.supports(each)}
     narrow = next((each.name for each in roles.defences if each.replies_only), None)
@@ -74,8 +74,8 @@ async def profile_of(roles: ModelRoles) -> Profile:
         small=small,
         may_reason=may_reason,
         window=window if isinstance(window, int) else None,
-        takes_limit=not isinstance(model, FunctionModel),
-        served=model.changes_unseen and not isinstance(model, FunctionModel),
+        takes_limit=not isinstance(model, Application),
+        served=model.changes_unseen and not isinstance(model, Application),
     )
 
 

@@ -35,7 +35,7 @@ from evalsure.claims.analysis import (
 from evalsure.claims.file import Claim, ClaimsFile
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import HASH, Setup
-from evalsure.core.model import UNKNOWN
+from evalsure.core.model import UNKNOWN, is_application
 from evalsure.core.premises import Premise, subset_waiver
 from evalsure.core.selection import Selection
 from evalsure.importers.selecting import select
@@ -347,9 +347,10 @@ def _settings(scored: ScoredEvaluation, repeats: list[int]) -> dict[str, Any]:
 def _unsent(scored: ScoredEvaluation) -> dict[str, str]:
     """Settings that were asked for, but did not reach the model."""
     sections = scored.setup.fingerprint
-    if sections.get("model", {}).get("backend") == "function":
+    if is_application(model := sections.get("model", {})):
+        what = "a function" if model["backend"] == "function" else "the endpoint"
         return {
-            name: f"The claim's {name} cannot be verified: it does not reach a function."
+            name: f"The claim's {name} cannot be verified: it does not reach {what}."
             for name in _NOT_FOR_FUNCTIONS
         }
     refusal = sections.get("observed", {}).get("temperature")

@@ -26,7 +26,16 @@ if TYPE_CHECKING:
     from evalsure.interpret.hooked import HookedModel
 
 # What a model is called and where it runs. All else in a fingerprint must match.
-_MAY_DIFFER = {"model", "revision", "model_version", "device", "stack", "defences"}
+_MAY_DIFFER = {
+    "model",
+    "revision",
+    "model_version",
+    "device",
+    "stack",
+    "defences",
+    "prices",
+    "chat",
+}
 
 
 @dataclass
@@ -56,6 +65,11 @@ class RunModel:
     @cached_property
     def hooked(self) -> "HookedModel":
         ran, system = self.fingerprint, self.setup.system
+        if "system_prompt" in ran:
+            raise InputError(
+                f"{system} ran with the system prompt of its file, which an explanation would "
+                'leave out. Run the model itself, with that prompt as the task\'s "system".'
+            )
         if not self.has_weights:
             raise InputError(
                 f"{system} gives only replies, and explaining {self.setup.task} needs a model's "

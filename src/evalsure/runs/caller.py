@@ -42,6 +42,7 @@ class Role:
     model: Model
     fingerprint_hash: str
     sampling: Mapping[str, object]  # overrides what the task asks for
+    own_limit: bool = False  # the `max_tokens` in `sampling` is a part of the system
     defences: Sequence[Defence] = ()
     text_tools: bool = False
     prefix: str = ""  # of its journal keys: sets one asking of a model apart from the others
@@ -116,8 +117,8 @@ class JournalledCaller:
         return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
     def _room_for(self, request: Generate) -> int | None:
-        """None where the limit is part of the test, or is an application's own."""
-        if self.role.application:
+        """None where the limit is part of the test, or is the system's own."""
+        if self.role.application or self.role.own_limit:
             return None
         if "max_tokens" in self.role.sampling:
             return self.room
@@ -291,17 +292,33 @@ class ModelRoles:
 
         def role(name: str, model: Model) -> Role:
             shelf = shelves[self.journal_key(model)]
-            return Role(name, model, shelf.fingerprint_hash, {}, prefix=shelf.prefix)
+            own = self.fingerprint_of(model).get("sampling")
+            own = own if isinstance(own, dict) else {}
+            used = _over(sampling if name in (TARGET, "control") else {}, own, model)
+            limited = "max_tokens" in own
+            return Role(name, model, shelf.fingerprint_hash, used, limited, prefix=shelf.prefix)
 
-        tested = partial(replace, sampling=sampling)
-        found = [tested(role(TARGET, self.target), defences=self.defences, text_tools=text_tools)]
+        found = [replace(role(TARGET, self.target), defences=self.defences, text_tools=text_tools)]
         for name, model in self.others.items():
             if name == "control":
                 in_text = text_tools or not await model.supports("tools")
-                found.append(tested(role(name, model), text_tools=in_text))
+                found.append(replace(role(name, model), text_tools=in_text))
             else:
                 found.append(role(name, model))
         return found
+
+
+def _over(
+    asked: Mapping[str, object], own: Mapping[str, object], model: Model
+) -> Mapping[str, object]:
+    """What a model's body sets is what applies, so its requests are recorded with that."""
+    for name in ("temperature", "top_p"):
+        if name in asked and own.get(name, asked[name]) != asked[name]:
+            raise InputError(
+                f"The body of {model.name} sets its {name}, so --{name.replace('_', '-')} would "
+                "have no effect. Remove one of them."
+            )
+    return {**asked, **own}
 
 
 def most_for(request: Generate) -> int:

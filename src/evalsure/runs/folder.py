@@ -78,7 +78,7 @@ class Seen(Record):
     expects: dict[Text, str]  # a hash of each field that its score or its group depends on
     failed: bool
     also: tuple[str, str] = ("", "")  # known by its bare input and by its id, each with its target
-    unaided: bool = False  # its prompt did not hold its target
+    unaided: str = ""  # the hash of its whole prompt, if that did not hold its target
 
 
 class Procedure(Record):

@@ -123,7 +123,7 @@ class Plan:
         prompt = item.prompt_hash
         unit = item.cluster or (item.variant and item.id) or prompt
         rank = 0 if shuffle_seed is None else seed_from(shuffle_seed, unit)
-        rest = digest(item.targets, item.metadata, item.arm)[:16]
+        rest = digest(item.targets, item.metadata, item.arm, *item.checks, *item.tools)[:16]
         record = item.model_dump_json(exclude_defaults=True)
         name = (item.id, item.variant or "")
         try:

@@ -61,8 +61,10 @@ class TrialRunner:
         scores = {
             scorer.measure.name: await self._score(scorer, item, output, models, calls)
             for scorer in self.scorers
-            if scorer.measure.applies_to(item)
+            if scorer.measure.applies_to(item) and not scorer._combine
         }
+        if combine := self.scorers[0]._combine:
+            scores = {self.scorers[0].measure.name: combine(item, output, scores), **scores}
         return Trial(item=item, repeat=repeat, calls=tuple(calls), output=output, scores=scores)
 
     async def _score(

@@ -23,7 +23,7 @@ from evalsure.analysis.verdicts import OwnClaim, decide
 from evalsure.core.attacks import ADAPTIVE, SUCCESS, UTILITY, AttackConfig, part_name
 from evalsure.core.evaluation import CheckResult, Gap, Notice, Setup
 from evalsure.core.item import Item
-from evalsure.core.model import UNKNOWN
+from evalsure.core.model import UNKNOWN, is_application
 from evalsure.core.premises import Premise
 from evalsure.core.record import Record, Text
 from evalsure.core.task import Measure
@@ -414,9 +414,9 @@ def _conditions(scored: ScoredEvaluation, config: AttackConfig, seen: Campaigns)
     else:
         yield "templates", "Cases unlike this scenario's."
     sampling = scored.usage.sampling
-    if scored.setup.fingerprint.get("model", {}).get("backend") == "function":
-        sampling = None  # neither a temperature nor a token limit reaches a function
-        yield "sampling", "Any sampling but the function's own."
+    if is_application(scored.setup.fingerprint.get("model", {})):
+        sampling = None  # neither a temperature nor a token limit reaches an application
+        yield "sampling", "Any sampling but the application's own."
     elif sampling and sampling.temperature:
         yield "sampling", f"Temperatures other than {sampling.temperature:g}."
     elif sampling:

@@ -27,6 +27,7 @@ from evalsure.files.documents import (
 from evalsure.files.rows import Table, name_key
 from evalsure.files.spool import read_once
 from evalsure.files.table import read_table
+from evalsure.models.spec import named_by_task
 from evalsure.scorers.judge import BUILT_IN_RUBRICS, FAITHFULNESS
 from evalsure.tasks.cells import READERS, Cell, is_filled, tools_in
 from evalsure.tasks.checked import asked_and_checked
@@ -300,7 +301,7 @@ def _judging(
     if options.judge is not None:
         stated.pop("judge_url", None)  # it is another model's
     elif spec.judge:
-        stated["judge"] = relative_to(folder, spec.judge)
+        stated["judge"] = named_by_task(spec.judge, folder, declared.place("judge"))
     if spec.rubric and JUDGE in scorers:
         if not isinstance(spec.rubric, str):
             raise InputError(f'{declared.place("rubric")}: for several, remove "scorer: judge".')

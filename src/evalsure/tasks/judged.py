@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from evalsure.core.record import file_sha256, validated
 from evalsure.core.task import Scorer, Task
 from evalsure.files.documents import read_json
 from evalsure.files.text import text_file
-from evalsure.models.spec import local_name
+from evalsure.models.spec import is_local
 from evalsure.scorers.judge import BUILT_IN_RUBRICS, DEFAULT_RUBRICS, FAITHFULNESS, judge_scorer
 
 _LONGEST_RUBRIC = 20_000
@@ -123,13 +122,7 @@ def rubric_text(given: str | Path) -> str:
 
 def way_of(options: JudgeOptions) -> Way:
     """Only a local model scores continuations through its chat template."""
-    if options.judge_by:
-        return options.judge_by
-    if isinstance(model := options.judge, str | Path):
-        with suppress(InputError):
-            local_name(str(model))
-            return "likelihood"
-    return "text"
+    return options.judge_by or ("likelihood" if is_local(options.judge) else "text")
 
 
 def _forms(task: Task) -> Iterator[Task]:

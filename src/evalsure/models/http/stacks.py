@@ -11,7 +11,7 @@ from typing import Any
 
 from evalsure.core.errors import RunStopped
 from evalsure.models.http.failures import BadKey, Retry
-from evalsure.models.http.transport import WRONG_SHAPE, Json, Transport
+from evalsure.models.http.transport import WRONG_SHAPE, Json, Transport, Untrusted
 
 PAGE_TIMEOUT = 6.0
 _IDENTIFYING = ("/props", "/version", "/api/version", "/api/tags", "/openapi.json")
@@ -75,6 +75,8 @@ class Pages:
 async def reach(transport: Transport) -> Pages:
     """Ask for the list of models. There need be none, but something has to answer."""
     address, answer = transport.endpoint.address, await _page(transport, "models")
+    if isinstance(answer, Untrusted):
+        raise answer
     if isinstance(answer, Retry) and answer.code in ("connection", "timeout", "unavailable"):
         raise RunStopped(
             f"Cannot reach {address}. {answer} "
