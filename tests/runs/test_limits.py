@@ -68,3 +68,19 @@ def test_calls_are_spaced(sums):
     evalsure.run(sums, model, progress=False, calls_per_minute=3000)
     assert all(start - began >= n * 0.02 for n, start in enumerate(starts))
     assert len(starts) == 25
+
+
+@pytest.mark.parametrize(("slow", "expected"), [(12, ("timeouts_replaced",)), (1, ())])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_quick_replies_do_not_stand_in_for_many_slow_ones(sums, slow, expected, retries):
+    def reply(request):
+        if request.attempt == 1 and int(add(request)) < 100 + slow:
+            time.sleep(1.5)
+        return add(request)
+
+    with serve(reply) as server:
+        options = {"base_url": server.url, "timeout": 0.7, "retries": retries, "progress": False}
+        for _ in range(2 - retries):
+            report = evalsure.run(sums, "openai:m", acceptable="30%", reuse=True, **options)
+    assert (report.estimates[0].value, report.estimates[0].unscored) == (1, 0)
+    assert report.statements[0].blocked_by == expected

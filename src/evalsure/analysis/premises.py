@@ -116,6 +116,22 @@ def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
         )
 
 
+def _timeouts(scored: ScoredEvaluation) -> Iterator[Premise]:
+    """To ask until a reply is quick would hide what slow replies do."""
+    if count := scored.usage.after_timeout:
+        cause = f"{counted(count, 'trial')} timed out and had to be asked again."
+        yield Premise(
+            code="timeouts_replaced",
+            cause=f"{cause} Slow replies may be worse than the quick ones that took their place.",
+            fix="Run again with a longer --timeout and --fresh or, if slowness has nothing to do "
+            "with the reply, add --waive timeouts.",
+            blocks="support",
+            trials=count,
+            waiver="timeouts",
+            if_waived=f"{cause} This covers only replies that come within the timeout.",
+        )
+
+
 def dependence(setup: Setup, table: ScoreTable) -> Iterator[tuple[str, str]]:
     """Warnings, by code, on why there are fewer units than ids."""
     if duplicates := table.duplicates():
@@ -374,6 +390,7 @@ _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _stored,
     _given_up,
     _unreadable,
+    _timeouts,
     lambda scored: constant.reply_premises(scored.setup, scored.table, scored.usage.replies),
     lambda scored: judges.judge_premises(scored.setup),
     lambda scored: scored.usage.cuts.premises(),

@@ -70,6 +70,7 @@ class UsageStats:
         self.first_ungraded = ""
         self.unreadable = 0  # trials whose primary measure could not read the answer
         self.retryable = 0
+        self.after_timeout = 0  # trials that were scored on another attempt than a slow one
         self.cuts = Cuts(setup)
         self.chances = array("d")  # of guessing each trial's answer; 0 where it has no choices
         self.served_by: set[str] = set()
@@ -100,6 +101,8 @@ class UsageStats:
         self.chances.append(len(item.targets) / len(item.choices) if item.choices else 0)
         self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
+        replies = (each.reply for each in trial.calls if each.role == "target")
+        self.after_timeout += any(each and each.after_timeout for each in replies) and not failure
         self._compare_repeats(trial)
         self.transcripts.add(trial)
 
@@ -118,7 +121,7 @@ class UsageStats:
                 self.hottest = max(self.hottest or 0, sampling.temperature or 0)
             elif call.role == "target":
                 self.asked_likelihoods = True
-            if not (reply := call.reply):
+            if not (reply := call.reply) or call.role == "user":
                 continue
             if call.role == JUDGE:
                 self._counts["judge_calls"] += 1

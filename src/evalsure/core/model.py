@@ -101,7 +101,7 @@ class Model(Protocol):
 class Application:
     """The base of a model that is a whole system, with a prompt and limits of its own.
 
-    Its requests come with a `turn`.
+    Its requests come with a `turn`, if it keeps state or is sent cells.
     """
 
     keeps_state = False  # it remembers a session, so no conversation is taken up halfway

@@ -50,6 +50,7 @@ _SEALED = re.compile(rf"\[{_SEAL} \w+ [0-9a-f]{{4}}\]")
 _FREE_TEXT = frozenset(
     ("text", "content", "prompt", "reasoning", "context", "sources", "arguments", "served_by")
 ) | {"reason", "answer", "read", "message", "reply", "actions", "secrets"}
+_FREE_TEXT |= {"thinking", "reasoning_content"}  # within what a reply carries
 _TOO_COMMON = re.compile(r".{,3}|true|false|null|none", re.IGNORECASE)
 
 

@@ -95,14 +95,14 @@ class JournalledCaller:
                 request = _with_sampling(request, {"seed": seed_from(*occasion)})
 
         # Entered before it is made, so that a failed call shows and concurrent ones keep order.
-        place = len(self.transcript)
+        place, app = len(self.transcript), self.role.application
         self.transcript.append(Call(role=self.role.name, request=request))
         key = self.role.prefix + digest(self.role.fingerprint_hash, *occasion)
         if isinstance(request, Generate) and most:
             limit, reply = await self._with_room(request, key, most, place)
             request = _with_limit(request, limit)
-        elif isinstance(request, Generate) and self.role.application:
-            reply = await self._in_session(request, key, self.role.application)
+        elif isinstance(request, Generate) and app and (app.keeps_state or app.row_fields):
+            reply = await self._in_session(request, key, app)
         else:
             reply = await self._reply(request, key)
         if reply.stop_reason == "length":
@@ -182,14 +182,21 @@ class JournalledCaller:
         self.journal.commit()  # so that a kill can cost only the calls in flight
         self._in_flight += 1
         model = self.role.model
+        slow = f"{self.role.prefix}timeout/{self.role.fingerprint_hash}/{self.trial}"
         try:
             if self.limits:
                 tested = self.role.name == TARGET
                 reply = await self.limits.call(model, partial(model, request), tested=tested)
             else:
                 reply = await model(request)
+        except CallFailed as error:
+            if error.code == "timeout":
+                self.journal.note_timeout(slow)
+            raise
         finally:
             self._in_flight -= 1
+        if slow in self.journal.timeouts:
+            reply = reply.model_copy(update={"after_timeout": True})
         self.journal.remember(key, _record(reply))
         if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
             await asyncio.sleep(0)

@@ -83,7 +83,7 @@ def _told(items: Sequence[Seen], what: str) -> str:
 def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) -> tuple[Seen, ...]:
     """An item's latest results replace its earlier ones, unless it passed a weakened test."""
     latest: dict[str, Seen] = {}
-    ids, keys = {each.prompt: each.id for each in seen}, {}
+    ids, keys, helped = {each.prompt: each.id for each in seen}, {}, {}
     played = (each for each in trials if each.item.arm == "test" and each.status != "pending")
     results = [(each.item, _failed(each, setup)) for each in played]
     items = [item for item, _ in results]
@@ -91,18 +91,21 @@ def with_results(seen: Iterable[Seen], setup: Setup, trials: Iterable[Trial]) ->
         # A new template asks the same items. Earlier versions knew them only by their prompts.
         prompt = keys[item.prompt_hash] = item.cells or item.prompt_hash
         name = ids.get(prompt, item.id) if item.variant else item.id  # as before any folding
-        expects = _expects(item, setup)
+        expects, unaided = _expects(item, setup), "" if aided else item.prompt_hash
         one = Seen(
-            id=name, prompt=prompt, expects=expects, failed=failed, also=also, unaided=not aided
+            id=name, prompt=prompt, expects=expects, failed=failed, also=also, unaided=unaided
         )
         if failed or _version(one) not in latest:
             latest[_version(one)] = one
+        if aided:
+            helped[_version(one)] = item.prompt_hash
     seen = (each.model_copy(update={"prompt": keys.get(each.prompt, each.prompt)}) for each in seen)
     before = {_version(each): each for each in seen}
     if any(each.code == TEST_CHANGED and each.stops("support") for each in setup.premises):
         latest |= {version: each for version, each in before.items() if each.failed}
-    helped = {version for version, each in latest.items() if not each.unaided}
-    latest |= {v: old for v, old in before.items() if v in helped and old.failed and old.unaided}
+    for version, old in before.items():  # nor does a pass with its answer in sight
+        if old.failed and old.unaided and helped.get(version, old.unaided) != old.unaided:
+            latest[version] = old
     return tuple((before | latest).values())
 
 
@@ -182,8 +185,10 @@ def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edit
             columns.update(key.removeprefix("metadata.") for key in notes[0] if old.failed)
         else:
             changed.append(old)
-    shown = {each.cells or each.prompt_hash for each in compress(items, _aided(items))}
-    aided = [s for s in seen if s.failed and s.unaided and s.prompt in shown and s not in changed]
+    shown = {i.cells or i.prompt_hash: i.prompt_hash for i in compress(items, _aided(items))}
+    # Which words are usual moves as rows are added, so a prompt that is as it was does not count.
+    failures = (each for each in seen if each.failed and each.unaided and each not in changed)
+    aided = [each for each in failures if shown.get(each.prompt, each.unaided) != each.unaided]
     left = [each for each in gone if each.prompt not in now]
     return Edits(seen, left, changed, tuple(sorted(columns)), aided)
 

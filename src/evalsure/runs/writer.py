@@ -21,6 +21,7 @@ from evalsure.runs.database import FILE_NAME, explained, open_for_writing
 from evalsure.runs.plan import Plan
 
 _PAGE = 256
+_TIMEOUTS = "timeouts"  # in the journal: the trials that have had one
 Kept = Literal["nothing", "observations", "trials"]  # the last includes the observations
 
 
@@ -32,6 +33,12 @@ class RunWriter:
         self._inheriting: set[int] = set()
         with explained(folder):  # later entries get higher row ids
             self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
+        self.timeouts: set[str] = {*json.loads(self.recall(_TIMEOUTS) or "[]")}
+
+    def note_timeout(self, name: str) -> None:
+        """Kept apart from the replies, so that a call which never had one costs no look-up."""
+        self.timeouts.add(name)
+        self.remember(_TIMEOUTS, json.dumps([*self.timeouts]))
 
     def recall(self, key: str) -> str | None:
         with explained(self.folder):
@@ -198,7 +205,7 @@ class RunWriter:
         with self._transaction():
             for table in ("evaluations", "items", "trials", "journal"):
                 self._db.execute(f"DELETE FROM {table}")
-        self._last_inherited = None
+        self._last_inherited, self.timeouts = None, set()
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

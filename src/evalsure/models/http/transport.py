@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 import aiohttp
 from yarl import URL
 
+from evalsure.core.calls import Reply
 from evalsure.core.errors import CallFailed, RunStopped
 from evalsure.core.model import ModelOptions
 from evalsure.core.version import __version__
@@ -228,14 +229,18 @@ class Transport:
     async def _retrying(
         self, call: Call, retries: int, timeout: float, *, hurried: bool = False
     ) -> Any:
-        attempt = 0
+        attempt, was_slow = 0, False
         while True:
             try:
                 async with self._slots:
                     self._check_running()
                     response = await self._exchange(call.outgoing(), timeout)
-                return call.read(response)
+                value = call.read(response)
+                if was_slow and isinstance(value, Reply):
+                    return value.model_copy(update={"after_timeout": True})
+                return value
             except Retry as error:
+                was_slow |= error.code == "timeout" and not isinstance(error, _Unreached)
                 self._check_running()
                 if hurried and (error.code == "timeout" or (error.wait or 0) > timeout):
                     raise  # someone is waiting for the run to start
