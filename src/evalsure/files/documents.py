@@ -27,6 +27,7 @@ _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{0,30}[1-9])?")
 
 MAX_COLUMNS = 16_384  # as in a spreadsheet; every row is given every column
+_ABOUT_THE_FILE = {"_meta", "_metadata", "__meta__", "_header", "_comment"}  # as a row's only key
 
 
 @read_once()
@@ -233,9 +234,16 @@ def read_objects(file: TextFile, expect: Collection[str]) -> Table:
     name = file.path.name
     if _is_json_lines(file):
         file.check_lines()
-        return object_table(file.path, f"{name}:", spooled(_json_lines(file)))
+        return object_table(file.path, f"{name}:", spooled(_data(_json_lines(file))))
     rows = _rows_of(parse_json(file.read(), name), file.path, expect)
-    return object_table(file.path, f"{name}, row ", lambda: enumerate(rows, 1))
+    return object_table(file.path, f"{name}, row ", lambda: _data(enumerate(rows, 1)))
+
+
+def _data(rows: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """Without the lines that describe the file, of which files joined end to end have several."""
+    for line, found in rows:
+        if not (type(found) is dict and len(found) == 1 and found.keys() <= _ABOUT_THE_FILE):
+            yield line, found
 
 
 def object_table(path: Path, source: str, read: Callable[[], Iterable[tuple[int, Any]]]) -> Table:

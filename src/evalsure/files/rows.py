@@ -66,6 +66,7 @@ class Table:
     separator: str | None = None  # None for JSON and Parquet, "" for a spreadsheet
     # What the reader had to assume, for the user to check, by warning code.
     warnings: dict[str, str] = field(default_factory=dict)
+    prefix: str = ""  # the path to the columns, if the rows were wrapped in an object
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows()
@@ -75,7 +76,8 @@ class Table:
         for name in names:
             if name in self.columns:
                 return name
-            found = [column for column in self.columns if name_key(column) == name_key(name)]
+            key = name_key(name.removeprefix(self.prefix))
+            found = [column for column in self.columns if name_key(column) == key]
             if len(found) > 1:
                 raise InputError(
                     f'{self.path.name}: both "{found[0]}" and "{found[1]}" could be the column '

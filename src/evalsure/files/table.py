@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evalsure.core.errors import InputError
 from evalsure.files.documents import read_objects
+from evalsure.files.paths import with_paths
 from evalsure.files.rows import (
     Cells,
     Numbered,
@@ -48,9 +49,14 @@ def read_table(path: Path, *, header: bool = True, expect: Collection[str] = ())
     """Read CSV, TSV, JSON, JSON Lines, xlsx or Parquet, gzipped or not.
 
     `expect` holds column names that the caller hopes for. They help to find the header under a
-    title, the separator and the sheet. With `header=False`, columns are "0", "1" and so on.
+    title, the separator and the sheet, and any that is a path into a cell becomes a column.
+    With `header=False`, columns are "0", "1" and so on.
     A fault in a row may be raised only when iteration reaches it.
     """
+    return with_paths(_read(path, header, expect), expect)
+
+
+def _read(path: Path, header: bool, expect: Collection[str]) -> Table:
     with open_bytes(path) as file:
         start = file.read(32)
     if start.startswith(b"PK\x03\x04"):
