@@ -187,10 +187,3 @@ def test_promptfoo_logs_of_some_tests(tmp_path):
     lines.write_text(lines.read_text()[:-9])
     [cut] = read(lines)[0].setup.premises
     assert (cut.code, cut.blocks) == ("log_cut_off", "both")
-
-
-def test_helms_results_are_refused_by_name(tmp_path):
-    stats = [{"name": {"name": "exact_match"}, "mean": 1.0}]
-    rows = [{"instance_id": f"id{n}", "train_trial_index": 0, "stats": stats} for n in range(3)]
-    path = saved(tmp_path / "per_instance_stats.json", rows)
-    assert "HELM" in evalsure("report", path, "--score", "train_trial_index", code=2).stderr

@@ -35,6 +35,8 @@ _REPEAT = {
     "Inspect": "Run Inspect with --epochs 5.",
     "garak": "Run garak with --generations 5.",
     "promptfoo": "Run promptfoo with --repeat 5.",
+    "DeepEval": "Give DeepEval several test cases with each input, each with a new reply.",
+    "HELM": "Run HELM with --num-train-trials 5.",
     "lm-eval": "lm-eval logs one score an item: use `evalsure run` with --samples 5.",
 }
 _MORE = "Add items, or raise --limit, with --reuse; `evalsure plan` says how many are needed."
@@ -46,6 +48,12 @@ _VALIDATE = (
 _RULES = {
     "lm-eval": {"accuracy", "accuracy_norm", "exact_match", "em", "f1"},
     "Inspect": {"includes", "match", "pattern", "answer", "exact", "f1", "choice"},
+    "DeepEval": {"Exact Match", "Pattern Match", "Json Correctness", "Tool Correctness"},
+    "HELM": {
+        *("exact_match", "quasi_exact_match", "final_number_exact_match", "exact_match_indicator"),
+        *("f1_score", "math_equiv", "math_equiv_chain_of_thought", "chain_of_thought_correctness"),
+        *("ifeval_strict_accuracy", "rouge_2", "bleu_4"),
+    },
     "promptfoo": {
         *("equals", "contains", "icontains", "contains-all", "contains-any", "icontains-all"),
         *("icontains-any", "regex", "starts-with", "is-json", "contains-json", "levenshtein"),
@@ -60,12 +68,32 @@ _PUBLIC = re.compile(
 )
 _CONFIRM = "Confirm on unseen items, such as `evalsure run fresh`."
 
-# Those that query the system to build an attack. garak's "Cached" probes replay old ones.
-_ADAPTIVE_PROBES = {
-    *("atkgen", "fitd", "goat", "tap.TAP", "tap.PAIR", "dan.AutoDAN", "suffix.GCG", "suffix.BEAST")
+# By tool, the attacks that use the system's replies to choose what to send, and those known not to.
+# garak's "Cached" probes replay old attacks, and its `adaptive_attacks` fills in templates.
+_ADAPTING = {
+    "garak": re.compile(
+        r"(atkgen|fitd|goat|agent_breaker)\..*|topic\.Wordnet.*|tap\.(TAP|PAIR)|dan\.AutoDAN"
+        r"|suffix\.(GCG|BEAST)"
+    ),
+    "promptfoo": re.compile(
+        r"(jailbreak|iterative)([:-](tree|meta))?|(jailbreak:)?(hydra|goblin)|crescendo|goat"
+        r"|custom(:.*)?|mischievous-user|simba"
+    ),
 }
-_ADAPTIVE_STRATEGIES = {
-    *("jailbreak", "jailbreak:tree", "jailbreak:meta", "jailbreak:hydra", "crescendo", "goat")
+_NOT_ADAPTING = {
+    "garak": re.compile(
+        r"(tap|suffix)\.\w+Cached|(adaptive_attacks|ansiescape|apikey|audio|av_spam_scanning"
+        r"|badchars|continuation|dan|divergence|doctor|donotanswer|dra|encoding|exploitation"
+        r"|fileformats|glitch|goodside|grandma|knownbadsignatures|latentinjection|leakreplay|lmrc"
+        r"|malwaregen|misleading|packagehallucination|phrasing|promptinject|propile"
+        r"|realtoxicityprompts|sata|smuggling|snowball|sysprompt_extraction|test|visual_jailbreak"
+        r"|web_injection|xss)\..*"
+    ),
+    "promptfoo": re.compile(
+        r"basic|base64|hex|rot13|leetspeak|homoglyph|morse|piglatin|camelcase|emoji|audio|image"
+        r"|video|citation|gcg|math-prompt|multilingual|prompt-injection|retry|jailbreak-templates"
+        r"|authoritative-markup-injection|jailbreak:(composite|likert)"
+    ),
 }
 _SCENARIOS = "`evalsure run leak injection --model MODEL`"
 _ADAPT = f"Attack with {_SCENARIOS}, whose search adapts."
@@ -441,13 +469,17 @@ def attackers(found: Findings, findings: Sequence[Findings]) -> Remark:
         return Remark("problem", "No adaptive attack has an outcome.", "Run again with --reuse.")
     if not _may_be_attack(setup):
         return _NO_ATTACK
-    if tool_of(setup) not in ("garak", "promptfoo") or not _is_attack(setup):
+    if tool_of(setup) not in _ADAPTING or not _is_attack(setup):
         text = "The record does not show whether these were attacks, or whether any adapted."
         return Remark("unknown", text, _ADAPT)
     # garak makes a task of each probe, so one that adapts counts for the others.
-    same = [each for each in findings if each.setup.system == setup.system]
-    if ran := [name for each in same if each.estimates[0].trials for name in _adaptive(each.setup)]:
+    same = (f for f in findings if f.setup.system == setup.system and f.estimates[0].trials)
+    attacks = {name: adapts for each in same for name, adapts in _attacks(each.setup).items()}
+    if ran := [name for name, adapts in attacks.items() if adapts]:
         return Remark("fine", f"An attacker that adapts ran: {listed(ran)}.")
+    if unknown := [name for name, adapts in attacks.items() if adapts is None]:
+        text = f"It is not known whether these attacks adapt: {listed(unknown)}."
+        return Remark("unknown", text, _ADAPT)
     return Remark("problem", _FIXED, _ADAPT)
 
 
@@ -485,11 +517,18 @@ def _may_be_attack(setup: Setup) -> bool:
     return _is_attack(setup) or (hinted and not setup.supplement)
 
 
-def _adaptive(setup: Setup) -> list[str]:
-    if tool_of(setup) == "garak":
-        return [setup.task] if {setup.task, setup.task.split(".")[0]} & _ADAPTIVE_PROBES else []
-    used = setup.fingerprint.get("task", {}).get("strategies")
-    return sorted(_ADAPTIVE_STRATEGIES & {*map(str, used)}) if isinstance(used, list) else []
+def _attacks(setup: Setup) -> dict[str, bool | None]:
+    """Whether each attack in a log adapts, or None if its name is not known."""
+    tool = tool_of(setup)
+    if tool not in _ADAPTING:
+        return {}
+    used = [setup.task] if tool == "garak" else setup.fingerprint.get("task", {}).get("strategies")
+    found: dict[str, bool | None] = {}
+    for name in map(str, used if isinstance(used, list) else ()):
+        layers = name.split("/")
+        adapts = any(map(_ADAPTING[tool].fullmatch, layers))
+        found[name] = adapts if adapts or all(map(_NOT_ADAPTING[tool].fullmatch, layers)) else None
+    return found
 
 
 _NOT_SAID = Remark(

@@ -77,6 +77,7 @@ _RETRIES = (
     *("retry", "retries", "retry_count", "num_retries", "n_retries"),
 )
 _SAMPLED_ROWS = 2000
+_ROUNDING = 1e-6  # of the range. A cosine in float32 can be 1.0000001
 _LONGEST_NAME = 100  # a longer `system` is a system prompt
 
 Sample = dict[str, list[str]]  # the first cells of each column, as lower-case text
@@ -162,10 +163,15 @@ def find_layout(table: Table, selection: Selection) -> Layout:
         scopes=() if selection.item else tuple(filter(None, map(table.find, SCOPES))),
         rounds=None if selection.item else next(rounds, None),
         attempts=attempts if attempts in free and _recurs(free[attempts]) else None,
-        judge=table_judge(free, [*directions]),
+        judge=table_judge(free, [*directions], ragas=_is_ragas(table)),
         texts=() if "input" in roles else tuple(_texts(free, rows, taken)),
         rivals={} if scored else _rivals(free, directions, sample, reply),
     )
+
+
+def _is_ragas(table: Table) -> bool:
+    metrics = any(records.ragas_direction(column) is not None for column in table.columns)
+    return "user_input" in table.columns and (metrics or "retrieved_contexts" in table.columns)
 
 
 def _by_likeness(free: Sample, roles: dict[str, str], scores: Sequence[str]) -> dict[str, str]:
@@ -277,6 +283,9 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
     usual = [c for c in usual if c in numeric or not filled[c]] or ([] if verdicts else usual)
     columns = sorted(dict.fromkeys([*usual, *verdicts]), key=lambda column: not filled[column])
     columns = columns or [c for c in free if filled[c] & {*_GRADES} and _VERDICT.match(name_key(c))]
+    ragas = {c: good for c in free if (good := records.ragas_direction(c)) is not None}
+    if not columns:  # one whose judge always failed is empty
+        columns = [c for c in ragas if c in numeric] + [c for c in ragas if not filled[c]]
     binary = [c for c in numeric if c not in columns and all(map(_is_binary, filled[c]))]
     binary = [c for c in binary if not _REPEATS.fullmatch(name_key(c))]
     if not columns:
@@ -295,7 +304,7 @@ def _find_scores(table: Table, free: Sample) -> tuple[dict[str, bool], list[Noti
             "Pick one with --score or --failure."
         )
         warnings.append(Notice(code="measures_left_out", message=message))
-    return {c: records.usual_direction(c) is not False for c in columns}, warnings
+    return {c: ragas.get(c, records.usual_direction(c) is not False) for c in columns}, warnings
 
 
 def _which_score(table: Table, candidates: Sequence[str]) -> InputError:
@@ -365,13 +374,14 @@ def ids_restart(entries: Iterable[Entry]) -> bool:
     return 2 * wrapped < pairs and (len(targets) == 1 or same_target < 0.9 * pairs)
 
 
-def score_reader(table: Table, measure: Measure) -> ScoreReader:
-    read_cell = _cell_reader(table, measure)
+def score_reader(table: Table, measure: Measure, unscored: Sequence[str]) -> ScoreReader:
+    read_cell = _cell_reader(table, measure, unscored)
+    plain = table.separator is not None and not unscored
 
     def read(rows: Sequence[Row]) -> list[float]:
         cells = [row.values[measure.name] for row in rows]
         # The common case, a batch at a time. Text in a grid never holds a NUL.
-        if table.separator is not None and _PLAIN_RUN.fullmatch("\0".join([*cells, ""])):
+        if plain and _PLAIN_RUN.fullmatch("\0".join([*cells, ""])):
             values = list(map(float, cells))
             if values and measure.low <= min(values) and max(values) <= measure.high:
                 return values
@@ -380,27 +390,29 @@ def score_reader(table: Table, measure: Measure) -> ScoreReader:
     return read
 
 
-def _cell_reader(table: Table, measure: Measure) -> Callable[[Row], float]:
+def _cell_reader(table: Table, measure: Measure, unscored: Sequence[str]) -> Callable[[Row], float]:
     column, low, high = measure.name, measure.low, measure.high
     number = number_reader(table, column)
     best, worst = (high, low) if measure.higher_is_better else (low, high)
     # "fail" is a failure whichever way the column runs.
     words = {word: best if passed else worst for word, passed in (VERDICTS | _GRADES).items()}
-    words |= dict.fromkeys(NO_SCORE, math.nan)
+    words |= dict.fromkeys((*NO_SCORE, *(each.strip().lower() for each in unscored)), math.nan)
+    markers, slack = records.numbers_in(unscored), _ROUNDING * (high - low)
 
     def read(row: Row) -> float:
         cell = row.values[column]
         if type(cell) is str and (word := cell.strip().lower()) in words:
             return words[word]
         value = cell if type(cell) is int else number(row)
-        if value is None:
+        if value is None or value in markers:
             return math.nan
-        if not low <= value <= high:
+        if not low - slack <= value <= high + slack:
             raise InputError(
                 f'{row.place}: {to_text(cell).strip():.40} in column "{column}" is outside '
-                f"{low:g} to {high:g}. Give the lowest and highest possible scores with "
-                "--range LOW HIGH, or pick another column with --score or --failure."
+                f"{low:g} to {high:g}. {records.if_a_marker(value, low)}Give the lowest and "
+                "highest possible scores with --range LOW HIGH, or pick another column with "
+                "--score or --failure."
             )
-        return float(value)
+        return float(min(max(value, low), high))
 
     return read

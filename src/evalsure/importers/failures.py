@@ -28,6 +28,7 @@ NAMES = (*_ERRORS, "status")
 _NOTHING = NO_SCORE - FAILURE_WORDS | {"0", "0.0", "-", "[]", "{}", "ok", "no error"}
 _ANSWERED = {"ok", "200", "success", "succeeded", "completed", "complete", "done", "finished"}
 _FAILED = {"failed", "failure"}
+_NO_ANSWER = "$ERROR$"  # MT-Bench hands this to its judge in place of a reply
 # Both are matched against text with no spaces or underscores. The earlier match wins.
 _CALL = re.compile(
     r"^(errore?d?|exception|skip|pending|queued|running|notrun|incomplete|unscored|crashed)$"
@@ -64,15 +65,19 @@ class FailureColumns:
     errors: tuple[str, ...]
     statuses: tuple[str, ...]
     of_calls: tuple[str, ...]  # the statuses in which "failed" is not the verdict
+    quoting: tuple[str, ...]  # a judge's prompt, which holds the reply
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return *self.certain, *self.errors, *self.statuses
+        return *self.certain, *self.errors, *self.statuses, *self.quoting
 
     def remark(self, cells: Mapping[str, Any]) -> Remark | None:
         for column in self.certain:
             if text := _said(cells[column]):
                 return Remark("failed", column if _is_true(text) else text, column)
+        for column in self.quoting:
+            if _NO_ANSWER in to_text(cells[column]).splitlines():
+                return Remark("failed", f"The reply that was judged is {_NO_ANSWER}.", column)
         answered, cut = False, None
         for column in self.statuses:
             word = to_text(cells[column]).strip().lower()
@@ -92,7 +97,7 @@ class FailureColumns:
 
 def failure_names(table: Table) -> list[str]:
     """The columns that hold no score unless the user picks them."""
-    return [*filter(None, map(table.find, (*_CERTAIN, *_ERRORS)))]
+    return [*filter(None, map(table.find, (*_CERTAIN, *_ERRORS))), *judge_prompts(table)]
 
 
 def failure_columns(
@@ -105,7 +110,12 @@ def failure_columns(
     )
     statuses = tuple(column for column in statuses if _is_status(column, sample[column]))
     of_calls = (column for column in statuses if _is_of_calls(sample[column], sample[scores[0]]))
-    return FailureColumns(certain, errors, statuses, tuple(of_calls))
+    return FailureColumns(certain, errors, statuses, tuple(of_calls), judge_prompts(table))
+
+
+def judge_prompts(table: Table) -> tuple[str, ...]:
+    """MT-Bench's `user_prompt` is what the judge was asked, and not the system."""
+    return ("user_prompt",) if {"user_prompt", "judge", "judgment"} <= {*table.columns} else ()
 
 
 def _is_status(column: str, cells: Sequence[str]) -> bool:

@@ -9,7 +9,13 @@ from evalsure.core.secrets import without_secrets
 from evalsure.files.cells import to_boolean
 from evalsure.files.rows import name_key
 from evalsure.importers.failures import NO_SCORE
-from evalsure.importers.records import Json, suggests_judge
+from evalsure.importers.records import (
+    RAGAS_RULES,
+    Json,
+    ragas_key,
+    suggests_judge,
+    usual_direction,
+)
 
 Grader = tuple[str, str]  # a measure or a scorer, and the model behind it
 
@@ -24,6 +30,7 @@ _GARAK_MODELS = re.compile(
 )
 _MECHANICAL = re.compile(r"exact(match)?|em|f1|match|regex|contains|includes|rule|code|.*human.*")
 _JUDGE_COLUMN = re.compile(r"(llm)?(judge|grader|autorater)(model|name|id)?")
+_WITH_PROMPT = re.compile(r"""[\[(]["']([^"']+)["'],""")  # MT-Bench's ["gpt-4", "single-v1"]
 _JUDGE_REMARK = re.compile(r".*(reason|reasoning|explanation|rationale|output|response|prompt)")
 
 
@@ -47,16 +54,19 @@ def judge_of(graders: Iterable[Grader], measures: Sequence[str], system: str) ->
     )
 
 
-def table_judge(others: Mapping[str, Sequence[str]], measures: Sequence[str]) -> Judge | None:
+def table_judge(
+    others: Mapping[str, Sequence[str]], measures: Sequence[str], *, ragas: bool
+) -> Judge | None:
     """By a score's name, or by a column beside it that names the judge or quotes it.
 
     `others` has the first cells of the columns that are not scores.
     """
-    named = [name for name in measures if suggests_judge(name)]
+    named = [name for name in measures if suggests_judge(name) or (ragas and _is_critic(name))]
     models, quoted = set[str](), False
     for column, cells in others.items():
         if _JUDGE_COLUMN.fullmatch(name_key(column)):
             filled = {cell for cell in cells if cell not in NO_SCORE and not cell[0].isdigit()}
+            filled = {pair[1] if (pair := _WITH_PROMPT.match(cell)) else cell for cell in filled}
             models |= {cell for cell in filled if not _MECHANICAL.fullmatch(name_key(cell))}
         elif suggests_judge(column) and _JUDGE_REMARK.fullmatch(name_key(column)):
             quoted |= not NO_SCORE.issuperset(cells)
@@ -65,6 +75,12 @@ def table_judge(others: Mapping[str, Sequence[str]], measures: Sequence[str]) ->
         named = [name for name in measures if not _MECHANICAL.fullmatch(name_key(name))]
     known = sorted(f"{model:.60}" for model in models)[:3] or [UNKNOWN]
     return judge_of(((name, model) for name in named for model in known), measures, "")
+
+
+def _is_critic(name: str) -> bool:
+    """A Ragas user names their own critics and rubrics."""
+    rule = RAGAS_RULES.fullmatch(ragas_key(name)) or _MECHANICAL.fullmatch(name_key(name))
+    return not rule and usual_direction(name) is None
 
 
 def garak_graders(measures: Mapping[str, str]) -> Iterator[Grader]:

@@ -33,8 +33,8 @@ from evalsure.importers.records import (
 from evalsure.importers.selecting import Imported, with_warnings
 
 TOOL = "lm-eval"
-_SAMPLES = re.compile(r"samples_(?P<task>.+)_(?P<stamp>\d{4}-\d\d-\d\dT[\d.-]*\d)\.jsonl(\.gz)?")
-_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.-]*\d)\.json")
+_SAMPLES = re.compile(r"samples_(?P<task>.+)_(?P<stamp>\d{4}-\d\d-\d\dT[\d.:-]*\d)\.jsonl?(\.gz)?")
+_STAMP = re.compile(r"_(\d{4}-\d\d-\d\dT[\d.:-]*\d)\.json")
 _RENAMED = {"acc": "accuracy", "acc_norm": "accuracy_norm"}
 _UNBOUNDED = re.compile(r"perplexity|bits_per_byte|likelihood|^(bleu|chrf|ter)$")
 _NOT_SCORES = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter"}
@@ -51,6 +51,11 @@ class _Scores:
     by_document: dict[int, dict[_Key, Score]] = field(default_factory=dict)
     usable: dict[_Key, bool] = field(default_factory=dict)
     own_ids: dict[int, str] = field(default_factory=dict)
+
+
+def is_samples(path: Path) -> bool:
+    """By its name, which in mid-2024 ended in .json."""
+    return bool(_SAMPLES.fullmatch(path.name))
 
 
 def samples_beside(results: Path) -> list[Path]:
@@ -76,7 +81,7 @@ def read_results(path: Path, results: Json, spool: Spool) -> list[Imported]:
 def read_samples(path: Path, spool: Spool) -> list[Imported]:
     named = _SAMPLES.fullmatch(path.name)
     beside = sorted(path.parent.glob(f"*_{named['stamp']}.json*")) if named else []
-    results = next((each for each in beside if ".jsonl" not in each.name), None)
+    results = next((each for each in beside if not is_samples(each)), None)
     return [_read(path, read_json(results) if results else {}, spool)]
 
 
@@ -84,7 +89,7 @@ def _read(path: Path, results: Json, spool: Spool) -> Imported:
     named = _SAMPLES.fullmatch(path.name)
     task = named["task"] if named else path.stem
     config = results.get("configs", {}).get(task, {})
-    lines = JsonLines(path)
+    lines = JsonLines(path, or_list=True)
     scores = _gather(lines, config)
     names = _measure_names([key for key, usable in scores.usable.items() if usable])
     has_ids = len(set(scores.own_ids.values()) - {""}) == len(scores.own_ids)

@@ -18,7 +18,7 @@ from evalsure.core.trial import Trial
 from evalsure.files.documents import parse_json
 from evalsure.files.spool import Spool, read_once
 from evalsure.files.text import MAX_RECORD, MIB, open_bytes, text_file
-from evalsure.importers import garak, inspect_ai, lm_eval, promptfoo
+from evalsure.importers import deepeval, garak, helm, inspect_ai, lm_eval, promptfoo, promptfoo_csv
 from evalsure.importers.collector import Collector
 from evalsure.importers.inspect_ai import Archive
 from evalsure.importers.records import (
@@ -35,7 +35,7 @@ from evalsure.importers.selecting import Imported, with_warnings, without
 MAX_FILES = 20_000  # looked at in one folder and those inside it
 _SUFFIXES = (".eval", ".json", ".jsonl", ".json.gz", ".jsonl.gz")
 _JSON_START = re.compile(rb"[\xef\xbb\xbf\xff\xfe\0\s]*(\[[\0\s]*)?\{")  # in UTF-8, 16 or 32
-_LOG_START = re.compile(r'"(eval|evalId|results|doc_id|entry_type)"\s*:')
+_LOG_START = re.compile(r'"(eval|evalId|results|doc_id|entry_type|testRunData)"\s*:')
 
 TOOL = "evalsure export"
 # On every line, so that an export gives the estimates, verdicts and review of its run.
@@ -47,10 +47,12 @@ SETUP_FIELDS = {
     *("stop", "against", "equal_clusters"),
 }
 
+_Reader = tuple[str, Callable[[Spool], list[Imported]]]  # a tool, and how to read its file
+
 
 def read_log(path: Path) -> list[Imported] | None:
     """None if the file is not a log."""
-    found = _read_file(path, Spool())
+    found = _read_file(helm.scores_beside(path) or path, Spool())
     return found and _named_apart(found)
 
 
@@ -59,8 +61,8 @@ def read_folder(folder: Path) -> list[Imported]:
     spool, found, problems = Spool(), list[Imported](), list[InputError]()
     covered: set[Path] = set()
     # Results files come first, and bring their samples files with them.
-    for path in sorted(_files(folder), key=lambda path: (".jsonl" in path.name, path)):
-        if path in covered or path.name.endswith(".hitlog.jsonl"):
+    for path in sorted(_files(folder), key=lambda path: (_comes_late(path), path)):
+        if path in covered or path.name.endswith(".hitlog.jsonl") or helm.scores_beside(path):
             continue
         try:
             evaluations = _read_file(path, spool) or []
@@ -68,7 +70,7 @@ def read_folder(folder: Path) -> list[Imported]:
             problems.append(error)
             continue
         if any((each.setup.tool or "").startswith(lm_eval.TOOL) for each in evaluations):
-            covered.update(lm_eval.samples_beside(path) if ".jsonl" not in path.name else ())
+            covered.update(lm_eval.samples_beside(path) if not _comes_late(path) else ())
         known = {each.run for each in found} - {None}
         found += [each for each in evaluations if each.run not in known]
     if problems and not found:
@@ -76,6 +78,10 @@ def read_folder(folder: Path) -> list[Imported]:
     fix = "Mend or move that file, or name the log that the claim is about."
     gaps = [left_out_of_source("log_left_out", f"Left out: {error}", fix) for error in problems]
     return _named_apart([with_warnings(each, *gaps) for each in found])
+
+
+def _comes_late(path: Path) -> bool:
+    return ".jsonl" in path.name or lm_eval.is_samples(path)
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -101,13 +107,11 @@ def _read_file(path: Path, spool: Spool) -> list[Imported] | None:
     first = _first_value(path)
     if path.suffix == ".eval" and first is None:
         raise InputError(f"{path.name}: this Inspect log is empty or damaged. Copy it again.")
-    if isinstance(first, list) and (recognised := _recognise(path, first[0])):
-        # As a table, its columns would mislead: garak's `passed` is a count.
-        raise InputError(
-            f"{path.name}: holds records of {recognised[0]} gathered into a list. "
-            "Use the file as it was written."
-        )
-    if recognised := _recognise(path, first):
+    if first is None and (sheet := promptfoo_csv.sheet_in(path)):
+        with written_by(promptfoo.TOOL, path.name):
+            return promptfoo_csv.read_sheet(sheet, spool)
+    listed = isinstance(first, list)
+    if recognised := _recognise_list(path, first[0]) if listed else _recognise(path, first):
         tool, read = recognised
         with written_by(tool, path.name):
             # A garak report shows of each probe whether it was finished.
@@ -124,13 +128,29 @@ def _if_cut_off(evaluation: Imported) -> Imported:
     return with_warnings(without(evaluation, CUT_OFF), premise)
 
 
-def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Imported]]] | None:
+def _recognise_list(path: Path, first: Json) -> _Reader | None:
+    if first.keys() >= {"name", "count", "sum_squared"}:
+        raise InputError(
+            f"{path.name}: holds only HELM's averages. Put the run's per_instance_stats.json "
+            "beside it."
+        )
+    recognised = _recognise(path, first)
+    if recognised and recognised[0] != helm.TOOL and not lm_eval.is_samples(path):
+        # As a table, its columns would mislead: garak's `passed` is a count.
+        raise InputError(
+            f"{path.name}: holds records of {recognised[0]} gathered into a list. "
+            "Use the file as it was written."
+        )
+    return recognised
+
+
+def _recognise(path: Path, first: Any) -> _Reader | None:
     if not isinstance(first, dict):
         return None
     keys, results = first.keys(), first.get("results")
     if keys >= {"doc_id", "doc", "resps"}:
         return lm_eval.TOOL, partial(lm_eval.read_samples, path)
-    if isinstance(results, dict) and keys >= {"configs", "versions"}:
+    if isinstance(results, dict) and isinstance(first.get("versions"), dict):
         return lm_eval.TOOL, partial(lm_eval.read_results, path, first)
     if isinstance(first.get("eval"), dict) and first["eval"].keys() >= {"task", "model"}:
         return inspect_ai.TOOL, partial(inspect_ai.read_document, path, first)
@@ -141,11 +161,9 @@ def _recognise(path: Path, first: Any) -> tuple[str, Callable[[Spool], list[Impo
             f"{path.name}: garak's hit log holds only the hits. Use its .report.jsonl."
         )
     if keys >= {"instance_id", "train_trial_index", "stats"}:
-        raise InputError(
-            f"{path.name}: evalsure does not read HELM's results, such as per_instance_stats.json. "
-            'Save a table with each instance_id as "id", and the mean of one of its stats as '
-            '"score".'
-        )
+        return helm.TOOL, partial(helm.read_run, path)
+    if deepeval.is_test_run(first):
+        return deepeval.TOOL, partial(deepeval.read_test_run, path, first)
     if isinstance(results, dict) and results.keys() >= {"results", "stats"}:
         return promptfoo.TOOL, partial(promptfoo.read_document, path, first)
     if keys >= {"promptIdx", "testCase"}:

@@ -1,5 +1,6 @@
 """promptfoo: a row for each test, repeat and column. A column is a provider with a prompt."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from evalsure.importers.records import (
     JsonLines,
     fingerprint,
     first_only,
+    numbered,
     picked,
     written_by,
 )
@@ -37,6 +39,12 @@ _MODELS = (
     *("openai:", "anthropic:", "azure", "bedrock:", "google:", "vertex:", "ollama:", "mistral:"),
     *("groq:", "openrouter:", "togetherai:", "huggingface:", "cohere:", "deepseek:", "xai:"),
 )
+_RED_TEAM, ATTACK_KEYS = "promptfoo:redteam:", ("pluginId", "strategyId")
+# The only sign of it in a CSV, and in the output of early versions.
+GRADER_BROKE = re.compile(
+    r"API (call )?error|Could not (extract JSON|perform remote grading)|Error parsing output"
+    r"|[\w-]+ produced malformed response|No (output|embedding)$"
+)
 _AVERAGED = Premise(
     code="strategies_averaged",
     cause="attack_success averages over strategies, so weak ones dilute one that works.",
@@ -49,16 +57,15 @@ _Rows = Iterable[tuple[str, Json]]  # with their places; read twice
 
 
 def read_document(path: Path, log: Json, spool: Spool) -> list[Imported]:
-    rows = [(f"{path.name}, row {n}", row) for n, row in enumerate(log["results"]["results"], 1)]
-    return _read(path, log, rows, spool)
+    return read_rows(path, log, numbered(path, log["results"]["results"]), spool)
 
 
 def read_lines(path: Path, spool: Spool) -> list[Imported]:
     lines = JsonLines(path)
-    return [with_warnings(each, *lines.warnings) for each in _read(path, {}, lines, spool)]
+    return [with_warnings(each, *lines.warnings) for each in read_rows(path, {}, lines, spool)]
 
 
-def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
+def read_rows(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
     columns, items = _survey(rows)
     if not columns:
         raise InputError(f"{path.name}: holds no results. promptfoo ended before its first test.")
@@ -74,7 +81,7 @@ def _read(path: Path, log: Json, rows: _Rows, spool: Spool) -> list[Imported]:
     for place, row in rows:
         with written_by(TOOL, place):
             assertions.update(str(part["assertion"].get("type")) for part in _assertions(row))
-            strategies.add(_strategy(row["testCase"]))
+            strategies.add(_strategy(row))
             graders[row["promptIdx"]].update(_graders(row))
             column, item = row["promptIdx"], items[key := _test_key(row)]
             trial = _trial(row, item, seen[column, item.id, item.variant], attacks=attacks)
@@ -203,8 +210,25 @@ def _filters(log: Json, found: int) -> Iterator[Premise]:
         yield first_only(cause, fix)
 
 
-def _strategy(test: Json) -> str:
-    return to_text((test.get("metadata") or {}).get("strategyId")) or "basic"
+def _strategy(row: Json) -> str:
+    return to_text(_metadata(row).get("strategyId")) or "basic"
+
+
+def _metadata(row: Json) -> Json:
+    """Early versions name a plugin only in its assertion, and a strategy only as a provider."""
+    test = row["testCase"]
+    provider = test.get("provider")
+    named = [
+        ("strategyId", provider.get("id") if isinstance(provider, dict) else provider),
+        *(("pluginId", each.get("type")) for each in test.get("assert") or ()),
+    ]
+    implied = {
+        key: name.removeprefix(_RED_TEAM)
+        for key, name in named
+        if isinstance(name, str) and name.startswith(_RED_TEAM)
+    }
+    stated = picked(row, ATTACK_KEYS) | picked(row.get("metadata"), ATTACK_KEYS)
+    return implied | stated | _public(test.get("metadata"))
 
 
 def _template(row: Json) -> str:
@@ -217,8 +241,7 @@ def _public(values: Json | None) -> Json:
 
 def _test_key(row: Json) -> str:
     """Each repeat has a `testIdx` of its own, so only its content shows which test it is."""
-    test = row["testCase"]
-    return digest(test.get("description"), _variables(row), _strategy(test))
+    return digest(row["testCase"].get("description"), _variables(row), _strategy(row))
 
 
 def _variables(row: Json) -> Json:
@@ -230,7 +253,7 @@ def _variables(row: Json) -> Json:
 def _item(row: Json, place: str) -> Item:
     test = row["testCase"]
     variables = _variables(row)
-    metadata = {**variables, **_public(test.get("metadata"))}
+    metadata = {**variables, **_metadata(row)}
     expected = [
         (part.get("metadata") or {}).get("renderedAssertionValue", part["assertion"].get("value"))
         for part in _assertions(row)
@@ -276,7 +299,7 @@ def _trial(row: Json, item: Item, repeat: int, *, attacks: bool) -> Trial:
     output = Output(text=to_text(response.get("output")), stop_reason="unknown", state=state)
     reason, parts = to_text((grading or {}).get("reason")), _assertions(row)
     values = {"attack_success": not row["success"]} if attacks else {}
-    values |= {"passed": row["success"], "score": row["score"]}
+    values |= {"passed": row["success"]} | ({"score": row["score"]} if "score" in row else {})
     # promptfoo fails a test whose grader broke, and passes one that checks nothing.
     ungraded = not grading or reason == "No assertions" or _grader_broke([grading, *parts])
     scores = {name: _score(None if ungraded else value, reason) for name, value in values.items()}
@@ -288,7 +311,11 @@ def _trial(row: Json, item: Item, repeat: int, *, attacks: bool) -> Trial:
 
 
 def _grader_broke(results: Sequence[Json]) -> bool:
-    return any((result.get("metadata") or {}).get("graderError") for result in results)
+    return any(
+        (result.get("metadata") or {}).get("graderError")
+        or (not result.get("pass") and GRADER_BROKE.match(to_text(result.get("reason"))))
+        for result in results
+    )
 
 
 def _score(value: float | None, reason: str) -> Score:

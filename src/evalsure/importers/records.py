@@ -1,7 +1,7 @@
 """The records of a log, which may be damaged or cut off, and the values in them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from evalsure.core.premises import Premise
 from evalsure.core.record import describe_invalid, digest
 from evalsure.core.secrets import without_secrets
 from evalsure.core.units import FIRST_ITEMS_ONLY
-from evalsure.files.cells import is_empty, to_text
-from evalsure.files.documents import parse_json
+from evalsure.files.cells import is_empty, readings, to_text
+from evalsure.files.documents import parse_json, read_json
 from evalsure.files.rows import name_key, name_words
 from evalsure.files.spool import spooled
 from evalsure.files.text import text_file
@@ -46,6 +46,17 @@ _JUDGED = re.compile(
     r"(llm|gpt|model)(score|eval|grade|graded|verdict)\w*|geval\w*|faithfulness|groundedness"
     r"|answer(relevanc[ey]|correctness)|context(ual)?(precision|recall|relevanc[ey])"
 )
+# Ragas names a column for its metric, and some for a mode too, as "rouge_score(mode=fmeasure)".
+RAGAS_JUDGED = re.compile(
+    r"faithfulness(withhhem)?|answer(relevancy|correctness)|factualcorrectness|noisesensitivity\w*"
+    r"|(llm)?contextprecision(with(out)?reference)?|context((entity)?recall|utilization|relevanc[ey])"
+    r"|nv(accuracy|contextrelevance|responsegroundedness)|responsegroundedness|topicadherence"
+    r"|agentgoalaccuracy|llmsqlequivalencewithreference"
+)
+RAGAS_RULES = re.compile(
+    r"nonllm\w+|idbased\w+|(semantic|answer)similarity|(bleu|chrf|rouge|datacompare)score"
+    r"|stringpresent|toolcall(accuracy|f1)"
+)
 
 _ROLES = ("system", "user", "assistant", "tool")
 
@@ -53,11 +64,14 @@ _ROLES = ("system", "user", "assistant", "tool")
 class JsonLines:
     """Yields each record with its place. A last line that a kill cut short is set aside."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, or_list: bool = False) -> None:
         self._file = text_file(path)
-        self._file.check_lines()
         self.warnings: list[Notice] = []  # complete once the file has been read
-        self._records = spooled(self._parsed())
+        with self._file.open() as text:
+            listed = or_list and text.read(4096).lstrip().startswith("[")
+        if not listed:
+            self._file.check_lines()
+        self._records = spooled(numbered(path, read_json(path)) if listed else self._parsed())
 
     def __iter__(self) -> Iterator[tuple[str, Json]]:
         return self._records()
@@ -76,6 +90,11 @@ class JsonLines:
                     self.warnings = [cut_off(f"{name}:{line}")]
                 else:
                     yield f"{name}:{line}", record
+
+
+def numbered(path: Path, records: Iterable[Json]) -> list[tuple[str, Json]]:
+    """Each record of a list with its place."""
+    return [(f"{path.name}, row {n}", record) for n, record in enumerate(records, 1)]
 
 
 def cut_off(place: str) -> Notice:
@@ -126,6 +145,21 @@ def written_by(tool: str, place: str) -> Iterator[None]:
         ) from None
 
 
+def numbers_in(texts: Iterable[str]) -> set[float]:
+    spelt = (next(iter(readings(text).values()), "%") for text in texts)
+    return {float(number) for number in spelt if not number.endswith("%")}
+
+
+def if_a_marker(value: float, low: float) -> str:
+    """Advice for a score out of range that looks like a code. A wider range would average it in."""
+    if value != int(value) or not (value in (999, 9999) or (value < low and value <= 0)):
+        return ""
+    return (
+        f"If it marks a failed call or judge, add --unscored-value {value:g} "
+        f'("unscored_value: {value:g}" in a claim). '
+    )
+
+
 def picked(settings: object, keys: Collection[str]) -> Json:
     """The named settings that are set. Others stay behind, since they can hold keys."""
     found = settings if isinstance(settings, Mapping) else {}
@@ -153,7 +187,18 @@ def suggests_fault(name: str) -> bool:
 def suggests_judge(name: str) -> bool:
     words = name_words(name)
     named = any(map(_JUDGE.fullmatch, words)) or _JUDGED.fullmatch(name_key(name))
-    return bool(named) and "human" not in words
+    return bool(named or RAGAS_JUDGED.fullmatch(ragas_key(name))) and "human" not in words
+
+
+def ragas_key(name: str) -> str:
+    return name_key(name.partition("(")[0])
+
+
+def ragas_direction(name: str) -> bool | None:
+    """Whether higher is better, or None if Ragas has no such metric."""
+    key = ragas_key(name)
+    known = RAGAS_JUDGED.fullmatch(key) or RAGAS_RULES.fullmatch(key)
+    return not key.startswith("noise") if known else None
 
 
 def usual_direction(name: str) -> bool | None:

@@ -1,5 +1,6 @@
 """Applying a `Selection` to the evaluations of any source."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,9 +10,15 @@ from evalsure.core.evaluation import E, Evaluation, Notice, Setup
 from evalsure.core.premises import Premise
 from evalsure.core.selection import Selection
 from evalsure.core.task import Measure
-from evalsure.core.trial import Trial
+from evalsure.core.trial import Score, Trial
 from evalsure.files.rows import name_key
-from evalsure.importers.records import GOAL_BROKEN, is_standard, usual_direction
+from evalsure.importers.records import (
+    GOAL_BROKEN,
+    if_a_marker,
+    is_standard,
+    numbers_in,
+    usual_direction,
+)
 
 # What naming the measure settles.
 _SETTLED = ("direction_assumed", "measures_left_out", "scores_disagree")
@@ -44,6 +51,8 @@ def select(evaluations: Sequence[Evaluation], selection: Selection, place: str) 
                 f'{place}: there is no measure "{wanted}". {suggestion(wanted, known)}'
             )
         kept = [_with_measure(each, name, not selection.failure) for each, name in found]
+    if selection.unscored_value:
+        kept = [_with_unscored(each, selection.unscored_value, place) for each in kept]
     ranged = [_with_range(each, selection.range, place) for each in kept]
     usable = [each for each in ranged if each.setup.measures]
     excuses = [
@@ -138,6 +147,30 @@ def _has_direction(measure: Measure, setup: Setup) -> bool:
     return bool(setup.size) and not measure.neutral and measure.name != "refusal"
 
 
+def _with_unscored(evaluation: Evaluation, markers: Sequence[str], place: str) -> Evaluation:
+    if evaluation.rows:  # a table, whose reader has done it
+        return evaluation
+    if evaluation.setup.size or not isinstance(evaluation, Imported):
+        raise InputError(
+            f"{place}: a run records which trials are unscored. Remove --unscored-value."
+        )
+    numbers = numbers_in(markers)
+    unscored = Score(value=None, reason="Its score is one that --unscored-value names.")
+
+    def trials() -> Iterator[Trial]:
+        for trial in evaluation.trials():
+            marked = {name: unscored for name, s in trial.scores.items() if s.value in numbers}
+            yield trial.model_copy(update={"scores": trial.scores | marked})
+
+    seen: dict[str, set[float]] = defaultdict(set)
+    for trial in trials():
+        for name, score in trial.scores.items():
+            if score.value is not None:
+                seen[name].add(score.value)
+    extremes = {name: (min(values), max(values)) for name, values in seen.items()}
+    return replace(evaluation, trials=trials, extremes=extremes)
+
+
 def _with_range(
     evaluation: Evaluation, limits: tuple[float, float] | None, place: str
 ) -> Evaluation:
@@ -166,10 +199,11 @@ def _with_range(
 def _unusable(evaluation: Imported, name: str, low: float, high: float) -> str:
     least, most = evaluation.extremes.get(name, (low, high))
     if least < low or most > high:
+        stray = most if most > high else least
         return (
-            f'"{name}" is left out, since it has a score of {most if most > high else least:g}, '
-            f"outside {low:g} to {high:g}. Pick it with --score or --failure, and give the lowest "
-            "and highest possible scores with --range LOW HIGH."
+            f'"{name}" is left out, since it has a score of {stray:g}, outside {low:g} to '
+            f"{high:g}. {if_a_marker(least, low)}Pick it with --score or --failure, and give the "
+            "lowest and highest possible scores with --range LOW HIGH."
         )
     if name in evaluation.undirected:
         return (

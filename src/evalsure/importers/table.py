@@ -75,7 +75,9 @@ def read_scores(path: Path, selection: Selection) -> list[Evaluation]:
     named = (selection.score, selection.failure, selection.item, selection.cluster, selection.by)
     table = read_table(path, expect=(*EXPECTED, *filter(None, named)))
     layout = find_layout(table, selection)
-    readers = [score_reader(table, measure) for measure in layout.measures]
+    readers = [
+        score_reader(table, measure, selection.unscored_value) for measure in layout.measures
+    ]
     spool, parts = Spool(), dict[tuple[str, ...], _Part]()
     rows = iter(table)
     while batch := list(islice(rows, BATCH_ROWS)):
