@@ -20,6 +20,7 @@ from evalsure.core.task import Measure
 from evalsure.core.trial import Trial
 from evalsure.core.units import unit_row
 from evalsure.files.cells import to_label
+from evalsure.files.paths import path_getter
 from evalsure.files.rows import name_key
 
 _ITEM_FIELDS = ("id", "category", "cluster", "variant", "split", "target")
@@ -114,6 +115,10 @@ def _rows(
     known = set(map(name_key, fields))
     for flag in ("item", "cluster", "by"):
         if (name := getattr(selection, flag)) and name_key(name) not in known:
+            if (get := path_getter(name, fields)) and any(
+                get(each.item.metadata) is not None for each in evaluation.trials()
+            ):
+                continue
             raise InputError(
                 f'--{flag}: the items of {evaluation.setup.task} have no "{name}". '
                 + suggestion(name, sorted(fields))
@@ -128,4 +133,6 @@ def _field(item: Item, name: str | None) -> str | None:
     value = getattr(item, key) if key in _ITEM_FIELDS else None
     if value is None and item.metadata:
         value = next((v for k, v in item.metadata.items() if _name_key(k) == key), None)
+    if value is None and (get := path_getter(name, item.metadata)):
+        value = get(item.metadata)
     return None if value is None else to_label(value)

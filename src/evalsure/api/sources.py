@@ -54,8 +54,8 @@ def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
     if logs := read_folder(path):
         return logs
     raise InputError(
-        f"{path} is not a run: it holds no {FILE_NAME}, and no log of lm-eval, Inspect, garak or "
-        "promptfoo. Name a run's folder, a log or a table."
+        f"{path} is not a run: it holds no {FILE_NAME}, and no log of lm-eval, Inspect, garak, "
+        "promptfoo, DeepEval or HELM. Name a run's folder, a log or a table."
     )
 
 

@@ -23,7 +23,7 @@ from evalsure.core.evaluation import HASH
 from evalsure.core.item import Label
 from evalsure.core.premises import Waivers
 from evalsure.core.record import JsonObject, Rate, Record, describe_invalid, parse_amount
-from evalsure.core.selection import Selection
+from evalsure.core.selection import Markers, Selection
 from evalsure.core.task import Measure
 from evalsure.files.documents import Lines, place_of, read_yaml_with_lines
 
@@ -74,6 +74,7 @@ class Claim(Waivers):
     failure: Name | None = None
     scorer: Name | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
+    unscored_value: Markers = ()
     item: Name | None = None
     cluster: Name | None = None
     by: Name | None = None

@@ -130,6 +130,9 @@ measure_flags = flags(
     click.option(
         "--range", metavar="LOW HIGH", type=float, nargs=2, help="The range of the scores.  [0 1]"
     ),
+    click.option(
+        "--unscored-value", metavar="V", multiple=True, help="A score that means none, as -1 may."
+    ),
     click.option("--system", metavar="NAME", help="Use only this system's results."),
     click.option("--task", metavar="NAME", help="Use only this task's results."),
 )

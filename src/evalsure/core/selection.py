@@ -1,10 +1,17 @@
 """What the user can say about how to read a source of results."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import FiniteFloat, model_validator
+from pydantic import BeforeValidator, FiniteFloat, model_validator
 
 from evalsure.core.record import Record
+
+
+def _as_texts(value: object) -> tuple[str, ...]:
+    return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
+Markers = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]  # one value, or several
 
 
 class Grouping(Record):
@@ -15,6 +22,7 @@ class Selection(Grouping):
     score: str | None = None  # the one measure or column to use, where higher is better
     failure: str | None = None  # the same, where higher is worse
     range: tuple[FiniteFloat, FiniteFloat] | None = None  # of imported scores; by default 0 to 1
+    unscored_value: Markers = ()  # an imported score that means there is none, such as -1
     system: str | None = None
     task: str | None = None
     # These and `by` name a column of a table, or a field or metadata key of the items.

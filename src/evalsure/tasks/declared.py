@@ -24,6 +24,7 @@ from evalsure.files.documents import (
     read_yaml_with_lines,
     validated_at,
 )
+from evalsure.files.paths import with_paths
 from evalsure.files.rows import Table, name_key
 from evalsure.files.spool import read_once
 from evalsure.files.table import read_table
@@ -115,9 +116,17 @@ class _Declared:
         return place_of(self.path, self.lines, key)
 
     def read(self, file: Path) -> Table:
-        named = [name for name in self.spec.columns.values() if isinstance(name, str)]
-        used = variables(self.spec.prompt or "", self.place("prompt"))
-        return read_table(file, expect=[*KNOWN_NAMES, *KEYS, *named, *used])
+        return read_table(file, expect=self.expected())
+
+    def expected(self) -> list[str]:
+        given = filter(None, (*self.spec.columns.values(), self.spec.against))
+        named = [name for each in given for name in ((each,) if isinstance(each, str) else each)]
+        return [
+            *KNOWN_NAMES,
+            *KEYS,
+            *named,
+            *variables(self.spec.prompt or "", self.place("prompt")),
+        ]
 
     def cell(self, key: str) -> Cell:
         value = getattr(self.spec, key)
@@ -172,7 +181,7 @@ def _from_yaml(
         table = declared.read(declared.beside("data", spec.data))
     elif spec.items is not None:
         rows = [(lines.get(("items", n), lines["items",]), row) for n, row in enumerate(spec.items)]
-        table = object_table(path, f"{path.name}:", lambda: rows)
+        table = with_paths(object_table(path, f"{path.name}:", lambda: rows), declared.expected())
     else:
         raise InputError(f'{path.name}: there are no items. Add "data" or "items", or pass --data.')
     return declared, table

@@ -370,4 +370,8 @@ def compile_template(source: str, table: Table, place: str) -> Template:
 def shows(source: str, template: Template, column: str) -> bool:
     """`reads` would also take row["answer_format"] for the column "answer"."""
     by_row = rf"""\brow(\.{re.escape(column)}\b|(\[|\.get\()\s*['"]{re.escape(column)}['"])"""
-    return column in template.columns or bool(re.search(by_row, source))
+    # A path, as item.ideal is, shows too if the whole of item does, or item["ideal"].
+    head, _, key = map(re.escape, column.partition("."))
+    by_path = rf"""\{{\{{[^}}]*\b{head}(\.{key}\b|\[\s*['"]{key}['"]|\s*[|}}])"""
+    inside = bool(key and re.search(by_path, source))
+    return column in template.columns or inside or bool(re.search(by_row, source))
