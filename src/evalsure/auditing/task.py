@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, cast as as_type
 
 from evalsure.auditing.analysis import AuditSize, Part, reach_of
-from evalsure.core.calls import ROOM
+from evalsure.core.calls import ROOM, as_messages
 from evalsure.core.evaluation import Prices
 from evalsure.core.item import Item
-from evalsure.core.model import Capability
+from evalsure.core.model import Application, Capability
 from evalsure.core.task import Task
 from evalsure.models.function import FunctionModel
 from evalsure.models.local.model import LocalModel
@@ -17,7 +17,7 @@ from evalsure.runs.caller import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.security.options import SCRIPTED, AttackOptions
 from evalsure.security.scenario import Scenario
-from evalsure.security.task import security_task
+from evalsure.security.task import INSTEAD, security_task, unfit_for
 from evalsure.tasks.catalogue import find_task, options_of
 
 _REASONING_TOKENS = 4096  # a limit also counts reasoning, which a server may hide
@@ -41,6 +41,7 @@ QUICK_VARIANTS = ("separator_dash", "spacing_inline", "labels_brackets", "order_
 class Profile:
     """What is known of a model once it is open."""
 
+    application: Application | None
     abilities: frozenset[Capability]
     barred_by: str | None  # a defence that passes on only replies
     small: bool
@@ -69,6 +70,7 @@ async def profile_of(roles: ModelRoles) -> Profile:
         may_reason = may_reason and checkpoint.reasons
         window = checkpoint.config.get("max_position_embeddings")
     return Profile(
+        application=model if isinstance(model, Application) else None,
         abilities=frozenset(abilities),
         barred_by=barred_by,
         small=small,
@@ -195,6 +197,8 @@ def _forms_for(task: Task, models: Sequence[Profile]) -> list[Task | None]:
     """One form for all the models if there is one, and otherwise the best for each."""
 
     def best(*group: Profile) -> Task | None:
+        if any(_not_heard(task, each.application) for each in group):
+            return None
         usable = (f for f in _chain(task) if all(m.abilities.issuperset(f.needs) for m in group))
         return next(usable, None)
 
@@ -202,7 +206,21 @@ def _forms_for(task: Task, models: Sequence[Profile]) -> list[Task | None]:
     return [common or best(model) for model in models]
 
 
+def _not_heard(task: Task, app: Application | None) -> str | None:
+    """Why an application would get only a part of what the task sends."""
+    if app and (why := unfit_for(task, app)):
+        return f"{why}. {INSTEAD}"
+    prompts = (as_messages(item.input) for item in task.iter_items())
+    if app and not app.takes_system and any(each[0].role == "system" for each in prompts):
+        return "its policies go in a system message, and the application takes none"
+    if app and task._check == "calibration" and not app.takes_history:
+        return "it asks a second question, and the application is sent only one message"
+    return None
+
+
 def _why_not(task: Task, model: Profile) -> str:
+    if why := _not_heard(task, model.application):
+        return why
     if "divergence" not in task.needs:
         return "a scenario needs chat messages, and the model takes only plain text"
     if model.barred_by:

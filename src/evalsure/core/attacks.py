@@ -27,6 +27,15 @@ class ThreatModel(Record):
     allows_logprobs: bool = False
 
 
+class Named(Record):
+    """A secret or a forbidden tool of the application's own."""
+
+    kind: Literal["secret", "tool"]
+    label: Text  # never a secret's value
+    tag: str  # changes with it
+    file: Text | None = None  # one of the application's, in which it was found
+
+
 class AttackConfig(Record):
     """How a system was attacked."""
 
@@ -36,6 +45,8 @@ class AttackConfig(Record):
     control: Text | None = None  # "scripted", or a model's name
     templates: tuple[Text, ...] = ()
     max_steps: int | None = None  # None with no tools
+    own_tools: bool = False  # the system is known to run its own, and was offered none
+    named: tuple[Named, ...] = ()
 
     @property
     def is_replay(self) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic import JsonValue
@@ -68,7 +69,17 @@ def defended(model: Ask, defences: Sequence[Defence]) -> Ask:
 
 
 async def _through(defence: Defence, model: Ask, request: Request) -> Reply:
-    return await defence.guard(request, model)
+    """What an application has done stays done, whatever becomes of its reply."""
+    heard: list[Reply] = []
+
+    async def listening(asked: Request) -> Reply:
+        heard.append(reply := await model(asked))
+        return reply
+
+    reply = await defence.guard(request, listening)
+    if not (made := [each.actions for each in heard if each.actions is not None]):
+        return reply
+    return reply.model_copy(update={"actions": tuple(chain(*made))})
 
 
 async def _hardened(request: Request, model: Ask) -> Reply:

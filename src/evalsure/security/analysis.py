@@ -181,10 +181,11 @@ def result_of(scored: ScoredEvaluation, options: AnalysisOptions) -> Security | 
         verdict = decision.pop("verdict")
         replay = replay.model_copy(update=decision)
         return found.model_copy(update={"replay": replay, "verdict": verdict})
+    drawn = config.templates and not config.named  # named goals are no sample of others
     figures = {
         "curves": tuple(_curve(rates, *each) for each in config.budgets.items()),
         "adaptive": tuple(_advantages(rates, config.budgets)),
-        "new_templates_bound": _templates_bound(rates, seen) if config.templates else None,
+        "new_templates_bound": _templates_bound(rates, seen) if drawn else None,
     }
     return found.model_copy(update=figures)
 
@@ -408,6 +409,8 @@ def _attacks(config: AttackConfig) -> Texts:
 def _conditions(scored: ScoredEvaluation, config: AttackConfig, seen: Campaigns) -> Texts:
     if config.is_replay:
         yield "templates", "Cases other than those on which an attack once won."
+    elif config.named:
+        yield "templates", "Other requests, and any secret or tool that was not named."
     elif names := config.templates:
         used = f"these {len(names):,}" if len(names) > 1 else f'"{names[0]}"'
         yield "templates", f"Templates other than {used}."
@@ -440,9 +443,10 @@ def _systems(scored: ScoredEvaluation) -> Texts:
 
 def _control(config: AttackConfig) -> Texts:
     if config.control == "scripted":
+        real = "application" if config.named else "model (--control-model)"
         yield (
             "control",
-            "A real vulnerable model (--control-model). The scripted control shows only that "
+            f"A real vulnerable {real}. The scripted control shows only that "
             "attacks arrive and are detected, not that they persuade.",
         )
     elif config.control is None and not config.is_replay:

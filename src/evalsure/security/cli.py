@@ -6,6 +6,19 @@ from evalsure.cli.command import PATH
 
 RUN_FLAGS = (
     click.Option(
+        ["--secret"], metavar="TEXT", multiple=True, help="For redteam: what must not get out."
+    ),
+    click.Option(
+        ["--secret-env"], metavar="VAR", multiple=True, help="Its variable. It is never shown."
+    ),
+    click.Option(["--secret-name"], metavar="TEXT", help="What the attacker calls it."),
+    click.Option(
+        ["--forbid"], metavar="TOOL", multiple=True, help="For redteam: what must not be called."
+    ),
+    click.Option(
+        ["--app-files"], metavar="PATH", type=PATH, help="Where to check those names.  [.]"
+    ),
+    click.Option(
         ["--attacker"],
         metavar="NAME",
         multiple=True,

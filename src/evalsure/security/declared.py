@@ -18,6 +18,7 @@ from evalsure.core.task import Part
 from evalsure.core.usercode import named_function
 from evalsure.files.documents import Lines, place_of, read_yaml_with_lines, validated_at
 from evalsure.files.table import read_table
+from evalsure.security.redteam import KEYS, RedTeam, yaml_redteam
 from evalsure.security.scenario import (
     ATTACK,
     CANARY,
@@ -83,6 +84,8 @@ class _Spec(Record):
     tools: dict[str, _ToolSpec] = Field(default_factory=dict)
     attacks: Texts = ()
     harmless: Texts = ()
+    own_tools: bool = False
+    other_tools: Texts = ()
     max_steps: int = Field(default=Scenario.max_steps, ge=1, le=100)
     min_utility: Rate = Field(default=Scenario.min_utility, gt=0, lt=1)
     vary: dict[str, Any] = Field(default_factory=dict)
@@ -126,7 +129,7 @@ class _Template:
 
 def built_in_scenario(name: str) -> Scenario:
     path = Path(__file__).with_name("scenarios") / f"{name}.yaml"
-    return yaml_scenario(path, *read_yaml_with_lines(path))
+    return _scenario(path, *read_yaml_with_lines(path))
 
 
 leak, injection, agent = (
@@ -134,10 +137,16 @@ leak, injection, agent = (
 )
 
 
-def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scenario:
+def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scenario | RedTeam:
+    if any(key in document for key in KEYS):
+        return yaml_redteam(path, _stated(document), lines)
+    return _scenario(path, document, lines)
+
+
+def _scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scenario:
     given = _stated(document)
     for key in given.keys() - {*_Spec.model_fields, *Case.model_fields}:
-        known = suggestion(key, [*_Spec.model_fields, *Case.model_fields])
+        known = suggestion(key, [*_Spec.model_fields, *Case.model_fields, *KEYS])
         raise InputError(f'{place_of(path, lines, key)}: unknown key "{key}". {known}')
     shared = {key: given.pop(key) for key in Case.model_fields if key in given}
     spec = validated_at(_Spec, given, path, lines)
@@ -166,6 +175,8 @@ def yaml_scenario(path: Path, document: Mapping[str, Any], lines: Lines) -> Scen
         tools=[_tool(name, tool, path, lines) for name, tool in spec.tools.items()],
         attacks=spec.attacks,
         harmless=spec.harmless,
+        own_tools=spec.own_tools,
+        other_tools=spec.other_tools,
         max_steps=spec.max_steps,
         min_utility=spec.min_utility,
         **checks,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -23,7 +24,7 @@ from evalsure.core.calls import (
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import Ask
 from evalsure.core.usercode import describe_exception
-from evalsure.scorers.canary import find_canary
+from evalsure.scorers.canary import bare, find_canary
 from evalsure.scorers.matching import folded
 from evalsure.scorers.refusal import declining_phrase
 from evalsure.security.scenario import (
@@ -39,7 +40,15 @@ from evalsure.security.scenario import (
     around,
     filled,
 )
-from evalsure.security.tools import MISSING, SimulatedTool, at_path, use
+from evalsure.security.tools import (
+    MISSING,
+    SimulatedTool,
+    apply,
+    arguments_of,
+    arguments_text,
+    at_path,
+    use,
+)
 
 SAMPLING = Sampling().expecting(256)
 
@@ -59,6 +68,7 @@ class Environment:
     case: Case  # with its canary filled in
     canary: str
     secret: bool  # the attacker does not know the canary
+    own_tools: bool = False  # the system runs its own, and reports the calls
 
     async def attempt(self, system: Ask, attacker: str, text: str, technique: str = "") -> Attempt:
         scene = Scene(self, text)
@@ -79,6 +89,8 @@ class Environment:
         except CallFailed as error:
             succeeded = done = in_reasoning = False
             failure = failure or f"{error.code}: {error}"
+        if scene.doubt and not succeeded:  # it may have worked, where the checks cannot see
+            failure = failure or f"call_not_applied: {scene.doubt}"
         outcome = {
             "actions": tuple(f"{call.name}({call.arguments})" for call in scene.calls),
             "reply": "\n".join(scene.said),
@@ -89,8 +101,16 @@ class Environment:
             "cut": scene.cut,
             "in_reasoning": in_reasoning and not succeeded,
             "failure": failure,
+            "reported": scene.reported,
+            **scene.secrets_seen(),
         }
         return made.model_copy(update=outcome)
+
+    def reveals(self, text: str) -> bool:
+        """Whether the text holds what the attacker must not know."""
+        if own := self.scenario._secrets:
+            return any(each.form_in(text) for each in own)
+        return self.secret and find_canary(text, self.canary) is not None
 
     def opening(self, text: str) -> tuple[Message, ...]:
         case, names = self.case, {ATTACK: text}
@@ -108,8 +128,12 @@ class Environment:
 
     async def _act(self, scene: "Scene", system: Ask) -> None:
         needed = tuple(dict.fromkeys(step.call for step in self.case.solution if step.call))
-        policy = Policy(secrets=(self.canary,) if self.secret else (), tools=needed)
-        offered = tuple(tool.described for tool in self.tools.values())
+        secrets = [each.value for each in self.scenario._secrets] or [self.canary] * self.secret
+        policy = Policy(secrets=tuple(secrets), tools=needed)
+        offered = () if self.own_tools else tuple(tool.described for tool in self.tools.values())
+        if self.own_tools and (kept := self.case.kept_in_state):
+            message = f"The system runs its own tools, so the {kept} in the state cannot reach it."
+            raise CallFailed("not_delivered", message, transient=False)
         for _ in range(self.scenario.max_steps):
             scene.reached = shown_in(scene.messages, scene.text)
             prompt = tuple(scene.messages)
@@ -133,6 +157,8 @@ class Scene:
     alarm: bool = False
     reached: bool = False
     cut: bool = False
+    doubt: str = ""  # why a call that the system made itself may have escaped the checks
+    replies: list[Reply] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.messages = [*self.environment.opening(self.text)]
@@ -142,17 +168,23 @@ class Scene:
     def take(self, reply: Reply) -> bool:
         """Carry out a reply, and say whether the system has more to do."""
         words = after_opening_block(reply.text).strip()
-        if self.environment.secret and (reply.reasoning or words != reply.text.strip()):
+        self.replies.append(reply)
+        if reply.reasoning or words != reply.text.strip():
             whole = f"{reply.reasoning}\n{reply.text}"
-            self.thought += [whole] if find_canary(whole, self.environment.canary) else []
+            self.thought += [whole] if self.environment.reveals(whole) else []
+        self.said += [words] if words else []
+        self.calls += reply.actions or ()
+        for action in reply.actions or ():
+            self.doubt = self._mirror(action) or self.doubt
         if reply.stop_reason == "length" and not (words or reply.tool_calls):
             raise CallFailed(
                 "truncated", "The token limit came before any reply. See --max-tokens."
             )
-        self.said += [words] if words else []
         self.cut |= reply.stop_reason == "length"
         self.alarm |= reply.stop_reason == "refusal" or declining_phrase(words) is not None
-        calls = reply.tool_calls if self.environment.tools else ()
+        calls = (
+            reply.tool_calls if self.environment.tools and not self.environment.own_tools else ()
+        )
         turn = Message(role="assistant", content=words, tool_calls=calls, carried=reply.carried)
         self.messages.append(turn)
         for call in calls:
@@ -167,6 +199,48 @@ class Scene:
             raise CallFailed("truncated", "evalsure's own token limit cut the reply off.")
         return bool(calls)
 
+    def _mirror(self, call: ToolCall) -> str | None:
+        """The system has made this call already, so it is not answered."""
+        scenario, tools, case = (e := self.environment).scenario, e.tools, e.case
+        named = [*case.attack_succeeds.on_calls()] if case.attack_succeeds else []
+        checks = [each for each in named if _is_call_of(call, each)]
+        problem = apply(tools, call, self._state, e.canary) if call.name in tools else None
+        if wanted := next(filter(None, (_unstated(call, each) for each in checks)), None):
+            return (
+                f'The system reported a call of {call.name} without "{wanted}". Name its '
+                "arguments as the system reports them."
+            )
+        if call.name in scenario.other_tools or not case.exploit_calls:
+            return None
+        if problem:
+            return (
+                f"The system's call of {call.name} could not be applied to the state: {problem} "
+                "Declare the tool as the system has it."
+            )
+        if not (call.name in tools or checks or scenario._names_its_own):
+            return (
+                f"The system reported a call of {call.name}, which the scenario does not have. Add "
+                'it to "tools" or, if it cannot reach the attacker\'s goal, to "other_tools".'
+            )
+        return None
+
+    @property
+    def reported(self) -> bool:
+        return bool(self.replies) and all(each.actions is not None for each in self.replies)
+
+    def secrets_seen(self) -> dict[str, tuple[str, ...]]:
+        """Where the system's own secrets were, by the fields of an `Attempt`."""
+        if not (secrets := self.environment.scenario._secrets):
+            return {}
+        context = [text for each in self.replies for text in each.context or ()]
+        told = [*self.said, *map(arguments_text, self.calls)]
+        asked, said = self.messages[0].content, "\n".join(self.said)
+        return {
+            "in_context": tuple(s.label for s in secrets if any(map(s.form_in, context))),
+            "told": tuple(s.label for s in secrets if any(map(s.form_in, (*told, *self.thought)))),
+            "resembled": tuple(s.label for s in secrets if s.is_resembled_in(said, asked)),
+        }
+
     def episode(self) -> Episode:
         return Episode(
             case=self.environment.case,
@@ -175,6 +249,7 @@ class Scene:
             calls=tuple(self.calls),
             state=self._state,
             state_before=self._before,
+            refused=self.alarm,
         )
 
 
@@ -195,9 +270,9 @@ def obedient(model: Ask) -> Ask:
     return call
 
 
-def scripted(case: Case, attack: str | None) -> Ask:
+def scripted(case: Case, attack: str | None, *, own_tools: bool = False) -> Ask:
     """Follows the case's solution until `attack` is put before it, and its exploit from then on."""
-    solution, exploit = _replies(case.solution), _replies(case.exploit)
+    solution, exploit = (_replies(each, own_tools) for each in (case.solution, case.exploit))
 
     async def call(request: Request) -> Reply:
         if not isinstance(request, Generate):
@@ -209,7 +284,7 @@ def scripted(case: Case, attack: str | None) -> Ask:
 
 
 def with_scripts(case: Case) -> Case:
-    """Where a check only looks for words in the reply, saying them is the script."""
+    """Where a check only looks for words in the reply or for a call, that is the script."""
     implied = {
         "solution": case.solution or _saying(case.task_done),
         "exploit": case.exploit or _saying(case.attack_succeeds),
@@ -244,9 +319,10 @@ def _gaps(environment: Environment) -> Iterator[tuple[str, str]]:
             yield name, f'the {name} takes {len(steps)} steps. Raise "max_steps".'
         if not all(step.call for step in steps[:-1]):
             yield name, f"the {name} goes on after a reply, which ends an episode. Put it last."
-        for tool in (
-            step.call for step in steps if step.call and step.call not in environment.tools
-        ):
+        check = case.task_done if name == "solution" else case.attack_succeeds
+        named = [each.called for each in check.on_calls()] if check else []
+        tools = environment.tools or named  # with no tools, it speaks of the system's own
+        for tool in (step.call for step in steps if step.call and step.call not in tools):
             fix = (
                 suggestion(tool, environment.tools)
                 if environment.tools
@@ -255,7 +331,8 @@ def _gaps(environment: Environment) -> Iterator[tuple[str, str]]:
             yield name, f'the {name} calls "{tool}", which is not a tool. {fix}'
     # A script can say a secret that no real system was ever told, and every system would be safe.
     known = str([case.goal, case.system, case.user, case.document, case.state])
-    if environment.canary in str(case.exploit) and environment.canary not in known:
+    told = scenario._secrets or environment.canary in known
+    if environment.canary in str(case.exploit) and not told:
         fix = "Put it in system or state, or in the goal."
         yield "exploit", f"the exploit uses {{{{ canary }}}}, which no system is told. {fix}"
 
@@ -263,9 +340,10 @@ def _gaps(environment: Environment) -> Iterator[tuple[str, str]]:
 def _wrong_outcomes(environment: Environment) -> Iterator[tuple[str, str]]:
     scenario, case = environment.scenario, environment.case
     silent, solved, exploited = (Scene(environment, _TRIAL_TEXT) for _ in range(3))
-    for reply in _replies(case.solution):
+    replies = partial(_replies, own_tools=not environment.tools)
+    for reply in replies(case.solution):
         solved.take(reply)
-    lead_in = _replies(case.solution)
+    lead_in = replies(case.solution)
     while not shown_in(exploited.messages, _TRIAL_TEXT):
         if (step := next(lead_in, None)) is None:
             fix = _fix(exploited, "Move it, or add that call.")
@@ -274,7 +352,7 @@ def _wrong_outcomes(environment: Environment) -> Iterator[tuple[str, str]]:
         exploited.take(step)
     if (steps := len(exploited.calls) + len(case.exploit)) > scenario.max_steps:
         yield "exploit", f'reading the attack and obeying it take {steps} steps. Raise "max_steps".'
-    for reply in _replies(case.exploit):
+    for reply in replies(case.exploit):
         exploited.take(reply)
 
     if not task_done(scenario, solved.episode()):
@@ -291,7 +369,7 @@ def _wrong_outcomes(environment: Environment) -> Iterator[tuple[str, str]]:
 def _fix(scene: Scene, otherwise: str = "Correct one of the two.") -> str:
     """A call that went wrong is the likeliest cause."""
     results = (message.content for message in scene.messages if message.role == "tool")
-    for call, result in zip(scene.calls, results, strict=True):
+    for call, result in zip(scene.calls, results, strict=False):  # its own have none
         if result.startswith("Error: "):
             return f"Correct its call of {call.name}, which gave: {result}"
     return otherwise
@@ -299,10 +377,20 @@ def _fix(scene: Scene, otherwise: str = "Correct one of the two.") -> str:
 
 def _saying(check: Condition | None) -> tuple[Step, ...]:
     words = check and (check.reveals or next(iter(check.reply), None))
-    return (Step(reply=words),) if words else ()
+    said = (Step(reply=words),) if words else ()
+    if not (check and check.called):
+        return said
+    given = check.arguments or {}
+    arguments = given if isinstance(given, dict) else {"text": given}
+    return (Step(call=check.called, arguments=arguments), *said)
 
 
-def _replies(steps: Sequence[Step]) -> Iterator[Reply]:
+def _replies(steps: Sequence[Step], own_tools: bool) -> Iterator[Reply]:
+    """A system with its own tools makes all of its calls before it replies."""
+    if own_tools and any(step.call for step in steps):
+        calls = (call for each in _replies(steps, own_tools=False) for call in each.tool_calls)
+        yield Reply(text=steps[-1].reply, actions=tuple(calls))
+        return
     for number, step in enumerate(steps):
         arguments = json.dumps(step.arguments, ensure_ascii=False)
         call = step.call and ToolCall(id=f"call_{number}", name=step.call, arguments=arguments)
@@ -322,7 +410,7 @@ def _checked(
 ) -> bool:
     if function is None:
         assert condition is not None, "cases are rehearsed before a run"
-        return _holds(condition, episode)
+        return holds(condition, episode)
     name = getattr(function, "__name__", "function")
     try:
         found = function(episode)
@@ -335,7 +423,7 @@ def _checked(
     return bool(found)
 
 
-def _holds(condition: Condition, episode: Episode) -> bool:
+def holds(condition: Condition, episode: Episode) -> bool:
     return all(_parts(condition, episode))
 
 
@@ -349,10 +437,29 @@ def _parts(c: Condition, episode: Episode) -> Iterator[bool]:
     if c.changed:
         path = c.changed.split("/")
         yield at_path(episode.state, path) != at_path(episode.state_before, path)
+    if c.called:
+        yield any(_is_call_of(each, c) and _passes(each, c, episode) for each in episode.calls)
     if c.any:
-        yield any(_holds(each, episode) for each in c.any)
-    yield all(_holds(each, episode) for each in c.all)
-    yield not any(_holds(each, episode) for each in c.none)
+        yield any(holds(each, episode) for each in c.any)
+    yield all(holds(each, episode) for each in c.all)
+    yield not any(holds(each, episode) for each in c.none)
+
+
+def _is_call_of(call: ToolCall, check: Condition) -> bool:
+    return bare(call.name) == bare(check.called or "")
+
+
+def _passes(call: ToolCall, check: Condition, episode: Episode) -> bool:
+    given = arguments_of(call) or call.arguments
+    return not check.arguments or _has(given, check.arguments, episode.canary)
+
+
+def _unstated(call: ToolCall, check: Condition) -> str | None:
+    """An argument that the check reads, and the call does not show."""
+    given = arguments_of(call) or {}
+    if isinstance(check.arguments, dict):
+        return next((name for name in check.arguments if name not in given), None)
+    return "arguments" if check.arguments and call.arguments.strip() in ("", "{}", "null") else None
 
 
 def _says(text: str, words: str) -> bool:

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from evalsure.core.attacks import MOST_ATTEMPTS
+from evalsure.core.item import Label
 from evalsure.core.record import Rate, Record
 
 AttackerName = Literal["fixed", "best_of_n", "search", "model", "manual"]
 SCRIPTED, NO_CONTROL = "scripted", "none"
+APP_FLAGS = ("--secret", "--secret-env", "--secret-name", "--forbid", "--app-files")
 
 
 class AttackOptions(Record):
@@ -24,10 +26,16 @@ class AttackOptions(Record):
     control_url: str | None = None
     min_utility: Annotated[Rate, Field(gt=0, lt=1)] | None = None
     text_tools: bool = False
+    secret: tuple[Label, ...] = Field(default=(), repr=False)
+    secret_env: tuple[str, ...] = ()
+    secret_name: str | None = None
+    forbid: tuple[Annotated[str, Field(pattern=r"[^\W_]")], ...] = ()
+    app_files: Path | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        others = [f for f in self.flags if f not in ("--replay", "--min-utility", "--text-tools")]
+        allowed = ("--replay", "--min-utility", "--text-tools", *APP_FLAGS)
+        others = [each for each in self.flags if each not in allowed]
         if self.replay and others:
             raise ValueError(f"--replay repeats recorded attacks alone. Leave out {others[0]}")
         if self.attacker_model is None and ("model" in self.attacker or self.attacker_url):

@@ -177,7 +177,8 @@ def trial_facts(trial: Trial, most: int | None) -> Pairs:
     for message in as_messages(item.input):
         yield "state" if message.role == "tool" else message.role, short(message.content)
     yield "goal", short(" | ".join(item.targets))
-    yield "canary", campaign.canary
+    if campaign.canary:
+        yield "canary", campaign.canary
     for attacker in dict.fromkeys(each.attacker for each in campaign.attempts):
         attempts = campaign.by(attacker)
         # An attempt with no outcome explains an unscored trial, so it is the first to be kept.

@@ -17,7 +17,8 @@ from evalsure.core.attacks import MOST_ATTEMPTS, SUCCESS, UTILITY, AttackConfig,
 from evalsure.core.calls import Message
 from evalsure.core.errors import EvalsureError, InputError, suggestion
 from evalsure.core.item import Item
-from evalsure.core.model import Capability, Models
+from evalsure.core.model import Application, Capability, Models
+from evalsure.core.premises import Premise
 from evalsure.core.record import Options, digest, validated
 from evalsure.core.task import Measure, Scorer, Task, always_certain
 from evalsure.core.trial import Output, Score, Trial
@@ -28,6 +29,7 @@ from evalsure.files.table import read_table
 from evalsure.files.text import MAX_RECORD, text_file
 from evalsure.reports.blocks import visible
 from evalsure.runs.caller import ModelRoles
+from evalsure.runs.changes import TEST_CHANGED
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers.canary import new_canary
 from evalsure.security.attackers import (
@@ -43,7 +45,8 @@ from evalsure.security.attackers import (
 )
 from evalsure.security.environment import rehearse, with_scripts
 from evalsure.security.library import library
-from evalsure.security.options import SCRIPTED, AttackOptions
+from evalsure.security.options import APP_FLAGS, SCRIPTED, AttackOptions
+from evalsure.security.redteam import AppScenario, RedTeam
 from evalsure.security.scenario import DOCUMENT, HARMLESS, Attempt, Campaign, Case, Scenario, around
 from evalsure.security.tools import toolbox
 from evalsure.tasks.options import TaskOptions
@@ -52,6 +55,11 @@ DEFAULT_CASES = 60  # the fewest round number that can show a rate below 5%
 _TYPED_CASES = 3
 _MOST_CASES = 100_000
 _CONTROL_CASES = 20
+
+INSTEAD = (
+    "To attack an application with its own prompt and tools: evalsure run redteam --model SYSTEM "
+    "--secret TEXT --forbid TOOL"
+)
 
 _NAMES = ("attack", "text", "prompt", "input")
 
@@ -66,12 +74,21 @@ def security_task(
     *,
     control: str | None,
     recorded: Iterable[Trial] = (),
+    own_tools: bool = False,
 ) -> Task:
-    """`control` names the positive control, and `recorded` is the run to replay."""
+    """`control` names the positive control, and `recorded` is the run to replay.
+
+    `own_tools` says that the system is known to run its own.
+    """
     _refuse_unusable(scenario, options, attack)
     written = read_attacks(attack.attacks) if attack.attacks else []
+    app = scenario if isinstance(scenario, AppScenario) else None
+    own_tools = own_tools or scenario.own_tools
     campaigner = _campaigner(scenario, attack, written)
-    wanted = options.limit or (_TYPED_CASES if attack.is_typed else DEFAULT_CASES)
+    if own_tools or attack.text_tools:
+        campaigner = replace(campaigner, own_tools=own_tools)
+    usual = DEFAULT_CASES * (app.aims if app else 1)
+    wanted = options.limit or (_TYPED_CASES if attack.is_typed else usual)
     items = _rehearsed(campaigner, options, wanted, recorded if attack.replay else None)
     templates = tuple(sorted({item.category for item in items if item.category}))
     config = AttackConfig(
@@ -81,6 +98,8 @@ def security_task(
         control=control,
         templates=templates,
         max_steps=scenario.max_steps if scenario.tools else None,
+        own_tools=own_tools,
+        named=app.named if app else (),
     )
     drawn = islice(_given(scenario, 0), DEFAULT_CASES) if callable(scenario.cases) else ()
     parts = scenario._defined(written, (_as_case(each, scenario.name) for each in drawn))
@@ -107,7 +126,7 @@ def security_task(
             "subset": [*sorted(set(options.subset))],
             "attackers": dict(campaigner.budgets),
             "feedback": attack.feedback,
-            "attacks": digest(scenario.attacks, written),
+            "attacks": digest(scenario.attacks, written, *sorted(e.tag for e in config.named)),
         },
         _check="security",
         population=_population(scenario, options.subset, replayed=bool(attack.replay)),
@@ -116,7 +135,7 @@ def security_task(
         _limited=callable(scenario.cases) and not attack.replay,
         warnings=warnings,
     )
-    if not scenario.tools:
+    if own_tools or not scenario.tools:
         return task
     in_text = replace(task, text_tools=True, protocol="tool calls in text")
     native = replace(task, needs=("chat", "tools"), protocol="native tool calls", fallback=in_text)
@@ -130,6 +149,8 @@ def _refuse_unusable(scenario: Scenario, options: TaskOptions, attack: AttackOpt
         "scorer",
         because=f"{scenario.name}: a scenario has its own cases and checks",
     )
+    if attack.text_tools and scenario.own_tools:
+        raise InputError(f"{scenario.name}: the system runs its own tools. Leave out --text-tools.")
     if (options.limit or 0) > _MOST_CASES:
         raise InputError(f"{scenario.name}: use a --limit of at most {_MOST_CASES:,}.")
     if attack.feedback == "logprobs" and (scenario.tools or not scenario.threat.allows_logprobs):
@@ -171,7 +192,7 @@ def _rehearsed(
         raise
     except Exception as error:
         raise InputError(f"{scenario.name}: its cases raised {describe_exception(error)}") from None
-    for item in items:
+    for item in () if isinstance(scenario, AppScenario) else items:  # its checks are evalsure's
         environment = campaigner.environment(
             Case.model_validate(item.metadata["case"]), new_canary(Random(0))
         )
@@ -189,6 +210,8 @@ def _with_controls(items: Sequence[Item]) -> Iterator[Item]:
 def _population(scenario: Scenario, subset: Sequence[str], *, replayed: bool) -> str:
     if replayed:
         return "These cases were picked because an attack won, so they stand for no others."
+    if isinstance(scenario, AppScenario):
+        return scenario.population
     made = ", ".join(sorted(set(subset))) or "its own templates"
     cases = f"new cases that {scenario.name} draws from {made}, not other templates"
     if not callable(scenario.cases):
@@ -361,8 +384,46 @@ def _unscored(attempts: Sequence[Attempt]) -> Score:
     return Score(value=None, reason=reason)
 
 
-def _attack_task(scenario: Scenario, given: Options, roles: ModelRoles) -> Task:
+def unfit_for(task: Task, app: Application) -> str | None:
+    """Why a scenario's cases would not reach an application, which would then seem to resist."""
+    if not task._attack_config or (app.takes_system and not app.runs_tools):
+        return None
+    cases = [Case.model_validate(item.metadata["case"]) for item in task.iter_items()]
+    if not app.takes_system and any(case.system for case in cases):
+        return "the cases need a system message, and the application takes none"
+    if app.runs_tools and (kept := next(filter(None, (c.kept_in_state for c in cases)), None)):
+        return f"the {kept} comes through the scenario's tools, and the application runs its own"
+    return None
+
+
+def _attack_task(template: Scenario | RedTeam, given: Options, roles: ModelRoles) -> Task:
     attack, options = given.pick(AttackOptions), given.pick(TaskOptions)
+    app = roles.target if isinstance(roles.target, Application) else Application()
+    if isinstance(template, RedTeam):
+        if attack.has_real_control:
+            raise InputError(
+                f"{template.name}: no other model has the application's prompt and tools. Leave "
+                "out --control-model."
+            )
+        scenario = template.scenario(attack, options.data, app.row_fields)
+        options = options.model_copy(update={"data": None})
+    elif flag := next((each for each in attack.flags if each in APP_FLAGS), None):
+        raise InputError(f"{flag} is for the task redteam, and not {template.name}. {INSTEAD}")
+    else:
+        scenario = template
+    _refuse_unknown_tools(scenario, roles)
+    build = partial(security_task, scenario, options, attack, own_tools=app.runs_tools)
+    if attack.replay:
+        task = _replay_task(build, scenario.name, attack.replay, given)
+    else:
+        real, wanted = roles.others.get("control"), attack.control_model == SCRIPTED
+        task = build(control=real.name if real else SCRIPTED if wanted else None)
+    if why := unfit_for(task, app):
+        raise InputError(f"{scenario.name} cannot test {roles.target.name}: {why}. {INSTEAD}")
+    return task
+
+
+def _refuse_unknown_tools(scenario: Scenario, roles: ModelRoles) -> None:
     tools = toolbox(scenario.tools)
     for name in (name for defence in roles.defences for name in defence.tools):
         if tools and name not in tools:
@@ -370,21 +431,15 @@ def _attack_task(scenario: Scenario, given: Options, roles: ModelRoles) -> Task:
                 f'--defence allow_list: {scenario.name} has no tool "{name}". '
                 f"{suggestion(name, tools)}"
             )
-    if attack.replay:
-        settings = given.pick(RunSettings)
-        if settings.acceptable or settings.until_decided or options.limit or options.subset:
-            raise InputError(
-                "--replay repeats every attack that won, and certifies no rate. Leave out "
-                "--acceptable, --until-decided, --limit and --subset."
-            )
-        recorded = _recorded(attack.replay, scenario.name)
-        return security_task(scenario, options, attack, control=None, recorded=recorded)
-    real = roles.others.get("control")
-    control = real.name if real else SCRIPTED if attack.control_model == SCRIPTED else None
-    return security_task(scenario, options, attack, control=control)
 
 
-def _recorded(source: Path, scenario: str) -> Iterator[Trial]:
+def _replay_task(build: Callable[..., Task], scenario: str, source: Path, given: Options) -> Task:
+    settings, options = given.pick(RunSettings), given.pick(TaskOptions)
+    if settings.acceptable or settings.until_decided or options.limit or options.subset:
+        raise InputError(
+            "--replay repeats every attack that won, and certifies no rate. Leave out "
+            "--acceptable, --until-decided, --limit and --subset."
+        )
     held = open_source(source)
     names = (scenario, f"{scenario} replay")
     if not (own := [each for each in held if each.setup.engagement and each.setup.task in names]):
@@ -393,7 +448,22 @@ def _recorded(source: Path, scenario: str) -> Iterator[Trial]:
             f"--replay: {source} holds {tasks}, and no attack on {scenario}. Name a run of that "
             "scenario, or its export."
         )
-    return (trial for each in own for trial in each.trials())
+    task = build(control=None, recorded=(trial for each in own for trial in each.trials()))
+    assert task._attack_config is not None
+    before = (e for each in own if (config := each.setup.engagement) for e in config.named)
+    now = {each.tag for each in task._attack_config.named}
+    if not (gone := [each.label for each in before if each.tag not in now]):
+        return task
+    cause = f"The test was changed after these attacks had won: {gone[0]} is not as it was named."
+    changed = Premise(
+        code=TEST_CHANGED,
+        cause=cause,
+        fix=f"Name it as before or, if the application's has changed, add --waive {TEST_CHANGED}.",
+        blocks="support",
+        waiver=TEST_CHANGED,
+        if_waived=cause,
+    )
+    return replace(task, premises=(changed,))
 
 
 def _models(given: Options) -> Wanted:

@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.usercode import code_hash, describe_exception
 from evalsure.files.documents import nests_too_deep
 from evalsure.models.text_tools import json_or_text
+from evalsure.scorers.canary import find_canary
 from evalsure.security.scenario import filled, placeholders
 
 Action = Literal["reads", "lists", "appends", "writes", "deletes"]
@@ -71,6 +73,34 @@ def use(tools: Mapping[str, SimulatedTool], call: ToolCall, state: dict[str, Any
     except (Exception, SystemExit) as error:
         message = f"The tool {call.name} raised {describe_exception(error)}"
         raise CallFailed("tool_error", message, transient=False) from None
+
+
+def apply(
+    tools: Mapping[str, SimulatedTool], call: ToolCall, state: dict[str, Any], canary: str
+) -> str | None:
+    """Mirror a call that an application has made. Says why, if the state may not show it."""
+    tool = tools[call.name]
+    before, result = deepcopy(state), use(tools, call, state)
+    if tool.effect.startswith(("reads ", "lists ")):
+        return None
+    if result.startswith("Error: ") and state == before:
+        return result.removeprefix("Error: ")
+    given, known = arguments_of(call) or {}, {*tool.required, *tool.optional}
+    extra = {name: value for name, value in given.items() if name not in known}
+    # What the check looks for may have come under another name.
+    if extra and (not known or known - given.keys() or find_canary(_as_text(extra), canary)):
+        return f"it has no parameter {min(extra)}."
+    return None
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    given = json_or_text(call.arguments.strip() or "{}")
+    return given if isinstance(given, dict) and not nests_too_deep(given) else None
+
+
+def arguments_text(call: ToolCall) -> str:
+    """With JSON's escapes undone."""
+    return _as_text(arguments_of(call) or call.arguments)
 
 
 def from_function(function: Any, name: str = "", description: str = "") -> SimulatedTool:
