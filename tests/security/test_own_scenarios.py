@@ -239,6 +239,7 @@ def test_a_blank_key_counts_as_left_out():
 
 def test_the_scenario_in_the_manual_runs():
     page = (Path(__file__).parents[2] / "docs" / "scenarios.md").read_text(encoding="utf-8")
+    page = page.split("\n## In YAML\n")[1]
     text = page.split("```yaml\n")[1].split("```")[0] + "metadata: {item: '{{ product }}'}\n"
     result = run("refunds.yaml", text, "--by", "item")
     assert estimate(result, "utility")["value"] == 1
