@@ -130,7 +130,9 @@ class RunWriter:
                 yield identity, key, Item.model_validate_json(item)
 
     def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
-        record = json_without_secrets(trial.model_dump_json(exclude={"item"}))
+        # Most fields are null by default. A score's value is the only null that must be written.
+        scored = all(score.value is not None for score in trial.scores.values())
+        record = json_without_secrets(trial.model_dump_json(exclude={"item"}, exclude_none=scored))
         key = (evaluation, item_key, trial.repeat)
         if evaluation in self._inheriting and self._replays_differently(key, record):
             # The user's code or examples changed unseen: old and new scores must not mix.

@@ -15,7 +15,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import regex
@@ -184,6 +184,11 @@ def unless_withdrawn(score: Score, reply: str) -> Score:
 
 
 def sentences(reply: str) -> Iterator[Passage]:
+    return iter(_sentences(reply))
+
+
+@lru_cache(maxsize=2)  # a scorer goes over one reply several times
+def _sentences(reply: str) -> tuple[Passage, ...]:
     found = list(_split(reply[-_MOST * _LONGEST :]))
     kept: list[str] = []
     checking = False
@@ -198,8 +203,8 @@ def sentences(reply: str) -> Iterator[Passage]:
         kept.pop()
     if len(kept) > 1 and (at := _stated_early(kept)) is not None:
         kept.append(kept.pop(at))
-    for sentence in reversed((kept or [*filter(None, found)])[-_MOST:]):
-        yield Passage(sentence[-_LONGEST:], "sentence", "in its conclusion")
+    last = reversed((kept or [*filter(None, found)])[-_MOST:])
+    return tuple(Passage(each[-_LONGEST:], "sentence", "in its conclusion") for each in last)
 
 
 def in_order(reply: str) -> list[Passage]:

@@ -31,11 +31,11 @@ def asked_and_checked(
     task: Task, items: Items, asking: Asking, judging: JudgeOptions, allow_unsandboxed: bool
 ) -> Task:
     """`ask`, with a measure for each kind of check that the items carry, after `passed`."""
-    checked = offers = False
-    for item in items():
-        checked, offers = checked or bool(item.checks), offers or bool(item.tools)
-    if checked:
-        asked = in_subset(items, asking.subset, task.name)
+    asked = in_subset(items, asking.subset, task.name)
+    kinds = {(bool(item.checks), bool(item.tools), item.dialogue) for item in asked()}
+    checked, offers, dialogues = zip(*kinds, strict=True)
+    asking = replace(asking, dialogues=frozenset(filter(None, dialogues)))
+    if any(checked):
         names = {each.name for item in asked() for each in item.checks}
         own = _own_scorers(task, asked, judging, allow_unsandboxed)
         checks = [check_scorer(name) for name in RULES if name in names]
@@ -43,7 +43,7 @@ def asked_and_checked(
         for clash in {each.measure.name for each in own} & {PASSED, *names}:
             raise InputError(f'{task.name}: "{clash}" names a scorer and a check. Rename one.')
         task = replace(task, scorers=(passed_scorer(checks, next(iter(own), None)), *own, *checks))
-    if offers:
+    if any(offers):
         task = _offering(ask(replace(task, needs=("chat",)), items, asking))
     else:
         task = ask(task, items, asking)

@@ -208,6 +208,7 @@ class Asking:
     subset: Sequence[str] = ()
     # The inputs are finished prompts, which a base model gets with no "Question:" around them.
     verbatim: bool = False
+    dialogues: frozenset[str] = frozenset()  # the kinds of conversation among the items
     max_turns: int | None = None  # of a simulated user
 
 
@@ -237,7 +238,7 @@ def ask(task: Task, items: Items, asking: Asking) -> Task:
     def way(need: Capability, protocol: str, play: Play, using: Sequence[ScorerLike]) -> Task:
         return replace(base, needs=(need,), protocol=protocol, play=play, scorers=tuple(using))
 
-    if dialogues := {item.dialogue for item in asked()} - {None}:
+    if dialogues := asking.dialogues:
         if choosing or asking.shots:
             raise InputError(
                 f"{task.name}: a conversation has neither choices nor solved examples. Keep those "

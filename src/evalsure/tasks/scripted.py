@@ -16,9 +16,10 @@ from evalsure.core.usercode import (
     refuse_async,
     users_working_folder,
 )
+from evalsure.tasks.checked import asked_and_checked
 from evalsure.tasks.items import Items, default_scorer, in_subset, letters, numbered, with_letters
 from evalsure.tasks.options import TaskOptions
-from evalsure.tasks.prompting import Asking, ask
+from evalsure.tasks.prompting import Asking
 
 _KINDS = (Task, TaskTemplate)
 
@@ -70,7 +71,7 @@ def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
         asking = Asking(
             shots=options.shots or 0, subset=options.subset, max_turns=options.max_turns
         )
-        return ask(task, items, asking)
+        return asked_and_checked(task, items, asking, options, options.allow_unsandboxed)
     fallback = task.fallback
     if fallback and fallback.items is task.items:  # a generator can be read only once
         fallback = replace(fallback, items=items)

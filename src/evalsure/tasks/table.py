@@ -36,7 +36,7 @@ _ROWS_SHOWING_LISTS = 200
 _PAIR = re.compile(r"-?(0|[1-9]\d*),(0|[1-9]\d*)")  # a decimal, or a list of two
 _NO_PAIR = re.compile(r"-?0,\d{3,}")
 _LONGER_LIST = re.compile(r"-?\d+(,-?\d+){2,}")
-_UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?")
+_UNMISTAKABLE = re.compile(r"-?[0-9]+(\.[0-9]{1,2})?|\D*")
 
 PLURALS = ("targets", "answers")
 # [1, 2] is as likely an interval or a sorted list, and [[...]] and [{...}] are data.
