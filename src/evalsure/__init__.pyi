@@ -10,6 +10,8 @@ from .api.reporting import (
     report as report,
 )
 from .api.running import run as run
+from .api.scoring import score as score
+from .api.trending import Trend as Trend, trend as trend
 from .auditing.api import audit as audit
 from .auditing.result import Audit as Audit
 from .claims.api import Check as Check, check as check

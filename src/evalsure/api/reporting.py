@@ -25,6 +25,7 @@ from evalsure.analysis.statement import (
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, overall
 from evalsure.api.claiming import Baselines, Judged
+from evalsure.api.lineup import corrected, lineup_in
 from evalsure.api.sources import DeployedOptions, deployed_in, read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Flag, Notice
@@ -120,8 +121,9 @@ def find_all(
                 f"{source} holds several systems or tasks, and --labels is of one. Pick it with "
                 "--system and --task."
             )
-    findings = [
-        analyse(
+
+    def analysed(scored: ScoredEvaluation, options: AnalysisOptions) -> Findings:
+        return analyse(
             scored,
             options,
             labels=labels,
@@ -130,9 +132,22 @@ def find_all(
             state_primary=state_primary
             or bool(controls or options.detector or options.false_alarms),
         )
-        for scored in evaluations
-    ]
+
+    # Systems that ran side by side share their error, also when one of them is picked out.
+    rivals = [] if labels else _rivals(Path(source), evaluations, selection)
+    held = {each.setup.name: each for each in corrected(rivals, options, analysed)}
+    findings = [held.get(each.setup.name) or analysed(each, options) for each in evaluations]
     return _naming(Path(source), findings, {**dict(options), **dict(selection)})
+
+
+def _rivals(
+    source: Path, picked: Sequence[ScoredEvaluation], selection: Selection
+) -> list[ScoredEvaluation]:
+    if not ((folder := _folder_of(source)) and (lineup := lineup_in(folder))):
+        return []
+    if selection.system:
+        picked = read_source(folder, selection.model_copy(update={"system": None}))
+    return [each for each in picked if each.setup.name in lineup.names]
 
 
 def _naming(source: Path, findings: Sequence[Findings], flags: dict[str, Any]) -> list[Findings]:

@@ -3,17 +3,29 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions, IntervalOptions
-from evalsure.analysis.review import Deployed
 from evalsure.analysis.scored import ScoredEvaluation, read
+from evalsure.analysis.stopping import level_of
 from evalsure.api.claiming import Claims, MarginOptions
+from evalsure.api.grid import Grid, compared
+from evalsure.api.lineup import LINEUP, Lineup, corrected, lineup_of
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
+from evalsure.api.systems import (
+    Chosen,
+    ModelLike as ModelLike,
+    PromptOptions,
+    SystemPrompt,
+    name_apart,
+    prompted,
+    systems_in,
+)
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
 from evalsure.core.judges import JUDGE, JudgeOptions
@@ -33,10 +45,12 @@ from evalsure.reports.terminal import progress_bars
 from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import open_run
 from evalsure.runs.folder import REPORT_NAME, began_on_first_items
+from evalsure.runs.history import History
 from evalsure.runs.limits import LimitOptions, Limits
 from evalsure.runs.scheduler import run_blocking
-from evalsure.runs.session import Session
+from evalsure.runs.session import Inherit, Progress, Session
 from evalsure.runs.settings import RunSettings
+from evalsure.runs.together import run_together
 from evalsure.tasks.catalogue import (
     TaskLike,
     declared_options,
@@ -51,9 +65,11 @@ from evalsure.tasks.options import CheckOptions, TaskOptions
 _OPTIONS = (
     *(RunSettings, TaskOptions, ModelOptions, ClusterOptions),
     *(IntervalOptions, Grouping, DeployedOptions, KeyOptions, MarginOptions, LimitOptions),
+    PromptOptions,
 )
 
-ModelLike = str | Path | Callable[..., Any] | Model
+# The report of what was done, and what stopped the run early, if anything did.
+Ended = tuple[Report, RunStopped | KeyboardInterrupt | None]
 Wanted = dict[str, tuple[Any, str | None]]  # by role, a model and its URL
 _BASELINE = "baseline"
 
@@ -67,14 +83,23 @@ class Builder(NamedTuple):
     build: Callable[[Any, Options, ModelRoles], Task]
 
 
+class Part(NamedTuple):
+    """What one session of a command runs."""
+
+    tasks: Sequence[Task]
+    roles: ModelRoles
+    settings: RunSettings
+    inherit: Inherit = History.applied
+
+
 def run(
     task: TaskLike | Sequence[TaskLike],
-    model: ModelLike,
+    model: ModelLike | Sequence[ModelLike],
     *,
     progress: bool = True,
     **options: Any,
 ) -> Report:
-    """Run or resume one task or several, and write the run's report.
+    """Run or resume one task or several, on one system or several, and write the run's report.
 
     `options` are the flags of `evalsure run`, with underscores: `limit=100`, `base_url=...`.
     Raises `InputError` for bad input, and `RunStopped` if the run ends early but can resume.
@@ -87,43 +112,122 @@ def run(
 
 def run_until_stopped(
     task: TaskLike | Sequence[TaskLike],
-    model: ModelLike,
+    model: ModelLike | Sequence[ModelLike],
     options: Mapping[str, Any],
     *,
     progress: bool,
     command: str | None = None,
-) -> tuple[Report, RunStopped | KeyboardInterrupt | None]:
-    """The report of what was done, and what stopped the run early, if anything did."""
+) -> Ended:
     given = _as_begun(_listed(task), options, command)
-    settings, analysis = (
-        given.pick(RunSettings),
-        AnalysisOptions(**dict(given.pick(IntervalOptions))),
-    )
-    file = READERS.load("claims")(settings.claims) if settings.claims else None
-    margin, recorded = given.pick(MarginOptions), file.sha256 if file else None
-    deployed = deployed_in(given)
-    tasks, roles = _prepared(_listed(task), model, given)
+    settings, parts = given.pick(RunSettings), list[Part]()
+    systems = systems_in(_listed(model), given)
+    invocation = Invocation(given, progress, command, several=len(systems) > 1)
+    with read_once():
+        for system in systems:
+            tasks, roles = _prepared(_listed(task), system)
+            parts.append(Part(tasks, roles, settings))
+    name_apart([each.roles for each in parts])
+    return invocation.run(parts)
 
-    by = given.pick(Grouping).by
-    reporting = Reporting(by=by, confidence=analysis.confidence, method=analysis.method)
-    claims = Claims(settings, margin, file, analysis.confidence, len(tasks))
-    announce = announcer(shown=progress)
-    stop: RunStopped | KeyboardInterrupt | None = None
-    limits = (
-        Limits(given.pick(LimitOptions), settings.prices) if given.any_of(LimitOptions) else None
-    )
-    with progress_bars(shown=progress and "person" not in roles.others) as bars:
-        session = Session(
-            tasks, roles, settings, bars, announce, claims.aim, command, recorded, reporting, limits
+
+class Invocation:
+    """Plays its parts into one folder, and reports on them together."""
+
+    def __init__(self, given: Options, progress: bool, line: str | None, *, several: bool) -> None:
+        self._given, self._progress, self._line = given, progress, line
+        self._settings = settings = given.pick(RunSettings)
+        self._analysis = AnalysisOptions(**dict(given.pick(IntervalOptions)))
+        self._file = READERS.load("claims")(settings.claims) if settings.claims else None
+        # Among several systems, a margin needs no other baseline than the first of them.
+        self._own_margin = several and given.beyond().get("baseline") is None
+        self._margin = MarginOptions() if self._own_margin else given.pick(MarginOptions)
+        self._deployed, self._by = deployed_in(given), given.pick(Grouping).by
+
+    def run(self, parts: Sequence[Part], ending: str = "") -> Ended:
+        """`ending` is added to the folder's name."""
+        given, settings = self._given, self._settings
+        names = [(part.roles.system, task.name) for part in parts for task in part.tasks]
+        lineup = lineup_of(names, given, with_margin=self._own_margin)
+        systems = len({system for system, _ in names})
+        # Any system may be judged at the strictest level, so each must stop only once it meets it.
+        level = level_of(1 / systems, self._analysis.confidence)
+        claims = Claims(settings, self._margin, self._file, level, len(names) // systems)
+        limits = None
+        if given.any_of(LimitOptions):
+            limits = Limits(given.pick(LimitOptions), settings.prices)
+        stop: RunStopped | KeyboardInterrupt | None = None
+        with progress_bars(shown=self._progress and "person" not in parts[0].roles.others) as bars:
+            sessions = [self._session(part, bars, claims, limits, lineup) for part in parts]
+            try:
+                run_blocking(run_together(sessions, ending))
+            except (RunStopped, KeyboardInterrupt) as error:
+                if sessions[0].folder is None:
+                    raise
+                stop = error
+        return self._report(sessions, claims, lineup, stop), stop
+
+    def _session(
+        self,
+        part: Part,
+        bars: Callable[[str, int], Progress],
+        claims: Claims,
+        limits: Limits | None,
+        lineup: Lineup | None,
+    ) -> Session:
+        whose = f" ({part.roles.system})" if lineup else ""
+        return Session(
+            tasks=part.tasks,
+            roles=part.roles,
+            settings=part.settings,
+            progress=lambda task, trials: bars(task + whose, trials),
+            announce=announcer(shown=self._progress),
+            aim=claims.aim,
+            command=self._line,
+            claims_hash=self._file.sha256 if self._file else None,
+            reporting=Reporting(by=self._by, **dict(self._given.pick(IntervalOptions))),
+            limits=limits,
+            notes={LINEUP: lineup.model_dump_json()} if lineup else {},
+            inherit=part.inherit,
         )
+
+    def _report(
+        self,
+        sessions: Sequence[Session],
+        claims: Claims,
+        lineup: Lineup | None,
+        stop: BaseException | None,
+    ) -> Report:
+        """The folder's page covers all that it holds; the result, only the tasks just run."""
+        folder, analysis = sessions[0].folder, self._analysis
+        assert folder is not None
+        notices = [each for session in sessions for each in session.notices]
+        stored = {each.setup.name: each for each in open_run(folder)}
+        begun = [(s.roles.system, task.name) for s in sessions if s.folder for task in s.tasks]
+        own = {name: self._grouped(stored.pop(name), notices) for name in begun}
+        runs = [scored for scored, _ in own.values()]
+        ran = corrected(runs, analysis, lambda run, at: analyse(run, at, by=own[run.setup.name][1]))
+        judged = claims.judged(folder, runs, analysis)
+        others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
+        made: Callable[..., Report] = partial(Report, deployed=self._deployed, judged=judged)
+        if lineup:
+            made = partial(Grid, compared(lineup, runs, judged), deployed=self._deployed)
         try:
-            run_blocking(session.run())
-        except (RunStopped, KeyboardInterrupt) as error:
-            if session.folder is None:
+            made(folder, [*ran, *others], notices).save(folder / REPORT_NAME)
+        except InputError as error:  # the results are stored, and must still be shown
+            notices.append(Notice(code="no_report_file", message=str(error)))
+        notices += [stop_notice(stop, folder)] if stop else retry_notices(ran, folder)
+        return made(folder, ran, notices)
+
+    def _grouped(
+        self, evaluation: Evaluation, notices: list[Notice]
+    ) -> tuple[ScoredEvaluation, str | None]:
+        try:
+            return read(evaluation, Selection(by=self._by)), self._by
+        except InputError as error:  # a mistyped --by must not cost a finished run its report
+            if self._by is None:
                 raise
-            stop = error
-    assert session.folder is not None
-    return _report(session, session.folder, claims, analysis, by, stop, deployed), stop
+            notices.append(Notice(code="unknown_group", message=str(error)))
+            return read(evaluation, Selection()), None
 
 
 def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | None) -> Options:
@@ -135,44 +239,6 @@ def _as_begun(tasks: list[TaskLike], options: Mapping[str, Any], command: str | 
     if open_ and any(began_on_first_items(each, settings, command) for each in checks):
         return Options("run", {**options, "shuffle": False})
     return given
-
-
-def _report(
-    session: Session,
-    folder: Path,
-    claims: Claims,
-    analysis: AnalysisOptions,
-    by: str | None,
-    stop: BaseException | None,
-    deployed: Deployed | None,
-) -> Report:
-    """The folder's page covers all that it holds; the result, only the tasks just run."""
-    notices = list(session.notices)
-
-    def grouped(evaluation: Evaluation) -> tuple[ScoredEvaluation, str | None]:
-        try:
-            return read(evaluation, Selection(by=by)), by
-        except InputError as error:  # a mistyped --by must not cost a finished run its report
-            if by is None:
-                raise
-            notices.append(Notice(code="unknown_group", message=str(error)))
-            return read(evaluation, Selection()), None
-
-    stored = {each.setup.name: each for each in open_run(folder)}
-    own = [grouped(stored.pop((session.roles.system, task.name))) for task in session.tasks]
-    ran = [analyse(scored, analysis, by=field) for scored, field in own]
-    judged = claims.judged(folder, [scored for scored, _ in own], analysis)
-    others = [analyse(read(each, Selection()), analysis) for each in stored.values()]
-    try:
-        page = Report(folder, [*ran, *others], notices, deployed=deployed, judged=judged)
-        page.save(folder / REPORT_NAME)
-    except InputError as error:  # the results are stored, and must still be shown
-        notices.append(Notice(code="no_report_file", message=str(error)))
-    if stop:
-        notices.append(stop_notice(stop, folder))
-    else:
-        notices += retry_notices(ran, folder)
-    return Report(folder, ran, notices, deployed=deployed, judged=judged)
 
 
 def announcer(*, shown: bool) -> Callable[[str], None]:
@@ -203,15 +269,14 @@ def _retryable(found: Findings) -> int:
     return sum(any(not call.reply for call in trial.calls) for trial in found.trials())
 
 
-def _prepared(
-    sources: list[TaskLike], model: ModelLike, given: Options
-) -> tuple[list[Task], ModelRoles]:
+def _prepared(sources: list[TaskLike], system: Chosen) -> tuple[list[Task], ModelRoles]:
+    model, given, prompt = system
     found = _find_tasks(sources, given)
     builders = {each.name: _builder(each) for each in found if isinstance(each, TaskTemplate)}
     own = [*map(options_of, sources), *(each.options for each in builders.values())]
     _refuse_unused(given, [*_OPTIONS, *own])
     wanted = {role: m for each in builders.values() for role, m in each.models(given).items()}
-    roles = roles_for(model, given, wanted | _judge(found, given) | _user(found, given))
+    roles = roles_for(model, given, wanted | judge_for(found, given) | _user(found, given), prompt)
     tasks = (
         each if isinstance(each, Task) else builders[each.name].build(each, given, roles)
         for each in found
@@ -269,7 +334,7 @@ def _owners() -> Iterator[tuple[str, type[Record]]]:
             yield _builder(found).serves, _builder(found).options
 
 
-def _judge(tasks: Sequence[Task | TaskTemplate], given: Options) -> Wanted:
+def judge_for(tasks: Sequence[Task | TaskTemplate], given: Options) -> Wanted:
     found = [*filter(None, (judge_config_in(each) for each in tasks if isinstance(each, Task)))]
     if not found and given.any_of(JudgeOptions):
         flag = min(given.pick(JudgeOptions).model_fields_set).replace("_", "-")
@@ -299,7 +364,9 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def roles_for(model: ModelLike, given: Options, wanted: Wanted) -> ModelRoles:
+def roles_for(
+    model: ModelLike, given: Options, wanted: Wanted, prompt: SystemPrompt | None = None
+) -> ModelRoles:
     loading, variables = given.pick(ModelOptions), given.pick(KeyOptions).by_role
     # Named as the target is, it is the target. Otherwise no option carries over.
     own = (model, loading.base_url)
@@ -308,8 +375,9 @@ def roles_for(model: ModelLike, given: Options, wanted: Wanted) -> ModelRoles:
     target = _target(model, given, access[MODEL])
     others: dict[str, Model] = {}
     for role, (spec, url) in wanted.items():
-        is_target = (spec, url) == own and not loading.patch and role not in variables
+        is_target = (spec, url) == own and not (loading.patch or prompt) and role not in variables
         others[role] = target if is_target else _other(spec, access[role], base_url=url)
+    target = prompted(target, model, prompt) if prompt else target
     return ModelRoles(target, find_defences(given.pick(RunSettings).defence), others)
 
 

@@ -1,4 +1,4 @@
-"""The commands that read results: `report`, `show`, `export`, `evidence` and `compare`."""
+"""The commands that read results: `report`, `show`, `export`, `evidence`, `compare`, `trend`."""
 
 import json
 from itertools import groupby, islice
@@ -179,3 +179,18 @@ def compare(
 
     result = deliver(lambda: compare(*sources, **given(options)), outputs, as_json)
     return exit_for(result.verdict, complete=result.estimates[0].pairs > 0)
+
+
+@click.command(cls=Command)
+@click.argument("sources", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@flags(pair_by_flag, interval_flags, measure_flags, result_flags)
+def trend(
+    sources: tuple[Path, ...], outputs: tuple[Path, ...], as_json: bool, **options: Any
+) -> None:
+    """Follow a result over dated runs.
+
+    RUN is a run with its earlier results, a folder of runs, or an export.
+    """
+    from evalsure.api.trending import trend
+
+    deliver(lambda: trend(*sources, **given(options)), outputs, as_json)

@@ -1,10 +1,11 @@
-"""`evalsure run`."""
+"""`evalsure run` and `evalsure score`."""
 
 import shlex
 import sys
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -27,16 +28,14 @@ from evalsure.core.registry import MODELS, SCORERS, TASKS
 from evalsure.core.secrets import without_secrets
 from evalsure.reports.blocks import visible
 
+if TYPE_CHECKING:
+    from evalsure.api.running import Ended
+
 _PLAIN = "evalsure.plain"
 _COUNT = click.IntRange(min=1)
 _AMOUNT = click.FloatRange(min=0)
 
-task_flags = flags(
-    click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
-    click.option("--of", metavar="TASK", help="The task that a check is about.  [fresh]"),
-    click.option(
-        "--split", type=click.Choice(["dev", "test"]), help="Of a benchmark's folder.  [dev]"
-    ),
+_drawing_flags = flags(
     click.option("--subset", metavar="NAME", multiple=True, help="A subject or category to run."),
     click.option("--limit", metavar="N", type=_COUNT, help="Run a random sample of N items."),
     click.option(
@@ -44,13 +43,28 @@ task_flags = flags(
         default=None,
         help="Draw the items from the seed, or take the first.  [drawn, with --limit]",
     ),
-    click.option("--shots", metavar="N", type=click.IntRange(min=0), help="Solved examples shown."),
-    click.option("--samples", metavar="N", type=_COUNT, help="Trials of each item.  [1]"),
-    click.option("--pass-at", metavar="K", type=_COUNT, multiple=True, help="A k for pass@k."),
+)
+_scorer_flags = flags(
     click.option("--scorer", metavar="NAME", multiple=True, help="A scorer, or py:FILE:FUNCTION."),
     click.option(
         "--allow-unsandboxed", is_flag=True, help="Run generated code even with no sandbox."
     ),
+)
+_price_flags = flags(
+    click.option("--price-input", metavar="X", type=_AMOUNT, help="Price of 1M input tokens."),
+    click.option("--price-output", metavar="X", type=_AMOUNT, help="Price of 1M output tokens."),
+)
+task_flags = flags(
+    click.option("--data", type=PATH, help="A benchmark's file or folder, in place of the Hub."),
+    click.option("--of", metavar="TASK", help="The task that a check is about.  [fresh]"),
+    click.option(
+        "--split", type=click.Choice(["dev", "test"]), help="Of a benchmark's folder.  [dev]"
+    ),
+    _drawing_flags,
+    click.option("--shots", metavar="N", type=click.IntRange(min=0), help="Solved examples shown."),
+    click.option("--samples", metavar="N", type=_COUNT, help="Trials of each item.  [1]"),
+    click.option("--pass-at", metavar="K", type=_COUNT, multiple=True, help="A k for pass@k."),
+    _scorer_flags,
 )
 sampling_flags = flags(
     click.option("--seed", metavar="N", type=int, help="Seeds sampling and generated items.  [0]"),
@@ -69,8 +83,7 @@ model_flags = flags(
     click.option("--concurrency", metavar="N", type=_COUNT, help="Calls in flight at once."),
     click.option("--timeout", metavar="SECONDS", type=float, help="The longest wait for a call."),
     click.option("--retries", metavar="N", type=int, help="Further tries of a failed call."),
-    click.option("--price-input", metavar="X", type=_AMOUNT, help="Price of 1M input tokens."),
-    click.option("--price-output", metavar="X", type=_AMOUNT, help="Price of 1M output tokens."),
+    _price_flags,
     local_flags,
     click.option(
         "--cluster", metavar="ray|ADDRESS", help="Spread a local model over a new or running Ray."
@@ -161,25 +174,63 @@ class _Run(Command):
     "--model",
     metavar="MODEL",
     required=True,
-    help="A Hub id or folder, openai:NAME, anthropic:NAME or py:FILE:FUNCTION.",
+    multiple=True,
+    help="A Hub id or folder, openai:NAME, anthropic:NAME, py:FILE:FUNCTION or a system file. "
+    "May be repeated.",
+)
+@click.option(
+    "--system-prompt", metavar="FILE|TEXT", multiple=True, help="For each model. May be repeated."
 )
 @flags(task_flags, sampling_flags, model_flags, limit_flags, judge_flags, user_flags, defence_flag)
 @flags(claim_flags, deployed_flag, by_flag, interval_flags, output_flags)
-def run(tasks: tuple[str, ...], model: str, as_json: bool, **options: Any) -> Exit:
-    """Run tasks on a model, or resume them.
+def run(tasks: tuple[str, ...], model: tuple[str, ...], as_json: bool, **options: Any) -> Exit:
+    """Run tasks on one system or several, or resume them.
 
     TASK is a table of items, a benchmark's folder, a YAML or Python task file, or a name from the
     list at the end.
     """
     from evalsure.api.running import run_until_stopped
+
+    ended = run_until_stopped(tasks, model, _typed(options), progress=True, command=_line())
+    return _shown(ended, options, as_json)
+
+
+@click.command(cls=Command)
+@click.argument("source", type=PATH)
+@click.option(
+    "--task", metavar="FILE|NAME", help="A YAML task for all rows, or one task of the source."
+)
+@click.option("--system", metavar="NAME", help="Grade only this system's replies.")
+@flags(_scorer_flags, _drawing_flags)
+@click.option("--seed", metavar="N", type=int, help="Seeds the sample that --limit draws.  [0]")
+@flags(judge_flags)
+@click.option("--concurrency", metavar="N", type=_COUNT, help="Replies graded at once.")
+@flags(limit_flags, _price_flags, claim_flags, deployed_flag, by_flag, interval_flags, output_flags)
+def score(source: Path, as_json: bool, **options: Any) -> Exit:
+    """Grade replies that exist already.
+
+    SOURCE is a table with a column of replies, such as a production log, or a run, its export or
+    another tool's log. The system is never called.
+    """
+    from evalsure.api.scoring import score_until_stopped
+
+    ended = score_until_stopped(source, _typed(options), progress=True, command=_line())
+    return _shown(ended, options, as_json)
+
+
+def _line() -> str:
+    return shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
+
+
+def _typed(options: dict[str, Any]) -> dict[str, Any]:
+    source = click.get_current_context().get_parameter_source
+    return {name: each for name, each in options.items() if source(name) != ParameterSource.DEFAULT}
+
+
+def _shown(ended: "Ended", options: dict[str, Any], as_json: bool) -> Exit:
     from evalsure.runs.folder import REPORT_NAME
 
-    command = shlex.join(["evalsure", *map(without_secrets, sys.argv[1:])])
-    source = click.get_current_context().get_parameter_source
-    typed = {
-        name: each for name, each in options.items() if source(name) != ParameterSource.DEFAULT
-    }
-    report, stop = run_until_stopped(tasks, model, typed, progress=True, command=command)
+    report, stop = ended
     print_result(report, as_json=as_json)
     if stop and as_json:
         click.echo(f"Error: {visible(report.warnings[-1].message)}", err=True)

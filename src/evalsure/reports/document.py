@@ -7,7 +7,15 @@ from evalsure.analysis.comparison import Contrast
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.summary import Summary, untested
 from evalsure.analysis.transcripts import MOST_GROUPS, Outcome, outcome_of
-from evalsure.core.calls import Divergence, Generate, Likelihood, Prompt, Reply, as_text
+from evalsure.core.calls import (
+    Divergence,
+    Generate,
+    Likelihood,
+    Prompt,
+    Reply,
+    as_text,
+    visible_text,
+)
 from evalsure.core.evaluation import Notice, Setup
 from evalsure.core.item import LETTERS, Item
 from evalsure.core.trial import Call, Score, Trial
@@ -211,9 +219,13 @@ def _numbered_calls(trial: Trial) -> Pairs:
 
 
 def _exchange(trial: Trial) -> Pairs:
+    last: Call | None = None
     for call in trial.calls:
-        prefix = "" if call.role == "target" else f"{call.role} "
-        yield from ((prefix + label, text) for label, text in _call(call))
+        if call.role == "target":
+            yield from _call(call, _heard(last, call))
+            last = call
+        elif not (call.role == "user" and call.reply):  # its words are the next user message
+            yield from ((f"{call.role} {label}", text) for label, text in _call(call))
     if trial.output and _was_altered(trial.output.text, trial.calls):
         yield "final output", trial.output.text
     if not trial.calls:
@@ -223,6 +235,18 @@ def _exchange(trial: Trial) -> Pairs:
             yield "reply", trial.output.text
     if trial.item.targets:
         yield "target", " | ".join(_spelt_out(target, trial.item) for target in trial.item.targets)
+
+
+def _heard(last: Call | None, call: Call) -> int:
+    """How many of a call's messages only repeat the one before and its reply."""
+    now = call.request.prompt
+    if not (last and last.reply) or isinstance(before := last.request.prompt, str):
+        return 0
+    if isinstance(now, str) or len(now) <= len(before) or now[: len(before)] != before:
+        return 0
+    echo = now[len(before)]
+    said = (text.strip() for text in (last.reply.text, visible_text(last.reply.text)))
+    return len(before) + (echo.role == "assistant" and echo.content.strip() in said)
 
 
 def _was_altered(text: str, calls: Sequence[Call]) -> bool:
@@ -243,8 +267,8 @@ def _results(trial: Trial) -> Pairs:
         yield name, _score(score)
 
 
-def _call(call: Call) -> Pairs:
-    yield from _prompt(call.request.prompt)
+def _call(call: Call, heard: int = 0) -> Pairs:
+    yield from _prompt(call.request.prompt[heard:])
     if not (reply := call.reply):
         return
     if isinstance(call.request, Likelihood):
@@ -274,6 +298,14 @@ def _prompt(prompt: Prompt) -> Pairs:
 def _reply(reply: Reply) -> Pairs:
     if reply.reasoning:
         yield "reasoning", reply.reasoning
+    for number, passage in enumerate(reply.context or (), 1):
+        yield f"retrieved {number}", passage
+    if reply.context == ():
+        yield "retrieved", "Nothing."
+    if reply.sources:
+        yield "sources", ", ".join(reply.sources)
+    for action in reply.actions or ():
+        yield "action", f"{action.name}({action.arguments})"
     yield "reply", reply.text
     for call in reply.tool_calls:
         yield "tool call", f"{call.name}({call.arguments})"

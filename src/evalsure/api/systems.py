@@ -1,0 +1,126 @@
+"""The systems of one command: each model, under each system prompt."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalsure.core.errors import InputError
+from evalsure.core.model import Model
+from evalsure.core.record import Options, Record, digest
+from evalsure.core.registry import MODELS
+from evalsure.models.spec import is_local, system_in
+from evalsure.runs.caller import ModelRoles
+
+ModelLike = str | Path | Callable[..., Any] | Model
+
+# Among several models, each of these flags goes to those of the kinds that can use it.
+_SUITS = {
+    **dict.fromkeys(("base_url", "key_env"), ("served",)),
+    "retries": ("served", "file"),
+    "timeout": ("served", "file", "function"),
+    **dict.fromkeys(("dtype", "device", "revision", "trust_remote_code"), ("local",)),
+    **dict.fromkeys(("patch", "cluster", "workers"), ("local",)),
+}
+_WORDS_IN_A_NAME = 3
+
+
+class PromptOptions(Record):
+    system_prompt: tuple[str | Path, ...] = ()
+
+
+class SystemPrompt(NamedTuple):
+    name: str
+    source: str  # its text, or its file's whole path
+
+
+class Chosen(NamedTuple):
+    model: ModelLike
+    given: Options  # those that are for it
+    prompt: SystemPrompt | None
+
+
+def systems_in(models: Sequence[ModelLike], given: Options) -> list[Chosen]:
+    if not models:
+        raise InputError("Name at least one model.")
+    flags, kinds = given.beyond(), [*map(_kind, models)]
+    _refuse_shared(models, kinds, flags)
+
+    def own(kind: str) -> Options:
+        """A flag that none can use goes to all, which refuse it."""
+        others = [n for n, suits in _SUITS.items() if kind not in suits and {*suits} & {*kinds}]
+        return Options("run", {name: each for name, each in flags.items() if name not in others})
+
+    prompts = _prompts(given.pick(PromptOptions).system_prompt)
+    pairs = zip(models, kinds, strict=True)
+    return [Chosen(model, own(kind), prompt) for model, kind in pairs for prompt in prompts]
+
+
+def _kind(model: ModelLike) -> str:
+    if is_local(model):
+        return "local"
+    if system_in(model):
+        return "file"
+    entry = MODELS.built_in.get(model.partition(":")[0]) if isinstance(model, str) else None
+    return "served" if entry and entry.served else "function"
+
+
+def _refuse_shared(models: Sequence[ModelLike], kinds: list[str], flags: dict[str, Any]) -> None:
+    """One provider's key must not go to another, nor one model's prices to another's tokens."""
+    served = (str(model) for model, kind in zip(models, kinds, strict=True) if kind == "served")
+    several = dict.fromkeys(("price_input", "price_output"), len(models) > 1)
+    several |= dict.fromkeys(("base_url", "key_env"), len({m.split(":")[0] for m in served}) > 1)
+    for name in (name for name in several if several[name] and flags.get(name) is not None):
+        raise InputError(
+            f"--{name.replace('_', '-')} cannot be meant for all of these models. Give each a "
+            "system file with its own base_url, key_env and prices."
+        )
+
+
+def _prompts(given: Sequence[str | Path]) -> list[SystemPrompt | None]:
+    """An empty text stands for none, to compare the others with."""
+    paths = {each: Path(os.path.expanduser(each)) for each in given}  # noqa: PTH111 ("~text")
+    files = {each: path for each, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+    stems = Counter(path.stem for path in files.values())
+
+    def prompt(each: str | Path) -> SystemPrompt | None:
+        if path := files.get(each):
+            name = path.stem if stems[path.stem] == 1 else "-".join(path.parts[-2:])
+            return SystemPrompt(name, str(path.absolute()))
+        words = "-".join(re.findall(r"\w+", (text := str(each).strip()).lower())[:_WORDS_IN_A_NAME])
+        return SystemPrompt(f"{words:.24}-{digest(text):.4}", text) if text else None
+
+    return [*map(prompt, given)] or [None]
+
+
+def prompted(model: Model, spec: ModelLike, prompt: SystemPrompt) -> Model:
+    """The prompt takes the place of any that the model's system file has."""
+    from evalsure.models.configured import backend_of, configured
+    from evalsure.models.system import Stated, System
+    from evalsure.models.templates import names_in
+
+    flag = System(Path("--system-prompt"), Stated(system_prompt=prompt.source), {})
+    try:
+        flag.prompt()
+    except InputError as error:
+        raise InputError(str(error).replace(f" beside {flag.path}", "")) from None
+    system = system_in(spec) or flag
+    if system.stated.http and "messages" not in names_in(system.templates):
+        raise InputError(
+            f"{system.path.name}: the application is not sent {{{{ messages }}}}, so it would not "
+            "get --system-prompt. Write a system file for each prompt, and repeat --model."
+        )
+    own = {"name": f"{model.name} + {prompt.name}", "system_prompt": prompt.source}
+    stated = system.stated.model_copy(update=own)
+    return configured(replace(system, stated=stated), backend_of(model))
+
+
+def name_apart(systems: Sequence[ModelRoles]) -> None:
+    """Two functions can have one name."""
+    seen = Counter[str]()
+    for roles in systems:
+        seen[name := roles.system] += 1
+        roles.label = str(seen[name]) if seen[name] > 1 else ""
