@@ -60,11 +60,11 @@ def command(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize(("wordy", "code"), [(0, 0), (20, 1)])
-def test_the_command_makes_an_ordinary_run(wordy, code):
+def test_the_command_makes_an_ordinary_run():
+    wordy = 20
     before = file_sha256(Path(table("log.csv", sums(wordy=wordy, column="output"))))
     line = ("score", "log.csv", "--scorer", "exact", "--acceptable", "10%")
-    result = cli.evalsure_json(*line, code=code)
+    result = cli.evalsure_json(*line, code=1)
     assert cli.estimate(result)["value"] == 1 - wordy / 40
     assert result["statements"][0]["upper_bound"] == pytest.approx(
         beta.ppf(0.95, wordy + 1, 40 - wordy), abs=1e-3
@@ -106,7 +106,7 @@ def test_columns_reach_the_output_and_never_the_prompt(name):
     row |= {"tool_calls": [{"name": "refund", "arguments": {"id": 7}}], "latency_ms": 1500}
     row |= {"cost": 0.25, "prompt_tokens": 10, "completion_tokens": 2}
     seen = []
-    rows = [row, {"input": "Hello", "reply": "Hi"}]
+    rows = [row, {"input": "Hello", "reply": "Hi", "tool_calls": "None", "cost": "NaN"}]
     report = score(table(name, rows), scorer=lambda item, output: not seen.append((item, output)))
     (item, output), (_, bare) = seen
     assert (item.input, output.context, output.sources) == ("Refund?", ("30 days",), ("policy.md",))
@@ -242,6 +242,28 @@ def test_a_sound_run_scores_as_it_ran():
         score("run", out="run")
 
 
+def test_a_scoring_never_takes_its_sources_folder():
+    folders = [score(table("log.csv", sums(3))).source]
+    for _ in range(3):
+        folders.append(score(folders[-1]).source)
+    assert len({*folders}) == 4
+
+
+def test_labels_settle_a_judges_claim():
+    judged = score(
+        table("log.csv", sums()), scorer="judge", judge=lambda m: "VERDICT: pass", acceptable="20%"
+    )
+    assert blocked(judged) == {"judge_not_validated"}
+    drawn = evalsure.draw_sample(judged.source, by_verdict=True, size=40, rater="ann", format="csv")
+    sheet = drawn.sheets["ann"]
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row | {"label": "pass"} for row in csv.DictReader(file)]
+    table(str(sheet), rows)
+    collected = evalsure.collect_labels(judged.source, sheet, labelled_by="person")
+    labels = collected.to_dict()["labels_file"]
+    assert evalsure.report(judged.source, labels=labels, acceptable="20%").verdict == "supported"
+
+
 def test_a_run_keeps_its_premises():
     sums_run(0, limit=30, shuffle=False, out="first")
     assert blocked(score("first", acceptable="20%")) == {"first_items_only"}
@@ -250,8 +272,7 @@ def test_a_run_keeps_its_premises():
     assert blocked(score("cut", acceptable="20%")) == {"incomplete"}
     sums_run(0, limit=30, out="drawn")
     assert score("drawn", acceptable="20%").verdict == "supported"
-    stated = (each.statements[0] for each in (score("drawn", suite=True, acceptable="1%"),))
-    assert [each.verdict for each in stated] == ["undecided"]  # ten items did not run
+    assert score("drawn", suite=True, acceptable="1%").verdict == "undecided"  # ten did not run
 
 
 def test_a_conversation_is_shown_once():

@@ -102,6 +102,14 @@ def test_they_share_one_limit_and_resume_together():
     assert (len(asked), report.source, report.verdict) == (120, stopped.value.folder, "supported")
 
 
+def test_a_claim_on_a_grid_that_was_run_again_is_superseded():
+    first, _ = (run([adder(0, "a"), adder(0, "b")]) for _ in range(2))
+    claim = {"name": "a", "source": str(first.source), "system": "a", "task": "sums"}
+    claim |= {"score": "accuracy", "acceptable": "20%"}
+    Path("claims.yaml").write_text(json.dumps({"claims": [claim]}))
+    assert evalsure.check("claims.yaml").to_dict()["claims"][0]["blocked_by"] == ["superseded"]
+
+
 def test_flags_go_to_the_models_that_can_use_them():
     flags = {"base_url": "http://localhost:1/v1", "dtype": "float32"}
     chosen = systems_in(["openai:a", "org/local", "py:app.py:f"], Options("run", flags))

@@ -49,7 +49,7 @@ def test_every_flag_that_takes_one_value_is_refused_twice():
                 assert (done.exit_code, "Give it once" in done.output) == (2, True), (path, first)
 
 
-@pytest.mark.parametrize("flags", [("--model=py:other.py:reply",), ("--shuffle", "--no-shuffle")])
+@pytest.mark.parametrize("flags", [("--limit=2", "--limit", "3"), ("--shuffle", "--no-shuffle")])
 def test_a_repeat_is_refused_before_anything_runs(folder, flags):
     line = ("run", "sums.csv", *flags, "--model", "py:app.py:reply")
     assert "was given 2 times" in evalsure_json(*line, cwd=folder, code=2)["error"]["message"]

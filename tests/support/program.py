@@ -42,6 +42,10 @@ def measuring():
     assert (report.statements[0].failures, report.verdict) == (5, "supported")
     assert [type(trial) for trial in report.trials()] == [evalsure.Trial] * 20
 
+    scored = evalsure.score("old", out="scored", progress=False)
+    trend = evalsure.trend("old", "new")
+    assert (scored.estimates[0].value, trend.runs[1].change.value) == (0.75, 0.25)
+
     evidence = evalsure.evidence(failures=0, trials=520, acceptable=0.001)
     assert evidence.statements[0].upper_bound == pytest.approx(1 - 0.05 ** (1 / 520))
     comparison = evalsure.compare("old", "new", "weak", margin="20%")
@@ -72,6 +76,8 @@ def measuring():
         "report": (report, evalsure.Report),
         "evidence": (evidence, evalsure.Evidence),
         "compare": (comparison, evalsure.Comparison),
+        "score": (scored, evalsure.Report),
+        "trend": (trend, evalsure.Trend),
         "plan": (plan, evalsure.Plan),
         "check": (check, evalsure.Check),
         "audit": (audit, evalsure.Audit),

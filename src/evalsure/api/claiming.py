@@ -155,6 +155,7 @@ class Claims:
     file: ClaimsFile | None
     confidence: float
     tasks: int
+    from_first: float | None = None  # a margin against the first of the command's own systems
     baselines: Baselines = field(default_factory=Baselines)
 
     def aim(
@@ -162,7 +163,9 @@ class Claims:
     ) -> tuple[Setup, EarlyStopper | None]:
         """It is called before any trial, and refuses what could not be judged after them."""
         claimed = self.margin.baseline or any(each.acceptable for each in setup.measures)
-        if self.settings.suite and not claimed:
+        if self.from_first is not None:
+            check_margin(self.from_first, setup.measures[0])
+        elif self.settings.suite and not claimed:
             raise InputError(
                 "--suite needs a claim. Add --acceptable RATE, or --baseline and --margin. In a "
                 'claims file, write "suite: true".'

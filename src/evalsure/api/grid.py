@@ -46,7 +46,9 @@ def compared(lineup: Lineup, runs: Sequence[ScoredEvaluation], judged: Judged) -
         shared = [each for each in tasks.values() if each[1:]]
         contrasts = compare_systems(shared, lineup.comparing).contrasts if shared else []
     except InputError as error:  # the results are stored, and must still be shown
-        notices.append(Notice(code="not_compared", message=f"No differences are shown. {error}"))
+        # A log's ids may be only the numbers of its rows, so pairing by them is no remedy.
+        why = "The systems share no questions." if runs[0].setup.is_of_a_log else error
+        notices.append(Notice(code="not_compared", message=f"No differences are shown. {why}"))
     if lineup.comparing.margin is not None:
         judged = replace(judged, contrasts=contrasts, notices=[*judged.notices, *notices])
         notices = []

@@ -139,7 +139,8 @@ class Invocation:
         self._analysis = AnalysisOptions(**dict(given.pick(IntervalOptions)))
         self._file = READERS.load("claims")(settings.claims) if settings.claims else None
         # Among several systems, a margin needs no other baseline than the first of them.
-        self._own_margin = several and given.beyond().get("baseline") is None
+        flags = given.beyond()
+        self._own_margin = several and not (flags.get("baseline") or flags.get("baseline_system"))
         self._margin = MarginOptions() if self._own_margin else given.pick(MarginOptions)
         self._deployed, self._by = deployed_in(given), given.pick(Grouping).by
 
@@ -151,7 +152,8 @@ class Invocation:
         systems = len({system for system, _ in names})
         # Any system may be judged at the strictest level, so each must stop only once it meets it.
         level = level_of(1 / systems, self._analysis.confidence)
-        claims = Claims(settings, self._margin, self._file, level, len(names) // systems)
+        margin = lineup.comparing.margin if lineup else None
+        claims = Claims(settings, self._margin, self._file, level, len(names) // systems, margin)
         limits = None
         if given.any_of(LimitOptions):
             limits = Limits(given.pick(LimitOptions), settings.prices)

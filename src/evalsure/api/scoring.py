@@ -20,7 +20,7 @@ from evalsure.core.evaluation import LOG, Evaluation, Setup
 from evalsure.core.judges import JUDGE, JudgeOptions
 from evalsure.core.model import model_fingerprint
 from evalsure.core.premises import Premise, subset_waiver
-from evalsure.core.record import Options, Record
+from evalsure.core.record import Options, Record, digest
 from evalsure.core.registry import SCORERS
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task
@@ -34,7 +34,7 @@ from evalsure.importers.replies import NAMES, ROLES, Log, read_logs
 from evalsure.importers.selecting import select
 from evalsure.runs.changes import TEST_CHANGED
 from evalsure.runs.database import FILE_NAME
-from evalsure.runs.folder import Past
+from evalsure.runs.folder import SCORED, Past
 from evalsure.runs.limits import LimitOptions
 from evalsure.runs.recorded import RecordedSystem, Recording
 from evalsure.runs.rescoring import AfterLog, AfterRun, past_of
@@ -92,7 +92,7 @@ def score_until_stopped(
     with read_once():
         parts = _Scoring(path, given).parts()
     several = len({each.roles.system for each in parts}) > 1
-    return Invocation(given, progress, command, several=several).run(parts, "_scored")
+    return Invocation(given, progress, command, several=several).run(parts, SCORED)
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,9 @@ class _Scoring:
     def parts(self) -> list[Part]:
         source, selection = self._source, Selection(system=self._asked.system, task=self._task)
         if not source.is_file():
-            return [*map(self._of_evaluation, open_source(source, selection))]
+            return self._of_evaluations(open_source(source, selection))
         if found := read_log(source):
-            return [*map(self._of_evaluation, select(found, selection, str(source)))]
+            return self._of_evaluations(select(found, selection, str(source)))
         if self._task:
             raise InputError(
                 f'--task: "{self._task}" is no YAML file. Name one that ends in .yaml.'
@@ -169,12 +169,28 @@ class _Scoring:
         system = RecordedSystem(log.system, fingerprint, {})
         return self._part(task, recording, system, self._settings, AfterLog(recording, log.date))
 
-    def _of_evaluation(self, evaluation: Evaluation) -> Part:
-        setup, file = evaluation.setup, self._file
+    def _of_evaluations(self, evaluations: Sequence[Evaluation]) -> list[Part]:
+        recorded = [(each, self._recording(each)) for each in evaluations]
+
+        def version(system: str) -> str:
+            """One for all of its tasks, or each would seem to be of an older version."""
+            return digest([own.hash for each, own in recorded if each.setup.system == system])
+
+        return [self._of_evaluation(e, own, version(e.setup.system)) for e, own in recorded]
+
+    def _recording(self, evaluation: Evaluation) -> Recording:
+        """A log that was cut short may not even have the questions that it never asked."""
         self._refuse_unscorable(evaluation)
+        size = evaluation.setup.size
+        known = (
+            each for each in evaluation.trials() if each.status != "pending" or each.item.input
+        )
+        return Recording(known, size.samples if size else 1)
+
+    def _of_evaluation(self, evaluation: Evaluation, recording: Recording, version: str) -> Part:
+        setup, file = evaluation.setup, self._file
         origin = past_of(evaluation, self._source) if setup.size else None
         samples = setup.size.samples if setup.size else 1
-        recording = Recording(evaluation.trials(), samples)
         options = _with_judging_of(setup, self._given.pick(TaskOptions), file.spec)
         named = options.scorer or file.spec.scorer or file.spec.scorers
         made = Task(name=setup.task, items=recording.items, scorers=named or _scorers_of(setup))
@@ -183,7 +199,7 @@ class _Scoring:
         task = _as_run(task, evaluation, origin, recording.hash)
         recording = recording.of(task.iter_items())
         model = setup.fingerprint.get("model") if origin else None
-        logged = model_fingerprint(LOG, setup.system, model_version=f"replies {recording.hash}")
+        logged = model_fingerprint(LOG, setup.system, model_version=f"replies {version}")
         system = RecordedSystem(
             setup.system, model or logged, setup.fingerprint.get("observed", {})
         )
@@ -192,7 +208,7 @@ class _Scoring:
         settings = RunSettings(
             **dict(self._settings) | kept | {"samples": samples, "pass_at": setup.pass_at}
         )
-        inherit = AfterRun(origin) if origin else AfterLog(recording, setup.date)
+        inherit = AfterRun(origin, recording) if origin else AfterLog(recording, setup.date)
         return self._part(task, recording, system, settings, inherit)
 
     def _refuse_unscorable(self, evaluation: Evaluation) -> None:
@@ -296,7 +312,8 @@ def _as_run(task: Task, evaluation: Evaluation, origin: Past | None, replies: st
         task,
         version=str(facts.get("version", task.version)),
         protocol=setup.protocol or str(facts.get("protocol", task.protocol)),
-        details={**details, "replies": replies, "system_name": setup.system},
+        # Its recipe is then never its source's, whose folder would be taken for its own.
+        details={**details, "replies": digest(replies, setup.system, facts.get("replies"))},
         published=setup.published,
         population=setup.population,
         max_cluster_size=setup.max_cluster_size,
@@ -307,14 +324,21 @@ def _as_run(task: Task, evaluation: Evaluation, origin: Past | None, replies: st
 
 def _premises_of(evaluation: Evaluation, origin: Past | None) -> Iterator[Premise]:
     remembered = origin is not None and origin.folder.is_dir()
-    for each in exported_setup(evaluation).premises:
-        if each.code == INCOMPLETE:
-            cause = "The run that gave these replies is unfinished."
-            yield each.model_copy(update={"cause": cause, "fix": "Finish it, and score it again."})
-        elif each.code != TEST_CHANGED:
+    premises = exported_setup(evaluation).premises
+    unasked = [each.item for each in evaluation.trials() if each.status == "pending"]
+    if unasked or any(each.code == INCOMPLETE for each in premises):
+        yield Premise(
+            code=INCOMPLETE,
+            cause="The run that gave these replies is unfinished.",
+            fix="Finish it, and score it again.",
+            blocks="support" if all(each.input for each in unasked) else "both",
+        )
+    for each in (each for each in premises if each.code != INCOMPLETE):
+        if each.code == TEST_CHANGED:
+            if not remembered:  # or else it is found anew, for these scorers
+                yield each.model_copy(update={"measures": ()})
+        elif origin or not each.measures:  # another tool's scores are not used
             yield each
-        elif not remembered:  # or else it is found anew, for these scorers
-            yield each.model_copy(update={"measures": ()})
     if evaluation.setup.dataset:
         found = premises_of(read(evaluation, Selection()))
         yield from (each for each in found if each.code in _OF_A_SPLIT)

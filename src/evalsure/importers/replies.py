@@ -16,7 +16,7 @@ from evalsure.core.trial import Failure
 from evalsure.files.cells import number_reader, to_label, to_text
 from evalsure.files.rows import Row, Table, name_key, name_words
 from evalsure.importers.chats import Chat, chat_in, parsed, text_in
-from evalsure.importers.failures import failure_columns
+from evalsure.importers.failures import NO_SCORE, failure_columns
 from evalsure.models.reported import Misshapen, reply_from
 
 # Beside the reply's, the usual names of each role's column, in order of preference.
@@ -171,7 +171,9 @@ class _Reader:
         unit = "".join(name_words(column)[-1:])
         if unit in ("ms", "millis", "milliseconds"):
             return 1000
-        usual = median([*filter(None, map(self._numbers["latency"], self._sample))] or [0])
+        usual = median(
+            [*filter(None, (self._number(row, "latency") for row in self._sample))] or [0]
+        )
         if usual > _SLOWEST and unit not in ("s", "sec", "seconds"):
             raise InputError(
                 f'{self._table.path.name}: "{column}" is usually about {usual:g}, which could be '
@@ -179,8 +181,16 @@ class _Reader:
             )
         return 1
 
+    def _cell(self, row: Row, role: str) -> object:
+        """None also for the words that programs write for nothing, such as NaN."""
+        cell = row.values[self._roles[role]] if role in self._roles else None
+        return None if isinstance(cell, str) and cell.strip().lower() in NO_SCORE else parsed(cell)
+
+    def _number(self, row: Row, role: str) -> float | None:
+        return None if self._cell(row, role) is None else self._numbers[role](row)
+
     def _lists(self, row: Row) -> dict[str, Any]:
-        found = {role: parsed(row.values.get(self._roles.get(role, ""))) for role in _LISTS}
+        found = {role: self._cell(row, role) for role in _LISTS}
         if "tool_calls" not in self._roles and (chat := self._chat_in(row, self._chat)):
             found["tool_calls"] = chat.calls or None
         return found
@@ -216,12 +226,12 @@ class _Reader:
         return reply.model_copy(update=cut) if remark and remark.kind == "cut" else reply
 
     def _with_figures(self, row: Row, fields: dict[str, Any]) -> Reply:
-        numbers = {role: read(row) for role, read in self._numbers.items()}
+        numbers = {role: self._number(row, role) for role in self._numbers}
         for role, number in numbers.items():
             if number is not None and not 0 <= number < 2**31:
                 raise InputError(f'{row.place}: "{self._roles[role]}" is {number:g}. Correct it.')
         counts = {role: numbers.get(role) for role in ("input_tokens", "output_tokens")}
-        usage = parsed(row.values.get(self._roles.get("usage", ""))) or counts
+        usage = self._cell(row, "usage") or counts
         try:
             reply = reply_from(fields | {"usage": usage, "cost": numbers.get("cost")}, (), 0)
         except Misshapen as error:

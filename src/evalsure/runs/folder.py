@@ -19,7 +19,9 @@ from evalsure.runs.database import FILE_NAME, StoredEvaluation, is_run, read_run
 from evalsure.runs.settings import RunSettings
 
 REPORT_NAME = "report.html"
+SCORED = "_scored"  # ends the name of a folder that `score` chose
 _RUNS = Path("runs")
+_SYSTEMS_NAMED = 2  # in a folder's name, which has a limited length
 
 
 class Place(NamedTuple):
@@ -151,7 +153,8 @@ def later_run(folder: Path, setup: Setup) -> Path | None:
         for at, later in _numbered(folder.parent, f"{name}-").items() if own else ():
             held = [each.setup for each in _readable(later)] if at > own else []
             alike = [each.task for each in held if each.system == setup.system]
-            if setup.task in alike and name == folder_name(alike, setup.system):
+            chosen = (folder_name(alike, setup.system), joint_name([each.name for each in held]))
+            if setup.task in alike and name.removesuffix(SCORED) in chosen:
                 return later
     return None
 
@@ -173,6 +176,14 @@ def folder_name(tasks: Sequence[str], *systems: str) -> str:
     ends = (re.split(r"[/\\]", system.rstrip("/\\"))[-1] for system in systems)
     short = (end.removeprefix("py:").replace(".py:", "-") for end in ends)
     return "_".join(map(_slug, ("+".join(tasks), *short)))
+
+
+def joint_name(names: Sequence[tuple[str, str]]) -> str:
+    """For one command's evaluations, each a system and a task."""
+    systems, tasks = ([*dict.fromkeys(each[at] for each in names)] for at in (0, 1))
+    if len(systems) > _SYSTEMS_NAMED:
+        systems[1:] = [f"and {len(systems) - 1} more"]
+    return folder_name(tasks, *systems)
 
 
 def _slug(text: str) -> str:

@@ -46,11 +46,14 @@ class AfterRun:
     """The scoring continues the run that gave the replies, and is no new attempt."""
 
     origin: Past
+    recording: Recording
 
     def __call__(
         self, history: History, job: Job, task: Task, claims: str | None
     ) -> tuple[Setup, Memo]:
         old = self.origin.stored.setup
+        if old.is_of_a_log:
+            history, _ = _of_the_same_log(history, self.recording, job.setup)
         own = [each for each in history.lineage if each.folder != self.origin.folder]
         continued = History([*own, self.origin], True, self.origin.stored, history.place)
         setup, memo = continued.applied(job, task, claims)
@@ -85,27 +88,32 @@ class AfterLog:
     def __call__(
         self, history: History, job: Job, task: Task, claims: str | None
     ) -> tuple[Setup, Memo]:
-        now, new, place = _replies(self.recording.trials()), job.setup, history.place
-        near = [*past_runs(place.folder, *place.nearby)]
-        unrelated, dropped = list[Past](), 0
-        for past in {_key(each): each for each in (*near, *history.lineage)}.values():
-            if not past.stored.setup.is_of_a_log:
-                continue
-            before = _replies(past.stored.trials())
-            shared = 2 * len(before.keys() & now.keys()) > min(len(before), len(now))
-            if shared and not _shares_a_file(past.stored.setup, new):
-                dropped = max(dropped, _repeats_dropped(past, before, now))
-            else:
-                unrelated.append(past)
-        lineage = [each for each in history.lineage if _key(each) not in map(_key, unrelated)]
-        # `History` takes any run of the same task's name for the same test.
-        apart = {each.folder for each in unrelated if each.stored.setup.task == new.task}
-        nearby = [*dict.fromkeys(each.folder for each in near if each.folder not in apart)]
-        related = replace(history, lineage=lineage, place=Place(_NOWHERE, None, nearby=nearby))
-        setup, memo = related.applied(job, task, claims)
+        history, dropped = _of_the_same_log(history, self.recording, job.setup)
+        setup, memo = history.applied(job, task, claims)
         premises = (*setup.premises, *([_dropped(dropped)] if dropped else ()))
         date = self.date or setup.date
         return setup.model_copy(update={"date": date, "premises": premises}), memo
+
+
+def _of_the_same_log(history: History, recording: Recording, new: Setup) -> tuple[History, int]:
+    """The history without other logs, and how many failing repeats have left this one."""
+    now, place = _replies(recording.trials()), history.place
+    near = [*past_runs(place.folder, *place.nearby)]
+    unrelated, dropped = list[Past](), 0
+    for past in {_key(each): each for each in (*near, *history.lineage)}.values():
+        if not past.stored.setup.is_of_a_log:
+            continue
+        before = _replies(past.stored.trials())
+        shared = 2 * len(before.keys() & now.keys()) > min(len(before), len(now))
+        if shared and not _shares_a_file(past.stored.setup, new):
+            dropped = max(dropped, _repeats_dropped(past, before, now))
+        else:
+            unrelated.append(past)
+    lineage = [each for each in history.lineage if _key(each) not in map(_key, unrelated)]
+    # `History` takes any run of the same task's name for the same test.
+    apart = {each.folder for each in unrelated if each.stored.setup.task == new.task}
+    nearby = [*dict.fromkeys(each.folder for each in near if each.folder not in apart)]
+    return replace(history, lineage=lineage, place=Place(_NOWHERE, None, nearby=nearby)), dropped
 
 
 def _key(past: Past) -> object:

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
 from evalsure.core.errors import InputError
-from evalsure.runs.folder import choose_folder, folder_name
+from evalsure.runs.folder import choose_folder, joint_name
 from evalsure.runs.reuse import recipes_of
 from evalsure.runs.session import Session
-
-_SYSTEMS_NAMED = 2  # in a folder's name, which has a limited length
 
 
 async def run_together(sessions: Sequence[Session], ending: str = "") -> None:
@@ -20,7 +18,7 @@ async def run_together(sessions: Sequence[Session], ending: str = "") -> None:
         recipes = [recipes_of(task, s.roles, s.settings) for s in sessions for task in s.tasks]
         _refuse_twins(sessions, recipes)
         may_change = any(each.roles.may_change(each.roles.target) for each in sessions)
-        name = _name(sessions) + ending
+        name = joint_name([(s.roles.system, t.name) for s in sessions for t in s.tasks]) + ending
         place = choose_folder(name, recipes, first.settings, may_change=may_change)
         for at, session in enumerate(sessions, 1):
             session.began, session.place, session.all_recipes = first.began, place, recipes
@@ -31,14 +29,6 @@ async def run_together(sessions: Sequence[Session], ending: str = "") -> None:
             for model in session.roles.models if needed else ():
                 if id(model) not in needed:
                     await model.close()  # so that two need not fit in memory together
-
-
-def _name(sessions: Sequence[Session]) -> str:
-    tasks = [*dict.fromkeys(task.name for each in sessions for task in each.tasks)]
-    systems = [*dict.fromkeys(each.roles.system for each in sessions)]
-    if len(systems) > _SYSTEMS_NAMED:
-        systems[1:] = [f"and {len(systems) - 1} more"]
-    return folder_name(tasks, *(each for each in systems if [each] != tasks or systems[1:]))
 
 
 def _refuse_twins(sessions: Sequence[Session], recipes: Sequence[tuple[str, str]]) -> None:
