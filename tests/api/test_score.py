@@ -203,6 +203,16 @@ def test_a_kinder_scorer_or_dropped_rows_do_not_pass_a_log():
         assert "items_changed" in blocked(score(table(name, rows[15:]), scorer="exact", **claim))
 
 
+def test_systems_in_one_log_do_not_bind_each_other_and_a_new_name_is_no_way_out():
+    def of(name, rows):
+        return [row | {"model": name} for row in rows]
+
+    rows, options = sums(wordy=10), {"scorer": "exact", "acceptable": "20%"}
+    both = score(table("log.csv", of("a", rows) + of("b", rows[10:])), **options)
+    assert both.statements[1].verdict == "supported"
+    assert blocked(score(table("log.csv", of("c", rows[10:])), **options)) == {"items_changed"}
+
+
 def test_dropping_only_the_failing_repeats_is_seen():
     options = {"scorer": "exact", "acceptable": "10%", "out": "run"}
     assert score(table("log.csv", sums() + sums(wordy=40)), **options).verdict == "refuted"

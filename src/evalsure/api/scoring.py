@@ -131,6 +131,7 @@ class _Scoring:
         named = self._asked.task
         is_file = str(named).lower().endswith((".yaml", ".yml"))
         self._file = _task_file(Path(str(named)), source) if is_file else _TaskFile(source)
+        self._systems: list[str] = []  # all that the source has, once it is read
         self._task = None if is_file or named is None else str(named)
 
     def parts(self) -> list[Part]:
@@ -152,7 +153,7 @@ class _Scoring:
         own = filter(None, file.columns.values())
         table = read_table(self._source, expect=[*KNOWN_NAMES, *NAMES, *named, *own])
         logs = read_logs(table, file.columns, [*map(table.column, named)])
-        names = [each.system for each in logs]
+        self._systems = names = [each.system for each in logs]
         if wanted is not None and wanted not in names:
             hint = suggestion(wanted, names)
             raise InputError(f'--system: {self._source.name} has no system "{wanted}". {hint}')
@@ -167,9 +168,12 @@ class _Scoring:
         version = f"replies {recording.hash}"  # so that another draw from them is another attempt
         fingerprint = model_fingerprint(LOG, log.system, model_version=version)
         system = RecordedSystem(log.system, fingerprint, {})
-        return self._part(task, recording, system, self._settings, AfterLog(recording, log.date))
+        return self._part(
+            task, recording, system, self._settings, AfterLog(recording, self._systems, log.date)
+        )
 
     def _of_evaluations(self, evaluations: Sequence[Evaluation]) -> list[Part]:
+        self._systems = [each.setup.system for each in evaluations]
         recorded = [(each, self._recording(each)) for each in evaluations]
 
         def version(system: str) -> str:
@@ -208,7 +212,8 @@ class _Scoring:
         settings = RunSettings(
             **dict(self._settings) | kept | {"samples": samples, "pass_at": setup.pass_at}
         )
-        inherit = AfterRun(origin, recording) if origin else AfterLog(recording, setup.date)
+        after = recording, self._systems
+        inherit = AfterRun(origin, *after) if origin else AfterLog(*after, setup.date)
         return self._part(task, recording, system, settings, inherit)
 
     def _refuse_unscorable(self, evaluation: Evaluation) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -47,13 +47,14 @@ class AfterRun:
 
     origin: Past
     recording: Recording
+    systems: Collection[str]  # all that its source has
 
     def __call__(
         self, history: History, job: Job, task: Task, claims: str | None
     ) -> tuple[Setup, Memo]:
         old = self.origin.stored.setup
         if old.is_of_a_log:
-            history, _ = _of_the_same_log(history, self.recording, job.setup)
+            history, _ = _of_the_same_log(history, self.recording, job.setup, self.systems)
         own = [each for each in history.lineage if each.folder != self.origin.folder]
         continued = History([*own, self.origin], True, self.origin.stored, history.place)
         setup, memo = continued.applied(job, task, claims)
@@ -83,19 +84,22 @@ class AfterLog:
     """A log is held to earlier scorings of the same questions. Another day's are other ones."""
 
     recording: Recording
+    systems: Collection[str]  # all that its source has
     date: datetime | None
 
     def __call__(
         self, history: History, job: Job, task: Task, claims: str | None
     ) -> tuple[Setup, Memo]:
-        history, dropped = _of_the_same_log(history, self.recording, job.setup)
+        history, dropped = _of_the_same_log(history, self.recording, job.setup, self.systems)
         setup, memo = history.applied(job, task, claims)
         premises = (*setup.premises, *([_dropped(dropped)] if dropped else ()))
         date = self.date or setup.date
         return setup.model_copy(update={"date": date, "premises": premises}), memo
 
 
-def _of_the_same_log(history: History, recording: Recording, new: Setup) -> tuple[History, int]:
+def _of_the_same_log(
+    history: History, recording: Recording, new: Setup, systems: Collection[str]
+) -> tuple[History, int]:
     """The history without other logs, and how many failing repeats have left this one."""
     now, place = _replies(recording.trials()), history.place
     near = [*past_runs(place.folder, *place.nearby)]
@@ -105,7 +109,8 @@ def _of_the_same_log(history: History, recording: Recording, new: Setup) -> tupl
             continue
         before = _replies(past.stored.trials())
         shared = 2 * len(before.keys() & now.keys()) > min(len(before), len(now))
-        if shared and not _shares_a_file(past.stored.setup, new):
+        # Two systems in one log were each asked their own questions.
+        if shared and past.stored.setup.system not in {*systems} - {new.system}:
             dropped = max(dropped, _repeats_dropped(past, before, now))
         else:
             unrelated.append(past)
@@ -118,12 +123,6 @@ def _of_the_same_log(history: History, recording: Recording, new: Setup) -> tupl
 
 def _key(past: Past) -> object:
     return past.folder, past.stored.setup.name
-
-
-def _shares_a_file(old: Setup, new: Setup) -> bool:
-    """Two systems in one log were each asked their own questions."""
-    files = {str(each.fingerprint["task"].get("data")) for each in (old, new)}
-    return len(files) == 1 and old.system != new.system
 
 
 def _replies(trials: Iterable[Trial]) -> _Replies:
