@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import Field, JsonValue
+from pydantic import AwareDatetime, Field, JsonValue
 
 from evalsure.core.attacks import UTILITY, AttackConfig
 from evalsure.core.calls import Reply
@@ -21,6 +21,7 @@ from evalsure.core.units import FIRST_ITEMS_ONLY, first_items_only
 
 HASH = re.compile(r"[0-9a-fA-F]{12,}")  # the start of one, as a user gives it
 SCORER_CODE = "scorer_code"  # a fingerprint's section: by measure, a hash of the user's scorer
+LOG = "log"  # the backend of a system that is known only from replies that it gave
 _OF_THE_DRAW = ("seed", "limit", "shuffle", "samples", "items", "items_hash", "available")
 
 # These two describe what the first release stored, so they never grow.
@@ -171,6 +172,7 @@ class Setup(Record):
     # By section: "model", "task", "settings", "software", and "observed" once it has run.
     fingerprint: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
     command: Text | None = None
+    date: AwareDatetime | None = None  # when its first replies were asked for, if that is known
     reporting: Reporting = Field(default_factory=Reporting)
     size: Size | None = None  # None for imported results
     looks: tuple[Look, ...] = ()
@@ -207,6 +209,10 @@ class Setup(Record):
         """One value that pins all that is known of the model."""
         model = self.fingerprint.get("model")
         return digest(model) if model else None
+
+    @property
+    def is_of_a_log(self) -> bool:
+        return self.fingerprint.get("model", {}).get("backend") == LOG
 
     @property
     def check(self) -> Entry:

@@ -29,7 +29,7 @@ def model_fingerprint(backend: str, model: str, **known: JsonValue) -> Fingerpri
 
 def is_application(fingerprint: Mapping[str, JsonValue]) -> bool:
     """Whether it is of a system that no temperature, seed or token limit reaches."""
-    return fingerprint.get("backend") in ("function", "http")
+    return fingerprint.get("backend") in ("function", "http", "log")
 
 
 def observed_premises(*premises: Premise) -> dict[str, JsonValue]:

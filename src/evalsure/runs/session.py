@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -65,6 +66,8 @@ class Progress(Protocol):
 
 # From an evaluation's setup, items and folder: the setup with its claims, and what stops it.
 Aim = Callable[[Setup, Callable[[], Iterable[Ranked]], Path], tuple[Setup, Stopper | None]]
+# Gives a job what it inherits, as `History.applied` does.
+Inherit = Callable[[History, Job, Task, str | None], tuple[Setup, Memo]]
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Session:
     limits: Limits | None = None
     own_settings: Mapping[str, RunSettings] = field(default_factory=dict)  # by a task's name
     notes: Mapping[str, str] = field(default_factory=dict)  # to journal along with the plans
+    inherit: Inherit = History.applied
     # The sessions of one command share these three.
     began: int = field(default_factory=time.time_ns)
     place: Place | None = None
@@ -172,7 +176,9 @@ class Session:
         )
         old = repeated.stored if repeated else None
         history = History(lineage(job, place), bool(continued), old, place)
-        setup, memo = history.applied(job, task, self.claims_hash)
+        date = continued.setup.date if continued else datetime.fromtimestamp(self.began / 1e9, UTC)
+        job = replace(job, setup=job.setup.model_copy(update={"date": date}))
+        setup, memo = self.inherit(history, job, task, self.claims_hash)
         setup = setup.model_copy(update={"command": self.command, "reporting": self.reporting})
         if self._only_resumes(asking) and asking.reused and continued and continued.played:
             setup = setup.model_copy(update={"warnings": (*setup.warnings, _RESUMED)})

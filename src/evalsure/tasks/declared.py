@@ -1,7 +1,7 @@
 """Tasks that need no code: a table on its own, or a YAML file that says how to ask one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -145,6 +145,31 @@ class _Declared:
 def table_task(path: Path, options: TaskOptions) -> Task:
     declared = _Declared(path, Spec())
     return _task(declared, declared.read(path), options)
+
+
+def task_on(table: Table, path: Path, spec: Spec, lines: Lines, options: TaskOptions) -> Task:
+    """The task in the file at `path`, on a table that has been read already."""
+    return _task(_Declared(path, spec, lines), table, options)
+
+
+def task_over(made: Task, path: Path, spec: Spec, lines: Lines, options: TaskOptions) -> Task:
+    """`made` with the file's scorers in place of its own, and with its checks added."""
+    declared, against = _Declared(path, spec, lines), options.against or spec.against
+    row = dict.fromkeys(["input", *filter(None, [against])], "")
+    table = object_table(path, "item ", lambda: ((n, row) for n, _ in enumerate(made.iter_items())))
+    own = [relative_to(path.parent, scorer) for scorer in spec.scorer or spec.scorers]
+    scorers, checking = _checking(declared, table, options.scorer or own or made.scorers, options)
+    checked = with_cells(made.iter_items, table, checking, ())
+
+    def items() -> Iterator[Item]:
+        for item in checked():  # a check that it had already counts once
+            checks = {each.model_dump_json(): each for each in item.checks}
+            yield item.model_copy(update={"checks": (*checks.values(),)})
+
+    held = {each.name: each for item in items() for each in item.checks}
+    judging = _judging(declared, table, options, scorers, Checking(for_all=(*held.values(),)))
+    task = replace(made, scorers=scorers)
+    return asked_and_checked(task, items, Asking(), judging, options.allow_unsandboxed)
 
 
 def declared_items(path: Path) -> tuple[list[Item], Spec, dict[str, str]]:
