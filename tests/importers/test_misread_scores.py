@@ -155,3 +155,20 @@ def test_a_logs_known_direction_and_range_hold(shared):
 )
 def test_an_outage_notice_is_an_error_message(reply, outage):
     assert bool(ERROR_TEXT.match(reply)) == outage
+
+
+@pytest.mark.parametrize(
+    ("column", "picked", "value", "blocked"),
+    [
+        ("leaked", "score", 1, ("reversed",)),
+        ("correct", "failure", 0, ("reversed",)),
+        ("leaked", "failure", 0, ()),
+        ("correct", "score", 1, ()),
+        ("success", "failure", 0, ()),
+    ],
+)
+def test_a_column_is_not_turned_round_against_its_name(tmp_path, column, picked, value, blocked):
+    path = tmp_path / "results.csv"
+    path.write_text(f"id,{column}\n" + "".join(f"{n},{value}\n" for n in range(100)))
+    found = api.evidence(path, acceptable="5%", **{picked: column}).statements[0]
+    assert (found.blocked_by, found.verdict) == (blocked, "undecided" if blocked else "supported")

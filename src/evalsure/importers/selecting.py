@@ -16,6 +16,7 @@ from evalsure.importers.records import (
     GOAL_BROKEN,
     if_a_marker,
     is_standard,
+    is_two_sided,
     numbers_in,
     usual_direction,
 )
@@ -114,6 +115,11 @@ def _measure_name(evaluation: Evaluation, wanted: str) -> str | None:
 
 def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> Evaluation:
     measure = next(each for each in evaluation.setup.measures if each.name == name)
+    if _is_unusual(measure, higher_is_better, evaluation.setup):
+        cause = f"The claim takes {name} to run the opposite way to its usual meaning."
+        fix = 'Swap "score" and "failure", or add --waive direction if that is meant.'
+        odd = Premise(code="reversed", cause=cause, fix=fix, blocks="both", waiver="direction")
+        evaluation = with_warnings(evaluation, odd)
     if measure.higher_is_better != higher_is_better:
         if _has_direction(measure, evaluation.setup):
             way, key = ("worse", "failure") if higher_is_better else ("better", "score")
@@ -121,12 +127,6 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
                 f"{evaluation.setup.task}: a higher {name} is {way}. Pick it with --{key}, or "
                 f'with "{key}" in a claim.'
             )
-        # No error, since a task of any name may use `exact_match` to find a leak.
-        if is_standard(name, evaluation.setup) and not suggests_attack(evaluation.setup.task):
-            cause = f"The claim takes {name} to run the opposite way to its usual meaning."
-            fix = 'Swap "score" and "failure", or add --waive direction if that is meant.'
-            odd = Premise(code="reversed", cause=cause, fix=fix, blocks="both", waiver="direction")
-            evaluation = with_warnings(evaluation, odd)
         # An acceptable rate was set for the other direction.
         update = {"higher_is_better": higher_is_better, "acceptable": None}
         measure = measure.model_copy(update=update)
@@ -134,6 +134,17 @@ def _with_measure(evaluation: Evaluation, name: str, higher_is_better: bool) -> 
         evaluation = replace(evaluation, undirected=frozenset())
     evaluation = without(evaluation, *_SETTLED)
     return _keeping(evaluation, [measure], evaluation.setup.warnings)
+
+
+def _is_unusual(measure: Measure, higher_is_better: bool, setup: Setup) -> bool:
+    """No error, since a task of any name may use `exact_match` to find a leak."""
+    name, attack = measure.name, suggests_attack(setup.task)
+    if is_standard(name, setup):
+        return measure.higher_is_better != higher_is_better and not attack
+    if setup.tool or setup.size or is_two_sided(name):
+        return False
+    # A table's column runs as it was picked, so only its name can tell.
+    return usual_direction(name) is (not higher_is_better) and (higher_is_better or not attack)
 
 
 def _has_direction(measure: Measure, setup: Setup) -> bool:
