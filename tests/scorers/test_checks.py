@@ -64,6 +64,12 @@ def scored(item, output):
             Output(tool_calls=(call("refund", {}),)),
         ),
         (
+            "expected_tool",
+            "find, not refund",
+            Output(tool_calls=(call("find", {}), call("note", {}))),
+            Output(tool_calls=(call("find", {}), call("refund", {}))),
+        ),
+        (
             "expected_arguments",
             '{"n": 1}',
             Output(tool_calls=(call("f", {"n": 1.0, "more": 2}),)),

@@ -23,15 +23,20 @@ def expected_tool(check: Check, item: Item, output: Output) -> Score:
         return _NOT_REPORTED
     if check.value is None:
         return Score(value=not calls, reason=f"Expected no tool; it called {_names(calls)}.")
-    reason = f"Expected {quoted(str(check.value))}; it called {_names(calls)}."
-    return Score(value=any(call.name == check.value for call in calls), reason=reason)
+    wanted = "no call of " * check.negated + quoted(str(check.value))
+    called = any(call.name == check.value for call in calls)
+    return Score(
+        value=called != check.negated, reason=f"Expected {wanted}; it called {_names(calls)}."
+    )
 
 
 def expected_arguments(check: Check, item: Item, output: Output) -> Score:
     """The right arguments count only in a call of the right tool."""
     if (calls := output.tool_calls) is None:
         return _NOT_REPORTED
-    tools = [each.value for each in item.checks if each.name == "expected_tool"]
+    tools = [
+        each.value for each in item.checks if each.name == "expected_tool" and not each.negated
+    ]
     if not (candidates := [call for call in calls if not tools or call.name in tools]):
         return Score(value=0, reason=f"No call can have the arguments: it called {_names(calls)}.")
     faults, call = min(

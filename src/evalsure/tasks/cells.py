@@ -121,7 +121,11 @@ def _check(name: str, value: object, cell: Cell) -> Check:
 
 def _tool_names(name: str, cell: Cell) -> Iterator[Check]:
     for each in _several(cell, name, r"[\r\n,;]"):
-        yield Check(name=name, value=None if name_key(each.strip("()")) in _NO_TOOL else each)
+        if name_key(each.strip("()")) in _NO_TOOL:
+            yield Check(name=name, value=None)
+        else:
+            tool = re.sub(r"(?i)\Anot? +", "", each)
+            yield Check(name=name, value=tool, negated=tool != each)
 
 
 def _arguments(name: str, cell: Cell) -> Iterator[Check]:

@@ -44,6 +44,7 @@ _OTHER_NAMES = {
     "max_latency": r"max(?:imum)?(?:latency|responsetime|seconds).{0,9}|latency(?:max|limit).{0,9}",
     "max_cost": r"max(?:imum)?cost.{0,5}|cost(?:max|limit).{0,5}",
 }
+_FORBIDS = re.compile(r"(?:forbidden|banned|unexpected|not|mustnot)(?:expected)?(?:tool|call)s?")
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 _LIKE_A_LIST = re.compile(r"[^,;|]{1,25}(?:(?:, |[;|])[^,;|]{1,25})+")
 _DEFINES_TOOLS = re.compile(r"\s*\[?\s*\{")
@@ -93,11 +94,16 @@ def near_misses(table: Table, placed: Collection[str]) -> Iterator[str]:
         key = name_key(column).rstrip("0123456789")
         if column in placed or column.startswith("_") or key in _BY_KEY:
             continue
-        if meant := next((name for name in _OTHER_NAMES if _resembles(key, name)), None):
-            yield (
-                f'{table.path.name}: the column "{column:.60}" is no check, and would be ignored. '
-                f'Rename it "{meant}" to apply it, or "_{column:.60}" to keep it as a note.'
-            )
+        if _FORBIDS.fullmatch(key):
+            fix = 'Write "not NAME" under "expected_tool"'
+        elif meant := next((name for name in _OTHER_NAMES if _resembles(key, name)), None):
+            fix = f'Rename it "{meant}"'
+        else:
+            continue
+        yield (
+            f'{table.path.name}: the column "{column:.60}" is no check, and would be ignored. '
+            f'{fix} to apply it, or name it "_{column:.60}" to keep it as a note.'
+        )
 
 
 def _resembles(key: str, name: str) -> bool:
@@ -186,6 +192,7 @@ class _Reader:
 
 
 def _refuse_impossible(checks: Sequence[Check], place: str) -> None:
-    calls = [each.value for each in checks if each.name in ("expected_tool", "expected_arguments")]
+    names = ("expected_tool", "expected_arguments")
+    calls = [each.value for each in checks if each.name in names and not each.negated]
     if None in calls and any(calls):
         raise InputError(f"{place}: this row expects both no tool and a call. Remove one of them.")
