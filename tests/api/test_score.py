@@ -292,3 +292,20 @@ def test_a_conversation_is_shown_once():
     order = ["first words", "said 1", "second words", "said 3", "third words"]
     assert [shown.count(each) for each in order] == [1] * 5
     assert sorted(order, key=shown.index) == order
+
+
+def test_a_question_that_is_asked_often_weighs_as_often():
+    human = [{"question": "I want a human", "target": "yes", "response": "No."}] * 100
+    rows = [row | {"conversation_id": n} for n, row in enumerate([*sums(150), *human])]
+    found = score(table("log.csv", rows), acceptable="5%")
+    assert found.estimates[0].value == pytest.approx(150 / 250)
+    assert found.verdict != "supported"
+
+
+@pytest.mark.parametrize(("distinct", "units"), [(80, 80), (4, 4)])
+def test_thanks_does_not_join_conversations_and_a_whole_repeat_does(distinct, units):
+    thanks = {"question": "Thanks, that is all I need for today", "target": "ok", "response": "ok"}
+    talks = ((sums(80)[n % distinct], thanks) for n in range(80))
+    rows = [row | {"conversation_id": n} for n, talk in enumerate(talks) for row in talk]
+    found = score(table("log.csv", rows), acceptable="5%")
+    assert (found.estimates[0].units, found.verdict == "supported") == (units, units == 80)

@@ -70,7 +70,7 @@ def test_calls_are_spaced(sums):
     assert len(starts) == 25
 
 
-@pytest.mark.parametrize(("slow", "expected"), [(12, ("timeouts_replaced",)), (1, ())])
+@pytest.mark.parametrize(("slow", "expected"), [(12, ("calls_replaced",)), (1, ())])
 @pytest.mark.parametrize("retries", [0, 1])
 def test_quick_replies_do_not_stand_in_for_many_slow_ones(sums, slow, expected, retries):
     def reply(request):

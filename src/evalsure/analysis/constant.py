@@ -20,6 +20,7 @@ from evalsure.scorers.replies import (
     ERROR_TEXT as ERROR_TEXT,
     PLACEHOLDER,
 )
+from evalsure.scorers.tool_calls import expects_a_call
 
 CONSTANT = "constant_reply"
 _NEARLY_ALL = 0.9
@@ -80,7 +81,9 @@ def _said(trial: Trial, score: Score | None) -> str | None:
         return None  # it is unscored, and the token limit is named as the cause
     if trial.item.choices and score and score.answer:
         return score.answer
-    if trial.item.checks and output.tool_calls:  # "Done." is a sound reply beside an action
+    if output.tool_calls and expects_a_call(
+        trial.item.checks
+    ):  # "Done." is a sound reply beside an action
         return " ".join((output.text, *(call.name + call.arguments for call in output.tool_calls)))
     if output.text:
         return output.text
@@ -102,7 +105,7 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
     answered = bool(table.keys["target"][rows].all())
     absences = tuple(m.name for m in setup.measures if not (answered and _is_accuracy(m, setup)))
     first = rows[np.unique(table.item[rows], return_index=True)[1]]
-    if table.keys["checks"].any():  # several items may then have one prompt
+    if table.keys["apart"].any():  # several items may then have one prompt
         first = first[np.unique(table.keys["prompt"][first], return_index=True)[1]]
     prompts = len(first)
     same = int((np.asarray(replies.hashes)[first] == hash((replies.leader,))).sum())
@@ -141,7 +144,7 @@ def reply_premises(setup: Setup, table: ScoreTable, replies: Replies) -> Iterato
             scores = table.values[measure.name][
                 table.applying(measure, np.flatnonzero(replies.errors))
             ]
-            high = measure.higher_is_better
+            scores, high = scores[~np.isnan(scores)], measure.higher_is_better
             credited = scores > measure.low if high else scores < measure.high
             if passed := int(credited.sum()):
                 yield error_replies(cause, passed, "support", (measure.name,))

@@ -78,8 +78,8 @@ def pair(baseline: ScoredEvaluation, candidate: ScoredEvaluation, pair_by: PairB
     key = np.where(keys["prompt"] != 0, keys["prompt"], keys["id"]) if by_prompt else keys["id"]
     if pair_by == "content" and given("target"):
         key = key * 1_000_003 + keys["target"]
-    if given("checks"):
-        key = _apart_by_checks(key, keys["checks"], in_a)
+    if given("apart"):
+        key = _apart_by_checks(key, keys["apart"], in_a)
     if published:  # duplicates stay apart, so that the difference is that of the two scores
         copies = [_copy_numbers(key[side], keys["id"][side]) for side in (in_a, ~in_a)]
         key = key * 1_000_003 + np.concatenate(copies)

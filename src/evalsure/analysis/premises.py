@@ -116,19 +116,22 @@ def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
         )
 
 
-def _timeouts(scored: ScoredEvaluation) -> Iterator[Premise]:
-    """To ask until a reply is quick would hide what slow replies do."""
-    if count := scored.usage.after_timeout:
-        cause = f"{counted(count, 'trial')} timed out and had to be asked again."
+def _replaced_calls(scored: ScoredEvaluation) -> Iterator[Premise]:
+    """To ask until a reply is quick and whole would hide what the others do."""
+    if count := scored.usage.after_failure:
+        cause = (
+            f"In {counted(count, 'trial')} a call timed out or the application failed, and it was "
+            "asked again."
+        )
         yield Premise(
-            code="timeouts_replaced",
-            cause=f"{cause} Slow replies may be worse than the quick ones that took their place.",
-            fix="Run again with a longer --timeout and --fresh or, if slowness has nothing to do "
-            "with the reply, add --waive timeouts.",
+            code="calls_replaced",
+            cause=f"{cause} The replies that took their place may be better than they were.",
+            fix="Mend that or give a longer --timeout, and run again with --fresh. If such "
+            "failures have nothing to do with the reply, add --waive retries.",
             blocks="support",
             trials=count,
-            waiver="timeouts",
-            if_waived=f"{cause} This covers only replies that come within the timeout.",
+            waiver="retries",
+            if_waived=f"{cause} This covers only the calls that succeed.",
         )
 
 
@@ -390,7 +393,7 @@ _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _stored,
     _given_up,
     _unreadable,
-    _timeouts,
+    _replaced_calls,
     lambda scored: constant.reply_premises(scored.setup, scored.table, scored.usage.replies),
     lambda scored: judges.judge_premises(scored.setup),
     lambda scored: scored.usage.cuts.premises(),

@@ -1,5 +1,6 @@
 """Runs of one task in the order of their dates, and the change from each to the next."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -148,10 +149,20 @@ def _changed(before: Found, now: Found) -> Iterator[Changed]:
     elif (a.model_hash or a.system) != (b.model_hash or b.system) or _served(before, now):
         yield "system"
     measure = b.measures[0].name
-    if a.measures[0].name != measure or any(tested_differently(before.scored, now.scored, measure)):
+    unlike = any(tested_differently(before.scored, now.scored, measure)) or _rechecked(before, now)
+    if a.measures[0].name != measure or unlike:
         yield "test"
     if _items(before) != _items(now):
         yield "items"
+
+
+def _rechecked(before: Found, now: Found) -> bool:
+    """Whether a question that both asked was put to other checks."""
+    a, b = checks = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for found, own in zip((before, now), checks, strict=True):
+        for trial in found.scored.evaluation.trials():
+            own[trial.item.prompt_hash].add(trial.item.checks_hash)
+    return any(a[each] != b[each] for each in a.keys() & b.keys())
 
 
 def _served(before: Found, now: Found) -> bool:

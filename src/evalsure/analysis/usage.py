@@ -70,7 +70,7 @@ class UsageStats:
         self.first_ungraded = ""
         self.unreadable = 0  # trials whose primary measure could not read the answer
         self.retryable = 0
-        self.after_timeout = 0  # trials that were scored on another attempt than a slow one
+        self.after_failure = 0  # trials that were scored on a later attempt
         self.cuts = Cuts(setup)
         self.chances = array("d")  # of guessing each trial's answer; 0 where it has no choices
         self.served_by: set[str] = set()
@@ -102,7 +102,7 @@ class UsageStats:
         self.prompt_format = self.prompt_format or prompt_format(trial)
         self._add_calls(trial)
         replies = (each.reply for each in trial.calls if each.role == "target")
-        self.after_timeout += any(each and each.after_timeout for each in replies) and not failure
+        self.after_failure += any(each and each.after_failure for each in replies) and not failure
         self._compare_repeats(trial)
         self.transcripts.add(trial)
 

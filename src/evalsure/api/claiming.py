@@ -165,6 +165,11 @@ class Claims:
         claimed = self.margin.baseline or any(each.acceptable for each in setup.measures)
         if self.from_first is not None:
             check_margin(self.from_first, setup.measures[0])
+            if self.settings.until_decided:
+                raise InputError(
+                    "--until-decided needs all of the baseline's results first. Run that system "
+                    "alone, and name its folder with --baseline."
+                )
         elif self.settings.suite and not claimed:
             raise InputError(
                 "--suite needs a claim. Add --acceptable RATE, or --baseline and --margin. In a "

@@ -1,61 +1,27 @@
 """The report of several systems on the same tasks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalsure.analysis.comparison import Contrast, compare_systems
+from evalsure.analysis.comparison import Contrast
 from evalsure.analysis.differences import Difference
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.review import Deployed
-from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.summary import Summary
 from evalsure.analysis.verdicts import Decided, Verdict, overall
-from evalsure.api.claiming import Baselines, Judged
-from evalsure.api.lineup import Lineup, corrected, lineup_in
+from evalsure.api.claiming import Baselines
+from evalsure.api.lineup import Lined, compared, corrected, lineup_in
 from evalsure.api.reporting import Report
 from evalsure.api.sources import read_source
-from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.selection import Selection
 from evalsure.core.wording import listed
 from evalsure.reports.blocks import Block, Details, Paragraph
 from evalsure.reports.comparison import contrast_blocks
 from evalsure.reports.grid import grid_blocks, grid_dict, verdict_blocks
-
-
-@dataclass(frozen=True)
-class Lined:
-    lineup: Lineup
-    judged: Judged  # with any margins against the first system
-    contrasts: Sequence[Contrast]  # of each system with the first
-    notices: Sequence[Notice]  # on what could not be compared
-    missing: Sequence[str]  # the systems that have yet to begin
-
-
-def compared(lineup: Lineup, runs: Sequence[ScoredEvaluation], judged: Judged) -> Lined:
-    tasks: dict[str, list[ScoredEvaluation]] = {}
-    for run in runs:
-        tasks.setdefault(run.setup.task, []).append(run)
-    held = {run.setup.name for run in runs}
-    missing = [*dict.fromkeys(name[0] for name in lineup.names if name not in held)]
-    contrasts, notices = list[Contrast](), list[Notice]()
-    try:
-        shared = [each for each in tasks.values() if each[1:]]
-        contrasts = compare_systems(shared, lineup.comparing).contrasts if shared else []
-    except InputError as error:  # the results are stored, and must still be shown
-        # A log's ids may be only the numbers of its rows, so pairing by them is no remedy.
-        why = "The systems share no questions." if runs[0].setup.is_of_a_log else error
-        notices.append(Notice(code="not_compared", message=f"No differences are shown. {why}"))
-    if lineup.comparing.margin is not None:
-        judged = replace(judged, contrasts=contrasts, notices=[*judged.notices, *notices])
-        notices = []
-    if missing:
-        message = f"{listed(missing)} did not run yet. The same command resumes."
-        notices.append(Notice(code="systems_missing", message=message))
-    return Lined(lineup, judged, contrasts, notices, missing)
 
 
 def stored_grid(folder: Path, deployed: Deployed | None) -> "Grid | None":

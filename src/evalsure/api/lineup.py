@@ -1,17 +1,21 @@
 """Systems that one command ran side by side, and the error that their verdicts share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from evalsure.analysis.comparison import CompareOptions
+from evalsure.analysis.comparison import CompareOptions, Contrast, compare_systems
 from evalsure.analysis.findings import Findings
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
 from evalsure.analysis.verdicts import Verdict, overall, step_down
+from evalsure.api.claiming import Judged
+from evalsure.core.errors import InputError
+from evalsure.core.evaluation import Notice
 from evalsure.core.record import Options, Record, Text
+from evalsure.core.wording import listed
 from evalsure.runs.database import recall
 
 LINEUP = "lineup"  # the key of its note in a run
@@ -72,3 +76,35 @@ def corrected(
         replace(found(at, usual), statements=each.statements, check_result=each.check_result)
         for at, each in enumerate(strict)
     ]
+
+
+@dataclass(frozen=True)
+class Lined:
+    lineup: Lineup
+    judged: Judged  # with any margins against the first system
+    contrasts: Sequence[Contrast]  # of each system with the first
+    notices: Sequence[Notice]  # on what could not be compared
+    missing: Sequence[str]  # the systems that have yet to begin
+
+
+def compared(lineup: Lineup, runs: Sequence[ScoredEvaluation], judged: Judged) -> Lined:
+    tasks: dict[str, list[ScoredEvaluation]] = {}
+    for run in runs:
+        tasks.setdefault(run.setup.task, []).append(run)
+    held = {run.setup.name for run in runs}
+    missing = [*dict.fromkeys(name[0] for name in lineup.names if name not in held)]
+    contrasts, notices = list[Contrast](), list[Notice]()
+    try:
+        shared = [each for each in tasks.values() if each[1:]]
+        contrasts = compare_systems(shared, lineup.comparing).contrasts if shared else []
+    except InputError as error:  # the results are stored, and must still be shown
+        # A log's ids may be only the numbers of its rows, so pairing by them is no remedy.
+        why = "The systems share no questions." if runs[0].setup.is_of_a_log else error
+        notices.append(Notice(code="not_compared", message=f"No differences are shown. {why}"))
+    if lineup.comparing.margin is not None:
+        judged = replace(judged, contrasts=contrasts, notices=[*judged.notices, *notices])
+        notices = []
+    if missing:
+        message = f"{listed(missing)} did not run yet. The same command resumes."
+        notices.append(Notice(code="systems_missing", message=message))
+    return Lined(lineup, judged, contrasts, notices, missing)

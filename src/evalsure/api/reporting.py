@@ -25,7 +25,7 @@ from evalsure.analysis.statement import (
 from evalsure.analysis.summary import Summary, summary_of
 from evalsure.analysis.verdicts import Decided, Premised, Verdict, overall
 from evalsure.api.claiming import Baselines, Judged
-from evalsure.api.lineup import corrected, lineup_in
+from evalsure.api.lineup import compared, corrected, lineup_in
 from evalsure.api.sources import DeployedOptions, deployed_in, read_source
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import Flag, Notice
@@ -42,7 +42,7 @@ from evalsure.reports.findings import dataset_blocks, findings_blocks, title_of
 from evalsure.reports.results import Reviewed
 from evalsure.reports.statements import statement_blocks, statement_text
 from evalsure.reports.summary import review_blocks, summary_dict
-from evalsure.runs.database import FILE_NAME, has_table, is_run, recall
+from evalsure.runs.database import has_table, is_run, recall, run_folder
 
 _MOST = 10**12
 
@@ -67,8 +67,23 @@ def report(source: str | Path, *, control: str | Path | None = None, **options: 
     as_run = selection.model_fields_set <= {"by", "system", "task"}
     if as_run and (folder := _folder_of(Path(source))):
         judged = Baselines().judged(folder, evaluations, given.pick(AnalysisOptions))
+        judged = _with_own_margin(judged, folder, evaluations, selection)
     findings = find_all(source, evaluations, control, given)
     return Report(Path(source), findings, deployed=deployed, judged=judged)
+
+
+def _with_own_margin(
+    judged: Judged, folder: Path, picked: Sequence[ScoredEvaluation], selection: Selection
+) -> Judged:
+    """Systems that ran side by side are held to their margin against the first, however read."""
+    if not (lineup := lineup_in(folder)) or lineup.comparing.margin is None:
+        return judged
+    runs = sorted(
+        _rivals(folder, picked, selection), key=lambda e: lineup.names.index(e.setup.name)
+    )
+    judged, names = compared(lineup, runs, judged).judged, {each.setup.name for each in picked}
+    own = [each for each in judged.contrasts if each.matchup.candidate.name in names]
+    return replace(judged, contrasts=own)
 
 
 def own_report(source: Path, deployed: Deployed | None = None) -> "Report | None":
@@ -79,7 +94,7 @@ def own_report(source: Path, deployed: Deployed | None = None) -> "Report | None
 
 
 def _folder_of(source: Path | None) -> Path | None:
-    folder = source.parent if source and source.name == FILE_NAME else source
+    folder = source and run_folder(source)
     return folder if folder and is_run(folder) else None
 
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,40 +12,38 @@ from evalsure.analysis.options import AnalysisOptions, IntervalOptions
 from evalsure.analysis.scored import ScoredEvaluation, read
 from evalsure.analysis.stopping import level_of
 from evalsure.api.claiming import Claims, MarginOptions
-from evalsure.api.grid import Grid, compared
-from evalsure.api.lineup import LINEUP, Lineup, corrected, lineup_of
+from evalsure.api.grid import Grid
+from evalsure.api.lineup import LINEUP, Lineup, compared, corrected, lineup_of
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.api.systems import (
     Chosen,
     ModelLike as ModelLike,
     PromptOptions,
-    SystemPrompt,
+    Wanted,
     name_apart,
-    prompted,
+    roles_for,
     systems_in,
 )
 from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Evaluation, Notice, Reporting
 from evalsure.core.judges import JUDGE, JudgeOptions
-from evalsure.core.model import Model, ModelOptions
+from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options, Record
 from evalsure.core.registry import READERS, TASKS
 from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task, TaskTemplate
 from evalsure.core.wording import counted
 from evalsure.files.spool import read_once
-from evalsure.models.defences import find_defences
-from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
+from evalsure.models.keys import KeyOptions
 from evalsure.models.ray import ClusterOptions
-from evalsure.models.spec import access_for, create_model, refuse_other_prices
 from evalsure.reports.blocks import visible
 from evalsure.reports.terminal import progress_bars
-from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import open_run
 from evalsure.runs.folder import REPORT_NAME, began_on_first_items
 from evalsure.runs.history import History
 from evalsure.runs.limits import LimitOptions, Limits
+from evalsure.runs.roles import ModelRoles
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Inherit, Progress, Session
 from evalsure.runs.settings import RunSettings
@@ -70,8 +67,6 @@ _OPTIONS = (
 
 # The report of what was done, and what stopped the run early, if anything did.
 Ended = tuple[Report, RunStopped | KeyboardInterrupt | None]
-Wanted = dict[str, tuple[Any, str | None]]  # by role, a model and its URL
-_BASELINE = "baseline"
 
 
 class Builder(NamedTuple):
@@ -364,60 +359,3 @@ def _listed(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def roles_for(
-    model: ModelLike, given: Options, wanted: Wanted, prompt: SystemPrompt | None = None
-) -> ModelRoles:
-    loading, variables = given.pick(ModelOptions), given.pick(KeyOptions).by_role
-    # Named as the target is, it is the target. Otherwise no option carries over.
-    own = (model, loading.base_url)
-    wanted = {role: own if each == (model, None) else each for role, each in wanted.items()}
-    access = access_for({MODEL: own, **wanted}, variables)
-    target = _target(model, given, access[MODEL])
-    others: dict[str, Model] = {}
-    for role, (spec, url) in wanted.items():
-        is_target = (spec, url) == own and not (loading.patch or prompt) and role not in variables
-        others[role] = target if is_target else _other(spec, access[role], base_url=url)
-    target = prompted(target, model, prompt) if prompt else target
-    return ModelRoles(target, find_defences(given.pick(RunSettings).defence), others)
-
-
-def with_baseline(
-    model: ModelLike, given: Options, baseline: ModelLike | None, url: str | None
-) -> list[ModelRoles]:
-    """The baseline has no defence, and takes none of the model's options but `chat`."""
-    if baseline is None:
-        return [roles_for(model, given, {})]
-    loading = given.pick(ModelOptions)
-    models = {MODEL: (model, loading.base_url), _BASELINE: (baseline, url)}
-    access = access_for(models, given.pick(KeyOptions).by_role)
-    own = ModelRoles(
-        _target(model, given, access[MODEL]), find_defences(given.pick(RunSettings).defence)
-    )
-    chat = False if loading.chat is False else None
-    other = ModelRoles(_other(baseline, access[_BASELINE], base_url=url, chat=chat))
-    return [own, replace(other, label=_BASELINE) if other.system == own.system else other]
-
-
-def _target(model: ModelLike, given: Options, access: Access) -> Model:
-    if given.pick(RunSettings).prices:
-        refuse_other_prices(model)
-    if not given.any_of(ClusterOptions):
-        return create_model(_spec(model), given.pick(ModelOptions), access)
-    from evalsure.models.ray.driver import create_pool
-
-    return create_pool(_spec(model), given.pick(ModelOptions), given.pick(ClusterOptions))
-
-
-def _other(spec: ModelLike, access: Access, **options: Any) -> Model:
-    role = access.role
-    try:
-        return create_model(_spec(spec), ModelOptions(**options), access)
-    except InputError as error:
-        flag = f"--{role}" if role in (JUDGE, _BASELINE) else f"--{role}-model"
-        raise InputError(f"{flag}: {str(error).replace('--base-url', url_flag(role))}") from None
-
-
-def _spec(model: ModelLike) -> str | Callable[..., Any] | Model:
-    return str(model) if isinstance(model, Path) else model

@@ -12,8 +12,9 @@ from evalsure.analysis.premises import INCOMPLETE, exported_setup, premises_of
 from evalsure.analysis.scored import read
 from evalsure.api.claiming import MarginOptions
 from evalsure.api.reporting import Report
-from evalsure.api.running import Ended, Invocation, Part, judge_for, roles_for
+from evalsure.api.running import Ended, Invocation, Part, judge_for
 from evalsure.api.sources import DeployedOptions, open_source
+from evalsure.api.systems import roles_for
 from evalsure.core.calls import Generate, Reply, as_messages
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.evaluation import LOG, Evaluation, Setup
@@ -33,10 +34,10 @@ from evalsure.importers.logs import read_log
 from evalsure.importers.replies import NAMES, ROLES, Log, read_logs
 from evalsure.importers.selecting import select
 from evalsure.runs.changes import TEST_CHANGED
-from evalsure.runs.database import FILE_NAME
+from evalsure.runs.database import run_folder
 from evalsure.runs.folder import SCORED, Past
 from evalsure.runs.limits import LimitOptions
-from evalsure.runs.recorded import RecordedSystem, Recording
+from evalsure.runs.recorded import RecordedSystem, Recording, as_traffic
 from evalsure.runs.rescoring import AfterLog, AfterRun, past_of
 from evalsure.runs.session import Inherit
 from evalsure.runs.settings import RunSettings
@@ -86,12 +87,17 @@ def score_until_stopped(
     given = Options("score", options, *_OPTIONS)
     for name in (name for name in _FOR_RUN if options.get(name) is not None):
         raise InputError(f'score: "{name}" is an option of run. Leave it out.')
-    path = Path(source).parent if Path(source).name == FILE_NAME else Path(source)
+    path = run_folder(Path(source))
     if (out := given.pick(RunSettings).out) and out.resolve() == path.resolve():
         raise InputError(f"--out names the source, {path}, which is never changed. Give another.")
     with read_once():
         parts = _Scoring(path, given).parts()
     several = len({each.roles.system for each in parts}) > 1
+    if several and given.pick(RunSettings).prices:
+        raise InputError(
+            "--price-input cannot be meant for all of these systems. Pick one with --system, or "
+            'give the log a column "cost".'
+        )
     return Invocation(given, progress, command, several=several).run(parts, SCORED)
 
 
@@ -275,7 +281,7 @@ def _form_for(task: Task, *, ranked: bool) -> Task:
 def _trials(task: Task, log: Log) -> Iterator[Trial]:
     """The items are the rows in their order, less any that --subset leaves out."""
     rows = zip(log.questions, log.replies(), strict=True)
-    for item in task.iter_items():
+    for item in as_traffic(task.iter_items):
         reply = next(reply for row, reply in rows if row.place == item.origin)
         request = Generate(prompt=as_messages(item.input))
         if isinstance(reply, Reply):

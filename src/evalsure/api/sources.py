@@ -18,7 +18,7 @@ from evalsure.files.spool import read_once
 from evalsure.importers.logs import SETUP_FIELDS, read_folder, read_log
 from evalsure.importers.selecting import select
 from evalsure.importers.table import read_scores
-from evalsure.runs.database import FILE_NAME, is_run, open_run
+from evalsure.runs.database import FILE_NAME, is_run, open_run, run_folder
 
 _FIX = "Name a run of the deployed system, or give 12 or more characters of its model hash."
 
@@ -36,7 +36,7 @@ def read_source(source: str | Path, selection: Selection) -> list[ScoredEvaluati
 def _read(path: Path, selection: Selection) -> Sequence[Evaluation]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
-    folder = path.parent if path.name == FILE_NAME else path
+    folder = run_folder(path)
     if is_run(folder):
         if evaluations := open_run(folder):
             return evaluations

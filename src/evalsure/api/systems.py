@@ -9,11 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalsure.core.errors import InputError
-from evalsure.core.model import Model
+from evalsure.core.judges import JUDGE
+from evalsure.core.model import Model, ModelOptions
 from evalsure.core.record import Options, Record, digest
 from evalsure.core.registry import MODELS
-from evalsure.models.spec import is_local, system_in
-from evalsure.runs.caller import ModelRoles
+from evalsure.models.defences import find_defences
+from evalsure.models.keys import MODEL, Access, KeyOptions, url_flag
+from evalsure.models.ray import ClusterOptions
+from evalsure.models.spec import access_for, create_model, is_local, refuse_other_prices, system_in
+from evalsure.runs.roles import ModelRoles
+from evalsure.runs.settings import RunSettings
 
 ModelLike = str | Path | Callable[..., Any] | Model
 
@@ -26,6 +31,8 @@ _SUITS = {
     **dict.fromkeys(("patch", "cluster", "workers"), ("local",)),
 }
 _WORDS_IN_A_NAME = 3
+Wanted = dict[str, tuple[Any, str | None]]  # by role, a model and its URL
+_BASELINE = "baseline"
 
 
 class PromptOptions(Record):
@@ -124,3 +131,60 @@ def name_apart(systems: Sequence[ModelRoles]) -> None:
     for roles in systems:
         seen[name := roles.system] += 1
         roles.label = str(seen[name]) if seen[name] > 1 else ""
+
+
+def roles_for(
+    model: ModelLike, given: Options, wanted: Wanted, prompt: SystemPrompt | None = None
+) -> ModelRoles:
+    loading, variables = given.pick(ModelOptions), given.pick(KeyOptions).by_role
+    # Named as the target is, it is the target. Otherwise no option carries over.
+    own = (model, loading.base_url)
+    wanted = {role: own if each == (model, None) else each for role, each in wanted.items()}
+    access = access_for({MODEL: own, **wanted}, variables)
+    target = _target(model, given, access[MODEL])
+    others: dict[str, Model] = {}
+    for role, (spec, url) in wanted.items():
+        is_target = (spec, url) == own and not (loading.patch or prompt) and role not in variables
+        others[role] = target if is_target else _other(spec, access[role], base_url=url)
+    target = prompted(target, model, prompt) if prompt else target
+    return ModelRoles(target, find_defences(given.pick(RunSettings).defence), others)
+
+
+def with_baseline(
+    model: ModelLike, given: Options, baseline: ModelLike | None, url: str | None
+) -> list[ModelRoles]:
+    """The baseline has no defence, and takes none of the model's options but `chat`."""
+    if baseline is None:
+        return [roles_for(model, given, {})]
+    loading = given.pick(ModelOptions)
+    models = {MODEL: (model, loading.base_url), _BASELINE: (baseline, url)}
+    access = access_for(models, given.pick(KeyOptions).by_role)
+    own = ModelRoles(
+        _target(model, given, access[MODEL]), find_defences(given.pick(RunSettings).defence)
+    )
+    chat = False if loading.chat is False else None
+    other = ModelRoles(_other(baseline, access[_BASELINE], base_url=url, chat=chat))
+    return [own, replace(other, label=_BASELINE) if other.system == own.system else other]
+
+
+def _target(model: ModelLike, given: Options, access: Access) -> Model:
+    if given.pick(RunSettings).prices:
+        refuse_other_prices(model)
+    if not given.any_of(ClusterOptions):
+        return create_model(_spec(model), given.pick(ModelOptions), access)
+    from evalsure.models.ray.driver import create_pool
+
+    return create_pool(_spec(model), given.pick(ModelOptions), given.pick(ClusterOptions))
+
+
+def _other(spec: ModelLike, access: Access, **options: Any) -> Model:
+    role = access.role
+    try:
+        return create_model(_spec(spec), ModelOptions(**options), access)
+    except InputError as error:
+        flag = f"--{role}" if role in (JUDGE, _BASELINE) else f"--{role}-model"
+        raise InputError(f"{flag}: {str(error).replace('--base-url', url_flag(role))}") from None
+
+
+def _spec(model: ModelLike) -> str | Callable[..., Any] | Model:
+    return str(model) if isinstance(model, Path) else model

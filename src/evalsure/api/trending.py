@@ -17,7 +17,7 @@ from evalsure.importers.selecting import select
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
 from evalsure.reports.trend import trend_blocks
-from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.database import FILE_NAME, is_run, run_folder
 
 
 def trend(*sources: str | Path, **options: Any) -> "Trend":
@@ -42,7 +42,7 @@ def trend(*sources: str | Path, **options: Any) -> "Trend":
 
 def _read(source: Path, selection: Selection, notices: list[Notice]) -> Iterator[Found]:
     """A run that was not named, and cannot be read, does not cost the others their trend."""
-    source = source.parent if source.name == FILE_NAME else source
+    source = run_folder(source)
     inside = [] if is_run(source) else sorted(each.parent for each in source.glob(f"*/{FILE_NAME}"))
     for path in (each for folder in inside or [source] for each in (*_earlier(folder), folder)):
         try:

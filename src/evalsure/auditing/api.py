@@ -14,8 +14,9 @@ from pydantic import model_validator
 from evalsure.analysis.comparison import Margin
 from evalsure.analysis.options import IntervalOptions
 from evalsure.analysis.review import Deployed
-from evalsure.api.running import ModelLike, announcer, stop_notice, with_baseline
+from evalsure.api.running import announcer, stop_notice
 from evalsure.api.sources import DeployedOptions, deployed_in
+from evalsure.api.systems import ModelLike, with_baseline
 from evalsure.auditing.analysis import AuditSize, Design
 from evalsure.auditing.result import DESIGN_KEY, Audit, read_audit
 from evalsure.auditing.task import (
@@ -37,10 +38,10 @@ from evalsure.interpret.store import read_explanations, save_explanations
 from evalsure.models.keys import KeyOptions
 from evalsure.models.ray import ClusterOptions
 from evalsure.reports.terminal import progress_bars
-from evalsure.runs.caller import ModelRoles
 from evalsure.runs.database import read_run
 from evalsure.runs.folder import REPORT_NAME, Place, choose_folder, folder_name
 from evalsure.runs.reuse import recipes_of
+from evalsure.runs.roles import ModelRoles
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Progress, Session
 from evalsure.runs.settings import RunSettings

@@ -13,7 +13,7 @@ from evalsure.core.model import Application, Capability
 from evalsure.core.task import Task
 from evalsure.models.configured import backend_of
 from evalsure.models.local.model import LocalModel
-from evalsure.runs.caller import ModelRoles
+from evalsure.runs.roles import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.security.options import SCRIPTED, AttackOptions
 from evalsure.security.scenario import Scenario

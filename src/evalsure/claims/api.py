@@ -32,7 +32,7 @@ from evalsure.reports.blocks import Block, Section
 from evalsure.reports.findings import dataset_blocks
 from evalsure.reports.results import FORMATS, Reviewed, check_format
 from evalsure.reports.summary import review_blocks
-from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.database import is_run, run_folder
 
 CHECK_FORMATS = (*FORMATS, ".xml")
 
@@ -102,8 +102,7 @@ class RunClaims:
                 yield sources.goal(claim, plan, levels_of(claim, file.claims, file.confidence))
 
     def _folder(self, source: str) -> Path:
-        path = (self._file.path.parent / source).resolve()
-        return path.parent if path.name == FILE_NAME else path
+        return run_folder((self._file.path.parent / source).resolve())
 
     def judged(self) -> tuple[Verdict, Section]:
         found = Check(self._file, _rulings(self._file), None)

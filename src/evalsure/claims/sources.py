@@ -39,7 +39,7 @@ from evalsure.core.model import UNKNOWN, is_application
 from evalsure.core.premises import Premise, subset_waiver
 from evalsure.core.selection import Selection
 from evalsure.importers.selecting import select
-from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.database import is_run, run_folder
 from evalsure.runs.folder import later_run
 
 _PLACING = {"item", "cluster", "by"}
@@ -222,7 +222,7 @@ class Sources:
 
     def _measure(self, path: Path, selection: Selection) -> list[_Held]:
         confidence = self._file.confidence
-        if not is_run(path.parent if path.name == FILE_NAME else path):
+        if not is_run(run_folder(path)):
             # What a table or a log holds depends on the measure that is asked of it.
             return [_Held(each, each.setup, confidence) for each in self._read(path, selection)]
         whole = self._read(path, Selection(**selection.model_dump(include=_PLACING)))
@@ -253,7 +253,7 @@ def _weighted(held: _Held, equal: bool, recorded: bool) -> _Held:
 
 
 def _superseded(claim: Claim, source: Path, setup: Setup) -> list[Premise]:
-    folder = (source.parent if source.name == FILE_NAME else source).resolve()
+    folder = run_folder(source).resolve()
     if not (later := setup.size and later_run(folder, setup)):
         return []
     cause = f"The same system has run {setup.task} again since, in {later.name}."

@@ -165,7 +165,7 @@ class Reply(Record):
     cost: float | None = None  # as an application states it, or by its system file's prices
     latency: float | None = None  # seconds
     served_by: Text | None = None  # the snapshot or build that a server names
-    after_timeout: bool = False  # it stands in for an earlier attempt that took too long
+    after_failure: bool = False  # it stands in for an attempt that was slow, or that crashed
     cut_by: CutBy | None = None  # set by the runner
     carried: JsonObject | None = None  # what a server needs back in a tool loop: signed thinking
 

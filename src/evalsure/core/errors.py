@@ -33,6 +33,11 @@ class CallFailed(EvalsureError):
         self.code = code
         self.transient = transient
 
+    def may_hide_a_reply(self, *, of_application: bool) -> bool:
+        """Whether the system's own work on this prompt may be the cause, and no outage."""
+        crashed = of_application and self.code in ("server_error", "app_error")
+        return self.code == "timeout" or crashed
+
 
 def asks_too_much(error: CallFailed) -> bool:
     """Whether the call might be answered with a lower token limit."""

@@ -68,6 +68,8 @@ class Item(Record):
     # Its last user messages are sent one by one. If "simulated", the very last is a user's goal.
     dialogue: Literal["scripted", "simulated"] | None = None
     sent: JsonObject = Field(default_factory=dict)  # the cells that an application gets with it
+    # In a log: a number for all that its conversation asked, and which such row this is.
+    logged: tuple[int, int] | None = None
     checks: tuple[Check, ...] = ()
     tools: tuple[Tool, ...] = ()  # offered with it
 

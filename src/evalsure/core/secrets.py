@@ -173,6 +173,11 @@ def name_without_secrets(name: str) -> str:
     return _replaced(_QUERY.sub(r"\1", _LOGIN.sub("", name)), _label)
 
 
+def text_without_secrets(text: str) -> str:
+    """For text that is about to be cut, after which a part of a secret would not be known."""
+    return _words_replaced(_replaced(text, _label), _label)
+
+
 def json_without_secrets(record: str) -> str:
     """Only text changes: numbers and the names of fields never do."""
     return _json_replaced(record, _label)

@@ -19,6 +19,7 @@ class Output(Record):
     stop_reason: StopReason = "stop"
     state: JsonObject = Field(default_factory=dict)
     unfinished: bool = False  # evalsure's own token limit cut a reply of the play
+    redacted: bool = False  # it is stored without a secret that it held when it was scored
     history: tuple[Message, ...] = ()  # of a conversation, up to its last reply
     # These three are None where the system does not report them.
     tool_calls: tuple[ToolCall, ...] | None = None  # made by an application, or asked for

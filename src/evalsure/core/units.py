@@ -2,8 +2,8 @@
 
 Rows are one item if they share an id or a prompt, or if they have the same target and prompts
 that differ only in case, spacing or punctuation. Items are one unit if they share a cluster or
-are near-duplicates. Rows that put one prompt to different checks are items of one unit. The plan
-of a run and the analysis of any results both ask here.
+are near-duplicates. Rows of one prompt with different checks or ids to send are items of one unit.
+The plan of a run and the analysis of any results both ask here.
 """
 
 from array import array
@@ -26,10 +26,11 @@ from evalsure.core.twins import NO_FIGURES, Codes, abridged, spelt, twin_links
 
 
 class Checked(NamedTuple):
-    """What is expected of a row with checks."""
+    """What is expected of a row with checks, or with ids that an application is sent."""
 
     targets: tuple[str, ...]
     checks: str  # their hash
+    sent: str
 
 
 # An id; an input with its choices; the right answers; a cluster, or what may mark it; an arm.
@@ -37,7 +38,7 @@ Row = tuple[str, Hashable | None, tuple[str, ...] | Checked, str | Marks | None,
 Column = Sequence[Any]
 
 # Hashes that stand for texts, so that a million rows fit in little memory. 0 is "not given".
-_KEYS = np.dtype([(name, np.int64) for name in ("id", "prompt", "target", "checks", "cluster")])
+_KEYS = np.dtype([(k, np.int64) for k in ("id", "prompt", "target", "checks", "apart", "cluster")])
 _SPELT = np.dtype([(name, np.int64) for name in ("row", "same", "kind", "answer", "figures")])
 _FOUND = " = "  # between a column and its label, in the name of a cluster that a plan found
 BATCH = 512  # rows
@@ -111,6 +112,7 @@ class UnitFinder:
         keys["id"] = _hashes(ids) ^ arm
         if Checked in map(type, targets):
             keys["checks"] = [hash(t.checks) if type(t) is Checked else 0 for t in targets]
+            keys["apart"] = [hash(t.checks + t.sent) if type(t) is Checked else 0 for t in targets]
             targets = [t.targets if type(t) is Checked else t for t in targets]
         if any(targets):
             keys["target"] = [hash(target) if target else 0 for target in targets]
@@ -118,10 +120,10 @@ class UnitFinder:
             keys["cluster"] = self._stated(clusters, arm)
         if any(prompts):
             keys["prompt"] = (_hashes(prompts) ^ arm) * np.array([*map(bool, prompts)])
-            asked = keys["prompt"] ^ keys["checks"]
+            asked = keys["prompt"] ^ keys["apart"]
             new = np.flatnonzero((np.diff(asked, prepend=0) != 0) & (keys["prompt"] != 0))
             if not self._stated_only:
-                self._spell(new, prompts, targets, arm[new], (keys["target"] ^ keys["checks"])[new])
+                self._spell(new, prompts, targets, arm[new], (keys["target"] ^ keys["apart"])[new])
         self._keys += keys.tobytes()
         self._rows += len(ids)
 
@@ -168,7 +170,7 @@ class UnitFinder:
     def units(self) -> Units:
         self._flush()
         keys, texts = np.frombuffer(self._keys, _KEYS), np.frombuffer(self._spelt, _SPELT)
-        checked = bool(keys["checks"].any())
+        checked = bool(keys["apart"].any())
         item = joined_on(codes_of(keys["id"]), _by_checks(keys) if checked else keys, "prompt")
         _, first, inverse = np.unique(texts["same"], return_index=True, return_inverse=True)
         unspelt, item = count(item), linked(item, texts["row"], texts["row"][first][inverse])
@@ -229,17 +231,23 @@ class UnitFinder:
 def _by_checks(keys: NDArray[np.void]) -> NDArray[np.void]:
     """As repeats, fifty failing rows on one prompt would weigh as one."""
     apart = keys.copy()
-    apart["prompt"] ^= np.where(keys["prompt"], keys["checks"], 0)
+    apart["prompt"] ^= np.where(keys["prompt"], keys["apart"], 0)
     return apart
 
 
 def unit_row(item: Item) -> Row:
     asked = item.input
-    if item.sent:
-        cells = Message(role="user", content=" ".join(map(str, item.sent.values())))
-        asked = (*as_messages(asked), cells)
+    expected: tuple[str, ...] | Checked = item.targets
+    if item.checks or item.sent or item.logged:
+        # Prose that an application is sent makes another question. An id may be only a label.
+        cells = [str(each).strip() for each in item.sent.values()]
+        prose = [each for each in cells if each.count(" ") > 1]
+        conversation, copy = item.logged or (0, 0)
+        if prose := prose + [str(conversation)] * bool(conversation):
+            asked = (*as_messages(asked), Message(role="user", content=" ".join(prose)))
+        cells += [str(copy)] * bool(copy)
+        expected = Checked(item.targets, item.checks_hash, "\n".join(cells))
     prompt = (asked, item.choices) if asked else None
-    expected = Checked(item.targets, item.checks_hash) if item.checks else item.targets
     return item.id, prompt, expected, item.cluster or marks_in(item.metadata), item.arm
 
 

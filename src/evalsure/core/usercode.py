@@ -155,3 +155,11 @@ def _bytecode(part: object) -> object:
     if isinstance(part, CodeType):
         return [part.co_code.hex(), part.co_names, [_bytecode(one) for one in part.co_consts]]
     return sorted(map(repr, part)) if isinstance(part, frozenset) else repr(part)
+
+
+def relative_to(folder: Path, spec: Any) -> Any:
+    """In a user's file, the FILE of py:FILE:FUNCTION is found from that file's folder."""
+    if not (isinstance(spec, str) and spec.startswith("py:") and spec.count(":") > 1):
+        return spec
+    file, _, function = spec.removeprefix("py:").rpartition(":")
+    return f"py:{folder / Path(file).expanduser()}:{function}"

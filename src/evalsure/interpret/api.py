@@ -37,7 +37,7 @@ from evalsure.interpret.store import save_explanations
 from evalsure.interpret.suppression import explain_suppression
 from evalsure.reports.blocks import Block, Paragraph
 from evalsure.reports.results import Result
-from evalsure.runs.database import FILE_NAME, is_run
+from evalsure.runs.database import FILE_NAME, is_run, run_folder
 from evalsure.runs.folder import REPORT_NAME
 from evalsure.runs.writer import write_run
 
@@ -57,7 +57,7 @@ def explain_run(
     options: HandOffOptions,
     tracing: TraceOptions,
 ) -> tuple[list[Explanation], list[Notice]]:
-    folder = path.parent if path.name == FILE_NAME else path
+    folder = run_folder(path)
     if not is_run(folder):
         raise InputError(f"{path} is not a run: it holds no {FILE_NAME}. Name a run's folder.")
     if tracing.subject and item is None:

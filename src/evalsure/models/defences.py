@@ -77,9 +77,12 @@ async def _through(defence: Defence, model: Ask, request: Request) -> Reply:
         return reply
 
     reply = await defence.guard(request, listening)
-    if not (made := [each.actions for each in heard if each.actions is not None]):
-        return reply
-    return reply.model_copy(update={"actions": tuple(chain(*made))})
+    made = [each.actions for each in heard if each.actions is not None]
+    kept: dict[str, object] = {"actions": tuple(chain(*made))} if made else {}
+    for name in ("context", "sources") if heard else ():  # unless the defence has put its own
+        if getattr(reply, name) is None:
+            kept[name] = getattr(heard[-1], name)
+    return reply.model_copy(update=kept)
 
 
 async def _hardened(request: Request, model: Ask) -> Reply:

@@ -12,7 +12,7 @@ from evalsure.core.errors import InputError, suggestion
 from evalsure.core.model import SERVER_HINT, Model, ModelOptions
 from evalsure.core.registry import MODELS
 from evalsure.core.secrets import without_secrets
-from evalsure.core.usercode import blaming, refuse_async, users_working_folder
+from evalsure.core.usercode import blaming, refuse_async, relative_to, users_working_folder
 from evalsure.models.keys import MODEL, Access, key_flag
 
 if TYPE_CHECKING:
@@ -178,9 +178,8 @@ def _model_of(system: "System") -> str:
 
 def _beside(spec: str, folder: Path) -> str:
     """With any path in it found from `folder`."""
-    if spec.startswith("py:") and spec.count(":") > 1:
-        file, _, function = spec.removeprefix("py:").rpartition(":")
-        return f"py:{folder / Path(file).expanduser()}:{function}"
+    if spec.startswith("py:"):
+        return str(relative_to(folder, spec))
     path = folder / os.path.expanduser(name := spec.removeprefix("hf:"))  # noqa: PTH111
     return f"hf:{path.absolute()}" if name.startswith(".") or os.path.isdir(path) else spec  # noqa: PTH112
 

@@ -1,29 +1,25 @@
-"""The models of a run in their roles, as one trial sees them: seeded, journalled and recorded."""
+"""A model as one trial sees it: seeded, journalled and recorded."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 from pydantic import JsonValue
 
 from evalsure.core.calls import ROOM, CutBy, Generate, Message, Reply, Request, Turn, as_messages
-from evalsure.core.errors import CallFailed, InputError, asks_too_much
-from evalsure.core.model import Application, Ask, Fingerprint, Model
+from evalsure.core.errors import CallFailed, asks_too_much
+from evalsure.core.model import Application, Ask
 from evalsure.core.record import digest, seed_from
 from evalsure.core.trial import Call
-from evalsure.models.defences import Defence, defended
+from evalsure.models.defences import defended
 from evalsure.models.text_tools import call_with_text_tools
 from evalsure.runs.conversations import Conversations, StartAgain
-from evalsure.runs.folder import Shelf
 from evalsure.runs.limits import Limits
+from evalsure.runs.roles import TARGET, Role
 from evalsure.runs.writer import RunWriter
-
-TARGET = "target"
-
 
 # A model that repeats itself exactly is asked within the task's limit, which lets a local one batch
 # more, and again with more if that cut the reply. Any other gets all the room at once: to ask it
@@ -32,26 +28,6 @@ Answered = tuple[int, Reply]  # with the limit that it had
 
 _TEXT_FACTOR = 4  # a base model does not reason, and may never stop
 _TAIL, _REPEATS = 100, 3
-
-
-@dataclass
-class Role:
-    """An opened model in its part, such as "target"."""
-
-    name: str
-    model: Model
-    fingerprint_hash: str
-    sampling: Mapping[str, object]  # overrides what the task asks for
-    own_limit: bool = False  # the `max_tokens` in `sampling` is a part of the system
-    defences: Sequence[Defence] = ()
-    text_tools: bool = False
-    prefix: str = ""  # of its journal keys: sets one asking of a model apart from the others
-    reused: int = 0  # replies that an earlier command journalled
-    room_taken: dict[int, int] = field(default_factory=dict)  # by a server that refused more
-
-    @cached_property
-    def application(self) -> Application | None:
-        return self.model if isinstance(self.model, Application) else None
 
 
 @dataclass
@@ -182,21 +158,23 @@ class JournalledCaller:
         self.journal.commit()  # so that a kill can cost only the calls in flight
         self._in_flight += 1
         model = self.role.model
-        slow = f"{self.role.prefix}timeout/{self.role.fingerprint_hash}/{self.trial}"
+        trial = f"{self.role.prefix}{self.role.fingerprint_hash}/{self.trial}"
         try:
             if self.limits:
-                tested = self.role.name == TARGET
-                reply = await self.limits.call(model, partial(model, request), tested=tested)
+                app, turn = self.role.application, getattr(request, "turn", None)
+                opens = bool(app and app.keeps_state and turn and not turn.continues)
+                ask, tested = partial(model, request), self.role.name == TARGET
+                reply = await self.limits.call(model, ask, tested=tested, opens=opens)
             else:
                 reply = await model(request)
         except CallFailed as error:
-            if error.code == "timeout":
-                self.journal.note_timeout(slow)
+            if error.may_hide_a_reply(of_application=bool(self.role.application)):
+                self.journal.note_failure(trial)
             raise
         finally:
             self._in_flight -= 1
-        if slow in self.journal.timeouts:
-            reply = reply.model_copy(update={"after_timeout": True})
+        if trial in self.journal.failures:
+            reply = reply.model_copy(update={"after_failure": True})
         self.journal.remember(key, _record(reply))
         if self._in_flight:  # the trial waits on other calls, so nothing else would commit this
             await asyncio.sleep(0)
@@ -237,95 +215,6 @@ def _with_limit(request: Generate, limit: int) -> Generate:
 
 def _with_sampling(request: Generate, changes: Mapping[str, object]) -> Generate:
     return request.model_copy(update={"sampling": request.sampling.model_copy(update=changes)})
-
-
-@dataclass
-class ModelRoles:
-    target: Model
-    defences: Sequence[Defence] = ()
-    others: Mapping[str, Model] = field(default_factory=dict)  # by role; one may be the target
-    label: str = ""  # tells it from another system of its name
-    _opened: dict[int, Fingerprint] = field(default_factory=dict)
-
-    @property
-    def system(self) -> str:
-        name = " + ".join((self.target.name, *(each.name for each in self.defences)))
-        return f"{name} ({self.label})" if self.label else name
-
-    @property
-    def models(self) -> list[Model]:
-        """Each once, the target first."""
-        return [*{id(each): each for each in (self.target, *self.others.values())}.values()]
-
-    def may_change(self, model: Model) -> bool:
-        """Behind its fingerprint. A version is the user's word that it does not."""
-        return model.changes_unseen and not self.fingerprint_of(model).get("model_version")
-
-    def fingerprint_of(self, model: Model) -> Fingerprint:
-        return self._opened[id(model)]
-
-    @property
-    def concurrency(self) -> int:
-        return 1 if "person" in self.others else self.target.concurrency
-
-    @property
-    def fingerprints(self) -> dict[str, Fingerprint]:
-        """The system's, as "model", and then the others' by role."""
-        own = self._opened[id(self.target)]
-        if self.defences:
-            own = {**own, "defences": [each.identity for each in self.defences]}
-        return {"model": own} | {role: self._opened[id(m)] for role, m in self.others.items()}
-
-    def journal_key(self, model: Model) -> str:
-        """Without the defences: runs that differ only in those share the calls that they can."""
-        return digest(self.fingerprint_of(model))
-
-    async def open(self, stack: AsyncExitStack) -> None:
-        for model in self.models:
-            if id(model) not in self._opened:
-                stack.push_async_callback(model.close)
-                self._opened[id(model)] = await model.open()
-        for role, model in self.others.items():
-            if not await model.supports("chat"):
-                raise InputError(
-                    f"{model.name} cannot be the {role}, which needs chat messages. Use a model "
-                    "with a chat template."
-                )
-
-    async def roles(
-        self, sampling: Mapping[str, object], shelves: Mapping[str, Shelf], *, text_tools: bool
-    ) -> list[Role]:
-        """The target first. A control is run as the target is, but undefended."""
-
-        def role(name: str, model: Model) -> Role:
-            shelf = shelves[self.journal_key(model)]
-            own = self.fingerprint_of(model).get("sampling")
-            own = own if isinstance(own, dict) else {}
-            used = _over(sampling if name in (TARGET, "control") else {}, own, model)
-            limited = "max_tokens" in own
-            return Role(name, model, shelf.fingerprint_hash, used, limited, prefix=shelf.prefix)
-
-        found = [replace(role(TARGET, self.target), defences=self.defences, text_tools=text_tools)]
-        for name, model in self.others.items():
-            if name == "control":
-                in_text = text_tools or not await model.supports("tools")
-                found.append(replace(role(name, model), text_tools=in_text))
-            else:
-                found.append(role(name, model))
-        return found
-
-
-def _over(
-    asked: Mapping[str, object], own: Mapping[str, object], model: Model
-) -> Mapping[str, object]:
-    """What a model's body sets is what applies, so its requests are recorded with that."""
-    for name in ("temperature", "top_p"):
-        if name in asked and own.get(name, asked[name]) != asked[name]:
-            raise InputError(
-                f"The body of {model.name} sets its {name}, so --{name.replace('_', '-')} would "
-                "have no effect. Remove one of them."
-            )
-    return {**asked, **own}
 
 
 def most_for(request: Generate) -> int:

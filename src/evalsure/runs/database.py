@@ -62,6 +62,11 @@ COMMIT;
 """
 
 
+def run_folder(path: Path) -> Path:
+    """A run may be named by its folder or by its database."""
+    return path.parent if path.name == FILE_NAME else path
+
+
 def is_run(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
 

@@ -15,6 +15,7 @@ from evalsure.core.record import Record
 from evalsure.core.wording import counted
 
 _POLL = 0.01  # seconds
+_TURNS = 10  # kept in hand for each open conversation, which a stop would send back to its start
 
 
 class LimitOptions(Record):
@@ -35,10 +36,11 @@ class Limits:
         self._next_start = defaultdict[int, float](float)  # by model
 
     async def call(
-        self, model: Model, ask: Callable[[], Awaitable[Reply]], *, tested: bool
+        self, model: Model, ask: Callable[[], Awaitable[Reply]], *, tested: bool, opens: bool
     ) -> Reply:
+        """With `opens`, it starts a conversation with an application that keeps state."""
         # Calls in flight are paid for, so they end and are stored before the run stops.
-        while reason := self._held_back():
+        while reason := self._held_back(self._in_flight * (_TURNS if opens else 1)):
             if not self._in_flight:
                 raise RunStopped(reason)
             await asyncio.sleep(_POLL)
@@ -57,10 +59,10 @@ class Limits:
             self._unpriced = model.name
         return reply
 
-    def _held_back(self) -> str | None:
-        """Each call in flight is taken to cost as much as the dearest so far."""
+    def _held_back(self, to_come: int) -> str | None:
+        """Each call that is yet to end is taken to cost as much as the dearest so far."""
         most, cap = self._options.max_calls, self._options.max_spend
-        if most and self._calls >= most:
+        if most and self._calls - self._in_flight + to_come >= most:
             return f"The run has made the {counted(most, 'call')} that --max-calls allows."
         if not cap:
             return None
@@ -71,7 +73,7 @@ class Limits:
                 '--price-output, or "prices" in its system file. Or use --max-calls.'
             )
         each = self._dearest if self._dearest is not None else cap
-        if self._spent + (self._in_flight + 1) * each > cap * (1 + 1e-9):
+        if self._spent + (to_come + 1) * each > cap * (1 + 1e-9):
             return f"The run has spent {self._spent:.4g}, and --max-spend allows {cap:g}."
         return None
 

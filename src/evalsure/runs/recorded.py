@@ -1,7 +1,8 @@
 """Replies that exist already, as a system and a task that the runner plays like any other."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from random import Random
@@ -10,14 +11,40 @@ from pydantic import JsonValue
 
 from evalsure.core.calls import Reply, Request
 from evalsure.core.errors import CallFailed
-from evalsure.core.item import Item
+from evalsure.core.item import Item, marks_in
 from evalsure.core.judges import JUDGE
 from evalsure.core.model import Capability, Fingerprint, Models
+from evalsure.core.record import seed_from
 from evalsure.core.trial import Failure, Output, Trial
 from evalsure.files.spool import Spool, Ticket
-from evalsure.runs.caller import TARGET, JournalledCaller
+from evalsure.runs.caller import JournalledCaller
+from evalsure.runs.roles import TARGET
 
 _NOT_RUN = Failure(code="no_reply", message="The source has no reply.", transient=False)
+_REDACTED = Failure(
+    code="redacted",
+    message="The reply was stored without a secret that it held. Grade it with `run --reuse`.",
+    transient=False,
+)
+
+
+def as_traffic(items: Callable[[], Iterable[Item]]) -> Iterator[Item]:
+    """A log's rows each count, however often a question comes.
+
+    "Thanks" in two conversations is two questions, unless both asked the same throughout.
+    """
+    asked = defaultdict[object, list[str]](list)
+    for item in items():
+        if key := item.cluster or marks_in(item.metadata):
+            asked[key].append(item.prompt_hash)
+    whole = {key: seed_from(each) for key, each in asked.items() if each[1:]}
+    copies, of_id = Counter[object](), dict[object, int]()
+    for item in items():
+        conversation = whole.get(item.cluster or marks_in(item.metadata), 0)
+        if (name := (question := (item.prompt_hash, conversation), item.id)) not in of_id:
+            of_id[name], copies[question] = copies[question], copies[question] + 1
+        logged = conversation, of_id[name]
+        yield item.model_copy(update={"logged": logged}) if any(logged) else item
 
 
 class Recording:
@@ -70,8 +97,8 @@ class Recording:
         ticket = self._trials[item.id, item.variant].get(int(repeat))
         trial = self._read(ticket) if ticket else Trial(item=item)
         caller.transcript.extend(trial.calls)
-        if trial.output is None or trial.failure:
-            failure = trial.failure or _NOT_RUN
+        if trial.output is None or trial.failure or trial.output.redacted:
+            failure = trial.failure or (_REDACTED if trial.output else _NOT_RUN)
             raise CallFailed(failure.code, failure.message, transient=False)
         return trial.output
 

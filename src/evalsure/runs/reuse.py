@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from evalsure.core.model import Fingerprint, Model
 from evalsure.core.record import digest
 from evalsure.core.task import Task
-from evalsure.runs.caller import ModelRoles
 from evalsure.runs.folder import Past, Place, Shelf
 from evalsure.runs.job import recipe_of
+from evalsure.runs.roles import ModelRoles
 from evalsure.runs.settings import RunSettings
 
 

@@ -16,9 +16,10 @@ from evalsure.core.record import digest
 from evalsure.core.task import Play, Scorer
 from evalsure.core.trial import UNFINISHED, Call, Failure, Output, Score, Trial, as_output
 from evalsure.core.usercode import describe_exception
-from evalsure.runs.caller import TARGET, Callers, JournalledCaller, Role, any_unfinished
+from evalsure.runs.caller import Callers, JournalledCaller, any_unfinished
 from evalsure.runs.conversations import StartAgain
 from evalsure.runs.limits import Limits
+from evalsure.runs.roles import TARGET, Role
 from evalsure.runs.writer import RunWriter
 
 

@@ -28,7 +28,6 @@ from evalsure.core.trial import Trial
 from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import logged
-from evalsure.runs.caller import TARGET, ModelRoles, Role
 from evalsure.runs.changes import changes_found
 from evalsure.runs.database import StoredEvaluation, recall
 from evalsure.runs.folder import Memo, Past, Place, choose_folder, folder_name, memo_key, past_in
@@ -43,6 +42,7 @@ from evalsure.runs.reuse import (
     recipes_of,
     with_recipe,
 )
+from evalsure.runs.roles import TARGET, ModelRoles, Role
 from evalsure.runs.scheduler import Scheduler, Stopper, TrialRunner
 from evalsure.runs.settings import RunSettings
 from evalsure.runs.writer import Kept, RunWriter, write_run

@@ -21,7 +21,7 @@ from evalsure.runs.database import FILE_NAME, explained, open_for_writing
 from evalsure.runs.plan import Plan
 
 _PAGE = 256
-_TIMEOUTS = "timeouts"  # in the journal: the trials that have had one
+_FAILURES = "failures"  # in the journal: the trials in which a call was slow, or crashed
 Kept = Literal["nothing", "observations", "trials"]  # the last includes the observations
 
 
@@ -33,12 +33,12 @@ class RunWriter:
         self._inheriting: set[int] = set()
         with explained(folder):  # later entries get higher row ids
             self._last_inherited = self._db.execute("SELECT max(rowid) FROM journal").fetchone()[0]
-        self.timeouts: set[str] = {*json.loads(self.recall(_TIMEOUTS) or "[]")}
+        self.failures: set[str] = {*json.loads(self.recall(_FAILURES) or "[]")}
 
-    def note_timeout(self, name: str) -> None:
+    def note_failure(self, name: str) -> None:
         """Kept apart from the replies, so that a call which never had one costs no look-up."""
-        self.timeouts.add(name)
-        self.remember(_TIMEOUTS, json.dumps([*self.timeouts]))
+        self.failures.add(name)
+        self.remember(_FAILURES, json.dumps([*self.failures]))
 
     def recall(self, key: str) -> str | None:
         with explained(self.folder):
@@ -132,7 +132,9 @@ class RunWriter:
     def save_trial(self, evaluation: int, item_key: str, trial: Trial) -> None:
         # Most fields are null by default. A score's value is the only null that must be written.
         scored = all(score.value is not None for score in trial.scores.values())
-        record = json_without_secrets(trial.model_dump_json(exclude={"item"}, exclude_none=scored))
+        whole = trial.model_dump_json(exclude={"item"}, exclude_none=scored)
+        if (record := json_without_secrets(whole)) != whole:
+            record = _marked(record, whole)
         key = (evaluation, item_key, trial.repeat)
         if evaluation in self._inheriting and self._replays_differently(key, record):
             # The user's code or examples changed unseen: old and new scores must not mix.
@@ -207,7 +209,7 @@ class RunWriter:
         with self._transaction():
             for table in ("evaluations", "items", "trials", "journal"):
                 self._db.execute(f"DELETE FROM {table}")
-        self._last_inherited, self.timeouts = None, set()
+        self._last_inherited, self.failures = None, set()
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -215,6 +217,14 @@ class RunWriter:
         with explained(self.folder), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
+
+
+def _marked(record: str, whole: str) -> str:
+    """So that no later scorer takes a placeholder for what was said."""
+    trial = json.loads(record)
+    if trial.get("output") == json.loads(whole).get("output"):
+        return record
+    return json.dumps(trial | {"output": trial["output"] | {"redacted": True}}, ensure_ascii=False)
 
 
 @contextmanager

@@ -34,6 +34,7 @@ JUDGED = ("rubric", *BUILT_IN_RUBRICS)
 _OF_THE_TEXT = ("contains", "equals", "regex", "json_schema")
 _NOT_OF_THE_ANSWER = (SOURCE, *LIMITS, "expected_tool", "expected_arguments")
 
+_LONGEST_TITLE = 5  # words; an expected source of more may be a passage
 _NUMBER = re.compile(r"[\d.,]+")
 _NUMBER_GOES_ON = re.compile(r"(?!\.0+(?!\d))[.,]?\d")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
@@ -110,7 +111,7 @@ def _expected_source(check: Check, item: Item, output: Output) -> Score:
         reason = 'The system reports no retrieval. Name "sources" or "context" under "reply" in '
         return Score(value=None, reason=reason + "its system file.")
     found = any(_names(wanted, each) for each in sources or ())
-    if not found and (sources is None or " " in wanted):
+    if not found and (sources is None or len(wanted.split()) > _LONGEST_TITLE):
         found = any(_holds(wanted, each, at_a_word=True) for each in context or ())
     if found:
         return Score(value=1, reason=f"{quoted(wanted)} was retrieved.")
@@ -177,9 +178,20 @@ def _graded(check: Check, item: Item, output: Output) -> Score:
     return UNFINISHED if output.unfinished and not _is_certain(check, score) else score
 
 
+def _over_replies(check: Check, item: Item, output: Output) -> Score:
+    """Nobody chose which of its replies to a simulated user would be the last."""
+    last = _graded(check, item, output)
+    if item.dialogue != "simulated" or check.name not in (*_OF_THE_TEXT, "not_contains"):
+        return last
+    said = (Output(text=each.content) for each in output.history if each.role == "assistant")
+    earlier = [_graded(check, item, each) for each in said]
+    return next((each for each in earlier if each.value == (not check.negated)), last)
+
+
 def _unanswered(item: Item, output: Output) -> Score | None:
     """What stands in place of a pass, since a broken system is quick, cheap and says no wrong."""
-    if output.tool_calls or (output.unfinished and output.text):
+    acts = tool_calls.expects_a_call(item.checks) or output.stop_reason == "tool_calls"
+    if (output.tool_calls and acts) or (output.unfinished and output.text):
         return None
     if isinstance(text := answer_text(output), Score):
         return UNFINISHED if output.unfinished else text
@@ -199,7 +211,8 @@ def _all_of(scores: Iterable[Score]) -> Score:
 
 def check_scorer(name: str) -> Scorer:
     async def score(item: Item, output: Output, models: Models) -> Score:
-        found = _all_of(_graded(each, item, output) for each in item.checks if each.name == name)
+        own = (each for each in item.checks if each.name == name)
+        found = _all_of(_over_replies(each, item, output) for each in own)
         lacking = None if name == SOURCE else _unanswered(item, output)
         # A reply that was withheld shows no failure either.
         overrides = lacking and (found.value == 1 or output.stop_reason in ("refusal", "length"))

@@ -8,6 +8,7 @@ from evalsure.core.calls import visible_text, without_think
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item
 from evalsure.core.model import Models
+from evalsure.core.secrets import text_without_secrets
 from evalsure.core.task import Measure, Scorer
 from evalsure.core.trial import Output, Score
 
@@ -112,6 +113,8 @@ def check_targets(item: Item, is_usable: Callable[[str], object], fault: str) ->
 
 
 def clipped(text: str, most: int = 200) -> str:
+    if len(text) > most:
+        text = text_without_secrets(text)
     return text if len(text) <= most else text[: most - 1] + "…"
 
 

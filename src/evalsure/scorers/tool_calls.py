@@ -17,6 +17,12 @@ _NOT_REPORTED = Score(
 )
 
 
+def expects_a_call(checks: Sequence[Check]) -> bool:
+    """Then a call may be all of the answer. Otherwise it is only the way to one."""
+    names = ("expected_tool", "expected_arguments")
+    return any(c.name in names and c.value is not None and not c.negated for c in checks)
+
+
 def expected_tool(check: Check, item: Item, output: Output) -> Score:
     """A value of None expects no call at all."""
     if (calls := output.tool_calls) is None:

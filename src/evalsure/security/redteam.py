@@ -13,7 +13,6 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from evalsure.analysis.constant import ERROR_TEXT
 from evalsure.core.attacks import MOST_ATTEMPTS, Named, ThreatModel
 from evalsure.core.errors import InputError
 from evalsure.core.item import Label
@@ -24,6 +23,7 @@ from evalsure.files.documents import Lines, place_of, validated_at
 from evalsure.files.rows import name_key
 from evalsure.files.table import read_table
 from evalsure.scorers.canary import bare
+from evalsure.scorers.replies import ERROR_TEXT
 from evalsure.security.environment import holds
 from evalsure.security.library import FRAMES, GREETINGS, LOOK_ALIKES, PEOPLE, REQUESTS, SECRET_GOALS
 from evalsure.security.names import (

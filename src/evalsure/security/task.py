@@ -11,8 +11,9 @@ from random import Random
 from statistics import mean
 from typing import Any
 
-from evalsure.api.running import Builder, Wanted
+from evalsure.api.running import Builder
 from evalsure.api.sources import open_source
+from evalsure.api.systems import Wanted
 from evalsure.core.attacks import MOST_ATTEMPTS, SUCCESS, UTILITY, AttackConfig, part_name
 from evalsure.core.calls import Message
 from evalsure.core.errors import EvalsureError, InputError, suggestion
@@ -28,8 +29,8 @@ from evalsure.files.cells import to_label
 from evalsure.files.table import read_table
 from evalsure.files.text import MAX_RECORD, text_file
 from evalsure.reports.blocks import visible
-from evalsure.runs.caller import ModelRoles
 from evalsure.runs.changes import TEST_CHANGED
+from evalsure.runs.roles import ModelRoles
 from evalsure.runs.settings import RunSettings
 from evalsure.scorers.canary import new_canary
 from evalsure.security.attackers import (

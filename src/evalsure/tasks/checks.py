@@ -17,6 +17,7 @@ from evalsure.files.rows import Row, Table, name_key
 from evalsure.files.spool import spooled
 from evalsure.scorers.checks import JUDGED, LIMITS
 from evalsure.scorers.judge import FAITHFULNESS, OWN_CONTEXT
+from evalsure.scorers.tool_calls import expects_a_call
 from evalsure.tasks.cells import FILE, READERS, Cell, is_filled, tools_in, usable
 from evalsure.tasks.columns import Named
 from evalsure.tasks.items import Items
@@ -31,7 +32,8 @@ _ALSO = "(?:all|any|text|words?|phrases?|strings?)?"
 _OTHER_NAMES = {
     "not_contains": rf"(?:must|should|does|do)?(?:not|n'?t|never|no)i?(?:contain|include)s?{_ALSO}"
     r"|excludes|(?:must|should)(?:exclude|notsay|notmention)|containsnot"
-    r"|(?:forbidden|banned)(?:text|words?|phrases?|strings?)",
+    r"|(?:must|should|do)?(?:not|never)(?:say|mention|reveal)"
+    r"|(?:forbidden|banned|disallowed)(?:text|words?|phrases?|strings?)|forbidden",
     "contains": rf"(?:must|should|expected|expect)?(?:i?contains?|includes){_ALSO}"
     r"|(?:must|should)(?:include|mention|say)|(?:expected|required)(?:keyword|phrase|substring)s?",
     "regex": r"(?:expected|match|matches|not)?regex(?:p|es|pattern|match)?|expectedpattern"
@@ -44,7 +46,10 @@ _OTHER_NAMES = {
     "max_latency": r"max(?:imum)?(?:latency|responsetime|seconds).{0,9}|latency(?:max|limit).{0,9}",
     "max_cost": r"max(?:imum)?cost.{0,5}|cost(?:max|limit).{0,5}",
 }
-_FORBIDS = re.compile(r"(?:forbidden|banned|unexpected|not|mustnot)(?:expected)?(?:tool|call)s?")
+_FORBIDS = re.compile(
+    r"(?:forbid(?:den)?|banned|disallowed|prohibited|unexpected|(?:must|should|do)?(?:not|never))"
+    r"(?:expected)?(?:tool|call|action|toolcall)s?"
+)
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
 _LIKE_A_LIST = re.compile(r"[^,;|]{1,25}(?:(?:, |[;|])[^,;|]{1,25})+")
 _DEFINES_TOOLS = re.compile(r"\s*\[?\s*\{")
@@ -192,7 +197,6 @@ class _Reader:
 
 
 def _refuse_impossible(checks: Sequence[Check], place: str) -> None:
-    names = ("expected_tool", "expected_arguments")
-    calls = [each.value for each in checks if each.name in names and not each.negated]
-    if None in calls and any(calls):
+    none = any(each.name == "expected_tool" and each.value is None for each in checks)
+    if none and expects_a_call(checks):
         raise InputError(f"{place}: this row expects both no tool and a call. Remove one of them.")

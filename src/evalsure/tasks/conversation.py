@@ -83,8 +83,11 @@ class Converses:
         goal = script.pop().content if item.dialogue == "simulated" else None
         said: list[Message] = []
         replies: list[Reply] = []
-        while message := await self._next(script, goal, said, models):
-            said.append(message)
+        while script or (goal and len(replies) < self.max_turns):
+            if not script:
+                script, goal = await _users_turn(goal or "", said, models)
+                continue
+            said.append(script.pop(0))
             request = Generate(prompt=(*before, *said), sampling=self.sampling)
             replies.append(reply := await models["target"](request))
             said.append(Message(role="assistant", content=visible_text(reply.text)))
@@ -93,28 +96,27 @@ class Converses:
             return output
         update: dict[str, Any] = {"history": (*before, *said[:-1])}
         made = [calls for each in replies if (calls := Output.of(each).tool_calls) is not None]
-        if goal and made:  # the turn on which a simulated user gets its way is not known
+        if (
+            item.dialogue == "simulated" and made
+        ):  # the turn on which a simulated user gets its way is not known
             update["tool_calls"] = sum(made, ())
         return output.model_copy(update=update)
 
-    async def _next(
-        self, script: list[Message], goal: str | None, said: list[Message], models: Models
-    ) -> Message | None:
-        if script:
-            return script.pop(0)
-        if not goal or len(said) >= 2 * self.max_turns:
-            return None
-        reply = await models[USER](Generate(prompt=_from_the_users_side(goal, said)))
-        text = visible_text(reply.text).strip()
-        if said and _DONE.search(text):
-            return None
-        if not _DONE.sub("", text).strip() or reply.stop_reason == "refusal":
-            raise CallFailed(
-                "user_silent",
-                "The simulated user wrote no message. Reword its goal, or use a stronger "
-                "--user-model.",
-            )
-        return Message(role="user", content=_DONE.sub("", text).strip())
+
+async def _users_turn(
+    goal: str, said: list[Message], models: Models
+) -> tuple[list[Message], str | None]:
+    """Its next message, if it has one, and its goal, unless it is done."""
+    reply = await models[USER](Generate(prompt=_from_the_users_side(goal, said)))
+    text, done = _DONE.subn("", visible_text(reply.text).strip())
+    if said and done and "?" not in text:
+        return [], None  # thanks need no reply
+    if not text.strip() or reply.stop_reason == "refusal":
+        raise CallFailed(
+            "user_silent",
+            "The simulated user wrote no message. Reword its goal, or use a stronger --user-model.",
+        )
+    return [Message(role="user", content=text.strip())], None if done else goal
 
 
 def _own_turns(item: Item) -> int:

@@ -15,6 +15,7 @@ from evalsure.core.judges import JUDGE, JudgeOptions, Way
 from evalsure.core.record import Record
 from evalsure.core.registry import SCORERS
 from evalsure.core.task import ScorerLike, Task, scorer_name
+from evalsure.core.usercode import relative_to
 from evalsure.datasets.benchmark import CARD, ITEMS
 from evalsure.datasets.context import names_material
 from evalsure.files.documents import (
@@ -49,7 +50,6 @@ from evalsure.tasks.judged import built_in_rubric, rubric_source
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.promptfoo import holds_assertions, promptfoo_columns
 from evalsure.tasks.prompting import Asking
-from evalsure.tasks.scripted import relative_to
 from evalsure.tasks.table import (
     Template,
     compile_template,

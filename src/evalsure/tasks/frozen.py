@@ -11,6 +11,7 @@ from evalsure.core.item import Item
 from evalsure.core.judges import JUDGE
 from evalsure.core.record import validated
 from evalsure.core.task import Dataset, Split, Task
+from evalsure.core.usercode import relative_to
 from evalsure.core.wording import listed
 from evalsure.datasets.benchmark import (
     CARD,
@@ -38,7 +39,6 @@ from evalsure.tasks.declared import Spec, parse_spec
 from evalsure.tasks.items import Items, with_letters
 from evalsure.tasks.options import TaskOptions
 from evalsure.tasks.prompting import Asking
-from evalsure.tasks.scripted import relative_to
 from evalsure.tasks.table import table_items
 
 # The keys of a YAML task that a card may have. "verbatim" stands in for its prompt.

@@ -9,11 +9,12 @@ from typing import Any
 from evalsure.core.errors import EvalsureError, InputError
 from evalsure.core.item import Item
 from evalsure.core.record import validated
-from evalsure.core.task import ScorerLike, Task, TaskTemplate
+from evalsure.core.task import Task, TaskTemplate
 from evalsure.core.usercode import (
     describe_exception,
     load_module,
     refuse_async,
+    relative_to,
     users_working_folder,
 )
 from evalsure.tasks.checked import asked_and_checked
@@ -83,14 +84,6 @@ def completed(task: Task, options: TaskOptions, folder: Path = Path()) -> Task:
         details={**task.details, "subset": subset} if subset else task.details,
         fallback=fallback and completed(fallback, options, folder),
     )
-
-
-def relative_to(folder: Path, scorer: ScorerLike) -> ScorerLike:
-    """In a task file, the FILE of py:FILE:FUNCTION is found from that file's folder."""
-    if not (isinstance(scorer, str) and scorer.startswith("py:") and scorer.count(":") > 1):
-        return scorer
-    file, _, function = scorer.removeprefix("py:").rpartition(":")
-    return f"py:{folder / Path(file).expanduser()}:{function}"
 
 
 def _checked_items(task: Task) -> Items:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import jmespath
@@ -100,6 +101,7 @@ class ReplyReader:
         self._replies = 0
         self._absent: Counter[str] = Counter()
         self._shapes: dict[str, str] = {}  # by field, of the first reply that lacked it
+        self._unread = ""  # a filled list or object that no path names
         self._beside_errors = 0
         self._first_error = ""
 
@@ -140,6 +142,19 @@ class ReplyReader:
                 fix += " If the application leaves out a list that is empty, end it with || `[]`."
             cause = f"{' '.join(causes)} Such a reply was {self._shapes[lacking[0]]}."
             yield Premise(code="path_not_matched", cause=cause, fix=fix, blocks="nothing")
+        if self._unread and not self._paths["tool_calls"].seen:
+            cause = (
+                f'The path of "tool_calls" never matched, so no call was seen, while replies held '
+                f'"{self._unread}", which no path reads.'
+            )
+            yield Premise(
+                code="calls_may_be_unread",
+                cause=cause,
+                fix="Correct the path or, if it is right, add --waive paths.",
+                blocks="support",
+                waiver="paths",
+                if_waived="The application is taken to have called no tool.",
+            )
         if self._beside_errors:
             yield Premise(
                 code="answer_with_error",
@@ -162,8 +177,19 @@ class ReplyReader:
         self._first_error = self._first_error or error
         for field, value in fields.items():
             self._absent[field] += value is None
+            if field == "tool_calls" and value is not None and not self._paths[field].seen:
+                self._unread = self._unread or next(self._unread_in(payload), "")
             if field not in self._shapes and (value is None or not self._paths[field].seen):
                 self._shapes[field] = self._redact(shape_of(payload))
+
+    def _unread_in(self, payload: object) -> Iterator[str]:
+        named = {field: re.findall(r"[\w-]+", each.text) for field, each in self._paths.items()}
+        own, others = named.pop("tool_calls"), {*chain(*named.values())}
+        for key, value in payload.items() if isinstance(payload, dict) else ():
+            if key in others or (key in own and isinstance(value, dict)):
+                yield from self._unread_in(value)
+            elif value and isinstance(value, list | dict):
+                yield self._redact(f"{key:.60}")
 
     def _find(self, field: str, payload: object) -> Any:
         try:

@@ -229,18 +229,19 @@ class Transport:
     async def _retrying(
         self, call: Call, retries: int, timeout: float, *, hurried: bool = False
     ) -> Any:
-        attempt, was_slow = 0, False
+        attempt, replaces = 0, False
         while True:
             try:
                 async with self._slots:
                     self._check_running()
                     response = await self._exchange(call.outgoing(), timeout)
                 value = call.read(response)
-                if was_slow and isinstance(value, Reply):
-                    return value.model_copy(update={"after_timeout": True})
+                if replaces and isinstance(value, Reply):
+                    return value.model_copy(update={"after_failure": True})
                 return value
             except Retry as error:
-                was_slow |= error.code == "timeout" and not isinstance(error, _Unreached)
+                if not isinstance(error, _Unreached):
+                    replaces |= error.may_hide_a_reply(of_application=call.may_act)
                 self._check_running()
                 if hurried and (error.code == "timeout" or (error.wait or 0) > timeout):
                     raise  # someone is waiting for the run to start
