@@ -253,7 +253,8 @@ def test_the_progress_says_how_near_the_verdict_is(old, monkeypatch):
             "first 9",
         ),
         (("--until-decided",), "needs a claim to decide"),
-        (("--until-decided", "--claims", "elsewhere.yaml"), "source, system and task"),
+        (("--until-decided", "--claims", "elsewhere.yaml"), "the claim is about old"),
+        (("--until-decided", "--claims", "nowhere.yaml"), "source, system and task"),
         (("--suite",), "--suite needs a claim"),
         (("--suite", "--acceptable", "5%", "--limit", "50"), "--limit a sample"),
         (("--suite", "--acceptable", "5%", "--equal-clusters"), "weighs its items alike"),
@@ -261,7 +262,9 @@ def test_the_progress_says_how_near_the_verdict_is(old, monkeypatch):
 )
 def test_what_does_not_fit_is_refused_before_any_call(old, flags, message):
     run(system(), "part", limit=100)
-    Path("elsewhere.yaml").write_text(CLAIMS.replace("new", "old") + "  - {name: a, at_least: 90%}")
+    for name, source in (("elsewhere", "old"), ("nowhere", "gone")):
+        claims = CLAIMS.replace("new", source) + "  - {name: a, at_least: 90%}"
+        Path(f"{name}.yaml").write_text(claims)
     assert message in refused(*flags)
     assert not Path("new").exists()
 

@@ -57,9 +57,9 @@ def read_systems(
             f"{other} is not a table of answers. Give only such tables, or only runs and logs "
             "with no --key or --answers."
         )
-    unused = selection.model_dump(exclude_none=True)
-    if unused:
-        raise InputError(f"--{min(unused)} has no use with a table of answers. Leave it out.")
+    if unused := selection.identity():
+        flag = min(unused).replace("_", "-")
+        raise InputError(f"--{flag} has no use with a table of answers. Leave it out.")
     tables = [read_answers(open_answers(file)) for found in files.values() for file in found]
     notices = []
     if options.key:
