@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from pydantic import JsonValue
 
-from evalsure.core.calls import Generate, Reply, Request, as_messages
+from evalsure.core.calls import Generate, Reply, Request, as_messages, cut_at_stop
 from evalsure.core.errors import CallFailed, InputError, suggestion
 from evalsure.core.model import (
     COMMON_OPTIONS,
@@ -78,6 +78,8 @@ class FunctionModel(Application):
             started = time.perf_counter()
             value = await self._guarded(request)
             latency = time.perf_counter() - started
+        if isinstance(value, str):
+            return Reply(text=cut_at_stop(value, request.sampling.stop)[0], latency=latency)
         try:
             return reply_from(fields := self._fields(value), request.sampling.stop, latency)
         except Misshapen as wrong:
@@ -86,8 +88,6 @@ class FunctionModel(Application):
             raise CallFailed("bad_reply", message) from None
 
     def _fields(self, value: object) -> Mapping[str, Any]:
-        if isinstance(value, str):
-            return {"text": value}
         if not (isinstance(value, Mapping) and isinstance(value.get("text"), str)):
             what = "None" if value is None else f"a value of type {type(value).__name__}"
             what = shape_of(value) if isinstance(value, Mapping) else what

@@ -177,6 +177,8 @@ def _grade_polarity(item: Item, text: str) -> Score:
     expected = f"expected {any_quoted(item.targets)}"
     if (bare := POLES.get(text.strip().lower().rstrip("."))) is not None:
         return _graded(item, bare, Passage(text.strip(), "whole", "as the whole reply"))
+    if text.strip().isdecimal():
+        return no_answer(f"The reply gives no verdict; {expected}.")
     if (willing := _WILLING.match(text)) and not _ASKS_A_FAVOUR.search(as_text(item.input)):
         text = text[willing.end() :]
     for passage in passages(text):
