@@ -14,6 +14,7 @@ import os
 import shutil
 import string
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -46,21 +47,23 @@ def write_project(folder):
         (folder / f"{name}.yaml").write_text(json.dumps(document), encoding="utf-8")
 
 
-def running(folder, table_name, source):
-    shutil.rmtree(folder / "run", ignore_errors=True)
-    command = ("run", table_name, "--model", "py:app.py:add", "--out", "run")
+def running(folder, table_name, source, out):
+    shutil.rmtree(folder / out, ignore_errors=True)
+    command = ("run", table_name, "--model", "py:app.py:add", "--out", out)
     env = {**os.environ, "PYTHONPATH": str(source)}
     return run(*EVALSURE, *command, cwd=folder, env=env).cpu_seconds
 
 
 def trial_costs(folder, table_name, sources):
-    """In CPU milliseconds. The checkouts take turns, so that both meet the same load."""
-    costs = {source: [] for source in sources}
-    for _ in range(REPEATS):
-        for source in sources:
-            one, whole = (running(folder, name, source) for name in ("one.csv", table_name))
-            costs[source].append(1000 * (whole - one) / (ITEMS - 1))
-    return [median(each) for each in costs.values()]
+    """In CPU milliseconds. The checkouts run at the same time, so that both meet the same load."""
+
+    def cost(source):
+        out = "run" if source == sources[-1] else "other"
+        one, whole = (running(folder, name, source, out) for name in ("one.csv", table_name))
+        return 1000 * (whole - one) / (ITEMS - 1)
+
+    with ThreadPoolExecutor() as threads:
+        return [[*threads.map(cost, sources)] for _ in range(REPEATS)]
 
 
 def main():
@@ -84,8 +87,10 @@ def main():
         for name, cpu, done in zip(names, seconds, found[0], strict=True)
     ]
     print(processor(), "", table(["Command", "CPU s", "Ratio", "Peak memory"], rows), "", sep="\n")
-    for name, (*others, own) in costs.items():
-        ratio = f", {own / others[0]:.2f}× the other checkout's" if others else ""
+    for name, rounds in costs.items():
+        own, ratios = median(each[-1] for each in rounds), [each[-1] / each[0] for each in rounds]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        ratio = f", {median(ratios):.2f}× the other checkout's ({spread})" if against else ""
         print(f"A plain run on {name} takes {own:.3f} CPU ms for each trial{ratio}.")
 
 

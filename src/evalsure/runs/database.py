@@ -95,6 +95,8 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
         connection.execute("PRAGMA journal_mode = WAL")
         # Each commit survives a killed process; a power cut can cost the last few.
         connection.execute("PRAGMA synchronous = NORMAL")
+        # Trials rewrite the same index pages, which a longer log copies back less often.
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         if not existing:
             connection.executescript(_SCHEMA)
     return connection
