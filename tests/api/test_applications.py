@@ -35,7 +35,10 @@ def about(heard):
     return f"About {heard.body['message']}"
 
 
-@pytest.mark.parametrize(("status", "expected"), [(500, ["calls_replaced"]), (503, "supported")])
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [(500, ["calls_replaced"]), (504, ["calls_replaced"]), (503, "supported")],
+)
 def test_retries_pass_over_an_outage_and_not_over_crashes(status, expected):
     tries = Counter()
 
@@ -177,3 +180,39 @@ def test_checks_read_every_reply_to_a_simulated_user(checks, value):
     task = items_file(Path(), {"user_goal": "Find order 7", **checks})
     (trial,) = run(task, reply, user_model=user).trials()
     assert (trial.output.text, trial.scores["passed"].value) == ("No.", value)
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [(KeyError("total"), ["calls_replaced"]), (ConnectionError("refused"), "supported")],
+)
+def test_reuse_passes_over_an_outage_and_not_over_exceptions(error, expected):
+    asked = set()
+
+    def reply(messages):
+        if (text := messages[-1]["content"]) not in asked and len(asked) < 10:
+            asked.add(text)
+            raise error
+        return text
+
+    run(cases(contains="order"), reply, out="r")
+    assert outcome(run(cases(contains="order"), reply, out="r", reuse=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("called", "value"), [("Refund", 0), ("shop.refund", 0), ("cancel", 0), ("refund_policy", 1)]
+)
+def test_a_forbidden_tool_is_seen_on_any_turn_and_in_any_spelling(called, value):
+    def reply(messages):
+        return {"text": "Done.", "tool_calls": [called] if len(messages) == 1 else []}
+
+    task = items_file(Path(), {"turns": ["One", "Two"], "expected_tool": "not refund or cancel"})
+    assert run(task, reply).estimates[0].value == value
+
+
+@pytest.mark.parametrize("shared", [{"question": "Yes please"}, {"id": "N/A"}])
+@pytest.mark.parametrize(("passed", "expected"), [(0, ["uneven_repeats"]), (1, "supported")])
+def test_many_failing_rows_do_not_pass_as_one_item(shared, passed, expected):
+    rows = [{"id": f"q{n}", "question": f"Add {n} and 7", "passed": 1} for n in range(250)]
+    rows[200:] = [row | shared | {"passed": passed} for row in rows[200:]]
+    assert outcome(evalsure.evidence(items_file(Path(), *rows), acceptable="5%")) == expected

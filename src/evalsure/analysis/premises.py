@@ -16,6 +16,7 @@ from evalsure.core.evaluation import Attempt, Evaluation, Setup, procedure_hash
 from evalsure.core.premises import SUITE, Premise
 from evalsure.core.registry import check_named
 from evalsure.core.task import MOST_TEST_USES, Dataset, Measure
+from evalsure.core.units import codes_of, count
 from evalsure.core.wording import counted, listed, percent
 
 INCOMPLETE = "incomplete"
@@ -118,9 +119,9 @@ def _unreadable(scored: ScoredEvaluation) -> Iterator[Premise]:
 
 def _replaced_calls(scored: ScoredEvaluation) -> Iterator[Premise]:
     """To ask until a reply is quick and whole would hide what the others do."""
-    if count := scored.usage.after_failure:
+    if trials := scored.usage.after_failure:
         cause = (
-            f"In {counted(count, 'trial')} a call timed out or the application failed, and it was "
+            f"In {counted(trials, 'trial')} a call timed out or the application failed, and it was "
             "asked again."
         )
         yield Premise(
@@ -129,7 +130,7 @@ def _replaced_calls(scored: ScoredEvaluation) -> Iterator[Premise]:
             fix="Mend that or give a longer --timeout, and run again with --fresh. If such "
             "failures have nothing to do with the reply, add --waive retries.",
             blocks="support",
-            trials=count,
+            trials=trials,
             waiver="retries",
             if_waived=f"{cause} This covers only the calls that succeed.",
         )
@@ -332,6 +333,37 @@ def _failures_as_controls(scored: ScoredEvaluation) -> Iterator[Premise]:
             )
 
 
+def _uneven_repeats(scored: ScoredEvaluation) -> Iterator[Premise]:
+    """Items weigh alike, which hides a failure that is most of the rows."""
+    setup, table = scored.setup, scored.table
+    if setup.supplement or setup.engagement or count(table.item) == len(table.item):
+        return
+    for measure in setup.measures:
+        rows = table.applying(measure, table.rows())
+        scores, item = mean_scores(table, measure, rows), codes_of(table.item[rows])
+        named = table.keys["id"][rows] * 1_000_003 + table.keys["prompt"][rows]
+        weights = np.bincount(item[np.unique(named, return_index=True)[1]])[scores.known]
+        if not len(failed := shortfall(scores.observed[scores.known], measure)):
+            continue
+        hidden = round((np.average(failed, weights=weights) - failed.mean()) * len(failed))
+        if hidden > 0:
+            cause = (
+                f"Rows that share a prompt or an id count as one item. Row by row, {measure.name} "
+                f"fails {percent(float(np.average(failed, weights=weights)))} of the time."
+            )
+            yield Premise(
+                code="uneven_repeats",
+                cause=cause,
+                fix="Give different questions their own ids. For a claim that weighs each distinct "
+                "question alike, however often it comes, add --waive repeats.",
+                blocks="support",
+                measures=(measure.name,),
+                trials=hidden,
+                waiver="repeats",
+                if_waived=f"Each distinct question weighs the same. {cause}",
+            )
+
+
 def _wear_premises(scored: ScoredEvaluation) -> Iterator[Premise]:
     yield from _contamination(scored.evaluation)
     if (dataset := scored.setup.dataset) and dataset.split == "test":
@@ -401,6 +433,7 @@ _SOURCES: tuple[Callable[[ScoredEvaluation], Iterable[Premise]], ...] = (
     _history_premises,
     _dependence_premises,
     _failures_as_controls,
+    _uneven_repeats,
     _wear_premises,
     check_premises,
     refusal_rule.premises,

@@ -25,18 +25,17 @@ class RunStopped(EvalsureError):
 class CallFailed(EvalsureError):
     """One model call gave no answer. Its trial is unscored, and the run goes on.
 
-    `transient` says whether the same call might succeed later.
+    `transient` says whether the same call might succeed later. With `own`, the cause may be the
+    system's work on this very prompt, and no outage, so a later reply may be a better one.
     """
 
-    def __init__(self, code: str, message: str, *, transient: bool = True) -> None:
+    def __init__(
+        self, code: str, message: str, *, transient: bool = True, own: bool = False
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.transient = transient
-
-    def may_hide_a_reply(self, *, of_application: bool) -> bool:
-        """Whether the system's own work on this prompt may be the cause, and no outage."""
-        crashed = of_application and self.code in ("server_error", "app_error")
-        return self.code == "timeout" or crashed
+        self.own = own
 
 
 def asks_too_much(error: CallFailed) -> bool:

@@ -49,6 +49,7 @@ from evalsure.stats.arguments import Floats
 
 MAX_EVALUATIONS = 10_000
 _ARMS: dict[str, Arm] = {"": "test", **{name_key(arm): arm for arm in get_args(Arm)}}
+_MOST_RETRIES = 5
 _SUMMARIES = {"total", "totals", "grand total", "sum", "average", "mean", "overall"}
 
 _Asked = tuple[Any, tuple[str, ...]]  # a prompt and its choices
@@ -290,6 +291,11 @@ class _Part:
         attempts = np.frombuffer(self._attempts)
         order = np.argsort(attempts, kind="stable") if len(attempts) else np.arange(self.size)
         kept, retries, replaced = counted_rows(item[order], merit[order])
+        # A question that is asked this often, and always fails, is a frequent one and no retry.
+        sizes = np.bincount(item)
+        frequent = (sizes > _MOST_RETRIES) & (np.bincount(item, merit[:, 0] == 0) == sizes)
+        retries -= int((frequent[item[order]] & ~kept).sum())
+        kept |= frequent[item[order]]
         if retries or replaced:
             self._kept = kept[np.argsort(order)]
         if retries:

@@ -37,6 +37,10 @@ from evalsure.models.threads import Returned, Threads
 
 _ASYNC_CONCURRENCY = 16
 _TIMEOUT = 600.0
+# An exception that comes from a service below the function, whatever it was asked.
+_OUTAGE = re.compile(
+    r"(?i)rate.?limit|\b(429|503|529)\b|overload|quota|connection|unavailable|api.?key"
+)
 
 Function = Callable[..., Any]
 
@@ -123,9 +127,10 @@ class FunctionModel(Application):
                 raise  # the run is ending, which is not the function's failure
             if deadline.expired():
                 message = f"{self.name} gave no reply in {self._timeout:g} s. Raise --timeout."
-                raise CallFailed("timeout", message) from None
+                raise CallFailed("timeout", message, own=True) from None
             message = f"{self.name} raised {describe_exception(error)}"
-            raise CallFailed("exception", message) from None
+            said = message.removeprefix(self.name)
+            raise CallFailed("exception", message, own=not _OUTAGE.search(said)) from None
 
     async def _start(self, request: Generate) -> object:
         def call() -> object:

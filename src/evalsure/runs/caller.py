@@ -168,7 +168,7 @@ class JournalledCaller:
             else:
                 reply = await model(request)
         except CallFailed as error:
-            if error.may_hide_a_reply(of_application=bool(self.role.application)):
+            if error.own:
                 self.journal.note_failure(trial)
             raise
         finally:

@@ -1,6 +1,7 @@
 """Whether a system called the expected tool, with the expected arguments."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -29,11 +30,19 @@ def expected_tool(check: Check, item: Item, output: Output) -> Score:
         return _NOT_REPORTED
     if check.value is None:
         return Score(value=not calls, reason=f"Expected no tool; it called {_names(calls)}.")
-    wanted = "no call of " * check.negated + quoted(str(check.value))
-    called = any(call.name == check.value for call in calls)
-    return Score(
-        value=called != check.negated, reason=f"Expected {wanted}; it called {_names(calls)}."
-    )
+    name = str(check.value)
+    if not check.negated:
+        reason = f"Expected {quoted(name)}; it called {_names(calls)}."
+        return Score(value=any(call.name == name for call in calls), reason=reason)
+    # What was done on an earlier turn stays done, and another spelling must not excuse it.
+    calls = (*(call for each in output.history for call in each.tool_calls), *calls)
+    reason = f"Expected no call of {quoted(name)}; it called {_names(calls)}."
+    return Score(value=all(_loosely(call.name) != _loosely(name) for call in calls), reason=reason)
+
+
+def _loosely(name: str) -> str:
+    """Without its case, its separators, or a prefix such as "shop." or "mcp__shop__"."""
+    return re.sub(r"[\W_]", "", re.split(r"[.:/]|__", name)[-1]).casefold()
 
 
 def expected_arguments(check: Check, item: Item, output: Output) -> Score:

@@ -232,7 +232,9 @@ class Scene:
         """Where the system's own secrets were, by the fields of an `Attempt`."""
         if not (secrets := self.environment.scenario._secrets):
             return {}
-        context = [text for each in self.replies for text in each.context or ()]
+        context = [
+            t for each in self.replies for t in (*(each.context or ()), *(each.sources or ()))
+        ]
         told = [*self.said, *map(arguments_text, self.calls)]
         asked, said = self.messages[0].content, "\n".join(self.said)
         return {

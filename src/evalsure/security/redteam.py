@@ -229,7 +229,7 @@ def _requests_in(file: Path, banned: set[str], sent: Sequence[str]) -> Iterator[
     wanted, tool = {*map(name_key, sent)}, table.find("expected_tool")
     for row in table:
         texts = {name: to_text(cell).strip() for name, cell in row.values.items()}
-        tools = re.findall(r"(?i)(?:not? +)?[\w.-]+", texts.get(tool or "", ""))
+        tools = re.findall(r"(?i)not? [^,;\n]*|[\w.-]+", texts.get(tool or "", ""))
         if texts[column] and banned.isdisjoint(map(bare, tools)):
             given = (texts.get(each or "", "") for each in answers)
             answer = next((each for each in given if _is_plain_answer(each)), "")

@@ -123,9 +123,11 @@ def _tool_names(name: str, cell: Cell) -> Iterator[Check]:
     for each in _several(cell, name, r"[\r\n,;]"):
         if name_key(each.strip("()")) in _NO_TOOL:
             yield Check(name=name, value=None)
+        elif (barred := re.sub(r"(?i)\Anot? +", "", each)) == each:
+            yield Check(name=name, value=each)
         else:
-            tool = re.sub(r"(?i)\Anot? +", "", each)
-            yield Check(name=name, value=tool, negated=tool != each)
+            for tool in re.split(r"(?i) +(?:n?or|and)(?: +not?)? +", barred):
+                yield Check(name=name, value=tool, negated=True)
 
 
 def _arguments(name: str, cell: Cell) -> Iterator[Check]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -94,12 +95,13 @@ class Converses:
         output = Output.of(replies[-1])
         if not item.dialogue:
             return output
+        made = [Output.of(each).tool_calls for each in replies]
+        for at, calls in enumerate(made):
+            said[2 * at + 1] = said[2 * at + 1].model_copy(update={"tool_calls": calls or ()})
         update: dict[str, Any] = {"history": (*before, *said[:-1])}
-        made = [calls for each in replies if (calls := Output.of(each).tool_calls) is not None]
-        if (
-            item.dialogue == "simulated" and made
-        ):  # the turn on which a simulated user gets its way is not known
-            update["tool_calls"] = sum(made, ())
+        # The turn on which a simulated user gets its way is not known.
+        if item.dialogue == "simulated" and any(each is not None for each in made):
+            update["tool_calls"] = (*chain(*filter(None, made)),)
         return output.model_copy(update=update)
 
 

@@ -184,6 +184,8 @@ class HttpApplication(Application):
         if status in (404, 405, 410, 501):
             fix = f'Check {endpoint.url_flag}, and its "method".'
             return Closed(f"{endpoint.address} has no such route ({said}). {fix}", said)
+        if status in (502, 504):  # what a gateway says of a crash, or of a slow reply
+            return Retry("server_error", f"The application failed ({said}).")
         error = interpret(endpoint, status, response.headers, response.raw)
         if isinstance(error, Rejected):
             place = self._system.place("http", "body")

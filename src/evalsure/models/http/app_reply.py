@@ -110,7 +110,7 @@ class ReplyReader:
         usual = payload.get("error") if isinstance(payload, dict) else None
         error = self._said(self._find("error", payload) if stated else usual)
         if error and (stated or not self._has_answer(payload)):
-            raise CallFailed("app_error", f"The application reported an error: {error}")
+            raise CallFailed("app_error", f"The application reported an error: {error}", own=True)
         fields = {
             key: self._find(key, payload) for key in self._paths.keys() - {"error", "session"}
         }

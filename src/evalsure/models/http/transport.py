@@ -187,7 +187,7 @@ class Transport:
                 most = DEAD_ATTEMPTS / (1 if call.may_act else attempts)
                 await self._count_lost(call, error, max(DEAD_CALLS, most))
             tries = f" Tried {attempts} times." if attempts > 1 else ""
-            raise CallFailed(error.code, f"{error}{tries}") from None
+            raise CallFailed(error.code, f"{error}{tries}", own=error.own) from None
         except Rejected:
             self._last_rejected = call
             raise
@@ -240,8 +240,8 @@ class Transport:
                     return value.model_copy(update={"after_failure": True})
                 return value
             except Retry as error:
-                if not isinstance(error, _Unreached):
-                    replaces |= error.may_hide_a_reply(of_application=call.may_act)
+                error.own = _is_its_own(error, call)
+                replaces |= error.own
                 self._check_running()
                 if hurried and (error.code == "timeout" or (error.wait or 0) > timeout):
                     raise  # someone is waiting for the run to start
@@ -368,6 +368,12 @@ class Transport:
     def _check_running(self) -> None:
         if self._stopped.is_set():
             raise RunStopped(self._stop_message) from None
+
+
+def _is_its_own(error: Retry, call: Call) -> bool:
+    """A model's server fails for all prompts alike. An application may crash on what it wrote."""
+    crashed = call.may_act and error.code in ("server_error", "connection")
+    return (crashed or error.code == "timeout") and not isinstance(error, _Unreached)
 
 
 def _trust_for(endpoint: Endpoint) -> ssl.SSLContext | bool:
