@@ -170,7 +170,7 @@ def test_a_sign_off_is_refuted_by_lost_capability_or_either_kind_of_refusal(tmp_
     assert margins["refusals", "under_refusal"] == "undecided"
     assert {margins[task, "attack_success"] for task in PARTS[-3:]} == {"undecided"}
     assert (len(margins), result.verdict) == (6, "refuted")
-    assert re.search(r"capability +accuracy +100% +none seen +-100.0 .* refuted", str(result))
+    assert re.search(r"capability +accuracy +100% +none passed +-100.0 .* refuted", str(result))
 
     reverse = audit(solver, tmp_path / "two", baseline=discerning, margin="10%")
     refuted = [each.name for each in reverse.comparison.margins if each.verdict == "refuted"]

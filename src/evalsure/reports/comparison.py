@@ -8,7 +8,15 @@ from evalsure.analysis.differences import Difference, NonInferiority
 from evalsure.analysis.estimates import Estimate
 from evalsure.core.wording import counted, exact_percent, listed, p_figure, p_text, percent, rounded
 from evalsure.reports.blocks import Block, Details, Facts, Heading, Link, Paragraph, Span, Table
-from evalsure.reports.figures import between, estimate_table, figure, is_open, label_of, method_note
+from evalsure.reports.figures import (
+    between,
+    estimate_table,
+    figure,
+    is_good,
+    is_open,
+    label_of,
+    method_note,
+)
 from evalsure.reports.findings import abridged, on_task, scope_of
 from evalsure.reports.statements import TONES, blocked_text, remedy_text, with_limits
 
@@ -179,7 +187,10 @@ def difference_table(label: str, named: Sequence[tuple[str, Difference]]) -> Tab
     rows = [
         [
             name if d.group else label_of(d, name),
-            *(figure(v, d.measure_range, loss=d.loss) for v in (d.baseline_value, d.system_value)),
+            *(
+                figure(v, d.measure_range, loss=d.loss, good=is_good(d))
+                for v in (d.baseline_value, d.system_value)
+            ),
             *change_cells(d),
             *(p_figure(p) for p in (d.p_value, d.adjusted_p_value)),
             *(f"{number:,}" for number in (d.pairs, d.units, d.unscored)),

@@ -45,7 +45,7 @@ def value_of(estimate: Estimate) -> str:
     """With many unscored trials, the mean of the rest says little, so its range stands for it."""
     e = estimate
     if not is_open(e):
-        text = figure(e.value, e.range, loss=e.loss)
+        text = figure(e.value, e.range, loss=e.loss, good=is_good(e))
     else:
         text = between(*e.unscored_range, e.range, loss=e.loss) if e.unscored_range else "unsure"
     notes = [f"chance {percent(e.chance)}" if e.chance else "", e.note]
@@ -73,10 +73,17 @@ def method_note(estimates: Sequence[Estimate]) -> str:
     return f"Method: {method}, if units are drawn independently{condition}."
 
 
-def figure(value: float | None, span: Range, *, loss: bool = False) -> str:
+def figure(value: float | None, span: Range, *, loss: bool = False, good: bool = False) -> str:
+    """With `good`, higher is better, and "none seen" would read as a clean result."""
     if value is None:
         return "no data"
-    return "none seen" if value == 0 and span == (0, 1) and not loss else _number(value, span, loss)
+    if value == 0 and span == (0, 1) and not loss:
+        return "none passed" if good else "none seen"
+    return _number(value, span, loss)
+
+
+def is_good(estimate: Estimate) -> bool:
+    return estimate.higher_is_better and not estimate.neutral
 
 
 def between(low: float, high: float, span: Range, *, loss: bool = False) -> str:
