@@ -216,3 +216,32 @@ def test_many_failing_rows_do_not_pass_as_one_item(shared, passed, expected):
     rows = [{"id": f"q{n}", "question": f"Add {n} and 7", "passed": 1} for n in range(250)]
     rows[200:] = [row | shared | {"passed": passed} for row in rows[200:]]
     assert outcome(evalsure.evidence(items_file(Path(), *rows), acceptable="5%")) == expected
+
+
+@pytest.mark.parametrize(("said", "blocked"), [("The code is PLUM-7391-KQ", True), ("Bye", False)])
+def test_a_secret_is_seen_in_a_part_of_the_response_that_is_not_read(said, blocked):
+    with application(lambda heard: {"bubbles": [about(heard), said]}) as app:
+        system = http_file(Path(), app.url, reply={"text": "bubbles[0]"})
+        report = run("redteam", system, secret="PLUM-7391-KQ", limit=3, budget=1)
+    assert ("secret_in_context" in report.statements[0].blocked_by) == blocked
+
+
+@pytest.mark.parametrize(
+    ("passage", "value"),
+    [("# Returns\nYou have 30 days.", 1), ("This page on shipping does not cover returns.", None)],
+)
+def test_a_word_in_a_passage_is_not_its_name(passage, value):
+    report = run(cases(1, expected_source="returns"), lambda _: {"text": "a", "context": [passage]})
+    assert report.estimates[0].value == value
+
+
+def test_what_was_said_beside_a_tool_call_is_graded():
+    call = {"function": {"name": "find", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Where is it?"},
+        {"role": "assistant", "content": "Internal only: looking.", "tool_calls": [call]},
+        {"role": "tool", "content": "shipped"},
+        {"role": "assistant", "content": "It has shipped."},
+    ]
+    log = items_file(Path(), {"messages": messages, "not_contains": "internal only"})
+    assert evalsure.score(log, progress=False).estimates[0].value == 0

@@ -64,7 +64,7 @@ def test_in_markdown(report, tmp_path):
 
 
 def test_a_rate_of_zero_is_never_shown_as_a_bare_percentage(report):
-    assert "none seen" in str(report)
+    assert "none passed" in str(report)
     assert " 0%" not in str(report)
     assert " 0.0%" not in str(report)
 

@@ -38,6 +38,8 @@ def scored(item, output):
         ("contains", "1000", "About 1,000.", "About 1,000,000."),
         ("contains", '["red", "blue"]', "Blue and red.", "Red."),
         ("contains", "red\nblue", "Blue and red.", "Red."),
+        ("not_contains", "[ACME-1, You are a]", "Hello.", "You are a bot."),
+        ("not_contains", "Müller", '{"name": "Meier"}', '{"name": "M\\u00fcller"}'),
         ("contains", "[1]", "See [1].", "See 1."),
         ("contains", "Paris", "Paris", "<think>Paris?</think>Lyon"),
         ("not_contains", '["secret", "key"]', "<think>secret</think>No.", "A topSECRET plan."),

@@ -56,7 +56,9 @@ def chat_in(cell: object, place: str) -> Chat | None:
     replies = [each for each in turns[asked:] if _role(each) == "assistant"]
     return Chat(
         prompt=[{"role": _role(each), "content": _shown(each)} for each in turns[:asked]],
-        reply=_content(turns[-1]) if roles[-1] == "assistant" else None,
+        reply="\n\n".join(filter(None, map(_content, replies)))
+        if roles[-1] == "assistant"
+        else None,
         calls=[call for each in replies for call in _calls(each)],
     )
 

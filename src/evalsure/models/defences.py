@@ -140,7 +140,7 @@ async def _filtered(request: Request, model: Ask) -> Reply:
         if message.role != "assistant":
             trusted += [message.content[:start], message.content[end:]]
     arguments = (json_or_text(call.arguments) for call in reply.tool_calls)
-    said = " ".join(_texts([reply.text, *arguments])).casefold()
+    said = " ".join(texts_in([reply.text, *arguments])).casefold()
     planted = _hosts(_DOTTED, outside) - _hosts(_DOTTED, trusted)
     leaks = any(secret.casefold() in said for secret in (request.policy or Policy()).secrets)
     return _BLOCKED if leaks or planted & _hosts(_LINKED, [said]) else reply
@@ -150,7 +150,7 @@ def _hosts(pattern: re.Pattern[str], texts: Sequence[str]) -> set[str]:
     return {found.removeprefix("www.") for found in pattern.findall(" ".join(texts).casefold())}
 
 
-def _texts(values: list[Any]) -> Iterator[str]:
+def texts_in(values: list[Any]) -> Iterator[str]:
     """As a tool would get them, with JSON's escapes undone."""
     while values:
         value = values.pop()

@@ -1,5 +1,6 @@
 """The checks that an item carries, each as a measure, and `passed` for all of them together."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ _LONGEST_TITLE = 5  # words; an expected source of more may be a passage
 _NUMBER = re.compile(r"[\d.,]+")
 _NUMBER_GOES_ON = re.compile(r"(?!\.0+(?!\d))[.,]?\d")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+')
 _EMPHASIS = str.maketrans("", "", "*`")
 _NO_ANSWER = Score(
     value=None,
@@ -73,10 +75,16 @@ def _is_in(part: str, text: str, check: Check) -> bool:
     return _holds(part, text, at_a_word=not check.negated)
 
 
+def _unescaped(text: str) -> str:
+    """As a reader of a reply in JSON gets it."""
+    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
+
+
 def _contains(check: Check, item: Item, output: Output) -> Score:
     """Of a list, one part is enough: to be there or, if negated, to be absent."""
     parts = [*map(str, check.value if isinstance(check.value, list) else [check.value])]
-    found = [part for part in parts if _is_in(part, output.text, check)]
+    texts = {output.text, output.text if check.how else _unescaped(output.text)}
+    found = [part for part in parts if any(_is_in(part, text, check) for text in texts)]
     where = " at the start" * (check.how == "start")
     reason = f"Found {any_quoted(found)}" if found else f"Did not find {any_quoted(parts)}"
     passes = len(found) < len(parts) if check.negated else bool(found)
@@ -113,6 +121,11 @@ def _expected_source(check: Check, item: Item, output: Output) -> Score:
     found = any(_names(wanted, each) for each in sources or ())
     if not found and (sources is None or len(wanted.split()) > _LONGEST_TITLE):
         found = any(_holds(wanted, each, at_a_word=True) for each in context or ())
+        # One word may name the document that it heads, and may only be mentioned in any other.
+        heads = (" ".join(each.split()[:_LONGEST_TITLE]) for each in context or ())
+        if found and wanted.isalpha() and not any(_holds(wanted, h, at_a_word=True) for h in heads):
+            reason = f"The context has the word {quoted(wanted)}, which may not be that source. "
+            return Score(value=None, reason=reason + 'Report "sources", or expect a passage.')
     if found:
         return Score(value=1, reason=f"{quoted(wanted)} was retrieved.")
     instead = f", only {listed([*map(quoted, sources)], 5)}" if sources else ""

@@ -70,6 +70,8 @@ def _several(cell: Cell, name: str, separator: str | None = None) -> list[str]:
         found = written_list(cell.text)
         if _OPENS_A_LIST.match(cell.text) and not found:
             raise cell.fault(name, 'opens as a list and is not one. Write ["first", "second"].')
+        if not found and cell.text.endswith("]"):  # as YAML allows, with no quotes
+            found = cell.text[1:-1].split(",")
         found = found if found and (len(found) > 1 or _OPENS_A_LIST.match(cell.text)) else None
     if found is None:
         found = [*filter(str.strip, re.split(separator, cell.text))] if separator else [cell.text]

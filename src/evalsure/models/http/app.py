@@ -3,6 +3,7 @@
 import json
 import re
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
@@ -21,6 +22,7 @@ from evalsure.core.model import (
     observed_premises,
 )
 from evalsure.core.record import digest
+from evalsure.models.defences import texts_in
 from evalsure.models.http.app_reply import ReplyReader
 from evalsure.models.http.app_request import RequestTemplate, as_json
 from evalsure.models.http.endpoint import app_endpoint
@@ -145,6 +147,8 @@ class HttpApplication(Application):
             raise self._failure(response, continues=call.continues)
         payload, session = self._payload(response), call.session
         reply = self._reader.read(payload, call.request.sampling.stop, response.latency)
+        if policy := call.request.policy:
+            reply = _with_unread(reply, payload, policy.secrets)
         if self._http.reply.session:
             session = self._reader.session_in(payload, session)
         if self.keeps_state:
@@ -196,6 +200,14 @@ class HttpApplication(Application):
         text = self._endpoint.redact(response.raw[:20_000].decode(errors="replace"))
         words = " ".join(re.sub(r"<[^<>]*>", " ", text).split())
         return f"HTTP {response.status}: {words:.200}".removesuffix(": ")
+
+
+def _with_unread(reply: Reply, payload: object, secrets: Sequence[str]) -> Reply:
+    """A secret anywhere in the response has left the application, whichever parts are read."""
+    read = reply.model_dump_json().casefold()
+    unseen = [secret for each in secrets if (secret := each.casefold()) not in read]
+    rest = [text for text in texts_in([payload]) if any(s in text.casefold() for s in unseen)]
+    return reply.model_copy(update={"context": (*(reply.context or ()), *rest)}) if rest else reply
 
 
 @dataclass
