@@ -395,7 +395,7 @@ def test_error_replies_are_no_passes_and_empty_ones_are_failures(tmp_path):
     report = run(path, lambda text: broken.get(number_in(text), shipped(text)), acceptable=0.15)
     assert figures(report)["passed"] == (pytest.approx(37 / 38), 38, 2)
     assert statement(report)["verdict"] == "undecided"
-    assert "error_replies" in cli.warning_codes(report.to_dict())
+    assert "ungraded" in cli.warning_codes(report.to_dict())
 
 
 def test_a_margin_is_blocked_where_only_one_side_has_checks(tmp_path):
