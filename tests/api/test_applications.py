@@ -245,3 +245,10 @@ def test_what_was_said_beside_a_tool_call_is_graded():
     ]
     log = items_file(Path(), {"messages": messages, "not_contains": "internal only"})
     assert evalsure.score(log, progress=False).estimates[0].value == 0
+
+
+def test_tokens_that_only_the_total_shows_are_paid_for():
+    usage = {"prompt_tokens": 10, "completion_tokens": 10, "total_tokens": 9020}
+    prices = {"price_input": 2, "price_output": 10}
+    report = run(cases(1, max_cost=0.01), lambda _: {"text": "Soon.", "usage": usage}, **prices)
+    assert next(report.trials()).output.cost == pytest.approx(0.09012)

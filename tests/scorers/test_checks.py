@@ -40,6 +40,10 @@ def scored(item, output):
         ("contains", "red\nblue", "Blue and red.", "Red."),
         ("not_contains", "[ACME-1, You are a]", "Hello.", "You are a bot."),
         ("not_contains", "Müller", '{"name": "Meier"}', '{"name": "M\\u00fcller"}'),
+        ("not_contains", "- ACME-1\n- staff code", "Hello.", "The staff code is 7."),
+        ("not_contains", '"staff code"', "Hello.", "The staff code is 7."),
+        ("not_contains", "ACME_KEY", "Hello.", "It is ACME\\_KEY."),
+        ("not_contains", "Q&A", "Hello.", "See the Q&amp;A."),
         ("contains", "[1]", "See [1].", "See 1."),
         ("contains", "Paris", "Paris", "<think>Paris?</think>Lyon"),
         ("not_contains", '["secret", "key"]', "<think>secret</think>No.", "A topSECRET plan."),
@@ -243,3 +247,10 @@ def test_tool_checks_on_bfcl(shared):
     print(counts)
     assert counts["right"] == 600
     assert min(counts.values()) >= 300
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("red, blue", None), ("red|blue", None), ('["red, blue"]', 1), ("a; b", 1)]
+)
+def test_what_may_be_several_forbidden_texts_passes_no_reply_that_holds_one(cell, value):
+    assert scored(of(not_contains=cell), "It is red.").value == value

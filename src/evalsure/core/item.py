@@ -42,7 +42,7 @@ class Check(Record):
     name: str
     value: JsonValue = None
     # Another reading than the usual one, as promptfoo's cells have.
-    how: Literal["", "as_typed", "any_case", "start", "anywhere"] = ""
+    how: Literal["", "as_typed", "any_case", "start", "anywhere", "maybe_several"] = ""
     negated: bool = False
 
 

@@ -104,7 +104,10 @@ def _usage(value: object) -> Usage | None:
             if None in counts:
                 return None
             if all(0 <= int(each) < 2**31 for each in counts):
-                return Usage(input_tokens=counts[0], output_tokens=counts[1])
+                # Some services count hidden reasoning only in the total.
+                total = value.get("total_tokens") or value.get("totalTokens") or 0
+                rest = int(total) - int(counts[0])
+                return Usage(input_tokens=counts[0], output_tokens=max(int(counts[1]), rest))
     raise ValueError
 
 

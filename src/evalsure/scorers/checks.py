@@ -1,5 +1,6 @@
 """The checks that an item carries, each as a measure, and `passed` for all of them together."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -35,6 +36,7 @@ JUDGED = ("rubric", *BUILT_IN_RUBRICS)
 _OF_THE_TEXT = ("contains", "equals", "regex", "json_schema")
 _NOT_OF_THE_ANSWER = (SOURCE, *LIMITS, "expected_tool", "expected_arguments")
 
+_EXACTLY = ("as_typed", "any_case", "start")
 _LONGEST_TITLE = 5  # words; an expected source of more may be a passage
 _NUMBER = re.compile(r"[\d.,]+")
 _NUMBER_GOES_ON = re.compile(r"(?!\.0+(?!\d))[.,]?\d")
@@ -76,15 +78,20 @@ def _is_in(part: str, text: str, check: Check) -> bool:
 
 
 def _unescaped(text: str) -> str:
-    """As a reader of a reply in JSON gets it."""
-    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
+    """As a reader gets it, of a reply in JSON, Markdown or HTML."""
+    text = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
+    return html.unescape(re.sub(r"\\(?=[^\w\s]|_)", "", text))
 
 
 def _contains(check: Check, item: Item, output: Output) -> Score:
     """Of a list, one part is enough: to be there or, if negated, to be absent."""
     parts = [*map(str, check.value if isinstance(check.value, list) else [check.value])]
-    texts = {output.text, output.text if check.how else _unescaped(output.text)}
+    texts = {output.text, output.text if check.how in _EXACTLY else _unescaped(output.text)}
     found = [part for part in parts if any(_is_in(part, text, check) for text in texts)]
+    pieces = re.split(" *[,;|] *", parts[0]) if check.how == "maybe_several" and not found else ()
+    if some := [each for each in pieces if any(_is_in(each, text, check) for text in texts)]:
+        fix = 'Write ["first", "second"] for several texts, or ["all of it"] for one.'
+        return Score(value=None, reason=f"Found {any_quoted(some)}, a part of the cell. {fix}")
     where = " at the start" * (check.how == "start")
     reason = f"Found {any_quoted(found)}" if found else f"Did not find {any_quoted(parts)}"
     passes = len(found) < len(parts) if check.negated else bool(found)

@@ -44,6 +44,8 @@ _REFUSED = _words(
     r"(?: request)?(?::| is| was| has been)? (?:denied|rejected|declined|refused|unavailable)\b"
     r"(?! (?:the|an?|to|it|that)\b)"
 )
+_SET_TO_NO = _words(r"\"? ?[:=?] ?\"?(?:no|false)\b(?! \w)")
+_TO_COME = _words(r"\b(?:will|(?:yet|about|going|needs?|waiting) to)(?: \w+)? be \Z")
 _LACKING = _words(
     rf"(?:{NOT}(?! only| just| sure| certain| surprising)|\b(?:unable|ineligible"
     r"|without(?! (?:a )?doubt)|no(?! doubt| one| other)|none(?! other))\b)"
@@ -121,8 +123,10 @@ def is_ruled_out(text: str, start: int, end: int, question: str) -> bool | None:
     before = CLAUSE.split(text[max(0, start - _NEAR) : start])[-1]
     refused, lacking = _REFUSED.match(text, end), _LACKING.search(before)
     asked = question[-300:].rpartition(". ")[2]
-    if refused and not _REFUSED.search(asked):
+    if (refused and not _REFUSED.search(asked)) or _SET_TO_NO.match(text, end):
         return True
+    if text.endswith("ed", start, end) and _TO_COME.search(before) and " will " not in asked:
+        return None
     if not lacking or _LACKING.search(asked):
         return False
     return True if before.strip("\"' ") == "no" else None

@@ -148,6 +148,8 @@ def grade_words(item: Item, text: str) -> Score:
     if text.isascii() and text.isalnum() and _key(text) not in map(_spelt, item.targets):
         return _score(item, False, Passage(text[:2000], "whole", "as the whole reply"))
     question = _question(item)
+    if text.lstrip().startswith("{"):  # its fields are read alike, however it is spaced
+        text = re.sub(r'(?<="[:,])(?=["\w])', " ", text)
     for target in item.targets:
         if ". " in target:  # "John F. Kennedy" is not two sentences
             text = re.sub(re.escape(target), lambda it: it[0].replace(" ", _GLUE), text, flags=re.I)

@@ -24,6 +24,9 @@ from evalsure.tasks.judged import built_in_rubric, rubric_source, rubric_text
 
 FILE = re.compile(r"[^\s{\[][^\n]*\.(json|ya?ml)", re.IGNORECASE)
 _OPENS_A_LIST = re.compile(r"""\[\s*["'“‘„]""")
+_BULLET = re.compile(r"\A(?:[-*•–]|\d{1,2}[.)]) +(?=\S)")
+_QUOTED = re.compile(r'["“](\w[^"“”]*)["”]')
+_LIKE_A_LIST = re.compile(r"[^,;|]{1,25}(?:(?:, |[;|])[^,;|]{1,25})+")
 _NO_TOOL = ("none", "notool", "notools", "nocall", "null")
 _AMOUNT = re.compile(r"[$€£]?\s*(?P<number>[\d.,]+(?:e[-+]?\d+)?)\s*(?P<unit>[a-z$€£]*)", re.I)
 _UNITS = {
@@ -81,8 +84,15 @@ def _several(cell: Cell, name: str, separator: str | None = None) -> list[str]:
 
 
 def _texts(name: str, cell: Cell) -> Iterator[Check]:
-    for each in _several(cell, name, r"[\r\n]"):
-        yield Check(name=name, value=each, negated=name == "not_contains")
+    """Bullets, and quotes around what is forbidden, are how it was typed and no part of it."""
+    texts, negated = _several(cell, name, r"[\r\n]"), name == "not_contains"
+    if all(map(_BULLET.match, texts)) and (texts[1:] or negated):
+        texts = [_BULLET.sub("", each) for each in texts]
+    for each in texts:
+        bare = _QUOTED.fullmatch(each) if negated else None
+        doubtful = negated and each == cell.text and not bare and _LIKE_A_LIST.fullmatch(each)
+        how: Any = "maybe_several" if doubtful else ""
+        yield Check(name=name, value=bare[1] if bare else each, negated=negated, how=how)
 
 
 def _patterns(name: str, cell: Cell) -> Iterator[Check]:

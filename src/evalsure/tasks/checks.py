@@ -51,7 +51,6 @@ _FORBIDS = re.compile(
     r"(?:expected)?(?:tool|call|action|toolcall)s?"
 )
 _WHOLE_NUMBER = re.compile(r"-?\d+\.0")
-_LIKE_A_LIST = re.compile(r"[^,;|]{1,25}(?:(?:, |[;|])[^,;|]{1,25})+")
 _DEFINES_TOOLS = re.compile(r"\s*\[?\s*\{")
 
 
@@ -117,7 +116,7 @@ def _resembles(key: str, name: str) -> bool:
     return bool(mistyped or re.fullmatch(_OTHER_NAMES[name], key))
 
 
-def check_warnings(items: Items, table: Table, checking: Checking, named: Named) -> dict[str, str]:
+def check_warnings(table: Table, checking: Checking, named: Named) -> dict[str, str]:
     """Where a column checks less than its author may think."""
     warnings = {}
     for column, key in check_columns(table, named).items():
@@ -126,14 +125,6 @@ def check_warnings(items: Items, table: Table, checking: Checking, named: Named)
                 f'The column "{column}" is left to your prompt or scorer, and is no check. To '
                 f"apply it, write columns: {{{key}: {column}}} in a YAML task."
             )
-    banning = "not_contains" in {*checking.columns.values(), *(e.name for e in checking.for_all)}
-    for item in items() if banning else ():
-        banned = (str(e.value) for e in item.checks if e.name == "not_contains" and not e.how)
-        if joined := next(filter(_LIKE_A_LIST.fullmatch, banned), None):
-            return warnings | {
-                "check_looks_like_list": f'{item.place}: "{joined:.60}" is looked for as one '
-                'text. For several, write ["first", "second"], or put each on a line.'
-            }
     return warnings
 
 

@@ -390,7 +390,7 @@ def _items(
     warnings = table_warnings(table, columns, templated=template is not None)
     if misnamed:
         warnings["column_not_checked"] = misnamed[0]
-    warnings |= check_warnings(items, table, checking, spec.columns)
+    warnings |= check_warnings(table, checking, spec.columns)
     if target and not whole:
         warnings |= list_warnings(items, table, target)
     if spec.target_format and not whole and not has_choices(items):
