@@ -371,7 +371,7 @@ def test_failing_rows_cannot_be_folded_into_one_item():
     folded = [{**row, "id": "hard", "variant": row["id"]} for row in ROWS[:20]]
     write_csv(Path("sums.csv"), [*folded, *rows[20:]])
     for _ in range(2):
-        assert run(acceptable="10%") == DROPPED
+        assert run(acceptable="10%") == [*DROPPED, "uneven_repeats"]
     reworded = [{**row, "input": f"Sum {row['input'][4:]}", "variant": "sum"} for row in ROWS]
     write_csv(Path("sums.csv"), [*({**row, "variant": "add"} for row in ROWS), *reworded])
     mend()

@@ -1,9 +1,11 @@
-"""Starts each command by a fork, so that the libraries under evalsure are imported only once.
+"""Starts each command by a fork, so that what all of them import is imported only once.
 
-The command is still `python -m evalsure` in a process of its own, and imports all of evalsure anew.
+The command is still `python -m evalsure` in a process of its own. A test of what is imported, or
+one that sets a variable which Python reads at its start, gets a new interpreter instead.
 Each line of the input is a request, and each line of the output an exit code.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -13,7 +15,8 @@ from importlib import import_module
 
 LIBRARIES = (
     "aiohttp asyncio charset_normalizer click filelock jinja2.sandbox numpy pydantic.main regex "
-    "rich.console rich.progress rich.table scipy.special sqlite3 yaml"
+    "rich.console rich.progress rich.table scipy.special sqlite3 yaml "
+    "evalsure.api.comparing evalsure.api.running evalsure.cli.run evalsure.scorers.answers"
 )
 
 
@@ -34,6 +37,7 @@ def become(request):
 def serve():
     for name in LIBRARIES.split():
         import_module(name)
+    gc.freeze()
     for line in sys.stdin:
         if not (child := os.fork()):
             return become(json.loads(line))
