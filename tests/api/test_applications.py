@@ -252,3 +252,9 @@ def test_tokens_that_only_the_total_shows_are_paid_for():
     prices = {"price_input": 2, "price_output": 10}
     report = run(cases(1, max_cost=0.01), lambda _: {"text": "Soon.", "usage": usage}, **prices)
     assert next(report.trials()).output.cost == pytest.approx(0.09012)
+
+
+@pytest.mark.parametrize("other", ["user_input", "input_text"])
+def test_a_question_is_still_the_input_beside_a_newer_name_for_one(other):
+    task = items_file(Path(), {"question": "Say yes", other: "x1", "answer": "yes"})
+    assert next(run(task, lambda _: "yes").trials()).item.input == "Say yes"

@@ -30,7 +30,10 @@ SYNONYMS = {
 }
 KNOWN_NAMES = [name for role, synonyms in SYNONYMS.items() for name in (role, *synonyms.split())]
 # Beside a question, a text is what it is about. Beside an answer, a solution is the working.
-_LESSER = {"input": ("text", "instruction"), "target": ("solution", "canonicalsolution")}
+_LESSER = {
+    "input": ("inputtext", "userinput", "text", "instruction"),
+    "target": ("solution", "canonicalsolution"),
+}
 _NUMBERS = [str(n) for n in range(len(LETTERS) + 1)]
 # Each way to name a column for every choice: A, B, ...; option_a, ...; choice1, ...
 _SERIES = [
