@@ -345,11 +345,12 @@ def _uneven_repeats(scored: ScoredEvaluation) -> Iterator[Premise]:
         weights = np.bincount(item[np.unique(named, return_index=True)[1]])[scores.known]
         if not len(failed := shortfall(scores.observed[scores.known], measure)):
             continue
-        hidden = round((np.average(failed, weights=weights) - failed.mean()) * len(failed))
+        by_row = float(np.average(failed, weights=weights))
+        hidden = round((by_row - failed.mean()) * len(failed))
         if hidden > 0:
             cause = (
                 f"Rows that share a prompt or an id count as one item. Row by row, {measure.name} "
-                f"fails {percent(float(np.average(failed, weights=weights)))} of the time."
+                f"fails {percent(by_row)} of the time."
             )
             yield Premise(
                 code="uneven_repeats",

@@ -187,8 +187,8 @@ def edits_to(found: Iterable[Seen], items: Sequence[Item], setup: Setup) -> Edit
             changed.append(old)
     shown = {i.cells or i.prompt_hash: i.prompt_hash for i in compress(items, _aided(items))}
     # Which words are usual moves as rows are added, so a prompt that is as it was does not count.
-    failures = (each for each in seen if each.failed and each.unaided and each not in changed)
-    aided = [each for each in failures if shown.get(each.prompt, each.unaided) != each.unaided]
+    helped = (s for s in seen if s.unaided and shown.get(s.prompt, s.unaided) != s.unaided)
+    aided = [each for each in helped if each.failed and each not in changed]
     left = [each for each in gone if each.prompt not in now]
     return Edits(seen, left, changed, tuple(sorted(columns)), aided)
 

@@ -17,6 +17,7 @@ from evalsure.datasets.context import asks, refuse_unplaced, turns_in, with_cont
 from evalsure.files.cells import is_empty, number_speller, readings, to_label, to_text
 from evalsure.files.rows import Row, Table, name_key
 from evalsure.files.spool import spooled
+from evalsure.tasks.cells import is_filled
 from evalsure.tasks.columns import Columns
 from evalsure.tasks.conversation import script_in
 from evalsure.tasks.items import (
@@ -131,8 +132,7 @@ def prompt_in(row: Row, columns: Columns, template: Template | None = None) -> o
 
 def _dialogue(row: Row, columns: Columns) -> str | None:
     for role, kind in (("user_goal", "simulated"), ("turns", "scripted")):
-        cell = row.values[columns.roles[role]] if role in columns.roles else None
-        if not (cell is None or is_empty(cell) or cell in ([], "[]")):
+        if role in columns.roles and is_filled(row.values[columns.roles[role]]):
             return kind
     return None
 
