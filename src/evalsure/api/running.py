@@ -15,7 +15,7 @@ from evalsure.api.card import CardOptions, check_card, write_card
 from evalsure.api.claiming import Claims, MarginOptions
 from evalsure.api.grid import Grid, SeveralTasks
 from evalsure.api.lineup import LINEUP, Lineup, compared, corrected, lineup_of
-from evalsure.api.per_task import Found, Named, assigned, find_tasks
+from evalsure.api.per_task import PER_TASK, Found, Named, assigned, find_tasks
 from evalsure.api.reporting import Report
 from evalsure.api.sources import DeployedOptions, deployed_in
 from evalsure.api.systems import (
@@ -37,6 +37,7 @@ from evalsure.core.selection import Grouping, Selection
 from evalsure.core.task import Task, TaskTemplate
 from evalsure.core.wording import counted
 from evalsure.files.spool import read_once
+from evalsure.models.configured import prompt_of
 from evalsure.models.keys import KeyOptions
 from evalsure.models.ray import ClusterOptions
 from evalsure.reports.blocks import visible
@@ -45,6 +46,7 @@ from evalsure.runs.database import open_run
 from evalsure.runs.folder import REPORT_NAME, began_on_first_items
 from evalsure.runs.history import History
 from evalsure.runs.limits import LimitOptions, Limits
+from evalsure.runs.origin import Origin, origin_key, origin_of
 from evalsure.runs.roles import ModelRoles
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.session import Inherit, Progress, Session
@@ -88,6 +90,7 @@ class Part(NamedTuple):
     settings: RunSettings
     inherit: Inherit = History.applied
     own_settings: Mapping[str, RunSettings] = {}  # by a task's name
+    origin: Origin | None = None
 
 
 def run(
@@ -125,12 +128,18 @@ def run_until_stopped(
     invocation = Invocation(given, progress, command, several=len(systems) > 1)
     with read_once():
         found = find_tasks(named, given)
-        parts = [_prepared(found, system) for system in systems]
+        parts = [_with_origin(prepared(found, each), task, each, options) for each in systems]
     name_apart([each.roles for each in parts])
     report, stop = invocation.run(parts)
     if card and not stop:
         _write_card(report, card)
     return report, stop
+
+
+def _with_origin(part: Part, task: object, system: Chosen, options: Mapping[str, Any]) -> Part:
+    own = system.given.beyond(PromptOptions) | {name: options.get(name) for name in PER_TASK}
+    prompt = prompt_of(part.roles.target)
+    return part._replace(origin=origin_of(_listed(task), system.model, prompt, own))
 
 
 def _write_card(report: Report, card: Path) -> None:
@@ -189,6 +198,10 @@ class Invocation:
         lineup: Lineup | None,
     ) -> Session:
         whose = f" ({part.roles.system})" if lineup else ""
+        notes = {LINEUP: lineup.model_dump_json()} if lineup else {}
+        for task in part.tasks:
+            if part.origin and not (task._check or task._attack_config):
+                notes[origin_key(part.roles.system, task.name)] = part.origin.model_dump_json()
         return Session(
             tasks=part.tasks,
             roles=part.roles,
@@ -200,7 +213,7 @@ class Invocation:
             claims_hash=self._file.sha256 if self._file else None,
             reporting=Reporting(by=self._by, **dict(self._given.pick(IntervalOptions))),
             limits=limits,
-            notes={LINEUP: lineup.model_dump_json()} if lineup else {},
+            notes=notes,
             inherit=part.inherit,
             own_settings=part.own_settings,
         )
@@ -285,7 +298,7 @@ def _retryable(found: Findings) -> int:
     return sum(any(not call.reply for call in trial.calls) for trial in found.trials())
 
 
-def _prepared(found: Sequence[Found], system: Chosen) -> Part:
+def prepared(found: Sequence[Found], system: Chosen) -> Part:
     model, given, prompt = system
     tasks = [each.task for each in found]
     builders = {each.name: _builder(each) for each in tasks if isinstance(each, TaskTemplate)}

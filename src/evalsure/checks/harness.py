@@ -5,7 +5,7 @@ question is found within that text, and another wording is put in its place in e
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os.path import commonprefix
 
@@ -74,7 +74,7 @@ def reworded(models: Models, item: Item, text: str) -> Models:
 
 
 @dataclass(frozen=True)
-class _Reworded:
+class _Reworded(Caller):
     caller: Caller
     old: str
     new: str
@@ -86,10 +86,6 @@ class _Reworded:
             prompt = self._in(given) if isinstance(given, str) else self._in_turns(given)
             request = request.model_copy(update={"prompt": prompt})
         return await self.caller(request)
-
-    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
-        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
     def _in(self, text: str) -> str:
         """The last one, since a solved example may ask the same."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Protocol, runtime_checkable
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from evalsure.core.calls import Message, Reply, Request
+from evalsure.core.calls import Generate, Message, Reply, Request
 from evalsure.core.errors import InputError
 from evalsure.core.premises import Premise
 from evalsure.core.record import JsonObject, Record
@@ -132,6 +132,8 @@ class Caller(Protocol):
 
     async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
         """Shorthand for a `Generate` request with a question or a conversation."""
+        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
 
 # By role. The system under test is "target".

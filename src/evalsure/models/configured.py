@@ -1,5 +1,7 @@
 """A model as its system file sets it up: with a name, a system prompt and prices."""
 
+from copy import copy
+
 from pydantic import JsonValue
 
 from evalsure.core.calls import (
@@ -47,7 +49,7 @@ class Configured:
         return await self.model.supports(capability)
 
     async def __call__(self, request: Request) -> Reply:
-        reply = await self.model(await self._prompted(request) if self.prompt else request)
+        reply = await self.model(await with_prompt(request, self.prompt, self.model))
         if not self._prices:
             return reply
         return reply.model_copy(update={"cost": cost_of(reply, self._prices)})
@@ -58,27 +60,29 @@ class Configured:
     async def close(self) -> None:
         await self.model.close()
 
-    async def _prompted(self, request: Request) -> Request:
-        harness = request.harness if isinstance(request, Generate | Likelihood) else None
-        if isinstance(request, Rolling) or (harness and not harness.takes_system):
-            return request
-        prompt, between = request.prompt, harness.after_system if harness else _BETWEEN
-        if isinstance(request, Generate) and not await self.model.supports("text"):
-            prompt = as_messages(prompt)
-        update: dict[str, object] = {"prompt": self._after_prompt(prompt, between)}
-        if harness:
-            update["harness"] = harness.model_copy(update={"needs_system": True})
-        if isinstance(request, Divergence):
-            update["variants"] = tuple(map(self._after_prompt, request.variants))
-        return request.model_copy(update=update)
 
-    def _after_prompt(self, prompt: Prompt, between: str = _BETWEEN) -> Prompt:
-        """Many chat templates take one system message, so an item's own joins the file's."""
-        if isinstance(prompt, str):
-            return f"{self.prompt}{between}{prompt}"
-        own = [prompt[0].content] if prompt and prompt[0].role == "system" else []
-        text = between.join((self.prompt or "", *own))
-        return (Message(role="system", content=text), *prompt[len(own) :])
+async def with_prompt(request: Request, text: str | None, model: Model) -> Request:
+    """With the system prompt `text`, as `model` takes one."""
+    harness = request.harness if isinstance(request, Generate | Likelihood) else None
+    if not text or isinstance(request, Rolling) or (harness and not harness.takes_system):
+        return request
+    prompt, between = request.prompt, harness.after_system if harness else _BETWEEN
+    if isinstance(request, Generate) and not await model.supports("text"):
+        prompt = as_messages(prompt)
+    update: dict[str, object] = {"prompt": _after(text, prompt, between)}
+    if harness:
+        update["harness"] = harness.model_copy(update={"needs_system": True})
+    if isinstance(request, Divergence):
+        update["variants"] = tuple(_after(text, each, _BETWEEN) for each in request.variants)
+    return request.model_copy(update=update)
+
+
+def _after(text: str, prompt: Prompt, between: str) -> Prompt:
+    """Many chat templates take one system message, so an item's own joins the file's."""
+    if isinstance(prompt, str):
+        return f"{text}{between}{prompt}"
+    own = [prompt[0].content] if prompt and prompt[0].role == "system" else []
+    return (Message(role="system", content=between.join((text, *own))), *prompt[len(own) :])
 
 
 class ConfiguredApplication(Configured, Application):
@@ -97,3 +101,16 @@ def configured(system: System, model: Model) -> Model:
 
 def backend_of(model: Model) -> Model:
     return model.model if isinstance(model, Configured) else model
+
+
+def prompt_of(model: Model) -> str | None:
+    return model.prompt if isinstance(model, Configured) else None
+
+
+def unprompted(model: Model) -> Model:
+    """For a caller that puts the system prompt in each request itself."""
+    if not (isinstance(model, Configured) and model.prompt):
+        return model
+    bare = copy(model)
+    bare.prompt = None
+    return bare

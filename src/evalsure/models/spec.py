@@ -112,8 +112,8 @@ def system_in(spec: object) -> "System | None":
 def named_by_task(spec: str, folder: Path, place: str) -> str:
     """A judge as a task file names it. Whoever wrote the task may have written its file too."""
     if not _names_file(spec):
-        return _beside(spec, folder) if spec.startswith("py:") else spec
-    path = str(folder / Path(spec).expanduser())
+        return found_from(spec, folder) if spec.startswith("py:") else spec
+    path = found_from(spec, folder)
     if (system := system_in(path)) and system.reads_environment:
         raise InputError(
             f"{place}: {system.path.name} reads your environment, and a task file cannot choose "
@@ -212,14 +212,16 @@ def _model_of(system: "System") -> str:
     spec = system.stated.model or ""
     if _names_file(spec):
         raise InputError(f"{system.place('model')}: this is another system file. Name a model.")
-    return _beside(spec, system.path.parent)
+    return found_from(spec, system.path.parent)
 
 
-def _beside(spec: str, folder: Path) -> str:
+def found_from(spec: str, folder: Path) -> str:
     """With any path in it found from `folder`."""
     if spec.startswith("py:"):
         return str(relative_to(folder, spec))
     path = folder / os.path.expanduser(name := spec.removeprefix("hf:"))  # noqa: PTH111
+    if _names_file(spec):
+        return str(path)
     is_there = os.path.isfile if name.endswith(".gguf") else os.path.isdir
     return f"hf:{path.absolute()}" if name.startswith(".") or is_there(path) else spec
 

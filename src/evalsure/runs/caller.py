@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from pydantic import JsonValue
 
-from evalsure.core.calls import ROOM, CutBy, Generate, Message, Reply, Request, Turn, as_messages
+from evalsure.core.calls import ROOM, CutBy, Generate, Reply, Request, Turn, as_messages
 from evalsure.core.errors import CallFailed, asks_too_much
-from evalsure.core.model import Application, Ask
+from evalsure.core.model import Application, Ask, Caller
 from evalsure.core.record import digest, seed_from
 from evalsure.core.trial import Call
 from evalsure.models.defences import defended
@@ -31,7 +31,7 @@ _TAIL, _REPEATS = 100, 3
 
 
 @dataclass
-class JournalledCaller:
+class JournalledCaller(Caller):
     role: Role
     trial: str  # the trial's identity
     journal: RunWriter
@@ -106,10 +106,6 @@ class JournalledCaller:
         self.transcript[place] = Call(role=self.role.name, request=request, reply=reply)
         self.replied()
         return reply
-
-    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
-        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
     def _room_for(self, request: Generate) -> int | None:
         """None where the limit is part of the test, or is the system's own."""

@@ -5,7 +5,6 @@ Reading the index imports nothing of lm-eval's.
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 
 from evalsure.core.errors import InputError, install_hint
 from evalsure.core.wording import listed
+from evalsure.files.outputs import cache_folder, write_whole
 
 PREFIX = "lm-eval:"
 VERSION = "0.4.13"
@@ -49,11 +49,10 @@ def library_folder() -> Path:
 
 def listings() -> Mapping[str, Listing]:
     folder = library_folder()
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     # People add families of their own to the library.
     families = sorted({each.name for each in folder.iterdir()} - {"__pycache__"})
     key = _checksum(json.dumps([_FORMAT, VERSION, str(folder), families]))
-    return _listings(folder, home / "evalsure" / "lm-eval" / f"{key}.json")
+    return _listings(folder, cache_folder() / "lm-eval" / f"{key}.json")
 
 
 @cache
@@ -62,8 +61,6 @@ def _listings(folder: Path, file: Path) -> dict[str, Listing]:
         checksum, _, text = file.read_text(encoding="utf-8").partition("\n")
         if checksum == _checksum(text):
             return {name: Listing(*fields) for name, fields in json.loads(text).items()}
-    from evalsure.files.outputs import write_whole
-
     found = dict(_scanned(folder))
     text = json.dumps(found)
     with suppress(InputError):  # a cache that cannot be written costs only time

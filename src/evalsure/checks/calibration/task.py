@@ -3,7 +3,7 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, zip_longest
@@ -231,7 +231,7 @@ def _probability(found: re.Match[str]) -> float | None:
 
 
 @dataclass
-class Listener:
+class Listener(Caller):
     """Passes a play's calls on, and keeps the last request for text."""
 
     caller: Caller
@@ -241,10 +241,6 @@ class Listener:
         if isinstance(request, Generate):
             self.asked = request
         return await self.caller(request)
-
-    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
-        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
 
 async def confidence_in(

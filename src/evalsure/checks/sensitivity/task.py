@@ -33,7 +33,7 @@ from evalsure.checks.sensitivity.variants import (
     words_of,
 )
 from evalsure.checks.subject import require_item_scores, subject_of
-from evalsure.core.calls import Generate, Message, Reply, Request, as_text
+from evalsure.core.calls import Reply, Request, as_text
 from evalsure.core.errors import InputError, suggestion
 from evalsure.core.item import Item
 from evalsure.core.model import Caller, Models
@@ -199,16 +199,12 @@ def _on_shown_order(scorer: Scorer) -> Scorer:
 
 
 @dataclass(frozen=True)
-class _RespacedCaller:
+class _RespacedCaller(Caller):
     caller: Caller
     variant: str
 
     async def __call__(self, request: Request) -> Reply:
         return await self.caller(respaced(request, self.variant))
-
-    async def chat(self, prompt: str | Sequence[Message | Mapping[str, str]]) -> Reply:
-        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return await self(Generate(prompt=tuple(map(Message.model_validate, turns))))
 
 
 @dataclass(frozen=True)

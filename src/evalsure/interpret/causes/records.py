@@ -1,0 +1,70 @@
+"""What a search for a cause found."""
+
+from typing import Literal
+
+from evalsure.core.record import Record, Text
+
+Place = Literal[
+    "system_prompt", "example", "earlier_turn", "passage", "question", "order", "format", "missing"
+]
+Ending = Literal[
+    "found",
+    "exhausted",  # every change was tried
+    "out_of_trials",
+    "passes_again",  # mostly, with no change
+    "unscored",  # whenever it was asked again
+    "other_prompt",  # the task no longer asks what the run stored
+    "same_prompts",  # of two runs
+]
+
+
+class Alteration(Record):
+    removed: tuple[Text, ...]
+    added: tuple[Text, ...]
+    places: tuple[Place, ...]
+
+
+class Cause(Alteration):
+    """A change that flips the outcome. The counts are of fresh pairs of trials."""
+
+    pairs: int
+    passed: int  # with the change
+    passed_unchanged: int
+    p_value: float  # allows for stopping early, and for the changes that were refuted before it
+    reply: Text  # the first that passed
+    same_position: bool = False  # the choices moved, and the system picked the place that it had
+    holds_answer: bool = False  # of two runs: the baseline's text states the right answer
+
+
+class Search(Record):
+    ending: Ending
+    expected: Text | None
+    answered: Text
+    cut_off: bool  # by a token limit
+    baseline: Text | None = None  # the system whose prompt the changes were taken from
+    other_differences: tuple[Text, ...] = ()  # between the fingerprints of the two runs
+    budget: int  # of trials
+    trials: int
+    calls: int  # to the system
+    unscored: int  # trials, which count neither way
+    changes: int  # that were tried
+    asked_again: int  # with no change
+    passed_again: int
+    unconfirmed: tuple[Alteration, ...] = ()  # they passed at first, the smallest first
+    hidden: bool = False  # the system is an application, and may add to the prompt
+
+
+class Fix(Record):
+    """A cause's change, on items that the search did not see: one from each of `units` units."""
+
+    alike: tuple[Text, ...]  # the other failures that were looked at, and pass with it
+    units: int
+    applies: int  # the items whose prompts it changes. The others gain nothing
+    failing: int  # of those, without it
+    mended: tuple[Text, ...]
+    broken: tuple[Text, ...]
+    unscored: int  # pairs. The interval takes them for the worst and the best
+    # In the share of the items that pass, with a 95% interval. None if it applies to none.
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None

@@ -1,0 +1,164 @@
+"""The search for one failure's cause.
+
+Whole groups of pieces are taken out first, then their halves, and so on. A group that flips the
+outcome is cut down to the pieces that it needs, as in delta debugging, and is then confirmed.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from evalsure.core.evaluation import Setup
+from evalsure.core.record import digest
+from evalsure.core.trial import Trial
+from evalsure.interpret.causes.asking import Bench, passed, requests_in
+from evalsure.interpret.causes.confirming import FILLERS, Tally, tested
+from evalsure.interpret.causes.edits import Change, Edit, Span
+from evalsure.interpret.causes.records import Ending
+
+Edits = tuple[Edit, ...]
+_ASKED_AGAIN, _USUALLY = 4, 3
+
+
+class Lead(NamedTuple):
+    rank: int  # the lowest is tried first, and its halves rank one higher
+    change: Change
+
+
+class Found(NamedTuple):
+    change: Change
+    tally: Tally
+    twin: Trial  # it passed, with the change and no filler
+
+
+class _OutOfTrials(Exception):
+    pass
+
+
+@dataclass
+class Searcher:
+    bench: Bench
+    setup: Setup
+    failed: Trial
+    budget: int
+    filler_for: Callable[[Change, str], Span]
+    played: list[Trial] = field(default_factory=list)
+    again: list[Trial] = field(default_factory=list)  # with no change
+    unconfirmed: list[Change] = field(default_factory=list)
+    _tried: set[tuple[Change, str]] = field(default_factory=set)
+    _twins: dict[Change, Trial] = field(default_factory=dict)  # of the changes that flip it
+    _refuted: set[Change] = field(default_factory=set)
+
+    @property
+    def changes(self) -> int:
+        return len({change for change, _ in self._tried})
+
+    async def search(self, leads: Sequence[Lead]) -> Found | Ending:
+        with suppress(_OutOfTrials):
+            return await self._not_reproduced() or await self._followed(leads) or "exhausted"
+        return "out_of_trials"
+
+    async def flips(self, change: Change, occasion: str = "search") -> bool:
+        """A pass counts once it has been repeated, after one of two fillers."""
+        if change in self._twins or (change, occasion) in self._tried:
+            return change in self._twins
+        self._tried.add((change, occasion))
+        if not passed(first := await self._play(change, occasion), self.setup):
+            return False
+        for filler in FILLERS[-2:]:
+            again = await self._play(change, occasion, self.filler_for(change, filler))
+            if passed(again, self.setup):
+                self._twins[change] = first
+                return True
+        self.unconfirmed.append(change)
+        return False
+
+    async def _play(self, change: Change, occasion: str, filler: Span | None = None) -> Trial:
+        if len(self.played) >= self.budget:
+            raise _OutOfTrials
+        self.played.append(await self.bench.play(self.failed.item, change, occasion, filler))
+        return self.played[-1]
+
+    async def _not_reproduced(self) -> Ending | None:
+        outcomes: list[bool | None] = []
+        while len(outcomes) < _ASKED_AGAIN and outcomes[:1] != [False]:
+            self.again.append(await self._play(Change(), f"again {len(outcomes)}"))
+            outcomes.append(passed(self.again[-1], self.setup))
+        if outcomes.count(None) == _ASKED_AGAIN:
+            return "unscored"
+        stored = await self.bench.prompts(self.failed, self.bench.run.system_prompt)
+        sent = (each.prompt for trial in self.again for each in requests_in(trial)[:1])
+        if stored[0] not in sent and self.failed.item.dialogue != "simulated":
+            return "other_prompt"
+        return "passes_again" if outcomes.count(True) >= _USUALLY else None
+
+    async def _followed(self, leads: Sequence[Lead]) -> Found | None:
+        order = count()
+        queue = [(rank, next(order), change) for rank, change in leads]
+        heapq.heapify(queue)
+        while queue:
+            rank, _, change = heapq.heappop(queue)
+            if await self.flips(change):
+                least = Change(await self._least(change.edits), change.layout)
+                if found := await self._confirmed(least):
+                    return found
+            # The group may have held a piece that the answer needs, beside the cause.
+            for half in _halves(change.edits):
+                heapq.heappush(queue, (rank + 1, next(order), Change(half)))
+        return None
+
+    async def _least(self, edits: Edits) -> Edits:
+        """As few of them as still flip it, each cut down to its parts."""
+        edits = await self._needed(edits, ())
+        for edit in edits if len(edits) > 1 else ():  # a stray failure may have kept one in
+            rest = tuple(each for each in edits if each != edit)
+            if rest and await self.flips(Change(rest), "second look"):
+                edits = rest
+        for edit in [each for each in edits if each.parts]:
+            rest = tuple(each for each in edits if each != edit)
+            for half in _halves((edit,)):
+                if await self.flips(Change(rest + half)):
+                    edits = rest + await self._needed(half, rest)
+                    break
+        return edits
+
+    async def _needed(self, edits: Edits, beside: Edits) -> Edits:
+        """Of `edits`, which flip it together with `beside`."""
+        if len(edits) < 2:
+            return edits
+        first, second = _halves(edits)
+        for half in (first, second):
+            if await self.flips(Change(beside + half)):
+                return await self._needed(half, beside)
+        first = await self._needed(first, beside + second)
+        return first + await self._needed(second, beside + first)
+
+    async def _confirmed(self, change: Change) -> Found | None:
+        if change in self._refuted:
+            return None
+        claim = len(self._refuted) + 1
+        self.unconfirmed.append(change)
+
+        async def play(changed: bool, number: int) -> bool | None:
+            filler = self.filler_for(change, FILLERS[number])
+            trial = await self._play(change if changed else Change(), f"claim {claim}", filler)
+            return passed(trial, self.setup)
+
+        tally = await tested(play, claim, Random(digest(self.failed.item, claim, self.bench.seed)))
+        if not tally.confirmed:
+            self._refuted.add(change)
+            return None
+        self.unconfirmed.remove(change)
+        return Found(change, tally, self._twins[change])
+
+
+def _halves(edits: Edits) -> list[Edits]:
+    """Of a single one, its parts."""
+    if len(edits) == 1 and len(edits := edits[0].parts) == 1:
+        return [edits]
+    middle = (len(edits) + 1) // 2
+    return [edits[:middle], edits[middle:]] if edits else []

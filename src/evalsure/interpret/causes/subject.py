@@ -1,0 +1,129 @@
+"""A stored trial as the search sees it: the changes that are open, and what to try first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+from evalsure.checks.harness import is_harness, wording_of
+from evalsure.core.calls import Likelihood, Prompt, as_messages, visible_text
+from evalsure.core.item import LETTERS
+from evalsure.core.trial import Trial
+from evalsure.interpret.causes.asking import Bench, requests_in
+from evalsure.interpret.causes.differences import differences
+from evalsure.interpret.causes.edits import Change, Edit, Span, exchanges, turns_of, with_parts
+from evalsure.interpret.causes.layouts import is_order
+from evalsure.interpret.causes.pieces import Pieces
+from evalsure.interpret.causes.records import Alteration
+from evalsure.interpret.causes.search import Lead
+
+_WORDS_AT_ONCE = 3  # to leave out more would ask something else
+
+
+def answer_in(trial: Trial) -> str:
+    """What the scorer read, or else the reply. A choice is given by its text."""
+    read = next((each.answer for each in trial.scores.values() if each.answer), None)
+    choices = dict(zip(LETTERS, trial.item.choices, strict=False))
+    return choices.get(read or "", read or visible_text(trial.output.text if trial.output else ""))
+
+
+@dataclass(frozen=True)
+class Subject:
+    bench: Bench
+    trial: Trial
+    prompts: Sequence[Prompt]  # that it was asked, as the system had them
+    guessable: bool
+    baseline: Prompt | None = None  # the other run's, if the changes are to come from that
+
+    @property
+    def prompt(self) -> Prompt:
+        """A conversation's last request holds all the others."""
+        return self.prompts[-1 if self.trial.item.dialogue else 0]
+
+    def leads(self) -> list[Lead]:
+        if self.baseline is not None:
+            return [Lead(0, Change((*self._differences,)))] if self._differences else []
+        pieces = self._pieces
+        groups = [kept for group in pieces.groups() if (kept := self._open(group))]
+        words = self._open(pieces.words())
+        runs = (words[at : at + _WORDS_AT_ONCE] for at in range(0, len(words), _WORDS_AT_ONCE))
+        around = [each for each in groups if each[0].place not in ("passage", "question")]
+        ranked = [
+            *((0, each) for each in groups),
+            *((1, (each,)) for each in self._open(pieces.tidied())),
+            *([(2, (*chain(*around),))] if len(around) > 1 else []),  # two may say the same
+            *((3, each) for each in runs),
+            *((3, (each,)) for each in self._open([*pieces.the_question(), *pieces.instructions()])),
+        ]
+        return [
+            *(Lead(1 if is_order(name) else 3, Change(layout=name)) for name in self._layouts),
+            *(Lead(rank, Change(edits)) for rank, edits in ranked),
+        ]
+
+    def like(self, change: Change) -> Change | None:
+        """Another item's change, if this prompt has all that it changes."""
+        if change.layout:
+            return change if change.layout in self._layouts else None
+        own = {edit.key: edit for edit in reversed([*self._edits()])}
+        found = [own.get(edit.key) for edit in change.edits]
+        return Change((*filter(None, found),)) if all(found) else None
+
+    def alteration(self, change: Change) -> Alteration:
+        if not change.layout:
+            return change.alteration()
+        item, sent = self.trial.item, requests_in(self.trial)[0]
+        before, after = (self.bench.layouts.request(item, n, sent) for n in ("", change.layout))
+        if is_order(change.layout):
+            shown = self.bench.layouts.graded(item, change.layout).choices
+            removed, added = (("\n".join(each),) for each in (item.choices, shown))
+            return Alteration(removed=removed, added=added, places=("order",))
+        made = Change((*differences(before.prompt, after.prompt, item),)).alteration()
+        return made.model_copy(update={"places": ("format",)})
+
+    def filler(self, change: Change, text: str) -> Span:
+        """In the question only if the change is, since some systems look a question up."""
+        turns = turns_of(self.prompt)
+        first = min((each.position[0] for each in change.edits), default=len(turns) - 1)
+        touched = {span.at for edit in change.edits for span in edit.spans}
+        if first < len(turns) - 1 and len(turns) - 1 not in touched:
+            if first == 0 or (turns[0].content and self._reaches(0)):
+                return Span(0, 0, "", text)
+            untouched = (each[0] for each in exchanges(turns) if touched.isdisjoint(each))
+            return Span(next(untouched), 0, "", text)
+        return Span(len(turns) - 1, 0, "", text)
+
+    def _edits(self) -> Iterator[Edit]:
+        return with_parts([edit for lead in self.leads() for edit in lead.change.edits])
+
+    @cached_property
+    def _differences(self) -> tuple[Edit, ...]:
+        assert self.baseline is not None
+        return self._open(differences(self.prompt, self.baseline, self.trial.item))
+
+    @cached_property
+    def _layouts(self) -> list[str]:
+        return [*self.bench.layouts.names(self.trial.item, requests_in(self.trial)[0])]
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        item = self.trial.item
+        own = is_harness(self.bench.run.task) and wording_of(item)
+        question = own or as_messages(item.input)[-1].content
+        return Pieces(self.prompt, item, question, answer_in(self.trial), self.guessable)
+
+    def _open(self, edits: Sequence[Edit]) -> tuple[Edit, ...]:
+        return tuple(e for e in edits if all(self._reaches(s.at) and self._in_all(s) for s in e.spans))
+
+    def _reaches(self, at: int) -> bool:
+        """An application may be sent only the latest message."""
+        app = self.bench.run.roles[0].application
+        if not app or at == len(turns_of(self.prompt)) - 1:
+            return True
+        return app.takes_history if at else app.takes_system
+
+    def _in_all(self, span: Span) -> bool:
+        """Where each choice is ranked after a prompt of its own, all must change alike."""
+        if not isinstance(requests_in(self.trial)[0], Likelihood):
+            return True
+        texts = (turns_of(each)[span.at].content for each in self.prompts)
+        return all(each[span.start : span.end] == span.old for each in texts)
