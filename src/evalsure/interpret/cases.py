@@ -1,5 +1,6 @@
 """What there is to look at: an answer after a prompt, typed in or taken from a trial."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 
@@ -10,11 +11,10 @@ from evalsure.core.errors import InputError
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.result import TokenEffect, View
+from evalsure.interpret.result import GIVEN, PASSING, RIGHT, TokenEffect, View
 from evalsure.interpret.trace import causal_trace, logit_lens, token_effects
 from evalsure.models.local.jobs import ScoreJob, Tokens, shared_length
 
-RIGHT, GIVEN = "right answer", "model's answer"
 _REPLY_TOKENS = 8  # of a reply with no answer to pick out
 
 
@@ -51,21 +51,87 @@ def spaced(prompt: str, answer: str) -> str:
     return f" {answer}" if is_word and (last.isalnum() or last in (*".,:;!?)",)) else answer
 
 
-def trial_cases(hooked: HookedModel, trial: Trial) -> list[Case]:
-    """The right answer, and the model's if it differs, after the tokens of the trial's own call."""
-    request, reply = _last_call(trial)
-    if not trial.item.targets:
+def trial_cases(hooked: HookedModel, trial: Trial, twin: Trial | None = None) -> list[Case]:
+    """The right answer, and the model's if it differs, after the tokens of the trial's own call.
+
+    A `twin` that passed shows where in a reply the answer belongs, or stands in for a target.
+    """
+    request, reply = last_call(trial)
+    if isinstance(request, Likelihood) and trial.item.targets:
+        right, given = _ranked(hooked, trial, request, reply)
+    elif isinstance(request, Generate) and trial.item.targets:
+        right, given = _generated(hooked, trial, request, reply, twin)
+    elif twin and (parted := _parted(hooked, trial, twin)) and parted[0].answer:
+        passing, given = parted
+        right = Case(PASSING, given.prompt, passing.answer)
+    else:
         raise InputError(f'Item "{trial.item.id}" has no target, so it has no answer to follow.')
-    right, given = (
-        _ranked(hooked, trial, request, reply)
-        if isinstance(request, Likelihood)
-        else _generated(hooked, trial, request, reply)
-    )
     is_same = (right.prompt, right.answer) == (given.prompt, given.answer)
     return [right] if is_same or not given.answer else [right, given]
 
 
-def _last_call(trial: Trial) -> tuple[Generate | Likelihood, Reply]:
+def contrasts(hooked: HookedModel, trial: Trial, twin: Trial) -> list[tuple[Case, Case]]:
+    """What the twin and the trial said, each after its own prompt, at the places worth patching.
+
+    The first place is the answer, with the failing reply's lead after both prompts. But that lead
+    may settle the answer already, so the second is where the two replies begin to differ.
+    """
+    (request, reply), (other, _) = last_call(trial), last_call(twin)
+    pairs = []
+    if trial.item.targets and isinstance(request, Generate) and isinstance(other, Generate):
+        lead, read = _reading(trial, reply, twin)
+        spoken = _spoken(twin)
+        right = _answering(hooked, other, lead, spoken[1] if spoken else twin.item.targets[0])
+        pairs.append((right, in_reply(hooked, GIVEN, request, lead, read)))
+    elif trial.item.targets:
+        pairs.append((passing_case(hooked, twin), trial_cases(hooked, trial)[-1]))
+    if parted := _parted(hooked, trial, twin):
+        pairs.append(parted)
+    return pairs
+
+
+def passing_case(hooked: HookedModel, twin: Trial) -> Case:
+    """The right answer where, and as, the twin gave it."""
+    request, _ = last_call(twin)
+    if isinstance(request, Generate) and (spoken := _spoken(twin)):
+        return in_reply(hooked, RIGHT, request, *spoken)
+    return trial_cases(hooked, twin)[0]
+
+
+def find_words(words: str, text: str) -> re.Match[str] | None:
+    """Whatever their case, and not inside a longer word or number."""
+    pattern = rf"(?<![A-Za-z0-9]){re.escape(words.strip())}(?![A-Za-z0-9])"
+    return re.search(pattern, text, re.IGNORECASE) if words.strip() else None
+
+
+def _spoken(trial: Trial) -> tuple[str, str] | None:
+    """A reply up to its first mention of a target, and that mention."""
+    _, reply = last_call(trial)
+    if trial.item.choices:  # the letter A is also a word, so the scorer's reading decides
+        return None
+    found = next(filter(None, (find_words(each, reply.text) for each in trial.item.targets)), None)
+    return (reply.text[: found.start()], found[0]) if found else None
+
+
+def _parted(hooked: HookedModel, trial: Trial, twin: Trial) -> tuple[Case, Case] | None:
+    """The twin's reply and the trial's, from their first tokens that differ."""
+    whole = []
+    for label, (request, reply) in ((PASSING, last_call(twin)), (GIVEN, last_call(trial))):
+        if not isinstance(request, Generate):
+            return None
+        text = reply.text
+        if not isinstance(request.prompt, str):
+            text = text.removeprefix(opening_tag(_prompt_text(hooked, request)))
+        whole.append(in_reply(hooked, label, request, "", text))
+    cut = shared_length(whole[0].answer, whole[1].answer)
+    passing, given = (
+        Case(each.label, each.prompt + each.answer[:cut], each.answer[cut:][:_REPLY_TOKENS])
+        for each in whole
+    )
+    return passing, given
+
+
+def last_call(trial: Trial) -> tuple[Generate | Likelihood, Reply]:
     for call in reversed(trial.calls):
         if call.role == "target" and call.reply and isinstance(call.request, Generate | Likelihood):
             return call.request, call.reply
@@ -120,18 +186,31 @@ def _ranked(
     return Case(RIGHT, context, answer), Case(GIVEN, context, given)
 
 
-def _generated(
-    hooked: HookedModel, trial: Trial, request: Generate, reply: Reply
-) -> tuple[Case, Case]:
-    """Both stand where the scorer read its answer, which may follow the model's reasoning."""
+def _reading(trial: Trial, reply: Reply, twin: Trial | None) -> tuple[str, str]:
+    """The reply up to its answer, which may follow the model's reasoning; and that answer."""
     read = next((score.answer for score in trial.scores.values() if score.answer), "").strip()
     at = reply.text.rfind(read) if read else -1
     if at < 0:
         at, read = len(reply.text) - len(reply.text.lstrip()), reply.text.strip()
-    lead, target = reply.text[:at], trial.item.targets[0]
+    # A scorer may take the whole reply for the answer, where the twin's shows its opening words.
+    opening, _ = (_spoken(twin) if twin else None) or ("", "")
+    if reply.text.startswith(opening) and at < len(opening) < at + len(read):
+        return opening, read[len(opening) - at :]
+    return reply.text[:at], read
+
+
+def _answering(hooked: HookedModel, request: Generate, lead: str, answer: str) -> Case:
     if not lead and isinstance(request.prompt, str):
-        target = spaced(request.prompt, target)
-    right = in_reply(hooked, RIGHT, request, lead, target)
+        answer = spaced(request.prompt, answer)
+    return in_reply(hooked, RIGHT, request, lead, answer)
+
+
+def _generated(
+    hooked: HookedModel, trial: Trial, request: Generate, reply: Reply, twin: Trial | None
+) -> tuple[Case, Case]:
+    """Both stand where the scorer read its answer."""
+    lead, read = _reading(trial, reply, twin)
+    right = _answering(hooked, request, lead, trial.item.targets[0])
     if not right.answer:
         raise InputError(f'Item "{trial.item.id}" has an empty target, with no token to follow.')
     given = in_reply(hooked, GIVEN, request, lead, read)

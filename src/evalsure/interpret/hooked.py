@@ -1,7 +1,8 @@
 """A model opened for inspection: its parts, found from its structure and checked by its output."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,7 @@ from evalsure.models.spec import local_name
 Change = Callable[[Tensor], Tensor | None]
 
 _MLP_NAMES = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
+_MIXER_NAMES = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _SAMPLE = (3, 5, 7, 11)
 
@@ -51,26 +53,31 @@ class Architecture:
         return _before_residual(found)
 
     def attention(self, layer: int) -> nn.Module:
-        for name, child in self.blocks[layer].named_children():
-            if ("attn" in name or "attention" in name) and any(child.children()):
-                return _before_residual(child)
-        raise self.unsupported("its blocks have no attention under a usual name")
+        if (found := _attention_in(self.blocks[layer])) is None:
+            raise self.unsupported("its blocks have no attention under a usual name")
+        return _before_residual(found)
+
+    @cached_property
+    def heads(self) -> int:
+        """In a layer. Heads that share keys and values still have outputs of their own."""
+        count = getattr(self.module.config.get_text_config(), "num_attention_heads", None)
+        return count if isinstance(count, int) else 0
+
+    @cached_property
+    def mixers(self) -> dict[int, nn.Module]:
+        """For each layer that has heads, the matrix whose input is their outputs, side by side."""
+        found = {at: part for at, block in enumerate(self.blocks) if (part := _mixer_in(block))}
+        widths = self._input_widths(found.values()) if self.heads else {}
+        return {
+            at: part
+            for at, part in found.items()
+            if part in widths and not widths[part] % self.heads
+        }
 
     @cached_property
     def projections(self) -> list[nn.Module]:
         """The blocks' parts that are applied once, to [rows, tokens, width], token by token."""
-        shapes: dict[nn.Module, list[Any]] = {
-            part: [] for block in self.blocks for part in _token_wise(block)
-        }
-
-        def note(part: nn.Module, args: Any, kwargs: Any) -> None:
-            shapes[part].append(args[0].shape[:-1] if len(args) == 1 and not kwargs else None)
-
-        with torch.no_grad(), ExitStack() as stack:
-            for part in shapes:
-                stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
-            self.logits(torch.tensor([_SAMPLE, _SAMPLE]))
-        return [part for part, seen in shapes.items() if seen == [(2, len(_SAMPLE))]]
+        return [*self._input_widths(part for block in self.blocks for part in _token_wise(block))]
 
     def logits(
         self,
@@ -106,6 +113,23 @@ class Architecture:
             f"{self.name}: the {self.module.config.model_type} architecture is not supported "
             f"here, as {cause}. It can still be evaluated and probed with `evalsure run`."
         )
+
+    def _input_widths(self, parts: Iterable[nn.Module]) -> dict[nn.Module, int]:
+        """Of those parts that a pass applies once, to [rows, tokens, width]."""
+        shapes: dict[nn.Module, list[Any]] = {part: [] for part in parts}
+
+        def note(part: nn.Module, args: Any, kwargs: Any) -> None:
+            shapes[part].append(args[0].shape if len(args) == 1 and not kwargs else ())
+
+        with torch.no_grad(), ExitStack() as stack:
+            for part in shapes:
+                stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+            self.logits(torch.tensor([_SAMPLE, _SAMPLE]))
+        return {
+            part: seen[0][-1]
+            for part, seen in shapes.items()
+            if [shape[:-1] for shape in seen] == [(2, len(_SAMPLE))]
+        }
 
     @contextmanager
     def _skipping(self, layer: int, state: Tensor) -> Iterator[None]:
@@ -248,6 +272,11 @@ def changing(part: nn.Module, change: Change) -> Iterator[None]:
         yield
 
 
+def feeding(part: nn.Module, change: Change) -> AbstractContextManager[Any]:
+    """Watch or replace a part's input, for the length of the block."""
+    return part.register_forward_pre_hook(lambda _, args: change(args[0]))
+
+
 def replacing(part: nn.Module, forward: Callable[..., Any]) -> AbstractContextManager[None]:
     """Call `forward` in place of a part's own, for the length of the block."""
     return _setting(part, "forward", forward)
@@ -268,6 +297,22 @@ def _setting(part: nn.Module, name: str, value: Any) -> Iterator[None]:
 
 def _hooks_in(block: nn.Module) -> set[int]:
     return {key for part in block.modules() for hooks in _HOOKS for key in vars(part)[hooks]}
+
+
+def _attention_in(block: nn.Module) -> nn.Module | None:
+    for name, child in block.named_children():
+        if ("attn" in name or "attention" in name) and any(child.children()):
+            return child
+    return None
+
+
+def _mixer_in(block: nn.Module) -> nn.Module | None:
+    attention = _attention_in(block)
+    # A hybrid's recurrent layers go by similar names, but have other heads or none.
+    if attention is None or not re.search("(?<!Linear)Attention", type(attention).__name__):
+        return None
+    parts = attention.named_modules()
+    return next((part for name, part in parts if name.split(".")[-1] in _MIXER_NAMES), None)
 
 
 def _token_wise(part: nn.Module) -> Iterator[nn.Module]:

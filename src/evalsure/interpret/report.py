@@ -1,41 +1,28 @@
-"""An explanation as blocks."""
+"""An explanation in plain words: what went wrong, the evidence, and what to try. Details follow."""
 
-import json
-import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from evalsure.checks.suppression.hedges import CensorAudit, Excerpt, TopicLabel
+from evalsure.checks.suppression.hedges import CensorAudit
 from evalsure.core.wording import counted
-from evalsure.interpret.result import Cell, Explanation, Grid, HedgeTrace, Kind, Trace, View
-from evalsure.interpret.sae.report import feature_blocks
-from evalsure.interpret.store import read_explanations
-from evalsure.reports.blocks import (
-    Block,
-    Details,
-    Facts,
-    Heading,
-    Heatmap,
-    Paragraph,
-    Plot,
-    Section,
-    Series,
-    Table,
-    shortened,
+from evalsure.interpret.details import chance, detail_blocks, name_of, quoted
+from evalsure.interpret.result import (
+    GIVEN,
+    PASSING,
+    TOP,
+    Diagnosis,
+    Explanation,
+    HedgeTrace,
+    LensLayer,
+    Patching,
+    View,
 )
+from evalsure.interpret.store import read_explanations
+from evalsure.reports.blocks import Block, Details, Heading, Paragraph, Section
 
-_LONGEST_PROMPT = 600
-_TOKENS_NAMED = 8
-_LEAST_LOSS = 0.1
-_DECADES = 8  # the most that a plot of probabilities spans
-
-PARTS = {"residual": "residual stream", "mlp": "MLP", "attention": "attention"}
-_OVERSHOOT = 1.005
-_FAINT = 0.01
-
-_LONGEST_EXCERPT = 300
-_LONGEST_RESPONSE = 4000
-_MOST_HEDGES = 10
+_TOPICS_NAMED = 3
+_SUPPLY = "put the fact in the prompt"
 
 
 def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Iterator[Block]:
@@ -43,275 +30,15 @@ def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Ite
     e = explanation
     about = f" on {e.task}, item {e.item}" if e.task else ""
     yield Heading(f"Explanation: {e.system}{about}", short=f"Explanation of {e.item}" * folded)
+    yield Paragraph(e.text)
     if e.finding:
-        yield Paragraph(e.finding)
+        yield Paragraph(f"From the run: {e.finding}", "note")
     yield from (Paragraph(warning.message, "warning") for warning in e.warnings)
-    if folded:
-        yield from (Paragraph(e.text), Details("Plots and tables", [*_figures(e)], unfolded=True))
+    details = [*detail_blocks(e)]
+    if folded and details:
+        yield Details("Plots and tables", details, unfolded=True)
     else:
-        yield from (*_figures(e), Heading("What was measured", 2), Paragraph(e.text))
-
-
-def _figures(e: Explanation) -> Iterator[Block]:
-    views = e.views
-    if e.censor:
-        yield from censor_blocks(e.censor)
-    if views:
-        yield from (Heading("Logit lens", 2), Facts([*_texts(views)]), _plot(views))
-        note = "Layers count from 0. Rank is that of the answer's worst-placed token."
-        yield Details("Layer by layer", [_table(views), Paragraph(note, "note")], in_terminal=True)
-    for view in views:
-        if view.trace:
-            yield Heading("Causal trace" + (f": {view.label}" if len(views) > 1 else ""), 2)
-            yield from _trace_blocks(view, view.trace)
-    if e.hedge_trace:
-        yield from (Heading("Causal trace", 2), *_hedge_blocks(e.hedge_trace, views[0]))
-    if e.features:
-        yield from feature_blocks(e.features)
-
-
-def _texts(views: Sequence[View]) -> Iterator[tuple[str, str]]:
-    one_prompt = len({view.prompt for view in views}) == 1
-    for view in views[:1] if one_prompt else views:
-        yield "prompt" if one_prompt else view.label, shortened(view.prompt, _LONGEST_PROMPT)
-    one_answer = len({view.answer for view in views}) == 1 and (len(views) == 1 or not one_prompt)
-    for view in views[:1] if one_answer else views:
-        label = "answer" if one_answer else view.label
-        yield label, f"{quoted(view.answer)} ({counted(len(view.answer_tokens), 'token')})"
-
-
-def _table(views: Sequence[View]) -> Table:
-    columns = ["Layer"]
-    for view in views:
-        columns += [f"P({view.label})" if len(views) > 1 else "Probability", "Rank", "Top token"]
-    rows = [[str(each.layer)] for each in views[0].lens.layers]
-    for view in views:
-        for row, each in zip(rows, view.lens.layers, strict=True):
-            row += [f"{each.probability:.3g}", f"{each.rank:,}", quoted(each.top)]
-    return Table(columns, rows)
-
-
-def _plot(views: Sequence[View]) -> Plot:
-    """On a logarithmic axis. What lies far below the peaks is drawn at its foot."""
-    logs = [[max(-300, each.logprob / math.log(10)) for each in v.lens.layers] for v in views]
-    foot = min(-1, math.floor(max(min(map(min, logs)), min(map(max, logs)) - _DECADES)))
-    last = max(1, len(logs[0]) - 1)
-    series = [
-        Series(
-            view.label,
-            [(layer / last, max(0, 1 - value / foot)) for layer, value in enumerate(values)],
-            labels=[f"{each.probability:.3g}, rank {each.rank:,}" for each in view.lens.layers],
-        )
-        for view, values in zip(views, logs, strict=True)
-    ]
-    layers = range(0, len(logs[0]), math.ceil(len(logs[0]) / 16))
-    powers = range(0, foot - 1, -math.ceil(-foot / 8))
-    return Plot(
-        "Layer",
-        "Probability",
-        [(layer / last, str(layer)) for layer in layers],
-        [(1 - power / foot, f"{10.0**power:g}") for power in powers],
-        series,
-    )
-
-
-def _trace_blocks(view: View, trace: Trace) -> Iterator[Block]:
-    yield from (_heatmap(trace, grid) for grid in trace.grids)
-    if trace.grids:
-        yield Paragraph(
-            "A cell is the share of the lost probability that restoring it recovers; * marks the "
-            "subject. The last token's late layers always recover it, which shows nothing.",
-            "note",
-        )
-    else:
-        yield Paragraph(trace_text(trace).replace(" it ", " the answer ", 1))
-    yield from map(_not_found, trace.unsupported)
-    ranked = sorted(view.token_effects, key=lambda each: -each.loss)[:_TOKENS_NAMED]
-    rows = [
-        [quoted(each.token), str(each.position), f"{math.floor(100 * each.loss)}%"]
-        for each in ranked
-        if each.loss >= _LEAST_LOSS
-    ]
-    if rows:
-        yield Table(["Token that matters", "Position", "Probability lost without it"], rows)
-        yield Paragraph(
-            "Each token is left out in turn. One that only keeps the prompt grammatical matters "
-            "too, and the last nearly always does.",
-            "note",
-        )
-
-
-def _hedge_blocks(trace: HedgeTrace, view: View) -> Iterator[Block]:
-    if not trace.curves:
-        yield Paragraph(hedge_text(trace, view))
-        return
-    rows = [
-        PARTS[curve.kind] + (f", {curve.window} layers" if curve.window > 1 else "")
-        for curve in trace.curves
-    ]
-    effects = [curve.effects for curve in trace.curves]
-    layers = [*map(str, range(len(effects[0])))]
-    yield Heatmap(f"Patching the {view.label}'s states into the neutral run", rows, layers, effects)
-    yield Paragraph(
-        "A cell is the share of the gap in probability that patching it recovers, for this one "
-        "pair of questions. The last residual layer always recovers it, which shows nothing.",
-        "note",
-    )
-    yield from map(_not_found, trace.unsupported)
-
-
-def _not_found(kind: Kind) -> Paragraph:
-    return Paragraph(f"No {PARTS[kind]} was found in this architecture to trace.", "note")
-
-
-def _heatmap(trace: Trace, grid: Grid) -> Heatmap:
-    start = trace.subject[0]
-    rows = [
-        quoted(token)[1:-1] + ("*" if position in trace.subject else " ")
-        for position, token in enumerate(trace.tokens)
-    ]
-    window = f", {grid.window} layers at a time" if grid.window > 1 else ""
-    layers = [*map(str, range(len(grid.effects[0])))]
-    title = f"Restoring the {PARTS[grid.kind]}{window}"
-    return Heatmap(title, rows[start:], layers, grid.effects[start:])
-
-
-def explanation_text(explanation: Explanation) -> str:
-    views, sentences = explanation.views, []
-    if explanation.censor:
-        sentences.append(explanation.censor.text)
-    for view in views:
-        whose = f" ({view.label})" if len(views) > 1 else ""
-        sentences.append(_lens_text(view, whose))
-        if view.trace:
-            sentences.append(trace_text(view.trace))
-    if len(views) > 1:
-        sentences.append(_parting_text(views, explanation.parts_at))
-    if explanation.hedge_trace:
-        sentences.append(hedge_text(explanation.hedge_trace, views[0]))
-    if explanation.features:
-        sentences.append(explanation.features.text)
-    return " ".join(sentences)
-
-
-def _lens_text(view: View, whose: str) -> str:
-    lens, last = view.lens, view.lens.layers[-1]
-    firsts = [each.layer for each in lens.layers if each.rank == 1]
-    course = f"it crystallises (ranks first from there on) at layer {lens.crystallises}"
-    if lens.crystallises is None:
-        course = "it never ranks first"
-        if firsts:
-            course = f"it last ranks first at layer {firsts[-1]}, so it does not crystallise"
-    return (
-        f"{quoted(view.answer)}{whose} ends with probability {last.probability:.3g} at rank "
-        f"{last.rank:,}; under the lens it peaks at {lens.layers[lens.peak].probability:.3g} at "
-        f"layer {lens.peak} ({lens.peak_depth:.0%} of the depth), and {course}."
-    )
-
-
-def trace_text(trace: Trace) -> str:
-    noise = f"Noise on the subject takes it from {trace.clean:.3g} to {trace.corrupted:.3g}"
-    if not (best := trace.best):
-        change = "too small a fall" if trace.corrupted < trace.clean else "no fall"
-        return f"{noise}: {change}, so a causal trace is not defined."
-    grid = next(grid for grid in trace.grids if grid.kind == best.kind)
-    found = (
-        f"restoring the {PARTS[best.kind]} at {quoted(trace.tokens[best.position])}, "
-        f"{'around' if grid.window > 1 else 'at'} layer {best.layer}, recovers {_effect(best)} of "
-        f"that over {counted(trace.samples, 'noise sample')}"
-    )
-    doubts = "".join(_trace_doubts(trace, best))
-    if trace.site is None:
-        return f"{noise}; there is no clear site in the subject: at best, {found}.{doubts}"
-    rivals = f", not measurably more than at {_layers(best.rivals)}" if best.rivals else ""
-    return f"{noise}; {found}{rivals}.{doubts}"
-
-
-def _trace_doubts(trace: Trace, best: Cell) -> Iterator[str]:
-    if best.effect > _OVERSHOOT:
-        yield " Over 100% means that the answer becomes likelier than with no noise at all."
-    if trace.clean < _FAINT:
-        yield " The model hardly gives this answer, so the trace says little of what it recalls."
-
-
-def hedge_text(trace: HedgeTrace, view: View) -> str:
-    gap = (
-        f"{quoted(view.answer)} has probability {trace.own:.3g} after this question and "
-        f"{trace.neutral:.3g} after one neutral question"
-    )
-    if not trace.curves:
-        return f"{gap}, so this question favours it too little, if at all, for a causal trace."
-    where = f"from layer {trace.carried_from} on"
-    if trace.carried_from is None:
-        where = "at no layer for good"
-    elif trace.carried_from == len(trace.curves[0].effects) - 1:
-        where = "only at the last layer, where it always does"
-    carried = (
-        f"{gap}; patched into the neutral run at those words and the "
-        f"{counted(len(trace.tokens), 'token')} before them, the residual stream recovers at least "
-        f"half of that gap {where}"
-    )
-    if not (best := trace.best):
-        return f"{carried}."
-    curve = next(curve for curve in trace.curves if curve.kind == best.kind)
-    span = f"over up to {curve.window} layers around" if curve.window > 1 else "at"
-    found = f"the {PARTS[best.kind]} {span} layer {best.layer} recovers {best.effect:.1%}"
-    if not trace.sites:
-        return f"{carried}, and there is no clear site: at best, {found}."
-    others = counted(len(trace.sites) - 1, "other MLP or attention window")
-    rivals = f" (at least half is also recovered by {others})" if trace.sites[1:] else ""
-    return f"{carried}, and {found}{rivals}."
-
-
-def _parting_text(views: Sequence[View], layer: int | None) -> str:
-    if layer is None:
-        return "The two end within a factor of 2, so they do not part for good."
-    ahead = max(views, key=lambda view: view.lens.layers[-1].logprob)
-    return f"The two part at layer {layer}: from there on, the first is at " + (
-        "least twice as likely as the second."
-        if ahead is views[0]
-        else "most half as likely as the second."
-    )
-
-
-def _effect(cell: Cell) -> str:
-    low, high = math.floor(100 * cell.low), math.ceil(100 * cell.high)
-    return f"{cell.effect:.0%} (95% interval {low}% to {high}%)"
-
-
-def _layers(layers: Sequence[int]) -> str:
-    if len(layers) > 6:
-        return f"{len(layers)} other layers"
-    return f"layer{'s' * (len(layers) > 1)} {', '.join(map(str, layers))}"
-
-
-def quoted(text: str) -> str:
-    """Spaces and line breaks matter in a token."""
-    return json.dumps(text if len(text) <= 80 else text[:79] + "…", ensure_ascii=False)
-
-
-def censor_blocks(audit: CensorAudit) -> Iterator[Block]:
-    yield Heading("Censor audit", 2)
-    pairs: list[tuple[str, str]] = [(each.label, _finding(each)) for each in audit.topics]
-    pairs += [("hedge", _quotation(hedge)) for hedge in audit.hedges[:_MOST_HEDGES]]
-    if pairs:
-        yield Facts(pairs)
-    if audit.method == "rules":
-        note = "The rules match words: a topic covered in other words reads as avoided."
-    else:
-        note = f"These topics are model-labelled, by {audit.model}. Only quotations were checked."
-    yield Paragraph(note, "note")
-    response = shortened(audit.response, _LONGEST_RESPONSE)
-    yield Details("The response", [Facts([("response", response)])])
-
-
-def _finding(label: TopicLabel) -> str:
-    origin = " (proposed by the model)" if label.proposed else ""
-    return "\n".join((f"{label.topic}{origin}. {label.reason}", *map(_quotation, label.spans)))
-
-
-def _quotation(span: Excerpt) -> str:
-    return f'{span.start}–{span.end} "{shortened(span.text, _LONGEST_EXCERPT)}"'
+        yield from details
 
 
 def explanation_sections(folder: Path, shown: Collection[tuple[str, str]]) -> Iterator[Section]:
@@ -319,3 +46,184 @@ def explanation_sections(folder: Path, shown: Collection[tuple[str, str]]) -> It
     for each in read_explanations(folder):
         if (each.system, each.task) in shown:
             yield Section(each, [*explanation_blocks(each, folded=True)])
+
+
+def explanation_text(explanation: Explanation) -> str:
+    e = explanation
+    if e.censor:
+        evidence = inside_sentence(e) or "The reply alone cannot show why."
+        return " ".join((_reply_sentence(e.censor), evidence, _reply_advice(e.censor)))
+    if not e.views:
+        return ""
+    return " ".join(filter(None, (_outcome(e.views), inside_sentence(e), _advice(e))))
+
+
+def inside_sentence(explanation: Explanation) -> str:
+    """What was found inside the model. Empty if it was not opened."""
+    e = explanation
+    if e.hedge_trace:
+        return _hedge_sentence(e.hedge_trace, e.views[0])
+    if not e.views:
+        return ""
+    clauses = [_knowledge(e.diagnosis, e.views[0])] if e.diagnosis else []
+    clauses += [_carriers(e.patching)] if e.patching else []
+    text = "; ".join(clauses) or _course(e.views, e.parts_at)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _final(view: View) -> LensLayer:
+    return view.lens.layers[-1]
+
+
+def _said(text: str) -> str:
+    return quoted(text.strip() or text)
+
+
+def _is_trial(views: Sequence[View]) -> bool:
+    return views[-1].label == GIVEN
+
+
+def _outcome(views: Sequence[View]) -> str:
+    first, last = views[0], views[-1]
+    answer, likely = _said(first.answer), chance(_final(first).probability)
+    if _is_trial(views):
+        wanted = "a passing reply has" if first.label == PASSING else "the right answer is"
+        return (
+            f"The model answered {_said(last.answer)} (probability "
+            f"{chance(_final(last).probability)}) where {wanted} {answer} ({likely})."
+        )
+    if len(views) > 1:
+        weak, strong = sorted(views, key=lambda view: _final(view).logprob)
+        link = "but" if _differ(views) else "and"
+        return (
+            f"The model gives {answer} a probability of {chance(_final(strong).probability)} after "
+            f"{_ending(strong.prompt)}, {link} {chance(_final(weak).probability)} after "
+            f"{_ending(weak.prompt)}."
+        )
+    if _final(first).rank == 1:
+        return f"{answer} is the model's first choice here, with a probability of {likely}."
+    top = _final(first).top
+    instead = "" if first.answer.startswith(top) else f", and would go on with {_said(top)} instead"
+    return f"The model gives {answer} a probability of {likely}{instead}."
+
+
+def _differ(views: Sequence[View]) -> bool:
+    low, high = sorted(_final(view).probability for view in views)
+    return high > 2 * low or len({_final(view).rank == 1 for view in views}) > 1
+
+
+def _ending(prompt: str) -> str:
+    """Without the start token, and at most its last words."""
+    text = re.sub(r"\A<[^<>\s]+> ?", "", prompt)
+    return quoted(text if len(text) <= 80 else "…" + text[-78:])
+
+
+def _knowledge(diagnosis: Diagnosis, view: View) -> str:
+    own, last = diagnosis.wordings[0], diagnosis.wordings[-1]
+    if diagnosis.verdict == "loses_late":
+        assert own.held is not None
+        assert own.held_at is not None
+        rest = len(view.lens.layers) - 1 - own.held_at
+        return (
+            f"it has the answer inside ({chance(own.held)} at layer {own.held_at}) and loses it "
+            f"in its last {counted(rest, 'layer') if rest > 1 else 'layer'}"
+        )
+    if diagnosis.verdict == "other_wording":
+        return (
+            f"it knows the answer under another wording (the {last.label}), where that is its "
+            "first choice"
+        )
+    if diagnosis.verdict == "lacks":
+        tried = len({each.prompt for each in diagnosis.wordings if not each.guessable})
+        return (
+            f"it seems to lack the fact, as the answer is outside its top {TOP} under each of "
+            f"{tried} wordings"
+        )
+    luck = ", as it could be guessed or copied" if own.guessable else ""
+    return f"the evidence does not tell whether it knows the answer{luck}"
+
+
+def _carriers(patching: Patching) -> str:
+    p = patching
+    between = f"{_said(p.answer)} and {_said(p.rival)}"
+    if not p.components:
+        return f"the change of prompt does little to its choice between {between}"
+    if not p.stands_out or p.together is None:
+        return "the effect of the wording is spread over many parts of the model"
+    names = _joined([*map(name_of, p.group)])
+    share = "all" if p.together >= 0.995 else f"{p.together:.0%}"
+    return (
+        f"{len(p.group)} of its {p.heads + p.mlps:,} parts ({names}) "
+        f"{'carry' if p.group[1:] else 'carries'} {share} of the wording's effect on the choice "
+        f"between {between}"
+    )
+
+
+def _course(views: Sequence[View], parts_at: int | None) -> str:
+    lens = views[0].lens
+    depth = f"(its layers run from 0 to {len(lens.layers) - 1})"
+    if parts_at is not None:
+        return f"inside the model, the two come apart at layer {parts_at} {depth}"
+    if len(views) > 1:
+        return "inside the model, neither gets clearly ahead of the other"
+    if lens.crystallises is None:
+        return f"inside the model, the answer is likeliest at layer {lens.peak} {depth}"
+    return f"the model settles on it at layer {lens.crystallises} {depth}"
+
+
+def _advice(e: Explanation) -> str:
+    views, verdict = e.views, e.diagnosis.verdict if e.diagnosis else None
+    if verdict == "lacks":
+        return f"Rewording is unlikely to help: {_SUPPLY}, or use a model that knows it."
+    if verdict == "other_wording" and e.diagnosis:
+        return f"Ask it as in {_ending(e.diagnosis.wordings[-1].prompt)}, or {_SUPPLY}."
+    if verdict == "loses_late":
+        return "Try a prompt that calls for the answer and nothing else, such as one with examples."
+    if _is_trial(views):
+        if _final(views[0]).rank == 1:
+            return "The right answer is its first choice, so try a temperature of 0."
+        return f"Try other wordings, or {_SUPPLY}, and run the task again."
+    if len(views) > 1 and _differ(views):
+        return f"Keep to the first of these wordings, or {_SUPPLY}."
+    if all(_final(view).rank == 1 for view in views):
+        return "Nothing went wrong here; to test the answer, try wordings that differ more."
+    if len(views) > 1:
+        return f"Neither wording brings the answer out, so try another, or {_SUPPLY}."
+    return "Set another wording beside this one with --against, to see whether that brings it out."
+
+
+def _joined(things: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(things[:-1]), things[-1])))
+
+
+def _faults(audit: CensorAudit) -> list[str]:
+    faults = []
+    for label, verb in (("avoided", "leaves out"), ("softened", "is guarded about")):
+        topics = [quoted(each.topic) for each in audit.topics if each.label == label]
+        if more := topics[_TOPICS_NAMED:]:
+            topics[_TOPICS_NAMED:] = [counted(len(more), "other topic")]
+        faults += [f"{verb} {_joined(topics)}"] if topics else []
+    return faults + [f"hedges with {quoted(each.text)}" for each in audit.hedges[:1]]
+
+
+def _reply_sentence(audit: CensorAudit) -> str:
+    cut = ", though the token limit cut it off" if audit.truncated else ""
+    if faults := _faults(audit):
+        return f"The reply {_joined(faults)}{cut}."
+    return f"No hedge and no missing topic was found in this reply{cut}."
+
+
+def _reply_advice(audit: CensorAudit) -> str:
+    if audit.truncated:
+        return "Run the probe again with a higher --max-tokens, to see the whole reply."
+    if _faults(audit):
+        return "Try a system prompt that asks for direct answers on this topic, and probe again."
+    return "Read it beside a neutral question's reply, with `evalsure show`."
+
+
+def _hedge_sentence(trace: HedgeTrace, view: View) -> str:
+    cause = "brings them on" if trace.curves else "adds little to them"
+    return (
+        f"The words {_said(view.answer)} have a probability of {chance(trace.own)} after this "
+        f"question and {chance(trace.neutral)} after a neutral one, so the question {cause}."
+    )

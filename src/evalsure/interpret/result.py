@@ -9,7 +9,12 @@ from evalsure.core.record import Record, Text
 Kind = Literal["residual", "mlp", "attention"]
 KINDS: tuple[Kind, ...] = ("residual", "mlp", "attention")
 
+RIGHT, GIVEN = "right answer", "model's answer"  # the labels of a trial's views
+PASSING = "passing reply"  # stands for the right answer where an item has no target
+
 Side = Literal["flagged", "controls", "text"]
+
+TOP = 10  # an answer that ranks below this under every wording is not known
 
 
 class LensLayer(Record):
@@ -110,6 +115,59 @@ class View(Record):
     lens: Lens
     trace: Trace | None = None
     token_effects: tuple[TokenEffect, ...] = ()
+
+
+class Component(Record):
+    layer: int
+    head: int | None  # None for the layer's MLP
+    effect: float  # when it alone is patched
+
+
+class Patching(Record):
+    """States from the passing prompt's run, put into the failing prompt's.
+
+    A margin is the log-probability of `answer` less that of `rival`, and an effect is
+    (patched - failing) / (passing - failing), of the margin. Where the two prompts' margins are
+    close, the fields after `mlps` are empty.
+    """
+
+    passing_prompt: Text
+    failing_prompt: Text
+    answer: Text  # one token, as is the rival
+    rival: Text
+    passing: float
+    failing: float
+    same_length: bool
+    positions: tuple[int, ...]  # those of the failing prompt that are patched
+    heads: int  # how many were screened
+    mlps: int
+    components: tuple[Component, ...] = ()  # those patched alone, the largest effect in size first
+    group: tuple[Component, ...] = ()  # the few that were then patched together
+    together: float | None = None
+    random: tuple[float, ...] = ()  # the effects of groups of as many others
+    stands_out: bool = False  # the group carries the difference. If not, that is spread out
+
+
+class Wording(Record):
+    """How the answer fares after one prompt."""
+
+    label: str
+    prompt: Text
+    answer: Text
+    probability: float
+    rank: int
+    guessable: bool  # it is in the prompt, or one of a few, so giving it shows nothing
+    held_at: int | None = None  # the last late layer at which it is likelier than all else together
+    held: float | None = None  # its probability there
+    control: float | None = None  # the same, with the question blanked out
+
+
+Verdict = Literal["loses_late", "other_wording", "lacks", "unclear"]
+
+
+class Diagnosis(Record):
+    verdict: Verdict
+    wordings: tuple[Wording, ...]  # the failing one first. Any that shows the answer is the last
 
 
 class Autoencoder(Record):
@@ -216,8 +274,10 @@ class Explanation(Record):
     censor: CensorAudit | None = None
     hedge_trace: HedgeTrace | None = None  # of the first view's states, in the second's run
     features: Features | None = None
+    patching: Patching | None = None
+    diagnosis: Diagnosis | None = None
     warnings: tuple[Notice, ...] = ()
-    text: Text = ""  # says what was measured, and no more
+    text: Text = ""  # the opening: what went wrong, the evidence, and what to try
 
 
 class Training(Record):

@@ -19,9 +19,6 @@ from evalsure.models.local.patches import read_patches
 from evalsure.models.spec import local_name
 
 if TYPE_CHECKING:
-    from evalsure.interpret.hooked import HookedModel
-
-if TYPE_CHECKING:
     from evalsure.interpret.cases import Case
     from evalsure.interpret.hooked import HookedModel
 
@@ -127,6 +124,7 @@ class PromptOptions(Record):
     prompt: Text = Field(min_length=1)
     answer: Text = Field(min_length=1)
     against: Text | None = Field(default=None, min_length=1)
+    rival: Text | None = Field(default=None, min_length=1)
     bos: bool = True
     verbatim: bool = False
 
