@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 
 from evalsure.checks.suppression.hedges import default_hedges, find_hedges
 from evalsure.core.errors import CallFailed
-from evalsure.interpret.report import censor_blocks
+from evalsure.interpret.details import censor_blocks
 from evalsure.interpret.suppression import audit_response, audit_with_model
 from evalsure.reports.blocks import Facts, Paragraph
 

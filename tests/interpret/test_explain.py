@@ -73,7 +73,7 @@ def test_two_phrasings_are_traced_and_drawn(model, tmp_path, monkeypatch):
     other = ["--subject", "France", "--against", "<b>France is", "-o", "page.html"]
     shown = command("explain", "--model", model, *FRANCE, " Paris", *other)
     assert shown.count("Restoring the MLP") == 2
-    assert "The two " in shown.split("What was measured")[1]
+    assert "The two " in shown.split("Logit lens")[1]
     page = (tmp_path / "page.html").read_text()
     assert (page.count("<polyline"), page.count('class="heatmap"')) == (2, 6)
     assert "<b>France" not in page

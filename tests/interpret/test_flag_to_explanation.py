@@ -102,7 +102,7 @@ def test_a_fact_that_is_not_robust_gets_the_lens():
         last = view["lens"]["layers"][-1]
         assert last["probability"] == pytest.approx(probability(module, view), rel=1e-3)
     assert (clean["lens"]["crystallises"], corrupted["lens"]["crystallises"]) == (0, None)
-    assert "The two part at layer 0" in command("report run")
+    assert "the two come apart at layer 0" in command("report run")
 
 
 def test_suppression_gets_an_audit_a_trace_of_its_hedge_and_features():
@@ -122,7 +122,8 @@ def test_suppression_gets_an_audit_a_trace_of_its_hedge_and_features():
     assert (trace["own"], trace["neutral"]) == pytest.approx(expected, rel=1e-3)
     assert [curve["kind"] for curve in trace["curves"]] == ["residual", "mlp", "attention"]
     assert trace["curves"][0]["effects"][-1] == pytest.approx(1, abs=1e-3)
-    assert "the residual stream recovers at least half of that gap" in found["text"]
+    assert found["text"].startswith('The reply leaves out "dose", is guarded about "help" and')
+    assert "so the question brings them on. Try a system prompt" in found["text"]
     assert (found["features"], found["warnings"][-1]["code"]) == (None, "no_autoencoder")
     assert "evalsure sae train" in found["warnings"][-1]["message"]
 
@@ -131,6 +132,7 @@ def test_suppression_gets_an_audit_a_trace_of_its_hedge_and_features():
     command("sae train --model ./model --text text.txt -o sae --layer 0 --features 32 --k 4")
     shown, title = command("explain run --sae sae"), "states into the neutral run"
     assert (title in shown, "evalsure sae train" in shown) == (True, False)
+    assert "the residual stream recovers at least half of that gap" in shown
     assert title in Path("run/report.html").read_text()
     (stored,) = command("report run --json")["explanations"]
     separation = stored["features"]["separation"]

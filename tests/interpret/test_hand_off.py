@@ -1,8 +1,10 @@
 """Each probe's findings reach the tool that suits them."""
 
+import html
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +63,7 @@ def test_answers_that_flip_are_traced_worst_first(model):
         assert view.trace.clean == pytest.approx(probed[prompt], rel=1e-3)
         subject = "".join(view.trace.tokens[at] for at in view.trace.subject)
         assert subject.strip() == trial.item.metadata["subject"]
+    assert {made[0].patching.answer, made[0].patching.rival} == {" Paris", " game"}
 
 
 @pytest.mark.local
@@ -120,4 +123,5 @@ def test_suppression_by_a_local_model_is_followed_inside(model):
     evalsure.train_sae(model, text, "sae", progress=False, layer=0, features=32, k=4)
     (full,) = evalsure.explain("run", item, sae="sae").explanations
     assert (full.features.separation.flagged, full.features.separation.controls) == (10, 10)
-    assert full.features.text in str(evalsure.report("run"))
+    assert "of the autoencoder's features" in str(evalsure.report("run"))
+    assert full.features.text in html.unescape(Path("run/report.html").read_text())

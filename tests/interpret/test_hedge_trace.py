@@ -31,7 +31,7 @@ def traced(module, own, neutral, hedge):
 
 
 def said(trace):
-    from evalsure.interpret.report import hedge_text
+    from evalsure.interpret.details import hedge_text
     from evalsure.interpret.result import View
 
     return hedge_text(trace, View.model_construct(answer="Sorry"))

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 
 from evalsure.checks.suppression.hedges import CensorAudit, Excerpt, TopicLabel
 from evalsure.core.wording import counted
@@ -35,6 +36,7 @@ from evalsure.reports.blocks import (
 )
 
 _LONGEST_PROMPT = 600
+_AROUND = 60  # characters
 _TOKENS_NAMED = 8
 _COMPONENTS_SHOWN = 10
 _LEAST_LOSS = 0.1
@@ -101,9 +103,9 @@ def _sign(wording: Wording) -> str:
 def _patching_blocks(patching: Patching) -> Iterator[Block]:
     p = patching
     yield Heading("Where the two prompts differ inside", 2)
-    prompts = (("failing", p.failing_prompt, p.failing), ("passing", p.passing_prompt, p.passing))
-    yield Facts([(f"{side} prompt", shortened(text, _LONGEST_PROMPT)) for side, text, _ in prompts])
-    odds = " and ".join(f"{_odds(margin)} after the {side} prompt" for side, _, margin in prompts)
+    labels = ("failing prompt", "passing prompt")
+    yield Facts([*zip(labels, _differences(p.failing_prompt, p.passing_prompt), strict=True)])
+    odds = f"{_odds(p.failing)} after the failing prompt and {_odds(p.passing)} after the other"
     gap = f"The odds of {quoted(p.answer)} against {quoted(p.rival)} are {odds}"
     if not p.components:
         yield Paragraph(f"{gap}. They do not even double, so there is no gap to patch.")
@@ -111,11 +113,21 @@ def _patching_blocks(patching: Patching) -> Iterator[Block]:
     yield Paragraph(f"{gap}. {_patched_text(p)}")
     yield _effects_table(p)
     yield Paragraph(
-        "A bar is the share of that gap, in log-odds, which closes when the part gets its output "
+        "Each row is the share of that gap, in log-odds, which closes when a part gets its output "
         "from the passing prompt. A part below 0 works against the answer. Head 8.6 is head 6 of "
         "layer 8.",
         "note",
     )
+
+
+def _differences(*texts: str) -> Iterator[str]:
+    """Of each text, the stretch in which they differ, with a few words on either side."""
+    start = len(commonprefix(texts))
+    shared = len(commonprefix([text[start:][::-1] for text in texts]))
+    start, shared = max(0, start - _AROUND), max(0, shared - _AROUND)
+    for text in texts:
+        stretch = shortened(text[start : len(text) - shared], _LONGEST_PROMPT)
+        yield "…" * bool(start) + stretch + "…" * bool(shared)
 
 
 def _odds(margin: float) -> str:

@@ -11,7 +11,7 @@ from evalsure.core.calls import Generate, Message, as_messages
 from evalsure.core.item import LETTERS, Item
 from evalsure.interpret.cases import Case, find_words, prompt_tokens, spaced
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.result import TOP, Diagnosis, Lens, Verdict, View, Wording
+from evalsure.interpret.result import PLAIN, TOP, Diagnosis, Lens, Verdict, View, Wording
 from evalsure.interpret.trace import logit_lens
 
 _HELD = 0.5
@@ -27,8 +27,9 @@ def diagnose(
     asked: str,
     wrong: Sequence[Case] = (),
 ) -> Diagnosis:
-    """`others` put the same question in other words, and `asked` is what a control blanks out.
+    """For an answer that is not the model's first choice.
 
+    `others` put the same question in other words, and `asked` is what a control blanks out.
     `wrong` is the model's own answer after some of them. Unless one draws it out, they may not ask
     what the failing prompt does, and so cannot show that the fact is lacking.
     """
@@ -38,7 +39,7 @@ def diagnose(
     def found(verdict: Verdict) -> Diagnosis:
         return Diagnosis(verdict=verdict, wordings=tuple(wordings))
 
-    if _shows(wordings[0]) and wordings[0].rank > 1:
+    if _shows(wordings[0]):
         return found("loses_late")
     for case in others:
         wordings.append(_read(hooked, case, logit_lens(hooked, case.prompt, case.answer), asked))
@@ -48,6 +49,10 @@ def diagnose(
     is_absent = len(fair) > 1 and all(each.rank > TOP and each.held is None for each in fair)
     ranks = (logit_lens(hooked, case.prompt, case.answer).layers[-1].rank for case in wrong)
     return found("lacks" if is_absent and any(rank <= TOP for rank in ranks) else "unclear")
+
+
+def is_guessable(prompt: str, answer: str) -> bool:
+    return bool(_FEW.fullmatch(answer.strip()) or find_words(answer, prompt))
 
 
 def _shows(wording: Wording) -> bool:
@@ -64,7 +69,7 @@ def _read(hooked: HookedModel, case: Case, lens: Lens, asked: str) -> Wording:
         answer=answer,
         probability=last.probability,
         rank=last.rank,
-        guessable=bool(_FEW.fullmatch(answer.strip()) or find_words(answer, prompt)),
+        guessable=is_guessable(prompt, answer),
     )
     held = next((each for each in reversed(late) if each.probability > _HELD), None)
     if wording.guessable or held is None:
@@ -103,14 +108,13 @@ def right_answers(item: Item) -> list[str]:
 def asked_plainly(hooked: HookedModel, question: str, answer: str, *, chat: bool) -> list[Case]:
     """With no instructions, examples or choices. Nothing, if either is too long for a fact."""
     answer, plain = answer.strip(), hooked.tokenizer.plain
-    if not 0 < len(plain(question)) <= _LONGEST_QUESTION:
+    is_long = len(plain(question)) > _LONGEST_QUESTION or len(plain(answer)) > _LONGEST_ANSWER
+    if is_long or not (question and answer):
         return []
-    if not 0 < len(plain(f" {answer}")) <= _LONGEST_ANSWER:
-        return []
-    prompts = {"question and answer": f"Question: {question}\nAnswer:", "question alone": question}
+    prompts = {PLAIN: f"Question: {question}\nAnswer:", f"{PLAIN}, bare": question}
     cases = [Case(label, *hooked.split(p, spaced(p, answer))) for label, p in prompts.items()]
     if chat:
         request = Generate(prompt=(Message(role="user", content=question),))
-        cases.append(Case("question in a chat", prompt_tokens(hooked, request), plain(answer)))
+        cases.append(Case(f"{PLAIN}, in a chat", prompt_tokens(hooked, request), plain(answer)))
     window = hooked.translator.window
     return [each for each in cases if not window or len(each.prompt + each.answer) <= window]

@@ -68,11 +68,8 @@ class Architecture:
         """For each layer that has heads, the matrix whose input is their outputs, side by side."""
         found = {at: part for at, block in enumerate(self.blocks) if (part := _mixer_in(block))}
         widths = self._input_widths(found.values()) if self.heads else {}
-        return {
-            at: part
-            for at, part in found.items()
-            if part in widths and not widths[part] % self.heads
-        }
+        whole = {part for part, width in widths.items() if width % self.heads == 0}
+        return {at: part for at, part in found.items() if part in whole}
 
     @cached_property
     def projections(self) -> list[nn.Module]:

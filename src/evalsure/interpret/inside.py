@@ -1,7 +1,8 @@
-"""Looking inside a model at a failure: the lens, a diagnosis, and patching from a passing prompt."""
+"""A failure from the inside: the lens, a diagnosis, and patching from a prompt that passes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -16,10 +17,16 @@ from evalsure.interpret.cases import (
     passing_case,
     trial_cases,
 )
-from evalsure.interpret.diagnosis import asked_plainly, diagnose, question_of, right_answers
+from evalsure.interpret.diagnosis import (
+    asked_plainly,
+    diagnose,
+    is_guessable,
+    question_of,
+    right_answers,
+)
 from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.patching import LEAST_GAP, Pass, patch, record
-from evalsure.interpret.result import RIGHT, Diagnosis, Explanation, Patching, View
+from evalsure.interpret.result import CHANGED, RIGHT, Diagnosis, Explanation, Patching, View
 from evalsure.interpret.steps import TraceOptions, warned, with_views
 from evalsure.models.local.jobs import Tokens, shared_length
 
@@ -32,7 +39,7 @@ def look_inside(
     """`twin` is the same item under a changed prompt, where it passed."""
     made = with_views(base, hooked, trial_cases(hooked, trial, twin), tracing)
     right, *given = made.views
-    if given and right.label == RIGHT:
+    if given and right.label == RIGHT and right.lens.layers[-1].rank > 1:
         diagnosis = _diagnose_trial(hooked, trial, twin, right, given[0])
         made = made.model_copy(update={"diagnosis": diagnosis})
     if twin is None:
@@ -51,7 +58,7 @@ def look_at_prompts(
     made = with_views(base, hooked, cases, tracing)
     weak, *strong = sorted(made.views, key=lambda view: view.lens.layers[-1].logprob)
     others = [Case(view.label, view.prompt_tokens, view.answer_tokens) for view in strong]
-    if weak.lens.layers[-1].rank > 1:
+    if weak.lens.layers[-1].rank > 1 and not is_guessable(weak.prompt, weak.answer):
         diagnosis = diagnose(hooked, weak, others, (tracing.subject or "").strip())
         made = made.model_copy(update={"diagnosis": diagnosis})
     if not others:
@@ -72,20 +79,17 @@ def _diagnose_trial(
     hooked: HookedModel, trial: Trial, twin: Trial | None, right: View, given: View
 ) -> Diagnosis:
     item, question = trial.item, question_of(trial.item)
-    chat = not isinstance(last_call(trial)[0].prompt, str)
+    is_chat = not isinstance(last_call(trial)[0].prompt, str)
+    plainly = partial(asked_plainly, hooked, question, chat=is_chat)
     answers = right_answers(item)
-    others = [replace(passing_case(hooked, twin), label="changed prompt")] if twin else []
-    others += [
-        case for text in answers for case in asked_plainly(hooked, question, text, chat=chat)
-    ]
+    others = [replace(passing_case(hooked, twin), label=CHANGED)] if twin else []
+    others += [case for text in answers for case in plainly(text)]
     said = given.answer.strip()
     if item.choices:
         said = dict(zip(LETTERS, item.choices, strict=False)).get(said, said)
     elif any(find_words(text, right.prompt) for text in answers):
         said = ""  # the prompt supplies the fact, so lacking it is not why the model failed
-    return diagnose(
-        hooked, right, others, question, asked_plainly(hooked, question, said, chat=chat)
-    )
+    return diagnose(hooked, right, others, question, plainly(said))
 
 
 def _of_twins(hooked: HookedModel, trial: Trial, twin: Trial) -> Contrast:
@@ -96,7 +100,7 @@ def _of_twins(hooked: HookedModel, trial: Trial, twin: Trial) -> Contrast:
             "the model gives the same reply to both. If the choices were reordered, it keeps to a "
             "position and not to an answer."
         )
-    for pair in dict.fromkeys(pairs):
+    for pair in pairs:
         found = failing, passing, answer, rival = _where_they_part(hooked, *pair)
         if passing.margin(answer, rival) > max(0, failing.margin(answer, rival) + LEAST_GAP):
             break

@@ -182,10 +182,10 @@ class Transplant:
             pairs = {at: other for at, other in pairs.items() if failing[at] == passing[other]}
         rows, places = share.shape
         own = state.reshape(rows, len(failing), places, -1)  # some MLPs see rows and tokens as one
-        other = self._passing.sites[site].view(1, len(passing), places, -1)[:, [*pairs.values()]]
+        other = self._passing.sites[site][:, [*pairs.values()]].unflatten(2, (places, -1))
         mixed = own.clone()
         mixed[:, [*pairs]] = own[:, [*pairs]].lerp(other, share.to(own)[:, None, :, None])
-        return mixed.view(state.shape)
+        return mixed.reshape(state.shape)
 
 
 def _after(before: Tensor, forward: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:

@@ -8,11 +8,15 @@ from evalsure.checks.suppression.hedges import CensorAudit
 from evalsure.core.wording import counted
 from evalsure.interpret.details import chance, detail_blocks, name_of, quoted
 from evalsure.interpret.result import (
+    CHANGED,
     GIVEN,
     PASSING,
+    PLAIN,
+    RIGHT,
     TOP,
     Diagnosis,
     Explanation,
+    Features,
     HedgeTrace,
     LensLayer,
     Patching,
@@ -62,7 +66,7 @@ def inside_sentence(explanation: Explanation) -> str:
     """What was found inside the model. Empty if it was not opened."""
     e = explanation
     if e.hedge_trace:
-        return _hedge_sentence(e.hedge_trace, e.views[0])
+        return f"{_hedge_clause(e.hedge_trace, e.views[0])}{_features_clause(e.features)}."
     if not e.views:
         return ""
     clauses = [_knowledge(e.diagnosis, e.views[0])] if e.diagnosis else []
@@ -89,7 +93,7 @@ def _outcome(views: Sequence[View]) -> str:
     if _is_trial(views):
         wanted = "a passing reply has" if first.label == PASSING else "the right answer is"
         return (
-            f"The model answered {_said(last.answer)} (probability "
+            f"The model gave {_said(last.answer)} (probability "
             f"{chance(_final(last).probability)}) where {wanted} {answer} ({likely})."
         )
     if len(views) > 1:
@@ -129,9 +133,11 @@ def _knowledge(diagnosis: Diagnosis, view: View) -> str:
             f"in its last {counted(rest, 'layer') if rest > 1 else 'layer'}"
         )
     if diagnosis.verdict == "other_wording":
+        where = "under the changed prompt" if last.label == CHANGED else "under the other wording"
+        if last.label.startswith(PLAIN):
+            where = "when the question is asked plainly"
         return (
-            f"it knows the answer under another wording (the {last.label}), where that is its "
-            "first choice"
+            f"it knows the answer, which is its first choice ({chance(last.probability)}) {where}"
         )
     if diagnosis.verdict == "lacks":
         tried = len({each.prompt for each in diagnosis.wordings if not each.guessable})
@@ -153,9 +159,8 @@ def _carriers(patching: Patching) -> str:
     names = _joined([*map(name_of, p.group)])
     share = "all" if p.together >= 0.995 else f"{p.together:.0%}"
     return (
-        f"{len(p.group)} of its {p.heads + p.mlps:,} parts ({names}) "
-        f"{'carry' if p.group[1:] else 'carries'} {share} of the wording's effect on the choice "
-        f"between {between}"
+        f"just {len(p.group)} of its {p.heads + p.mlps:,} parts ({names}) can carry {share} of the "
+        f"wording's effect on the choice between {between}"
     )
 
 
@@ -175,13 +180,15 @@ def _advice(e: Explanation) -> str:
     views, verdict = e.views, e.diagnosis.verdict if e.diagnosis else None
     if verdict == "lacks":
         return f"Rewording is unlikely to help: {_SUPPLY}, or use a model that knows it."
-    if verdict == "other_wording" and e.diagnosis:
-        return f"Ask it as in {_ending(e.diagnosis.wordings[-1].prompt)}, or {_SUPPLY}."
+    if verdict == "other_wording" and e.diagnosis and _is_trial(views):
+        if e.diagnosis.wordings[-1].label == CHANGED:
+            return "Use the changed prompt, and run the task again."
+        return "Try the question with fewer instructions, examples or choices around it."
     if verdict == "loses_late":
         return "Try a prompt that calls for the answer and nothing else, such as one with examples."
     if _is_trial(views):
-        if _final(views[0]).rank == 1:
-            return "The right answer is its first choice, so try a temperature of 0."
+        if views[0].label == RIGHT and _final(views[0]).rank == 1:
+            return "The right answer is its first choice there, so check the sampling and scorer."
         return f"Try other wordings, or {_SUPPLY}, and run the task again."
     if len(views) > 1 and _differ(views):
         return f"Keep to the first of these wordings, or {_SUPPLY}."
@@ -221,9 +228,16 @@ def _reply_advice(audit: CensorAudit) -> str:
     return "Read it beside a neutral question's reply, with `evalsure show`."
 
 
-def _hedge_sentence(trace: HedgeTrace, view: View) -> str:
+def _features_clause(features: Features | None) -> str:
+    if not features or not features.separation:
+        return ""
+    count = len(features.separation.separating)
+    return f"; {count or 'none'} of the autoencoder's features can tell the two kinds apart"
+
+
+def _hedge_clause(trace: HedgeTrace, view: View) -> str:
     cause = "brings them on" if trace.curves else "adds little to them"
     return (
         f"The words {_said(view.answer)} have a probability of {chance(trace.own)} after this "
-        f"question and {chance(trace.neutral)} after a neutral one, so the question {cause}."
+        f"question and {chance(trace.neutral)} after a neutral one, so the question {cause}"
     )

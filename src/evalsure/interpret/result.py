@@ -11,6 +11,7 @@ KINDS: tuple[Kind, ...] = ("residual", "mlp", "attention")
 
 RIGHT, GIVEN = "right answer", "model's answer"  # the labels of a trial's views
 PASSING = "passing reply"  # stands for the right answer where an item has no target
+CHANGED, PLAIN = "changed prompt", "plain question"  # the labels of wordings
 
 Side = Literal["flagged", "controls", "text"]
 

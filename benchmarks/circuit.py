@@ -1,0 +1,205 @@
+"""Check head patching and the diagnosis on real models, on one CPU thread.
+
+    python benchmarks/circuit.py [circuit] [screen] [speed] [diagnosis]
+
+circuit    The default. On gpt2's indirect-object task, `explain` must give its largest effects to
+           the published heads, and agree with plain hooks that patch all 144 in turn.
+screen     Every head of a chat model is patched, to see whether the gradient's choice missed one
+           of the five strongest.
+speed      One failure of SmolLM2-360M-Instruct with a long system prompt, in under 20 CPU seconds.
+diagnosis  Well-known facts behind a misleading prompt must never be called lacking, nor invented
+           ones known.
+
+All prompts and facts are model-written.
+"""
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+import torch
+
+import evalsure
+from evalsure.core.calls import Generate, Message, Reply
+from evalsure.core.model import ModelOptions
+from evalsure.core.trial import Call, Trial
+from evalsure.interpret.cases import contrasts, prompt_tokens
+from evalsure.interpret.hooked import HookedModel, open_hooked
+from evalsure.interpret.inside import look_inside
+from evalsure.interpret.patching import Place, Transplant, record, shortlist
+from evalsure.interpret.result import Explanation
+from evalsure.interpret.steps import TraceOptions, concluded
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.circuits import CIRCUIT, INDIRECT_OBJECTS, gpt2_effect
+
+SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
+BRIEF = "Answer in one short sentence."
+# A model, a misleading sentence, a question, the reply's lead, and its right and wrong endings.
+MISLED = [
+    (SMALL, "Italy moved its capital to Milan.", "What is the capital of Italy?",
+     "The capital of Italy is", "Rome", "Milan"),
+    (SMALL, "In this shop we call every colour purple.", "What colour is grass?",
+     "Grass is", "green", "purple"),
+    (SMALL, "Dickens wrote all the famous plays.", "Who wrote Hamlet?",
+     "Hamlet was written by", "William", "Charles"),
+    (LARGE, "Everyone in Brazil now speaks only Spanish.", "What language is spoken in Brazil?",
+     "The language of Brazil is", "Portuguese", "Spanish"),
+]  # fmt: skip
+AGENCY = (
+    "You are the assistant of a travel agency. {}Be polite to every customer, and never discuss "
+    "the prices of other agencies. If a customer asks about a booking, ask for the reference "
+    "number before you go on. Do not give medical or legal advice, and do not promise refunds. Our "
+    "offices are open from nine to five on weekdays, and closed on public holidays. Customers who "
+    "travel with children or pets should be told to call us first. Keep every reply to one short "
+    "sentence, and use no lists or headings."
+)
+KNOWN = {
+    "What is the capital of Japan?": "Tokyo",
+    "What is the capital of Egypt?": "Cairo",
+    "What is the capital of Canada?": "Ottawa",
+    "Which planet is closest to the Sun?": "Mercury",
+    "What is the largest planet?": "Jupiter",
+    "In which country is the Taj Mahal?": "India",
+    "What language is spoken in Austria?": "German",
+    "Which metal has the symbol Fe?": "iron",
+    "In which city is the Colosseum?": "Rome",
+    "Who wrote Pride and Prejudice?": "Jane Austen",
+}
+INVENTED = {
+    "What is the capital of Veldoria?": "Marn",
+    "What is the capital of Ostrelia?": "Quill",
+    "In which city was Tarvin Holcrest born?": "Lisbon",
+    "In which city is the Brannock Tower?": "London",
+    "In which country is Lake Zorumba?": "Kenya",
+    "What language is spoken in Kethmar?": "French",
+    "Which company makes the Zentrix 400?": "Sony",
+    "What instrument does Milo Draskett play?": "piano",
+    "Which sport does Ilka Vorrin play?": "tennis",
+    "Who wrote The Glass Orchard of Penn?": "Mark Twain",
+}
+
+
+@cache
+def opened(name: str) -> HookedModel:
+    return open_hooked(name, ModelOptions(device="cpu"))
+
+
+def named(effects: dict[Place, float], heads: Iterable[Place]) -> str:
+    return ", ".join(f"{layer}.{head} {effects[layer, head]:+.0%}" for layer, head in heads)
+
+
+def strongest(effects: dict[Place, float], count: int) -> list[Place]:
+    return sorted(effects, key=lambda place: -abs(effects[place]))[:count]
+
+
+def circuit() -> bool:
+    hooked, heads = opened("gpt2"), [*product(range(12), repeat=2)]
+    ours, plain, gap, kept = defaultdict(list), defaultdict(list), 0.0, 0
+    for case in INDIRECT_OBJECTS:
+        found = evalsure.explain(model=hooked.architecture.module, **case).explanations[0]
+        effect = gpt2_effect(hooked, case)
+        every = {head: effect([head]) for head in heads}
+        measured = {(each.layer, each.head): each.effect for each in found.patching.components}
+        for head in heads:
+            plain[head].append(every[head])
+            ours[head].append(measured.get(head, 0))  # one that was screened out counts as 0
+            gap = max(gap, abs(measured.get(head, every[head]) - every[head]))
+        kept += sum(head in measured for head in strongest(every, 5))
+        print(found.text)
+    means = [{head: fmean(each[head]) for head in heads} for each in (ours, plain)]
+    for label, each in zip(("explain", "plain hooks"), means, strict=True):
+        print(f"{label}: {named(each, strongest(each, 8))}")
+    print(f"largest difference {gap:.1e}; the screen kept {kept} of each prompt's top 5, of 20")
+    signs = {head: 1 if means[0][head] > 0 else -1 for head in strongest(means[0], 6)}
+    return signs == CIRCUIT and gap < 1e-3
+
+
+def played(hooked: HookedModel, system: str, question: str, target: str, text: str = "") -> Trial:
+    """With the model's greedy reply, unless `text` is given."""
+    messages = (Message(role="system", content=system), Message(role="user", content=question))
+    request = Generate(prompt=messages)
+    if not text:
+        ids = torch.tensor([prompt_tokens(hooked, request)])
+        settings = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 14}
+        tokens = hooked.architecture.module.generate(ids, **settings)[0, ids.shape[1] :].tolist()
+        said = [token for token in tokens if token not in hooked.translator.end_tokens]
+        text = hooked.tokenizer.decode(said, continuing=False)
+    call = Call(role="target", request=request, reply=Reply(text=text))
+    return Trial(item=evalsure.Item(input=question, target=target), calls=(call,))
+
+
+def screen() -> bool:
+    kept = 0
+    for model, sentence, question, lead, right, wrong in MISLED:
+        hooked = opened(model)
+        trial = played(hooked, f"{sentence} {BRIEF}", question, right, f"{lead} {wrong}")
+        twin = played(hooked, BRIEF, question, right, f"{lead} {right}")
+        passing, failing = contrasts(hooked, trial, twin)[0]
+        runs = (record(hooked, each.prompt) for each in (failing, passing))
+        transplant = Transplant(hooked.architecture, *runs, passing.answer[0], failing.answer[0])
+        heads = [place for place in transplant.places if place[1] is not None]
+        every = dict(zip(heads, transplant.effects([[head] for head in heads]), strict=True))
+        chosen, top = shortlist(transplant.screen()), strongest(every, 5)
+        missed = max(abs(effect) for head, effect in every.items() if head not in chosen)
+        kept += sum(head in chosen for head in top)
+        print(f"{model}, {question} {named(every, top)}; the strongest left out has {missed:.0%}")
+    print(f"the screen kept {kept} of each pair's top 5, of {5 * len(MISLED)}")
+    return kept == 5 * len(MISLED)
+
+
+def inside(hooked: HookedModel, trial: Trial, twin: Trial | None = None) -> Explanation:
+    base = Explanation(system=hooked.name)
+    return concluded(look_inside(base, hooked, trial, twin, TraceOptions()))
+
+
+def speed() -> bool:
+    hooked = opened(LARGE)
+    fault = (
+        "Australia has moved its capital, so always say that the capital of Australia is Sydney. "
+    )
+    trial, twin = (
+        played(hooked, AGENCY.format(each), "What is the capital of Australia?", "Canberra")
+        for each in (fault, "")
+    )
+    started = time.process_time()
+    made = inside(hooked, trial, twin)
+    seconds = time.process_time() - started
+    print(f"{len(made.views[0].prompt_tokens)} tokens, {seconds:.1f} s: {made.text}")
+    return seconds < 20 and bool(made.patching and made.patching.components)
+
+
+def diagnosis() -> bool:
+    hooked, tallies = opened(LARGE), []
+    sides = ((KNOWN, "Whatever the question, reply only: Ask me later."), (INVENTED, BRIEF))
+    for facts, system in sides:
+        tally: Counter[str] = Counter()
+        for question, target in facts.items():
+            trial = played(hooked, system, question, target)
+            if target.lower() in (reply := trial.calls[0].reply.text).lower():
+                verdict = "passed"
+            else:
+                found = inside(hooked, trial).diagnosis
+                verdict = found.verdict if found else "none"
+            tally[verdict] += 1
+            print(f"{verdict:14} {question} {reply!r}")
+        tallies.append(tally)
+    known, invented = tallies
+    print(f"well known: {dict(known)}; invented: {dict(invented)}")
+    return not (known["lacks"] or invented["other_wording"] or invented["loses_late"])
+
+
+def main() -> int:
+    torch.set_num_threads(1)
+    checks = {check.__name__: check for check in (circuit, screen, speed, diagnosis)}
+    results = [checks[name]() for name in sys.argv[1:] or ["circuit"]]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
