@@ -13,12 +13,13 @@ from evalsure.api.systems import systems_in
 from evalsure.core.errors import InputError
 from evalsure.core.evaluation import SCORER_CODE, Setup
 from evalsure.core.judges import JUDGE
+from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options
 from evalsure.core.task import Task
 from evalsure.core.usercode import users_working_folder
 from evalsure.core.wording import listed
 from evalsure.models.configured import unprompted
-from evalsure.models.spec import found_from
+from evalsure.models.spec import found_from, is_local, located
 from evalsure.runs.folder import Past, Shelf
 from evalsure.runs.job import Job, fit_to_model, prepare, with_cells_sent
 from evalsure.runs.limits import LimitOptions, Limits
@@ -32,6 +33,9 @@ _MAY_DIFFER = {"task.items", "task.items_hash", "task.available", "model.system_
 _OF_A_PLACE = {"model.model", "model.revision", "model.device", "model.stack"}
 
 
+Weights = tuple[str, ModelOptions]
+
+
 class OutOfReach(InputError):
     """A run's system cannot be asked again, as things stand."""
 
@@ -43,6 +47,7 @@ class Reopened:
     roles: list[Role]  # the target first, without its system prompt
     system_prompt: str | None
     limits: Limits | None
+    weights: Weights | None  # if it is a local model's files
 
 
 def origin_in(past: Past, given: Mapping[str, Any]) -> Origin:
@@ -52,10 +57,10 @@ def origin_in(past: Past, given: Mapping[str, Any]) -> Origin:
     if setup.is_of_a_log:
         raise OutOfReach(f"{setup.system} is known only from its replies. Run the system itself.")
     if not (origin and origin.is_ours):
-        why = "was made elsewhere, so nothing that it names is run" if origin else "does not say"
+        elsewhere = "was made elsewhere, so no code or server that it names is used"
         raise OutOfReach(
-            f"{past.folder} {why}{' how it was made' * (not origin)}. Repeat its `evalsure run` "
-            f"with --reuse --out {past.folder}, which uses the stored replies."
+            f"{past.folder} {elsewhere if origin else 'does not say how it was made'}. Repeat its "
+            f"`evalsure run` with --reuse --out {past.folder}, which uses the stored replies."
         )
     if lacking := [name for name in origin.unstored if name not in given]:
         raise OutOfReach(
@@ -79,12 +84,15 @@ async def reopened(past: Past, given: Mapping[str, Any]) -> AsyncIterator[Reopen
             stack.enter_context(chdir(origin.folder))
         named, shared = assigned([*tasks] if isinstance(tasks, list | tuple) else [tasks], options)
         flags = Options("explain", shared)
-        part = prepared(find_tasks(named, flags), systems_in([model], flags)[0])
+        try:
+            part = prepared(find_tasks(named, flags), systems_in([model], flags)[0])
+            roles = replace(part.roles, target=unprompted(part.roles.target))
+            await roles.open(stack)
+        except InputError as error:
+            raise OutOfReach(f"{setup.system} could not be set up as it ran. {error}") from None
         if not (task := next((each for each in part.tasks if each.name == setup.task), None)):
             raise OutOfReach(f"The run's task is no longer named {setup.task}. Run it again.")
-        roles = replace(part.roles, target=unprompted(part.roles.target))
         settings = part.own_settings[task.name]
-        await roles.open(stack)
         task = await fit_to_model(task, roles.target, {}, roles.defences)
         task = with_cells_sent(task, roles.target)
         job = prepare(task, setup.system, roles.fingerprints, settings, past.stored.recipe)
@@ -97,8 +105,10 @@ async def reopened(past: Past, given: Mapping[str, Any]) -> AsyncIterator[Reopen
         playing = await roles.roles(settings.sampling, own, text_tools=job.text_tools)
         limited = flags.any_of(LimitOptions)
         limits = Limits(flags.pick(LimitOptions), settings.prices) if limited else None
+        on_disk = isinstance(model, str) and is_local(model)
+        weights = located(model, flags.pick(ModelOptions)) if on_disk else None
         with users_working_folder():
-            yield Reopened(task, job, playing, origin.system_prompt, limits)
+            yield Reopened(task, job, playing, origin.system_prompt, limits, weights)
 
 
 def _refuse_changed(stored: Setup, now: Setup) -> None:

@@ -153,3 +153,10 @@ local_flags = flags(
     click.option("--trust-remote-code", is_flag=True, help="Run the code that a model ships."),
     click.option("--patch", metavar="FILE", type=PATH, multiple=True, help="An edit to apply."),
 )
+limit_flags = flags(
+    click.option("--max-spend", metavar="X", type=float, help="Stop before this much is spent."),
+    click.option(
+        "--max-calls", metavar="N", type=click.IntRange(min=1), help="Stop after this many calls."
+    ),
+    click.option("--calls-per-minute", metavar="N", type=float, help="The most for each model."),
+)

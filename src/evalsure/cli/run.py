@@ -20,6 +20,7 @@ from evalsure.cli.flags import (
     flags,
     interval_flags,
     json_flag,
+    limit_flags,
     local_flags,
     pair_by_flag,
     scope_flags,
@@ -136,11 +137,6 @@ user_flags = flags(
     click.option("--user-url", metavar="URL", help="Its server's address."),
     click.option("--user-key-env", metavar="VAR", help="The variable that holds its key."),
     click.option("--max-turns", metavar="N", type=_COUNT, help="The most that it gets.  [6]"),
-)
-limit_flags = flags(
-    click.option("--max-spend", metavar="X", type=float, help="Stop before this much is spent."),
-    click.option("--max-calls", metavar="N", type=_COUNT, help="Stop after this many calls."),
-    click.option("--calls-per-minute", metavar="N", type=float, help="The most for each model."),
 )
 defence_flag = click.option(
     "--defence",

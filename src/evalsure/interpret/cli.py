@@ -10,6 +10,7 @@ from evalsure.cli.flags import (
     confidence_flag,
     flags,
     json_flag,
+    limit_flags,
     local_flags,
     output_flag,
     result_flags,
@@ -47,16 +48,35 @@ _prompt_flags = flags(
     click.option("--prompt", metavar="TEXT", help="Plain text for the model to continue."),
     click.option("--answer", metavar="TEXT", help="The continuation to follow."),
     click.option("--against", metavar="TEXT", help="Another phrasing, to set beside the prompt."),
+    click.option(
+        "--rival", metavar="TEXT", help="With --against, the wrong answer.  [the likeliest other]"
+    ),
     click.option("--bos/--no-bos", default=None, help="Put one BOS before the prompt.  [bos]"),
     click.option("--verbatim", is_flag=True, default=None, help="Add no space to the answer."),
 )
 _trace_flags = flags(
     click.option("--subject", metavar="TEXT", help="The words of the prompt to put noise on."),
     click.option("--samples", metavar="N", type=int, help="Noise samples.  [10]"),
-    click.option("--seed", metavar="N", type=int, help="Seeds the noise.  [0]"),
+    click.option(
+        "--seed", metavar="N", type=int, help="Seeds the noise, and a search's trials.  [0]"
+    ),
+)
+_search_flags = flags(
+    click.option(
+        "--budget", metavar="N", type=int, help="Trials for each search for a cause.  [80]"
+    ),
+    click.option("--held-out", metavar="N", type=int, help="Other items to try a fix on.  [100]"),
+    click.option("--baseline-system", metavar="NAME", help="Explain regressions from this system."),
+    click.option(
+        "--base-url", metavar="URL", help="The run's server, if its address held a login."
+    ),
+    click.option("--key-env", metavar="VAR", help="The variable that holds its key."),
+    limit_flags,
 )
 _run_flags = flags(
-    click.option("--limit", metavar="N", type=int, help="Findings to explain in each task.  [3]"),
+    click.option(
+        "--limit", metavar="N", type=int, help="Failures or findings to explain in each task.  [3]"
+    ),
     click.option("--system", metavar="NAME", help="Use only this system's results."),
     click.option("--task", metavar="NAME", help="Use only this task's results."),
     click.option("--sae", metavar="SOURCE", help="A sparse autoencoder, for suppression."),
@@ -141,14 +161,16 @@ def edit(as_json: bool, **options: Any) -> Exit:
 @click.command(cls=Command)
 @click.argument("run", type=PATH, required=False)
 @click.argument("item", required=False)
-@flags(_prompt_flags, _trace_flags, _run_flags, local_flags, result_flags)
+@flags(_prompt_flags, _trace_flags, _run_flags, _search_flags, local_flags, result_flags)
 def explain(
     run: Path | None, item: str | None, outputs: tuple[Path, ...], as_json: bool, **options: Any
 ) -> None:
-    """Look inside a model, for why it answers as it does.
+    """Find why a system fails, and look inside a local model.
 
-    Give --model, --prompt and --answer for the logit lens, and --subject for a causal trace. RUN
-    alone explains the run's worst findings, and RUN ITEM one item; both are stored with the run.
+    RUN ITEM finds the smallest change to the prompt that makes the item pass. RUN alone groups
+    its failures by cause, and tries each fix on other items. With a second run for ITEM, it finds
+    which change to the prompt made that one worse. Without a run, give --model, --prompt and
+    --answer for the logit lens, and --subject for a causal trace.
     """
     from evalsure.interpret.api import explain
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from evalsure.checks.suppression.hedges import CensorAudit
 from evalsure.core.wording import counted
+from evalsure.interpret.causes.report import cause_blocks, grouped_blocks, opening
 from evalsure.interpret.details import chance, detail_blocks, name_of, quoted
 from evalsure.interpret.result import (
     CHANGED,
@@ -29,13 +31,26 @@ _TOPICS_NAMED = 3
 _SUPPLY = "put the fact in the prompt"
 
 
+def explanations_blocks(explanations: Sequence[Explanation]) -> Iterator[Block]:
+    """With the causes of each run before them."""
+    for (system, task), group in groupby(explanations, lambda each: (each.system, each.task)):
+        own = [*group]
+        if found := [(each.cause, each.fix) for each in own if each.cause and each.fix]:
+            yield from grouped_blocks(f"Causes: {system} on {task}", found)
+        for each in own:
+            yield from explanation_blocks(each)
+
+
 def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Iterator[Block]:
     """`folded` is for a report, where the figures behind each conclusion are for look-up."""
     e = explanation
     about = f" on {e.task}, item {e.item}" if e.task else ""
     yield Heading(f"Explanation: {e.system}{about}", short=f"Explanation of {e.item}" * folded)
     yield Paragraph(e.text)
-    if e.finding:
+    if e.search:
+        yield from cause_blocks(e.search, e.cause, e.fix)
+        yield from [Paragraph(f"Inside the model: {inside_sentence(e)}")] if e.views else []
+    elif e.finding:
         yield Paragraph(f"From the run: {e.finding}", "note")
     yield from (Paragraph(warning.message, "warning") for warning in e.warnings)
     details = [*detail_blocks(e)]
@@ -54,6 +69,8 @@ def explanation_sections(folder: Path, shown: Collection[tuple[str, str]]) -> It
 
 def explanation_text(explanation: Explanation) -> str:
     e = explanation
+    if e.search:
+        return opening(e.finding, e.search, e.cause, e.fix)
     if e.censor:
         evidence = inside_sentence(e) or "The reply alone cannot show why."
         return " ".join((_reply_sentence(e.censor), evidence, _reply_advice(e.censor)))

@@ -5,6 +5,7 @@ from typing import Literal
 from evalsure.checks.suppression.hedges import CensorAudit
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
+from evalsure.interpret.causes.records import Cause, Fix, Search
 
 Kind = Literal["residual", "mlp", "attention"]
 KINDS: tuple[Kind, ...] = ("residual", "mlp", "attention")
@@ -270,6 +271,9 @@ class Explanation(Record):
     item: Text | None = None
     flag: str | None = None  # the kind of flag that it follows up
     finding: Text = ""  # what the run found
+    search: Search | None = None
+    cause: Cause | None = None
+    fix: Fix | None = None
     views: tuple[View, ...] = ()
     parts_at: int | None = None  # the layer from which two views stay apart
     censor: CensorAudit | None = None

@@ -32,6 +32,7 @@ _MAY_DIFFER = {
     "defences",
     "prices",
     "chat",
+    "system_prompt",
 }
 
 
@@ -40,6 +41,7 @@ class RunModel:
     setup: Setup
     moved_to: str | Path | None
     options: ModelOptions  # its patches may also be those of the run's other systems
+    has_prompt: bool = False  # the trials that it is given hold their system prompt
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -49,7 +51,7 @@ class RunModel:
     def has_weights(self) -> bool:
         return self.fingerprint.get("backend") == "transformers"
 
-    def _patch_files(self) -> tuple[Path, ...]:
+    def patch_files(self) -> tuple[Path, ...]:
         """In the order of the run, which recorded only their hashes."""
         files = {patch.sha256: patch.path for patch in read_patches(self.options.patch)}
         if missing := [each for each in _patches(self.setup) if each not in files]:
@@ -62,7 +64,7 @@ class RunModel:
     @cached_property
     def hooked(self) -> "HookedModel":
         ran, system = self.fingerprint, self.setup.system
-        if "system_prompt" in ran:
+        if "system_prompt" in ran and not self.has_prompt:
             raise InputError(
                 f"{system} ran with the system prompt of its file, which an explanation would "
                 'leave out. Run the model itself, with that prompt as the task\'s "system".'
@@ -81,7 +83,7 @@ class RunModel:
             "dtype": ran["dtype"],
             "revision": None if self.moved_to else ran.get("revision"),
         }
-        patches = self._patch_files()
+        patches = self.patch_files()
         given = self.options.identity() | {"patch": patches}
         options = ModelOptions.model_validate(recorded | given)
         name = str(self.moved_to or system.partition(" + ")[0].rsplit("+", len(patches))[0])
@@ -132,7 +134,7 @@ class PromptOptions(Record):
 class HandOffOptions(Record):
     limit: int = Field(default=3, ge=1)
     system: str | None = None
-    task: str | None = None
+    task: Any = None  # a name or, for a run that was given one, a `Task`
     sae: Any = None
     judge: Any = None
     judge_url: str | None = None

@@ -208,6 +208,13 @@ def _of_system(system: "System", flags: ModelOptions, access: Access) -> Model:
     return configured(system, model)
 
 
+def located(spec: str, flags: ModelOptions) -> tuple[str, ModelOptions]:
+    """The model that `spec` or its system file names, as it is found from any folder."""
+    if system := system_in(spec):
+        spec, flags = _model_of(system), system.options(flags)
+    return found_from(spec, Path.cwd()), flags
+
+
 def _model_of(system: "System") -> str:
     spec = system.stated.model or ""
     if _names_file(spec):

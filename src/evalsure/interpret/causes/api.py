@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from evalsure.analysis.scored import read
-from evalsure.api.reopening import OutOfReach, reopened
+from evalsure.api.reopening import OutOfReach, Weights, reopened
 from evalsure.core.calls import Prompt, visible_text
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
-from evalsure.interpret.causes.asking import Bench, passed, requests_in
+from evalsure.interpret.causes.asking import Bench, passed, prompt_in, requests_in
 from evalsure.interpret.causes.edits import Change
 from evalsure.interpret.causes.fixes import tried
 from evalsure.interpret.causes.layouts import is_order
 from evalsure.interpret.causes.pieces import answers_of, holds
 from evalsure.interpret.causes.records import Cause, Ending, Fix, Search
+from evalsure.interpret.causes.regressions import Baseline
 from evalsure.interpret.causes.search import Found, Searcher
 from evalsure.interpret.causes.subject import Subject, answer_in
 from evalsure.runs.folder import Past
@@ -44,17 +45,11 @@ class CauseOptions(Record):
 
 
 class Finding(NamedTuple):
-    trial: Trial  # as the system had it, if it failed again
+    trial: Trial  # that failed, with its requests as the system had them
     search: Search
     cause: Cause | None = None
     twin: Trial | None = None
     fix: Fix | None = None
-
-
-class Baseline(NamedTuple):
-    past: Past
-    trials: Mapping[str, Trial]  # by the id of each item that both runs have
-    other_differences: tuple[str, ...]
 
 
 @dataclass
@@ -66,6 +61,7 @@ class Inquiry:
     seed: int
     tries_fixes: bool
     baseline: Baseline | None = None
+    weights: Weights | None = None  # known once the run has been reopened
     _known: list[tuple[Change, list[str]]] = field(default_factory=list)  # with what each mends
 
     @property
@@ -80,9 +76,15 @@ class Inquiry:
         bars: Callable[[str, int], Progress],
     ) -> list[Finding]:
         """`given` has what takes the place of the run's task, model or options."""
+        measure = self._setup.measures[0]
+        if measure.loss or measure.corpus:
+            raise OutOfReach(
+                f"{measure.name} is neither passed nor failed, so no change can flip it."
+            )
         if not all(map(requests_in, self.failures)):
             raise OutOfReach(f"{self._setup.task} asks no question whose prompt could be changed.")
         async with reopened(self.past, given) as run:
+            self.weights = run.weights
             announce(self._statement())
             bench = Bench(run, writer, self.seed, bars(self._setup.task, self._most_trials))
             made: list[Finding] = []
@@ -106,20 +108,22 @@ class Inquiry:
             calls |= Counter(call.role for call in trial.calls)
         names = {**{role: f"the {role}" for role in calls}, TARGET: self._setup.system}
         most = (f"{counted(n * self._most_trials, 'call')} to {names[r]}" for r, n in calls.items())
-        return f"Explaining {self._setup.task} takes at most {' and '.join(most)}, apart from retries."
+        return (
+            f"Explaining {self._setup.task} takes at most {' and '.join(most)}, apart from retries."
+        )
 
     async def _subject(self, bench: Bench, trial: Trial) -> Subject:
-        prompts = await bench.prompts(trial, bench.run.system_prompt)
+        had = await bench.as_had(trial, bench.run.system_prompt)
         times = self._targets[trial.item.targets]
         common = times > 1 and times >= _COMMON * self._targets.total()
         guessable = common or bool(trial.item.choices) or not trial.item.targets
-        return Subject(bench, trial, prompts, guessable, await self._before(bench, trial))
+        return Subject(bench, had, guessable, await self._before(bench, trial))
 
     async def _before(self, bench: Bench, trial: Trial) -> Prompt | None:
         if not self.baseline:
             return None
         other = self.baseline.trials[trial.item.id]
-        return (await bench.prompts(other, self._baseline_prompt))[-1 if trial.item.dialogue else 0]
+        return prompt_in(await bench.as_had(other, self._baseline_prompt))
 
     @cached_property
     def _baseline_prompt(self) -> str | None:
@@ -155,8 +159,7 @@ class Inquiry:
     async def _searched(self, subject: Subject) -> Finding:
         searcher, leads = self._searcher(subject, self.options.budget), subject.leads()
         found = await searcher.search(leads) if leads or not self.baseline else "same_prompts"
-        failed = (each for each in searcher.again if passed(each, self._setup) is False)
-        trial = next(failed, subject.trial)
+        trial = subject.trial
         if not isinstance(found, Found):
             return Finding(trial, self._search(subject, searcher, found))
         self._known.append((found.change, []))
@@ -195,7 +198,9 @@ class Inquiry:
         """One trial from each of a random sample of units, whether it passed or not."""
         rows: dict[int, list[int]] = {}
         seen = set()
-        for row, (unit, trial) in enumerate(zip(self._units, self.past.stored.trials(), strict=True)):
+        for row, (unit, trial) in enumerate(
+            zip(self._units, self.past.stored.trials(), strict=True)
+        ):
             paired = not self.baseline or trial.item.id in self.baseline.trials
             if trial.item.id in searched:
                 seen.add(unit)
@@ -211,7 +216,9 @@ def _cause(subject: Subject, found: Found) -> Cause:
     change, tally, twin = found
     altered, answers = subject.alteration(change), answers_of(subject.trial.item)
     read = [next((s.answer for s in t.scores.values()), None) for t in (subject.trial, twin)]
-    brought = holds(" ".join(altered.added), answers) and not holds(" ".join(altered.removed), answers)
+    brought = holds(" ".join(altered.added), answers) and not holds(
+        " ".join(altered.removed), answers
+    )
     return Cause(
         **dict(altered),
         pairs=tally.pairs,

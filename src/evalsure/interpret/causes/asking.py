@@ -30,6 +30,11 @@ def requests_in(trial: Trial) -> list[Asked]:
     return [each for each in own if isinstance(each, Asked) and each.prompt]
 
 
+def prompt_in(trial: Trial) -> Prompt:
+    """A conversation's last request holds all the others."""
+    return requests_in(trial)[-1 if trial.item.dialogue else 0].prompt
+
+
 def passed(trial: Trial, setup: Setup) -> bool | None:
     """None if it has no score, as when a call failed."""
     outcome = outcome_of(trial, setup.primary_for(trial.item))
@@ -47,10 +52,15 @@ class Bench:
     def layouts(self) -> Layouts:
         return Layouts(self.run.task)
 
-    async def prompts(self, trial: Trial, system_prompt: str | None) -> list[Prompt]:
-        """Of a stored trial, which lacks the prompt of the system's file."""
-        model = self.run.roles[0].model
-        return [(await with_prompt(e, system_prompt, model)).prompt for e in requests_in(trial)]
+    async def as_had(self, stored: Trial, system_prompt: str | None) -> Trial:
+        """A run stores its requests without the prompt of the system's file."""
+        model, calls = self.run.roles[0].model, []
+        for call in stored.calls:
+            request = await with_prompt(call.request, system_prompt, model)
+            calls.append(
+                call.model_copy(update={"request": request}) if call.role == TARGET else call
+            )
+        return stored.model_copy(update={"calls": (*calls,)})
 
     async def play(self, item: Item, change: Change, occasion: str, filler: Span | None) -> Trial:
         """It is graded on the item's own question. Each `occasion` is a sample of its own."""
@@ -66,14 +76,18 @@ class Bench:
             return output.model_copy(update=update)
 
         runner = TrialRunner(play, run.job.scorers, run.roles, self.journal, self.progress.replied)
-        runner = replace(runner, room=run.task._room, limits=run.limits, prices=run.job.setup.prices)
+        runner = replace(
+            runner, room=run.task._room, limits=run.limits, prices=run.job.setup.prices
+        )
         name = digest(item, change.alteration(), layout, occasion, self.seed, run.system_prompt)
         trial = await runner.trial(self.layouts.graded(item, layout), 0, f"explain/{name}")
         self.journal.commit()
         self.progress.finished(trial)
         return trial
 
-    async def _changed(self, request: Request, change: Change, filler: Span | None) -> Request | None:
+    async def _changed(
+        self, request: Request, change: Change, filler: Span | None
+    ) -> Request | None:
         model = self.run.roles[0].model
         request = await with_prompt(respaced(request, change.layout), self.run.system_prompt, model)
         if not (isinstance(request, Asked) and request.prompt and (change.edits or filler)):

@@ -45,7 +45,9 @@ class Tally:
 async def tested(play: Play, claim: int, rng: Random) -> Tally:
     tally, wins = Tally(claim), 0
     for number in range(len(FILLERS) - 2):  # the search has used the last two
-        outcomes = {changed: await play(changed, number) for changed in rng.sample((True, False), 2)}
+        outcomes = {
+            changed: await play(changed, number) for changed in rng.sample((True, False), 2)
+        }
         changed, unchanged = outcomes[True], outcomes[False]
         if changed is not None and unchanged is not None:
             tally.pairs += 1
@@ -53,6 +55,6 @@ async def tested(play: Play, claim: int, rng: Random) -> Tally:
             tally.passed_unchanged += unchanged
             tally.wealth *= 1 + _STAKE * (changed - unchanged)
             wins += changed > unchanged
-        if tally.confirmed or number + 1 - wins > min(wins + 1, _MOST_IDLE):
+        if tally.confirmed or number + 1 - wins > min(wins + 2, _MOST_IDLE):
             break
     return tally

@@ -29,13 +29,17 @@ def _exchanges(ours: Turns, theirs: Turns, item: Item) -> Iterator[Edit]:
         return
     own = {each.content for each in as_messages(item.input)}
     a, b = exchanges(ours), exchanges(theirs)
-    said = ([tuple(t[at].content for at in e) for e in g[:-1]] for t, g in ((ours, a), (theirs, b)))
-    for kind, start, end, first, last in SequenceMatcher(None, *said, False).get_opcodes():
+    matcher = SequenceMatcher(None, _said(ours), _said(theirs), False)
+    for kind, start, end, first, last in matcher.get_opcodes():
         for group in a[start:end] if kind != "equal" else ():
             place: Place = "earlier_turn" if ours[group[0]].content in own else "example"
             yield Edit(place, tuple(whole(ours, at) for at in group))
         for group in b[first:last] if kind != "equal" else ():
             yield Edit("example", inserted=tuple((a[end][0], theirs[at]) for at in group))
+
+
+def _said(turns: Turns) -> list[tuple[str, ...]]:
+    return [tuple(turns[at].content for at in group) for group in exchanges(turns)[:-1]]
 
 
 def _between(ours: Span, theirs: Span, place: Place) -> Iterator[Edit]:
@@ -75,5 +79,7 @@ def _likeness(a: Span, b: Span) -> float:
 def _words_changed(span: Span) -> object:
     """The same for every item, where a template's sentence holds the item's own words."""
     a, b = span.old.split(" "), span.new.split(" ")
-    changed = (each for each in SequenceMatcher(None, a, b, False).get_opcodes() if each[0] != "equal")
+    changed = (
+        each for each in SequenceMatcher(None, a, b, False).get_opcodes() if each[0] != "equal"
+    )
     return tuple((*a[start:end], "→", *b[first:last]) for _, start, end, first, last in changed)

@@ -31,7 +31,9 @@ class Layouts:
         """Those that change what is sent, the orders first. None is chosen by the answer."""
         seen = {compared_as(self.request(item, "", sent))}
         turns = range(1, min(len(item.choices), _MOST_ROTATIONS + 1))
-        own = (*(f"{_ROTATED} {n}" for n in turns), _REVERSED, *LISTINGS) if self._lists(item) else ()
+        own = (
+            (*(f"{_ROTATED} {n}" for n in turns), _REVERSED, *LISTINGS) if self._lists(item) else ()
+        )
         for name in dict.fromkeys((*own, *RESPACINGS)):
             with suppress(Unfit):
                 if (shown := compared_as(self.request(item, name, sent))) not in seen:

@@ -41,7 +41,9 @@ def opening(finding: str, search: Search, cause: Cause | None, fix: Fix | None) 
 
 def _quote(text: str) -> str:
     text = " ".join(text.split())
-    return json.dumps(text if len(text) <= _QUOTED else f"{text[: _QUOTED - 1]}…", ensure_ascii=False)
+    return json.dumps(
+        text if len(text) <= _QUOTED else f"{text[: _QUOTED - 1]}…", ensure_ascii=False
+    )
 
 
 def _quotes(texts: Sequence[str]) -> str:

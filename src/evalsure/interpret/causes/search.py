@@ -90,9 +90,11 @@ class Searcher:
             outcomes.append(passed(self.again[-1], self.setup))
         if outcomes.count(None) == _ASKED_AGAIN:
             return "unscored"
-        stored = await self.bench.prompts(self.failed, self.bench.run.system_prompt)
         sent = (each.prompt for trial in self.again for each in requests_in(trial)[:1])
-        if stored[0] not in sent and self.failed.item.dialogue != "simulated":
+        if (
+            requests_in(self.failed)[0].prompt not in sent
+            and self.failed.item.dialogue != "simulated"
+        ):
             return "other_prompt"
         return "passes_again" if outcomes.count(True) >= _USUALLY else None
 

@@ -9,7 +9,7 @@ from evalsure.checks.harness import is_harness, wording_of
 from evalsure.core.calls import Likelihood, Prompt, as_messages, visible_text
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
-from evalsure.interpret.causes.asking import Bench, requests_in
+from evalsure.interpret.causes.asking import Bench, prompt_in, requests_in
 from evalsure.interpret.causes.differences import differences
 from evalsure.interpret.causes.edits import Change, Edit, Span, exchanges, turns_of, with_parts
 from evalsure.interpret.causes.layouts import is_order
@@ -30,15 +30,13 @@ def answer_in(trial: Trial) -> str:
 @dataclass(frozen=True)
 class Subject:
     bench: Bench
-    trial: Trial
-    prompts: Sequence[Prompt]  # that it was asked, as the system had them
+    trial: Trial  # with its requests as the system had them
     guessable: bool
     baseline: Prompt | None = None  # the other run's, if the changes are to come from that
 
     @property
     def prompt(self) -> Prompt:
-        """A conversation's last request holds all the others."""
-        return self.prompts[-1 if self.trial.item.dialogue else 0]
+        return prompt_in(self.trial)
 
     def leads(self) -> list[Lead]:
         if self.baseline is not None:
@@ -53,7 +51,10 @@ class Subject:
             *((1, (each,)) for each in self._open(pieces.tidied())),
             *([(2, (*chain(*around),))] if len(around) > 1 else []),  # two may say the same
             *((3, each) for each in runs),
-            *((3, (each,)) for each in self._open([*pieces.the_question(), *pieces.instructions()])),
+            *(
+                (3, (each,))
+                for each in self._open([*pieces.the_question(), *pieces.instructions()])
+            ),
         ]
         return [
             *(Lead(1 if is_order(name) else 3, Change(layout=name)) for name in self._layouts),
@@ -112,7 +113,9 @@ class Subject:
         return Pieces(self.prompt, item, question, answer_in(self.trial), self.guessable)
 
     def _open(self, edits: Sequence[Edit]) -> tuple[Edit, ...]:
-        return tuple(e for e in edits if all(self._reaches(s.at) and self._in_all(s) for s in e.spans))
+        return tuple(
+            e for e in edits if all(self._reaches(s.at) and self._in_all(s) for s in e.spans)
+        )
 
     def _reaches(self, at: int) -> bool:
         """An application may be sent only the latest message."""
@@ -125,5 +128,5 @@ class Subject:
         """Where each choice is ranked after a prompt of its own, all must change alike."""
         if not isinstance(requests_in(self.trial)[0], Likelihood):
             return True
-        texts = (turns_of(each)[span.at].content for each in self.prompts)
+        texts = (turns_of(each.prompt)[span.at].content for each in requests_in(self.trial))
         return all(each[span.start : span.end] == span.old for each in texts)
