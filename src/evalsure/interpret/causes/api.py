@@ -89,9 +89,9 @@ class Inquiry:
             bench = Bench(run, writer, self.seed, bars(self._setup.task, self._most_trials))
             made: list[Finding] = []
             for trial in self.failures:
-                subject = await self._subject(bench, trial)
+                subject = await self.subject(bench, trial)
                 if not await self._is_explained(subject) and len(made) < self.searches:
-                    made.append(await self._searched(subject))
+                    made.append(await self.searched(subject))
             return await self._with_fixes(bench, made) if self.tries_fixes else made
 
     @property
@@ -112,7 +112,7 @@ class Inquiry:
             f"Explaining {self._setup.task} takes at most {' and '.join(most)}, apart from retries."
         )
 
-    async def _subject(self, bench: Bench, trial: Trial) -> Subject:
+    async def subject(self, bench: Bench, trial: Trial) -> Subject:
         had = await bench.as_had(trial, bench.run.system_prompt)
         times = self._targets[trial.item.targets]
         common = times > 1 and times >= _COMMON * self._targets.total()
@@ -156,7 +156,7 @@ class Inquiry:
                 return True
         return False
 
-    async def _searched(self, subject: Subject) -> Finding:
+    async def searched(self, subject: Subject) -> Finding:
         searcher, leads = self._searcher(subject, self.options.budget), subject.leads()
         found = await searcher.search(leads) if leads or not self.baseline else "same_prompts"
         trial = subject.trial
@@ -190,7 +190,7 @@ class Inquiry:
 
     async def _with_fixes(self, bench: Bench, made: list[Finding]) -> list[Finding]:
         drawn = self._unseen({each.trial.item.id for each in made}) if self._known else ()
-        unseen = [await self._subject(bench, each) for each in drawn]
+        unseen = [await self.subject(bench, each) for each in drawn]
         fixes = iter([await tried(change, unseen, self._setup, ids) for change, ids in self._known])
         return [each._replace(fix=next(fixes)) if each.cause else each for each in made]
 

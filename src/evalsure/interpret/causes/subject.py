@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 from evalsure.checks.harness import is_harness, wording_of
 from evalsure.core.calls import Likelihood, Prompt, as_messages, visible_text
@@ -13,10 +13,11 @@ from evalsure.interpret.causes.asking import Bench, prompt_in, requests_in
 from evalsure.interpret.causes.differences import differences
 from evalsure.interpret.causes.edits import Change, Edit, Span, exchanges, turns_of, with_parts
 from evalsure.interpret.causes.layouts import is_order
-from evalsure.interpret.causes.pieces import Pieces
+from evalsure.interpret.causes.pieces import Pieces, holds
 from evalsure.interpret.causes.records import Alteration
 from evalsure.interpret.causes.search import Lead
 
+_ECHOES = 3
 _WORDS_AT_ONCE = 3  # to leave out more would ask something else
 
 
@@ -47,6 +48,7 @@ class Subject:
         runs = (words[at : at + _WORDS_AT_ONCE] for at in range(0, len(words), _WORDS_AT_ONCE))
         around = [each for each in groups if each[0].place not in ("passage", "question")]
         ranked = [
+            *((-1, (each,)) for each in islice(self._echoed([*chain(*groups)]), _ECHOES)),
             *((0, each) for each in groups),
             *((1, (each,)) for each in self._open(pieces.tidied())),
             *([(2, (*chain(*around),))] if len(around) > 1 else []),  # two may say the same
@@ -92,6 +94,12 @@ class Subject:
             untouched = (each[0] for each in exchanges(turns) if touched.isdisjoint(each))
             return Span(next(untouched), 0, "", text)
         return Span(len(turns) - 1, 0, "", text)
+
+    def _echoed(self, edits: Sequence[Edit]) -> Iterator[Edit]:
+        """The smallest pieces that hold the wrong answer, which may have been copied."""
+        for edit in edits:
+            if holds(" ".join(edit.removed), [answer_in(self.trial)]):
+                yield from [*self._echoed(edit.parts)] or [edit]
 
     def _edits(self) -> Iterator[Edit]:
         return with_parts([edit for lead in self.leads() for edit in lead.change.edits])
