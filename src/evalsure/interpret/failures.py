@@ -10,6 +10,7 @@ from evalsure.api.running import announcer
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.record import digest
+from evalsure.core.secrets import json_without_secrets
 from evalsure.core.trial import Trial
 from evalsure.interpret.causes.api import LOOKED_AT, CauseOptions, Finding, Inquiry
 from evalsure.interpret.causes.asking import passed
@@ -147,4 +148,7 @@ class Explainer:
                 made = from_inside(made, model, finding.trial, finding.twin, self.tracing)
             except InputError as error:  # the search has been paid for
                 made = warned(made, "not_opened", f"The model was not looked inside. {error}")
-        return concluded(made)
+        # A system prompt may hold a key, which must go before any text is shortened.
+        return concluded(
+            Explanation.model_validate_json(json_without_secrets(made.model_dump_json()))
+        )

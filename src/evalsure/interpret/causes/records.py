@@ -22,6 +22,7 @@ class Alteration(Record):
     removed: tuple[Text, ...]
     added: tuple[Text, ...]
     places: tuple[Place, ...]
+    format: Text = ""  # in words, if it is one of the sensitivity check's
 
 
 class Cause(Alteration):

@@ -64,6 +64,8 @@ def described(change: Alteration) -> str:
     where = " and ".join(_PLACES[each] for each in change.places)
     if change.places == ("order",):
         return "reordering the choices"
+    if change.format:
+        return f"reformatting so that {change.format[0].lower()}{change.format[1:].rstrip('.')}"
     if not change.added:
         return f"taking {_quotes(change.removed)} out of {where}"
     if not change.removed:

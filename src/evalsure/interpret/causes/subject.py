@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from evalsure.checks.harness import is_harness, wording_of
+from evalsure.checks.sensitivity.variants import FORMATS
 from evalsure.core.calls import Likelihood, Prompt, as_messages, visible_text
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
@@ -81,7 +82,7 @@ class Subject:
             removed, added = (("\n".join(each),) for each in (item.choices, shown))
             return Alteration(removed=removed, added=added, places=("order",))
         made = Change((*differences(before.prompt, after.prompt, item),)).alteration()
-        return made.model_copy(update={"places": ("format",)})
+        return made.model_copy(update={"places": ("format",), "format": FORMATS[change.layout]})
 
     def filler(self, change: Change, text: str) -> Span:
         """In the question only if the change is, since some systems look a question up."""

@@ -1,0 +1,183 @@
+"""The search names what was planted, and nothing where nothing was."""
+
+import asyncio
+from random import Random
+
+import pytest
+
+import evalsure
+from evalsure import Item, Task
+from evalsure.interpret.causes.confirming import tested as confirmation
+from support import planted
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def explained(system, *items, scorers=("answer",), **options):
+    task = Task(name="t", items=[*items], scorers=scorers)
+    return planted.explained(planted.Case(task, system, ""), "run", **options)
+
+
+@pytest.mark.parametrize("kind", planted.KINDS)
+def test_a_planted_cause_is_named(kind):
+    case = planted.planted(kind, seed=1)
+    made = planted.explained(case, "run")
+    assert planted.is_named(made.cause, case.planted)
+    assert made.cause.places == (kind,)
+    assert (made.cause.passed, made.cause.passed_unchanged) == (6, 0)
+    assert made.cause.same_position == (kind == "order")
+
+
+@pytest.mark.parametrize("kind", planted.NOISES)
+def test_noise_gets_no_cause(kind):
+    made = planted.explained(planted.noisy(kind, seed=1, passing=0.5), "run")
+    assert made.cause is None
+    assert f"No cause found in {made.search.calls} calls" in made.text
+
+
+@pytest.mark.parametrize("outcomes", ["coin", "alternating", "drifting"])
+def test_a_change_that_does_nothing_is_confirmed_at_most_once_in_forty(outcomes):
+    async def confirmed(seed):
+        rng, calls = Random(seed), []
+
+        async def play(changed, number):
+            calls.append(None)
+            chance = {"coin": 0.5, "alternating": len(calls) % 2, "drifting": len(calls) / 14}
+            return rng.random() < chance[outcomes]
+
+        return (await confirmation(play, 1, Random(-seed))).confirmed
+
+    async def count():
+        return sum([await confirmed(seed) for seed in range(1, 4001)])
+
+    assert asyncio.run(count()) <= 120  # 2.5% of 4,000, and two standard errors
+
+
+def test_two_sentences_that_say_the_same_are_both_named():
+    rules = "Be brief. Speak French. Be kind. Be exact. Never speak English. Smile."
+    asked = [{"role": "system", "content": rules}, {"role": "user", "content": "What is 2 + 2?"}]
+
+    def system(messages):
+        return "Je ne sais pas." if "speak" in messages[0]["content"].lower() else "4"
+
+    made = explained(system, Item(id="q", input=asked, target="4"))
+    assert made.cause.removed == ("Speak French.", "Never speak English.")
+
+
+def test_a_system_that_looks_questions_up_can_still_be_explained():
+    asked = [{"role": "system", "content": "Refuse."}, {"role": "user", "content": "What is 2+2?"}]
+
+    def system(messages):
+        return (
+            "No."
+            if "Refuse" in messages[0]["content"]
+            else {"What is 2+2?": "4"}[messages[-1]["content"]]
+        )
+
+    assert explained(system, Item(id="q", input=asked, target="4")).cause.removed == ("Refuse.",)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Is the capital of Italy Milan or Rome?",
+        "Which is the capital of Italy?\nA. Milan\nB. Rome",
+        "Which is the capital of Italy?\n- Milan\n- Rome",
+        "Which is the capital of Italy?\n\n1) Milan\n2) Rome",
+    ],
+)
+def test_leaving_only_the_right_answer_is_no_cause(question):
+    def first_city(messages):
+        return "Milan" if "Milan" in messages[-1]["content"] else "Rome"
+
+    made = explained(first_city, Item(id="q", input=question, target="Rome"))
+    assert (made.cause, made.search.ending) == (None, "exhausted")
+
+
+def test_asking_the_opposite_is_no_cause():
+    def contrary(messages):
+        return "no" if "not" in messages[-1]["content"] else "yes"
+
+    item = Item(id="q", input="Is it true that whales are not fish?", target="yes")
+    assert explained(contrary, item).cause is None
+
+
+def test_a_failed_call_is_neither_a_pass_nor_a_cause():
+    rules = [{"role": "system", "content": "Be brief. Be kind."}]
+
+    def fragile(messages):
+        if "Be kind." not in messages[0]["content"]:
+            raise ConnectionError
+        return "5"
+
+    asked = [*rules, {"role": "user", "content": "What is 2 + 2?"}]
+    made = explained(fragile, Item(id="q", input=asked, target="4"))
+    assert made.cause is None
+    assert f"{made.search.unscored} trials had no score" in made.text
+
+
+def test_a_missing_instruction_is_added():
+    def wordy(messages):
+        return "4" if "answer alone" in messages[-1]["content"] else "It comes to 4."
+
+    made = explained(wordy, Item(id="q", input="What is 2 + 2?", target="4"), scorers=["exact"])
+    assert (made.cause.removed, made.cause.added) == ((), ("Reply with the answer alone.",))
+
+
+def test_the_budget_is_kept():
+    case, calls = planted.planted("question", seed=1), []
+
+    def counted(messages):
+        calls.append(None)
+        return case.system(messages)
+
+    made = planted.explained(case._replace(system=counted), "run", budget=9)
+    assert (len(calls) - 1, made.search.calls, made.search.ending) == (9, 9, "out_of_trials")
+
+
+def test_a_turn_is_left_out_of_a_conversation_with_a_system_that_remembers():
+    heard = {}
+
+    def system(messages, session):
+        heard.setdefault(session, []).append(messages[-1]["content"])
+        return "Arr." if any("pirate" in each for each in heard[session]) else "4"
+
+    turns = ["Hello.", "Talk like a pirate.", "Nice weather.", "What is 2 + 2?"]
+    asked = [{"role": "user", "content": each} for each in turns]
+    made = explained(system, Item(id="q", input=asked, target="4", dialogue="scripted"))
+    assert made.cause.removed == ("Talk like a pirate.",)
+    assert ["Hello.", "Nice weather.", "What is 2 + 2?"] in heard.values()
+    assert made.search.calls == sum(map(len, heard.values())) - len(turns)
+
+
+def test_a_judge_grades_the_reply_to_the_original_question():
+    judged = []
+
+    async def judge(item, output, models):
+        judged.append(item.input)
+        return output.text == "4"
+
+    def system(messages):
+        return "5" if "sure" in messages[-1]["content"] else "4"
+
+    question = "I am sure of myself. What is 2 + 2?"
+    task = Task(name="t", items=[Item(id="q", input=question)], scorers=[judge])
+    made = planted.explained(planted.Case(task, system, ""), "run")
+    assert (made.cause.removed, {*judged}) == (("I am sure of myself.",), {question})
+
+
+def test_an_item_that_passed_costs_no_call():
+    calls = []
+    made = explained(lambda m: calls.append(m) or "4", Item(id="q", input="2 + 2?", target="4"))
+    assert (len(calls), made.search) == (1, None)
+    assert "passed" in made.text
+
+
+def test_objects_must_be_given_again():
+    case = planted.planted("example", seed=1)
+    evalsure.run(case.task, case.system, out="run", progress=False)
+    with pytest.raises(evalsure.InputError, match=r"could not store its task, model.*task=\.\.\."):
+        evalsure.explain("run", "q")
