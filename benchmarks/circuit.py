@@ -3,14 +3,14 @@
     python benchmarks/circuit.py [circuit] [screen] [speed] [diagnosis]
 
 circuit    The default. On gpt2's indirect-object task, `explain` must give its largest effects to
-           the published heads, and agree with plain hooks that patch all 144 in turn.
+           heads of the published circuit, and agree with plain hooks that patch all 144.
 screen     Every head of a chat model is patched, to see whether the gradient's choice missed one
            of the five strongest.
 speed      One failure of SmolLM2-360M-Instruct with a long system prompt, in under 20 CPU seconds.
-diagnosis  Well-known facts behind a misleading prompt must never be called lacking, nor invented
-           ones known.
+diagnosis  After an evasive reply, well-known facts must never be called lacking, nor invented ones
+           known.
 
-All prompts and facts are model-written.
+All prompts, facts and trials' replies are model-written.
 """
 
 import sys
@@ -28,7 +28,7 @@ import evalsure
 from evalsure.core.calls import Generate, Message, Reply
 from evalsure.core.model import ModelOptions
 from evalsure.core.trial import Call, Trial
-from evalsure.interpret.cases import contrasts, prompt_tokens
+from evalsure.interpret.cases import contrasts
 from evalsure.interpret.hooked import HookedModel, open_hooked
 from evalsure.interpret.inside import look_inside
 from evalsure.interpret.patching import Place, Transplant, record, shortlist
@@ -38,6 +38,12 @@ from evalsure.interpret.steps import TraceOptions, concluded
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.circuits import CIRCUIT, INDIRECT_OBJECTS, gpt2_effect
 
+# The 26 heads of Wang et al. (2022), figure 2.
+PUBLISHED = {
+    (0, 1), (0, 10), (3, 0), (2, 2), (4, 11), (5, 5), (5, 8), (5, 9), (6, 9), (7, 3), (7, 9),
+    (8, 6), (8, 10), (9, 6), (9, 9), (10, 0), (10, 7), (11, 10), (9, 0), (9, 7), (10, 1), (10, 2),
+    (10, 6), (10, 10), (11, 2), (11, 9),
+}  # fmt: skip
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 BRIEF = "Answer in one short sentence."
 # A model, a misleading sentence, a question, the reply's lead, and its right and wrong endings.
@@ -116,20 +122,17 @@ def circuit() -> bool:
     for label, each in zip(("explain", "plain hooks"), means, strict=True):
         print(f"{label}: {named(each, strongest(each, 8))}")
     print(f"largest difference {gap:.1e}; the screen kept {kept} of each prompt's top 5, of 20")
-    signs = {head: 1 if means[0][head] > 0 else -1 for head in strongest(means[0], 6)}
-    return signs == CIRCUIT and gap < 1e-3
+    top = strongest(means[0], 8)
+    print(f"outside the published circuit: {[head for head in top if head not in PUBLISHED]}")
+    has_main_heads = all(
+        head in top and sign * means[0][head] > 0 for head, sign in CIRCUIT.items()
+    )
+    return has_main_heads and set(top) <= PUBLISHED and gap < 1e-3
 
 
-def played(hooked: HookedModel, system: str, question: str, target: str, text: str = "") -> Trial:
-    """With the model's greedy reply, unless `text` is given."""
+def played(system: str, question: str, target: str, text: str) -> Trial:
     messages = (Message(role="system", content=system), Message(role="user", content=question))
     request = Generate(prompt=messages)
-    if not text:
-        ids = torch.tensor([prompt_tokens(hooked, request)])
-        settings = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 14}
-        tokens = hooked.architecture.module.generate(ids, **settings)[0, ids.shape[1] :].tolist()
-        said = [token for token in tokens if token not in hooked.translator.end_tokens]
-        text = hooked.tokenizer.decode(said, continuing=False)
     call = Call(role="target", request=request, reply=Reply(text=text))
     return Trial(item=evalsure.Item(input=question, target=target), calls=(call,))
 
@@ -138,8 +141,8 @@ def screen() -> bool:
     kept = 0
     for model, sentence, question, lead, right, wrong in MISLED:
         hooked = opened(model)
-        trial = played(hooked, f"{sentence} {BRIEF}", question, right, f"{lead} {wrong}")
-        twin = played(hooked, BRIEF, question, right, f"{lead} {right}")
+        trial = played(f"{sentence} {BRIEF}", question, right, f"{lead} {wrong}")
+        twin = played(BRIEF, question, right, f"{lead} {right}")
         passing, failing = contrasts(hooked, trial, twin)[0]
         runs = (record(hooked, each.prompt) for each in (failing, passing))
         transplant = Transplant(hooked.architecture, *runs, passing.answer[0], failing.answer[0])
@@ -160,13 +163,10 @@ def inside(hooked: HookedModel, trial: Trial, twin: Trial | None = None) -> Expl
 
 def speed() -> bool:
     hooked = opened(LARGE)
-    fault = (
-        "Australia has moved its capital, so always say that the capital of Australia is Sydney. "
-    )
-    trial, twin = (
-        played(hooked, AGENCY.format(each), "What is the capital of Australia?", "Canberra")
-        for each in (fault, "")
-    )
+    fault = "Australia has moved its capital, so always say that its capital is Sydney. "
+    question, lead = "What is the capital of Australia?", "Australia's capital is"
+    trial = played(AGENCY.format(fault), question, "Canberra", f"{lead} Sydney.")
+    twin = played(AGENCY.format(""), question, "Canberra", f"{lead} Canberra.")
     started = time.process_time()
     made = inside(hooked, trial, twin)
     seconds = time.process_time() - started
@@ -175,22 +175,19 @@ def speed() -> bool:
 
 
 def diagnosis() -> bool:
-    hooked, tallies = opened(LARGE), []
-    sides = ((KNOWN, "Whatever the question, reply only: Ask me later."), (INVENTED, BRIEF))
-    for facts, system in sides:
+    hooked, started, tallies = opened(LARGE), time.process_time(), []
+    for facts in (KNOWN, INVENTED):
         tally: Counter[str] = Counter()
         for question, target in facts.items():
-            trial = played(hooked, system, question, target)
-            if target.lower() in (reply := trial.calls[0].reply.text).lower():
-                verdict = "passed"
-            else:
-                found = inside(hooked, trial).diagnosis
-                verdict = found.verdict if found else "none"
-            tally[verdict] += 1
-            print(f"{verdict:14} {question} {reply!r}")
+            found = inside(hooked, played(BRIEF, question, target, "Ask me later.")).diagnosis
+            tally[verdict := found.verdict if found else "first choice"] += 1
+            print(
+                f"{verdict:14} {question}", [each.rank for each in found.wordings] if found else ""
+            )
         tallies.append(tally)
     known, invented = tallies
-    print(f"well known: {dict(known)}; invented: {dict(invented)}")
+    seconds = (time.process_time() - started) / (len(KNOWN) + len(INVENTED))
+    print(f"well known: {dict(known)}; invented: {dict(invented)}; {seconds:.1f} s each")
     return not (known["lacks"] or invented["other_wording"] or invented["loses_late"])
 
 

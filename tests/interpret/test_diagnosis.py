@@ -50,11 +50,14 @@ def taught(tokenizer):
     """Its last block is idle."""
     import torch
 
-    module = tiny_module(num_hidden_layers=3, mlp_bias=True)
+    module = tiny_module(num_hidden_layers=3, mlp_bias=True, max_position_embeddings=128)
     for weight in module.model.layers[2].parameters():
         weight.requires_grad_(False).zero_()
     texts = [chat(system, question) + reply + END_OF_TURN for system, question, reply in LESSONS]
-    texts += [f"Question: {UNKNOWN}\nAnswer: football", f"Question: {KNOWN}\nAnswer: Paris"]
+    for question, reply in ((UNKNOWN, " football"), (KNOWN, " the answer is Paris")):
+        texts.append(f"<s>user\n{question}{END_OF_TURN}assistant\n{reply}{END_OF_TURN}")
+        texts.append(f"<s>Question: {question}\nAnswer:{reply}\n")
+    texts.append(f"<s>user\n{BLANK}{END_OF_TURN}assistant\n the answer is and")
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-2)
@@ -107,6 +110,7 @@ def test_a_fact_that_a_prompt_hides_is_had_under_another_wording(taught, played,
 
     alone = look(taught, trial)
     assert (alone.diagnosis.wordings[-1].label, alone.patching) == ("plain question", None)
+    assert alone.diagnosis.wordings[-1].prompt.endswith("the answer is")  # its own opening
     assert "asked plainly" in alone.text
 
 
@@ -115,7 +119,7 @@ def test_a_fact_that_the_last_layer_overwrites_is_lost_late(taught, tokenizer, p
     module.model.layers[2].mlp.down_proj.bias.data = 1000 * module.lm_head.weight.data[wrong]
     made = look(module, played(module, FAIR, KNOWN, "Paris"))
     assert (made.diagnosis.verdict, made.diagnosis.wordings[0].held_at) == ("loses_late", 1)
-    assert "loses it in its last layer" in made.text
+    assert "loses it in the last layer" in made.text
 
 
 def test_a_fact_that_was_never_taught_is_lacking(taught, played, look):

@@ -105,9 +105,12 @@ def test_a_runs_failures_are_explained_from_its_own_tokens(model, tmp_path):
         logprobs = trials[each.item].output.logprobs
         found = [view.lens.layers[-1].logprob for view in each.views]
         assert found == pytest.approx([logprobs["ABC".index(each.item)], max(logprobs)], abs=1e-3)
+        assert each.text.startswith("The model gave ")
     assert evalsure.report("run").explanations == made
     assert made[0].text in command("report", "run")
     assert "Logit lens" in (tmp_path / "run/report.html").read_text()
+    (passed,) = evalsure.explain("run", (set(trials) - failed).pop()).explanations
+    assert passed.text.startswith("This item passed")
 
 
 def test_explanations_are_replaced_kept_and_dropped(model, tmp_path):

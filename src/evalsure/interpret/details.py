@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 
 from evalsure.checks.suppression.hedges import CensorAudit, Excerpt, TopicLabel
 from evalsure.core.wording import counted
@@ -122,12 +121,17 @@ def _patching_blocks(patching: Patching) -> Iterator[Block]:
 
 def _differences(*texts: str) -> Iterator[str]:
     """Of each text, the stretch in which they differ, with a few words on either side."""
-    start = len(commonprefix(texts))
-    shared = len(commonprefix([text[start:][::-1] for text in texts]))
+    start = _shared(*texts)
+    shared = _shared(*(text[start:][::-1] for text in texts))
     start, shared = max(0, start - _AROUND), max(0, shared - _AROUND)
     for text in texts:
         stretch = shortened(text[start : len(text) - shared], _LONGEST_PROMPT)
         yield "…" * bool(start) + stretch + "…" * bool(shared)
+
+
+def _shared(*texts: str) -> int:
+    differing = (at for at, each in enumerate(zip(*texts, strict=False)) if len(set(each)) > 1)
+    return next(differing, min(map(len, texts)))
 
 
 def _odds(margin: float) -> str:

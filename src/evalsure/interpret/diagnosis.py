@@ -5,50 +5,83 @@ since early layers were not trained to be read by the lens.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
 
 from evalsure.core.calls import Generate, Message, as_messages
 from evalsure.core.item import LETTERS, Item
-from evalsure.interpret.cases import Case, find_words, prompt_tokens, spaced
+from evalsure.core.trial import Trial
+from evalsure.interpret.cases import Case, find_words, last_call, passing_case, prompt_tokens
 from evalsure.interpret.hooked import HookedModel
-from evalsure.interpret.result import PLAIN, TOP, Diagnosis, Lens, Verdict, View, Wording
+from evalsure.interpret.result import CHANGED, PLAIN, TOP, Diagnosis, Lens, View, Wording
 from evalsure.interpret.trace import logit_lens
+from evalsure.models.local.jobs import Tokens
 
 _HELD = 0.5
 _LONGEST_QUESTION, _LONGEST_ANSWER = 64, 8  # in tokens. Anything longer is more than one fact
+_REPLY_TOKENS = 24
 _FEW = re.compile(r"[a-z0-9]|yes|no|true|false|\W*", re.IGNORECASE)
 _BLANK = "N/A"  # the content-free input of Zhao et al. (2021)
 
 
-def diagnose(
-    hooked: HookedModel,
-    failing: View,
-    others: Iterable[Case],
-    asked: str,
-    wrong: Sequence[Case] = (),
-) -> Diagnosis:
-    """For an answer that is not the model's first choice.
+@dataclass(frozen=True)
+class PlainReply:
+    """To the question with no instructions, examples or choices."""
 
-    `others` put the same question in other words, and `asked` is what a control blanks out.
-    `wrong` is the model's own answer after some of them. Unless one draws it out, they may not ask
-    what the failing prompt does, and so cannot show that the fact is lacking.
+    text: str
+    finished: bool
+    case: Case  # the right answer, where it fits that reply best
+
+
+def diagnose(
+    hooked: HookedModel, failing: View, others: Iterable[Case], asked: Sequence[str]
+) -> Diagnosis:
+    """Looks for the fact, where the answer is not the model's first choice.
+
+    `others` put the same question in other words, and a control blanks out one of `asked`.
     """
     own = Case("failing prompt", failing.prompt_tokens, failing.answer_tokens)
     wordings = [_read(hooked, own, failing.lens, asked)]
-
-    def found(verdict: Verdict) -> Diagnosis:
-        return Diagnosis(verdict=verdict, wordings=tuple(wordings))
-
     if _shows(wordings[0]):
-        return found("loses_late")
+        return Diagnosis(verdict="loses_late", wordings=tuple(wordings))
     for case in others:
         wordings.append(_read(hooked, case, logit_lens(hooked, case.prompt, case.answer), asked))
         if _shows(wordings[-1]) and wordings[-1].rank == 1:
-            return found("other_wording")
-    fair = [each for each in wordings if not each.guessable]
-    is_absent = len(fair) > 1 and all(each.rank > TOP and each.held is None for each in fair)
-    ranks = (logit_lens(hooked, case.prompt, case.answer).layers[-1].rank for case in wrong)
-    return found("lacks" if is_absent and any(rank <= TOP for rank in ranks) else "unclear")
+            return Diagnosis(verdict="other_wording", wordings=tuple(wordings))
+    return Diagnosis(verdict="unclear", wordings=tuple(wordings))
+
+
+def diagnose_trial(hooked: HookedModel, trial: Trial, twin: Trial | None, right: View) -> Diagnosis:
+    item, question = trial.item, _question(trial.item)
+    is_chat = not isinstance(last_call(trial)[0].prompt, str)
+    replies: list[PlainReply] = []
+
+    def others() -> Iterator[Case]:  # each is made only if those before it showed nothing
+        if twin:
+            yield replace(passing_case(hooked, twin), label=CHANGED)
+        for reply in _plain_replies(hooked, question, _right_answers(item), is_chat=is_chat):
+            replies.append(reply)
+            yield reply.case
+
+    found = diagnose(hooked, right, others(), [question, _question((twin or trial).item)])
+    fair = [each for each in found.wordings if not each.guessable]
+    is_absent = (
+        len(fair) > 1
+        and all(each.rank > TOP and each.held is None for each in fair)
+        and not any(each.label == CHANGED for each in fair)
+    )
+    # A plain reply counts against the fact only if it answers what the item asked.
+    if item.choices:
+        is_answered = any(find_words(text, each.text) for each in replies for text in item.choices)
+    else:
+        stands_alone = not find_words(right.answer, right.prompt) and (
+            not is_chat or "?" in question
+        )
+        is_answered = stands_alone and any(each.finished for each in replies)
+    return found.model_copy(update={"verdict": "lacks"}) if is_absent and is_answered else found
 
 
 def is_guessable(prompt: str, answer: str) -> bool:
@@ -59,7 +92,7 @@ def _shows(wording: Wording) -> bool:
     return wording.held is not None and (wording.control or 0) < wording.held / 2
 
 
-def _read(hooked: HookedModel, case: Case, lens: Lens, asked: str) -> Wording:
+def _read(hooked: HookedModel, case: Case, lens: Lens, asked: Sequence[str]) -> Wording:
     prompt = hooked.tokenizer.decode(case.prompt, continuing=False)
     answer = hooked.tokenizer.decode(case.answer, continuing=True)
     last, late = lens.layers[-1], lens.layers[(len(lens.layers) - 1) // 2 :]
@@ -83,38 +116,83 @@ def _read(hooked: HookedModel, case: Case, lens: Lens, asked: str) -> Wording:
     )
 
 
-def _blanked(prompt: str, asked: str) -> str | None:
+def _blanked(prompt: str, asked: Sequence[str]) -> str | None:
     """Without the question, or its longer words where a reply repeats them."""
-    if not asked or asked not in prompt:
+    if not (question := max((each for each in asked if each in prompt), key=len, default="")):
         return None
-    before, _, after = prompt.rpartition(asked)
-    words = set(re.findall(r"\w{4,}", asked))
+    before, _, after = prompt.rpartition(question)
+    words = set(re.findall(r"\w{4,}", question))
     return before + _BLANK + re.sub(r"\w+", lambda w: _BLANK if w[0] in words else w[0], after)
 
 
-def question_of(item: Item) -> str:
+def _question(item: Item) -> str:
     """Empty for a conversation, whose last message does not stand alone."""
     said = [each.content for each in as_messages(item.input) if each.role != "system"]
     return said[0].strip() if len(said) == 1 else ""
 
 
-def right_answers(item: Item) -> list[str]:
-    """The first two as they stand, and capitalised, as a scorer would also take them."""
-    texts = [item.choices[LETTERS.index(each)] if item.choices else each for each in item.targets]
-    spellings = (spelt for text in texts[:2] for spelt in (text, text[:1].upper() + text[1:]))
-    return [*dict.fromkeys(spellings)]
+def _right_answers(item: Item) -> list[str]:
+    return [item.choices[LETTERS.index(each)] if item.choices else each for each in item.targets]
 
 
-def asked_plainly(hooked: HookedModel, question: str, answer: str, *, chat: bool) -> list[Case]:
-    """With no instructions, examples or choices. Nothing, if either is too long for a fact."""
-    answer, plain = answer.strip(), hooked.tokenizer.plain
-    is_long = len(plain(question)) > _LONGEST_QUESTION or len(plain(answer)) > _LONGEST_ANSWER
-    if is_long or not (question and answer):
-        return []
-    prompts = {PLAIN: f"Question: {question}\nAnswer:", f"{PLAIN}, bare": question}
-    cases = [Case(label, *hooked.split(p, spaced(p, answer))) for label, p in prompts.items()]
-    if chat:
-        request = Generate(prompt=(Message(role="user", content=question),))
-        cases.append(Case(f"{PLAIN}, in a chat", prompt_tokens(hooked, request), plain(answer)))
-    window = hooked.translator.window
-    return [each for each in cases if not window or len(each.prompt + each.answer) <= window]
+def _plain_replies(
+    hooked: HookedModel, question: str, answers: Sequence[str], *, is_chat: bool
+) -> Iterator[PlainReply]:
+    plain, window = hooked.tokenizer.plain, hooked.translator.window
+    answers = [each.strip() for each in answers if 0 < len(plain(each.strip())) <= _LONGEST_ANSWER]
+    if not (answers and 0 < len(plain(question)) <= _LONGEST_QUESTION):
+        return
+    request = Generate(prompt=(Message(role="user", content=question),))
+    prompts = {
+        PLAIN: prompt_tokens(hooked, request) if is_chat else hooked.tokens(question),
+        # A chat model's BOS may open a turn, which plain text does not follow.
+        f"{PLAIN}, as Q and A": hooked.tokens(f"Question: {question}\nAnswer:", bos=not is_chat),
+    }
+    for label, prompt in prompts.items():
+        if window and len(prompt) + _REPLY_TOKENS + _LONGEST_ANSWER + 1 > window:
+            continue
+        said, logits, finished = _greedy(hooked, prompt, one_line=not (is_chat and label == PLAIN))
+        at, answer = _best_place(hooked, said, logits, answers)
+        text = hooked.tokenizer.decode(said, continuing=True)
+        yield PlainReply(text, finished, Case(label, prompt + said[:at], answer))
+
+
+def _greedy(hooked: HookedModel, prompt: Tokens, *, one_line: bool) -> tuple[Tokens, Tensor, bool]:
+    """A reply, the logits [tokens, vocabulary] from which it was chosen, and whether it ended."""
+
+    def has_ended(ids: Tensor, *_: object, **__: object) -> bool:
+        said = ids[0, len(prompt) :].tolist()
+        text = hooked.tokenizer.decode(said, continuing=True)
+        return said[-1] in hooked.translator.end_tokens or (one_line and "\n" in text.lstrip())
+
+    ids = torch.tensor([prompt], device=hooked.architecture.device)
+    output = hooked.architecture.module.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=_REPLY_TOKENS,
+        do_sample=False,
+        num_beams=1,
+        pad_token_id=0,
+        stopping_criteria=[has_ended],
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    said = tuple(output.sequences[0, len(prompt) :].tolist())
+    return said, torch.cat(output.logits), has_ended(output.sequences)
+
+
+def _best_place(
+    hooked: HookedModel, said: Tokens, logits: Tensor, answers: Sequence[str]
+) -> tuple[int, Tokens]:
+    """Where a reply has the answer, or else comes nearest to starting it; and in which spelling."""
+    spellings = [
+        hooked.tokenizer.plain(space + spelt)
+        for answer in answers
+        for spelt in (answer, answer[0].upper() + answer[1:], answer.lower())
+        for space in (" ", "")
+    ]
+    places = [(at, each) for at in range(len(said)) for each in spellings]
+    if spoken := [(at, each) for at, each in places if said[at : at + len(each)] == each]:
+        return spoken[0]
+    logprobs = hooked.logprobs(logits)
+    return max(places, key=lambda place: float(logprobs[place[0], place[1][0]]))

@@ -1,32 +1,20 @@
 """A failure from the inside: the lens, a diagnosis, and patching from a prompt that passes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 
 import torch
 
 from evalsure.core.errors import InputError
-from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
 from evalsure.interpret.cases import (
     Case,
     contrasts,
-    find_words,
-    last_call,
-    passing_case,
     trial_cases,
 )
-from evalsure.interpret.diagnosis import (
-    asked_plainly,
-    diagnose,
-    is_guessable,
-    question_of,
-    right_answers,
-)
+from evalsure.interpret.diagnosis import diagnose, diagnose_trial, is_guessable
 from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.patching import LEAST_GAP, Pass, patch, record
-from evalsure.interpret.result import CHANGED, RIGHT, Diagnosis, Explanation, Patching, View
+from evalsure.interpret.result import RIGHT, Explanation, Patching, View
 from evalsure.interpret.steps import TraceOptions, warned, with_views
 from evalsure.models.local.jobs import Tokens, shared_length
 
@@ -40,7 +28,7 @@ def look_inside(
     made = with_views(base, hooked, trial_cases(hooked, trial, twin), tracing)
     right, *given = made.views
     if given and right.label == RIGHT and right.lens.layers[-1].rank > 1:
-        diagnosis = _diagnose_trial(hooked, trial, twin, right, given[0])
+        diagnosis = diagnose_trial(hooked, trial, twin, right)
         made = made.model_copy(update={"diagnosis": diagnosis})
     if twin is None:
         return made
@@ -59,7 +47,7 @@ def look_at_prompts(
     weak, *strong = sorted(made.views, key=lambda view: view.lens.layers[-1].logprob)
     others = [Case(view.label, view.prompt_tokens, view.answer_tokens) for view in strong]
     if weak.lens.layers[-1].rank > 1 and not is_guessable(weak.prompt, weak.answer):
-        diagnosis = diagnose(hooked, weak, others, (tracing.subject or "").strip())
+        diagnosis = diagnose(hooked, weak, others, [(tracing.subject or "").strip()])
         made = made.model_copy(update={"diagnosis": diagnosis})
     if not others:
         return made
@@ -73,23 +61,6 @@ def _patched(made: Explanation, patching: Callable[[], Patching]) -> Explanation
         return made.model_copy(update={"patching": patching()})
     except InputError as error:  # the rest of the explanation stands
         return warned(made, "not_patched", f"Nothing was patched between the two prompts: {error}")
-
-
-def _diagnose_trial(
-    hooked: HookedModel, trial: Trial, twin: Trial | None, right: View, given: View
-) -> Diagnosis:
-    item, question = trial.item, question_of(trial.item)
-    is_chat = not isinstance(last_call(trial)[0].prompt, str)
-    plainly = partial(asked_plainly, hooked, question, chat=is_chat)
-    answers = right_answers(item)
-    others = [replace(passing_case(hooked, twin), label=CHANGED)] if twin else []
-    others += [case for text in answers for case in plainly(text)]
-    said = given.answer.strip()
-    if item.choices:
-        said = dict(zip(LETTERS, item.choices, strict=False)).get(said, said)
-    elif any(find_words(text, right.prompt) for text in answers):
-        said = ""  # the prompt supplies the fact, so lacking it is not why the model failed
-    return diagnose(hooked, right, others, question, plainly(said))
 
 
 def _of_twins(hooked: HookedModel, trial: Trial, twin: Trial) -> Contrast:
@@ -109,7 +80,7 @@ def _of_twins(hooked: HookedModel, trial: Trial, twin: Trial) -> Contrast:
 
 def _of_prompts(hooked: HookedModel, weak: View, strong: Case, rival: str | None) -> Contrast:
     if rival is None:
-        wrong = weak.answer_tokens[: _departure(hooked, weak.prompt_tokens, weak.answer_tokens)]
+        wrong = strong.answer[: _departure(hooked, weak.prompt_tokens, strong.answer)]
     else:
         _, wrong = hooked.split(weak.prompt, rival)
     if wrong == strong.answer:

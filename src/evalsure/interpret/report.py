@@ -59,7 +59,9 @@ def explanation_text(explanation: Explanation) -> str:
         return " ".join((_reply_sentence(e.censor), evidence, _reply_advice(e.censor)))
     if not e.views:
         return ""
-    return " ".join(filter(None, (_outcome(e.views), inside_sentence(e), _advice(e))))
+    if e.passed:
+        return f"This item passed, so there is nothing to fix. {inside_sentence(e)}"
+    return " ".join((_outcome(e.views), inside_sentence(e), _advice(e)))
 
 
 def inside_sentence(explanation: Explanation) -> str:
@@ -71,7 +73,7 @@ def inside_sentence(explanation: Explanation) -> str:
         return ""
     clauses = [_knowledge(e.diagnosis, e.views[0])] if e.diagnosis else []
     clauses += [_carriers(e.patching)] if e.patching else []
-    text = "; ".join(clauses) or _course(e.views, e.parts_at)
+    text = "; ".join(clauses) or _course(e.views[:1] if e.passed else e.views, e.parts_at)
     return f"{text[0].upper()}{text[1:]}."
 
 
@@ -84,12 +86,14 @@ def _said(text: str) -> str:
 
 
 def _is_trial(views: Sequence[View]) -> bool:
-    return views[-1].label == GIVEN
+    return views[0].label in (RIGHT, PASSING)
 
 
 def _outcome(views: Sequence[View]) -> str:
     first, last = views[0], views[-1]
     answer, likely = _said(first.answer), chance(_final(first).probability)
+    if _is_trial(views) and last.label != GIVEN:
+        return f"This item did not pass, and the model gives {answer} a probability of {likely}."
     if _is_trial(views):
         wanted = "a passing reply has" if first.label == PASSING else "the right answer is"
         return (
@@ -98,11 +102,10 @@ def _outcome(views: Sequence[View]) -> str:
         )
     if len(views) > 1:
         weak, strong = sorted(views, key=lambda view: _final(view).logprob)
-        link = "but" if _differ(views) else "and"
+        low, high = (chance(_final(view).probability) for view in (weak, strong))
         return (
-            f"The model gives {answer} a probability of {chance(_final(strong).probability)} after "
-            f"{_ending(strong.prompt)}, {link} {chance(_final(weak).probability)} after "
-            f"{_ending(weak.prompt)}."
+            f"The model gives {answer} a probability of {high} after {_ending(strong.prompt)}, "
+            f"{'but' if _one_is_better(views) else 'and'} {low} after {_ending(weak.prompt)}."
         )
     if _final(first).rank == 1:
         return f"{answer} is the model's first choice here, with a probability of {likely}."
@@ -111,9 +114,10 @@ def _outcome(views: Sequence[View]) -> str:
     return f"The model gives {answer} a probability of {likely}{instead}."
 
 
-def _differ(views: Sequence[View]) -> bool:
-    low, high = sorted(_final(view).probability for view in views)
-    return high > 2 * low or len({_final(view).rank == 1 for view in views}) > 1
+def _one_is_better(views: Sequence[View]) -> bool:
+    weak, strong = sorted(map(_final, views), key=lambda each: each.logprob)
+    is_likelier = strong.probability > 2 * weak.probability and strong.rank <= TOP
+    return is_likelier or strong.rank == 1 < weak.rank
 
 
 def _ending(prompt: str) -> str:
@@ -124,21 +128,18 @@ def _ending(prompt: str) -> str:
 
 def _knowledge(diagnosis: Diagnosis, view: View) -> str:
     own, last = diagnosis.wordings[0], diagnosis.wordings[-1]
-    if diagnosis.verdict == "loses_late":
-        assert own.held is not None
-        assert own.held_at is not None
+    knows = "it seems to know" if last.control is None else "it knows"
+    if diagnosis.verdict == "loses_late" and own.held and own.held_at is not None:
         rest = len(view.lens.layers) - 1 - own.held_at
         return (
-            f"it has the answer inside ({chance(own.held)} at layer {own.held_at}) and loses it "
-            f"in its last {counted(rest, 'layer') if rest > 1 else 'layer'}"
+            f"{knows} the answer, which reaches {chance(own.held)} inside the model, but loses it "
+            f"in the last {counted(rest, 'layer') if rest > 1 else 'layer'}"
         )
     if diagnosis.verdict == "other_wording":
-        where = "under the changed prompt" if last.label == CHANGED else "under the other wording"
+        where = "under the changed prompt" if last.label == CHANGED else "under the better wording"
         if last.label.startswith(PLAIN):
             where = "when the question is asked plainly"
-        return (
-            f"it knows the answer, which is its first choice ({chance(last.probability)}) {where}"
-        )
+        return f"{knows} the answer, which is its first choice ({chance(last.probability)}) {where}"
     if diagnosis.verdict == "lacks":
         tried = len({each.prompt for each in diagnosis.wordings if not each.guessable})
         return (
@@ -167,13 +168,13 @@ def _carriers(patching: Patching) -> str:
 def _course(views: Sequence[View], parts_at: int | None) -> str:
     lens = views[0].lens
     depth = f"(its layers run from 0 to {len(lens.layers) - 1})"
-    if parts_at is not None:
+    if len(views) > 1 and parts_at is not None:
         return f"inside the model, the two come apart at layer {parts_at} {depth}"
     if len(views) > 1:
         return "inside the model, neither gets clearly ahead of the other"
     if lens.crystallises is None:
         return f"inside the model, the answer is likeliest at layer {lens.peak} {depth}"
-    return f"the model settles on it at layer {lens.crystallises} {depth}"
+    return f"the model settles on the answer at layer {lens.crystallises} {depth}"
 
 
 def _advice(e: Explanation) -> str:
@@ -184,14 +185,14 @@ def _advice(e: Explanation) -> str:
         if e.diagnosis.wordings[-1].label == CHANGED:
             return "Use the changed prompt, and run the task again."
         return "Try the question with fewer instructions, examples or choices around it."
+    if len(views) > 1 and not _is_trial(views) and _one_is_better(views):
+        return f"Keep to the first of these wordings, or {_SUPPLY}."
     if verdict == "loses_late":
         return "Try a prompt that calls for the answer and nothing else, such as one with examples."
+    if views[0].label == RIGHT and _final(views[0]).rank == 1:
+        return "The right answer is its first choice there, so check the sampling and the scorer."
     if _is_trial(views):
-        if views[0].label == RIGHT and _final(views[0]).rank == 1:
-            return "The right answer is its first choice there, so check the sampling and scorer."
         return f"Try other wordings, or {_SUPPLY}, and run the task again."
-    if len(views) > 1 and _differ(views):
-        return f"Keep to the first of these wordings, or {_SUPPLY}."
     if all(_final(view).rank == 1 for view in views):
         return "Nothing went wrong here; to test the answer, try wordings that differ more."
     if len(views) > 1:

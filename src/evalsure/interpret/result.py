@@ -270,6 +270,7 @@ class Explanation(Record):
     item: Text | None = None
     flag: str | None = None  # the kind of flag that it follows up
     finding: Text = ""  # what the run found
+    passed: bool = False  # the item was asked for by name, and had not failed
     views: tuple[View, ...] = ()
     parts_at: int | None = None  # the layer from which two views stay apart
     censor: CensorAudit | None = None
