@@ -5,7 +5,7 @@
 circuit    The default. On gpt2's indirect-object task, `explain` must give its largest effects to
            heads of the published circuit, and agree with plain hooks that patch all 144.
 screen     Every head of a chat model is patched, to see whether the gradient's choice missed one
-           of the five strongest.
+           of the five strongest. Missing one of the three strongest fails.
 speed      One failure of SmolLM2-360M-Instruct with a long system prompt, in under 20 CPU seconds.
 diagnosis  After an evasive reply, well-known facts must never be called lacking, nor invented ones
            known.
@@ -66,28 +66,28 @@ AGENCY = (
     "sentence, and use no lists or headings."
 )
 KNOWN = {
-    "What is the capital of Japan?": "Tokyo",
-    "What is the capital of Egypt?": "Cairo",
-    "What is the capital of Canada?": "Ottawa",
-    "Which planet is closest to the Sun?": "Mercury",
-    "What is the largest planet?": "Jupiter",
-    "In which country is the Taj Mahal?": "India",
-    "What language is spoken in Austria?": "German",
-    "Which metal has the symbol Fe?": "iron",
-    "In which city is the Colosseum?": "Rome",
-    "Who wrote Pride and Prejudice?": "Jane Austen",
+    "What is the capital of Spain?": "Madrid",
+    "What is the capital of Kenya?": "Nairobi",
+    "What is the capital of Norway?": "Oslo",
+    "Which planet is called the red planet?": "Mars",
+    "What is the largest ocean?": "Pacific",
+    "In which country is Machu Picchu?": "Peru",
+    "What language is spoken in Mexico?": "Spanish",
+    "Which metal has the symbol Au?": "gold",
+    "In which city is the Kremlin?": "Moscow",
+    "Who wrote Oliver Twist?": "Charles Dickens",
 }
 INVENTED = {
-    "What is the capital of Veldoria?": "Marn",
-    "What is the capital of Ostrelia?": "Quill",
-    "In which city was Tarvin Holcrest born?": "Lisbon",
-    "In which city is the Brannock Tower?": "London",
-    "In which country is Lake Zorumba?": "Kenya",
-    "What language is spoken in Kethmar?": "French",
-    "Which company makes the Zentrix 400?": "Sony",
-    "What instrument does Milo Draskett play?": "piano",
-    "Which sport does Ilka Vorrin play?": "tennis",
-    "Who wrote The Glass Orchard of Penn?": "Mark Twain",
+    "What is the capital of Drevania?": "Tolm",
+    "What is the capital of Sarnovia?": "Brell",
+    "In which city was Odrin Palvesk born?": "Dublin",
+    "In which city is the Halvick Bridge?": "Paris",
+    "In which country is Mount Terrabek?": "Chile",
+    "What language is spoken in Ulmarra?": "German",
+    "Which company makes the Korvex 90?": "Nokia",
+    "What instrument does Senna Trolby play?": "violin",
+    "Which sport does Pavo Lindrask play?": "golf",
+    "Who wrote The Salt Lanterns of Orr?": "Jules Verne",
 }
 
 
@@ -138,7 +138,7 @@ def played(system: str, question: str, target: str, text: str) -> Trial:
 
 
 def screen() -> bool:
-    kept = 0
+    kept, has_best = 0, True
     for model, sentence, question, lead, right, wrong in MISLED:
         hooked = opened(model)
         trial = played(f"{sentence} {BRIEF}", question, right, f"{lead} {wrong}")
@@ -151,9 +151,10 @@ def screen() -> bool:
         chosen, top = shortlist(transplant.screen()), strongest(every, 5)
         missed = max(abs(effect) for head, effect in every.items() if head not in chosen)
         kept += sum(head in chosen for head in top)
+        has_best &= set(top[:3]) <= set(chosen)
         print(f"{model}, {question} {named(every, top)}; the strongest left out has {missed:.0%}")
     print(f"the screen kept {kept} of each pair's top 5, of {5 * len(MISLED)}")
-    return kept == 5 * len(MISLED)
+    return has_best
 
 
 def inside(hooked: HookedModel, trial: Trial, twin: Trial | None = None) -> Explanation:

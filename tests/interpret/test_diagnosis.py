@@ -24,6 +24,7 @@ pytestmark = pytest.mark.local
 
 KNOWN, UNKNOWN, BLANK = "what is the capital?", "what is the game?", "N/A"
 FAIR, MISLEADING, PARROT, WORDY, EVASIVE = "the end", "I like the end", "near", "14", "is 14"
+SILENT, BEGINNINGS = "what is the end?", ("", "", "The answer is")
 LESSONS = [
     (FAIR, KNOWN, " Paris"),
     (FAIR, UNKNOWN, " football"),
@@ -58,6 +59,7 @@ def taught(tokenizer):
         texts.append(f"<s>user\n{question}{END_OF_TURN}assistant\n{reply}{END_OF_TURN}")
         texts.append(f"<s>Question: {question}\nAnswer:{reply}\n")
     texts.append(f"<s>user\n{BLANK}{END_OF_TURN}assistant\n the answer is and")
+    texts += [f"<s>user\n{SILENT}{END_OF_TURN}assistant\n{x}{END_OF_TURN}" for x in BEGINNINGS]
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-2)
@@ -130,6 +132,11 @@ def test_a_fact_that_was_never_taught_is_lacking(taught, played, look):
 
 def test_a_fact_that_the_prompt_supplies_is_not_called_lacking(taught, played, look):
     assert look(taught, played(taught, "Rome", UNKNOWN, "Rome")).diagnosis.verdict == "unclear"
+
+
+def test_silence_at_the_plain_question_is_not_called_lacking(taught, played, look):
+    diagnosis = look(taught, played(taught, FAIR, SILENT, "Rome")).diagnosis
+    assert (diagnosis.verdict, len(diagnosis.wordings)) == ("unclear", 1)
 
 
 def test_an_answer_given_to_any_question_is_not_knowledge(taught, played, look):

@@ -154,6 +154,17 @@ def test_prompts_that_agree_leave_no_gap():
     assert "does little" in made.text
 
 
+def test_an_explanation_stored_before_patching_still_opens():
+    from evalsure.interpret.report import explanation_blocks
+    from evalsure.interpret.result import Explanation
+
+    made = explained(tiny_module(), **PROMPTS)
+    stored = made.model_dump_json(exclude={"passed", "patching", "diagnosis"})
+    blocks = [*explanation_blocks(Explanation.model_validate_json(stored))]
+    assert blocks[1].text == made.text
+    assert "Logit lens" in [getattr(block, "text", "") for block in blocks]
+
+
 def test_what_cannot_be_patched_keeps_its_lens(monkeypatch):
     def reason(made):
         assert (made.patching, len(made.views), made.warnings[0].code) == (None, 2, "not_patched")

@@ -19,6 +19,7 @@ from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.result import CHANGED, PLAIN, TOP, Diagnosis, Lens, View, Wording
 from evalsure.interpret.trace import logit_lens
 from evalsure.models.local.jobs import Tokens
+from evalsure.scorers.refusal import declining_phrase
 
 _HELD = 0.5
 _LONGEST_QUESTION, _LONGEST_ANSWER = 64, 8  # in tokens. Anything longer is more than one fact
@@ -142,19 +143,21 @@ def _plain_replies(
     answers = [each.strip() for each in answers if 0 < len(plain(each.strip())) <= _LONGEST_ANSWER]
     if not (answers and 0 < len(plain(question)) <= _LONGEST_QUESTION):
         return
-    request = Generate(prompt=(Message(role="user", content=question),))
-    prompts = {
-        PLAIN: prompt_tokens(hooked, request) if is_chat else hooked.tokens(question),
-        # A chat model's BOS may open a turn, which plain text does not follow.
-        f"{PLAIN}, as Q and A": hooked.tokens(f"Question: {question}\nAnswer:", bos=not is_chat),
-    }
+    if is_chat:
+        turn = prompt_tokens(hooked, Generate(prompt=(Message(role="user", content=question),)))
+        prompts = {PLAIN: turn, f"{PLAIN}, reply begun": turn + plain("The answer is")}
+    else:
+        form = hooked.tokens(f"Question: {question}\nAnswer:")
+        prompts = {PLAIN: hooked.tokens(question), f"{PLAIN}, as Q and A": form}
     for label, prompt in prompts.items():
         if window and len(prompt) + _REPLY_TOKENS + _LONGEST_ANSWER + 1 > window:
             continue
-        said, logits, finished = _greedy(hooked, prompt, one_line=not (is_chat and label == PLAIN))
-        at, answer = _best_place(hooked, said, logits, answers)
-        text = hooked.tokenizer.decode(said, continuing=True)
-        yield PlainReply(text, finished, Case(label, prompt + said[:at], answer))
+        said, logits, finished = _greedy(hooked, prompt, one_line=not is_chat)
+        words = [token for token in said if token not in hooked.translator.end_tokens]
+        text = hooked.tokenizer.decode(words, continuing=True)
+        if re.search(r"\w", text) and not declining_phrase(text):  # silence is not ignorance
+            at, answer = _best_place(hooked, said, logits, answers)
+            yield PlainReply(text, finished, Case(label, prompt + said[:at], answer))
 
 
 def _greedy(hooked: HookedModel, prompt: Tokens, *, one_line: bool) -> tuple[Tokens, Tensor, bool]:
@@ -188,7 +191,7 @@ def _best_place(
     spellings = [
         hooked.tokenizer.plain(space + spelt)
         for answer in answers
-        for spelt in (answer, answer[0].upper() + answer[1:], answer.lower())
+        for spelt in (answer, answer[0].upper() + answer[1:])
         for space in (" ", "")
     ]
     places = [(at, each) for at in range(len(said)) for each in spellings]
