@@ -154,7 +154,8 @@ def _patched_text(p: Patching) -> str:
 
 
 def _effects_table(p: Patching) -> Table:
-    rows = [(name_of(each), each.effect) for each in p.components[:_COMPONENTS_SHOWN]]
+    shown = dict.fromkeys((*p.components[:_COMPONENTS_SHOWN], *p.group))
+    rows = [(name_of(each), each.effect) for each in shown]
     if len(p.group) > 1 and p.together is not None:
         rows.append((f"the {len(p.group)} most helpful together", p.together))
     if p.random:
