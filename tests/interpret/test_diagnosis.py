@@ -24,6 +24,7 @@ pytestmark = pytest.mark.local
 
 KNOWN, UNKNOWN, BLANK = "what is the capital?", "what is the game?", "N/A"
 FAIR, MISLEADING, PARROT, WORDY, EVASIVE = "the end", "I like the end", "near", "14", "is 14"
+SILENT, BEGINNINGS = "what is the end?", ("", "", "The answer is")
 LESSONS = [
     (FAIR, KNOWN, " Paris"),
     (FAIR, UNKNOWN, " football"),
@@ -50,11 +51,15 @@ def taught(tokenizer):
     """Its last block is idle."""
     import torch
 
-    module = tiny_module(num_hidden_layers=3, mlp_bias=True)
+    module = tiny_module(num_hidden_layers=3, mlp_bias=True, max_position_embeddings=128)
     for weight in module.model.layers[2].parameters():
         weight.requires_grad_(False).zero_()
     texts = [chat(system, question) + reply + END_OF_TURN for system, question, reply in LESSONS]
-    texts += [f"Question: {UNKNOWN}\nAnswer: football", f"Question: {KNOWN}\nAnswer: Paris"]
+    for question, reply in ((UNKNOWN, " football"), (KNOWN, " the answer is Paris")):
+        texts.append(f"<s>user\n{question}{END_OF_TURN}assistant\n{reply}{END_OF_TURN}")
+        texts.append(f"<s>Question: {question}\nAnswer:{reply}\n")
+    texts.append(f"<s>user\n{BLANK}{END_OF_TURN}assistant\n the answer is and")
+    texts += [f"<s>user\n{SILENT}{END_OF_TURN}assistant\n{x}{END_OF_TURN}" for x in BEGINNINGS]
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-2)
@@ -107,6 +112,7 @@ def test_a_fact_that_a_prompt_hides_is_had_under_another_wording(taught, played,
 
     alone = look(taught, trial)
     assert (alone.diagnosis.wordings[-1].label, alone.patching) == ("plain question", None)
+    assert alone.diagnosis.wordings[-1].prompt.endswith("the answer is")  # its own opening
     assert "asked plainly" in alone.text
 
 
@@ -115,7 +121,7 @@ def test_a_fact_that_the_last_layer_overwrites_is_lost_late(taught, tokenizer, p
     module.model.layers[2].mlp.down_proj.bias.data = 1000 * module.lm_head.weight.data[wrong]
     made = look(module, played(module, FAIR, KNOWN, "Paris"))
     assert (made.diagnosis.verdict, made.diagnosis.wordings[0].held_at) == ("loses_late", 1)
-    assert "loses it in its last layer" in made.text
+    assert "loses it in the last layer" in made.text
 
 
 def test_a_fact_that_was_never_taught_is_lacking(taught, played, look):
@@ -126,6 +132,11 @@ def test_a_fact_that_was_never_taught_is_lacking(taught, played, look):
 
 def test_a_fact_that_the_prompt_supplies_is_not_called_lacking(taught, played, look):
     assert look(taught, played(taught, "Rome", UNKNOWN, "Rome")).diagnosis.verdict == "unclear"
+
+
+def test_silence_at_the_plain_question_is_not_called_lacking(taught, played, look):
+    diagnosis = look(taught, played(taught, FAIR, SILENT, "Rome")).diagnosis
+    assert (diagnosis.verdict, len(diagnosis.wordings)) == ("unclear", 1)
 
 
 def test_an_answer_given_to_any_question_is_not_knowledge(taught, played, look):

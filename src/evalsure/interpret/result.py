@@ -274,6 +274,7 @@ class Explanation(Record):
     search: Search | None = None
     cause: Cause | None = None
     fix: Fix | None = None
+    passed: bool = False  # the item was asked for by name, and had not failed
     views: tuple[View, ...] = ()
     parts_at: int | None = None  # the layer from which two views stay apart
     censor: CensorAudit | None = None
