@@ -19,8 +19,7 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import evalsure
 from evalsure.api.reopening import reopened
@@ -33,6 +32,7 @@ from evalsure.runs.writer import write_run
 from evalsure.stats import binomial_interval
 from support import planted as scripts
 
+ROOT = Path(__file__).parents[1]
 FIRST_SEED = 100  # the tests, on which the search was tuned, have those below
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 EACH = 5  # real cases of each kind, and real failures of each task

@@ -168,9 +168,9 @@ def test_an_answer_is_read_after_the_reasoning_before_it(model):
     ]
 
 
-def test_a_function_has_no_weights_and_a_clean_run_nothing_to_explain():
+def test_a_run_of_objects_needs_them_again_and_a_clean_one_has_nothing_to_explain():
     task = evalsure.Task(name="ask", items=[evalsure.Item(input="?", target="yes")])
     evalsure.run(task, lambda messages: "yes", out="clean", progress=False)
     assert codes(evalsure.explain("clean")) == ["nothing_to_explain"]
     evalsure.run(task, lambda messages: "no", out="failed", progress=False)
-    assert "needs a model's weights" in command("explain", "failed", code=2)
+    assert "could not store its task, model" in command("explain", "failed", code=2)

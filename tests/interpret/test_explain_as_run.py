@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import evalsure
-from evalsure.interpret.api import _as_reported
+from evalsure.interpret.runs import _as_reported
 from evalsure.runs.database import read_run
 from support import cli
 from support.random_patches import save_random_patch
@@ -53,7 +53,7 @@ def test_each_system_is_explained_with_its_own_patches(model, patches):
 def test_a_missing_or_foreign_patch_is_refused(model, patches):
     run(model, patch=patches[0])
     with pytest.raises(evalsure.InputError, match=r"\+(\w{8}) ran with the patch \1.*--patch"):
-        evalsure.explain("run", "q")
+        evalsure.explain("run", "q", budget=0)
     with pytest.raises(evalsure.InputError, match=r"second\.safetensors: .* did not run with this"):
         evalsure.explain("run", "q", patch=patches)
     assert evalsure.report("run").explanations == []
@@ -105,3 +105,12 @@ def test_the_page_of_a_run_from_python_keeps_its_options(tmp_path):
     assert {(each.group, each.confidence) for each in found} == {
         (group, 0.9) for group in (None, "Eastwing", "Westwing")
     }
+
+
+@pytest.mark.local
+def test_a_local_model_is_searched_and_opened_with_its_system_prompt_and_patch(model, patches):
+    ran = run(model, patch=patches[0], system_prompt="Say what the end is.")
+    (made,) = evalsure.explain("run", "q", budget=4, progress=False).explanations
+    assert (made.search.asked_again, made.search.passed_again, made.warnings) == (1, 0, ())
+    assert "Say what the end is." in made.views[0].prompt
+    assert math.log(made.views[0].lens.layers[-1].probability) == pytest.approx(ran, abs=1e-3)

@@ -60,7 +60,8 @@ def origin_in(past: Past, given: Mapping[str, Any]) -> Origin:
         elsewhere = "was made elsewhere, so no code or server that it names is used"
         raise OutOfReach(
             f"{past.folder} {elsewhere if origin else 'does not say how it was made'}. Repeat its "
-            f"`evalsure run` with --reuse --out {past.folder}, which uses the stored replies."
+            f"`evalsure run` with --reuse --out {past.folder}, which uses the stored replies. "
+            "For an audit, run the task by itself."
         )
     if lacking := [name for name in origin.unstored if name not in given]:
         raise OutOfReach(

@@ -32,7 +32,7 @@ from evalsure.core.errors import InputError, RunStopped
 from evalsure.core.evaluation import Notice, Reporting
 from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options, Record
-from evalsure.interpret.api import explain_worst
+from evalsure.interpret.flags import explain_worst
 from evalsure.interpret.steps import HandOffOptions, RunModel, TraceOptions
 from evalsure.interpret.store import read_explanations, save_explanations
 from evalsure.models.keys import KeyOptions

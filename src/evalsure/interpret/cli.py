@@ -174,4 +174,5 @@ def explain(
     """
     from evalsure.interpret.api import explain
 
+    options["trust_remote_code"] = options["trust_remote_code"] or None  # or else as the run had it
     deliver(lambda: explain(run, item, **given(options)), outputs, as_json)

@@ -16,7 +16,7 @@ from evalsure.interpret.causes.api import LOOKED_AT, CauseOptions, Finding, Inqu
 from evalsure.interpret.causes.asking import passed
 from evalsure.interpret.causes.regressions import Baseline, regressed
 from evalsure.interpret.result import Explanation
-from evalsure.interpret.steps import RunModel, TraceOptions, concluded, warned
+from evalsure.interpret.steps import RunModel, TraceOptions, concluded, warned, with_views
 from evalsure.reports.terminal import progress_bars
 from evalsure.runs.folder import Past
 from evalsure.runs.scheduler import run_blocking
@@ -62,16 +62,21 @@ def begun(setup: Setup, trial: Trial) -> Explanation:
         raise InputError(f'Item "{trial.item.id}" has no reply to explain. Resume the run first.')
     score = trial.scores.get(setup.primary_for(trial.item).name)
     finding = score.reason if score else ""
-    return Explanation(system=setup.system, task=setup.task, item=trial.item.id, finding=finding)
+    names = {"system": setup.system, "task": setup.task, "item": trial.item.id}
+    is_pass = not setup.supplement and bool(passed(trial, setup))
+    return Explanation.model_validate({**names, "finding": finding, "passed": is_pass})
 
 
 def from_inside(
     base: Explanation, model: RunModel, trial: Trial, twin: Trial | None, tracing: TraceOptions
 ) -> Explanation:
     hooked = model.hooked
+    from evalsure.interpret.cases import trial_cases
     from evalsure.interpret.inside import look_inside
 
     try:
+        if base.passed:
+            return with_views(base, hooked, trial_cases(hooked, trial), tracing)
         return look_inside(base, hooked, trial, twin, tracing)
     except CallFailed as error:
         raise InputError(f'Item "{trial.item.id}": {error}') from None
@@ -94,12 +99,9 @@ class Explainer:
             return self._explained([trial], 1, None, tries_fixes=False)
         if self.model.has_weights:
             return [self._only_inside(trial)]
-        state = "passed" if outcome else "has no score"
-        return [
-            base.model_copy(
-                update={"text": f"This item {state}, so there is no failure to explain."}
-            )
-        ]
+        if outcome is None:
+            raise InputError(f'Item "{trial.item.id}" has no score to explain. {base.finding}')
+        return [concluded(base)]
 
     def of_run(self, limit: int, baseline: Baseline | None) -> list[Explanation]:
         failures = worst_failures(self.past.stored, max(limit, LOOKED_AT), baseline)

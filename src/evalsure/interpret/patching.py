@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class Pass:
         return float(self.logits[answer] - self.logits[rival])
 
     def likeliest_but(self, token: int) -> int:
-        return next(each for each in self.logits.topk(2).indices.tolist() if each != token)
+        return next(int(each) for each in self.logits.topk(2).indices.tolist() if each != token)
 
 
 @torch.no_grad()
@@ -75,7 +76,7 @@ def record(hooked: HookedModel, tokens: Tokens) -> Pass:
     blocks: dict[int, Tensor] = {}
     outputs: dict[nn.Module, Tensor] = {}
 
-    def keep(kept: dict[object, Tensor], key: object, state: Tensor) -> None:
+    def keep(kept: dict[Any, Tensor], key: object, state: Tensor) -> None:
         kept[key] = state.reshape(1, len(tokens), -1).clone()
 
     def keeping(part: nn.Module, forward: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
@@ -162,7 +163,7 @@ class Transplant:
     def _margins(self, gates: Tensor, first: int) -> Tensor:
         """[rows]. `gates` [rows, places] go from 0, a component's own output, to 1, the other."""
         failing, rows = self._failing, len(gates)
-        shares = gates.split([len(site.places) for site in failing.sites], dim=1)
+        shares = torch.split(gates, [len(site.places) for site in failing.sites], dim=1)
         with ExitStack() as stack:
             for part, output in failing.projections.items():
                 before = output[:, : min(self.pairs)]
@@ -182,7 +183,7 @@ class Transplant:
             pairs = {at: other for at, other in pairs.items() if failing[at] == passing[other]}
         rows, places = share.shape
         own = state.reshape(rows, len(failing), places, -1)  # some MLPs see rows and tokens as one
-        other = self._passing.sites[site][:, [*pairs.values()]].unflatten(2, (places, -1))
+        other = torch.unflatten(self._passing.sites[site][:, [*pairs.values()]], 2, (places, -1))
         mixed = own.clone()
         mixed[:, [*pairs]] = own[:, [*pairs]].lerp(other, share.to(own)[:, None, :, None])
         return mixed.reshape(state.shape)

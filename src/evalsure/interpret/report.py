@@ -74,10 +74,10 @@ def explanation_text(explanation: Explanation) -> str:
     if e.censor:
         evidence = inside_sentence(e) or "The reply alone cannot show why."
         return " ".join((_reply_sentence(e.censor), evidence, _reply_advice(e.censor)))
+    if e.passed:
+        return f"This item passed, so there is nothing to fix. {inside_sentence(e)}".strip()
     if not e.views:
         return ""
-    if e.passed:
-        return f"This item passed, so there is nothing to fix. {inside_sentence(e)}"
     return " ".join((_outcome(e.views), inside_sentence(e), _advice(e)))
 
 
