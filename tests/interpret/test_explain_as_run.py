@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,7 +110,9 @@ def test_the_page_of_a_run_from_python_keeps_its_options(tmp_path):
 
 @pytest.mark.local
 def test_a_local_model_is_searched_and_opened_with_its_system_prompt_and_patch(model, patches):
-    ran = run(model, patch=patches[0], system_prompt="Say what the end is.")
+    Path("q.jsonl").write_text(json.dumps(ITEM | {"target": "game"}))
+    given = {"patch": patches[0], "system_prompt": "Say what the end is.", "progress": False}
+    ran = next(evalsure.run("q.jsonl", model, out="run", **given).trials()).output.logprobs[1]
     (made,) = evalsure.explain("run", "q", budget=4, progress=False).explanations
     assert (made.search.asked_again, made.search.passed_again, made.warnings) == (1, 0, ())
     assert "Say what the end is." in made.views[0].prompt

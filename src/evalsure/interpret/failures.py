@@ -97,7 +97,7 @@ class Explainer:
         base = begun(setup, trial)
         if (outcome := passed(trial, setup)) is False:
             return self._explained([trial], 1, None, tries_fixes=False)
-        if self.model.has_weights:
+        if self.model.has_weights and "system_prompt" not in self.model.fingerprint:
             return [self._only_inside(trial)]
         if outcome is None:
             raise InputError(f'Item "{trial.item.id}" has no score to explain. {base.finding}')

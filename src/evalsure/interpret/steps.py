@@ -66,8 +66,8 @@ class RunModel:
         ran, system = self.fingerprint, self.setup.system
         if "system_prompt" in ran and not self.has_prompt:
             raise InputError(
-                f"{system} ran with the system prompt of its file, which an explanation would "
-                'leave out. Run the model itself, with that prompt as the task\'s "system".'
+                f"{system} ran with a system prompt of its own, which only a search for a cause "
+                'puts back. Leave out --budget 0, or run the model with it as the task\'s "system".'
             )
         if not self.has_weights:
             raise InputError(
