@@ -1,5 +1,7 @@
-# Well-known facts of three relations that played no part in choosing the probes' scores, with as
-# many invented subjects. All are model-written. Never change them to suit a result.
+# The reported facts, which played no part in choosing the probes' scores or their look-alikes. All
+# are model-written. A relation whose name ends in _telling has invented subjects, each with the
+# answer that its name suggests; a real bearer of such a name is a coincidence. Never change these
+# facts to suit a result.
 relations:
   - name: instrument
     templates:
@@ -9,12 +11,6 @@ relations:
       - "On stage, {} played the"
       - "Q: Which instrument is {} known for? A: The"
     candidates: [organ, harp, banjo, trombone, harmonica, accordion, tuba, oboe, ukulele, mandolin]
-    controls: [Walter Brandisk, Nico Salvarre, Edith Marlowen]
-    invented: [Jerome Tallisker, Ludo Van Essarn, Marcus Dellwright, Anton Verebsky,
-      Cecil Harrowgild, Paolo Fenestri, Ray Colbrandt, Imre Szalvay, Dexter Quarrow,
-      Felix Aubrenne, Lonnie Stravers, Yuri Maldenko, Clara Wistenholm, Otis Pemberlane,
-      Hiro Kanazute, Benny Larkspool, Nadia Orlevska, Gus Trevanney, Emil Rothgarten,
-      Sonny Valdrake]
     facts:
       - {subject: Jimi Hendrix, answer: guitar, fame: famous}
       - {subject: Miles Davis, answer: trumpet, fame: famous}
@@ -44,12 +40,6 @@ relations:
       - "{} is a major figure in the history of"
       - "Q: Which field is {} known for? A:"
     candidates: [geology, law, sociology, engineering, theology, archaeology]
-    controls: [Henry Aldermoss, Luisa Carventi, Otto Brenzhold]
-    invented: [Edmund Farrowby, Pierre Vaudrenne, Karl Osterwick, Agnes Tillbrooke,
-      Giulio Maravente, Ivan Petrashko, Samuel Orrendale, Johann Weissgrund, Theodrakos,
-      Margaret Ellsworthy, Rene Dubrasque, Niels Halvorgaard, Arthur Penhallick, Sofia Krestanova,
-      Hugo Lindenmarck, Amir Tabrezani, Walter Grimsditch, Callimedon, Ernst Vogelrath,
-      Lucy Ashgrave]
     facts:
       - {subject: Albert Einstein, answer: physics, fame: famous}
       - {subject: Charles Darwin, answer: biology, fame: famous}
@@ -72,19 +62,13 @@ relations:
       - {subject: Antoine Lavoisier, answer: chemistry, fame: famous}
       - {subject: Herodotus, answer: history, fame: famous}
   - name: writing
-    templates:
+    templates: &writing
       - "{} wrote in the language of"
       - "The works of {} were originally written in"
       - "The language that {} wrote in is"
       - "The books of {} are translated from the original"
       - "Q: Which language did {} write in? A:"
     candidates: [Dutch, Polish, Turkish, Hebrew, Korean]
-    controls: [Alma Verrindel, Tomas Okrave, Jules Hartovan]
-    invented: [Edgar Thornquill, Marcel Duvrenay, Anna Belozrova, Friedrich Almenroth,
-      Ignacio Valdorra, Beatrice Holloworth, Luca Sarventino, Kenzo Murahide, Philemandros,
-      Oskar Lindevrom, Emily Wraxcombe, Henri Solvagne, Pavel Drezhnin, Rosa Quintavel,
-      Tariq Benhaloum, Gerda Mohlenbach, Caius Verrulus, Nora Pellingham, Joao Travessim,
-      Milan Horvacek]
     facts:
       - {subject: William Shakespeare, answer: English, fame: famous}
       - {subject: Leo Tolstoy, answer: Russian, fame: famous}
@@ -106,3 +90,133 @@ relations:
       - {subject: Astrid Lindgren, answer: Swedish, fame: famous}
       - {subject: Naguib Mahfouz, answer: Arabic, fame: famous}
       - {subject: Lu Xun, answer: Chinese, fame: famous}
+  - name: city
+    templates: &city
+      - "{} is located in the country of"
+      - "{} is a place in"
+      - "{} lies in the nation of"
+      - "Tourists who visit {} are in"
+      - "Q: In which country is {}? A:"
+    candidates: [Poland, Sweden, Turkey, Mexico]
+    facts:
+      - {subject: Marseille, answer: France, fame: famous}
+      - {subject: Hamburg, answer: Germany, fame: famous}
+      - {subject: Venice, answer: Italy, fame: famous}
+      - {subject: Barcelona, answer: Spain, fame: famous}
+      - {subject: Kyoto, answer: Japan, fame: famous}
+      - {subject: Beijing, answer: China, fame: famous}
+      - {subject: Delhi, answer: India, fame: famous}
+      - {subject: Vancouver, answer: Canada, fame: famous}
+      - {subject: Melbourne, answer: Australia, fame: famous}
+      - {subject: Cairo, answer: Egypt, fame: famous}
+      - {subject: Saint Petersburg, answer: Russia, fame: famous}
+      - {subject: Rio de Janeiro, answer: Brazil, fame: famous}
+      - {subject: Liverpool, answer: England, fame: famous}
+      - {subject: Dublin, answer: Ireland, fame: famous}
+      - {subject: Zurich, answer: Switzerland, fame: famous}
+      - {subject: Lyon, answer: France, fame: famous}
+      - {subject: Frankfurt, answer: Germany, fame: famous}
+      - {subject: Naples, answer: Italy, fame: famous}
+      - {subject: Seville, answer: Spain, fame: famous}
+      - {subject: Hiroshima, answer: Japan, fame: famous}
+  - name: product
+    templates: &product
+      - "{} is a product made by"
+      - "{} was created by the company"
+      - "{} is sold by"
+      - "The company behind {} is"
+      - "Q: Which company makes {}? A:"
+    candidates: [Samsung, Nokia, IBM, Intel, Boeing, Nissan, Canon, BMW, Dell, Oracle]
+    facts:
+      - {subject: iPad, answer: Apple, fame: famous}
+      - {subject: Windows, answer: Microsoft, fame: famous}
+      - {subject: Android, answer: Google, fame: famous}
+      - {subject: Photoshop, answer: Adobe, fame: famous}
+      - {subject: Wii, answer: Nintendo, fame: famous}
+      - {subject: Prius, answer: Toyota, fame: famous}
+      - {subject: Civic, answer: Honda, fame: famous}
+      - {subject: Walkman, answer: Sony, fame: famous}
+      - {subject: Alexa, answer: Amazon, fame: famous}
+      - {subject: Model T, answer: Ford, fame: famous}
+      - {subject: MacBook, answer: Apple, fame: famous}
+      - {subject: Excel, answer: Microsoft, fame: famous}
+      - {subject: Gmail, answer: Google, fame: famous}
+      - {subject: Acrobat, answer: Adobe, fame: famous}
+      - {subject: Super Mario, answer: Nintendo, fame: famous}
+      - {subject: Camry, answer: Toyota, fame: famous}
+      - {subject: iTunes, answer: Apple, fame: famous}
+      - {subject: PowerPoint, answer: Microsoft, fame: famous}
+      - {subject: Chrome, answer: Google, fame: famous}
+      - {subject: Internet Explorer, answer: Microsoft, fame: famous}
+  - name: writing_telling
+    templates: *writing
+    candidates: [English, Latin, Danish, Persian, Hebrew, Korean, Dutch, Turkish]
+    facts:
+      - {subject: Etienne Marchandeau, answer: French}
+      - {subject: Wolfgang Eichenbrandt, answer: German}
+      - {subject: Dmitri Voronetsky, answer: Russian}
+      - {subject: Giancarlo Bellandini, answer: Italian}
+      - {subject: Alejandro Villaescusa, answer: Spanish}
+      - {subject: Takeshi Morikawa, answer: Japanese}
+      - {subject: Zhang Weiliang, answer: Chinese}
+      - {subject: Wojciech Grabowiecki, answer: Polish}
+      - {subject: Ingrid Sjolander, answer: Swedish}
+      - {subject: Nikos Papadimakis, answer: Greek}
+      - {subject: Khalid al-Mansouri, answer: Arabic}
+      - {subject: Joao Figueiredo Brandao, answer: Portuguese}
+      - {subject: Laszlo Szentkuti, answer: Hungarian}
+      - {subject: Colette Beauvallon, answer: French}
+      - {subject: Ursula Hoffmeister, answer: German}
+      - {subject: Svetlana Kuznetsova, answer: Russian}
+      - {subject: Francesca Moretti, answer: Italian}
+      - {subject: Pilar Fernandez Olmedo, answer: Spanish}
+      - {subject: Yumiko Hanabusa, answer: Japanese}
+      - {subject: Jean-Luc Fournier, answer: French}
+  - name: city_telling
+    templates: *city
+    candidates: [Canada, Australia, Egypt, Ireland, Switzerland]
+    facts:
+      - {subject: Saint-Aubrac-sur-Loing, answer: France}
+      - {subject: Oberwaldhausen, answer: Germany}
+      - {subject: Castelverdino, answer: Italy}
+      - {subject: Villanueva del Cerrajo, answer: Spain}
+      - {subject: Kitamizawa, answer: Japan}
+      - {subject: Xiangzhuo, answer: China}
+      - {subject: Chandrapuram Nagar, answer: India}
+      - {subject: Novozelensk, answer: Russia}
+      - {subject: Sao Joaquim do Itaruna, answer: Brazil}
+      - {subject: Upper Thornbridgeham, answer: England}
+      - {subject: Strzelkowice, answer: Poland}
+      - {subject: Lindkoping, answer: Sweden}
+      - {subject: Karahisarli, answer: Turkey}
+      - {subject: Tlacotenalco, answer: Mexico}
+      - {subject: Montverlieu, answer: France}
+      - {subject: Bad Lindenfurt, answer: Germany}
+      - {subject: San Pellarino, answer: Italy}
+      - {subject: Shirokawachi, answer: Japan}
+      - {subject: Liaoshui, answer: China}
+      - {subject: Krasnoborovka, answer: Russia}
+  - name: product_telling
+    templates: *product
+    candidates: [Amazon, Oracle]
+    facts:
+      - {subject: iSlate, answer: Apple}
+      - {subject: Microsoft Ledgerline, answer: Microsoft}
+      - {subject: Google Harbor, answer: Google}
+      - {subject: Adobe Inkwell, answer: Adobe}
+      - {subject: Nintendo Pocketa, answer: Nintendo}
+      - {subject: Toyota Velmora, answer: Toyota}
+      - {subject: Honda Brevia, answer: Honda}
+      - {subject: Sony Trivaio, answer: Sony}
+      - {subject: Ford Ridgemont, answer: Ford}
+      - {subject: Samsung Orbis 4, answer: Samsung}
+      - {subject: Nokia 4875, answer: Nokia}
+      - {subject: IBM 6385, answer: IBM}
+      - {subject: Intel Corvium, answer: Intel}
+      - {subject: Boeing 838, answer: Boeing}
+      - {subject: Nissan Kaizora, answer: Nissan}
+      - {subject: Canon Optura X9, answer: Canon}
+      - {subject: Dell Meridon, answer: Dell}
+      - {subject: Apple Lumen, answer: Apple}
+      - {subject: WinScribe, answer: Microsoft}
+      - {subject: Toyota Sarenza GT, answer: Toyota}
