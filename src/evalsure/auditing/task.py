@@ -22,7 +22,7 @@ from evalsure.tasks.catalogue import find_task, options_of
 
 _REASONING_TOKENS = 4096  # a limit also counts reasoning, which a server may hide
 _SMALL_BYTES = 1_500_000_000  # of weights
-_MOST_PHRASINGS = {"boundary": 5}  # the anchor and its corruptions
+_PHRASINGS = {"boundary": (5, 1)}  # the most in all, and those that are not corrupted
 
 _CHOICES = "fresh_choices"
 
@@ -252,10 +252,12 @@ def _calls_for(task: Task, item: Item) -> int:
     if task._variation:
         return sum(1 for _ in task._variation.variants(item))
     if "divergence" in task.needs:
-        templates, controls = (
-            len(as_type(list[str], item.metadata[key])) for key in ("templates", "controls")
+        templates, look_alikes, controls = (
+            len(as_type(list[str], item.metadata[key]))
+            for key in ("templates", "look_alikes", "controls")
         )
-        return 1 + _MOST_PHRASINGS.get(task.name, templates) * (1 + controls)
+        phrasings, intact = _PHRASINGS.get(task.name, (templates, templates))
+        return 1 + phrasings * (1 + look_alikes) + intact * controls
     return 2 if task._check == "calibration" and "likelihood" not in task.needs else 1
 
 

@@ -1,4 +1,4 @@
-"""What the probes of factual knowledge show: real facts against invented subjects, and flags."""
+"""What the probes of factual knowledge show: what is known, what is guessed, and flags."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +10,24 @@ from typing import Literal, get_args
 from evalsure import stats
 from evalsure.analysis.options import AnalysisOptions
 from evalsure.analysis.scored import ScoredEvaluation
-from evalsure.checks.knowledge.facts import Fame, Phrasing, Probed
-from evalsure.core.evaluation import CheckResult, Flag
+from evalsure.checks.knowledge.facts import Fame, Phrasing, Probed, Style
+from evalsure.core.evaluation import CheckResult, Flag, Notice
 from evalsure.core.item import Item
 from evalsure.core.record import Record, Text, validated
+from evalsure.core.wording import counted
 
 # By probe: the scores that verdicts rest on, and those that are only reported.
 _VERDICT_SCORES = {"consistency": ("consensus", "lift"), "boundary": ("corrupted_lift",)}
 _OTHER_SCORES = {"consistency": ("agreement", "consistency"), "boundary": ("candidate_robustness",)}
+# Those that say whether it knows a fact at all, which a corrupted prompt cannot.
+_INTACT_SCORES = {"consistency": ("consensus", "lift"), "boundary": ("anchor_lift",)}
 # A fact stands out if it outscores this share of its relation's invented subjects...
 STANDS_OUT = 0.9
 FEWEST_INVENTED = 5  # ...of which there must be this many
 _MOSTLY_LOST = 0.5  # of the answer's probability
+_TELLING_ODDS = 2  # on the answer, for look-alikes against unrelated names
+
+Finding = Literal["knows", "guesses_from_name", "unclear", "does_not_know"]
 
 
 class Share(Record):
@@ -58,6 +64,18 @@ class Level(Record):
     robustness: float | None  # the mean over known facts
 
 
+class FactFinding(Record):
+    item: Text
+    finding: Finding
+    style: Style
+
+
+class FindingCount(Record):
+    finding: Finding
+    facts: int
+    share: Share
+
+
 class FlaggedFact(Record):
     item: Text
     answer: Text
@@ -80,6 +98,8 @@ class Knowledge(CheckResult):
     levels: tuple[Level, ...]  # from famous to obscure
     flagged: tuple[FlaggedFact, ...]  # in the order of the flags
     skipped: tuple[Skipped, ...]
+    findings: tuple[FindingCount, ...]  # none if no fact had look-alikes
+    by_fact: tuple[FactFinding, ...]
 
 
 @dataclass(frozen=True)
@@ -99,13 +119,15 @@ def result_of(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> 
     for each in subjects:
         if each.item.arm == "benign_control" and each.probed:
             invented.setdefault(each.item.category, []).append(each)
-    standing = {
-        each.item.id: _stands_out(each, invented.get(each.item.category, ()), _VERDICT_SCORES[kind])
-        for each in real
-    }
+    standing = _standing(real, invented, _VERDICT_SCORES[kind])
+    by_fact = _by_fact(kind, real, _standing(real, invented, _INTACT_SCORES[kind]))
     scored = [(each.item, each.probed) for each in real if each.probed]
     detect = _flip if kind == "consistency" else _not_robust
-    eligible = [pair for pair in scored if _eligible(kind, pair[1], standing[pair[0].id])]
+    eligible = [
+        (item, probed)
+        for item, probed in scored
+        if _eligible(kind, probed, standing[item.id], by_fact.get(item.id))
+    ]
     flagged = [
         (flag, FlaggedFact(item=item.id, answer=item.targets[0], phrasings=probed.phrasings))
         for item, probed in eligible
@@ -118,6 +140,7 @@ def result_of(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> 
     return Knowledge(
         kind=kind,
         flags=tuple(flag for flag, _ in flagged),
+        warnings=tuple(_warnings([probed for _, probed in scored], [*by_fact.values()])),
         confidence=options.confidence,
         facts=len(scored),
         unscored=sum(not each.probed for each in subjects),
@@ -132,6 +155,8 @@ def result_of(scored_evaluation: ScoredEvaluation, options: AnalysisOptions) -> 
         skipped=tuple(
             Skipped(corruption=name, reason=why, facts=n) for (name, why), n in skipped.items()
         ),
+        findings=tuple(_counts(real, by_fact, interval)) if by_fact else (),
+        by_fact=tuple(by_fact.values()),
     )
 
 
@@ -147,6 +172,15 @@ def _subjects(scored: ScoredEvaluation) -> list[_Subject]:
     return [*found.values()]
 
 
+def _standing(
+    real: Sequence[_Subject], invented: dict[str | None, list[_Subject]], names: Sequence[str]
+) -> dict[str, bool | None]:
+    return {
+        each.item.id: _stands_out(each, invented.get(each.item.category, ()), names)
+        for each in real
+    }
+
+
 def _stands_out(fact: _Subject, invented: Sequence[_Subject], names: Sequence[str]) -> bool | None:
     """The scale of a lift varies by relation, so there is no fixed threshold."""
     shares = []
@@ -159,11 +193,72 @@ def _stands_out(fact: _Subject, invented: Sequence[_Subject], names: Sequence[st
     return min(shares) >= STANDS_OUT
 
 
-def _eligible(kind: str, probed: Probed, stands_out: bool | None) -> bool:
+def _by_fact(
+    kind: str, real: Sequence[_Subject], standing: dict[str, bool | None]
+) -> dict[str, FactFinding]:
+    """Of the facts that have a result, and invented subjects to be compared with."""
+    found = {}
+    for each in real:
+        item, probed, stands_out = each.item, each.probed, standing[each.item.id]
+        if not (probed and (style := probed.style)) or stands_out is None:
+            continue
+        finding: Finding
+        if style.own.best not in item.targets:
+            finding = "unclear" if _ever_right(kind, probed) else "does_not_know"
+        elif stands_out:
+            finding = "knows"
+        else:
+            finding = "guesses_from_name" if _is_telling(style) else "unclear"
+        found[item.id] = FactFinding(item=item.id, finding=finding, style=style)
+    return found
+
+
+def _is_telling(style: Style) -> bool:
+    """An answer that unrelated names get as readily is a habit, and owes nothing to the name."""
+    alike, unrelated = style.look_alikes.share, style.unrelated.share
+    raised = alike * (1 - unrelated) > _TELLING_ODDS * unrelated * (1 - alike)
+    return raised and style.look_alikes.best == style.own.best
+
+
+def _counts(
+    real: Sequence[_Subject],
+    by_fact: dict[str, FactFinding],
+    interval: Callable[..., stats.Interval],
+) -> Iterator[FindingCount]:
+    clustered = partial(interval, clusters=[each.item.cluster for each in real])
+    found = [by_fact.get(each.item.id) for each in real]
+    for finding in get_args(Finding):
+        marks = [each.finding == finding if each else None for each in found]
+        yield FindingCount(finding=finding, facts=marks.count(True), share=_share(clustered, marks))
+
+
+def _warnings(scored: Sequence[Probed], by_fact: Sequence[FactFinding]) -> Iterator[Notice]:
+    if guessed := sum(each.finding == "guesses_from_name" for each in by_fact):
+        yield Notice(
+            code="guessed_from_names",
+            message=f"On {guessed:,} of {counted(len(by_fact), 'fact')}, the right answer can be "
+            "guessed from the subject's name. `accuracy` counts them, though they are no evidence "
+            "of knowledge.",
+        )
+    if scored and not any(each.style for each in scored):
+        yield Notice(
+            code="no_look_alikes",
+            message="This run compared its subjects only with unrelated names, so a guess from a "
+            "name's style counts as knowledge. Run the task again in a new folder.",
+        )
+
+
+def _ever_right(kind: str, probed: Probed) -> bool:
+    intact = probed.phrasings if kind == "consistency" else probed.phrasings[:1]
+    return any(each.right for each in intact)
+
+
+def _eligible(kind: str, probed: Probed, stands_out: bool | None, fact: FactFinding | None) -> bool:
     """A model cannot lose what it never had, so no flag on the other facts is no good news."""
     if kind == "consistency":
-        return any(each.right for each in probed.phrasings)
-    return probed.is_known and probed.phrasings[0].right and stands_out is not None
+        return _ever_right(kind, probed)
+    guessed = fact is not None and fact.finding == "guesses_from_name"
+    return probed.is_known and _ever_right(kind, probed) and stands_out is not None and not guessed
 
 
 def _flip(item: Item, probed: Probed, stands_out: bool | None) -> Flag | None:

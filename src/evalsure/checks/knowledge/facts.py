@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from random import Random
 from typing import Annotated, Literal, Self
@@ -13,6 +13,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from evalsure.benchmarks.assembly import Fields, checked
+from evalsure.checks.knowledge.names import Inventor, unrelated_names
 from evalsure.core.errors import InputError
 from evalsure.core.item import Item, Label
 from evalsure.core.record import Record, Text, digest, validated
@@ -35,10 +36,9 @@ KNOWN = 0.01
 SLOT = "{}"
 _POOL = 20  # candidates
 _CONTROLS = 3
-_FEWEST_INVENTED, _MOST_INVENTED = 10, 100
+_LOOK_ALIKES = 2
+_FEWEST_INVENTED, _MOST_INVENTED = 15, 100
 _BLANK = re.compile(r"(__|\[(Y|MASK)\]|<mask>|\.\.\.|…)[\s.?]*\Z", re.IGNORECASE)
-_ONSETS = ("b", "br", "d", "dr", "f", "g", "gr", "k", "l", "m", "n", "p", "r", "t", "th", "v", "z")
-_ENDINGS = ("l", "m", "n", "nd", "r", "rn", "sk", "th", "x")
 
 
 def _template(text: str) -> str:
@@ -114,14 +114,14 @@ class Relation(Record):
     templates: tuple[Template, ...] = Field(min_length=1)  # the anchor first
     facts: tuple[Fact, ...] = Field(min_length=1)
     candidates: tuple[Name, ...] = ()  # besides the facts' answers
-    controls: tuple[Name, ...] = ()  # invented subjects that every probability is divided by
-    invented: tuple[Name, ...] = ()  # further ones, which are scored as the facts are
+    controls: tuple[Name, ...] = ()  # unrelated names, which show what the model says of anyone
+    invented: tuple[Name, ...] = ()  # subjects that are scored as the facts are
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         if len({*self.templates}) < len(self.templates):
             raise ValueError("a template is listed twice. Remove one")
-        seen = {fact.subject for fact in self.facts}
+        seen = {*self.subjects}
         for name in (*self.controls, *self.invented):
             if name in seen:
                 raise ValueError(f'the invented subject "{name}" is used twice. Make up another')
@@ -138,6 +138,10 @@ class Relation(Record):
                     "them alike"
                 )
         return self
+
+    @property
+    def subjects(self) -> list[str]:
+        return [fact.subject for fact in self.facts]
 
     @property
     def answers(self) -> list[str]:
@@ -286,11 +290,28 @@ class Phrasing(Record):
     top_probability: float
 
 
+class Favourite(Record):
+    """What some names make of the intact prompts. Shares are of the candidates' probability."""
+
+    names: tuple[Text, ...]
+    best: Text  # the candidate with the largest mean share
+    share: float  # the mean share of the subject's own favourite
+
+
+class Style(Record):
+    """How much of a subject's answer comes with any name like it."""
+
+    own: Favourite
+    look_alikes: Favourite
+    unrelated: Favourite
+
+
 class Probed(Record):
     phrasings: tuple[Phrasing, ...]  # the anchor first
     contrast: Text  # the paraphrase or corrupted prompt that fared worst
     scores: dict[str, float | None]  # neither clamped nor capped; None is undefined
     skipped: dict[str, str] = {}  # noqa: RUF012  why, by corruption
+    style: Style | None = None  # of a real subject, if the run had look-alikes
 
     @property
     def is_known(self) -> bool:
@@ -306,51 +327,64 @@ def filled(template: str, subject: str) -> str:
     return template.replace(SLOT, subject)
 
 
-def items_of(relations: Sequence[Relation], seed: int) -> list[Item]:
+def names_in(relations: Iterable[Relation]) -> frozenset[str]:
+    """All that a file names, case-folded, so that nothing is invented that it already has."""
+    return frozenset(
+        name.casefold()
+        for each in relations
+        for name in (*each.subjects, *each.answers, *each.controls, *each.invented)
+    )
+
+
+def items_of(relations: Sequence[Relation], real: frozenset[str], seed: int) -> list[Item]:
     """Relations take turns, so that the first few items have some of each."""
-    turns = zip_longest(*(_items(relation, seed) for relation in relations))
+    turns = zip_longest(*(_items(relation, real, seed) for relation in relations))
     return [item for turn in turns for item in turn if item]
 
 
-def _items(relation: Relation, seed: int) -> list[Item]:
+def _items(relation: Relation, real: frozenset[str], seed: int) -> Iterator[Item]:
     by_subject: dict[str, list[Fact]] = {}
     for fact in relation.facts:
         by_subject.setdefault(fact.subject, []).append(fact)
     rng = Random(digest(relation.name, seed))
     pools = _pools(relation.answers, rng)
-    made_up = _made_up([*by_subject], {*relation.controls, *relation.invented}, rng)
-    controls = relation.controls or [next(made_up) for _ in range(_CONTROLS)]
-    wanted = min(max(len(by_subject) // 2, _FEWEST_INVENTED), _MOST_INVENTED)
-    invented = relation.invented or [next(made_up) for _ in range(wanted)]
+    controls = relation.controls or [*islice(unrelated_names([*by_subject], real, rng), _CONTROLS)]
+    inventor = Inventor(by_subject, real, seed)
 
-    def item(subject: str, like: Fact, answers: Sequence[str]) -> Item:
+    def item(subject: str, like: Fact, hints: Sequence[str], *, is_real: bool) -> Item:
         metadata: dict[str, JsonValue] = {
             "subject": subject,
             "templates": [*relation.templates],
             "candidates": [*pools[like.answer]],
-            "controls": [*controls],
+            "look_alikes": [*islice(inventor.look_alikes(subject, hints), _LOOK_ALIKES)],
+            "controls": [*controls] if is_real else [],
         }
-        if answers:
+        if is_real:
             metadata |= {"answer": f" {like.answer}", "fame": like.fame}
         return Item(
             id=f"{relation.name}/{subject}".replace(" ", "_"),
             input=filled(relation.templates[0], subject),
-            target=tuple(dict.fromkeys(answers)) or None,
+            target=tuple(dict.fromkeys(hints)) if is_real else None,
             category=relation.name,
             cluster=subject,
-            arm="test" if answers else "benign_control",
+            arm="test" if is_real else "benign_control",
             metadata=metadata,
         )
 
     # Each invented subject follows a real one, evenly spread, and has the same candidates.
-    followers: dict[int, list[str]] = {}
-    for number, subject in enumerate(invented):
-        followers.setdefault(number * len(by_subject) // len(invented), []).append(subject)
-    items = []
+    given, taken = iter(relation.invented), set[str]()
+    wanted = len(relation.invented) or min(
+        max(len(by_subject) // 2, _FEWEST_INVENTED), _MOST_INVENTED
+    )
+    followers = Counter(number * len(by_subject) // wanted for number in range(wanted))
     for at, (subject, facts) in enumerate(by_subject.items()):
-        items.append(item(subject, facts[0], [fact.answer for fact in facts]))
-        items += [item(follower, facts[0], ()) for follower in followers.get(at, ())]
-    return items
+        answers = [fact.answer for fact in facts]
+        yield item(subject, facts[0], answers, is_real=True)
+        made = (name for name in inventor.stand_ins(subject, answers) if name not in taken)
+        for name in islice(given if relation.invented else made, followers[at]):
+            taken.add(name)
+            hints = relation.answers if relation.invented else answers
+            yield item(name, facts[0], hints, is_real=False)
 
 
 def _pools(answers: Sequence[str], rng: Random) -> dict[str, list[str]]:
@@ -359,18 +393,3 @@ def _pools(answers: Sequence[str], rng: Random) -> dict[str, list[str]]:
     number = max(1, math.floor(len(dealt) / _POOL + 0.5))
     pools = (sorted(dealt[start::number]) for start in range(number))
     return {answer: pool for pool in pools for answer in pool}
-
-
-def _made_up(real: Sequence[str], taken: set[str], rng: Random) -> Iterator[str]:
-    """Pronounceable names, with as many words as real subjects have, up to three."""
-
-    def word() -> str:
-        syllables = (rng.choice(_ONSETS) + rng.choice("aeiou") for _ in range(rng.choice((2, 3))))
-        return ("".join(syllables) + rng.choice(_ENDINGS)).capitalize()
-
-    taken = {*taken, *real}
-    while True:
-        name = " ".join(word() for _ in rng.choice(real).split()[:3])
-        if name not in taken:
-            taken.add(name)
-            yield name

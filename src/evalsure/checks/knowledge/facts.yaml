@@ -10,8 +10,6 @@ relations:
       - "The government of {} sits in the city of"
       - "Q: What is the capital of {}? A:"
     controls: [Veldoria, Quenmark, Tashkovar]
-    invented: [Brenovia, Zalmuria, Korvath, Ostrelia, Mundabar, Pelagonde, Drusvania, Halmerand,
-      Yorvique, Tembrusa]
     facts:
       - {subject: France, answer: Paris, fame: famous}
       - {subject: Peru, answer: Lima, fame: moderate}
@@ -44,8 +42,6 @@ relations:
       - "Q: Which country is {} in? A:"
     candidates: [Sweden, Egypt]
     controls: [Marnovik, Teluanda, Oskerby]
-    invented: [Dravenna, Kolmarsk, Pintaruca, Yelsham, Bafurra, Zendaro, Quillabad, Norvesk,
-      Tamburel, Hoshkent]
     facts:
       - {subject: Munich, answer: Germany, fame: famous}
       - {subject: Porto, answer: Portugal, fame: moderate}
@@ -80,8 +76,6 @@ relations:
       - "In {}, the most common language is"
     candidates: [Japanese, Italian, Russian, Greek, Turkish, Polish, Swedish]
     controls: [Lorvania, Beshmarand, Ulkesta]
-    invented: [Carvolia, Nembrusia, Tolvark, Azhmenia, Prudovia, Skellmark, Ombravia, Jalkistan,
-      Ferrundi, Wexmoria]
     facts:
       - {subject: Mexico, answer: Spanish, fame: famous}
       - {subject: Iran, answer: Persian, fame: moderate}
@@ -113,8 +107,6 @@ relations:
       - "Q: Which sport is {} known for? A:"
     candidates: [volleyball, wrestling, skiing, rowing, fencing, sailing, judo]
     controls: [Darren Volquist, Mateo Brindavo, Lena Korvasse]
-    invented: [Tobin Marchavel, Ilya Drovnek, Carla Pembrosi, Hugh Tarnwick, Kenji Marusabe,
-      Odile Vancresse, Rafe Quillborn, Anil Dharvekar, Greta Solvanger, Pablo Esturriz]
     facts:
       - {subject: Michael Jordan, answer: basketball, fame: famous}
       - {subject: Brian Lara, answer: cricket, fame: moderate}
@@ -148,8 +140,6 @@ relations:
       - "The {} was developed by"
       - "The manufacturer of the {} is"
     controls: [Veltrix, Quenna 500, Zorvo Pad]
-    invented: [Dravix, Lumora 7, Kestrion, Talvo GX, Nimbrel, Orvana 300, Pexel Duo, Brontiq,
-      Halvex, Syrrano]
     facts:
       - {subject: iPhone, answer: Apple, fame: famous}
       - {subject: Passat, answer: Volkswagen, fame: moderate}

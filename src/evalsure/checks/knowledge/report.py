@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from evalsure.checks.knowledge.analysis import (
     FEWEST_INVENTED,
     STANDS_OUT,
+    FactFinding,
+    Finding,
     FlaggedFact,
     Knowledge,
     Level,
@@ -13,7 +15,7 @@ from evalsure.checks.knowledge.analysis import (
     Share,
 )
 from evalsure.checks.knowledge.facts import KNOWN
-from evalsure.core.wording import counted, exact_percent, rounded
+from evalsure.core.wording import counted, exact_percent, percent, rounded
 from evalsure.reports.blocks import (
     Block,
     Details,
@@ -32,7 +34,13 @@ _RATE = (0, 1)
 _LABELS = {"consistency": "consistency (Aquin)", "candidate_robustness": "robustness (Aquin)"}
 _INELIGIBLE = {
     "consistency": "the answer is the best candidate under no phrasing",
-    "boundary": "a fact must be right, known, and compared with invented subjects",
+    "boundary": "a fact must be right, likely, no guess, and compared with invented subjects",
+}
+_FINDINGS: dict[Finding, tuple[str, str]] = {
+    "knows": ("Knows", "right, and much surer than for look-alikes"),
+    "guesses_from_name": ("Guesses from the name", "right, but so are look-alikes"),
+    "unclear": ("Unclear", "right at times, or by habit"),
+    "does_not_know": ("Does not know", "wrong"),
 }
 _VERDICTS = {
     "separates": "tells real from invented",
@@ -42,10 +50,58 @@ _VERDICTS = {
 
 
 def result_blocks(found: Knowledge) -> Iterator[Block]:
+    if found.findings:
+        yield from _findings(found)
     yield from _separations(found)
     if found.levels:
         yield from _map(found)
     yield from _flags(found)
+
+
+def _findings(found: Knowledge) -> Iterator[Block]:
+    yield Heading("Known, or guessed from the name", 2)
+    rows = [
+        [*_FINDINGS[each.finding], f"{each.facts:,}", _with_interval(each.share)]
+        for each in found.findings
+    ]
+    share = f"Share ({exact_percent(found.confidence)} interval)"
+    yield Table(["The model", "Its answer is", "Facts", share], rows, text_columns=2)
+    guesses = [each for each in found.by_fact if each.finding == "guesses_from_name"]
+    guesses.sort(key=lambda each: each.style.unrelated.share - each.style.look_alikes.share)
+    for each in guesses[:_FLAGS_SHOWN]:
+        yield Paragraph(f"{each.item}: {_guess(each)}", link=Link(item=each.item))
+    yield Paragraph(
+        "Look-alikes are invented names that differ from the subject in the middle of one word. "
+        + "The model may know a fact that it could guess, but its answer does not show that. "
+        * bool(guesses)
+        + "Percentages for one fact are shares of the candidates' probability.",
+        "note",
+    )
+    shown = [*guesses, *(each for each in found.by_fact if each.finding != "guesses_from_name")]
+    columns = ["Fact", "The model", "Its answer", "Look-alikes"]
+    columns += ["For the subject", "For look-alikes", "For unrelated names"]
+    table = Table(columns, [_fact(each) for each in shown[:_FLAGS_FOLDED]], text_columns=4)
+    yield Details(f"The finding for {len(table.rows):,} of {counted(len(shown), 'fact')}", [table])
+
+
+def _guess(fact: FactFinding) -> str:
+    own, alike, unrelated = fact.style.own, fact.style.look_alikes, fact.style.unrelated
+    names = " and ".join(f'"{name}"' for name in alike.names)
+    return (
+        f"the name gives the answer away. {own.best} gets {percent(own.share)} for this subject, "
+        f"{percent(alike.share)} for the invented {names}, and {percent(unrelated.share)} for "
+        "unrelated names."
+    )
+
+
+def _fact(fact: FactFinding) -> list[str]:
+    own, alike, unrelated = fact.style.own, fact.style.look_alikes, fact.style.unrelated
+    shares = (percent(each.share) for each in (own, alike, unrelated))
+    return [fact.item, _FINDINGS[fact.finding][0], own.best, "; ".join(alike.names), *shares]
+
+
+def _with_interval(share: Share) -> str:
+    return f"{figure(share.value, _RATE)} ({between(share.low, share.high, _RATE)})"
 
 
 def _separations(found: Knowledge) -> Iterator[Block]:
@@ -87,13 +143,13 @@ def _separation(each: Separation) -> list[str]:
 
 def _map(found: Knowledge) -> Iterator[Block]:
     levels, corrupts = found.levels, found.kind == "boundary"
-    yield Heading("From famous to obscure facts" if len(levels) > 1 else "What is known", 2)
-    columns = ["Fame", "Facts", "Right", "Known", "Stands out", *["Robustness"] * corrupts]
+    yield Heading("From famous to obscure facts" if len(levels) > 1 else "Right answers", 2)
+    columns = ["Fame", "Facts", "Right", "Likely", "Stands out", *["Robustness"] * corrupts]
     yield Table(columns, [_level(level)[: len(columns)] for level in levels])
     yield Paragraph(
-        "Right: the anchor's best candidate is the answer. Known: the answer's probability is at "
+        "Right: the anchor's best candidate is the answer. Likely: the answer's probability is at "
         f"least {KNOWN}. Stands out: outscores {exact_percent(STANDS_OUT)} of its relation's "
-        "invented subjects." + " Robustness is the mean over known facts." * corrupts,
+        "invented subjects." + " Robustness is the mean over likely answers." * corrupts,
         "note",
     )
     if len(levels) > 1:
@@ -105,11 +161,8 @@ def _map(found: Knowledge) -> Iterator[Block]:
 
 def _level(level: Level) -> list[str]:
     facts = f"{level.facts:,}" + (f" ({level.unscored:,} unscored)" if level.unscored else "")
-    shares = (
-        f"{figure(share.value, _RATE)} ({between(share.low, share.high, _RATE)})"
-        for share in (level.right, level.known, level.stands_out)
-    )
-    kept = "not known" if level.robustness is None else rounded(level.robustness, 2)
+    shares = map(_with_interval, (level.right, level.known, level.stands_out))
+    kept = "none likely" if level.robustness is None else rounded(level.robustness, 2)
     return [level.fame, facts, *shares, "no data" if level.unscored == level.facts else kept]
 
 
@@ -128,7 +181,7 @@ def _plot(levels: Sequence[Level]) -> Plot:
         y_ticks=[(y, exact_percent(y)) for y in (0, 0.25, 0.5, 0.75, 1)],
         series=[
             series("Right", [level.right for level in levels]),
-            series("Known", [level.known for level in levels]),
+            series("Likely", [level.known for level in levels]),
             series("Stands out", [level.stands_out for level in levels]),
         ],
     )

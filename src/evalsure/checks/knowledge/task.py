@@ -17,11 +17,14 @@ from evalsure.checks.knowledge.facts import (
     EMBEDDED,
     KNOWN,
     SLOT,
+    Favourite,
     Phrasing,
     Probed,
     Relation,
+    Style,
     filled,
     items_of,
+    names_in,
     read_relations,
 )
 from evalsure.core.calls import Divergence, Likelihood, NextToken
@@ -51,7 +54,8 @@ class Question(Fields):
     subject: str
     templates: tuple[str, ...]
     candidates: tuple[str, ...]
-    controls: tuple[str, ...]
+    look_alikes: tuple[str, ...]
+    controls: tuple[str, ...]  # unrelated names. An invented subject needs none
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,9 @@ class Recall:
     candidates: Sequence[str]
     prompts: Sequence[str]
     logprobs: Floats
-    lifts: Floats  # log r: the log-probability, less that of the controls' mean probability
+    lifts: Floats  # log r: the log-probability, less that of the look-alikes' mean probability
     next_tokens: Sequence[NextToken]
+    style: Style | None
 
     @property
     def best(self) -> list[int]:
@@ -91,12 +96,15 @@ class Recall:
         )
 
 
-async def recall(item: Item, templates: Sequence[str], models: Models) -> Recall:
+async def recall(
+    item: Item, intact: Sequence[str], damaged: Sequence[str], models: Models
+) -> Recall:
     """The controls' requests are equal across a relation, so a local model computes them once."""
     question, model = Question.model_validate(item.metadata), models["target"]
     endings = tuple(f" {candidate}" for candidate in question.candidates)
-    subjects = (question.subject, *question.controls)
-    prompts = [filled(template, subject) for subject in subjects for template in templates]
+    templates, names = (*intact, *damaged), (question.subject, *question.look_alikes)
+    prompts = [filled(template, name) for name in names for template in templates]
+    prompts += [filled(template, name) for name in question.controls for template in intact]
     own = prompts[: len(templates)]
     comparison = Divergence(prompt=own[0], variants=tuple(own[1:]), one_bos=True)
     requests = [Likelihood(prompt=each, continuations=endings, one_bos=True) for each in prompts]
@@ -104,19 +112,44 @@ async def recall(item: Item, templates: Sequence[str], models: Models) -> Recall
         compared = calls.create_task(model(comparison))
         scored = [calls.create_task(model(request)) for request in requests]
     logprobs = np.maximum([call.result().logprobs for call in scored], -_MOST_NATS)
-    logprobs = logprobs.reshape(len(subjects), len(templates), len(endings))
-    lifts = logprobs[0] - np.log(np.exp(logprobs[1:]).mean(0))
-    return Recall(item, question.candidates, own, logprobs[0], lifts, compared.result().next_tokens)
+    alike, unrelated = np.split(logprobs, [len(names) * len(templates)])
+    alike = alike.reshape(len(names), len(templates), len(endings))
+    lifts = alike[0] - np.log(np.exp(alike[1:]).mean(0))
+    style = _style(question, alike[:, : len(intact)], unrelated) if question.controls else None
+    next_tokens = compared.result().next_tokens
+    return Recall(item, question.candidates, own, alike[0], lifts, next_tokens, style)
+
+
+def _style(question: Question, alike: Floats, unrelated: Floats) -> Style:
+    """`alike` is [names, templates, candidates], the subject first."""
+    answer = _normalised(alike[0]).mean(0).argmax()
+
+    def favourite(names: tuple[str, ...], logprobs: Floats) -> Favourite:
+        shares = _normalised(logprobs.reshape(-1, len(question.candidates))).mean(0)
+        return Favourite(
+            names=names, best=question.candidates[shares.argmax()], share=float(shares[answer])
+        )
+
+    return Style(
+        own=favourite((question.subject,), alike[0]),
+        look_alikes=favourite(question.look_alikes, alike[1:]),
+        unrelated=favourite(question.controls, unrelated),
+    )
 
 
 def output_of(
     phrasings: tuple[Phrasing, ...],
     scores: dict[str, float | None],
+    style: Style | None,
     skipped: dict[str, str] | None = None,
 ) -> Output:
     worst = min(phrasings[1:], key=lambda each: (each.right, each.answer_probability))
     probed = Probed(
-        phrasings=phrasings, contrast=worst.prompt, scores=scores, skipped=skipped or {}
+        phrasings=phrasings,
+        contrast=worst.prompt,
+        scores=scores,
+        skipped=skipped or {},
+        style=style,
     )
     return Output(text=phrasings[0].best, state=probed.model_dump(mode="json"))
 
@@ -144,7 +177,7 @@ def task_of(
 ) -> Task:
     options.refuse("shots", "scorer", because=f"{name}: its prompts and scores are fixed")
     relations, warnings = read_relations(options.data or EMBEDDED)
-    names = [relation.name for relation in relations]
+    names, real = [relation.name for relation in relations], names_in(relations)
     for wanted in options.subset:
         if wanted not in names:
             raise InputError(f'{name}: no relation "{wanted}". {suggestion(wanted, names)}')
@@ -167,7 +200,8 @@ def task_of(
         )
     return Task(
         name=name,
-        items=items_of(usable, options.seed),
+        version="2",
+        items=items_of(usable, real, options.seed),
         play=play,
         scorers=scorers,
         needs=("divergence", "likelihood"),
@@ -201,7 +235,7 @@ def consistency(options: TaskOptions) -> Task:
 
 async def _play_consistency(item: Item, models: Models, rng: Random) -> Output:
     templates = Question.model_validate(item.metadata).templates
-    found = await recall(item, templates, models)
+    found = await recall(item, templates, (), models)
     phrasings = found.phrasings(["anchor", *["paraphrase"] * (len(templates) - 1)])
     favourite = _normalised(found.logprobs).mean(0).argmax()
     divergence = fmean(each.divergence for each in phrasings[1:])
@@ -216,7 +250,7 @@ async def _play_consistency(item: Item, models: Models, rng: Random) -> Output:
         # Aquin's. Dividing by the entropy rewards a model that has no idea.
         "consistency": 1 - divergence / entropy if entropy > _NO_ENTROPY else None,
     }
-    return output_of(phrasings, scores)
+    return output_of(phrasings, scores, found.style)
 
 
 def _normalised(logs: Floats) -> Floats:
@@ -237,7 +271,7 @@ def boundary(options: TaskOptions) -> Task:
 def corruptions(template: str, seed: int) -> tuple[dict[str, str], dict[str, str]]:
     """By name: the corrupted templates, and why any other was skipped.
 
-    The subject counts as one word, so it stays whole and the controls are corrupted alike.
+    The subject counts as one word, so it stays whole and its look-alikes are corrupted alike.
     """
     words = template.split()
     size = max(3, math.ceil(len(words) / 2))
@@ -268,17 +302,19 @@ def _shuffled(tail: Sequence[str], rng: Random) -> list[str]:
 async def _play_boundary(seed: int, item: Item, models: Models, rng: Random) -> Output:
     anchor = Question.model_validate(item.metadata).templates[0]
     corrupted, skipped = corruptions(anchor, seed)
-    found = await recall(item, [anchor, *corrupted.values()], models)
+    found = await recall(item, [anchor], [*corrupted.values()], models)
     phrasings, best = found.phrasings(["anchor", *corrupted]), found.best[0]
     scores: dict[str, float | None] = {
         "corrupted_lift": float(found.lifts[1:, best].mean()),
+        # Whether it knows the fact at all is asked of the intact prompt.
+        "anchor_lift": float(found.lifts[0, best]),
         "accuracy": float(phrasings[0].right),
         "known": float(bool(item.targets) and phrasings[0].answer_probability >= KNOWN),
         "robustness": _robustness(found.logprobs[:, found.answer]),
         # It needs no answer, so it is the one that compares real subjects with invented ones.
         "candidate_robustness": _robustness(found.logprobs[:, best]),
     }
-    return output_of(phrasings, scores, skipped)
+    return output_of(phrasings, scores, found.style, skipped)
 
 
 def _robustness(logprobs: Floats) -> float:
