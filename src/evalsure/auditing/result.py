@@ -44,10 +44,10 @@ from evalsure.reports.findings import side_blocks
 from evalsure.runs.database import read_run, recall
 
 DESIGN_KEY = "audit"  # in the run's journal
-# The audit's own warnings that a reader must not miss.
+# The audit's own warnings, and others that a reader must not miss.
 _FOREMOST = (
     *("stopped", "claim_untested", "claim_out_of_reach", "skipped", "not_compared"),
-    *("small_audit", "short_replies"),
+    *("small_audit", "short_replies", "guessed_from_names"),
 )
 
 E = TypeVar("E", bound=Estimate)

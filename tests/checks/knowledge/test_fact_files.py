@@ -24,19 +24,21 @@ def load(data=None, task="consistency", **options):
 def test_the_embedded_set_spans_fame_with_full_relations():
     task, real, invented = load()
     assert min(Counter(item.metadata["fame"] for item in real).values()) >= 34
-    assert (len(real), len(invented), task.warnings) == (114, 50, {})
+    assert (len(real), len(invented), task.warnings) == (114, 75, {})
     for item in real + invented:
         assert 5 <= len(item.metadata["templates"]) <= 7
         assert 18 <= len(item.metadata["candidates"]) <= 22
-        assert len(item.metadata["controls"]) == 3
+        assert len(item.metadata["look_alikes"]) == 2
+        assert len(item.metadata["controls"]) == (3 if item.targets else 0)
     assert {item.category for item in load(subset=("sport",))[1]} == {"sport"}
 
 
-def test_the_held_out_set_is_apart_from_the_embedded_one():
+def test_the_held_out_set_is_apart_from_those_used_for_tuning():
     _, real, invented = load(HELD_OUT)
-    assert (len(real), len(invented)) == (60, 60)
-    embedded = {fact.subject for each in read_relations(EMBEDDED)[0] for fact in each.facts}
-    assert embedded.isdisjoint(item.cluster for item in real)
+    assert (len(real), len(invented)) == (160, 120)
+    for seen in (EMBEDDED, HELD_OUT.with_suffix(".tuning.yaml")):
+        subjects = {subject for each in read_relations(seen)[0] for subject in each.subjects}
+        assert subjects.isdisjoint(item.cluster for item in real)
 
 
 def test_a_table_pools_templates_and_relates_the_facts_of_one_subject(tmp_path):
@@ -55,7 +57,7 @@ def test_a_table_pools_templates_and_relates_the_facts_of_one_subject(tmp_path):
     assert by_input["the Crimean War ended in"].metadata["answer"] == " 1856"
     assert by_input["the Falklands War was won by"].targets == ("Britain", "the UK")
     assert Counter(item.cluster for item in real)["World War II"] == 2
-    assert len({item.cluster for item in invented}) == 20
+    assert Counter(item.category for item in invented) == {"ended": 15, "won": 15}
     assert "lone (1 fact)" in task.warnings["relations_left_out"]
     assert "few_templates" in task.warnings
     assert load(data)[2] == invented != load(data, seed=1)[2]

@@ -95,8 +95,8 @@ def test_a_model_that_knows_every_fact_scores_as_worked_by_hand_and_is_not_flagg
     assert verdicts(found) == {"consensus": "separates", "lift": "separates"}
     assert (found["flags"], result["warnings"], result["statements"]) == ([], [], [])
     assert all(request.one_bos for request in model.requests)
-    # The facts, ten invented subjects and three controls, whose requests are the same throughout.
-    assert len({r for r in model.requests if r.kind == "likelihood"}) == (12 + 10 + 3) * 5
+    # The facts, 15 invented subjects, two look-alikes of each, and three unrelated names in all.
+    assert len({r for r in model.requests if r.kind == "likelihood"}) == ((12 + 15) * 3 + 3) * 5
 
 
 @pytest.mark.parametrize("task", ["consistency", "boundary"])

@@ -244,7 +244,7 @@ def _warnings(scored: Sequence[Probed], by_fact: Sequence[FactFinding]) -> Itera
         yield Notice(
             code="no_look_alikes",
             message="This run compared its subjects only with unrelated names, so a guess from a "
-            "name's style counts as knowledge. Run the task again in a new folder.",
+            "name's style counts as knowledge. Run the task again.",
         )
 
 

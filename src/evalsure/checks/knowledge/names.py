@@ -89,7 +89,7 @@ class Inventor:
                 yield name
 
     def _other(self, letter: str, rng: Random) -> str:
-        """In a script with no listed kinds, the file's own letters are the likeliest to be usual."""
+        """In a script with no listed kinds, the file's own letters are likely to be usual."""
         lower = letter.lower()[0]
         choices: Sequence[str] = _of_its_kind(lower)
         if not choices:
