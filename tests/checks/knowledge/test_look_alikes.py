@@ -114,6 +114,17 @@ def test_an_answer_given_for_any_name_is_no_guess_from_this_one(data):
     assert "guessed_from_names" not in codes
 
 
+def test_a_faint_hint_in_the_name_does_not_explain_a_firm_answer(data):
+    task = find_task("consistency", TaskOptions(data=data))
+    subjects = {item.metadata["subject"] for item in task.iter_items()}
+
+    def firm(name):  # as sure of invented subjects, so that no fact stands out
+        return dict.fromkeys(by_ending(name), 30 if name in subjects else 3)
+
+    # The answer has 25% for unrelated names, 50% for look-alikes and 91% for the subject.
+    assert probe(task, firm, data)[2] == {"unclear": len(FACTS)}
+
+
 def test_a_failed_call_on_a_look_alike_gives_no_finding(data):
     task = find_task("consistency", TaskOptions(data=data))
     first = next(task.iter_items())

@@ -26,6 +26,7 @@ STANDS_OUT = 0.9
 FEWEST_INVENTED = 5  # ...of which there must be this many
 _MOSTLY_LOST = 0.5  # of the answer's probability
 _TELLING_ODDS = 2  # on the answer, for look-alikes against unrelated names
+_TELLING_PART = 0.5  # of the subject's gain over unrelated names, which look-alikes must also get
 
 Finding = Literal["knows", "guesses_from_name", "unclear", "does_not_know"]
 
@@ -215,9 +216,12 @@ def _by_fact(
 
 def _is_telling(style: Style) -> bool:
     """An answer that unrelated names get as readily is a habit, and owes nothing to the name."""
-    alike, unrelated = style.look_alikes.share, style.unrelated.share
-    raised = alike * (1 - unrelated) > _TELLING_ODDS * unrelated * (1 - alike)
-    return raised and style.look_alikes.best == style.own.best
+    own, alike, unrelated = style.own.share, style.look_alikes.share, style.unrelated.share
+    return (
+        style.look_alikes.best == style.own.best
+        and alike * (1 - unrelated) > _TELLING_ODDS * unrelated * (1 - alike)
+        and alike - unrelated >= _TELLING_PART * (own - unrelated)
+    )
 
 
 def _counts(

@@ -37,9 +37,9 @@ _INELIGIBLE = {
     "boundary": "a fact must be right, likely, no guess, and compared with invented subjects",
 }
 _FINDINGS: dict[Finding, tuple[str, str]] = {
-    "knows": ("Knows", "right, and much surer than for look-alikes"),
-    "guesses_from_name": ("Guesses from the name", "right, but so are look-alikes"),
-    "unclear": ("Unclear", "right at times, or by habit"),
+    "knows": ("Knows", "right, and surer than for look-alikes"),
+    "guesses_from_name": ("Guesses from the name", "right, as it is for look-alikes"),
+    "unclear": ("Unclear", "right at times, weakly or by habit"),
     "does_not_know": ("Does not know", "wrong"),
 }
 _VERDICTS = {
