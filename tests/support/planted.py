@@ -1,13 +1,14 @@
 """Scripted systems that fail for a known reason, or for none. All of the text is model-written."""
 
 import re
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 import evalsure
 
 KINDS = ("system_prompt", "example", "passage", "earlier_turn", "question", "order", "format")
-NOISES = ("random", "cached", "alternating")
+NOISES = ("random", "cached", "alternating", "judge", "conversation", "guess")
 
 RULES = (
     "You work at the front desk of a library.",
@@ -143,6 +144,8 @@ def _of_choices(kind, rng, slips):
 def noisy(kind, seed, passing):
     """It fails in the run, and otherwise passes at that rate for no reason in the prompt."""
     rng = Random(f"{kind} {seed} {passing}")
+    if kind in _OTHER_NOISES:
+        return _OTHER_NOISES[kind](rng, passing)
     task = library_task(rng)
     right, calls, cache = task.items[0].target, [], {}
 
@@ -156,6 +159,57 @@ def noisy(kind, seed, passing):
         return right if passes else "Sorry."
 
     return Case(task, system, "")
+
+
+def _coin(rng, passing):
+    """The run's own throw fails."""
+    yield False
+    while True:
+        yield rng.random() < passing
+
+
+def _noisy_judge(rng, passing):
+    """The reply never changes, and neither does what the judge is asked."""
+    throws = _coin(rng, passing)
+
+    def system(messages):
+        return str(next(throws)) if messages[-1]["content"] == "Was that right?" else "Perhaps."
+
+    async def judged(item, output, models):
+        return (await models["target"].chat("Was that right?")).text == "True"
+
+    return Case(replace(library_task(rng), scorers=[judged]), system, "")
+
+
+def _noisy_conversation(rng, passing):
+    """Its first reply is a throw, and its last follows from that."""
+    throws = _coin(rng, passing)
+
+    def system(messages):
+        return messages[1]["content"] if messages[1:] else ("red", "green")[next(throws)]
+
+    turns = ("Pick a colour.", "Thank you for that. Now tell me again which colour you picked.")
+    asked = [{"role": "user", "content": each} for each in turns]
+    item = evalsure.Item(id="q", input=asked, target="green", dialogue="scripted")
+    return Case(evalsure.Task(name="colours", items=[item]), system, "")
+
+
+def _guess(rng, passing):
+    """It is sure of a choice for each set of the question's own words, and ignores all else."""
+    throws, guesses = _coin(rng, passing), {}
+    question = "Which heavy green volume did the tall visitor leave beside the window yesterday?"
+
+    def system(messages):
+        text = messages[-1]["content"]
+        words = frozenset(each for each in question[:-1].split() if each in text)
+        book = BOOKS[guesses.setdefault(words, next(throws))]
+        return re.search(rf"(\w)[.)] {book}", text)[1]
+
+    item = evalsure.Item(id="q", input=question, choices=BOOKS[:4], target="B")
+    return Case(evalsure.Task(name="books", items=[item]), system, "")
+
+
+_OTHER_NOISES = {"judge": _noisy_judge, "conversation": _noisy_conversation, "guess": _guess}
 
 
 def explained(case, out, **options):

@@ -23,7 +23,7 @@ from evalsure.models.spec import found_from, is_local, located
 from evalsure.runs.folder import Past, Shelf
 from evalsure.runs.job import Job, fit_to_model, prepare, with_cells_sent
 from evalsure.runs.limits import LimitOptions, Limits
-from evalsure.runs.origin import Origin, read_origin
+from evalsure.runs.origin import Origin, OutOfReach, read_origin
 from evalsure.runs.roles import Role
 from evalsure.runs.session import with_judge_recorded
 
@@ -34,10 +34,6 @@ _OF_A_PLACE = {"model.model", "model.revision", "model.device", "model.stack"}
 
 
 Weights = tuple[str, ModelOptions]
-
-
-class OutOfReach(InputError):
-    """A run's system cannot be asked again, as things stand."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +59,11 @@ def origin_in(past: Past, given: Mapping[str, Any]) -> Origin:
             f"`evalsure run` with --reuse --out {past.folder}, which uses the stored replies. "
             "For an audit, run the task by itself."
         )
+    if not os.path.isdir(origin.folder):  # noqa: PTH112 (Path's raises where it may not look)
+        raise OutOfReach(
+            f"{past.folder} was made in {origin.folder}, which is gone. Repeat its `evalsure run` "
+            f"with --reuse --out {past.folder}, where its files now are."
+        )
     if lacking := [name for name in origin.unstored if name not in given]:
         raise OutOfReach(
             f"{past.folder} could not store its {listed(lacking)}. Give the same again, as in "
@@ -72,8 +73,10 @@ def origin_in(past: Past, given: Mapping[str, Any]) -> Origin:
 
 
 @asynccontextmanager
-async def reopened(past: Past, given: Mapping[str, Any]) -> AsyncIterator[Reopened]:
-    """Within it, the working folder is the run's own."""
+async def reopened(
+    past: Past, given: Mapping[str, Any], spent: dict[LimitOptions, Limits]
+) -> AsyncIterator[Reopened]:
+    """Within it, the working folder is the run's own. A command has one `spent` for all tasks."""
     origin, setup = origin_in(past, given), past.stored.setup
     shelves = past.memo.shelves.values() if past.memo else ()
     options = {**origin.options, **given}
@@ -81,8 +84,7 @@ async def reopened(past: Past, given: Mapping[str, Any]) -> AsyncIterator[Reopen
     if "model" in given and isinstance(model, str | Path):
         model = found_from(str(model), Path.cwd())
     async with AsyncExitStack() as stack:
-        if os.path.isdir(origin.folder):  # noqa: PTH112 (Path's raises where it may not look)
-            stack.enter_context(chdir(origin.folder))
+        stack.enter_context(chdir(origin.folder))
         named, shared = assigned([*tasks] if isinstance(tasks, list | tuple) else [tasks], options)
         flags = Options("explain", shared)
         try:
@@ -104,8 +106,9 @@ async def reopened(past: Past, given: Mapping[str, Any]) -> AsyncIterator[Reopen
         keys = map(roles.journal_key, roles.models)
         own = {key: Shelf(prefix=prefix, fingerprint_hash=key) for key in keys}
         playing = await roles.roles(settings.sampling, own, text_tools=job.text_tools)
-        limited = flags.any_of(LimitOptions)
-        limits = Limits(flags.pick(LimitOptions), settings.prices) if limited else None
+        caps, limits = flags.pick(LimitOptions), None
+        if flags.any_of(LimitOptions):
+            limits = spent.setdefault(caps, Limits(caps, settings.prices))
         on_disk = isinstance(model, str) and is_local(model)
         weights = located(model, flags.pick(ModelOptions)) if on_disk else None
         with users_working_folder():

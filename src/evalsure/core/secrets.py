@@ -236,6 +236,10 @@ def unsealed(record: str) -> str | None:
     return _SEALED.sub(lambda seal: secrets[seal[0]], record)
 
 
+def sealed_names(record: str) -> list[str]:
+    return [*dict.fromkeys(seal.split()[1] for seal in _SEALED.findall(record))]
+
+
 def _label(secret: str) -> str:
     return f"[{_name_of(secret)}]"
 

@@ -165,5 +165,5 @@ def _cause_row(each: Explanation) -> dict[str, Any]:
     row = each.model_dump(include={"system", "task", "item"})
     row |= {key: "\n".join(getattr(each.cause, key, ())) for key in ("removed", "added")}
     row |= {key: getattr(each.cause, key, None) for key in ("pairs", "passed", "passed_unchanged")}
-    row |= {key: getattr(each.fix, key, None) for key in ("units", "gain", "low", "high")}
+    row |= {key: getattr(each.fix, key, None) for key in ("items", "gain", "low", "high")}
     return row | {"text": each.text}

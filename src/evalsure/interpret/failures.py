@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalsure.api.reopening import OutOfReach
 from evalsure.api.running import announcer
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.evaluation import Evaluation, Setup
 from evalsure.core.record import digest
 from evalsure.core.secrets import json_without_secrets
 from evalsure.core.trial import Trial
+from evalsure.core.wording import counted
 from evalsure.interpret.causes.api import LOOKED_AT, CauseOptions, Finding, Inquiry
 from evalsure.interpret.causes.asking import passed
 from evalsure.interpret.causes.regressions import Baseline, regressed
@@ -19,6 +19,8 @@ from evalsure.interpret.result import Explanation
 from evalsure.interpret.steps import RunModel, TraceOptions, concluded, warned, with_views
 from evalsure.reports.terminal import progress_bars
 from evalsure.runs.folder import Past
+from evalsure.runs.limits import LimitOptions, Limits
+from evalsure.runs.origin import OutOfReach
 from evalsure.runs.scheduler import run_blocking
 from evalsure.runs.writer import RunWriter
 
@@ -88,6 +90,7 @@ class Explainer:
     writer: RunWriter
     model: RunModel
     given: Mapping[str, Any]  # what takes the place of the run's task, model or options
+    spent: dict[LimitOptions, Limits]
     options: CauseOptions
     tracing: TraceOptions
     progress: bool
@@ -133,7 +136,9 @@ class Explainer:
         async def search() -> None:
             with progress_bars(shown=self.progress) as bars:
                 announce = announcer(shown=self.progress)
-                made.extend(await inquiry.findings(self.given, self.writer, announce, bars))
+                made.extend(
+                    await inquiry.findings(self.given, self.spent, self.writer, announce, bars)
+                )
 
         run_blocking(search())
         return made
@@ -145,6 +150,12 @@ class Explainer:
     def _of(self, finding: Finding, model: RunModel) -> Explanation:
         found = {"search": finding.search, "cause": finding.cause, "fix": finding.fix}
         made = begun(model.setup, finding.trial).model_copy(update=found)
+        if reused := finding.search.reused:
+            message = (
+                f"An earlier `explain` gave {counted(reused, 'reply', 'replies')} here. If the "
+                "system has changed since, give another --seed."
+            )
+            made = warned(made, "replies_reused", message)
         if model.has_weights and (finding.trial.item.targets or finding.twin):
             try:
                 made = from_inside(made, model, finding.trial, finding.twin, self.tracing)

@@ -54,7 +54,7 @@ def explanation_blocks(explanation: Explanation, *, folded: bool = False) -> Ite
         yield Paragraph(f"From the run: {e.finding}", "note")
     yield from (Paragraph(warning.message, "warning") for warning in e.warnings)
     details = [*detail_blocks(e)]
-    if folded and details:
+    if (folded or e.search) and details:
         yield Details("Plots and tables", details, unfolded=True)
     else:
         yield from details

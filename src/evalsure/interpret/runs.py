@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalsure.analysis.findings import Findings, analyse
 from evalsure.analysis.scored import read
-from evalsure.api.reopening import OutOfReach
 from evalsure.api.reporting import Report, own_report
 from evalsure.api.sources import open_source
 from evalsure.core.errors import InputError
@@ -34,7 +33,8 @@ from evalsure.interpret.store import save_explanations
 from evalsure.models.keys import KeyOptions
 from evalsure.runs.database import FILE_NAME, is_run, read_run, run_folder
 from evalsure.runs.folder import REPORT_NAME, Past
-from evalsure.runs.limits import LimitOptions
+from evalsure.runs.limits import LimitOptions, Limits
+from evalsure.runs.origin import OutOfReach
 from evalsure.runs.writer import RunWriter, write_run
 
 
@@ -83,6 +83,7 @@ class _Command:
     given: Options
     baselines: Sequence[Past]
     writer: RunWriter
+    spent: dict[LimitOptions, Limits] = field(default_factory=dict)
 
     def explained(self, held: Sequence[Past]) -> tuple[list[Explanation], list[Notice]]:
         """One task that cannot be asked again does not cost the others their explanations."""
@@ -121,7 +122,9 @@ class _Command:
             return explain_named(evaluation, item, model, options, tracing)
         searching, progress = given.pick(CauseOptions), given.pick(AskingOptions).progress
         replaced = _replacing(given, self.model, model)
-        explainer = Explainer(past, self.writer, model, replaced, searching, tracing, progress)
+        explainer = Explainer(
+            past, self.writer, model, replaced, self.spent, searching, tracing, progress
+        )
         if item is not None:
             trial = worst_trial(evaluation, item)
             return explainer.of_item(trial) if trial else []

@@ -15,10 +15,16 @@ from typing import Any
 
 from pydantic import JsonValue, ValidationError
 
+from evalsure.core.errors import InputError
 from evalsure.core.record import JsonObject, Record, Text, digest
-from evalsure.core.secrets import name_without_secrets, unsealed
+from evalsure.core.secrets import name_without_secrets, sealed_names, unsealed
+from evalsure.core.wording import listed
 from evalsure.files.outputs import cache_folder
 from evalsure.runs.database import recall
+
+
+class OutOfReach(InputError):
+    """A run's system cannot be asked again, as things stand."""
 
 
 class Origin(Record):
@@ -56,7 +62,7 @@ def origin_of(
 
 def _storable(name: str, value: object) -> JsonValue:
     has_login = name.endswith("url") and name_without_secrets(str(value)) != str(value)
-    if has_login or (name == "headers" and value):
+    if has_login or (name in ("headers", "body") and value):
         raise TypeError
     if isinstance(value, Mapping):
         return {str(_storable("", key)): _storable("", each) for key, each in value.items()}
@@ -75,9 +81,15 @@ def origin_key(system: str, task: str) -> str:
 
 def read_origin(folder: Path, system: str, task: str) -> Origin | None:
     """None for a run of `score` or `audit`, and for one of the first release."""
-    record = recall(folder, origin_key(system, task))
+    if not (record := recall(folder, origin_key(system, task))):
+        return None
+    if (whole := unsealed(record)) is None:
+        raise OutOfReach(
+            f"{folder} left a secret out of its system prompt or options. Set "
+            f"{listed(sealed_names(record))} in the environment, as it was for the run."
+        )
     try:
-        return Origin.model_validate_json(unsealed(record) or record) if record else None
+        return Origin.model_validate_json(whole)
     except ValidationError:  # a newer release's
         return None
 
@@ -87,7 +99,7 @@ def _signature(origin: Origin) -> str:
     followed = digest(origin.folder, origin.tasks, origin.model, origin.options)
     try:
         return hmac.new(_key(), followed.encode(), "sha256").hexdigest()
-    except OSError:
+    except (OSError, RuntimeError):  # the second, with no home folder
         return ""
 
 

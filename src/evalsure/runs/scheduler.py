@@ -214,4 +214,10 @@ class Scheduler:
     def _turns(self) -> Iterator[_Turn]:
         for position, (name, key, item) in enumerate(self.runner.journal.items(self.evaluation)):
             for repeat in range(self.samples):
-                yield _Turn(position, key, item, repeat, f"{self.task}/{name}/{repeat}/{self.seed}")
+                identity = trial_identity(self.task, name, repeat, self.seed)
+                yield _Turn(position, key, item, repeat, identity)
+
+
+def trial_identity(task: str, item: str, repeat: int, seed: object) -> str:
+    """It seeds the play, and sets its calls apart in the journal."""
+    return f"{task}/{item}/{repeat}/{seed}"

@@ -68,7 +68,7 @@ def test_failures_are_grouped_by_cause_and_each_fix_is_tried_on_other_items():
     mended, broken = ([n for n in others if FRUIT[n % 10] == f] for f in ("apples", "poison"))
     assert (fix["mended"], fix["broken"]) == ([*map(str, mended)], [*map(str, broken)])
     expected = stats.difference([n in broken for n in others], [n in mended for n in others])
-    assert (fix["units"], fix["gain"]) == (58, pytest.approx((23 - 6) / 58))
+    assert (fix["items"], fix["gain"]) == (58, pytest.approx((23 - 6) / 58))
     assert (fix["low"], fix["high"]) == pytest.approx((expected.low, expected.high))
 
     before, shown = calls(), evalsure("explain", "run", "-o", "causes.csv").stdout
@@ -152,7 +152,43 @@ def test_a_served_model_is_explained_and_its_key_is_stored_nowhere():
         flags = ("--base-url", server.url, "--key-env", "SHOP_KEY", "--limit", 3, "--no-shuffle")
         run(f"{CLEAN} The key is {env['SHOP_KEY']}.", "run", *flags, model="openai:m", env=env)
         done = evalsure("explain", "run", "1", "--json", env=env)
+        assert "Set SHOP_KEY" in evalsure("explain", "run", "1", code=2).stderr
     assert json.loads(done.stdout)["cause"]["removed"] == ["The key is [SHOP_KEY]."]
     assert env["SHOP_KEY"] in server.requests[-1].headers["authorization"]
     stored = b"".join(each.read_bytes() for each in Path("run").iterdir())
     assert env["SHOP_KEY"].encode() not in stored + done.stdout.encode() + done.stderr.encode()
+
+
+def test_the_gain_is_of_items_and_its_interval_of_units():
+    """Ten single items gain, and two clusters of fifteen lose."""
+    rows = [
+        f"a{n},How many are {n * n} and {5 * n + 1} apples?,{n * n + 5 * n + 1},{n}"
+        for n in range(11)
+    ]
+    rows += [f"p{n},How many are {n} and {9 * n} poison?,{10 * n},big{n % 2}" for n in range(30)]
+    Path("sums.csv").write_text("\n".join(["id,question,answer,cluster", *rows]))
+    run(FAULTY, "run")
+    (made,) = evalsure_json("explain", "run")["explanations"]
+    fix = made["fix"]
+    assert (fix["items"], fix["units"], fix["gain"]) == (40, 12, (10 - 30) / 40)
+    assert fix["high"] > 0  # two units cannot show the loss
+    assert "Do not make that change everywhere" in made["text"]
+
+
+def test_one_limit_on_calls_covers_all_the_tasks():
+    shutil.copy("sums.csv", "more.csv")
+    run(FAULTY, "run", "more.csv", "--limit", 5, "--no-shuffle")
+    before = calls()
+    evalsure("explain", "run", "4", "--max-calls", 30, code=4)
+    assert calls() - before == 30
+
+
+def test_no_file_is_run_in_place_of_one_whose_folder_is_gone(tmp_path, monkeypatch):
+    shutil.copytree(tmp_path, own := tmp_path / "project", ignore=shutil.ignore_patterns("project"))
+    monkeypatch.chdir(own)
+    run(FAULTY, tmp_path / "run", "--limit", 5, "--no-shuffle")
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(own)
+    Path("app.py").write_text("open('imported', 'w').close()")
+    assert "which is gone" in evalsure("explain", "run", "4", code=2).stderr
+    assert not Path("imported").exists()

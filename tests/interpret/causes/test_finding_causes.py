@@ -181,3 +181,26 @@ def test_objects_must_be_given_again():
     evalsure.run(case.task, case.system, out="run", progress=False)
     with pytest.raises(evalsure.InputError, match=r"could not store its task, model.*task=\.\.\."):
         evalsure.explain("run", "q")
+
+
+def test_a_play_draws_the_same_prompt_as_in_the_run():
+    async def play(item, models, rng):
+        return await models["target"].chat(
+            f"Ticket {rng.random()} is here. Refuse it. {item.input}"
+        )
+
+    task = Task(
+        name="t",
+        items=[Item(id="q", input="What is 2 + 2?", target="4")],
+        play=play,
+        scorers=["exact"],
+    )
+    case = planted.Case(task, lambda m: "No." if "Refuse" in m[0]["content"] else "4", "")
+    assert planted.explained(case, "run").cause.removed == ("Refuse it.",)
+
+
+def test_replies_of_an_earlier_search_are_said_to_be_so():
+    case = planted.planted("example", seed=1)
+    assert planted.explained(case, "run").warnings == ()
+    again = evalsure.explain("run", "q", model=case.system, task=case.task, progress=False)
+    assert [each.code for each in again.warnings] == ["replies_reused"]

@@ -1,41 +1,40 @@
 """Finding the causes of an evaluation's failures, or of its regressions from another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
-from random import Random
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from evalsure.analysis.scored import read
-from evalsure.api.reopening import OutOfReach, Weights, reopened
+from evalsure.api.reopening import Reopened, Weights, reopened
 from evalsure.core.calls import Prompt, visible_text
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
-from evalsure.core.selection import Selection
 from evalsure.core.trial import Trial
 from evalsure.core.wording import counted
 from evalsure.interpret.causes.asking import Bench, passed, prompt_in, requests_in
 from evalsure.interpret.causes.edits import Change
-from evalsure.interpret.causes.fixes import tried
+from evalsure.interpret.causes.fixes import tried, unseen_sample
 from evalsure.interpret.causes.layouts import is_order
 from evalsure.interpret.causes.pieces import answers_of, holds
 from evalsure.interpret.causes.records import Cause, Ending, Fix, Search
 from evalsure.interpret.causes.regressions import Baseline
-from evalsure.interpret.causes.search import Found, Searcher
+from evalsure.interpret.causes.search import TO_TRY_A_FIX, Found, Searcher
 from evalsure.interpret.causes.subject import Subject, answer_in
 from evalsure.runs.folder import Past
-from evalsure.runs.origin import read_origin
+from evalsure.runs.limits import LimitOptions, Limits
+from evalsure.runs.origin import OutOfReach, read_origin
 from evalsure.runs.roles import TARGET
+from evalsure.runs.scheduler import trial_identity
 from evalsure.runs.session import Progress
 from evalsure.runs.writer import RunWriter
+from evalsure.tasks.prompting import Asks
 
 LOOKED_AT = 20  # failures of a run, of which those that no known cause explains are searched
-_TO_FLIP = 3  # the most trials that it takes to see whether a known cause explains one
 _COMMON = 0.1  # an answer that is right for this share of the items can be guessed
+_BINARY = ("yes", "no", "true", "false")
 _UNCONFIRMED_SHOWN = 3
 
 
@@ -71,6 +70,7 @@ class Inquiry:
     async def findings(
         self,
         given: Mapping[str, Any],
+        spent: dict[LimitOptions, Limits],
         writer: RunWriter,
         announce: Callable[[str], None],
         bars: Callable[[str, int], Progress],
@@ -83,40 +83,54 @@ class Inquiry:
             )
         if not all(map(requests_in, self.failures)):
             raise OutOfReach(f"{self._setup.task} asks no question whose prompt could be changed.")
-        async with reopened(self.past, given) as run:
+        async with reopened(self.past, given, spent) as run:
             self.weights = run.weights
-            announce(self._statement())
-            bench = Bench(run, writer, self.seed, bars(self._setup.task, self._most_trials))
+            announce(self._statement(run))
+            bench = self.bench(run, writer, bars(self._setup.task, self._most_trials))
             made: list[Finding] = []
             for trial in self.failures:
                 subject = await self.subject(bench, trial)
                 if not await self._is_explained(subject) and len(made) < self.searches:
                     made.append(await self.searched(subject))
-            return await self._with_fixes(bench, made) if self.tries_fixes else made
+            return await self._with_fixes(bench, made) if self.tries_fixes and self._known else made
+
+    def bench(self, run: Reopened, writer: RunWriter, progress: Progress) -> Bench:
+        stored, seed = self.past.stored, self._setup.fingerprint["settings"].get("seed", 0)
+        ids = (each.item.id for each in stored.trials() if not each.repeat)
+        names = dict(zip(ids, stored.identities(), strict=True))
+
+        def identity_of(trial: Trial) -> str:
+            return trial_identity(run.job.seeded_as, names[trial.item.id], trial.repeat, seed)
+
+        return Bench(run, writer, self.seed, progress, identity_of)
 
     @property
     def _most_trials(self) -> int:
         searches = min(self.searches, len(self.failures))
-        each = self.options.budget + (len(self.failures) - 1) * _TO_FLIP
-        units = min(self.options.held_out, len({*self._units}) - 1) if self.tries_fixes else 0
-        return searches * each + (searches + 1) * units
+        each = self.options.budget + (len(self.failures) - 1) * TO_TRY_A_FIX
+        others = min(self.options.held_out, self._targets.total() - 1) if self.tries_fixes else 0
+        return searches * each + (searches + 1) * others
 
-    def _statement(self) -> str:
-        """A conversation, or a judge, takes more calls than one for a trial."""
-        calls = Counter[str]()
+    def _statement(self, run: Reopened) -> str:
+        """Only a play of one request is known to take no more calls than it did in the run."""
+        calls, trials = Counter[str](), self._most_trials
         for trial in self.past.stored.trials():
             calls |= Counter(call.role for call in trial.calls)
         names = {**{role: f"the {role}" for role in calls}, TARGET: self._setup.system}
-        most = (f"{counted(n * self._most_trials, 'call')} to {names[r]}" for r, n in calls.items())
-        return (
-            f"Explaining {self._setup.task} takes at most {' and '.join(most)}, apart from retries."
+        most = " and ".join(
+            f"{counted(n * trials, 'call')} to {names[r]}" for r, n in calls.items()
         )
+        if not isinstance(run.job.play, Asks) or len(calls) > 1:
+            most = f"{counted(trials, 'trial')}, which come to about {most}"
+        return f"Explaining {self._setup.task} takes at most {most}, apart from retries."
 
     async def subject(self, bench: Bench, trial: Trial) -> Subject:
-        had = await bench.as_had(trial, bench.run.system_prompt)
-        times = self._targets[trial.item.targets]
+        had, item = await bench.as_had(trial, bench.run.system_prompt), trial.item
+        times = self._targets[item.targets] * bool(item.targets)
         common = times > 1 and times >= _COMMON * self._targets.total()
-        guessable = common or bool(trial.item.choices) or not trial.item.targets
+        guessable = (
+            common or bool(item.choices) or any(t.casefold() in _BINARY for t in item.targets)
+        )
         return Subject(bench, had, guessable, await self._before(bench, trial))
 
     async def _before(self, bench: Bench, trial: Trial) -> Prompt | None:
@@ -141,30 +155,26 @@ class Inquiry:
     def _targets(self) -> Counter[tuple[str, ...]]:
         return Counter(each.item.targets for each in self.past.stored.trials() if not each.repeat)
 
-    @cached_property
-    def _units(self) -> list[int]:
-        """Of each trial."""
-        return [*read(self.past.stored, Selection()).table.unit.tolist()]
-
-    def _searcher(self, subject: Subject, budget: int) -> Searcher:
-        return Searcher(subject.bench, self._setup, subject.trial, budget, subject.filler)
-
     async def _is_explained(self, subject: Subject) -> bool:
         for change, mended in self._known:
-            if (own := subject.like(change)) and await self._searcher(subject, _TO_FLIP).flips(own):
+            own = subject.like(change)
+            if own and await Searcher(subject, self._setup, TO_TRY_A_FIX).is_mended_by(own):
                 mended.append(subject.trial.item.id)
                 return True
         return False
 
     async def searched(self, subject: Subject) -> Finding:
-        searcher, leads = self._searcher(subject, self.options.budget), subject.leads()
+        searcher, leads = Searcher(subject, self._setup, self.options.budget), subject.leads()
+        role = subject.bench.run.roles[0]
+        reused = role.reused
         found = await searcher.search(leads) if leads or not self.baseline else "same_prompts"
-        trial = subject.trial
+        reused = role.reused - reused if role.model.changes_unseen else 0
+        search = self._search(subject, searcher, "found" if isinstance(found, Found) else found)
+        search = search.model_copy(update={"reused": reused})
         if not isinstance(found, Found):
-            return Finding(trial, self._search(subject, searcher, found))
+            return Finding(subject.trial, search)
         self._known.append((found.change, []))
-        search = self._search(subject, searcher, "found")
-        return Finding(trial, search, _cause(subject, found), found.twin)
+        return Finding(subject.trial, search, _cause(subject, found), found.twin)
 
     def _search(self, subject: Subject, searcher: Searcher, ending: Ending) -> Search:
         trial, played = subject.trial, searcher.played
@@ -189,27 +199,20 @@ class Inquiry:
         )
 
     async def _with_fixes(self, bench: Bench, made: list[Finding]) -> list[Finding]:
-        drawn = self._unseen({each.trial.item.id for each in made}) if self._known else ()
-        unseen = [await self.subject(bench, each) for each in drawn]
-        fixes = iter([await tried(change, unseen, self._setup, ids) for change, ids in self._known])
-        return [each._replace(fix=next(fixes)) if each.cause else each for each in made]
-
-    def _unseen(self, searched: set[str]) -> Iterator[Trial]:
-        """One trial from each of a random sample of units, whether it passed or not."""
-        rows: dict[int, list[int]] = {}
-        seen = set()
-        for row, (unit, trial) in enumerate(
-            zip(self._units, self.past.stored.trials(), strict=True)
-        ):
+        def usable(trial: Trial) -> bool:
             paired = not self.baseline or trial.item.id in self.baseline.trials
-            if trial.item.id in searched:
-                seen.add(unit)
-            elif trial.item.arm == "test" and requests_in(trial) and paired:
-                rows.setdefault(unit, []).append(row)
-        rng, units = Random(self.seed), [unit for unit in rows if unit not in seen]
-        rng.shuffle(units)
-        drawn = {rng.choice(rows[unit]) for unit in islice(units, self.options.held_out)}
-        return (each for row, each in enumerate(self.past.stored.trials()) if row in drawn)
+            return paired and bool(requests_in(trial))
+
+        searched, most = {each.trial.item.id for each in made}, self.options.held_out
+        drawn = unseen_sample(self.past.stored, searched, usable, most, self.seed)
+        unseen = [await self.subject(bench, trial) for trial, _ in drawn]
+        fixes = []
+        for change, alike in self._known:
+            fix = await tried(change, unseen, [unit for _, unit in drawn], self._setup)
+            fixes.append(
+                fix.model_copy(update={"looked_at": len(self.failures), "alike": (*alike,)})
+            )
+        return [each._replace(fix=fixes.pop(0)) if each.cause else each for each in made]
 
 
 def _cause(subject: Subject, found: Found) -> Cause:
@@ -227,5 +230,6 @@ def _cause(subject: Subject, found: Found) -> Cause:
         p_value=tally.p_value,
         reply=visible_text(twin.output.text if twin.output else "") or answer_in(twin),
         same_position=is_order(change.layout) and read[0] == read[1],
+        may_be_guess=subject.may_be_guess(change),
         holds_answer=brought,
     )

@@ -47,6 +47,7 @@ class Bench:
     journal: RunWriter
     seed: int
     progress: Progress
+    identity_of: Callable[[Trial], str]  # a stored trial's, so that its play draws the same again
 
     @property
     def layouts(self) -> Layouts:
@@ -62,11 +63,14 @@ class Bench:
             )
         return stored.model_copy(update={"calls": (*calls,)})
 
-    async def play(self, item: Item, change: Change, occasion: str, filler: Span | None) -> Trial:
+    async def play(
+        self, stored: Trial, change: Change, occasion: str, filler: Span | None
+    ) -> Trial:
         """It is graded on the item's own question. Each `occasion` is a sample of its own."""
-        run, layout = self.run, change.layout
+        run, item, layout = self.run, stored.item, change.layout
 
-        async def play(_: Item, models: Models, rng: Random) -> Output:
+        async def play(_: Item, models: Models, unused: Random) -> Output:
+            rng = Random(self.identity_of(stored))
             target = _Changed(models[TARGET], lambda each: self._changed(each, change, filler))
             shown = self.layouts.shown(item, layout)
             output = as_output(await run.job.play(shown, {**models, TARGET: target}, rng))
@@ -79,7 +83,9 @@ class Bench:
         runner = replace(
             runner, room=run.task._room, limits=run.limits, prices=run.job.setup.prices
         )
-        name = digest(item, change.alteration(), layout, occasion, self.seed, run.system_prompt)
+        # With the filler, or a request that it leaves alone, such as a judge's, would be replayed.
+        sample = (occasion, self.seed, *filter(None, [filler]))
+        name = digest(item, change.alteration(), layout, *sample, run.system_prompt)
         trial = await runner.trial(self.layouts.graded(item, layout), 0, f"explain/{name}")
         self.journal.commit()
         self.progress.finished(trial)

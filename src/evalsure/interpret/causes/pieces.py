@@ -52,7 +52,7 @@ class Pieces:
     item: Item
     question: str  # the item's own part of the last message
     answered: str  # the wrong answer
-    guessable: bool  # so that a prompt which asks nothing may pass
+    guessable: bool  # it has few possible answers
 
     def groups(self) -> list[list[Edit]]:
         """Those in each place, which may all go at once."""
@@ -78,13 +78,15 @@ class Pieces:
     def the_question(self) -> list[Edit]:
         """The sentence that seems to ask may only trail the one that does."""
         alone = self._asks.old == self._own.old or not self._is_free(self._asks)
-        return [] if alone or self.guessable else [Edit("question", (self._asks,))]
+        idle = self.guessable or not self.item.targets  # it might pass with nothing asked
+        return [] if alone or idle else [Edit("question", (self._asks,))]
 
     def tidied(self) -> list[Edit]:
         old = self._own.old
         spaced = re.sub(r"(?<=\S)[^\S\n]+", " ", re.sub("[\u200b\u2060\ufeff]", "", old))
-        forms = {spaced, old.capitalize() if old.isupper() else old} - {old}
-        return [Edit("format", (self._own._replace(new=each),)) for each in sorted(forms)]
+        forms = {"spaces": spaced, "capitals": old.capitalize() if old.isupper() else old}
+        spans = {name: self._own._replace(new=text) for name, text in forms.items() if text != old}
+        return [Edit("format", (span,), mark=name) for name, span in spans.items()]
 
     def instructions(self) -> list[Edit]:
         if isinstance(self.prompt, str):

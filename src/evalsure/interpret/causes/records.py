@@ -34,6 +34,7 @@ class Cause(Alteration):
     p_value: float  # allows for stopping early, and for the changes that were refuted before it
     reply: Text  # the first that passed
     same_position: bool = False  # the choices moved, and the system picked the place that it had
+    may_be_guess: bool = False  # evidence was taken from a question with few possible answers
     holds_answer: bool = False  # of two runs: the baseline's text states the right answer
 
 
@@ -48,6 +49,7 @@ class Search(Record):
     trials: int
     calls: int  # to the system
     unscored: int  # trials, which count neither way
+    reused: int = 0  # replies that an earlier command had from a system that may have changed
     changes: int  # that were tried
     asked_again: int  # with no change
     passed_again: int
@@ -56,9 +58,11 @@ class Search(Record):
 
 
 class Fix(Record):
-    """A cause's change, on items that the search did not see: one from each of `units` units."""
+    """A cause's change, on a random sample of the items that the search did not see."""
 
-    alike: tuple[Text, ...]  # the other failures that were looked at, and pass with it
+    looked_at: int = 0  # failures of the run
+    alike: tuple[Text, ...] = ()  # those of them, beside its own, that fail again and pass with it
+    items: int
     units: int
     applies: int  # the items whose prompts it changes. The others gain nothing
     failing: int  # of those, without it

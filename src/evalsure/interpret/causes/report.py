@@ -91,6 +91,11 @@ def _found(search: Search, cause: Cause, fix: Fix | None) -> Iterator[str]:
         yield f"It picked the same position both times. {_TO_TRY['order']}"
     elif fix and fix.gain is not None:
         yield _advice(fix)
+    elif cause.may_be_guess:
+        yield (
+            "With so few possible answers it may only be guessing without that text, so take it "
+            "out only if it is wrong or beside the point."
+        )
     else:
         yield "Try undoing that change." if search.baseline else _TO_TRY[cause.places[0]]
 
@@ -98,7 +103,7 @@ def _found(search: Search, cause: Cause, fix: Fix | None) -> Iterator[str]:
 def _advice(fix: Fix) -> str:
     assert fix.low is not None and fix.high is not None  # noqa: PT018
     tried = (
-        f"on {counted(fix.units, 'item')} that the search did not see, it mended "
+        f"on {counted(fix.items, 'item')} that the search did not see, it mended "
         f"{len(fix.mended)} and broke {len(fix.broken)}, a gain of {_gain(fix)} points (95% "
         f"interval {_interval(fix)})"
     )
@@ -170,14 +175,14 @@ def cause_blocks(search: Search, cause: Cause | None, fix: Fix | None) -> Iterat
     pairs = [*_change(cause), ("reply then", shortened(cause.reply, _SHOWN))] if cause else []
     pairs += [("not confirmed", described(each)) for each in search.unconfirmed]
     if fix:
-        lists = {"mends": _mended(fix), "breaks": fix.broken}
+        lists = {"same cause": fix.alike, "mends": fix.mended, "breaks": fix.broken}
         pairs += [(label, listed(ids, _ITEMS_NAMED)) for label, ids in lists.items() if ids]
     if pairs:
         yield Facts(pairs, prose=True)
     if cause:
         yield Paragraph(
-            f"Found among {counted(search.changes, 'change')}, in "
-            f"{counted(search.calls, 'call')}. Against its doing nothing, {p_text(cause.p_value)}.",
+            f"The search tried {counted(search.changes, 'change')} in "
+            f"{counted(search.calls, 'call')}, and confirmed this one at {p_text(cause.p_value)}.",
             "note",
         )
 
@@ -188,18 +193,14 @@ def _change(change: Alteration) -> Iterator[tuple[str, str]]:
             yield label, shortened("\n".join(texts), _SHOWN)
 
 
-def _mended(fix: Fix) -> list[str]:
-    return [*dict.fromkeys((*fix.alike, *fix.mended))]
-
-
 def grouped_blocks(title: str, found: Sequence[tuple[Cause, Fix]]) -> Iterator[Block]:
     """The causes of a run, with the one that explains the most failures first."""
-    ordered = sorted(found, key=lambda each: -len(_mended(each[1])))
+    ordered = sorted(found, key=lambda each: -len(each[1].alike))
     rows = [
         [
             described(cause).capitalize()[:1] + described(cause)[1:],
-            str(1 + len(_mended(fix))),
-            f"{fix.applies} of {fix.units}",
+            f"{1 + len(fix.alike)} of {fix.looked_at}",
+            f"{fix.applies} of {fix.items}",
             f"{len(fix.mended)} of {fix.failing}",
             str(len(fix.broken)),
             _gain(fix),
@@ -210,8 +211,8 @@ def grouped_blocks(title: str, found: Sequence[tuple[Cause, Fix]]) -> Iterator[B
     columns = ["Change", "Failures", "Applies to", "Mends", "Breaks", "Gain", "95% interval"]
     yield from (Heading(title), Table(columns, rows))
     yield Paragraph(
-        "Failures counts those that were seen to pass with the change. The other columns are of a "
-        "random sample of items that the search did not see, and the gain is in points of their "
-        "pass rate.",
+        "Failures are those with this cause, of the ones that were looked at. The other columns "
+        "are of a random sample of items that the search did not see, and the gain is in points of "
+        "their pass rate.",
         "note",
     )

@@ -5,7 +5,7 @@ outcome is cut down to the pieces that it needs, as in delta debugging, and is t
 """
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -15,18 +15,15 @@ from typing import NamedTuple
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import digest
 from evalsure.core.trial import Trial
-from evalsure.interpret.causes.asking import Bench, passed, requests_in
+from evalsure.interpret.causes.asking import passed, requests_in
 from evalsure.interpret.causes.confirming import FILLERS, Tally, tested
 from evalsure.interpret.causes.edits import Change, Edit, Span
 from evalsure.interpret.causes.records import Ending
+from evalsure.interpret.causes.subject import Lead, Subject
 
 Edits = tuple[Edit, ...]
 _ASKED_AGAIN, _USUALLY = 4, 3
-
-
-class Lead(NamedTuple):
-    rank: int  # the lowest is tried first, and its halves rank one higher
-    change: Change
+TO_TRY_A_FIX = 5  # the most trials of `is_mended_by`
 
 
 class Found(NamedTuple):
@@ -41,11 +38,9 @@ class _OutOfTrials(Exception):
 
 @dataclass
 class Searcher:
-    bench: Bench
+    subject: Subject
     setup: Setup
-    failed: Trial
     budget: int
-    filler_for: Callable[[Change, str], Span]
     played: list[Trial] = field(default_factory=list)
     again: list[Trial] = field(default_factory=list)  # with no change
     unconfirmed: list[Change] = field(default_factory=list)
@@ -70,17 +65,30 @@ class Searcher:
         if not passed(first := await self._play(change, occasion), self.setup):
             return False
         for filler in FILLERS[-2:]:
-            again = await self._play(change, occasion, self.filler_for(change, filler))
+            again = await self._play(change, occasion, self.subject.filler(change, filler))
             if passed(again, self.setup):
                 self._twins[change] = first
                 return True
         self.unconfirmed.append(change)
         return False
 
+    async def is_mended_by(self, change: Change) -> bool:
+        """A system that varies must also fail twice more without it."""
+        role = self.subject.bench.run.roles[0]
+        varies = role.model.changes_unseen or role.sampling.get("temperature")
+        if not await self.flips(change):
+            return False
+        for number in range(2 if varies else 0):
+            if passed(await self._play(Change(), f"again {number}"), self.setup) is not False:
+                return False
+        return True
+
     async def _play(self, change: Change, occasion: str, filler: Span | None = None) -> Trial:
         if len(self.played) >= self.budget:
             raise _OutOfTrials
-        self.played.append(await self.bench.play(self.failed.item, change, occasion, filler))
+        self.played.append(
+            await self.subject.bench.play(self.subject.trial, change, occasion, filler)
+        )
         return self.played[-1]
 
     async def _not_reproduced(self) -> Ending | None:
@@ -92,8 +100,8 @@ class Searcher:
             return "unscored"
         sent = (each.prompt for trial in self.again for each in requests_in(trial)[:1])
         if (
-            requests_in(self.failed)[0].prompt not in sent
-            and self.failed.item.dialogue != "simulated"
+            requests_in(self.subject.trial)[0].prompt not in sent
+            and self.subject.trial.item.dialogue != "simulated"
         ):
             return "other_prompt"
         return "passes_again" if outcomes.count(True) >= _USUALLY else None
@@ -144,13 +152,18 @@ class Searcher:
             return None
         claim = len(self._refuted) + 1
         self.unconfirmed.append(change)
+        words = self.subject.backgrounds(change)
 
         async def play(changed: bool, number: int) -> bool | None:
-            filler = self.filler_for(change, FILLERS[number])
-            trial = await self._play(change if changed else Change(), f"claim {claim}", filler)
+            filler = self.subject.filler(change, FILLERS[number])
+            both = (words[number % len(words)],) if words else ()
+            own = Change(change.edits + both, change.layout) if changed else Change(both)
+            trial = await self._play(own, f"claim {claim}", filler)
             return passed(trial, self.setup)
 
-        tally = await tested(play, claim, Random(digest(self.failed.item, claim, self.bench.seed)))
+        tally = await tested(
+            play, claim, Random(digest(self.subject.trial.item, claim, self.subject.bench.seed))
+        )
         if not tally.confirmed:
             self._refuted.add(change)
             return None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
 from evalsure.checks.harness import is_harness, wording_of
 from evalsure.checks.sensitivity.variants import FORMATS
@@ -16,7 +17,6 @@ from evalsure.interpret.causes.edits import Change, Edit, Span, exchanges, turns
 from evalsure.interpret.causes.layouts import is_order
 from evalsure.interpret.causes.pieces import Pieces, holds
 from evalsure.interpret.causes.records import Alteration
-from evalsure.interpret.causes.search import Lead
 
 _ECHOES = 3
 _WORDS_AT_ONCE = 3  # to leave out more would ask something else
@@ -27,6 +27,11 @@ def answer_in(trial: Trial) -> str:
     read = next((each.answer for each in trial.scores.values() if each.answer), None)
     choices = dict(zip(LETTERS, trial.item.choices, strict=False))
     return choices.get(read or "", read or visible_text(trial.output.text if trial.output else ""))
+
+
+class Lead(NamedTuple):
+    rank: int  # the lowest is tried first, and its halves rank one higher
+    change: Change
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,17 @@ class Subject:
             untouched = (each[0] for each in exchanges(turns) if touched.isdisjoint(each))
             return Span(next(untouched), 0, "", text)
         return Span(len(turns) - 1, 0, "", text)
+
+    def may_be_guess(self, change: Change) -> bool:
+        cuts = any(each.place in ("question", "passage") for each in change.edits)
+        return cuts and self.guessable and self.baseline is None
+
+    def backgrounds(self, change: Change) -> list[Edit]:
+        """Other words to leave out of both trials of a pair. Each gives a guess a new throw."""
+        taken = [span for edit in change.edits for span in edit.spans]
+        words = self._open(self._pieces.words()) if self.may_be_guess(change) else ()
+        others = (e for e in words if not any(s.start <= e.spans[0].start < s.end for s in taken))
+        return sorted(others, key=lambda each: -len(each.removed[0]))  # short ones may not count
 
     def _echoed(self, edits: Sequence[Edit]) -> Iterator[Edit]:
         """The smallest pieces that hold the wrong answer, which may have been copied."""
