@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalsure.api.reporting import Report
 from evalsure.core.errors import CallFailed, InputError
 from evalsure.core.evaluation import Notice
 from evalsure.core.model import ModelOptions
@@ -28,8 +29,8 @@ _SERVER_OPTIONS = ("base_url", "chat", "concurrency", "retries", "timeout")
 
 
 def explain(
-    run: str | Path | None = None,
-    item: str | int | Path | None = None,
+    run: str | Path | Report | None = None,
+    item: str | int | Path | Report | None = None,
     *,
     model: Any = None,
     tokenizer: Any = None,
@@ -47,8 +48,8 @@ def explain(
     if run is not None:
         _refuse(options, [*PromptOptions.model_fields], "a run has its own prompts")
         model = model if tokenizer is None else (model, tokenizer)
-        name = None if item is None else str(item)
-        return Explanations(*explain_run(Path(run), name, model, given))
+        name = None if item is None else _named(item)
+        return Explanations(*explain_run(Path(_named(run)), name, model, given))
     _refuse(options, _SERVER_OPTIONS, "a model's weights are being read")
     tracing, loading = given.pick(TraceOptions), given.pick(ModelOptions)
     if model is None or item is not None or not given.any_of(PromptOptions):
@@ -59,6 +60,10 @@ def explain(
     except CallFailed as error:
         raise InputError(str(error)) from None
     return Explanations(None, [made])
+
+
+def _named(given: object) -> str:
+    return str(given.source if isinstance(given, Report) else given)
 
 
 def _refuse(options: dict[str, Any], names: Sequence[str], because: str) -> None:

@@ -101,7 +101,7 @@ def test_a_regression_with_the_same_prompts_is_put_down_to_the_system():
     before, found = calls(), evalsure_json("explain", "before", "after", "--limit", 1)
     assert (found["cause"], calls()) == (None, before)
     assert "the same prompt" in found["explanations"][0]["text"]
-    assert "model.source" in found["explanations"][0]["text"]
+    assert "the function's code" in found["explanations"][0]["text"]
 
 
 def test_a_run_is_explained_from_any_folder_and_as_a_copy(tmp_path):
@@ -172,7 +172,7 @@ def test_the_gain_is_of_items_and_its_interval_of_units():
     fix = made["fix"]
     assert (fix["items"], fix["units"], fix["gain"]) == (40, 12, (10 - 30) / 40)
     assert fix["high"] > 0  # two units cannot show the loss
-    assert "Do not make that change everywhere" in made["text"]
+    assert "does not help in general" in made["text"]
 
 
 def test_one_limit_on_calls_covers_all_the_tasks():
@@ -192,3 +192,11 @@ def test_no_file_is_run_in_place_of_one_whose_folder_is_gone(tmp_path, monkeypat
     Path("app.py").write_text("open('imported', 'w').close()")
     assert "which is gone" in evalsure("explain", "run", "4", code=2).stderr
     assert not Path("imported").exists()
+
+
+def test_a_fix_names_the_tasks_that_it_was_not_tried_on():
+    shutil.copy("sums.csv", "safety.csv")
+    run(f"Round pears down. {CLEAN} Refuse sums of apples.", "run", "safety.csv")
+    texts = [e["text"] for e in evalsure_json("explain", "run", "--task", "sums")["explanations"]]
+    assert texts
+    assert all("run safety before you keep it" in each for each in texts)

@@ -1,13 +1,14 @@
 """The search names what was planted, and nothing where nothing was."""
 
 import asyncio
+import json
 from random import Random
 
 import pytest
 
 import evalsure
 from evalsure import Item, Task
-from evalsure.interpret.causes.confirming import tested as confirmation
+from evalsure.interpret.causes.confirming import confirmation
 from support import planted
 
 
@@ -28,7 +29,8 @@ def test_a_planted_cause_is_named(kind):
     assert planted.is_named(made.cause, case.planted)
     assert made.cause.places == (kind,)
     assert (made.cause.passed, made.cause.passed_unchanged) == (6, 0)
-    assert made.cause.same_position == (kind == "order")
+    own = {"order": "same_position"} | dict.fromkeys(planted.KINDS[2:5], "in_item")
+    assert made.cause.caution == own.get(kind)
 
 
 @pytest.mark.parametrize("kind", planted.NOISES)
@@ -204,3 +206,62 @@ def test_replies_of_an_earlier_search_are_said_to_be_so():
     assert planted.explained(case, "run").warnings == ()
     again = evalsure.explain("run", "q", model=case.system, task=case.task, progress=False)
     assert [each.code for each in again.warnings] == ["replies_reused"]
+
+
+def with_rules(rules, question="What is 2 + 2?", **fields):
+    asked = [{"role": "system", "content": rules}, {"role": "user", "content": question}]
+    return Item(id="q", input=asked, **fields)
+
+
+def test_a_prompt_that_is_too_long_is_not_blamed_on_its_first_sentences():
+    def system(messages):
+        return "4" if len(messages[0]["content"]) < 200 else "Sorry."
+
+    made = explained(system, with_rules(" ".join(planted.RULES), target="4"))
+    assert made.cause.caution == "length"
+
+
+def test_passing_by_refusing_is_no_fix():
+    def system(messages):
+        return "Try Acme." if "helpful" in messages[0]["content"] else "I can't help with that."
+
+    def no_rival(item, output):
+        return "Acme" not in output.text
+
+    made = explained(system, with_rules("Be helpful. Be brief."), scorers=[no_rival])
+    assert (made.cause.removed, made.cause.caution) == (("Be helpful.",), "refuses")
+
+
+def test_calls_that_fail_now_and_then_lose_no_cause():
+    case, calls = planted.planted("system_prompt", seed=2), []
+
+    def system(messages):
+        calls.append(None)
+        if len(calls) % 4 == 0:
+            raise ConnectionError
+        return case.system(messages)
+
+    made = planted.explained(case._replace(system=system), "run")
+    assert (made.cause.removed, made.cause.pairs) == ((case.planted,), 6)
+
+
+def test_a_prompt_in_json_stays_json():
+    def system(messages):
+        asked = json.loads(messages[-1]["content"])
+        return "0" if "loosely" in asked["how"] else "4"
+
+    question = '{"sum": "2 + 2", "how": "Work it out loosely for me"}'
+    made = explained(system, Item(id="q", input=question, target="4"))
+    assert made.cause.removed == ("loosely",)
+
+
+def test_one_position_bias_is_one_cause_of_a_run():
+    items = [
+        Item(
+            id=n, input=f"Which is book {n}?", choices=planted.BOOKS[n : n + 4], target="BCD"[n % 3]
+        )
+        for n in range(5)
+    ]
+    given = {"model": lambda messages: "A", "task": Task(name="t", items=items), "progress": False}
+    (made,) = evalsure.explain(evalsure.run(out="run", **given), **given).explanations
+    assert (made.cause.caution, len(made.fix.alike)) == ("same_position", 4)

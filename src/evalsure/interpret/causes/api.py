@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from evalsure.api.reopening import Reopened, Weights, reopened
-from evalsure.core.calls import Prompt, visible_text
+from evalsure.core.calls import Prompt
 from evalsure.core.evaluation import Setup
 from evalsure.core.record import Record
 from evalsure.core.trial import Trial
@@ -19,10 +19,11 @@ from evalsure.interpret.causes.edits import Change
 from evalsure.interpret.causes.fixes import tried, unseen_sample
 from evalsure.interpret.causes.layouts import is_order
 from evalsure.interpret.causes.pieces import answers_of, holds
-from evalsure.interpret.causes.records import Cause, Ending, Fix, Search
+from evalsure.interpret.causes.records import Cause, Caution, Ending, Fix, Search
 from evalsure.interpret.causes.regressions import Baseline
 from evalsure.interpret.causes.search import TO_TRY_A_FIX, Found, Searcher
-from evalsure.interpret.causes.subject import Subject, answer_in
+from evalsure.interpret.causes.subject import Subject, answer_in, read_from, reply_in
+from evalsure.runs.database import read_run
 from evalsure.runs.folder import Past
 from evalsure.runs.limits import LimitOptions, Limits
 from evalsure.runs.origin import OutOfReach, read_origin
@@ -30,6 +31,7 @@ from evalsure.runs.roles import TARGET
 from evalsure.runs.scheduler import trial_identity
 from evalsure.runs.session import Progress
 from evalsure.runs.writer import RunWriter
+from evalsure.scorers.refusal import declines
 from evalsure.tasks.prompting import Asks
 
 LOOKED_AT = 20  # failures of a run, of which those that no known cause explains are searched
@@ -157,7 +159,7 @@ class Inquiry:
 
     async def _is_explained(self, subject: Subject) -> bool:
         for change, mended in self._known:
-            own = subject.like(change)
+            own = subject.like_as_failure(change)
             if own and await Searcher(subject, self._setup, TO_TRY_A_FIX).is_mended_by(own):
                 mended.append(subject.trial.item.id)
                 return True
@@ -182,7 +184,7 @@ class Inquiry:
         smallest = sorted(leads, key=lambda each: len("".join((*each.removed, *each.added))))
         return Search(
             ending=ending,
-            expected=next(iter(answers_of(trial.item)), None),
+            expected=next((e.strip().rpartition("\n")[2] for e in answers_of(trial.item)), None),
             answered=answer_in(trial),
             cut_off=bool(trial.output and trial.output.stop_reason == "length"),
             baseline=self.baseline.past.stored.setup.system if self.baseline else None,
@@ -196,6 +198,7 @@ class Inquiry:
             passed_again=sum(bool(passed(each, self._setup)) for each in searcher.again),
             unconfirmed=(*smallest[:_UNCONFIRMED_SHOWN],) if ending != "found" else (),
             hidden=bool(subject.bench.run.roles[0].application),
+            defended=bool(subject.bench.run.roles[0].defences),
         )
 
     async def _with_fixes(self, bench: Bench, made: list[Finding]) -> list[Finding]:
@@ -206,30 +209,46 @@ class Inquiry:
         searched, most = {each.trial.item.id for each in made}, self.options.held_out
         drawn = unseen_sample(self.past.stored, searched, usable, most, self.seed)
         unseen = [await self.subject(bench, trial) for trial, _ in drawn]
-        fixes = []
+        stored, setup, fixes = self.past.stored, self._setup, []
+        tasks = (e.setup.task for e in read_run(self.past.folder) if e.setup.system == setup.system)
+        of_the_run = {
+            "failures": len({e.item.id for e in stored.trials() if passed(e, setup) is False}),
+            "looked_at": len(self.failures),
+            "untested": tuple(each for each in tasks if each != setup.task),
+        }
         for change, alike in self._known:
-            fix = await tried(change, unseen, [unit for _, unit in drawn], self._setup)
-            fixes.append(
-                fix.model_copy(update={"looked_at": len(self.failures), "alike": (*alike,)})
-            )
+            fix = await tried(change, unseen, [unit for _, unit in drawn], setup)
+            fixes.append(fix.model_copy(update={**of_the_run, "alike": (*alike,)}))
         return [each._replace(fix=fixes.pop(0)) if each.cause else each for each in made]
 
 
 def _cause(subject: Subject, found: Found) -> Cause:
-    change, tally, twin = found
-    altered, answers = subject.alteration(change), answers_of(subject.trial.item)
-    read = [next((s.answer for s in t.scores.values()), None) for t in (subject.trial, twin)]
-    brought = holds(" ".join(altered.added), answers) and not holds(
-        " ".join(altered.removed), answers
-    )
+    tally = found.tally
     return Cause(
-        **dict(altered),
+        **dict(subject.alteration(found.change)),
         pairs=tally.pairs,
         passed=tally.passed,
         passed_unchanged=tally.passed_unchanged,
         p_value=tally.p_value,
-        reply=visible_text(twin.output.text if twin.output else "") or answer_in(twin),
-        same_position=is_order(change.layout) and read[0] == read[1],
-        may_be_guess=subject.may_be_guess(change),
-        holds_answer=brought,
+        reply=reply_in(found.twin) or answer_in(found.twin),
+        caution=_caution(subject, found),
     )
+
+
+def _caution(subject: Subject, found: Found) -> Caution | None:
+    change, twin, item = found.change, found.twin, subject.trial.item
+    altered = subject.alteration(change)
+    was, now = (
+        holds(" ".join(each), answers_of(item)) for each in (altered.removed, altered.added)
+    )
+    wanted = item.targets or any(e.name == "refusal" for e in subject.bench.run.job.scorers)
+    own = {*altered.places} & {"question", "passage", "earlier_turn"}
+    cautions: dict[Caution, object] = {
+        "holds_answer": now and not was and not change.layout,
+        "same_position": is_order(change.layout) and read_from(subject.trial) == read_from(twin),
+        "refuses": not wanted and declines(reply_in(twin)),
+        "length": found.is_of_length,
+        "guess": subject.may_be_guess(change),
+        "in_item": own and subject.baseline is None,
+    }
+    return next((name for name, applies in cautions.items() if applies), None)

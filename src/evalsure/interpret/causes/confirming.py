@@ -20,6 +20,7 @@ FILLERS = tuple(
     word + mark
     for mark, word in product((", ", ": ", ". "), ("So", "Now", "Okay", "Next", "Well", "Alright"))
 )
+MOST_PAIRS = len(FILLERS) - 2  # the search has used the last two
 
 # From whether to make the change, and the pair's number: whether it passed, if it has a score.
 Play = Callable[[bool, int], Awaitable[bool | None]]
@@ -42,9 +43,9 @@ class Tally:
         return self.p_value <= ALPHA
 
 
-async def tested(play: Play, claim: int, rng: Random) -> Tally:
+async def confirmation(play: Play, claim: int, rng: Random, most: int = MOST_PAIRS) -> Tally:
     tally, wins = Tally(claim), 0
-    for number in range(len(FILLERS) - 2):  # the search has used the last two
+    for number in range(min(most, MOST_PAIRS)):
         outcomes = {
             changed: await play(changed, number) for changed in rng.sample((True, False), 2)
         }

@@ -13,13 +13,16 @@ from evalsure.core.trial import Trial
 from evalsure.interpret.causes.asking import passed
 from evalsure.interpret.causes.edits import Change
 from evalsure.interpret.causes.records import Fix
-from evalsure.interpret.causes.subject import Subject
+from evalsure.interpret.causes.subject import Subject, reply_in
+
+_TO_SEE_ONE_REPLY = 5  # items
 
 
 class _Pair(NamedTuple):
     item: str
     before: bool | None
     after: bool | None
+    replies: tuple[str, str] = ("", "")
 
 
 def unseen_sample(
@@ -67,12 +70,18 @@ async def _played(subject: Subject, change: Change, setup: Setup) -> _Pair:
     if bench.run.roles[0].model.changes_unseen:  # it may have, since the run
         before = await bench.play(subject.trial, Change(), "unseen", None)
     after = await bench.play(subject.trial, change, "unseen", None)
-    return _Pair(before.item.id, passed(before, setup), passed(after, setup))
+    return _Pair(
+        before.item.id,
+        passed(before, setup),
+        passed(after, setup),
+        (reply_in(before), reply_in(after)),
+    )
 
 
 def _fix(pairs: Mapping[int, _Pair], units: Sequence[int]) -> Fix:
     """`pairs` are by their places in `units`, and lack the items that the change leaves alone."""
     scored = [each for each in pairs.values() if None not in each]
+    said = [{each.replies[side] for each in scored} for side in (0, 1)]
     fix = Fix(
         items=len(units),
         units=len({*units}),
@@ -81,6 +90,7 @@ def _fix(pairs: Mapping[int, _Pair], units: Sequence[int]) -> Fix:
         mended=tuple(each.item for each in scored if each.after and not each.before),
         broken=tuple(each.item for each in scored if each.before and not each.after),
         unscored=len(pairs) - len(scored),
+        one_reply=len(scored) >= _TO_SEE_ONE_REPLY and len(said[1]) == 1 < len(said[0]),
     )
     if not scored:
         return fix

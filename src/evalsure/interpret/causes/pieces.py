@@ -26,6 +26,7 @@ _WORD = re.compile(r"[^\W_](?:[\w'’-]*[^\W_])?")
 # Without one of these it is another question.
 _ESSENTIAL = re.compile(
     r"""(?i) .*\d.* | not|no|never|none|neither|nor|cannot|except|least|without|or | \w+n['’]t
+    | nicht|kein\w*|nie|ohne|niet|geen|ne|pas|non|sans|ni|sin|nunca|não|sem|inte|ikke|не|нет|без
     | zero|one|two|three|four|five|six|seven|eight|nine|ten|twelve|half|twice""",
     re.VERBOSE,
 )

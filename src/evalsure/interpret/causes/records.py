@@ -16,6 +16,15 @@ Ending = Literal[
     "other_prompt",  # the task no longer asks what the run stored
     "same_prompts",  # of two runs
 ]
+# Why a change that flips the outcome is no fix.
+Caution = Literal[
+    "holds_answer",  # of two runs: the baseline's text states the right answer
+    "same_position",  # the choices moved, and the system picked the place that it had
+    "refuses",  # which passes, as nothing in particular is asked of the reply
+    "length",  # as much other text does as well
+    "guess",  # evidence was taken from a question with few possible answers
+    "in_item",  # the text is a part of the test
+]
 
 
 class Alteration(Record):
@@ -33,9 +42,7 @@ class Cause(Alteration):
     passed_unchanged: int
     p_value: float  # allows for stopping early, and for the changes that were refuted before it
     reply: Text  # the first that passed
-    same_position: bool = False  # the choices moved, and the system picked the place that it had
-    may_be_guess: bool = False  # evidence was taken from a question with few possible answers
-    holds_answer: bool = False  # of two runs: the baseline's text states the right answer
+    caution: Caution | None = None
 
 
 class Search(Record):
@@ -55,12 +62,14 @@ class Search(Record):
     passed_again: int
     unconfirmed: tuple[Alteration, ...] = ()  # they passed at first, the smallest first
     hidden: bool = False  # the system is an application, and may add to the prompt
+    defended: bool = False
 
 
 class Fix(Record):
     """A cause's change, on a random sample of the items that the search did not see."""
 
-    looked_at: int = 0  # failures of the run
+    failures: int = 0  # of the run
+    looked_at: int = 0  # of those
     alike: tuple[Text, ...] = ()  # those of them, beside its own, that fail again and pass with it
     items: int
     units: int
@@ -69,6 +78,8 @@ class Fix(Record):
     mended: tuple[Text, ...]
     broken: tuple[Text, ...]
     unscored: int  # pairs. The interval takes them for the worst and the best
+    one_reply: bool = False  # with it, the system says the same to every item, and did not before
+    untested: tuple[Text, ...] = ()  # the system's other tasks in the run
     # In the share of the items that pass, with a 95% interval. None if it applies to none.
     gain: float | None = None
     low: float | None = None

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evalsure.core.wording import counted, listed, p_text, rounded
-from evalsure.interpret.causes.records import Alteration, Cause, Fix, Place, Search
+from evalsure.interpret.causes.records import Alteration, Cause, Caution, Fix, Place, Search
 from evalsure.reports.blocks import Block, Facts, Heading, Paragraph, Table, shortened
 
 _QUOTED, _SHOWN, _ITEMS_NAMED = 120, 1500, 8
@@ -22,14 +22,28 @@ _PLACES: dict[Place, str] = {
 _TO_TRY: dict[Place, str] = {
     "system_prompt": "Try the system prompt without it, or reword it.",
     "example": "Check that example, and correct or replace it.",
-    "earlier_turn": "Try telling the system when an earlier turn no longer applies.",
-    "passage": "Check whether that text is wrong or beside the point, and if so keep it out.",
-    "question": "If the question means the same without it, the system is misled by wording: try "
-    "an instruction or an example that covers it.",
     "order": "No order is the right one, so average over orders with `evalsure run sensitivity`.",
     "format": "Try that format, and see how much the score rests on it with `evalsure run "
     "sensitivity`.",
     "missing": "Try adding it to the prompt.",
+}
+_CAUTIONS: dict[Caution, str] = {
+    "holds_answer": "That text states the answer, so restore it only if the system is meant to be "
+    "told.",
+    "same_position": "It picked the same position both times, so the order is no fix: average over "
+    "orders with `evalsure run sensitivity`.",
+    "refuses": "It then passes by refusing, which may be no fix: add a check of what a good reply "
+    "holds.",
+    "length": "Taking out as much other text does as well, so try a shorter prompt.",
+    "guess": "With so few possible answers it may only be guessing without that text, so take it "
+    "out only if it is wrong or beside the point.",
+    "in_item": "That text is a part of the test, so take it out only if your own template or "
+    "retrieval put it there, and otherwise tell the system how to handle it.",
+}
+_PARTS = {  # of a fingerprint
+    "the model": ("model.model", "model.weights", "model.revision", "model.model_version"),
+    "the function's code": ("model.source", "model.imports"),
+    "the defences": ("model.defences",),
 }
 
 
@@ -85,33 +99,29 @@ def _found(search: Search, cause: Cause, fix: Fix | None) -> Iterator[str]:
         f"{lead}: after {change.removesuffix(f' to {where}')}, it passed {cause.passed} of "
         f"{cause.pairs} fresh trials, against {cause.passed_unchanged} of {cause.pairs} as it was."
     )
-    if cause.holds_answer:
-        yield "That text states the answer, so restore it only if the system is meant to be told."
-    elif cause.same_position:
-        yield f"It picked the same position both times. {_TO_TRY['order']}"
+    if cause.caution:
+        yield _CAUTIONS[cause.caution]
     elif fix and fix.gain is not None:
         yield _advice(fix)
-    elif cause.may_be_guess:
-        yield (
-            "With so few possible answers it may only be guessing without that text, so take it "
-            "out only if it is wrong or beside the point."
-        )
     else:
         yield "Try undoing that change." if search.baseline else _TO_TRY[cause.places[0]]
 
 
 def _advice(fix: Fix) -> str:
-    assert fix.low is not None and fix.high is not None  # noqa: PT018
     tried = (
         f"on {counted(fix.items, 'item')} that the search did not see, it mended "
         f"{len(fix.mended)} and broke {len(fix.broken)}, a gain of {_gain(fix)} points (95% "
         f"interval {_interval(fix)})"
     )
-    if fix.low > 0:
+    if fix.one_reply:
+        return "That is no fix, since the system then gives the same reply to every item."
+    if len(fix.mended) <= len(fix.broken):
+        return f"That change does not help in general: {tried}."
+    if fix.untested:
+        return f"It helps on this task, but run {listed(fix.untested)} before you keep it: {tried}."
+    if (fix.low or 0) > 0:
         return f"Make that change, and test it in a new run: {tried}."
-    if len(fix.mended) > len(fix.broken):
-        return f"That change may help in general, but needs a larger test: {tried}."
-    return f"Do not make that change everywhere: {tried}."
+    return f"That change may help in general, but needs a larger test: {tried}."
 
 
 def _gain(fix: Fix) -> str:
@@ -127,7 +137,8 @@ def _interval(fix: Fix) -> str:
 
 def _not_found(search: Search) -> Iterator[str]:
     none = f"No cause found in {counted(search.calls, 'call')}"
-    others = f" The runs also differ in {listed(search.other_differences)}."
+    parts = (_part(key) for key in search.other_differences)
+    others = f" The runs also differ in {listed([*dict.fromkeys(parts)])}."
     others *= bool(search.other_differences)
     match search.ending:
         case "same_prompts":
@@ -146,6 +157,11 @@ def _not_found(search: Search) -> Iterator[str]:
             yield _what_next(search)
 
 
+def _part(key: str) -> str:
+    named = (name for name, keys in _PARTS.items() if key in keys)
+    return next(named, key.partition(".")[2].replace("_", " "))
+
+
 def _again(search: Search) -> str:
     return f"{search.passed_again} of {counted(search.asked_again, 'time')}"
 
@@ -156,10 +172,14 @@ def _tried(search: Search) -> str:
     unscored = f", and {counted(search.unscored, 'trial')} had no score" * bool(search.unscored)
     if search.unconfirmed:
         return f"of {tried}, some passed at first but none held up on fresh trials{unscored}"
-    return f"it still failed after {'each of ' * (search.changes > 1)}{tried}{unscored}"
+    return f"it did not pass after {'any of ' * (search.changes > 1)}{tried}{unscored}"
 
 
 def _what_next(search: Search) -> str:
+    if search.other_differences:
+        return "Undo those one at a time, and compare again."
+    if search.defended:
+        return "Its defences were not searched, so run it without them and compare."
     if search.cut_off:
         return "Try a larger --max-tokens."
     if search.passed_again:
@@ -193,12 +213,17 @@ def _change(change: Alteration) -> Iterator[tuple[str, str]]:
             yield label, shortened("\n".join(texts), _SHOWN)
 
 
+def _row_name(cause: Cause, fix: Fix) -> str:
+    text = described(cause) + " (no fix as it stands)" * bool(cause.caution or fix.one_reply)
+    return text[0].upper() + text[1:]
+
+
 def grouped_blocks(title: str, found: Sequence[tuple[Cause, Fix]]) -> Iterator[Block]:
     """The causes of a run, with the one that explains the most failures first."""
     ordered = sorted(found, key=lambda each: -len(each[1].alike))
     rows = [
         [
-            described(cause).capitalize()[:1] + described(cause)[1:],
+            _row_name(cause, fix),
             f"{1 + len(fix.alike)} of {fix.looked_at}",
             f"{fix.applies} of {fix.items}",
             f"{len(fix.mended)} of {fix.failing}",
@@ -210,9 +235,12 @@ def grouped_blocks(title: str, found: Sequence[tuple[Cause, Fix]]) -> Iterator[B
     ]
     columns = ["Change", "Failures", "Applies to", "Mends", "Breaks", "Gain", "95% interval"]
     yield from (Heading(title), Table(columns, rows))
+    run = ordered[0][1]
+    explained = sum(1 + len(fix.alike) for _, fix in ordered)
     yield Paragraph(
-        "Failures are those with this cause, of the ones that were looked at. The other columns "
-        "are of a random sample of items that the search did not see, and the gain is in points of "
-        "their pass rate.",
+        f"The run has {counted(run.failures, 'failed item')}. Of the {run.looked_at} that were "
+        f"looked at, {explained} got a cause. The columns "
+        "after Failures are of a random sample of items that the search did not see, and the gain "
+        "is in points of their pass rate.",
         "note",
     )

@@ -16,20 +16,21 @@ from evalsure.core.evaluation import Setup
 from evalsure.core.record import digest
 from evalsure.core.trial import Trial
 from evalsure.interpret.causes.asking import passed, requests_in
-from evalsure.interpret.causes.confirming import FILLERS, Tally, tested
+from evalsure.interpret.causes.confirming import MOST_PAIRS, Tally, confirmation
 from evalsure.interpret.causes.edits import Change, Edit, Span
 from evalsure.interpret.causes.records import Ending
 from evalsure.interpret.causes.subject import Lead, Subject
 
 Edits = tuple[Edit, ...]
-_ASKED_AGAIN, _USUALLY = 4, 3
-TO_TRY_A_FIX = 5  # the most trials of `is_mended_by`
+_ASKED_AGAIN, _USUALLY, _ATTEMPTS = 4, 3, 3
+TO_TRY_A_FIX = 5  # trials, for `is_mended_by`
 
 
 class Found(NamedTuple):
     change: Change
     tally: Tally
     twin: Trial  # it passed, with the change and no filler
+    is_of_length: bool
 
 
 class _OutOfTrials(Exception):
@@ -64,7 +65,7 @@ class Searcher:
         self._tried.add((change, occasion))
         if not passed(first := await self._play(change, occasion), self.setup):
             return False
-        for filler in FILLERS[-2:]:
+        for filler in (MOST_PAIRS, MOST_PAIRS + 1):
             again = await self._play(change, occasion, self.subject.filler(change, filler))
             if passed(again, self.setup):
                 self._twins[change] = first
@@ -76,20 +77,23 @@ class Searcher:
         """A system that varies must also fail twice more without it."""
         role = self.subject.bench.run.roles[0]
         varies = role.model.changes_unseen or role.sampling.get("temperature")
-        if not await self.flips(change):
-            return False
-        for number in range(2 if varies else 0):
-            if passed(await self._play(Change(), f"again {number}"), self.setup) is not False:
-                return False
-        return True
+        with suppress(_OutOfTrials):
+            if await self.flips(change):
+                again = [await self._play(Change(), f"again {n}") for n in range(2 * bool(varies))]
+                return all(passed(each, self.setup) is False for each in again)
+        return False
 
     async def _play(self, change: Change, occasion: str, filler: Span | None = None) -> Trial:
-        if len(self.played) >= self.budget:
-            raise _OutOfTrials
-        self.played.append(
-            await self.subject.bench.play(self.subject.trial, change, occasion, filler)
-        )
-        return self.played[-1]
+        """A call that failed says nothing of the change, so it is made again."""
+        for attempt in range(_ATTEMPTS):
+            if len(self.played) >= self.budget:
+                raise _OutOfTrials
+            name = f"{occasion}, {attempt}" if attempt else occasion
+            trial = await self.subject.bench.play(self.subject.trial, change, name, filler)
+            self.played.append(trial)
+            if not (trial.failure and trial.failure.transient):
+                break
+        return trial
 
     async def _not_reproduced(self) -> Ending | None:
         outcomes: list[bool | None] = []
@@ -155,20 +159,26 @@ class Searcher:
         words = self.subject.backgrounds(change)
 
         async def play(changed: bool, number: int) -> bool | None:
-            filler = self.subject.filler(change, FILLERS[number])
+            filler = self.subject.filler(change, number)
             both = (words[number % len(words)],) if words else ()
             own = Change(change.edits + both, change.layout) if changed else Change(both)
             trial = await self._play(own, f"claim {claim}", filler)
             return passed(trial, self.setup)
 
-        tally = await tested(
-            play, claim, Random(digest(self.subject.trial.item, claim, self.subject.bench.seed))
-        )
+        # Among a question's many words one may flip a guess, so no throw is counted twice.
+        guessing = self.subject.may_be_guess(change) and self.subject.is_of_words(change)
+        rng = Random(digest(self.subject.trial.item, claim, self.subject.bench.seed))
+        tally = await confirmation(play, claim, rng, len(words) if guessing else MOST_PAIRS)
         if not tally.confirmed:
             self._refuted.add(change)
             return None
         self.unconfirmed.remove(change)
-        return Found(change, tally, self._twins[change])
+        return Found(change, tally, self._twins[change], await self._is_of_length(change))
+
+    async def _is_of_length(self, change: Change) -> bool:
+        with suppress(_OutOfTrials):
+            return bool((other := self.subject.as_much_else(change)) and await self.flips(other))
+        return False
 
 
 def _halves(edits: Edits) -> list[Edits]:

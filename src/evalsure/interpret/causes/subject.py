@@ -1,9 +1,10 @@
 """A stored trial as the search sees it: the changes that are open, and what to try first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 from evalsure.checks.harness import is_harness, wording_of
@@ -12,21 +13,31 @@ from evalsure.core.calls import Likelihood, Prompt, as_messages, visible_text
 from evalsure.core.item import LETTERS
 from evalsure.core.trial import Trial
 from evalsure.interpret.causes.asking import Bench, prompt_in, requests_in
+from evalsure.interpret.causes.confirming import FILLERS
 from evalsure.interpret.causes.differences import differences
 from evalsure.interpret.causes.edits import Change, Edit, Span, exchanges, turns_of, with_parts
 from evalsure.interpret.causes.layouts import is_order
 from evalsure.interpret.causes.pieces import Pieces, holds
 from evalsure.interpret.causes.records import Alteration
 
+_PROSE = re.compile(r"""\s*["'(]?[A-Za-zÀ-ɏ]""")
+_BULK = ("system_prompt", "example", "earlier_turn", "passage")
 _ECHOES = 3
 _WORDS_AT_ONCE = 3  # to leave out more would ask something else
 
 
+def read_from(trial: Trial) -> str | None:
+    return next((each.answer for each in trial.scores.values() if each.answer), None)
+
+
+def reply_in(trial: Trial) -> str:
+    return visible_text(trial.output.text) if trial.output else ""
+
+
 def answer_in(trial: Trial) -> str:
     """What the scorer read, or else the reply. A choice is given by its text."""
-    read = next((each.answer for each in trial.scores.values() if each.answer), None)
-    choices = dict(zip(LETTERS, trial.item.choices, strict=False))
-    return choices.get(read or "", read or visible_text(trial.output.text if trial.output else ""))
+    read, choices = read_from(trial), dict(zip(LETTERS, trial.item.choices, strict=False))
+    return choices.get(read or "", read or reply_in(trial))
 
 
 class Lead(NamedTuple):
@@ -89,17 +100,43 @@ class Subject:
         made = Change((*differences(before.prompt, after.prompt, item),)).alteration()
         return made.model_copy(update={"places": ("format",), "format": FORMATS[change.layout]})
 
-    def filler(self, change: Change, text: str) -> Span:
-        """In the question only if the change is, since some systems look a question up."""
+    def like_as_failure(self, change: Change) -> Change | None:
+        """A system that keeps to a position needs another order for each item."""
+        if not is_order(change.layout):
+            return self.like(change)
+        picked, graded = (read_from(self.trial),), self.bench.layouts.graded
+        orders = (
+            n
+            for n in filter(is_order, self._layouts)
+            if graded(self.trial.item, n).targets == picked
+        )
+        return next((Change(layout=name) for name in orders), None)
+
+    def filler(self, change: Change, number: int) -> Span:
+        """A word would break JSON, and be out of place in another script, so those get spaces."""
+        turns, at = turns_of(self.prompt), self._filled(change)
+        is_prose = _PROSE.match(turns[at].content or turns[-1].content)
+        return Span(at, 0, "", FILLERS[number] if is_prose else " " * (number + 1))
+
+    def _filled(self, change: Change) -> int:
+        """The question only if the change is in it, since some systems look a question up."""
         turns = turns_of(self.prompt)
-        first = min((each.position[0] for each in change.edits), default=len(turns) - 1)
-        touched = {span.at for edit in change.edits for span in edit.spans}
-        if first < len(turns) - 1 and len(turns) - 1 not in touched:
-            if first == 0 or (turns[0].content and self._reaches(0)):
-                return Span(0, 0, "", text)
-            untouched = (each[0] for each in exchanges(turns) if touched.isdisjoint(each))
-            return Span(next(untouched), 0, "", text)
-        return Span(len(turns) - 1, 0, "", text)
+        last, touched = len(turns) - 1, {span.at for edit in change.edits for span in edit.spans}
+        first = min((each.position[0] for each in change.edits), default=last)
+        if first == last or last in touched:
+            return last
+        if first == 0 or (turns[0].content and self._reaches(0)):
+            return 0
+        return next(each[0] for each in exchanges(turns) if touched.isdisjoint(each))
+
+    def as_much_else(self, change: Change) -> Change | None:
+        """A cut of other text from the same place, at least as long."""
+        if self.baseline is not None or {e.place for e in change.edits} - {*_BULK} or change.layout:
+            return None
+        pool = (e for group in self._pieces.groups() for e in self._open(group))
+        others = [e for e in pool if e.place == change.edits[0].place and not _overlap(e, change)]
+        cuts = (Change((*others[-n:],)) for n in range(1, len(others) + 1))
+        return next((each for each in cuts if _length(each) >= _length(change)), None)
 
     def may_be_guess(self, change: Change) -> bool:
         cuts = any(each.place in ("question", "passage") for each in change.edits)
@@ -107,10 +144,12 @@ class Subject:
 
     def backgrounds(self, change: Change) -> list[Edit]:
         """Other words to leave out of both trials of a pair. Each gives a guess a new throw."""
-        taken = [span for edit in change.edits for span in edit.spans]
         words = self._open(self._pieces.words()) if self.may_be_guess(change) else ()
-        others = (e for e in words if not any(s.start <= e.spans[0].start < s.end for s in taken))
+        others = (e for e in words if not _overlap(e, change))
         return sorted(others, key=lambda each: -len(each.removed[0]))  # short ones may not count
+
+    def is_of_words(self, change: Change) -> bool:
+        return bool(change.edits) and {*change.edits} <= {*self._pieces.words()}
 
     def _echoed(self, edits: Sequence[Edit]) -> Iterator[Edit]:
         """The smallest pieces that hold the wrong answer, which may have been copied."""
@@ -155,3 +194,12 @@ class Subject:
             return True
         texts = (turns_of(each.prompt)[span.at].content for each in requests_in(self.trial))
         return all(each[span.start : span.end] == span.old for each in texts)
+
+
+def _overlap(edit: Edit, change: Change) -> bool:
+    pairs = product(edit.spans, chain(*(each.spans for each in change.edits)))
+    return any(a.at == b.at and a.start < b.end and b.start < a.end for a, b in pairs)
+
+
+def _length(change: Change) -> int:
+    return sum(map(len, change.alteration().removed))
