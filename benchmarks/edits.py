@@ -1,10 +1,14 @@
-"""Make the first CounterFact edits on a model, and print their rates with guaranteed intervals.
+"""Compare accepted edits with unchecked ones, on CounterFact neighbours that the editor never saw.
 
-    python benchmarks/edits.py counterfact.json [--model gpt2] [--cases 30]
+    python benchmarks/edits.py counterfact.json [--model gpt2] [--skip 100] [--cases 50]
 
-A case's first paraphrase and every other neighbour go to the checks that accept an edit. The rates
-use the rest, which neither the optimisation nor the choice of attempt has seen. As in CounterFact,
-a prompt succeeds when the wanted answer is more probable than the other. A case is one unit.
+The editor gets a case's prompt, subject, answers and first paraphrase, and no neighbour. The rates
+use the second paraphrase and the neighbourhood prompts, less any prompt about a subject that the
+editor happened to draw for fitting or steering. The first 30 cases served to develop the editor.
+
+"Unchecked" is standard ROME, at the editor's first layer and with its first δ: the plain second
+moment, the prefix-averaged key, full strength, and no check. A case is one unit. The main measure,
+fixed beforehand, is the share of edits that disturb any neighbour, paired over the accepted cases.
 """
 
 import argparse
@@ -15,84 +19,127 @@ from collections import Counter
 from pathlib import Path
 from statistics import mean
 
-from evalsure import stats
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from evalsure import InputError, stats
 from evalsure.core.model import ModelOptions
 from evalsure.interpret.editing.api import from_counterfact
-from evalsure.interpret.editing.records import Rewrite
-from evalsure.interpret.editing.rewriting import choose_layers, rewrite_attempts, starting_point
-from evalsure.interpret.editing.weights import Corpus, answers
+from evalsure.interpret.editing.editor import rewrite
+from evalsure.interpret.editing.leaks import moved
+from evalsure.interpret.editing.records import MAX_MOVE, Rewrite
+from evalsure.interpret.editing.rewriting import contexts, starting_point, subject_keys
+from evalsure.interpret.editing.weights import Corpus, find_projection, next_tokens, tokenised
 from evalsure.interpret.hooked import open_hooked
 from evalsure.models.local.patches import trying
 
-MEASURES = ("efficacy", "paraphrase", "neighbour")
+MEASURES = {
+    "any": "Edits that disturb any neighbour",
+    "disturbed": "Neighbours disturbed",
+    "moved": "Probability moved, on a neighbour",
+    "neighbour": "Neighbour success",
+    "efficacy": "Efficacy",
+    "paraphrase": "Paraphrase success",
+}
 
 
-def rates(hooked, case):
-    groups = ([case.prompt], case.paraphrases[1:], [n.prompt for n in case.neighbours[1::2]])
-    pairs = [(p, a) for prompts in groups for p in prompts for a in (case.answer, case.old_answer)]
-    chance = dict(zip(pairs, (a.probability for a in answers(hooked, pairs)), strict=True))
-    wanted = [(case.answer, case.old_answer)] * 2 + [(case.old_answer, case.answer)]
+def standard(hooked, corpus, case, layer, first):
+    projection = find_projection(hooked.architecture, layer)
+    delta = torch.from_numpy(first.right if isinstance(projection.part, Conv1D) else first.left)
+    keys = subject_keys(hooked.architecture, projection, contexts(hooked, corpus, case))
+    return projection.update(delta, corpus.direction(projection, keys.mean(0)))
+
+
+def rates(before, after, new, old):
+    """Rows are the prompt, the paraphrase and the neighbours. Successes are CounterFact's own."""
+    moves = moved(before[2:], after[2:])
     return {
-        name: mean(float(chance[p, good] > chance[p, bad]) for p in prompts)
-        for name, prompts, (good, bad) in zip(MEASURES, groups, wanted, strict=True)
+        "any": float((moves > MAX_MOVE).any()),
+        "disturbed": float((moves > MAX_MOVE).double().mean()),
+        "moved": float(moves.mean()),
+        "neighbour": float((after[2:, old] > after[2:, new]).double().mean()),
+        "efficacy": float(after[0, new] > 0.5),
+        "paraphrase": float(after[1, new] > after[1, old]),
     }
 
 
 def measure(hooked, corpus, case):
-    shown = case.model_copy(
-        update={"paraphrases": case.paraphrases[:1], "neighbours": case.neighbours[::2]}
-    )
-    before = starting_point(hooked, shown)
-    layers, source = choose_layers(hooked, shown, seed=0)
-    tried = list(rewrite_attempts(hooked, corpus, shown, before, layers))
-    row = {"layers_from": source, "before": rates(hooked, case), "accepted": None}
-    row["attempts"] = [attempt.model_dump() for attempt, _ in tried]
-    with trying(hooked.architecture.module, tried[0][1]):
-        row["first"] = rates(hooked, case)
-    if tried[-1][0].accepted:
-        with trying(hooked.architecture.module, tried[-1][1]):
-            row["accepted"] = rates(hooked, case)
+    shown = case.model_copy(update={"paraphrases": case.paraphrases[:1], "neighbours": ()})
+    log, updates = rewrite(hooked, corpus, shown, starting_point(hooked, shown), ())
+    used = (*log.drawn.fitted.subjects, *log.drawn.steering.subjects)
+    unseen = [n.prompt for n in case.neighbours if not any(name in n.prompt for name in used)]
+    row = {"verdict": log.verdict, "unseen": len(unseen), "listed": len(case.neighbours)}
+    row["attempts"] = [[c.name for c in a.checks if not c.passed] for a in log.attempts]
+    row["held_out"] = log.held_out and log.held_out.subjects.model_dump(exclude={"prompts"})
+    if not unseen:
+        return row | {"verdict": "no unseen neighbour"}
+    rows = [hooked.tokens(prompt) for prompt in (case.prompt, case.paraphrases[-1], *unseen)]
+    new, old = (tokenised(hooked, case.prompt, a)[1][0] for a in (case.answer, case.old_answer))
+    before = next_tokens(hooked.architecture, rows)
+
+    def under(update):
+        with trying(hooked.architecture.module, update):
+            return rates(before, next_tokens(hooked.architecture, rows), new, old)
+
+    row["unedited"] = rates(before, before, new, old)
+    row["unchecked"] = under(standard(hooked, corpus, shown, log.attempts[0].layer, updates[0]))
+    row["first"] = under(updates[0])
+    if log.verdict != "rejected":
+        row["patch"] = under(updates[-1]) if len(updates) > 1 else row["first"]
     return row
 
 
-def shown_rate(scores):
-    found = stats.interval(scores)
-    return f"{found.value:.0%} [{found.low:.1%}, {found.high:.1%}]" if scores else "none"
+def shown_interval(found):
+    return f"{100 * found.value:.1f} [{100 * found.low:.1f}, {100 * found.high:.1f}]"
+
+
+def compare(title, rows, key):
+    print(f"\n{title} ({len(rows)} cases), in percent")
+    if not rows:
+        return
+    print(f"| | unedited | unchecked | {key} | {key} − unchecked | higher, lower |")
+    for name, label in MEASURES.items():
+        scores = [[row[each][name] for row in rows] for each in ("unedited", "unchecked", key)]
+        cells = [shown_interval(stats.interval(each)) for each in scores]
+        cells.append(shown_interval(stats.difference(*scores[1:])))
+        signs = Counter((b > a) - (b < a) for a, b in zip(*scores[1:], strict=True))
+        print(f"| {label} | {' | '.join(cells)} | {signs[1]}, {signs[-1]} |")
 
 
 def summarise(rows):
-    kept = [row for row in rows if row["accepted"]]
-    print("| Cases | Model | Efficacy | Paraphrase | Neighbour |\n|---|---|---|---|---|")
-    for label, cases, title, key in (
-        ("All", rows, "Unedited", "before"),
-        ("All", rows, "First attempt, unchecked", "first"),
-        ("Accepted", kept, "Unedited", "before"),
-        ("Accepted", kept, "Accepted edit", "accepted"),
-    ):
-        cells = [shown_rate([row[key][name] for row in cases]) for name in MEASURES]
-        print(f"| {label} ({len(cases)}) | {title} | {' | '.join(cells)} |")
-    share = shown_rate([float(bool(row["accepted"])) for row in rows])
-    print(f"\nAccepted: {len(kept)} of {len(rows)}, {share}")
-    print("At the first attempt:", sum(len(row["attempts"]) == 1 for row in kept))
-    failed = (c["name"] for row in rows for c in row["attempts"][0]["checks"] if not c["passed"])
-    print("Checks that first attempts failed:", dict(Counter(failed)))
-    print("Layers chosen by:", dict(Counter(row["layers_from"] for row in rows)))
+    print("Verdicts:", dict(Counter(row["verdict"] for row in rows)))
+    accepted = stats.interval([float(row["verdict"] == "accepted") for row in rows])
+    print("Accepted, in percent:", shown_interval(accepted))
+    rows = [row for row in rows if "unchecked" in row]
+    print(
+        "Neighbours unseen, and listed:", *(sum(r[k] for r in rows) for k in ("unseen", "listed"))
+    )
+    failed = Counter(name for row in rows for name in row["attempts"][0])
+    print("Checks that first attempts failed:", dict(failed))
+    print(f"CPU seconds a case: {mean(row['cpu_seconds'] for row in rows):.0f}")
+    for verdict in ("accepted", "undecided"):
+        compare(verdict.capitalize(), [row for row in rows if row["verdict"] == verdict], "patch")
+    compare("The editor's first attempt, whatever its checks said", rows, "first")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--cases", type=int, default=30)
+    parser.add_argument("--skip", type=int, default=100)
+    parser.add_argument("--cases", type=int, default=50)
     options = parser.parse_args()
     hooked = open_hooked(options.model, ModelOptions())
     corpus = Corpus(hooked, None, seed=0)
     rows = []
-    for stated in json.loads(options.data.read_bytes())[: options.cases]:
+    for stated in json.loads(options.data.read_bytes())[options.skip :][: options.cases]:
         started = time.process_time()
-        rows.append(measure(hooked, corpus, Rewrite(**from_counterfact(stated, "case"))))
-        seconds = time.process_time() - started
-        print(json.dumps(rows[-1] | {"cpu_seconds": seconds}), file=sys.stderr, flush=True)
+        try:
+            row = measure(hooked, corpus, Rewrite(**from_counterfact(stated, "case")))
+        except InputError as error:
+            row = {"verdict": "refused", "error": str(error)}
+        rows.append(row | {"case": stated["case_id"], "cpu_seconds": time.process_time() - started})
+        print(json.dumps(rows[-1]), file=sys.stderr, flush=True)
     summarise(rows)
 
 

@@ -104,7 +104,6 @@ def test_only_a_patch_is_ever_overwritten(model, tmp_path):
     ("change", "message"),
     [
         ({"paraphrases": []}, "--paraphrase"),
-        ({"neighbours": []}, "--neighbour"),
         ({"paraphrases": ["B is near "]}, "given twice"),
         ({"neighbours": ["G is near"]}, "PROMPT=ANSWER"),
         ({"neighbours": ["G is near="]}, "blank"),

@@ -7,7 +7,6 @@ from typing import Any
 from pydantic import Field
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice
 from evalsure.core.model import ModelOptions
 from evalsure.core.record import Options, Record, validated
 from evalsure.files.cells import to_label
@@ -15,7 +14,7 @@ from evalsure.files.documents import read_json, read_yaml
 from evalsure.files.outputs import write_whole
 from evalsure.files.text import text_file
 from evalsure.interpret.editing.records import Ablation, EditLog, Neighbour, Rewrite
-from evalsure.interpret.editing.report import CAVEAT, edit_blocks
+from evalsure.interpret.editing.report import edit_blocks, notices
 from evalsure.models.local.checkpoint import require_stack
 from evalsure.models.local.patches import check_destination
 from evalsure.reports.blocks import Block
@@ -31,28 +30,30 @@ class EditOptions(Record):
 
 
 class Edit(Result):
-    """Every attempt at an edit, and the patch that was written if one was accepted."""
+    """Every attempt at an edit, and the patch that was written unless it was rejected."""
 
     _title = "Edit"
 
     def __init__(self, log: EditLog, patch: Path | None) -> None:
         self._log = log
-        self.accepted = log.accepted
+        self.verdict = log.verdict
+        self.accepted = log.verdict == "accepted"
+        self.held_out = log.held_out
         self.attempts = log.attempts
         self.patch = patch
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "accepted": self.accepted,
+            "verdict": self.verdict,
             "patch": str(self.patch) if self.patch else None,
             **self._log.model_dump(mode="json"),
             "warnings": self._warnings(),
         }
 
     def _warnings(self) -> list[dict[str, Any]]:
-        caveat = [Notice(code="chosen_on_checks", message=CAVEAT)] if self.accepted else []
         about = {"system": self._log.model, "task": None}
-        return [dict(notice) | about for notice in (*self._log.warnings, *caveat)]
+        return [dict(notice) | about for notice in notices(self._log)]
 
     def _blocks(self) -> Iterator[Block]:
         return edit_blocks(self._log, self.patch)
@@ -81,7 +82,7 @@ def edit(
     tokenizer: Any = None,
     **options: Any,
 ) -> Edit:
-    """Rewrite a fact or ablate a feature, and write a patch to `output` if the checks pass.
+    """Rewrite a fact or ablate a feature, and write a patch to `output` unless it is rejected.
 
     `model` is a Hub id, a folder or a loaded model, whose weights end as they began. `options` are
     the other flags of `evalsure edit`, with underscores: `layer=3`, `text=...`, `patch=...`.
@@ -171,8 +172,7 @@ def _from_file(file: Path, case: int | None) -> dict[str, Any]:
         raise InputError(f"{file.name}: it is not a list of cases. Leave out --case.")
     if not isinstance(stated, dict):
         raise InputError(
-            f"{file.name}: not an edit. Give the keys prompt, subject, answer, paraphrases and "
-            "neighbours."
+            f"{file.name}: not an edit. Give the keys prompt, subject, answer and paraphrases."
         )
     return from_counterfact(stated, file.name) if "requested_rewrite" in stated else _typed(stated)
 

@@ -1,4 +1,4 @@
-"""From a request to the record of its attempts, and a patch if one was accepted.
+"""From a request to the record of its attempts, and a patch unless it is rejected.
 
 True ablation subtracts the feature's activation times its direction, which no change of one matrix
 can do exactly. This makes an MLP subtract the direction in proportion to a linear estimate of the
@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from evalsure.core.errors import InputError
-from evalsure.core.evaluation import Notice
 from evalsure.core.wording import counted
+from evalsure.interpret.editing.drawing import draw
+from evalsure.interpret.editing.leaks import read_held_out
 from evalsure.interpret.editing.records import (
     Ablation,
     Attempt,
@@ -29,6 +30,7 @@ from evalsure.interpret.editing.rewriting import (
     LAYERS_TRIED,
     MIN_NEIGHBOURS,
     NEIGHBOUR_KEEPS,
+    Behaviour,
     choose_layers,
     rewrite_attempts,
     starting_point,
@@ -189,34 +191,45 @@ def make_edit(
 ) -> tuple[EditLog, bytes | None]:
     layers = [*dict.fromkeys(layers)]
     _check_layers(hooked, layers)
-    source: LayersFrom = "given"
-    warnings: list[Notice] = []
     if isinstance(request, Rewrite):
         before = starting_point(hooked, request)
-        corpus = Corpus(hooked, text, seed)
-        if not layers:
-            layers, source = choose_layers(hooked, request, seed)
-        tried = [*rewrite_attempts(hooked, corpus, request, before, layers)]
+        log, updates = rewrite(hooked, Corpus(hooked, text, seed), request, before, layers)
     else:
         sae, warnings = load_sae(request.sae).fitted(hooked)
         sae.direction(request.feature)  # refuses a feature that it lacks, before the slow work
         corpus = Corpus(hooked, text, seed)
-        if not layers:
-            layers, source = ablation_layers(hooked, sae), "autoencoder"
-        tried = [*ablation_attempts(hooked, corpus, sae, request.feature, layers)]
-    log = EditLog(
-        model=hooked.name,
-        request=request,
-        layers_from=source,
-        text=corpus.source,
-        tokens=corpus.passages.numel(),
-        seed=seed,
-        attempts=tuple(attempt for attempt, _ in tried),
-        warnings=tuple(warnings),
-    )
-    if not log.accepted:
+        source: LayersFrom = "given" if layers else "autoencoder"
+        layers = layers or ablation_layers(hooked, sae)
+        attempts, updates = zip(
+            *ablation_attempts(hooked, corpus, sae, request.feature, layers), strict=True
+        )
+        log = _log(
+            hooked, corpus, request, layers_from=source, attempts=attempts, warnings=warnings
+        )
+    if log.verdict == "rejected":
         return log, None
-    return log, patch_bytes(tried[-1][1], _origin(hooked), log.model_dump(mode="json"))
+    stated = log.model_dump(mode="json") | {"verdict": log.verdict}
+    return log, patch_bytes(updates[-1], _origin(hooked), stated)
+
+
+def rewrite(
+    hooked: HookedModel, corpus: Corpus, request: Rewrite, before: Behaviour, layers: Sequence[int]
+) -> tuple[EditLog, Sequence[Update]]:
+    """The record, and each attempt's update. No attempt follows a look at the held-out part."""
+    drawn = draw(hooked, corpus.network, request, corpus.seed)
+    layers, source = (layers, "given") if layers else choose_layers(hooked, request, corpus.seed)
+    tried = rewrite_attempts(hooked, corpus, request, before, layers, drawn.fitted, drawn.steering)
+    attempts, updates = zip(*tried, strict=True)
+    held_out = None
+    if attempts[-1].accepted:
+        held_out = read_held_out(hooked, request, drawn.held_out, updates[-1])
+    found = {"layers_from": source, "attempts": attempts, "drawn": drawn, "held_out": held_out}
+    return _log(hooked, corpus, request, **found), updates
+
+
+def _log(hooked: HookedModel, corpus: Corpus, request: Rewrite | Ablation, **found: Any) -> EditLog:
+    about = {"text": corpus.source, "tokens": corpus.passages.numel(), "seed": corpus.seed}
+    return EditLog(model=hooked.name, request=request, **about | found)
 
 
 def _check_layers(hooked: HookedModel, layers: Sequence[int]) -> None:

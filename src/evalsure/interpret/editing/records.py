@@ -16,6 +16,13 @@ def _not_blank(text: str) -> str:
 
 Words = Annotated[Text, AfterValidator(_not_blank)]
 LayersFrom = Literal["given", "trace", "default", "autoencoder"]
+EditVerdict = Literal["accepted", "undecided", "rejected"]
+CheckName = Literal[
+    "efficacy", "generalisation", "neighbours", "unrelated", "other_subjects", "other_relations"
+]
+
+MAX_MOVE = 0.05  # of a drawn neighbour's probability; more is a leak
+MAX_LEAK = 0.2  # the share of held-out neighbours
 
 
 class Neighbour(Record):
@@ -42,17 +49,20 @@ class Rewrite(Record):
                 "With no paraphrase, the edit cannot be shown to carry over. Add the prompt in "
                 'other words: --paraphrase "TEXT", or "paraphrases" in a file'
             )
-        if not self.neighbours:
-            raise ValueError(
-                "With no neighbour, the edit cannot be shown to leave other facts alone. Add a "
-                'similar fact: --neighbour "PROMPT=ANSWER", or "neighbours" in a file'
-            )
         seen = set()
         for prompt in (self.prompt, *self.paraphrases, *(n.prompt for n in self.neighbours)):
             if prompt.strip() in seen:
                 raise ValueError(f'"{prompt}" is given twice, and is no new check. Remove one')
             seen.add(prompt.strip())
         return self
+
+    @property
+    def around_subject(self) -> tuple[str, str]:
+        before, _, after = self.prompt.rpartition(self.subject.strip())
+        return before, after
+
+    def asked_of(self, subject: str) -> str:
+        return subject.join(self.around_subject)
 
 
 class Ablation(Record):
@@ -61,7 +71,7 @@ class Ablation(Record):
 
 
 class EditCheck(Record):
-    name: Literal["efficacy", "generalisation", "neighbours", "unrelated"]
+    name: CheckName
     passed: bool
     value: float
     threshold: float  # a ceiling for "unrelated", and otherwise a floor
@@ -73,6 +83,7 @@ class Attempt(Record):
     layer: int
     strength: float  # the share of the computed update that was applied
     checks: tuple[EditCheck, ...]
+    restrained: bool = False  # whether it was fitted to keep the subject's other relations
 
     @property
     def accepted(self) -> bool:
@@ -80,6 +91,43 @@ class Attempt(Record):
 
     def passed(self, *names: str) -> bool:
         return all(check.passed for check in self.checks if check.name in names)
+
+
+class Part(Record):
+    subjects: tuple[str, ...] = ()  # each asked in the edit's own prompt
+    relations: tuple[str, ...] = ()  # templates, each asked of the edit's own subject
+
+
+class Drawn(Record):
+    fitted: Part  # the update is made to spare these
+    steering: Part  # these choose among the attempts
+    held_out: Part  # read once, for the chosen attempt
+    left_out: Part  # aliases and paraphrases, which may change with the fact
+
+
+class Moved(Record):
+    prompt: str
+    moved: float
+
+
+class Leak(Record):
+    leaked: int
+    checked: int
+    prompts: tuple[Moved, ...]  # those that leaked, worst first
+
+
+class HeldOut(Record):
+    subjects: Leak
+    low: float  # the 95% interval of the share of subjects
+    high: float
+    relations: Leak
+
+    @property
+    def verdict(self) -> EditVerdict:
+        """Refusing a patch needs no proof, and accepting one does."""
+        if any(each.leaked > MAX_LEAK * each.checked for each in (self.subjects, self.relations)):
+            return "rejected"
+        return "accepted" if self.high < MAX_LEAK and self.relations.checked else "undecided"
 
 
 class EditLog(Record):
@@ -90,8 +138,12 @@ class EditLog(Record):
     tokens: int  # behind the keys' second moment
     seed: int
     attempts: tuple[Attempt, ...]
+    drawn: Drawn | None = None  # for a fact
+    held_out: HeldOut | None = None  # for a fact, once an attempt has passed its checks
     warnings: tuple[Notice, ...] = ()
 
     @property
-    def accepted(self) -> bool:
-        return self.attempts[-1].accepted
+    def verdict(self) -> EditVerdict:
+        if not self.attempts[-1].accepted:
+            return "rejected"
+        return self.held_out.verdict if self.held_out else "accepted"

@@ -1,29 +1,41 @@
 """Rewriting a fact: where to try, and what an attempt must show."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evalsure.core.errors import InputError
 from evalsure.core.wording import counted
-from evalsure.interpret.editing.records import Attempt, EditCheck, LayersFrom, Rewrite
+from evalsure.interpret.editing.leaks import Watch
+from evalsure.interpret.editing.records import (
+    Attempt,
+    CheckName,
+    EditCheck,
+    LayersFrom,
+    Leak,
+    Part,
+    Rewrite,
+)
 from evalsure.interpret.editing.weights import (
     Answer,
     Corpus,
     Projection,
     answers,
+    divergence,
     find_projection,
     keys_at,
     logprobs_at,
+    openings,
     padded,
     predictions,
     tokenised,
     unrelated_check,
 )
-from evalsure.interpret.hooked import Architecture, HookedModel, changing
+from evalsure.interpret.hooked import Architecture, HookedModel, changing, replacing
 from evalsure.interpret.trace import causal_trace
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.patches import Update, trying
@@ -33,14 +45,18 @@ MIN_PARAPHRASES = 0.5  # the share that must carry over
 MIN_NEIGHBOURS = 0.8  # the share that must be kept
 NEIGHBOUR_KEEPS = 0.5  # of its answer's probability
 LAYERS_TRIED = 3
-_GENTLER = 0.6
+_MIN_SUBJECTS = 0.9  # stricter than the held-out limit, which must hold with its interval
+_STRENGTHS = (1.0, 0.75, 0.55)
 _TRACE_SAMPLES = 2
 _LEAST_EFFECT = 0.1
 
 
-# ΔW = δ (C⁻¹k)ᵀ / (kᵀC⁻¹k), where k is the subject's key and δ the change to its value. The one
-# prefix-averaged k stands in both places; mixing it with the bare prompt's key can wreck a model.
+# ROME (Meng et al., 2022): ΔW = δ (C⁻¹k)ᵀ / (kᵀC⁻¹k), where k is the subject's key and δ the change
+# to its value. Here C also holds other subjects' keys. That narrows the update, so it is made to
+# give the whole of δ on the bare prompt's key, as well as on the prefix-averaged one.
 _STEPS, _RATE, _KL_WEIGHT, _DECAY = 20, 0.5, 0.0625, 0.5
+_ESSENCE = "{} is a"
+_RELATION_WEIGHT = 0.25  # of the KL on each other relation that is to be kept
 _CLAMP = 3.0  # times the norm of the value
 _ENOUGH = 0.05  # nats for each token of the answer
 _PREFIX_TOKENS = (3, 5, 3, 5, 8, 8, 8)
@@ -96,34 +112,65 @@ def choose_layers(hooked: HookedModel, rewrite: Rewrite, seed: int) -> tuple[lis
 
 
 def rewrite_attempts(
-    hooked: HookedModel, corpus: Corpus, rewrite: Rewrite, before: Behaviour, layers: Sequence[int]
+    hooked: HookedModel,
+    corpus: Corpus,
+    rewrite: Rewrite,
+    before: Behaviour,
+    layers: Sequence[int],
+    fitted: Part,
+    steering: Part,
 ) -> Iterator[tuple[Attempt, Update]]:
     """Up to the first that is accepted. The weights are the original ones between attempts."""
     architecture = hooked.architecture
     seen = contexts(hooked, corpus, rewrite)
-    unrelated = predictions(architecture, corpus.unrelated)
+    others = [hooked.tokens(rewrite.asked_of(each)) for each in fitted.subjects]
+    unrelated, watch = predictions(architecture, corpus.unrelated), Watch(hooked, rewrite, steering)
+
+    def checks(update: Update) -> tuple[EditCheck, ...]:
+        with trying(architecture.module, update):
+            return (
+                *fact_checks(before, behaviour(hooked, rewrite)),
+                unrelated_check(unrelated, predictions(architecture, corpus.unrelated)),
+                *_drawn_checks(watch),
+            )
+
     for layer in layers:
         projection = find_projection(architecture, layer)
-        direction = corpus.direction(projection, subject_key(architecture, projection, seen))
+        keys = subject_keys(architecture, projection, seen)
+        spared = _every_key(architecture, projection, others) if others else None
+        direction = corpus.direction(projection, torch.stack([keys.mean(0), keys[0]]), spared)
         delta = value_change(hooked, projection, seen, rewrite.subject)
-        for strength in (1.0, _GENTLER):
-            update = projection.update(strength * delta, direction)
-            with trying(architecture.module, update):
-                checks = (
-                    *fact_checks(before, behaviour(hooked, rewrite)),
-                    unrelated_check(unrelated, predictions(architecture, corpus.unrelated)),
-                )
-            attempt = Attempt(layer=layer, strength=strength, checks=checks)
+        strengths, restrained = [*_STRENGTHS], False
+        while strengths:
+            update = projection.update(strengths[0] * delta, direction)
+            attempt = Attempt(
+                layer=layer, strength=strengths[0], restrained=restrained, checks=checks(update)
+            )
             yield attempt, update
             if attempt.accepted:
                 return
             if not attempt.passed("efficacy", "generalisation"):
                 break  # less of it will not help
+            if restrained or attempt.passed("other_relations"):
+                del strengths[0]
+            else:
+                restrained = True
+                delta = value_change(hooked, projection, seen, rewrite.subject, fitted.relations)
 
 
-def fact_checks(before: Behaviour, after: Behaviour) -> tuple[EditCheck, ...]:
+def _drawn_checks(watch: Watch) -> Iterator[EditCheck]:
+    kinds: tuple[tuple[CheckName, Leak, float, str], ...] = (
+        ("other_subjects", watch.subjects(), _MIN_SUBJECTS, "drawn subject"),
+        ("other_relations", watch.relations(), MIN_NEIGHBOURS, "drawn relation"),
+    )
+    for name, leak, floor, noun in kinds:
+        if leak.checked:
+            yield _share(name, leak.checked - leak.leaked, leak.checked, floor, noun, "kept")
+
+
+def fact_checks(before: Behaviour, after: Behaviour) -> Iterator[EditCheck]:
     chance = after.prompt.probability
-    efficacy = EditCheck(
+    yield EditCheck(
         name="efficacy",
         passed=chance > MIN_PROBABILITY,
         value=chance,
@@ -137,12 +184,12 @@ def fact_checks(before: Behaviour, after: Behaviour) -> tuple[EditCheck, ...]:
     ]
     kept = [_is_kept(*pair) for pair in zip(before.neighbours, after.neighbours, strict=True)]
     already = sum(old.is_top for old in before.paraphrases)
-    gave = f"{counted(len(carried), 'unseen paraphrase')} carried over ({already} gave it before)"
-    return (
-        efficacy,
-        _share("generalisation", carried, MIN_PARAPHRASES, gave),
-        _share("neighbours", kept, MIN_NEIGHBOURS, f"{counted(len(kept), 'neighbour')} kept"),
+    gave = f"carried over ({already} gave it before)"
+    yield _share(
+        "generalisation", sum(carried), len(carried), MIN_PARAPHRASES, "unseen paraphrase", gave
     )
+    if kept:
+        yield _share("neighbours", sum(kept), len(kept), MIN_NEIGHBOURS, "neighbour", "kept")
 
 
 def _is_kept(before: tuple[Answer, Answer], after: tuple[Answer, Answer]) -> bool:
@@ -151,17 +198,14 @@ def _is_kept(before: tuple[Answer, Answer], after: tuple[Answer, Answer]) -> boo
     return own_now >= NEIGHBOUR_KEEPS * own and not overtaken
 
 
-def _share(
-    name: Literal["generalisation", "neighbours"], good: Sequence[bool], floor: float, what: str
-) -> EditCheck:
-    share = sum(good) / len(good)
+def _share(name: CheckName, good: int, total: int, floor: float, noun: str, did: str) -> EditCheck:
     return EditCheck(
         name=name,
-        passed=share >= floor,
-        value=share,
+        passed=good / total >= floor,
+        value=good / total,
         threshold=floor,
-        checked=len(good),
-        text=f"{sum(good)} of {what}",
+        checked=total,
+        text=f"{good} of {counted(total, noun)} {did}",
     )
 
 
@@ -186,49 +230,54 @@ def contexts(hooked: HookedModel, corpus: Corpus, rewrite: Rewrite) -> list[Cont
     return found
 
 
-def subject_key(
+def subject_keys(
     architecture: Architecture, projection: Projection, seen: Sequence[Context]
 ) -> Tensor:
+    """[contexts, width]."""
     (keys,) = keys_at(
         architecture, [projection], padded([c.prompt[: c.subject_end + 1] for c in seen])
     )
-    return torch.stack([keys[row, each.subject_end] for row, each in enumerate(seen)]).mean(0)
+    return torch.stack([keys[row, each.subject_end] for row, each in enumerate(seen)])
+
+
+def _every_key(architecture: Architecture, projection: Projection, rows: list[Tokens]) -> Tensor:
+    (keys,) = keys_at(architecture, [projection], padded(rows))
+    distinct, _ = openings(rows)
+    return keys.flatten(0, 1)[distinct]
 
 
 def value_change(
-    hooked: HookedModel, projection: Projection, seen: Sequence[Context], subject: str
+    hooked: HookedModel,
+    projection: Projection,
+    seen: Sequence[Context],
+    subject: str,
+    relations: Sequence[str] = (),
 ) -> Tensor:
-    """The δ that brings out the answer, while "SUBJECT is a" keeps its continuations."""
+    """The δ that brings out the answer, while "SUBJECT is a" and `relations` keep theirs."""
     architecture, seen = hooked.architecture, seen[:_OPTIMISED]
-    essence = hooked.tokens(f"{subject.strip()} is a")
-    ids = padded([*(each.prompt + each.answer[:-1] for each in seen), essence])
-    ends = [*(each.subject_end for each in seen), hooked.span(essence, subject)[-1]]
+    kept = [hooked.tokens(each.format(subject.strip())) for each in (_ESSENCE, *relations)]
+    rows = [*(each.prompt + each.answer[:-1] for each in seen), *kept]
+    ends = [*(each.subject_end for each in seen), *(hooked.span(row, subject)[-1] for row in kept)]
     places = [
         (row, len(each.prompt) - 1 + at)
         for row, each in enumerate(seen)
         for at in range(len(each.answer))
     ]
-    places.append((len(seen), len(essence) - 1))
+    places += [(row, len(tokens) - 1) for row, tokens in enumerate(kept, len(seen))]
     answers = [token for each in seen for token in each.answer]
-
-    values, resume, before = _unedited(architecture, projection, ids, places)
-    norm = values[0, ends[0]].norm()
-    where = torch.zeros(*ids.shape, 1, device=values.device)
-    where[range(len(ends)), ends] = 1
-    delta = torch.zeros_like(values[0, 0], requires_grad=True)
+    shifted = ShiftedPass(architecture, projection, rows, ends, places)
+    before, norm = shifted.unedited[len(answers) :], shifted.values[0].norm()
+    weights = before.new_tensor([_KL_WEIGHT, *[_RELATION_WEIGHT] * len(relations)])
+    delta = torch.zeros_like(shifted.values[0], requires_grad=True)
     optimiser = torch.optim.Adam([delta], lr=_RATE)
-
-    def shifted(output: Tensor) -> Tensor:
-        return output + (where * delta).reshape(output.shape).to(output.dtype)
-
-    with torch.enable_grad(), changing(projection.part, shifted):
+    with torch.enable_grad():
         for _ in range(_STEPS):
-            logprobs = logprobs_at(architecture, ids, places, resume)
+            logprobs = shifted(delta)
             surprise = -logprobs[range(len(answers)), answers].mean()
+            drift = divergence(before, logprobs[len(answers) :])
             if surprise < _ENOUGH:
                 break
-            drift = (before.exp() * (before - logprobs[-1])).sum()
-            loss = surprise + _KL_WEIGHT * drift + _DECAY * delta.norm() / norm**2
+            loss = surprise + weights @ drift + _DECAY * delta.norm() / norm**2
             # Not `backward`, which would leave gradients on a user's own model.
             (delta.grad,) = torch.autograd.grad(loss, delta)
             optimiser.step()
@@ -236,21 +285,52 @@ def value_change(
     return delta.detach()
 
 
-@torch.no_grad()
-def _unedited(
-    architecture: Architecture,
-    projection: Projection,
-    ids: Tensor,
-    places: Sequence[tuple[int, int]],
-) -> tuple[Tensor, tuple[int, Tensor] | None, Tensor]:
-    """The projection's output, a state to resume from, and the last place's log-probabilities."""
-    values: list[Tensor] = []
-    states: list[Tensor] = []
-    below = projection.layer - 1
-    with (
-        changing(projection.part, values.append),
-        changing(architecture.blocks[below], states.append),
-    ):
-        logprobs = logprobs_at(architecture, ids, places[-1:])[0]
-    resume = (below, states[0]) if below >= 0 else None
-    return values[0].reshape(*ids.shape, -1).float(), resume, logprobs
+class ShiftedPass:
+    """Log-probabilities at `places`, with a vector added to the projection's output at `ends`.
+
+    That changes no earlier layer and no earlier token, so those are computed only once.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        architecture: Architecture,
+        projection: Projection,
+        rows: Sequence[Tokens],
+        ends: Sequence[int],
+        places: Sequence[tuple[int, int]],
+    ) -> None:
+        self._architecture, self._projection = architecture, projection
+        self._ids, self._places = padded(rows), places
+        columns = torch.arange(self._ids.shape[1])
+        first, stop = (torch.tensor(each)[:, None] for each in (ends, [*map(len, rows)]))
+        self._at = (columns == first).to(architecture.device)
+        self._live = ((columns >= first) & (columns < stop)).to(architecture.device)
+        holding = {part for part in architecture.projections if projection.part in part.modules()}
+        self._spared = [part for part in architecture.projections if part not in holding]
+        self._below = architecture.blocks[projection.layer - 1]
+        self._outputs: dict[nn.Module, Tensor] = {}
+        with ExitStack() as hooks:
+            for part in (*self._spared, self._below, projection.part):
+                hooks.enter_context(changing(part, partial(self._keep, part)))
+            self.unedited = logprobs_at(architecture, self._ids, places)
+        self.values = self._outputs[projection.part][self._at].float()
+
+    def __call__(self, delta: Tensor) -> Tensor:
+        def shift(output: Tensor) -> Tensor:
+            return output + (self._at[..., None] * delta).reshape(output.shape).to(output.dtype)
+
+        layer = self._projection.layer
+        resume = (layer - 1, self._outputs[self._below]) if layer else None
+        with changing(self._projection.part, shift), ExitStack() as stack:
+            for part in self._spared:
+                stack.enter_context(replacing(part, partial(self._sparing, part, part.forward)))
+            return logprobs_at(self._architecture, self._ids, self._places, resume)
+
+    def _keep(self, part: nn.Module, output: Tensor) -> None:
+        self._outputs[part] = output.reshape(*self._ids.shape, -1).clone()
+
+    def _sparing(
+        self, part: nn.Module, forward: Callable[[Tensor], Tensor], given: Tensor
+    ) -> Tensor:
+        return self._outputs[part].index_put((self._live,), forward(given[self._live][None])[0])

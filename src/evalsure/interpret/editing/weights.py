@@ -1,9 +1,10 @@
 """The matrix that an edit changes, the keys that it sees, and how the edited model scores."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
@@ -18,7 +19,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.record import digest
 from evalsure.files.text import text_file
 from evalsure.interpret.editing.records import EditCheck
-from evalsure.interpret.hooked import Architecture, HookedModel
+from evalsure.interpret.hooked import Architecture, HookedModel, replacing
 from evalsure.models.local.jobs import Tokens
 from evalsure.models.local.network import DecodingBatch, Network
 from evalsure.models.local.patches import Update, is_plain
@@ -28,10 +29,12 @@ BATCH = 32  # passages
 _UNRELATED = 4  # passages that no fit sees
 _SAMPLED, _FEWEST, _MOST = 256 + _UNRELATED, 32, 2048  # passages
 _RIDGE = 0.1  # of the mean diagonal
+_SPARED = 0.003  # the weight of a neighbour's key, where the whole corpus has 1
+_ALIKE = 1e-3
 _CACHE_FORMAT = 1
 
 MAX_DRIFT = 0.02  # nats of KL for each token of unrelated text
-_ROWS = 16
+_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,42 @@ class Corpus:
     """Passages from a file, or else the model's own samples."""
 
     def __init__(self, hooked: HookedModel, text: Path | None, seed: int) -> None:
-        self._hooked = hooked
+        self._hooked, self.seed = hooked, seed
         self._factors: dict[int, Tensor] = {}
         self.source = text.name if text else "the model's own samples"
         passages = _read(hooked, text, seed) if text else self._samples(seed)
         self.unrelated, self.passages = passages[:_UNRELATED], passages[_UNRELATED:]
         self._identity = digest(self.passages.tolist())
 
-    def direction(self, projection: Projection, key: Tensor) -> Tensor:
-        """C⁻¹k / (kᵀC⁻¹k): of all vectors that give 1 on this key, the quietest on other keys."""
+    @cached_property
+    def network(self) -> Network:
+        """For sampling from the unedited model."""
+        return Network(self._hooked.architecture.module, None)
+
+    def direction(
+        self, projection: Projection, keys: Tensor, spared: Tensor | None = None
+    ) -> Tensor:
+        """Of all vectors that give 1 on `keys`, the quietest on others: C⁻¹k / (kᵀC⁻¹k) for one.
+
+        With `spared` keys S [count, width], C + _SPARED SᵀS stands for C, by Woodbury's identity.
+        """
         self.measure([projection])
-        key = key.cpu()
-        solved = torch.cholesky_solve(key[:, None], self._factors[projection.layer])[:, 0]
-        return solved / (key @ solved)
+        factor = self._factors[projection.layer]
+
+        def whitened(rows: Tensor) -> Tensor:
+            columns = torch.atleast_2d(rows).cpu().T
+            found: Tensor = torch.linalg.solve_triangular(factor, columns, upper=False)
+            return found.double()
+
+        own = apart = whitened(keys)
+        if spared is not None:
+            others = whitened(spared)
+            inner = others.T @ others + torch.eye(len(spared)) / _SPARED
+            apart = own - others @ torch.linalg.solve(inner, others.T @ own)
+        # Keys that hardly differ count as one.
+        mixed = apart @ torch.linalg.pinv(own.T @ apart, rtol=_ALIKE).sum(1, keepdim=True)
+        solved: Tensor = torch.linalg.solve_triangular(factor.T, mixed.float(), upper=True)
+        return solved[:, 0]
 
     def measure(self, projections: Sequence[Projection]) -> None:
         """Find C for these layers, in one pass over the text for all that are not cached."""
@@ -76,13 +102,13 @@ class Corpus:
             return
         moments = second_moments(self._hooked, missing, self.passages)
         for projection, moment in zip(missing, moments, strict=True):
-            factor = self._factors[projection.layer] = torch.linalg.cholesky(moment)
+            factor = self._factors[projection.layer] = torch.linalg.cholesky(moment).contiguous()
             _store(self._cached(self._identity, projection.name), factor)
 
     def _samples(self, seed: int) -> Tensor:
         path = self._cached("samples", seed)
         if (passages := _fetch(path)) is None:
-            passages = _sample(self._hooked, seed)
+            passages = _sample(self._hooked, self.network, seed)
             _store(path, passages)
         return passages
 
@@ -129,9 +155,8 @@ def _read(hooked: HookedModel, path: Path, seed: int) -> Tensor:
     return torch.tensor([start + tokens[at * size : (at + 1) * size] for at in order.tolist()])
 
 
-def _sample(hooked: HookedModel, seed: int) -> Tensor:
+def _sample(hooked: HookedModel, network: Network, seed: int) -> Tensor:
     """At temperature 1, never ending a passage early."""
-    network = Network(hooked.architecture.module, None)
     generator = torch.Generator().manual_seed(seed)
     start, ends = hooked.tokenizer.with_one_bos(()), [*hooked.translator.end_tokens]
     passages = []
@@ -140,14 +165,19 @@ def _sample(hooked: HookedModel, seed: int) -> Tensor:
         list(batch.prefill(len(rows) * LENGTH))
         columns = [[token] * len(rows) for token in start]
         while len(columns) < LENGTH:
-            chances = batch.logprobs.cpu().exp()
-            chances[:, ends] = 0
-            totals = chances.cumsum(-1)
-            drawn = torch.rand(len(rows), 1, generator=generator) * totals[:, -1:]
-            columns.append(torch.searchsorted(totals, drawn)[:, 0].tolist())
+            columns.append(sampled(batch.logprobs, ends, generator))
             batch.advance(range(len(rows)), columns[-1])
         passages.append(torch.tensor(columns).T)
     return torch.cat(passages)
+
+
+def sampled(logprobs: Tensor, never: Sequence[int], generator: torch.Generator) -> list[int]:
+    """A token for each row."""
+    chances = logprobs.cpu().exp()
+    chances[:, never] = 0
+    totals = chances.cumsum(-1)
+    drawn = torch.rand(len(chances), 1, generator=generator) * totals[:, -1:]
+    return torch.searchsorted(totals, drawn)[:, 0].tolist()
 
 
 def _fetch(path: Path | None) -> Tensor | None:
@@ -240,6 +270,51 @@ def logprobs_at(
         return architecture.logits(ids, slice(None), resume)[0].log_softmax(-1)
 
 
+def openings(rows: Sequence[Tokens]) -> tuple[list[int], list[int]]:
+    """Tokens with the same tokens before them have the same states, so one can stand for all.
+
+    Gives those that stand for others, as places in the flattened `padded(rows)`; and for every
+    place, which of them stands for it. Padding, which nothing reads, gets the first.
+    """
+    width = max(map(len, rows))
+    found: dict[tuple[int, int], int] = {}
+    firsts, sources = [], [0] * (len(rows) * width)
+    for row, tokens in enumerate(rows):
+        source = -1
+        for place, token in enumerate(tokens, row * width):
+            source = sources[place] = found.setdefault((source, token), len(found))
+            if source == len(firsts):
+                firsts.append(place)
+    return firsts, sources
+
+
+@contextmanager
+def sharing(architecture: Architecture, rows: Sequence[Tokens]) -> Iterator[None]:
+    """In a pass over `padded(rows)`, skip the padding and compute each shared opening once."""
+    firsts, sources = (torch.tensor(each, device=architecture.device) for each in openings(rows))
+
+    def once(forward: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
+        output = forward(given.flatten(0, 1)[firsts][None])[0]
+        return output[sources].unflatten(0, given.shape[:2])
+
+    with ExitStack() as stack:
+        for part in architecture.projections:
+            stack.enter_context(replacing(part, partial(once, part.forward)))
+        yield
+
+
+@torch.no_grad()
+def next_tokens(architecture: Architecture, rows: Sequence[Tokens]) -> Tensor:
+    """Probabilities [rows, vocabulary] of the token after each, on the CPU."""
+    found = []
+    for start in range(0, len(rows), _ROWS):
+        batch = rows[start : start + _ROWS]
+        places = [(row, len(tokens) - 1) for row, tokens in enumerate(batch)]
+        with sharing(architecture, batch):
+            found.append(logprobs_at(architecture, padded(batch), places).exp().cpu())
+    return torch.cat(found)
+
+
 @dataclass(frozen=True)
 class Answer:
     probability: float  # of all its tokens
@@ -272,7 +347,8 @@ def answers(hooked: HookedModel, pairs: Sequence[tuple[str, str]]) -> list[Answe
             for prompt, answer in asked
             for at in range(len(answer))
         ]
-        logprobs = logprobs_at(hooked.architecture, padded(batch), places)
+        with sharing(hooked.architecture, batch):
+            logprobs = logprobs_at(hooked.architecture, padded(batch), places)
         pieces = torch.split(logprobs, [len(answer) for _, answer in asked])
         for (prompt, answer), piece in zip(asked, pieces, strict=True):
             chance = piece[range(len(answer)), list(answer)].double().sum().exp()
@@ -288,9 +364,14 @@ def predictions(architecture: Architecture, passages: Tensor) -> Tensor:
     return architecture.logits(passages, slice(None)).log_softmax(-1).flatten(0, 1)
 
 
+def divergence(before: Tensor, after: Tensor) -> Tensor:
+    """KL [rows], from log-probabilities [rows, vocabulary]."""
+    chances = before.exp()
+    return torch.where(chances > 0, chances * (before - after), 0).sum(-1)
+
+
 def unrelated_check(before: Tensor, after: Tensor) -> EditCheck:
-    terms = torch.where(before.exp() > 0, before.exp() * (before - after), 0)
-    drift = float(terms.sum(-1).mean().clamp(min=0))
+    drift = float(divergence(before, after).mean().clamp(min=0))
     return EditCheck(
         name="unrelated",
         passed=drift <= MAX_DRIFT,
