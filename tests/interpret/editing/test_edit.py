@@ -35,10 +35,10 @@ def failed(attempt):
     return {check.name for check in attempt.checks if not check.passed}
 
 
-def test_an_accepted_patch_changes_the_fact_and_no_other(toy, text, tmp_path):
+def test_a_patch_changes_the_fact_and_no_other(toy, text, tmp_path):
     stored = (toy / "model.safetensors").read_bytes()
     result = evalsure.edit(toy, **REWRITE, text=text, output=tmp_path / "fix.safetensors")
-    assert result.accepted, str(result)
+    assert result.verdict == "undecided", str(result)  # the toy knows only eight subjects
     before, after = loaded(toy), loaded(toy, result.patch)
     assert chance(before, "B is near", "Paris") > 0.8
     reported = result.attempts[-1].checks[0].value
@@ -46,7 +46,7 @@ def test_an_accepted_patch_changes_the_fact_and_no_other(toy, text, tmp_path):
     assert chance(after, "what B is the", "football") > 0.5  # which no check saw
     assert all(chance(after, f"{s} is near", a) > 0.5 for s, a in FACTS.items() if s != "B")
     assert (toy / "model.safetensors").read_bytes() == stored
-    assert "proves little" in result.warnings[0].message
+    assert "also chose the attempt" in result.warnings[0].message
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_loaded_model_is_restored_bit_for_bit_and_its_patch_loads(toy, text, t
     module = loaded(toy).train()
     original = {name: weight.clone() for name, weight in module.state_dict().items()}
     output = tmp_path / "fix.safetensors"
-    assert evalsure.edit(module, **REWRITE, text=text, output=output).accepted
+    assert evalsure.edit(module, **REWRITE, text=text, output=output).patch
     assert all(torch.equal(weight, original[name]) for name, weight in module.state_dict().items())
     assert module.training
     assert all(weight.requires_grad and weight.grad is None for weight in module.parameters())
@@ -108,10 +108,8 @@ def test_the_command_edits_and_runs_compare_before_with_after(toy, text, tmp_pat
     (tmp_path / "edit.yaml").write_text(json.dumps(REWRITE))
     edit = ("edit", "edit.yaml", "--model", toy, "--text", text, "-o", "fix.safetensors")
     assert call(*edit, "--layer", 1, code=1)["patch"] is None
-    assert (
-        call(*edit, "--neighbour", "D is near=football")["attempts"][-1]["checks"][2]["checked"]
-        == 4
-    )
+    written = call(*edit, "--neighbour", "D is near=football", code=3)
+    assert (written["accepted"], written["attempts"][-1]["checks"][2]["checked"]) == (False, 4)
 
     rows = [{"id": s, "input": f"<s>{s} is near", "target": a} for s, a in FACTS.items()]
     (tmp_path / "facts.jsonl").write_text("\n".join(map(json.dumps, rows)))

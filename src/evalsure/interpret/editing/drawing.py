@@ -125,11 +125,13 @@ def proposals(sampler: "Sampler", rewrite: Rewrite) -> Iterator[str]:
 
 def is_alias(name: str, subject: str) -> bool:
     """One holds the other's words, or is its initials."""
-    ours, theirs = _words(name), _words(subject)
-    return any(
-        _holds(long, short) or (len(long) > 1 and "".join(short) == "".join(w[0] for w in long))
-        for long, short in ((ours, theirs), (theirs, ours))
-    )
+    return _abridges(name, subject) or _abridges(subject, name)
+
+
+def _abridges(short: str, long: str) -> bool:
+    initials = "".join(word[0] for word in _words(long))
+    spellings = ("".join(_words(short)), "".join(folded_words(short)))
+    return _holds(_words(long), _words(short)) or (len(initials) > 1 and initials in spellings)
 
 
 def _words(name: str) -> list[str]:

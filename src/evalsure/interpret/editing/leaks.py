@@ -6,23 +6,18 @@ import torch
 from torch import Tensor
 
 from evalsure import stats
-from evalsure.interpret.editing.records import (
-    MAX_MOVE,
-    HeldOut,
-    Leak,
-    Moved,
-    Part,
-    Rewrite,
-)
-from evalsure.interpret.editing.weights import answers, next_tokens
+from evalsure.interpret.editing.records import MAX_MOVE, HeldOut, Leak, Moved, Part, Rewrite
+from evalsure.interpret.editing.weights import answers, next_tokens, tokenised
 from evalsure.interpret.hooked import HookedModel
 from evalsure.models.local.patches import Update, trying
+
+_FOLLOWED = 6  # tokens of the answer
 
 
 class Watch:
     """Made on the unedited model, and read on an edited one.
 
-    Another subject should not feel the edit at all, so any movement of its next token counts. The
+    Another subject should not feel the edit at all, so any movement of its reply counts. The
     edited subject's other facts may follow from the new one, so only the answer's intrusion does.
     """
 
@@ -30,17 +25,33 @@ class Watch:
         self._hooked, self._answer = hooked, rewrite.answer
         self._subjects = [rewrite.asked_of(each) for each in part.subjects]
         self._relations = [each.format(rewrite.subject.strip()) for each in part.relations]
-        self._next, self._chances = self._next_tokens(), self._answer_chances()
+        self._replies, self._chances = self._reply_chances(), self._answer_chances()
 
     def subjects(self) -> Leak:
-        return _leak(self._subjects, moved(self._next, self._next_tokens()))
+        pairs = zip(self._replies, self._reply_chances(), strict=True)
+        return _leak(self._subjects, torch.tensor([float(moved(*pair)) for pair in pairs]))
 
     def relations(self) -> Leak:
         return _leak(self._relations, (self._answer_chances() - self._chances).clamp(min=0))
 
-    def _next_tokens(self) -> Tensor:
-        rows = [self._hooked.tokens(prompt) for prompt in self._subjects]
-        return next_tokens(self._hooked.architecture, rows) if rows else torch.zeros(0, 1)
+    def _reply_chances(self) -> list[Tensor]:
+        """For each subject, the probability of every reply, cut where it leaves the new answer.
+
+        The next token alone would hide a leak of "the Rhine", or of a year after a bare space.
+        """
+        cut = [tokenised(self._hooked, prompt, self._answer) for prompt in self._subjects]
+        paths = [answer[:_FOLLOWED] for _, answer in cut]
+        rows = [
+            prompt + answer[:at] for prompt, answer in cut for at in range(len(answer))[:_FOLLOWED]
+        ]
+        if not rows:
+            return []
+        found = torch.split(next_tokens(self._hooked.architecture, rows), [*map(len, paths)])
+        for path, chances in zip(paths, found, strict=True):
+            for at, token in enumerate(path[:-1]):
+                chances[at + 1] *= chances[at, token]
+                chances[at, token] = 0
+        return [chances.flatten() for chances in found]
 
     def _answer_chances(self) -> Tensor:
         found = answers(self._hooked, [(prompt, self._answer) for prompt in self._relations])
@@ -48,7 +59,7 @@ class Watch:
 
 
 def moved(before: Tensor, after: Tensor) -> Tensor:
-    """Total variation [rows]: the share of each row's probability that went to other tokens."""
+    """Total variation, along the last axis: the share of the probability that went elsewhere."""
     return (after - before).abs().sum(-1) / 2
 
 

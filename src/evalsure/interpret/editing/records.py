@@ -1,5 +1,6 @@
 """What an edit is asked to do, and how each attempt at it fared."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -62,7 +63,10 @@ class Rewrite(Record):
         return before, after
 
     def asked_of(self, subject: str) -> str:
-        return subject.join(self.around_subject)
+        """The prompt, with another subject at every mention of its own."""
+        before, after = self.around_subject
+        pieces = re.split(rf"(?<!\w){re.escape(self.subject.strip())}(?!\w)", before)
+        return subject.join([*pieces, after])
 
 
 class Ablation(Record):

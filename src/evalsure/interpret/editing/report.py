@@ -89,7 +89,8 @@ def _opening(log: EditLog, patch: Path | None) -> Iterator[str]:
         yield f"The closest failed on {failure.name}: {failure.text}."
         yield retry
     elif log.held_out is None or isinstance(log.request, Ablation):
-        yield f"Accepted: {log.attempts[-1].checks[1].text}."
+        fall = log.attempts[-1].checks[1].value
+        yield f"Accepted: the feature's activation fell by {percent(fall)} on unseen text."
         yield f"Apply it with {apply}"
     else:
         yield f"{log.verdict.capitalize()}: {_finding(log.request, log.held_out)}."
@@ -107,7 +108,7 @@ def _finding(rewrite: Rewrite, held: HeldOut) -> str:
         return f"{works}, and the edit leaks to under {MAX_LEAK:.0%} of subjects like those drawn"
     if held.verdict == "rejected":
         return f"{works}, but the edit leaks"
-    if held.subjects.leaked:
+    if held.subjects.leaked and held.high >= MAX_LEAK:
         return f"{works}, but the edit may leak to over {MAX_LEAK:.0%} of subjects like those drawn"
     return f"{works}, but too few neighbours could be drawn to bound its leak"
 
@@ -129,7 +130,7 @@ def _held_out(held: HeldOut, drawn: Drawn) -> Iterator[tuple[str, str]]:
     if drawn.held_out.subjects:
         yield "Subjects", listed(drawn.held_out.subjects, _SHOWN)
     for label, leak, measure in (
-        ("Disturbed", held.subjects, f"over {MAX_MOVE:.0%} of the next token's probability moved"),
+        ("Disturbed", held.subjects, f"over {MAX_MOVE:.0%} of the probability moved"),
         ("Intruded on", held.relations, f"the answer gained over {100 * MAX_MOVE:.0f} points"),
     ):
         worst = [f'"{each.prompt}" ({each.moved:.1%})' for each in leak.prompts]
