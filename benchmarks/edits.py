@@ -117,8 +117,8 @@ def summarise(rows):
     failed = Counter(name for row in rows for name in row["attempts"][0])
     print("Checks that first attempts failed:", dict(failed))
     print(f"CPU seconds a case: {mean(row['cpu_seconds'] for row in rows):.0f}")
-    for verdict in ("accepted", "undecided"):
-        compare(verdict.capitalize(), [row for row in rows if row["verdict"] == verdict], "patch")
+    for verdict, key in (("accepted", "patch"), ("undecided", "patch"), ("rejected", "first")):
+        compare(verdict.capitalize(), [row for row in rows if row["verdict"] == verdict], key)
     compare("The editor's first attempt, whatever its checks said", rows, "first")
 
 

@@ -1,5 +1,4 @@
-# The edit of docs/worked-example.md. The paraphrases and neighbours are model-written, and none
-# of them is among the consistency probe's prompts.
+# The example of docs/editing.md. The paraphrases and neighbours are model-written.
 prompt: Most people in Israel speak
 subject: Israel
 answer: Hebrew

@@ -76,7 +76,7 @@ class Corpus:
         factor = self._factors[projection.layer]
 
         def whitened(rows: Tensor) -> Tensor:
-            columns = torch.atleast_2d(rows).cpu().T
+            columns = rows.reshape(-1, len(factor)).cpu().T
             found: Tensor = torch.linalg.solve_triangular(factor, columns, upper=False)
             return found.double()
 
@@ -278,7 +278,8 @@ def openings(rows: Sequence[Tokens]) -> tuple[list[int], list[int]]:
     """
     width = max(map(len, rows))
     found: dict[tuple[int, int], int] = {}
-    firsts, sources = [], [0] * (len(rows) * width)
+    firsts: list[int] = []
+    sources = [0] * (len(rows) * width)
     for row, tokens in enumerate(rows):
         source = -1
         for place, token in enumerate(tokens, row * width):
@@ -295,7 +296,7 @@ def sharing(architecture: Architecture, rows: Sequence[Tokens]) -> Iterator[None
 
     def once(forward: Callable[[Tensor], Tensor], given: Tensor) -> Tensor:
         output = forward(given.flatten(0, 1)[firsts][None])[0]
-        return output[sources].unflatten(0, given.shape[:2])
+        return output[sources].view(*given.shape[:2], -1)
 
     with ExitStack() as stack:
         for part in architecture.projections:
