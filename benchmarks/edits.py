@@ -1,24 +1,30 @@
 """Compare accepted edits with unchecked ones, on CounterFact neighbours that the editor never saw.
 
-    python benchmarks/edits.py counterfact.json [--model gpt2] [--skip 100] [--cases 50]
+    python benchmarks/edits.py counterfact.json [--model gpt2] [--skip 150] [--cases 120] [--rows FILE]
 
 The editor gets a case's prompt, subject, answers and first paraphrase, and no neighbour. The rates
 use the second paraphrase and the neighbourhood prompts, less any prompt about a subject that the
 editor happened to draw for fitting or steering. The first 30 cases served to develop the editor.
 
 "Unchecked" is standard ROME, at the editor's first layer and with its first δ: the plain second
-moment, the prefix-averaged key, full strength, and no check. A case is one unit. The main measure,
-fixed beforehand, is the share of edits that disturb any neighbour, paired over the accepted cases.
+moment, the prefix-averaged key, full strength, and no check. A case is one unit.
+
+The main measure is the share of edits that disturb any neighbour, among the accepted edits and among
+the unchecked edits of every case: what a user gets with the checks, and without. The two share
+cases, so their difference has a bootstrap interval, which must exclude 0. This comparison was chosen
+on cases 101 to 150, and so is made on later ones. `--rows` keeps each case, so that a run resumes.
 """
 
 import argparse
 import json
+import os
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import torch
 from transformers.pytorch_utils import Conv1D
 
@@ -106,6 +112,23 @@ def compare(title, rows, key):
         print(f"| {label} | {' | '.join(cells)} | {signs[1]}, {signs[-1]} |")
 
 
+def main_measure(rows):
+    unchecked = np.array([row["unchecked"]["any"] for row in rows])
+    patched = [row["patch"]["any"] if row["verdict"] == "accepted" else np.nan for row in rows]
+    accepted = np.array(patched)
+    draws = np.random.default_rng(0).integers(len(rows), size=(10_000, len(rows)))
+    gaps = np.nanmean(accepted[draws], axis=1) - unchecked[draws].mean(axis=1)
+    low, high = 100 * np.nanquantile(gaps, [0.025, 0.975])
+    print(f"\nAccepted edits against the unchecked edits of all {len(rows)} cases, in percent")
+    for name, label in MEASURES.items():
+        own = [row["patch"][name] for row in rows if row["verdict"] == "accepted"]
+        others = [row["unchecked"][name] for row in rows]
+        print(label, *(shown_interval(stats.interval(e)) for e in (others, own)), sep=" | ")
+    gap = 100 * (np.nanmean(accepted) - unchecked.mean())
+    print(f"Difference in the main measure: {gap:.1f} [{low:.1f}, {high:.1f}]")
+    return high < 0
+
+
 def summarise(rows):
     print("Verdicts:", dict(Counter(row["verdict"] for row in rows)))
     accepted = stats.interval([float(row["verdict"] == "accepted") for row in rows])
@@ -120,28 +143,35 @@ def summarise(rows):
     for verdict, key in (("accepted", "patch"), ("undecided", "patch"), ("rejected", "first")):
         compare(verdict.capitalize(), [row for row in rows if row["verdict"] == verdict], key)
     compare("The editor's first attempt, whatever its checks said", rows, "first")
+    return main_measure(rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--skip", type=int, default=100)
-    parser.add_argument("--cases", type=int, default=50)
+    parser.add_argument("--skip", type=int, default=150)
+    parser.add_argument("--cases", type=int, default=120)
+    parser.add_argument("--rows", type=Path, default=Path(os.devnull))
     options = parser.parse_args()
     hooked = open_hooked(options.model, ModelOptions())
     corpus = Corpus(hooked, None, seed=0)
-    rows = []
-    for stated in json.loads(options.data.read_bytes())[options.skip :][: options.cases]:
+    options.rows.touch()
+    rows = {row["case"]: row for row in map(json.loads, options.rows.read_text().splitlines())}
+    cases = json.loads(options.data.read_bytes())[options.skip :][: options.cases]
+    for stated in (each for each in cases if each["case_id"] not in rows):
         started = time.process_time()
         try:
             row = measure(hooked, corpus, Rewrite(**from_counterfact(stated, "case")))
         except InputError as error:
             row = {"verdict": "refused", "error": str(error)}
-        rows.append(row | {"case": stated["case_id"], "cpu_seconds": time.process_time() - started})
-        print(json.dumps(rows[-1]), file=sys.stderr, flush=True)
-    summarise(rows)
+        row |= {"case": stated["case_id"], "cpu_seconds": time.process_time() - started}
+        rows[row["case"]] = row
+        with options.rows.open("a") as file:
+            print(json.dumps(row), file=file)
+        print(f"case {row['case']}: {row['verdict']}", file=sys.stderr, flush=True)
+    return summarise([rows[each["case_id"]] for each in cases])
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not main())

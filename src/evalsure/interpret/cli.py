@@ -141,21 +141,23 @@ def inspect(
 @click.option("--feature", metavar="N", type=int, help="The feature to ablate.")
 @click.option("--layer", metavar="N", type=int, multiple=True, help="A layer to try.  [traced]")
 @click.option("--text", metavar="FILE", type=PATH, help="Ordinary text.  [the model's own samples]")
-@click.option("--seed", metavar="N", type=int, help="Seeds the corpus and the trace.  [0]")
+@click.option("--seed", metavar="N", type=int, help="Seeds all that is sampled.  [0]")
 @local_flags
 @output_flag("FILE", "The patch, a .safetensors.", required=True)
 @json_flag
 def edit(as_json: bool, **options: Any) -> Exit:
     """Rewrite a fact or ablate a feature, as a checked patch.
 
-    FILE is YAML or JSON in place of the flags that state the fact, or a CounterFact file. If no
-    attempt passes its checks, nothing is written and the exit code is 1.
+    FILE is YAML or JSON in place of the flags that state the fact, or a CounterFact file. The
+    exit code is 1 if the edit is rejected, and nothing is written. It is 3 if the patch is written
+    but its leak to other facts could not be shown to be small.
     """
     from evalsure.interpret.editing import api as editing
 
     result = editing.edit(**given(options))
     print_result(result, as_json=as_json)
-    return Exit.DONE if result.accepted else Exit.REFUTED
+    codes = {"accepted": Exit.DONE, "undecided": Exit.UNDECIDED, "rejected": Exit.REFUTED}
+    return codes[result.verdict]
 
 
 @click.command(cls=Command)
