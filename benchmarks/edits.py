@@ -1,6 +1,6 @@
 """Compare accepted edits with unchecked ones, on CounterFact neighbours that the editor never saw.
 
-    python benchmarks/edits.py counterfact.json [--model gpt2] [--skip 150] [--cases 120] [--rows FILE]
+    python benchmarks/edits.py counterfact.json [--skip 150] [--cases 120] [--rows FILE]
 
 The editor gets a case's prompt, subject, answers and first paraphrase, and no neighbour. The rates
 use the second paraphrase and the neighbourhood prompts, less any prompt about a subject that the
@@ -9,10 +9,10 @@ editor happened to draw for fitting or steering. The first 30 cases served to de
 "Unchecked" is standard ROME, at the editor's first layer and with its first δ: the plain second
 moment, the prefix-averaged key, full strength, and no check. A case is one unit.
 
-The main measure is the share of edits that disturb any neighbour, among the accepted edits and among
-the unchecked edits of every case: what a user gets with the checks, and without. The two share
-cases, so their difference has a bootstrap interval, which must exclude 0. This comparison was chosen
-on cases 101 to 150, and so is made on later ones. `--rows` keeps each case, so that a run resumes.
+The main measure is the share of edits that disturb any neighbour, among the accepted edits and
+among the unchecked edits of every case: what a user gets with the checks, and without. The two
+share cases, so their difference has a bootstrap interval, which must exclude 0. This comparison was
+chosen on cases 101 to 150, and so is made on later ones. `--rows` keeps each case, for resuming.
 """
 
 import argparse

@@ -48,3 +48,9 @@ def p_text(p_value: float) -> str:
 
 def folded_words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())
+
+
+def last_mention(name: str, text: str) -> int:
+    """Where it starts, as a whole word if it ever is one; or -1."""
+    whole = [each.start() for each in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+    return whole[-1] if whole else text.rfind(name)

@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
 from evalsure.core.model import Fingerprint, ModelOptions, model_fingerprint
+from evalsure.core.wording import last_mention
 from evalsure.models.local.borrowing import borrow, stand_in
 from evalsure.models.local.checkpoint import set_up
 from evalsure.models.local.jobs import Tokens
@@ -226,7 +227,7 @@ class HookedModel:
     def span(self, tokens: Tokens, text: str) -> range:
         """The positions of the tokens that spell the last occurrence of `text`."""
         whole = self.tokenizer.decode(tokens, continuing=False)
-        if not text.strip() or (start := whole.rfind(text.strip())) < 0:
+        if not text.strip() or (start := last_mention(text.strip(), whole)) < 0:
             raise InputError(f'The subject "{text}" is not in the prompt. Copy it exactly.')
         end = start + len(text.strip())
         read = [self.tokenizer.decode(tokens[:n], continuing=False) for n in range(len(tokens) + 1)]

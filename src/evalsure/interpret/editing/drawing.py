@@ -79,6 +79,7 @@ def draw(hooked: HookedModel, network: Network, rewrite: Rewrite, seed: int) -> 
     subjects = [s for s in subjects if not any(_holds(words, _words(s)) for words in typed)]
     typed += map(folded_words, (rewrite.prompt, *rewrite.paraphrases))
     relations = [r for r in relations if folded_words(r.format(rewrite.subject)) not in typed]
+    paraphrases = [r for r in paraphrases if folded_words(r.format(rewrite.subject)) not in typed]
     rng = random.Random(seed)
     rng.shuffle(subjects)
     rng.shuffle(relations)
@@ -114,10 +115,13 @@ def other_subjects(sampler: "Sampler", rewrite: Rewrite) -> tuple[list[str], lis
 
 
 def proposals(sampler: "Sampler", rewrite: Rewrite) -> Iterator[str]:
-    """The next entry of a list that the subject heads; if more are needed, of a list of prompts."""
+    """The next entry of a list that the subject heads; if more are needed, of a list of prompts.
+
+    The prompt comes before the list, or "Chad" would head a list of boys' names.
+    """
     subject, (before, after) = rewrite.subject.strip(), rewrite.around_subject
     for _ in range(_ROUNDS):
-        yield from sampler.names(f"1. {subject}\n2.", _END, _ROWS)
+        yield from sampler.names(f"{rewrite.prompt}...\n\n1. {subject}\n2.", _END, _ROWS)
     follows = re.match(r"\s*(\w+|\S)", after)
     end = rf"{re.escape(follows[0])}(?!\w)" if follows else _END
     yield from sampler.names(f"1. {rewrite.prompt}...\n2. {before}".rstrip(), end, _ROWS)

@@ -222,7 +222,7 @@ def rewrite(
     attempts, updates = zip(*tried, strict=True)
     held_out = None
     if attempts[-1].accepted:
-        held_out = read_held_out(hooked, request, drawn.held_out, updates[-1])
+        held_out = read_held_out(hooked, request, drawn, updates[-1])
     found = {"layers_from": source, "attempts": attempts, "drawn": drawn, "held_out": held_out}
     return _log(hooked, corpus, request, **found), updates
 

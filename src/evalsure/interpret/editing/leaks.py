@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from evalsure import stats
-from evalsure.interpret.editing.records import MAX_MOVE, HeldOut, Leak, Moved, Part, Rewrite
+from evalsure.interpret.editing.records import MAX_MOVE, Drawn, HeldOut, Leak, Moved, Part, Rewrite
 from evalsure.interpret.editing.weights import answers, next_tokens, tokenised
 from evalsure.interpret.hooked import HookedModel
 from evalsure.models.local.patches import Update, trying
@@ -70,10 +70,13 @@ def _leak(prompts: Sequence[str], moves: Tensor) -> Leak:
     return Leak(leaked=len(leaked), checked=len(found), prompts=tuple(leaked))
 
 
-def read_held_out(hooked: HookedModel, rewrite: Rewrite, part: Part, update: Update) -> HeldOut:
-    watch = Watch(hooked, rewrite, part)
+def read_held_out(hooked: HookedModel, rewrite: Rewrite, drawn: Drawn, update: Update) -> HeldOut:
+    watch, doubtful = (Watch(hooked, rewrite, part) for part in (drawn.held_out, drawn.left_out))
     with trying(hooked.architecture.module, update):
         subjects, relations = watch.subjects(), watch.relations()
+        changed = (*doubtful.relations().prompts, *doubtful.subjects().prompts)
     # Each subject is asked once, so each is a unit. The relations share one subject: no interval.
     rate = stats.binomial_interval(subjects.leaked, subjects.checked)
-    return HeldOut(subjects=subjects, low=rate.low, high=rate.high, relations=relations)
+    return HeldOut(
+        subjects=subjects, low=rate.low, high=rate.high, relations=relations, left_out=changed
+    )

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from evalsure.core.evaluation import Notice
 from evalsure.core.record import Record, Text
+from evalsure.core.wording import last_mention
 
 
 def _not_blank(text: str) -> str:
@@ -59,8 +60,9 @@ class Rewrite(Record):
 
     @property
     def around_subject(self) -> tuple[str, str]:
-        before, _, after = self.prompt.rpartition(self.subject.strip())
-        return before, after
+        subject = self.subject.strip()
+        start = last_mention(subject, self.prompt)
+        return self.prompt[:start], self.prompt[start + len(subject) :]
 
     def asked_of(self, subject: str) -> str:
         """The prompt, with another subject at every mention of its own."""
@@ -106,7 +108,7 @@ class Drawn(Record):
     fitted: Part  # the update is made to spare these
     steering: Part  # these choose among the attempts
     held_out: Part  # read once, for the chosen attempt
-    left_out: Part  # aliases and paraphrases, which may change with the fact
+    left_out: Part  # what look like aliases and paraphrases, which should change with the fact
 
 
 class Moved(Record):
@@ -125,6 +127,7 @@ class HeldOut(Record):
     low: float  # the 95% interval of the share of subjects
     high: float
     relations: Leak
+    left_out: tuple[Moved, ...] = ()  # those that changed, of what may or may not be the same fact
 
     @property
     def verdict(self) -> EditVerdict:

@@ -95,10 +95,11 @@ def _opening(log: EditLog, patch: Path | None) -> Iterator[str]:
     else:
         yield f"{log.verdict.capitalize()}: {_finding(log.request, log.held_out)}."
         yield _evidence(log.held_out)
+        yield from _doubts(log.held_out) if log.verdict != "rejected" else ()
         yield {
             "accepted": f"Apply it with {apply}",
             "undecided": f"Measure it on your own tasks before you use {apply}",
-            "rejected": retry,
+            "rejected": "Nothing was written.",  # a retry would be judged on the same neighbours
         }[log.verdict]
 
 
@@ -122,6 +123,15 @@ def _evidence(held: HeldOut) -> str:
     )
 
 
+def _doubts(held: HeldOut) -> Iterator[str]:
+    if held.left_out:
+        prompts = listed([f'"{each.prompt}"' for each in held.left_out], _SHOWN)
+        yield (
+            f"It also changed {prompts}, which may or may not ask the same: give any that does not "
+            "as a --neighbour, and edit again."
+        )
+
+
 def _count(leak: Leak, noun: str) -> str:
     return f"{leak.leaked} of {counted(leak.checked, noun)}"
 
@@ -138,7 +148,7 @@ def _held_out(held: HeldOut, drawn: Drawn) -> Iterator[tuple[str, str]]:
     left_out = [*drawn.left_out.subjects, *(r.format("…") for r in drawn.left_out.relations)]
     if left_out:
         quoted = [f'"{each}"' for each in left_out]
-        yield "Left out", f"{listed(quoted, _SHOWN)}, which may rightly change"
+        yield "Left out", f"{listed(quoted, _SHOWN)}, which look like the same fact"
 
 
 def _change(request: Rewrite | Ablation) -> str:

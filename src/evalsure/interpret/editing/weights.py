@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
 from evalsure.core.record import digest
+from evalsure.files.outputs import cache_folder
 from evalsure.files.text import text_file
 from evalsure.interpret.editing.records import EditCheck
 from evalsure.interpret.hooked import Architecture, HookedModel, replacing
@@ -72,8 +73,7 @@ class Corpus:
 
         With `spared` keys S [count, width], C + _SPARED SᵀS stands for C, by Woodbury's identity.
         """
-        self.measure([projection])
-        factor = self._factors[projection.layer]
+        factor = self._factor(projection)
 
         def whitened(rows: Tensor) -> Tensor:
             columns = rows.reshape(-1, len(factor)).cpu().T
@@ -90,20 +90,15 @@ class Corpus:
         solved: Tensor = torch.linalg.solve_triangular(factor.T, mixed.float(), upper=True)
         return solved[:, 0]
 
-    def measure(self, projections: Sequence[Projection]) -> None:
-        """Find C for these layers, in one pass over the text for all that are not cached."""
-        missing = []
-        for projection in (each for each in projections if each.layer not in self._factors):
-            if (factor := _fetch(self._cached(self._identity, projection.name))) is None:
-                missing.append(projection)
-            else:
-                self._factors[projection.layer] = factor
-        if not missing:
-            return
-        moments = second_moments(self._hooked, missing, self.passages)
-        for projection, moment in zip(missing, moments, strict=True):
-            factor = self._factors[projection.layer] = torch.linalg.cholesky(moment).contiguous()
-            _store(self._cached(self._identity, projection.name), factor)
+    def _factor(self, projection: Projection) -> Tensor:
+        """Of C, for this layer."""
+        if projection.layer not in self._factors:
+            path = self._cached(self._identity, projection.name)
+            if (factor := _fetch(path)) is None:
+                (moment,) = second_moments(self._hooked, [projection], self.passages)
+                _store(path, factor := torch.linalg.cholesky(moment).contiguous())
+            self._factors[projection.layer] = factor
+        return self._factors[projection.layer]
 
     def _samples(self, seed: int) -> Tensor:
         path = self._cached("samples", seed)
@@ -116,10 +111,7 @@ class Corpus:
         fingerprint = self._hooked.fingerprint
         if not isinstance(fingerprint["weights"], dict):  # nothing would show that they changed
             return None
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return (
-            home / "evalsure" / "edits" / f"{digest(_CACHE_FORMAT, fingerprint, *what)}.safetensors"
-        )
+        return cache_folder() / "edits" / f"{digest(_CACHE_FORMAT, fingerprint, *what)}.safetensors"
 
 
 def second_moments(
