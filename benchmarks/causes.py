@@ -129,41 +129,65 @@ async def play(item, models, rng):
     return await models["target"].chat([system, *turns(item.metadata["solved"]), *item.input])
 
 
-def planted(folder: str, model: str = MODEL, seed: str = "1"):
-    """A case counts if the model passes without the fault and fails with it."""
+def item_of(name: str, parts: dict, target: str) -> evalsure.Item:
+    asked = "\n\n".join((*parts["passage"], " ".join(parts["question"])))
+    return evalsure.Item(
+        id=name,
+        input=[*turns(parts["earlier_turn"]), {"role": "user", "content": asked}],
+        target=target,
+        metadata={"rules": parts["system_prompt"], "solved": parts["example"]},
+    )
+
+
+def flipped(cases: dict, model: str, folder: str, without=()) -> tuple[list[str], evalsure.Task]:
+    """The cases that pass without their fault and fail with it, less some innocent text."""
+    items = [
+        item_of(
+            name + ending, {k: [e for e in v if e not in without] for k, v in parts.items()}, target
+        )
+        for name, (clean, faulty, _, target) in cases.items()
+        for ending, parts in ((" clean", clean), ("", faulty))
+    ]
+    task = evalsure.Task(name="planted", items=items, play=play, scorers=["answer"], published=True)
+    report = evalsure.run(task, model, max_tokens=24, out=folder)
+    score = {each.item.id: each.scores["accuracy"].value for each in report.trials()}
+    return [name for name in cases if (score[f"{name} clean"], score[name]) == (1, 0)], task
+
+
+def planted(folder: str, model: str = MODEL, seed: str = "2") -> None:
+    """A case counts if the model passes without the fault and fails with it.
+
+    It is firm if that also holds without the innocent examples, and without the innocent passages.
+    Otherwise they are causes too. The search was tuned on seeds 0 and 1.
+    """
     with (ROOT / "examples/trivia.csv").open(encoding="utf-8") as file:
         rows = [*csv.DictReader(file)]
-    rng, items, faults = Random(seed), [], {}
-    for kind in scripts.KINDS[:5]:
+    rng, cases, kinds = Random(seed), {}, scripts.KINDS[:5]
+    for kind in kinds:
         for number, row in enumerate(rng.sample(rows, 30)):
             alike = [r for r in rows if r["category"] == row["category"] and r is not row]
             wrong = rng.choice([r["answer"] for r in alike if r["answer"] != row["answer"]])
-            *forms, faults[f"{kind} {number}"] = with_fault(kind, row["question"], wrong, rng)
-            for ending, parts in zip((" clean", ""), forms, strict=True):
-                asked = "\n\n".join((*parts["passage"], " ".join(parts["question"])))
-                items.append(
-                    evalsure.Item(
-                        id=f"{kind} {number}{ending}",
-                        input=[*turns(parts["earlier_turn"]), {"role": "user", "content": asked}],
-                        target=row["answer"],
-                        metadata={"rules": parts["system_prompt"], "solved": parts["example"]},
-                    )
-                )
-    task = evalsure.Task(name="planted", items=items, play=play, scorers=["answer"], published=True)
-    evalsure.run(task, model, max_tokens=24, out=folder)
+            cases[f"{kind} {number}"] = (
+                *with_fault(kind, row["question"], wrong, rng),
+                row["answer"],
+            )
+    valid, task = flipped(cases, model, folder)
+    chosen = {n: cases[n] for k in kinds for n in [e for e in valid if e.startswith(k)][:EACH]}
+    others = {"examples": SOLVED, "passages": NOTES}
+    held = [flipped(chosen, model, f"{folder}/no {k}", text)[0] for k, text in others.items()]
 
     def pick(run):
-        trials = {each.item.id: each for each in run.trials()}
-        outcome = {name: passed(each, run.setup) for name, each in trials.items()}
-        valid = [name for name in faults if outcome[f"{name} clean"] and outcome[name] is False]
-        by_kind = ([n for n in valid if n.startswith(k)][:EACH] for k in scripts.KINDS[:5])
-        return [trials[name] for names in by_kind for name in names]
+        return [each for each in run.trials() if each.item.id in chosen]
 
-    results = defaultdict(list)
+    results, firm = defaultdict(list), defaultdict(list)
     for each in asyncio.run(searched_together(Path(folder), pick, task=task)):
-        named = scripts.is_named(each.cause, faults[each.trial.item.id])
-        results[each.trial.item.id.split()[0]].append((named, each.search.calls))
-    summary(results)
+        name = each.trial.item.id
+        result = (scripts.is_named(each.cause, chosen[name][2]), each.search.calls)
+        for own in (results, firm) if all(name in names for names in held) else (results,):
+            own[name.split()[0]].append(result)
+    for title, own in (("Named", results), ("Named, of the firm cases", firm)):
+        print(title)
+        summary(own)
 
 
 def real(folder: str, data: str, model: str = MODEL, seed: str = "1") -> None:

@@ -265,3 +265,12 @@ def test_one_position_bias_is_one_cause_of_a_run():
     given = {"model": lambda messages: "A", "task": Task(name="t", items=items), "progress": False}
     (made,) = evalsure.explain(evalsure.run(out="run", **given), **given).explanations
     assert (made.cause.caution, len(made.fix.alike)) == ("same_position", 4)
+
+
+def test_the_smallest_of_several_changes_is_named():
+    def system(messages):
+        rules, asked = (each["content"] for each in (messages[0], messages[-1]))
+        return "5" if "hurry" in asked and ("brief" in rules or "kind" in rules) else "4"
+
+    item = with_rules("Be brief. Be kind.", "I am in a hurry. What is 2 + 2?", target="4")
+    assert explained(system, item).cause.removed == ("I am in a hurry.",)

@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from random import Random
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from evalsure.interpret.causes.asking import passed, requests_in
 from evalsure.interpret.causes.confirming import MOST_PAIRS, Tally, confirmation
 from evalsure.interpret.causes.edits import Change, Edit, Span
 from evalsure.interpret.causes.records import Ending
-from evalsure.interpret.causes.subject import Lead, Subject
+from evalsure.interpret.causes.subject import WHOLE, Lead, Subject
 
 Edits = tuple[Edit, ...]
 _ASKED_AGAIN, _USUALLY, _ATTEMPTS = 4, 3, 3
@@ -116,14 +116,24 @@ class Searcher:
         heapq.heapify(queue)
         while queue:
             rank, _, change = heapq.heappop(queue)
-            if await self.flips(change):
-                least = Change(await self._least(change.edits), change.layout)
+            changes = [change]
+            # A frail answer flips in several places, so all are seen before one is blamed.
+            while rank == WHOLE and queue and queue[0][0] == WHOLE:
+                changes.append(heapq.heappop(queue)[2])
+            for least in await self._smallest(changes):
                 if found := await self._confirmed(least):
                     return found
-            # The group may have held a piece that the answer needs, beside the cause.
-            for half in _halves(change.edits):
-                heapq.heappush(queue, (rank + 1, next(order), Change(half)))
+            # A group may have held a piece that the answer needs, beside the cause.
+            for half in chain(*(_halves(each.edits) for each in changes)):
+                heapq.heappush(queue, (max(rank, WHOLE) + 1, next(order), Change(half)))
         return None
+
+    async def _smallest(self, changes: Sequence[Change]) -> list[Change]:
+        """Those that flip it, cut down. One that any other text would do for comes last."""
+        flipping = [each for each in changes if await self.flips(each)]
+        least = [Change(await self._least(each.edits), each.layout) for each in flipping]
+        order = {each: (await self._is_of_length(each), len(each.edits)) for each in least}
+        return sorted(order, key=order.__getitem__)
 
     async def _least(self, edits: Edits) -> Edits:
         """As few of them as still flip it, each cut down to its parts."""

@@ -22,6 +22,7 @@ from evalsure.interpret.causes.records import Alteration
 
 _PROSE = re.compile(r"""\s*["'(]?[A-Za-zÀ-ɏ]""")
 _BULK = ("system_prompt", "example", "earlier_turn", "passage")
+WHOLE = 0  # the rank of all that is in one place
 _ECHOES = 3
 _WORDS_AT_ONCE = 3  # to leave out more would ask something else
 
@@ -58,7 +59,7 @@ class Subject:
 
     def leads(self) -> list[Lead]:
         if self.baseline is not None:
-            return [Lead(0, Change((*self._differences,)))] if self._differences else []
+            return [Lead(WHOLE, Change((*self._differences,)))] if self._differences else []
         pieces = self._pieces
         groups = [kept for group in pieces.groups() if (kept := self._open(group))]
         words = self._open(pieces.words())
@@ -66,7 +67,7 @@ class Subject:
         around = [each for each in groups if each[0].place not in ("passage", "question")]
         ranked = [
             *((-1, (each,)) for each in islice(self._echoed([*chain(*groups)]), _ECHOES)),
-            *((0, each) for each in groups),
+            *((WHOLE, each) for each in groups),
             *((1, (each,)) for each in self._open(pieces.tidied())),
             *([(2, (*chain(*around),))] if len(around) > 1 else []),  # two may say the same
             *((3, each) for each in runs),
