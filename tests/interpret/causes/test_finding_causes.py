@@ -273,4 +273,6 @@ def test_the_smallest_of_several_changes_is_named():
         return "5" if "hurry" in asked and ("brief" in rules or "kind" in rules) else "4"
 
     item = with_rules("Be brief. Be kind.", "I am in a hurry. What is 2 + 2?", target="4")
-    assert explained(system, item).cause.removed == ("I am in a hurry.",)
+    made = explained(system, item)
+    assert made.cause.removed == ("I am in a hurry.",)
+    assert [each.removed for each in made.search.unconfirmed] == [("Be brief.", "Be kind.")]

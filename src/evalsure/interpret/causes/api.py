@@ -196,7 +196,7 @@ class Inquiry:
             changes=searcher.changes,
             asked_again=sum(passed(each, self._setup) is not None for each in searcher.again),
             passed_again=sum(bool(passed(each, self._setup)) for each in searcher.again),
-            unconfirmed=(*smallest[:_UNCONFIRMED_SHOWN],) if ending != "found" else (),
+            unconfirmed=(*smallest[:_UNCONFIRMED_SHOWN],),
             hidden=bool(subject.bench.run.roles[0].application),
             defended=bool(subject.bench.run.roles[0].defences),
         )

@@ -60,7 +60,7 @@ class Search(Record):
     changes: int  # that were tried
     asked_again: int  # with no change
     passed_again: int
-    unconfirmed: tuple[Alteration, ...] = ()  # they passed at first, the smallest first
+    unconfirmed: tuple[Alteration, ...] = ()  # other changes that passed, the smallest first
     hidden: bool = False  # the system is an application, and may add to the prompt
     defended: bool = False
 

@@ -193,7 +193,8 @@ def _what_next(search: Search) -> str:
 
 def cause_blocks(search: Search, cause: Cause | None, fix: Fix | None) -> Iterator[Block]:
     pairs = [*_change(cause), ("reply then", shortened(cause.reply, _SHOWN))] if cause else []
-    pairs += [("not confirmed", described(each)) for each in search.unconfirmed]
+    label = "also passed" if cause else "not confirmed"
+    pairs += [(label, described(each)) for each in search.unconfirmed]
     if fix:
         lists = {"same cause": fix.alike, "mends": fix.mended, "breaks": fix.broken}
         pairs += [(label, listed(ids, _ITEMS_NAMED)) for label, ids in lists.items() if ids]

@@ -44,6 +44,7 @@ class Searcher:
     budget: int
     played: list[Trial] = field(default_factory=list)
     again: list[Trial] = field(default_factory=list)  # with no change
+    # Those that passed at first or, beside a cause, those that passed too and were not tested.
     unconfirmed: list[Change] = field(default_factory=list)
     _tried: set[tuple[Change, str]] = field(default_factory=set)
     _twins: dict[Change, Trial] = field(default_factory=dict)  # of the changes that flip it
@@ -120,8 +121,10 @@ class Searcher:
             # A frail answer flips in several places, so all are seen before one is blamed.
             while rank == WHOLE and queue and queue[0][0] == WHOLE:
                 changes.append(heapq.heappop(queue)[2])
-            for least in await self._smallest(changes):
+            candidates = await self._smallest(changes)
+            for at, least in enumerate(candidates, 1):
                 if found := await self._confirmed(least):
+                    self.unconfirmed = candidates[at:]
                     return found
             # A group may have held a piece that the answer needs, beside the cause.
             for half in chain(*(_halves(each.edits) for each in changes)):
@@ -182,7 +185,6 @@ class Searcher:
         if not tally.confirmed:
             self._refuted.add(change)
             return None
-        self.unconfirmed.remove(change)
         return Found(change, tally, self._twins[change], await self._is_of_length(change))
 
     async def _is_of_length(self, change: Change) -> bool:
