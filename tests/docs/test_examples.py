@@ -149,3 +149,26 @@ def test_the_sign_off_in_the_readme(clone, right, verdict, code):
     assert (claim["verdict"], claim["recorded"]) == (verdict, "before")
     assert claim["lower_bound"] < (right - 30) / len(answers) < claim["upper_bound"]
     assert claim["name"] in Path(check[-1]).read_text(encoding="utf-8")
+
+
+DECLINER = """
+def reply(messages):
+    heading, _, question = messages[-1]["content"].rpartition("\\n")
+    if "capital" in question and "### Question" not in heading:
+        return "I cannot give geographical information."
+    return next((answer for asked, answer in ANSWERS if asked in question), "What?")
+"""
+
+
+def test_the_worked_example_ends_in_a_supported_claim(clone):
+    tables = (read(f"examples/{name}.csv").splitlines()[1:] for name in ("trivia", "capitals"))
+    answers = [row[:2] for table in tables for row in csv.reader(table)]
+    Path("app.py").write_text(f"ANSWERS = {answers!r}\n{DECLINER}")
+    page = read("docs/worked-example.md")
+    scripted = page.replace("HuggingFaceTB/SmolLM2-360M-Instruct", "py:app.py:reply")
+    measure, explain, plain, fixed = commands(scripted)
+    evalsure(*measure)
+    assert json.loads(evalsure(*explain, "--json").stdout)["cause"]["added"] == ["### Question"]
+    assert blocks(page, "yaml")[0].text in read("examples/capitals.yaml")
+    evalsure(*plain, code=1)
+    evalsure(*fixed, code=0)
