@@ -1,7 +1,9 @@
 """Tiny models with random weights and real tokenizers, built on the fly."""
 
+import os
 from functools import cache
 
+DEVICE = os.environ.get("EVALSURE_TEST_DEVICE", "cpu")
 WINDOW = 64
 BOS, EOS, END_OF_TURN = "<s>", "</s>", "<|end|>"
 CORPUS = [
@@ -106,7 +108,7 @@ def tiny_module(architecture="llama", *, seed=0, vocabulary=None, **settings):
         for weight in module.parameters():
             if weight.ndim > 1:
                 weight.normal_(0, 0.3, generator=generator)
-    return module
+    return module.to(DEVICE)
 
 
 def save_tiny_model(folder, architecture="llama", *, tokenizer=None, seed=0, **settings):
@@ -123,7 +125,8 @@ def reference_logprob(module, context, continuation):
     import torch
 
     with torch.no_grad():
-        logits = module(torch.tensor([[*context, *continuation[:-1]]])).logits[0]
+        ids = torch.tensor([[*context, *continuation[:-1]]], device=module.device)
+        logits = module(ids).logits[0]
     rows = logits[len(context) - 1 :].double().log_softmax(-1)
     logprob = sum(row[token].item() for row, token in zip(rows, continuation, strict=True))
     return logprob, rows.argmax(-1).tolist() == list(continuation)
@@ -133,7 +136,7 @@ def reference_greedy(module, prompt, count):
     """`count` tokens from transformers' own `generate`, with nothing to end it early."""
     import torch
 
-    ids = torch.tensor([prompt])
+    ids = torch.tensor([prompt], device=module.device)
     settings = {"max_new_tokens": count, "do_sample": False, "eos_token_id": -1}
     output = module.generate(ids, attention_mask=torch.ones_like(ids), **settings)
     return tuple(output[0, len(prompt) :].tolist())

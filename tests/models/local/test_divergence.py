@@ -30,8 +30,8 @@ def bare(module, prompts):
     from scipy.stats import entropy
 
     with torch.no_grad():
-        rows = [module(torch.tensor([each])).logits[0, -1] for each in prompts]
-    rows = [row.double().softmax(-1).numpy() for row in rows]
+        rows = [module(torch.tensor([each]).to(module.device)).logits[0, -1] for each in prompts]
+    rows = [row.double().softmax(-1).cpu().numpy() for row in rows]
     return [(entropy(rows[0], row), entropy(row), row.argmax(), row.max()) for row in rows]
 
 

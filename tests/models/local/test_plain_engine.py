@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from evalsure.models.local.jobs import GenerateJob, ScoreJob
-from evalsure.models.local.progress import draw
 from support.engines import assert_answers_match, finish, generation, tokens
 from support.tiny_models import (
     ARCHITECTURES,
+    DEVICE,
     WINDOW,
     reference_greedy,
     tiny_module,
@@ -22,6 +22,15 @@ def engine_for(module, budget=None):
     from evalsure.models.local.plain import PlainEngine
 
     return PlainEngine(Network(module, WINDOW), budget)
+
+
+def draws(logits, jobs, places):
+    import torch
+
+    from evalsure.models.local.predictions import Draw, Need, predict
+
+    needs = [Need(0, draw=Draw(job, (1,) * place)) for job in jobs for place in range(places)]
+    return Counter(each.token for each in predict(torch.tensor(logits[None], device=DEVICE), needs))
 
 
 def watch(module):
@@ -128,7 +137,7 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
 def test_draws_follow_the_distribution(temperature, top_p, expected):
     logprobs = np.log(np.array([0.1, 0.6, 0.3], dtype=np.float32))
     jobs = [generation((1,), 1, temperature=temperature, top_p=top_p, seed=s) for s in range(60)]
-    counts = Counter(draw(logprobs, job, place) for job in jobs for place in range(50))
+    counts = draws(logprobs, jobs, 50)
     assert [counts[token] / 3000 for token in range(3)] == pytest.approx(expected, abs=0.03)
     assert all(counts[token] == 0 for token in range(3) if expected[token] == 0)
 
@@ -171,5 +180,5 @@ def test_draws_follow_the_distribution_across_a_large_vocabulary():
     logits = np.full(1000, -np.inf, dtype=np.float32)
     expected = {0: 0.1, 255: 0.2, 256: 0.3, 999: 0.4}
     logits[list(expected)] = 1000 + np.log(list(expected.values()))
-    counts = Counter(draw(logits, generation((1,), 1, temperature=1.0), at) for at in range(3000))
+    counts = draws(logits, [generation((1,), 1, temperature=1.0)], 3000)
     assert {token: n / 3000 for token, n in counts.items()} == pytest.approx(expected, abs=0.03)

@@ -154,18 +154,15 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch_or_engine():
     assert len(set(together)) == len(jobs)
 
 
-def test_the_kernels_of_other_devices_give_the_same_answers(monkeypatch):
-    from evalsure.models.local import tree_network
-
-    monkeypatch.setattr(tree_network, "_FLASH", None)
-    monkeypatch.setattr(tree_network, "_attend_alone", tree_network._attend)
+def test_a_torch_without_the_cpus_fused_kernel_gives_the_same_answers(monkeypatch):
+    monkeypatch.setattr("evalsure.models.local.attention._FLASH", None)
     module, jobs = tiny_module(), mixed_jobs(Random(2))
     assert_answers_match(module, jobs, finish(engine_for(module), jobs))
 
 
 def test_out_of_memory_shrinks_passes_and_loses_no_reply():
     module, passes = tiny_module(), []
-    engine, jobs = engine_for(module), mixed_jobs(Random(3))
+    engine, jobs = engine_for(module, budget=512), mixed_jobs(Random(3))
 
     def allocate(_, args):
         passes.append(args[0].shape[1])
@@ -182,7 +179,7 @@ def test_out_of_memory_shrinks_passes_and_loses_no_reply():
 
 def test_a_job_that_never_fits_fails_alone():
     module = tiny_module()
-    engine = engine_for(module)
+    engine = engine_for(module, budget=512)
 
     def allocate(_, args, inputs):
         if inputs["position_ids"].max() > 30:
@@ -226,7 +223,7 @@ def test_packed_weights_give_the_same_answers_and_follow_a_change(architecture, 
     with torch.no_grad():
         for name, weight in module.named_parameters():
             if ".0.mlp" in name:
-                weight += 0.1 * torch.arange(weight.numel()).view_as(weight).sin()
+                weight += 0.1 * torch.arange(weight.numel()).view_as(weight).to(weight).sin()
     after = finish(engine, jobs)
     assert_answers_match(module, jobs, after)
     assert after[0].logprobs != pytest.approx(before[0].logprobs, abs=1e-2)
@@ -307,7 +304,7 @@ def test_between_steps_the_module_is_ordinary_and_hooks_act_on_the_engine():
     before = finish(engine, jobs)
     assert ([set(vars(part)) for part in module.modules()], module.config.to_dict()) == attributes
 
-    ids, untouched = torch.tensor([jobs[2].context]), tiny_module()
+    ids, untouched = torch.tensor([jobs[2].context], device=module.device), tiny_module()
     for each in (module, untouched):
         each(ids, labels=ids).loss.backward()
     for ours, theirs in zip(module.parameters(), untouched.parameters(), strict=True):

@@ -24,7 +24,7 @@ from evalsure.models.local.checkpoint import (
     penalty_in,
     require_stack,
 )
-from evalsure.models.local.model import LocalModel, Worker
+from evalsure.models.local.model import LocalModel
 from evalsure.models.local.quantisers import quantisation_in, quantiser_packages
 
 # Their versions are in the fingerprint, or they change no output.
@@ -46,9 +46,7 @@ class InMemoryModel(LocalModel):
     async def open(self) -> Fingerprint:
         await self.close()
         # On this thread, so that Ctrl-C leaves nothing running on the user's weights.
-        setup = _set_up(self._borrowed, self._options)
-        self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
-        return setup.fingerprint
+        return self._start(_set_up(self._borrowed, self._options))
 
 
 def _set_up(borrowed: Borrowed, options: ModelOptions) -> Setup:

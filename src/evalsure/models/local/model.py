@@ -35,7 +35,7 @@ from evalsure.models.local.translator import Loaded, Translator
 from evalsure.models.threads import Returned, Threads
 
 # Enough waiting requests to fill a pass, and to find the prefixes that they share.
-_CONCURRENCY = 256
+_CPU_CONCURRENCY, _GPU_CONCURRENCY = 256, 1024
 _GREEDY_REPLIES_KEPT = 4096
 
 _SYSTEM_DROPPED = Premise(
@@ -66,7 +66,7 @@ class LocalModel:
     def __init__(self, name: str, options: ModelOptions) -> None:
         self._source = name.removeprefix("hf:")
         self.name = patched_name(self._source, read_patches(options.patch))
-        self.concurrency = options.concurrency or _CONCURRENCY
+        self.concurrency = options.concurrency or _CPU_CONCURRENCY
         self._options = options
         self._setup: Setup | None = None
         self._worker: Worker | None = None
@@ -79,7 +79,12 @@ class LocalModel:
         await self.close()
         tune_process()
         setup = await _in_background(partial(set_up, self._source, self._options))
+        return self._start(setup)
+
+    def _start(self, setup: Setup) -> Fingerprint:
         self._setup, self._worker = setup, Worker(self.name, partial(self._load, setup))
+        usual = _CPU_CONCURRENCY if setup.device == "cpu" else _GPU_CONCURRENCY
+        self.concurrency = self._options.concurrency or usual
         return setup.fingerprint
 
     @property

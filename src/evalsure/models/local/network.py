@@ -26,6 +26,8 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _RECURRENT_LAYERS = {"linear_attention", "conv", "hybrid", "hybrid_sliding", "mamba", "recurrent"}
 _SAMPLE = (11, 48, 85, 122, 159, 196, 233, 270, 307)
 
+_CPU_LOGITS, _GPU_LOGITS = 2**25, 2**28  # in one pass
+
 _UNKNOWN = 4 * 2**30
 # A container's limit and its use, under the two versions of control groups.
 _LIMITS = (
@@ -155,7 +157,7 @@ class Network:
         if self.agrees(lambda: self.read([other], [range(9)])[:2], [0, 1]):
             return True
         # Where the tokens of a pass are quantised together, only rows of one pass compare.
-        rows = self.read([self.sample, other], [[0, 1], [0, 1]])
+        rows = self.read([self.sample, other], [[0, 1], [0, 1]]).log_softmax(-1)
         return torch.allclose(rows[:2], rows[2:], rtol=0, atol=self._tolerance, equal_nan=True)
 
     @cached_property
@@ -172,7 +174,7 @@ class Network:
         return "uncached"
 
     def read(self, rows: Sequence[Tokens], positions: Sequence[Sequence[int]]) -> Tensor:
-        """Log-probabilities [all positions, vocabulary] of the token after each position.
+        """Logits [all positions, vocabulary] of the token after each position.
 
         Rows are padded on the right, where a causal model cannot see it.
         """
@@ -193,7 +195,7 @@ class Network:
     def forward(
         self, ids: Tensor, positions: Sequence[Sequence[int]], cache: Any = None, **inputs: Any
     ) -> tuple[Tensor, Any]:
-        """Log-probabilities [all positions, vocabulary] in float32, and the new cache."""
+        """Logits [all positions, vocabulary] in float32, and the new cache."""
         rows = [row for row, read in enumerate(positions) for _ in read]
         columns = [column for read in positions for column in read]
         if not self.takes_positions:
@@ -210,12 +212,12 @@ class Network:
         logits = output.logits[0] if self._narrows else output.logits[rows, columns]
         self.tokens_fed += ids.numel()
         self.positions_read += len(rows) if self._narrows else ids.numel()
-        return logits.float().log_softmax(-1), getattr(output, self._cache_name or "", None)
+        return logits.float(), getattr(output, self._cache_name or "", None)
 
     def agrees(self, attempt: Callable[[], Tensor], positions: list[int]) -> bool:
-        """Whether it gives the bare pass's log-probabilities at these positions of `sample`."""
+        """Whether its logits mean what the bare pass's do, at these positions of `sample`."""
         try:
-            found, expected = attempt(), self._expected[positions]
+            found, expected = attempt().float().log_softmax(-1), self._expected[positions]
         except Exception as error:  # an architecture may refuse a shortcut in any way
             if is_out_of_memory(error):
                 raise
@@ -229,17 +231,17 @@ class Network:
         sample = self.sample
         batch = DecodingBatch(self, [sample[:6], sample[:length]], decoding)
         list(batch.prefill(tokens_a_pass=6))
-        seen = [batch.logprobs]
+        seen = [batch.logits]
         batch.advance([0, 1], [sample[6], sample[length]])
-        seen.append(batch.logprobs)
+        seen.append(batch.logits)
         batch.advance([1], [sample[length + 1]])
-        return torch.cat([*seen, batch.logprobs])
+        return torch.cat([*seen, batch.logits])
 
 
 class DecodingBatch:
     """Sequences that grow a token at a time."""
 
-    logprobs: Tensor  # [rows, vocabulary], of each row's next token
+    logits: Tensor  # [rows, vocabulary], of each row's next token
 
     def __init__(self, network: Network, prompts: Sequence[Tokens], decoding: Decoding) -> None:
         self._network = network
@@ -247,6 +249,10 @@ class DecodingBatch:
         self._ids, self._mask = network.pad(prompts, left=True)
         self._cache: Any = None
         self._fed = 0  # the columns that the cache holds
+
+    @property
+    def logprobs(self) -> Tensor:
+        return self.logits.log_softmax(-1)
 
     def prefill(self, tokens_a_pass: int) -> Iterator[None]:
         """Read the prompts, pausing after each forward pass."""
@@ -276,7 +282,7 @@ class DecodingBatch:
             mask = inputs["attention_mask"] = self._mask[:, :end]
             inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, self._fed :]
         last = [[ids.shape[1] - 1]] * len(ids)
-        self.logprobs, cache = self._network.forward(ids, last, self._cache, **inputs)
+        self.logits, cache = self._network.forward(ids, last, self._cache, **inputs)
         if self._decoding != "uncached":
             self._cache, self._fed = cache, end
 
@@ -305,6 +311,13 @@ def available_bytes(device: torch.device) -> int:
 def cache_bytes(device: torch.device) -> int:
     """The share for keys and values. Main memory has other users, and fails without warning."""
     return available_bytes(device) // (2 if device.type == "cuda" else 4)
+
+
+def most_reads(network: Network) -> int:
+    """How many positions one pass may project onto the vocabulary."""
+    device = network.device
+    logits = _CPU_LOGITS if device.type == "cpu" else min(_GPU_LOGITS, cache_bytes(device) // 32)
+    return max(1, logits // network.vocabulary)
 
 
 def _entry(table: Path, name: str) -> int:

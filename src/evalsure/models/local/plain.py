@@ -1,30 +1,28 @@
 """The plain engine: padded batches of whole sequences, for any causal architecture."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from time import perf_counter
-from typing import TypeVar
 
 from pydantic import JsonValue
+from torch import Tensor
 
 from evalsure.core.errors import CallFailed
 from evalsure.models.local.jobs import (
+    Answer,
     CompareJob,
     Counts,
     Finished,
-    Generated,
     GenerateJob,
     Job,
-    Scored,
     ScoreJob,
     Tokens,
-    not_a_number,
     out_of_memory,
 )
 from evalsure.models.local.network import DecodingBatch, Network, cache_bytes, is_out_of_memory
-from evalsure.models.local.progress import Comparing, Prediction, draw
+from evalsure.models.local.predictions import predict
+from evalsure.models.local.progress import Branch, Generating, Place, Progress, progress_of
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
 _CPU_BUDGET, _GPU_BUDGET = 1024, 8192
@@ -32,39 +30,15 @@ _CPU_BUDGET, _GPU_BUDGET = 1024, 8192
 _CACHED_BUDGETS = 16
 
 
-@dataclass
-class _PartialScores:
-    """A scoring job's results so far, by continuation."""
-
-    scores: dict[Tokens, tuple[float, bool]] = field(default_factory=dict)
-    started: float = math.inf
-
-
 @dataclass(frozen=True)
-class _ScoreRow:
-    """One sequence, which scores all the continuations that differ only in their last token."""
+class _Row:
+    """One sequence. It scores all of a job's continuations that differ only in their last token."""
 
-    job: ScoreJob
+    job: Job
+    progress: Progress
     tokens: Tokens
-    continuations: tuple[Tokens, ...]
-    partial_scores: _PartialScores
-
-
-@dataclass(frozen=True)
-class _GenerateRow:
-    job: GenerateJob
-    tokens: Tokens
-
-
-@dataclass(frozen=True)
-class _CompareRow:
-    job: CompareJob
-    tokens: Tokens
-    number: int  # among the job's prompts
-    progress: Comparing
-
-
-Row = TypeVar("Row", bound=_ScoreRow | _GenerateRow | _CompareRow)
+    read: range
+    numbers: list[int]  # of the job's branches
 
 
 class PlainEngine:
@@ -112,25 +86,23 @@ class PlainEngine:
         # A job's rows stay together, so that its result comes as early as it can.
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
         scoring.sort(key=lambda job: -len(job.context) - max(map(len, job.continuations)))
-        rows = [row for job in scoring for row in _score_rows(job)]
-        yield from self._in_batches(rows, self._fits_scoring, self._score)
+        for kind in (scoring, [job for job in jobs if isinstance(job, CompareJob)]):
+            rows = [row for job in kind for row in _rows(job)]
+            yield from self._in_batches(rows, self._fits_scoring, self._score)
 
-        compared = [row for job in jobs if isinstance(job, CompareJob) for row in _compared(job)]
-        yield from self._in_batches(compared, self._fits_scoring, self._compare)
-
-        prompts = [_GenerateRow(job, job.prompt) for job in jobs if isinstance(job, GenerateJob)]
+        prompts = [row for job in jobs if isinstance(job, GenerateJob) for row in _rows(job)]
         prompts.sort(key=lambda row: -len(row.tokens))
         yield from self._in_batches(prompts, self._fits_decoding, self._generate)
 
     def _in_batches(
         self,
-        rows: Sequence[Row],
-        fits: Callable[[list[Row]], bool],
-        run: Callable[[list[Row]], Iterator[Finished]],
+        rows: Sequence[_Row],
+        fits: Callable[[list[_Row]], bool],
+        run: Callable[[list[_Row]], Iterator[Finished]],
     ) -> Iterator[Finished]:
         queue = deque(rows)
         while queue:
-            batch: list[Row] = []
+            batch: list[_Row] = []
             while queue and (not batch or fits([*batch, queue[0]])):
                 if (row := queue.popleft()).job in self._live:
                     batch.append(row)
@@ -150,7 +122,7 @@ class PlainEngine:
             else:
                 yield [(batch[0].job, out_of_memory(len(batch[0].tokens)))]
 
-    def _fits_scoring(self, rows: Sequence[_ScoreRow | _CompareRow]) -> bool:
+    def _fits_scoring(self, rows: list[_Row]) -> bool:
         if self._network.rounds_coarsely:  # alone, a row gets the answer of a bare pass
             return False
         lengths = [len(row.tokens) for row in rows]
@@ -158,9 +130,9 @@ class PlainEngine:
             return False
         return len(rows) * max(lengths) <= self._budget
 
-    def _fits_decoding(self, rows: list[_GenerateRow]) -> bool:
+    def _fits_decoding(self, rows: list[_Row]) -> bool:
         width = len(rows[0].tokens)
-        final = width + max(row.job.max_tokens for row in rows)
+        final = width + 1 + max(row.progress.growth for row in rows)
         if len(rows) * final > min(self._cache_tokens, _CACHED_BUDGETS * self._budget):
             return False
         if self._network.decoding != "padded":
@@ -168,97 +140,53 @@ class PlainEngine:
         # Some architectures count padding against the window.
         return final <= (self._network.window or final) and 2 * len(rows[-1].tokens) >= width
 
-    def _score(self, rows: list[_ScoreRow]) -> Iterator[Finished]:
-        started = perf_counter()
-        positions = [range(len(row.job.context) - 1, len(row.tokens)) for row in rows]
-        logprobs = self._network.read([row.tokens for row in rows], positions)
-        finished: Finished = []
-        end = 0
-        for row, count in zip(rows, map(len, positions), strict=True):
-            read, end = logprobs[end : end + count], end + count
-            best = tuple(read.argmax(-1).tolist())
-            row.partial_scores.started = min(row.partial_scores.started, started)
-            for tokens in row.continuations:
-                logprob = sum(read[range(len(tokens)), list(tokens)].tolist())
-                row.partial_scores.scores[tokens] = (logprob, tokens == best)
-            if row.partial_scores.scores.keys() == set(row.job.continuations):
-                finished.append((row.job, _scored(row.job, row.partial_scores)))
-        del logprobs, read  # or they would be kept through the pause
-        yield finished
+    def _score(self, rows: list[_Row]) -> Iterator[Finished]:
+        _start(rows)
+        tokens, read = [row.tokens for row in rows], [row.read for row in rows]
+        readers = [(row, [(n, at) for n in row.numbers]) for row in rows for at in row.read]
+        yield self._deliver(readers, self._network.read(tokens, read))
 
-    def _compare(self, rows: list[_CompareRow]) -> Iterator[Finished]:
-        started = perf_counter()
-        ends = [len(row.tokens) - 1 for row in rows]
-        logprobs = self._network.read([row.tokens for row in rows], [[end] for end in ends])
-        highest, best = (column.tolist() for column in logprobs.max(-1))
-        finished: Finished = []
-        for at, row in enumerate(rows):
-            row.progress.started = min(row.progress.started, started)
-            place = (row.number, ends[at])
-            if found := row.progress.take([place], Prediction(logprobs[at], best[at], highest[at])):
-                finished.append((row.job, found))
-        del logprobs
-        yield finished
-
-    def _generate(self, rows: list[_GenerateRow]) -> Iterator[Finished]:
-        started = perf_counter()
+    def _generate(self, rows: list[_Row]) -> Iterator[Finished]:
+        _start(rows)
+        replies = [row.progress for row in rows if isinstance(row.progress, Generating)]
+        for each in replies:
+            each.reply = ()  # the batch may be a retry
         batch = DecodingBatch(self._network, [row.tokens for row in rows], self._network.decoding)
-        replies: dict[GenerateJob, list[int]] = {row.job: [] for row in rows}
         for _ in batch.prefill(self._budget):
             yield []
-            if not any(job in self._live for job in replies):
+            if not any(row.job in self._live for row in rows):
                 return
         while True:
-            yield self._extend(replies, batch, started)
-            kept = [at for at, job in enumerate(replies) if job in self._live]
-            replies = {job: reply for job, reply in replies.items() if job in self._live}
-            if not replies:
+            yield self._deliver([(row, []) for row in rows], batch.logits)
+            kept = [at for at, row in enumerate(rows) if row.job in self._live]
+            rows, replies = [rows[at] for at in kept], [replies[at] for at in kept]
+            if not rows:
                 return
-            batch.advance(kept, [reply[-1] for reply in replies.values()])
+            batch.advance(kept, [each.reply[-1] for each in replies])
 
-    def _extend(
-        self, replies: dict[GenerateJob, list[int]], batch: DecodingBatch, started: float
-    ) -> Finished:
-        """Add a token to each reply, and give those that it ends."""
-        highest, best = (column.tolist() for column in batch.logprobs.max(-1))
-        finished: Finished = []
-        for at, (job, reply) in enumerate(replies.items()):
-            if job not in self._live:
-                continue
-            if math.isnan(highest[at]):
-                finished.append((job, not_a_number()))
-                continue
-            if job.temperature:
-                best[at] = draw(batch.logprobs[at].cpu().numpy(), job, len(reply))
-            reply.append(best[at])
-            complete = job.is_complete(reply)
-            if complete or len(reply) == job.max_tokens:
-                seconds = perf_counter() - started
-                result = Generated(tokens=tuple(reply), complete=complete, seconds=seconds)
-                finished.append((job, result))
-        return finished
+    def _deliver(self, readers: list[tuple[_Row, list[Place]]], logits: Tensor) -> Finished:
+        """Each row of the logits has one reader."""
+        needs = [row.progress.need(at, places) for at, (row, places) in enumerate(readers)]
+        finished: dict[Job, Answer | CallFailed] = {}
+        for (row, places), prediction in zip(readers, predict(logits, needs), strict=True):
+            is_due = row.job in self._live and row.job not in finished
+            if is_due and (result := row.progress.take(places, prediction)) is not None:
+                finished[row.job] = result
+        return [*finished.items()]
 
 
-def _score_rows(job: ScoreJob) -> list[_ScoreRow]:
-    by_stem: dict[Tokens, list[Tokens]] = {}
-    for tokens in sorted(job.continuations, key=len, reverse=True):
-        by_stem.setdefault(tokens[:-1], []).append(tokens)
-    partial_scores = _PartialScores()
+def _rows(job: Job) -> list[_Row]:
+    progress = progress_of(job)
+    numbers: dict[Branch, list[int]] = {}
+    for number, branch in enumerate(progress.begin()):
+        numbers.setdefault(branch, []).append(number)
     return [
-        _ScoreRow(job, job.context + stem, (*ends,), partial_scores)
-        for stem, ends in by_stem.items()
+        _Row(job, progress, each.tokens, range(each.first_read, len(each.tokens)), numbers[each])
+        for each in sorted(numbers, key=lambda branch: -len(branch.tokens))
     ]
 
 
-def _compared(job: CompareJob) -> list[_CompareRow]:
-    progress = Comparing(job)
-    return [_CompareRow(job, tokens, at, progress) for at, tokens in enumerate(job.prompts)]
-
-
-def _scored(job: ScoreJob, partial_scores: _PartialScores) -> Scored | CallFailed:
-    logprobs, greedy = zip(
-        *(partial_scores.scores[tokens] for tokens in job.continuations), strict=True
-    )
-    if any(map(math.isnan, logprobs)):
-        return not_a_number()
-    return Scored(logprobs=logprobs, greedy=greedy, seconds=perf_counter() - partial_scores.started)
+def _start(rows: list[_Row]) -> None:
+    now = perf_counter()
+    for row in rows:
+        row.progress.started = min(row.progress.started, now)

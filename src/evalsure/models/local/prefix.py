@@ -7,8 +7,8 @@ from time import perf_counter
 
 import numpy as np
 from pydantic import JsonValue
-from torch import Tensor
 
+from evalsure.models.local.attention import Slots
 from evalsure.models.local.jobs import (
     Counts,
     Finished,
@@ -18,20 +18,19 @@ from evalsure.models.local.jobs import (
     out_of_memory,
     shared_length,
 )
-from evalsure.models.local.network import cache_bytes, is_out_of_memory
+from evalsure.models.local.network import cache_bytes, is_out_of_memory, most_reads
+from evalsure.models.local.predictions import Prediction, predict
 from evalsure.models.local.progress import (
     Branch,
     Generating,
     Place,
-    Prediction,
     Progress,
     progress_of,
 )
-from evalsure.models.local.tree_network import Row, Slots, TreeNetwork
+from evalsure.models.local.tree_network import Row, TreeNetwork
 
 # Tokens in one forward pass. A CPU gains nothing from more, and Ctrl-C waits for a pass.
-_CPU_BUDGET, _GPU_BUDGET = 512, 4096
-_LOGITS = 2**25  # in one pass
+_CPU_BUDGET, _GPU_BUDGET = 512, 8192
 _MOST_SLOTS = 2**20
 
 # Nodes that nobody holds are kept up to this many, plus as many as were ever held at once.
@@ -72,15 +71,17 @@ class PrefixEngine:
     ) -> None:
         self._network = network
         device = network.network.device
-        self._budget = budget or (_CPU_BUDGET if device.type == "cpu" else _GPU_BUDGET)
-        self._slots = slots or max(1, min(_MOST_SLOTS, cache_bytes(device) // network.slot_bytes))
+        room = max(1, min(_MOST_SLOTS, cache_bytes(device) // network.slot_bytes))
+        # A token's activations in one layer take about as much as its keys and values in all.
+        usual = _CPU_BUDGET if device.type == "cpu" else min(_GPU_BUDGET, 1 + room // 4)
+        self._budget, self._slots = budget or usual, slots or room
         self._limits = self._budget, self._slots
         # Once a step reads as much of keys and values as of weights, more rows gain a CPU little.
         weights = sum(each.nbytes for each in network.network.module.parameters())
         ample = max(weights, _AMPLE_BYTES) // network.slot_bytes
         self._ample = ample if device.type == "cpu" else _MOST_SLOTS
         self._is_sparing = False  # a conversation gains from all that is kept of its last turn
-        self._most_reads = max(1, _LOGITS // network.network.vocabulary)
+        self._most_reads = most_reads(network.network)
         self._arrived: dict[Job, Progress] = {}
         self._round: dict[Job, Progress] = {}
         self._active: dict[Job, _Active] = {}
@@ -117,12 +118,12 @@ class PrefixEngine:
         if not rows:
             return []
         try:
-            logits = self._network.run(list(rows.values()))
+            predictions = self._predict(rows)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
         else:
-            return self._deliver(rows, logits)
+            return self._deliver(rows, predictions)
         # Out here, the traceback no longer holds the failed pass's tensors.
         return self._shrink()
 
@@ -224,8 +225,17 @@ class PrefixEngine:
                 reads += is_read
         return rows
 
-    def _deliver(self, rows: dict[Node, Row], logits: Tensor) -> Finished:
-        highest, best = (column.tolist() for column in logits.max(-1))
+    def _predict(self, rows: dict[Node, Row]) -> list[Prediction]:
+        """One for each reader of each row."""
+        read = (self._readers[node] for node, row in rows.items() if row.is_read)
+        needs = [
+            self._active[job].progress.need(at, places)
+            for at, readers in enumerate(read)
+            for job, places in readers.items()
+        ]
+        return predict(self._network.run(list(rows.values())), needs)
+
+    def _deliver(self, rows: dict[Node, Row], predictions: list[Prediction]) -> Finished:
         read = [node for node, row in rows.items() if row.is_read]
         self._counts.tokens_computed += len(rows)
         self._counts.positions_read += len(read)
@@ -233,15 +243,17 @@ class PrefixEngine:
             node.computed = True
         finished: Finished = []
         growing = []
-        for node, prediction in zip(read, map(Prediction, logits, best, highest), strict=True):
-            for job, places in self._readers.pop(node, {}).items():
-                progress = self._active[job].progress
-                if (result := progress.take(places, prediction)) is not None:
-                    self.cancel(job)
-                    self._counts.add_request(job, result)
-                    finished.append((job, result))
-                elif isinstance(progress, Generating):
-                    growing.append((job, node, progress.reply[-1]))
+        readers = [(node, *each) for node in read for each in self._readers.pop(node).items()]
+        for (node, job, places), prediction in zip(readers, predictions, strict=True):
+            if job not in self._active:  # it failed at an earlier row
+                continue
+            progress = self._active[job].progress
+            if (result := progress.take(places, prediction)) is not None:
+                self.cancel(job)
+                self._counts.add_request(job, result)
+                finished.append((job, result))
+            elif isinstance(progress, Generating):
+                growing.append((job, node, progress.reply[-1]))
         for job, node, token in growing:
             child = self._tree.hold(node, token)
             self._active[job].held.append(child)

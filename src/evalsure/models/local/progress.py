@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from time import perf_counter
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from evalsure.core.errors import CallFailed
@@ -21,23 +19,9 @@ from evalsure.models.local.jobs import (
     Tokens,
     not_a_number,
 )
+from evalsure.models.local.predictions import Draw, Need, Prediction
 
 Place = tuple[int, int]  # a branch's number, and a position in it
-
-_BLOCK = 256
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Of the token after one position."""
-
-    logits: Tensor  # [vocabulary]
-    best: int
-    highest: float
-
-    def logprobs(self, tokens: list[int]) -> list[float]:
-        found: list[float] = self.logits.float().log_softmax(-1)[tokens].tolist()
-        return found
 
 
 @dataclass(frozen=True)
@@ -62,15 +46,18 @@ class Scoring:
         self._unread = sum(map(len, continuations))
         return [Branch(self.prompt + end[:-1], len(self.prompt) - 1) for end in continuations]
 
+    def need(self, row: int, places: list[Place]) -> Need:
+        """What it needs of a row of logits, which stands for these places."""
+        first = len(self.prompt) - 1
+        return Need(row, [self.job.continuations[number][at - first] for number, at in places])
+
     def take(self, places: list[Place], prediction: Prediction) -> Scored | CallFailed | None:
         first = len(self.prompt) - 1
-        tokens = [self.job.continuations[number][at - first] for number, at in places]
-        logprobs = prediction.logprobs(tokens)
-        for (number, _), token, logprob in zip(places, tokens, logprobs, strict=True):
+        for (number, at), logprob in zip(places, prediction.logprobs, strict=True):
             if math.isnan(logprob):
                 return not_a_number()
             self._logprobs[number] += logprob
-            self._greedy[number] &= token == prediction.best
+            self._greedy[number] &= self.job.continuations[number][at - first] == prediction.token
         self._unread -= len(places)
         if self._unread:
             return None
@@ -94,17 +81,14 @@ class Generating:
         tokens = self.prompt + self.reply
         return [Branch(tokens, len(tokens) - 1)]
 
+    def need(self, row: int, places: list[Place]) -> Need:
+        is_drawn = self.job.temperature or self.job.repetition_penalty != 1
+        return Need(row, draw=Draw(self.job, self.reply) if is_drawn else None)
+
     def take(self, places: list[Place], prediction: Prediction) -> Generated | CallFailed | None:
         if not math.isfinite(prediction.highest):
             return not_a_number()
-        token, penalty = prediction.best, self.job.repetition_penalty
-        if self.job.temperature or penalty != 1:
-            logits = prediction.logits.float().cpu().numpy()
-            if penalty != 1:
-                logits = _penalised(logits, [*self.job.prompt, *self.reply], penalty)
-            drawn = self.job.temperature
-            token = draw(logits, self.job, len(self.reply)) if drawn else int(logits.argmax())
-        self.reply += (token,)
+        self.reply += (prediction.token,)
         complete = self.job.is_complete(self.reply)
         if not complete and len(self.reply) < self.job.max_tokens:
             return None
@@ -125,10 +109,14 @@ class Comparing:
         self._logits.clear()
         return [Branch(tokens, len(tokens) - 1) for tokens in self.job.prompts]
 
+    def need(self, row: int, places: list[Place]) -> Need:
+        return Need(row, is_whole=True)
+
     def take(self, places: list[Place], prediction: Prediction) -> Compared | CallFailed | None:
+        assert prediction.logits is not None
         for number, _ in places:
             # A view would keep the logits of the whole pass alive.
-            self._logits[number] = prediction.logits.to("cpu", copy=True)
+            self._logits[number] = prediction.logits.clone()
         if len(self._logits) < len(self.job.prompts):
             return None
         rows = [self._logits.pop(number) for number in range(len(self.job.prompts))]
@@ -158,39 +146,3 @@ def progress_of(job: Job) -> Progress:
         return Comparing(job)
     assert isinstance(job, GenerateJob)
     return Generating(job)
-
-
-def _penalised(logits: NDArray[np.float32], seen: list[int], penalty: float) -> NDArray[np.float32]:
-    """A copy, since other jobs may read the same prediction."""
-    own, found = logits.copy(), logits[seen]
-    own[seen] = np.where(found < 0, found * penalty, found / penalty)
-    return own
-
-
-def draw(logits: NDArray[np.float32], job: GenerateJob, place: int) -> int:
-    """Sample by the Gumbel-max trick: first a block of the vocabulary, then a token in it.
-
-    A batch changes logits in their last digits. That changes this draw only in a near tie,
-    whereas it would shift every boundary of a cumulative distribution.
-    """
-    sharpness = np.float32(min(1 / job.temperature, 1e30))
-    with np.errstate(over="ignore"):
-        weights = np.exp((logits - logits.max()) * sharpness)
-    if job.top_p < 1:
-        weights[weights < _least_in_nucleus(weights, job.top_p)] = 0
-    rng = np.random.default_rng([place, job.seed % 2**64])
-    start = _BLOCK * _choose(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), rng)
-    return start + _choose(weights[start : start + _BLOCK], rng)
-
-
-def _choose(weights: NDArray[np.float32], rng: np.random.Generator) -> int:
-    with np.errstate(divide="ignore"):
-        return int((np.log(weights) + rng.gumbel(size=len(weights))).argmax())
-
-
-def _least_in_nucleus(weights: NDArray[np.float32], top_p: float) -> float:
-    """Tokens that tie with the last one needed all stay, so that their order cannot matter."""
-    total = weights.sum(dtype=np.float64)
-    # Those below this bound weigh less together than what is left out, so they need no sorting.
-    ranked = np.sort(weights[weights >= (1 - top_p) * total / len(weights)])[::-1]
-    return float(ranked[np.searchsorted(ranked.cumsum(dtype=np.float64)[:-1], top_p * total)])

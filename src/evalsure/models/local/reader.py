@@ -53,7 +53,7 @@ class Reader:
     def _has_separate_head(self) -> bool:
         sample = self._network.sample
         return self._network.agrees(
-            lambda: torch.cat([*self._by_parts(sample, 4, 2)]).log_softmax(-1), [5, 6, 7, 8]
+            lambda: torch.cat([*self._by_parts(sample, 4, 2)]), [5, 6, 7, 8]
         )
 
     @torch.inference_mode()

@@ -4,26 +4,22 @@ The module is the very one that was loaded. For the length of a pass, its attent
 layers are ours. Outside a pass nothing of this is left on it.
 """
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from evalsure.models.local.attention import Plan, Queries, Scoring, Slots, Stacks, Tiles
 from evalsure.models.local.network import Network, is_stateful
 from evalsure.models.local.products import Layouts, Product, choose_layouts, linear_layers, product
 
 _NAME = "evalsure_tree"
-_CPU_TILE, _GPU_TILE = 64, 512
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 # What reaches the attention function without bearing on it. The window comes with the mask.
 _HARMLESS = {
@@ -32,50 +28,22 @@ _HARMLESS = {
 }
 
 
-# Neighbouring tokens form a tile, which reads the slots that its tokens share once for all of them.
-# What a token has to itself, such as its reply so far, is read apart. The two parts are merged by
-# their log-sum-exp, as in Hydragen (Juravsky et al., 2024).
-Slots = NDArray[np.int64]
-# From the depths of queries [rows, 1] and of keys [1, keys], which keys each query may see.
-Rule = Callable[[Tensor, Tensor], Tensor]
-
-# About how many tokens can share the reading of a slot for the price of one that reads it alone.
-_ALONE = 10
-_HIDDEN = -1e30  # not infinite, so that a part with nothing to see just gets no weight
-_FLASH = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
-
-
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     token: int
     path: Slots  # from the root to this token. Each is filled already, or by a row of this pass.
     is_read: bool
-
-
-@dataclass(frozen=True)
-class Part:
-    slots: Tensor  # [batch, keys]: one list for the whole tile, or one for each token
-    bias: Tensor | None  # [batch, 1, queries, keys], added to the scores
-    span: slice | None  # the same slots, if they lie in a row and so need no copy
-    patterns: dict[torch.Size, Tensor] = field(default_factory=dict)  # by the pool's shape
-
-
-@dataclass(frozen=True)
-class Tile:
-    rows: slice
-    shared: Part
-    own: Part | None
 
 
 @dataclass
 class _Pass:
     rows: Sequence[Row]
     slots: Tensor  # [rows]
+    reach: int  # how many slots the pool needs
     read: Tensor  # the rows that are read
     is_careful: bool  # whether to keep keys and values that are not finite out of the pool
     finite: Tensor  # [rows], as found by a careful pass
     layer: int = 0  # how many attention layers have run
-    tiles: dict[tuple[object, int, bool], list[Tile]] = field(default_factory=dict)
+    plans: dict[tuple[object, ...], Plan] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +79,6 @@ AttentionInterface.register(_NAME, _attention)
 AttentionMaskInterface.register(_NAME, _mask)
 
 
-@dataclass(frozen=True)
-class Scoring:
-    scale: float
-    softcap: float | None
-
-
 class TreeNetwork:
     """Use it only if `holds()`."""
 
@@ -128,7 +90,7 @@ class TreeNetwork:
         self._config = network.module.config.get_text_config()
         self._chosen = layouts
         self.layouts = Layouts()
-        self._tile = _CPU_TILE if network.device.type == "cpu" else _GPU_TILE
+        self.plan: type[Plan] = Tiles if network.device.type == "cpu" else Stacks
         self._depth = 0  # attention layers, once a pass has counted them
         self._spoilt = np.zeros(0, dtype=bool)  # by slot: whether its token gave a NaN
         self._pool: list[tuple[Tensor, Tensor]] = []  # by layer, [slots, key heads, size] twice
@@ -164,28 +126,30 @@ class TreeNetwork:
         self._versions = self._weight_versions()
 
     def clear(self, capacity: int) -> None:
-        """Start an empty pool of slots. Main memory is taken only as they are filled."""
+        """Start an empty pool of slots. Memory is taken only as they are filled."""
         self._pool, self._spoilt = [], np.zeros(capacity, dtype=bool)
 
     @torch.inference_mode()
     def run(self, rows: Sequence[Row]) -> Tensor:
         """Fill the rows' slots, and give the logits [rows that are read, vocabulary]."""
-        logits = self._forward(rows)
-        slots = self._pass.slots
+        slots = np.array([row.path[-1] for row in rows])
+        logits = self._forward(rows, slots)
+        self._spoilt[slots] = False
         # A NaN reaches the last layer. On its way it spoils its whole tile, as no mask hides it.
-        if not _finite_rows(*(pool[slots] for pool in self._pool[-1])).all():
-            logits = self._forward(rows, is_careful=True)
-        self._spoilt[slots.cpu().numpy()] = ~self._pass.finite.cpu().numpy()
-        read = [row for row in rows if row.is_read]
-        logits[[at for at, row in enumerate(read) if self._spoilt[row.path].any()]] = torch.nan
+        if not _finite_rows(*(pool[self._pass.slots] for pool in self._pool[-1])).all():
+            logits = self._forward(rows, slots, is_careful=True)
+            self._spoilt[slots] = ~self._pass.finite.cpu().numpy()
+        if self._spoilt.any():
+            read = [row for row in rows if row.is_read]
+            logits[[at for at, row in enumerate(read) if self._spoilt[row.path].any()]] = torch.nan
         return logits
 
-    def _forward(self, rows: Sequence[Row], is_careful: bool = False) -> Tensor:
+    def _forward(self, rows: Sequence[Row], slots: Slots, is_careful: bool = False) -> Tensor:
         numbers = partial(torch.tensor, dtype=torch.long, device=self.network.device)
         ids = numbers([[row.token for row in rows]])
         read = numbers([at for at, row in enumerate(rows) if row.is_read])
-        slots = numbers([row.path[-1] for row in rows])
-        self._pass = _Pass(rows, slots, read, is_careful, torch.ones_like(slots, dtype=torch.bool))
+        finite = torch.ones_like(ids[0], dtype=torch.bool)
+        self._pass = _Pass(rows, numbers(slots), int(slots.max()) + 1, read, is_careful, finite)
         with self._patched():
             output = self._module(
                 input_ids=ids,
@@ -205,7 +169,7 @@ class TreeNetwork:
         with ExitStack() as undo:
             undo.callback(setattr, self._config, "_attn_implementation_internal", usual)
             self._config._attn_implementation_internal = _NAME
-            undo.callback(self._pass.tiles.clear)
+            undo.callback(self._pass.plans.clear)
             vars(self._config)[_NAME] = self._attend
             undo.callback(vars(self._config).pop, _NAME)
             # Narrowing the head's input keeps what follows the head, such as soft-capping.
@@ -237,11 +201,7 @@ class TreeNetwork:
         key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
         if key.is_cpu:  # where attention is fast only in float32
             key, value = key.float(), value.float()
-        if now.layer == len(self._pool):
-            size = len(self._spoilt)
-            keys, values = (new.new_empty(size, *new.shape[1:]) for new in (key, value))
-            self._pool.append((keys, values))
-        keys, values = self._pool[now.layer]
+        keys, values = self._layer_pool(key, value)
         if now.is_careful:
             now.finite &= _finite_rows(key, value)
             key, value = key.nan_to_num(0, 0, 0), value.nan_to_num(0, 0, 0)
@@ -249,29 +209,30 @@ class TreeNetwork:
         values.index_copy_(0, now.slots, value)
         now.layer += 1
 
-        queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1)).float()
-        output = query.new_empty(*queries.shape[:3], value.shape[2])
+        queries = torch.unflatten(query[0].transpose(0, 1), 1, (key.shape[1], -1)).to(key.dtype)
+        output = queries.new_empty(*queries.shape[:3], value.shape[2])
         if is_pruning := self._is_pruning(now.layer):
             output.zero_()
-        plan = (mask, queries.shape[2], is_pruning)
-        if plan not in now.tiles:
-            now.tiles[plan] = self._plan(*plan)
-        for tile in now.tiles[plan]:
-            rows = now.read[tile.rows] if is_pruning else tile.rows
-            output[rows] = attend(tile, queries[rows], keys, values, scoring).to(output.dtype)
-        return output.flatten(1, 2)[None]
+        kind = (mask, queries.shape[1:3], is_pruning)
+        if kind not in now.plans:
+            rows = [at for at, row in enumerate(now.rows) if row.is_read or not is_pruning]
+            paths = [now.rows[at].path for at in rows]
+            now.plans[kind] = self.plan(Queries(np.array(rows), paths, mask.allows), queries)
+        now.plans[kind].attend(queries, keys, values, scoring, output)
+        return output.flatten(1, 2)[None].to(query.dtype)
 
-    def _plan(self, mask: _Mask, group: int, only_read: bool) -> list[Tile]:
-        paths = [row.path for row in self._pass.rows if row.is_read or not only_read]
-        # Rows that decode come first. They have little in common with the runs of tokens after.
-        runs = (at for at, (a, b) in enumerate(pairwise(paths)) if len(b) > 1 and b[-2] == a[-1])
-        edge = next(runs, len(paths))
-        tiles = []
-        for start, end in ((0, edge), (edge, len(paths))):
-            cuts = np.linspace(start, end, -((start - end) // self._tile) + 1, dtype=int).tolist()
-            for rows in map(slice, cuts, cuts[1:]):
-                tiles.append(plan_tile(rows, paths[rows], mask.allows, group, self._pass.slots))
-        return tiles
+    def _layer_pool(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Main memory is taken as it is written to. A GPU's is not, so there the pool grows."""
+        layer, reach, capacity = self._pass.layer, self._pass.reach, len(self._spoilt)
+        if layer == len(self._pool):
+            self._pool.append((key[:0], value[:0]))
+        old = self._pool[layer]
+        if (filled := len(old[0])) < reach:
+            size = capacity if key.is_cpu else min(capacity, 2 * reach)
+            keys, values = (each.new_empty(size, *each.shape[1:]) for each in old)
+            keys[:filled], values[:filled] = old
+            self._pool[layer] = keys, values
+        return self._pool[layer]
 
     def _weight_versions(self) -> list[tuple[int, int]]:
         weights = (weight for own in self._parameters for weight in own.values())
@@ -293,8 +254,7 @@ class TreeNetwork:
 
         def attempt() -> Tensor:
             self.copy_weights()
-            logits = torch.cat([self.run(rows[:8]), self.run(rows[8:])])
-            return logits.float().log_softmax(-1)
+            return torch.cat([self.run(rows[:8]), self.run(rows[8:])])
 
         self.clear(len(rows))
         layers = getattr(self._config, "num_hidden_layers", 1)
@@ -315,123 +275,3 @@ def _depends_on_length(module: Any) -> bool:
         or any(kind in rope for kind in ("longrope", "dynamic", "llama_4_scaling"))
         or getattr(config, "attn_temperature_tuning", False)
     )
-
-
-def plan_tile(rows: slice, paths: Sequence[Slots], rule: Rule, group: int, like: Tensor) -> Tile:
-    """`paths` are slots from the root to each token, and `group` heads share a key."""
-    depths = np.array([len(path) - 1 for path in paths])[:, None]
-    columns = np.arange(depths.max() + 1)[None]
-    table = np.zeros((len(paths), columns.size), dtype=np.int64)
-    for row, path in zip(table, paths, strict=True):
-        row[: len(path)] = path
-    allowed = rule(
-        like.new_tensor(depths, dtype=torch.long), like.new_tensor(columns, dtype=torch.long)
-    )
-    seen = (columns <= depths) & allowed.cpu().numpy()
-
-    readers = np.bincount(table[seen], minlength=table.max() + 1)
-    alone = seen & (readers[table] * _ALONE < len(paths))
-    if alone.sum() <= 8 * len(paths):
-        alone[:] = False
-    readers[table[alone]] = 0
-    readers[table[0, depths[0]]] += 1  # so that there is a shared slot
-    seen &= ~alone
-
-    slots = np.flatnonzero(readers)
-    visible = np.zeros((len(paths), len(slots)), dtype=bool)
-    visible[seen.nonzero()[0], (np.cumsum(readers > 0) - 1)[table[seen]]] = True
-    shared = _part(slots[None], visible.repeat(group, axis=0)[None], like)
-    if not alone.any():
-        return Tile(rows, shared, None)
-    counts = alone.sum(1, keepdims=True)
-    filled = np.arange(counts.max()) < counts
-    own = table[:, :1].repeat(counts.max(), axis=1)  # padded with a slot that holds numbers
-    own[filled] = table[alone]
-    return Tile(rows, shared, _part(own, filled[:, None], like))
-
-
-def _part(slots: Slots, visible: NDArray[np.bool_], like: Tensor) -> Part:
-    bias = None
-    if not visible.all():
-        bias = torch.from_numpy(np.where(visible, np.float32(0), np.float32(_HIDDEN)))[:, None]
-        bias = bias.to(like.device)
-    flat = slots.ravel()
-    span = slice(flat[0], flat[-1] + 1) if (np.diff(flat) == 1).all() else None
-    return Part(torch.from_numpy(slots).to(like.device), bias, span)
-
-
-def attend(tile: Tile, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-    """Queries [rows, key heads, group, size] on a pool [slots, key heads, size], shaped alike."""
-    rows, heads, group, _ = queries.shape
-    # Heads that share a key are folded into the queries, so that no key is repeated.
-    folded = queries.transpose(0, 1).reshape(1, heads, rows * group, -1)
-    output, mass = _attend(tile.shared, folded, keys, values, scoring)
-    output = output.reshape(heads, rows, group, -1).transpose(0, 1)
-    if tile.own is None:
-        return output
-    if keys.is_cpu and not scoring.softcap:
-        own, own_mass = _attend_alone(tile.own, queries, keys, values, scoring)
-    else:
-        own, own_mass = _attend(tile.own, queries, keys, values, scoring)
-    share = (own_mass - mass.reshape(heads, rows, group).transpose(0, 1)).sigmoid_()
-    return torch.lerp(output, own, share[..., None])
-
-
-def _attend(
-    part: Part, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
-) -> tuple[Tensor, Tensor]:
-    """The output [batch, heads, queries, size], and the log-sum-exp of its scores."""
-    keys, values = (
-        (pool[part.span] if part.span else pool.index_select(0, part.slots.view(-1)))
-        .view(*part.slots.shape, *pool.shape[1:])
-        .transpose(1, 2)
-        .float()
-        for pool in (keys, values)
-    )
-    if _FLASH and queries.is_cpu and not scoring.softcap and keys.shape == values.shape:
-        output, mass = _FLASH(queries, keys, values, attn_mask=part.bias, scale=scoring.scale)
-        return output, mass
-    scores = (queries * scoring.scale) @ keys.mT
-    if scoring.softcap:
-        scores.div_(scoring.softcap).tanh_().mul_(scoring.softcap)
-    if part.bias is not None:
-        scores += part.bias
-    return scores.softmax(-1) @ values, scores.logsumexp(-1)
-
-
-def _attend_alone(
-    part: Part, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring
-) -> tuple[Tensor, Tensor]:
-    """`_attend` for slots of each token's own, read where they lie by sparse products."""
-    if keys.shape not in part.patterns:
-        part.patterns[keys.shape] = _pattern(part, queries.shape[2], keys)
-    pattern = part.patterns[keys.shape]
-    scores = torch.sparse.sampled_addmm(
-        pattern, queries.flatten(0, 2), keys.flatten(0, 1).T, alpha=scoring.scale
-    )
-    table = scores.values().view(*queries.shape[:3], -1)
-    weights = table.softmax(-1)
-    output = embedding_bag(
-        pattern.col_indices(),
-        values.flatten(0, 1),
-        pattern.crow_indices()[:-1],
-        mode="sum",
-        per_sample_weights=weights.view(-1),
-    )
-    return output.view(*queries.shape[:3], -1), table.amax(-1) - weights.amax(-1).log_()
-
-
-def _pattern(part: Part, group: int, keys: Tensor) -> Tensor:
-    """A sparse matrix [queries, slots * key heads] of the bias at each pair to be scored."""
-    (rows, width), (slots, heads, _) = part.slots.shape, keys.shape
-    shape = (rows, heads, group, width)
-    columns = part.slots[:, None, None] * heads + torch.arange(heads)[:, None, None]
-    bias = torch.zeros(1) if part.bias is None else part.bias
-    with warnings.catch_warnings(action="ignore"):  # that sparse tensors are in beta
-        return torch.sparse_csr_tensor(
-            torch.arange(rows * heads * group + 1) * width,
-            columns.expand(shape).contiguous().view(-1),
-            bias.expand(shape).contiguous().view(-1),
-            (rows * heads * group, slots * heads),
-            check_invariants=False,
-        )
