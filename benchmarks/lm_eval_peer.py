@@ -144,7 +144,7 @@ def load_task(job):
     return ConfigurableTask(config=config)
 
 
-def _evaluate(model, job):
+def timed_job(model, job):
     import lm_eval
     from lm_eval.evaluator import evaluate
 
@@ -172,7 +172,7 @@ def _evaluate(model, job):
 def _climb(model, jobs):
     rates = {}
     for job in jobs:
-        result = _evaluate(model, job)
+        result = timed_job(model, job)
         requests = [request for sample in result["samples"] for request in sample["requests"]]
         characters = sum(len(part) for each in requests for part in each if isinstance(part, str))
         rates[job.batch_size] = job.repeats * characters / result["seconds"]
@@ -193,7 +193,7 @@ def _main():
     with torch.no_grad():
         model.model(torch.arange(8)[None])
     loading = {"load_seconds": time.perf_counter() - start}
-    results = [_evaluate(model, Job(**job)) | loading for job in order["jobs"]]
+    results = [timed_job(model, Job(**job)) | loading for job in order["jobs"]]
     results += [_climb(model, [Job(**job) for job in jobs]) for jobs in order["ladders"]]
     Path(sys.argv[1]).write_text(json.dumps(results, default=float), encoding="utf-8")
 

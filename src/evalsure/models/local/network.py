@@ -28,6 +28,11 @@ _SAMPLE = (11, 48, 85, 122, 159, 196, 233, 270, 307)
 
 _CPU_LOGITS, _GPU_LOGITS = 2**25, 2**28  # in one pass
 
+# Only torch's own allocator on CUDA has an exception for it.
+_NO_MEMORY = (
+    *("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size"),
+    "CUBLAS_STATUS_ALLOC_FAILED",
+)
 _UNKNOWN = 4 * 2**30
 # A container's limit and its use, under the two versions of control groups.
 _LIMITS = (
@@ -37,10 +42,8 @@ _LIMITS = (
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # Only CUDA has an exception for it.
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in _NO_MEMORY)
     )
 
 
