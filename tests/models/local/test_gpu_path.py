@@ -61,6 +61,17 @@ def test_stacked_tiles_of_any_size_give_the_bare_answers(architecture, seed, mon
     assert_answers_match(network.network.module, jobs, finish(engine, jobs))
 
 
+def test_stacks_in_half_precision_are_no_further_from_float32_than_a_bare_pass():
+    module, exact, rng = tiny_module().bfloat16(), tiny_module().bfloat16().float(), Random(5)
+    jobs = [ScoreJob(context=tokens(rng, 20), continuations=(tokens(rng, 3),)) for _ in range(40)]
+    ours = bare = 0
+    for job, result in zip(jobs, finish(engine_for(module), jobs), strict=True):
+        expected, _ = reference_logprob(exact, job.context, *job.continuations)
+        ours += abs(result.logprobs[0] - expected)
+        bare += abs(reference_logprob(module, job.context, *job.continuations)[0] - expected)
+    assert ours < 1.5 * bare
+
+
 def test_nan_in_a_stack_fails_its_own_job_and_no_other():
     module = tiny_module()
     module.get_input_embeddings().weight.data[9] = float("nan")

@@ -199,7 +199,7 @@ class TreeNetwork:
         """From [1, heads, rows, size] to [1, rows, heads, size]."""
         now = self._pass
         key, value = key[0].transpose(0, 1), value[0].transpose(0, 1)
-        if key.is_cpu:  # where attention is fast only in float32
+        if self.plan is Tiles:  # a CPU's attention is fast only in float32
             key, value = key.float(), value.float()
         keys, values = self._layer_pool(key, value)
         if now.is_careful:
@@ -228,7 +228,7 @@ class TreeNetwork:
             self._pool.append((key[:0], value[:0]))
         old = self._pool[layer]
         if (filled := len(old[0])) < reach:
-            size = capacity if key.is_cpu else min(capacity, 2 * reach)
+            size = capacity if self.plan is Tiles else min(capacity, 2 * reach)
             keys, values = (each.new_empty(size, *each.shape[1:]) for each in old)
             keys[:filled], values[:filled] = old
             self._pool[layer] = keys, values
