@@ -24,10 +24,6 @@ _SOMETIMES = {
 }
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evalsure"
-
-
 def sealed(markdown: str) -> str:
     """With a closing comment that shows whether anyone has since written in the file."""
     return f"{markdown}\n<!-- evalsure {_checksum(markdown)} -->\n"

@@ -19,7 +19,7 @@ from evalsure.core.errors import InputError
 from evalsure.core.record import JsonObject, Record, Text, digest
 from evalsure.core.secrets import name_without_secrets, sealed_names, unsealed
 from evalsure.core.wording import listed
-from evalsure.files.outputs import cache_folder
+from evalsure.files.cache import cache_folder
 from evalsure.runs.database import recall
 
 

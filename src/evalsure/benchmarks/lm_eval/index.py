@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from evalsure.core.errors import InputError, install_hint
 from evalsure.core.wording import listed
-from evalsure.files.outputs import cache_folder, write_whole
+from evalsure.files.cache import cache_folder
 
 PREFIX = "lm-eval:"
 VERSION = "0.4.13"
@@ -61,6 +61,8 @@ def _listings(folder: Path, file: Path) -> dict[str, Listing]:
         checksum, _, text = file.read_text(encoding="utf-8").partition("\n")
         if checksum == _checksum(text):
             return {name: Listing(*fields) for name, fields in json.loads(text).items()}
+    from evalsure.files.outputs import write_whole
+
     found = dict(_scanned(folder))
     text = json.dumps(found)
     with suppress(InputError):  # a cache that cannot be written costs only time

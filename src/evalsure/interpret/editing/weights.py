@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from evalsure.core.errors import InputError
 from evalsure.core.record import digest
-from evalsure.files.outputs import cache_folder
+from evalsure.files.cache import cache_folder
 from evalsure.files.text import text_file
 from evalsure.interpret.editing.records import EditCheck
 from evalsure.interpret.hooked import Architecture, HookedModel, replacing
