@@ -117,3 +117,13 @@ def test_a_local_model_is_searched_and_opened_with_its_system_prompt_and_patch(m
     assert (made.search.asked_again, made.search.passed_again, made.warnings) == (1, 0, ())
     assert "Say what the end is." in made.views[0].prompt
     assert math.log(made.views[0].lens.layers[-1].probability) == pytest.approx(ran, abs=1e-3)
+
+
+@pytest.mark.local
+def test_a_key_in_the_system_prompt_is_not_given_away_as_tokens(model, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", key := "sk-test-5f1c9a7e3b2d")
+    choices = (json.dumps(ITEM | {"id": each, "target": each}) for each in ITEM["choices"])
+    Path("q.jsonl").write_text("\n".join(choices))
+    evalsure.run("q.jsonl", model, out="run", system_prompt=f"Use {key} now.", progress=False)
+    (made,) = evalsure.explain("run", budget=2, progress=False).explanations
+    assert (made.views, [each.code for each in made.warnings]) == ((), ["not_opened"])

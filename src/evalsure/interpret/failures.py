@@ -158,6 +158,7 @@ class Explainer:
             made = warned(made, "replies_reused", message)
         if model.has_weights and (finding.trial.item.targets or finding.twin):
             try:
+                _refuse_secrets(finding.trial)
                 made = from_inside(made, model, finding.trial, finding.twin, self.tracing)
             except InputError as error:  # the search has been paid for
                 made = warned(made, "not_opened", f"The model was not looked inside. {error}")
@@ -165,3 +166,8 @@ class Explainer:
         return concluded(
             Explanation.model_validate_json(json_without_secrets(made.model_dump_json()))
         )
+
+
+def _refuse_secrets(trial: Trial) -> None:
+    if json_without_secrets(record := trial.model_dump_json()) != record:
+        raise InputError("Its prompt holds a secret, which its tokens would give away.")
