@@ -1,9 +1,11 @@
 """Drives a local engine, and checks its answers against bare forward passes."""
 
+from random import Random
+
 import pytest
 
 from evalsure.models.local.jobs import GenerateJob, ScoreJob
-from support.tiny_models import reference_logprob
+from support.tiny_models import reference_logprob, tiny_module
 
 
 def finish(engine, jobs):
@@ -37,3 +39,15 @@ def assert_answers_match(module, jobs, results):
         else:
             assert len(result.tokens) == job.max_tokens
             assert reference_logprob(module, job.prompt, result.tokens)[1], "not the greedy tokens"
+
+
+def assert_close_in_half_precision(engine_for):
+    """Not much further from float32 than a bare pass is."""
+    module, exact, rng = tiny_module().bfloat16(), tiny_module().bfloat16().float(), Random(5)
+    jobs = [ScoreJob(context=tokens(rng, 20), continuations=(tokens(rng, 3),)) for _ in range(40)]
+    ours = bare = 0
+    for job, result in zip(jobs, finish(engine_for(module), jobs), strict=True):
+        expected, _ = reference_logprob(exact, job.context, *job.continuations)
+        ours += abs(result.logprobs[0] - expected)
+        bare += abs(reference_logprob(module, job.context, *job.continuations)[0] - expected)
+    assert ours < 1.5 * bare

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from evalsure.core.calls import Generate, Message, as_messages
-from evalsure.core.item import LETTERS, Item
+from evalsure.core.item import Item
 from evalsure.core.trial import Trial
 from evalsure.interpret.cases import Case, find_words, last_call, passing_case, prompt_tokens
+from evalsure.interpret.causes.pieces import answers_of
 from evalsure.interpret.hooked import HookedModel
 from evalsure.interpret.result import CHANGED, PLAIN, TOP, Diagnosis, Lens, View, Wording
 from evalsure.interpret.trace import logit_lens
@@ -63,7 +64,7 @@ def diagnose_trial(hooked: HookedModel, trial: Trial, twin: Trial | None, right:
     def others() -> Iterator[Case]:  # each is made only if those before it showed nothing
         if twin:
             yield replace(passing_case(hooked, twin), label=CHANGED)
-        for reply in _plain_replies(hooked, question, _right_answers(item), is_chat=is_chat):
+        for reply in _plain_replies(hooked, question, answers_of(item), is_chat=is_chat):
             replies.append(reply)
             yield reply.case
 
@@ -130,10 +131,6 @@ def _question(item: Item) -> str:
     """Empty for a conversation, whose last message does not stand alone."""
     said = [each.content for each in as_messages(item.input) if each.role != "system"]
     return said[0].strip() if len(said) == 1 else ""
-
-
-def _right_answers(item: Item) -> list[str]:
-    return [item.choices[LETTERS.index(each)] if item.choices else each for each in item.targets]
 
 
 def _plain_replies(

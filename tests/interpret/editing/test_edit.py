@@ -131,7 +131,7 @@ def test_samples_and_moments_are_cached_and_a_damaged_cache_is_rebuilt(toy, tmp_
     first = edit()
     with monkeypatch.context() as patch:
         patch.delattr(corpus, "_sample")
-        patch.delattr(corpus, "second_moments")
+        patch.delattr(corpus, "second_moment")
         assert edit() == first
     for file in (tmp_path / "cache").rglob("*.safetensors"):
         file.write_bytes(file.read_bytes()[:100])

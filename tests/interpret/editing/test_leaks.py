@@ -222,12 +222,12 @@ def test_the_shortcuts_give_what_plain_passes_do(architecture):
 def test_a_narrowed_direction_solves_its_least_squares_problem(text):
     import torch
 
-    from evalsure.interpret.editing.weights import Corpus, find_projection, second_moments
+    from evalsure.interpret.editing.weights import Corpus, find_projection, second_moment
 
     hooked = opened("gpt2")
     corpus, projection = Corpus(hooked, text, 0), find_projection(hooked.architecture, 1)
     keys, spared = torch.randn(22, 128, generator=torch.Generator().manual_seed(0)).split([2, 20])
-    (moment,) = second_moments(hooked, [projection], corpus.passages)
+    moment = second_moment(hooked, projection, corpus.passages)
     solved = torch.linalg.solve(moment + 0.003 * spared.T @ spared, keys.T)
     expected = solved @ torch.linalg.solve(keys @ solved, torch.ones(2))
     found = corpus.direction(projection, keys, spared)

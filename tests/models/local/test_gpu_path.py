@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 
 from evalsure.models.local.jobs import CompareJob, ScoreJob
-from support.engines import assert_answers_match, finish, generation, tokens
+from support.engines import (
+    assert_answers_match,
+    assert_close_in_half_precision,
+    finish,
+    generation,
+    tokens,
+)
 from support.tiny_models import DEVICE, WINDOW, reference_logprob, tiny_module
 
 pytestmark = pytest.mark.local
@@ -62,14 +68,7 @@ def test_stacked_tiles_of_any_size_give_the_bare_answers(architecture, seed, mon
 
 
 def test_stacks_in_half_precision_are_no_further_from_float32_than_a_bare_pass():
-    module, exact, rng = tiny_module().bfloat16(), tiny_module().bfloat16().float(), Random(5)
-    jobs = [ScoreJob(context=tokens(rng, 20), continuations=(tokens(rng, 3),)) for _ in range(40)]
-    ours = bare = 0
-    for job, result in zip(jobs, finish(engine_for(module), jobs), strict=True):
-        expected, _ = reference_logprob(exact, job.context, *job.continuations)
-        ours += abs(result.logprobs[0] - expected)
-        bare += abs(reference_logprob(module, job.context, *job.continuations)[0] - expected)
-    assert ours < 1.5 * bare
+    assert_close_in_half_precision(engine_for)
 
 
 def test_nan_in_a_stack_fails_its_own_job_and_no_other():

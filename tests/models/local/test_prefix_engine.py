@@ -5,8 +5,14 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from evalsure.models.local.jobs import ScoreJob
-from support.engines import assert_answers_match, finish, generation, tokens
-from support.tiny_models import WINDOW, reference_logprob, tiny_module
+from support.engines import (
+    assert_answers_match,
+    assert_close_in_half_precision,
+    finish,
+    generation,
+    tokens,
+)
+from support.tiny_models import WINDOW, tiny_module
 
 pytestmark = pytest.mark.local
 
@@ -284,15 +290,7 @@ def test_a_layout_that_is_wrong_or_missing_is_not_chosen(monkeypatch):
 
 
 def test_half_precision_is_no_further_from_float32_than_a_bare_pass():
-    module, rng = tiny_module().bfloat16(), Random(5)
-    exact = tiny_module().bfloat16().float()
-    jobs = [ScoreJob(context=tokens(rng, 20), continuations=(tokens(rng, 3),)) for _ in range(40)]
-    ours = bare = 0
-    for job, result in zip(jobs, finish(engine_for(module), jobs), strict=True):
-        expected, _ = reference_logprob(exact, job.context, *job.continuations)
-        ours += abs(result.logprobs[0] - expected)
-        bare += abs(reference_logprob(module, job.context, *job.continuations)[0] - expected)
-    assert ours < 1.5 * bare
+    assert_close_in_half_precision(engine_for)
 
 
 def test_between_steps_the_module_is_ordinary_and_hooks_act_on_the_engine():

@@ -135,9 +135,7 @@ def _mean_key(hooked: HookedModel, projection: Projection, ids: Tensor, weights:
     fired = weights.sum(1) > 0
     batches = zip(torch.split(ids[fired], BATCH), torch.split(weights[fired], BATCH), strict=True)
     sums = [
-        torch.einsum(
-            "rt,rtw->w", each, keys_at(hooked.architecture, [projection], rows)[0][:, 1:].cpu()
-        )
+        torch.einsum("rt,rtw->w", each, keys_at(hooked.architecture, projection, rows)[:, 1:].cpu())
         for rows, each in batches
     ]
     return torch.stack(sums).sum(0) / weights.sum()

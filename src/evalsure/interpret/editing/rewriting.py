@@ -234,14 +234,12 @@ def subject_keys(
     architecture: Architecture, projection: Projection, seen: Sequence[Context]
 ) -> Tensor:
     """[contexts, width]."""
-    (keys,) = keys_at(
-        architecture, [projection], padded([c.prompt[: c.subject_end + 1] for c in seen])
-    )
+    keys = keys_at(architecture, projection, padded([c.prompt[: c.subject_end + 1] for c in seen]))
     return torch.stack([keys[row, each.subject_end] for row, each in enumerate(seen)])
 
 
 def _every_key(architecture: Architecture, projection: Projection, rows: list[Tokens]) -> Tensor:
-    (keys,) = keys_at(architecture, [projection], padded(rows))
+    keys = keys_at(architecture, projection, padded(rows))
     distinct, _ = openings(rows)
     return keys.flatten(0, 1)[distinct]
 

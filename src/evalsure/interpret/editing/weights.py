@@ -95,7 +95,7 @@ class Corpus:
         if projection.layer not in self._factors:
             path = self._cached(self._identity, projection.name)
             if (factor := _fetch(path)) is None:
-                (moment,) = second_moments(self._hooked, [projection], self.passages)
+                moment = second_moment(self._hooked, projection, self.passages)
                 _store(path, factor := torch.linalg.cholesky(moment).contiguous())
             self._factors[projection.layer] = factor
         return self._factors[projection.layer]
@@ -114,22 +114,17 @@ class Corpus:
         return cache_folder() / "edits" / f"{digest(_CACHE_FORMAT, fingerprint, *what)}.safetensors"
 
 
-def second_moments(
-    hooked: HookedModel, projections: Sequence[Projection], passages: Tensor
-) -> list[Tensor]:
-    """The mean of kkᵀ over all tokens, plus a ridge, for each projection."""
+def second_moment(hooked: HookedModel, projection: Projection, passages: Tensor) -> Tensor:
+    """The mean of kkᵀ over all tokens, plus a ridge."""
     architecture = hooked.architecture
-    starts = [keys[0, 0] for keys in keys_at(architecture, projections, passages[:1, :1])]
-    sums = [start.new_zeros(len(start), len(start)) for start in starts]
+    start = keys_at(architecture, projection, passages[:1, :1])[0, 0]
+    total = start.new_zeros(len(start), len(start))
     for ids in torch.split(passages, BATCH):
-        for total, keys in zip(sums, keys_at(architecture, projections, ids), strict=True):
-            rest = keys[:, 1:].flatten(0, 1)
-            total.addmm_(rest.T, rest)
-    for total, start in zip(sums, starts, strict=True):
-        # The BOS token's key can dwarf all others, so it does not count towards the ridge.
-        total.diagonal().add_(_RIDGE * total.diagonal().mean())
-        total.addr_(start, start, alpha=len(passages)).div_(passages.numel())
-    return [total.cpu() for total in sums]
+        rest = keys_at(architecture, projection, ids)[:, 1:].flatten(0, 1)
+        total.addmm_(rest.T, rest)
+    # The BOS token's key can dwarf all others, so it does not count towards the ridge.
+    total.diagonal().add_(_RIDGE * total.diagonal().mean())
+    return total.addr_(start, start, alpha=len(passages)).div_(passages.numel()).cpu()
 
 
 def _read(hooked: HookedModel, path: Path, seed: int) -> Tensor:
@@ -225,22 +220,17 @@ class Enough(Exception):
 
 
 @torch.no_grad()
-def keys_at(
-    architecture: Architecture, projections: Sequence[Projection], ids: Tensor
-) -> list[Tensor]:
-    """Each projection's input [rows, tokens, width]. Later layers are not computed."""
-    found: dict[nn.Module, Tensor] = {}
+def keys_at(architecture: Architecture, projection: Projection, ids: Tensor) -> Tensor:
+    """Its input [rows, tokens, width]. Later layers are not computed."""
+    found: list[Tensor] = []
 
     def keep(part: nn.Module, inputs: Any) -> None:
-        found[part] = inputs[0].reshape(*ids.shape, -1).float()
-        if len(found) == len(projections):
-            raise Enough
+        found.append(inputs[0].reshape(*ids.shape, -1).float())
+        raise Enough
 
-    with ExitStack() as hooks, suppress(Enough):
-        for projection in projections:
-            hooks.enter_context(projection.part.register_forward_pre_hook(keep))
+    with projection.part.register_forward_pre_hook(keep), suppress(Enough):
         architecture.logits(ids)
-    return [found[projection.part] for projection in projections]
+    return found[0]
 
 
 def padded(rows: Sequence[Tokens]) -> Tensor:
